@@ -1,0 +1,101 @@
+// What a call through the vendor back end costs beyond the library's own: both are made in turn on one ncclComm_t.
+// Run it on a GPU, alone or under a launcher.
+#include <fmt/format.h>
+
+#include <array>
+
+#include "anyccl/anyccl.hpp"
+#include "base/shared_library.hpp"
+#include "runtime/backends/vendor/nccl_abi.hpp"
+#include "statistics.hpp"
+
+namespace anyccl::benchmarks {
+namespace {
+
+using runtime::vendor::NcclCalls;
+using runtime::vendor::UniqueId;
+
+constexpr size_t kCount = 256;
+constexpr int kCallsPerBatch = 100;
+constexpr int kRounds = 41;
+
+void expect_success(int result) {
+  if (result != 0) throw std::runtime_error(fmt::format("the library returned {}", result));
+}
+
+NcclCalls loaded_library() {
+  auto library = base::SharedLibrary::already_loaded("libnccl.so.2");
+  if (!library) library = base::SharedLibrary::already_loaded("librccl.so.1");
+  NcclCalls calls;
+  if (!library || !library->find("ncclGetUniqueId", calls.get_unique_id) || !library->find("ncclCommInitRank", calls.init_rank) ||
+      !library->find("ncclAllReduce", calls.all_reduce)) {
+    throw std::runtime_error("neither NCCL nor RCCL is loaded");
+  }
+  return calls;
+}
+
+void run() {
+  Options on_gpu;
+  on_gpu.device = "gpu";
+  // This one only loads the library and makes this rank's GPU current.
+  Communicator first(on_gpu);
+  const Buffer<float> in = first.alloc<float>(kCount);
+  const Buffer<float> out = first.alloc<float>(kCount);
+  Communicator host;
+  const NcclCalls nccl = loaded_library();
+  UniqueId id = {};
+  if (host.rank() == 0) expect_success(nccl.get_unique_id(&id));
+  host.broadcast(id.bytes, 0);
+  expect_success(nccl.init_rank(&on_gpu.nccl_comm, host.size(), id, host.rank()));
+  Communicator comm(on_gpu);
+  const Stream stream = comm.stream();
+
+  std::vector<float> values(kCount);
+  for (size_t i = 0; i < kCount; ++i) values[i] = static_cast<float>(i * 2654435761U % 1000);
+  comm.copy(in, values, stream);
+
+  // Only the queueing is timed; the batch is short enough never to fill the GPU's queue.
+  std::array<std::vector<double>, 2> times;
+  std::vector<double> differences;
+  for (size_t round = 0; round < kRounds; ++round) {
+    for (const size_t who : {round % 2, 1 - round % 2}) {
+      comm.wait(stream);
+      host.barrier();
+      times[who].push_back(microseconds_of([&] {
+                             for (int i = 0; i < kCallsPerBatch; ++i) {
+                               if (who == 0) {
+                                 check(anyccl_all_reduce(comm.get(), in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, stream));
+                               } else {
+                                 expect_success(nccl.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
+                               }
+                             }
+                           }) /
+                           kCallsPerBatch);
+    }
+    differences.push_back(times[0].back() - times[1].back());
+  }
+
+  std::vector<float> sums(kCount);
+  comm.wait(stream);
+  comm.copy(sums, out, stream);
+  comm.wait(stream);
+  for (size_t i = 0; i < kCount; ++i) {
+    if (sums[i] != values[i] * static_cast<float>(comm.size())) throw std::runtime_error("wrong result");
+  }
+  if (comm.rank() != 0) return;
+  fmt::print("{} ranks, {}: {:.2f} us through anyccl, {:.2f} us directly, {:+.2f} us a call\n", comm.size(), comm.description(),
+             median(times[0]), median(times[1]), median(differences));
+}
+
+}  // namespace
+}  // namespace anyccl::benchmarks
+
+int main() {
+  try {
+    anyccl::benchmarks::run();
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "vendor_overhead: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,200 @@
+// Times anyccl and MPI in turn, in the same processes, and prints how many times as fast anyccl is. Run it under
+// mpirun; docs/performance.md describes the method.
+#include <fmt/format.h>
+#include <mpi.h>
+
+#include <CLI/CLI.hpp>
+#include <cstring>
+#include <map>
+
+#include "anyccl/anyccl.hpp"
+#include "cli/bench/pattern.hpp"
+#include "cli/plot.hpp"
+#include "statistics.hpp"
+
+namespace anyccl::benchmarks {
+namespace {
+
+enum class Kind { all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, broadcast_one_root };
+
+struct Settings {
+  std::vector<std::string> collectives = {"all_reduce"};
+  std::vector<size_t> sizes = {8, 4 << 10, 64 << 10, 1 << 20, 64 << 20};
+  int rounds = 21;
+  bool alloc = false;
+  bool fresh = false;
+};
+
+// The buffers of one library, for one collective and size. `bytes` is the input of a rank, or as near as divides.
+class Contender {
+ public:
+  Contender(Communicator& comm, bool is_anyccl, Kind kind, size_t bytes, const Settings& settings)
+      : comm_(comm), is_anyccl_(is_anyccl), kind_(kind), fresh_(settings.fresh), ranks_(static_cast<size_t>(comm.size())) {
+    const size_t in_blocks = kind == Kind::reduce_scatter || kind == Kind::all_to_all ? ranks_ : 1;
+    count_ = std::max<size_t>(bytes / sizeof(float) / in_blocks, 1);
+    in_ = allocate(count_ * in_blocks, is_anyccl && settings.alloc);
+    out_ = allocate(count_ * (kind == Kind::all_gather || kind == Kind::all_to_all ? ranks_ : 1), is_anyccl && settings.alloc);
+    refill(0);
+  }
+
+  // The slowest rank's mean over a batch.
+  double microseconds_per_call(int calls) {
+    // The first call also brings this library's buffers back into the cache.
+    call(0);
+    MPI_Barrier(MPI_COMM_WORLD);
+    comm_.barrier();
+    double time = microseconds_of([&] {
+      for (int i = 0; i < calls; ++i) call(i);
+    });
+    MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return time / calls;
+  }
+
+  bool gives_right_results() {
+    const cli::bench::Pattern pattern = refill(1);
+    call(0);
+    const size_t own = count_ * static_cast<size_t>(comm_.rank());
+    size_t wrong = 0;
+    if (kind_ == Kind::all_reduce || kind_ == Kind::reduce_scatter) {
+      wrong = pattern.count_wrong_reductions(std::as_bytes(out_), kind_ == Kind::all_reduce ? 0 : own);
+    } else if (kind_ == Kind::all_gather || kind_ == Kind::all_to_all) {
+      for (size_t peer = 0; peer < ranks_; ++peer) {
+        wrong += pattern.count_wrong_copies(std::as_bytes(out_.subspan(peer * count_, count_)), static_cast<int>(peer),
+                                            kind_ == Kind::all_gather ? 0 : own);
+      }
+    } else {
+      wrong = pattern.count_wrong_copies(std::as_bytes(in_), 0, 0);
+    }
+    return wrong == 0;
+  }
+
+ private:
+  std::span<float> allocate(size_t count, bool from_anyccl) {
+    if (from_anyccl) return shared_.emplace_back(comm_.alloc<float>(count));
+    return ordinary_.emplace_back(count);
+  }
+
+  cli::bench::Pattern refill(uint64_t seed) {
+    const cli::bench::Pattern pattern(ANYCCL_F32, ANYCCL_SUM, comm_.size(), seed);
+    pattern.fill(std::as_writable_bytes(in_), comm_.rank(), 0);
+    std::memset(out_.data(), 0xff, out_.size_bytes());
+    return pattern;
+  }
+
+  void call(int iteration) {
+    if (fresh_) {
+      for (size_t i = 0; i < in_.size(); i += 16) *static_cast<volatile float*>(&in_[i]) = in_[i];
+    }
+    const int root = kind_ == Kind::broadcast ? iteration % comm_.size() : 0;
+    is_anyccl_ ? call_anyccl(root) : call_mpi(root);
+  }
+
+  void call_anyccl(int root) {
+    anyccl_comm* const comm = comm_.get();
+    float* const in = in_.data();
+    float* const out = out_.data();
+    switch (kind_) {
+      case Kind::all_reduce: return check(anyccl_all_reduce(comm, in, out, count_, ANYCCL_F32, ANYCCL_SUM, nullptr));
+      case Kind::all_gather: return check(anyccl_all_gather(comm, in, out, count_, ANYCCL_F32, nullptr));
+      case Kind::reduce_scatter: return check(anyccl_reduce_scatter(comm, in, out, count_, ANYCCL_F32, ANYCCL_SUM, nullptr));
+      case Kind::all_to_all: return check(anyccl_all_to_all(comm, in, out, count_, ANYCCL_F32, nullptr));
+      default: return check(anyccl_broadcast(comm, in, in, count_, ANYCCL_F32, root, nullptr));
+    }
+  }
+
+  void call_mpi(int root) {
+    const int count = static_cast<int>(count_);
+    float* const in = in_.data();
+    float* const out = out_.data();
+    switch (kind_) {
+      case Kind::all_reduce: MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); break;
+      case Kind::all_gather: MPI_Allgather(in, count, MPI_FLOAT, out, count, MPI_FLOAT, MPI_COMM_WORLD); break;
+      case Kind::reduce_scatter: MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); break;
+      case Kind::all_to_all: MPI_Alltoall(in, count, MPI_FLOAT, out, count, MPI_FLOAT, MPI_COMM_WORLD); break;
+      default: MPI_Bcast(in, count, MPI_FLOAT, root, MPI_COMM_WORLD);
+    }
+  }
+
+  Communicator& comm_;
+  bool is_anyccl_;
+  Kind kind_;
+  bool fresh_;
+  size_t ranks_;
+  size_t count_;
+  std::vector<Buffer<float>> shared_;
+  std::vector<std::vector<float>> ordinary_;
+  std::span<float> in_;
+  std::span<float> out_;
+};
+
+struct Outcome {
+  double ours;
+  double theirs;
+  double ratio;
+};
+
+Outcome compare(Communicator& comm, Kind kind, size_t bytes, const Settings& settings) {
+  std::array<Contender, 2> contenders = {Contender(comm, true, kind, bytes, settings), Contender(comm, false, kind, bytes, settings)};
+  constexpr double kBatchMicroseconds = 2000;
+  std::array<int, 2> calls = {1, 1};
+  for (size_t who = 0; who < 2; ++who) {
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      calls[who] = std::clamp(static_cast<int>(kBatchMicroseconds / contenders[who].microseconds_per_call(calls[who])), 1, 20000);
+    }
+  }
+  std::array<std::vector<double>, 2> times;
+  std::vector<double> ratios;
+  for (size_t round = 0; round < static_cast<size_t>(settings.rounds); ++round) {
+    for (const size_t who : {round % 2, 1 - round % 2}) times[who].push_back(contenders[who].microseconds_per_call(calls[who]));
+    ratios.push_back(times[1].back() / times[0].back());
+  }
+  if (!contenders[0].gives_right_results()) throw std::runtime_error("anyccl gave a wrong result");
+  if (!contenders[1].gives_right_results()) throw std::runtime_error("MPI gave a wrong result");
+  return {median(times[0]), median(times[1]), median(ratios)};
+}
+
+int run(int argc, char** argv) {
+  const std::map<std::string, Kind> kinds = {{"all_reduce", Kind::all_reduce},
+                                             {"all_gather", Kind::all_gather},
+                                             {"reduce_scatter", Kind::reduce_scatter},
+                                             {"all_to_all", Kind::all_to_all},
+                                             {"broadcast", Kind::broadcast},
+                                             {"broadcast_one_root", Kind::broadcast_one_root}};
+  Settings settings;
+  CLI::App app("Times anyccl beside MPI. Run it under mpirun.");
+  app.add_option("collectives", settings.collectives)->check(CLI::IsMember(kinds));
+  app.add_option("--sizes", settings.sizes, "Bytes of input on each rank")->delimiter(',')->transform(CLI::AsSizeValue(false));
+  app.add_option("--rounds", settings.rounds)->check(CLI::PositiveNumber);
+  app.add_flag("--alloc", settings.alloc, "Give anyccl buffers from anyccl_alloc");
+  app.add_flag("--fresh", settings.fresh, "Write to each cache line of the input before each call");
+  CLI11_PARSE(app, argc, argv);
+
+  Communicator comm;
+  for (const std::string& name : settings.collectives) {
+    std::string line = fmt::format("{:<19}", name);
+    std::vector<double> ratios;
+    for (const size_t bytes : settings.sizes) {
+      const Outcome outcome = compare(comm, kinds.at(name), bytes, settings);
+      ratios.push_back(outcome.ratio);
+      line += fmt::format(" | {} {:.2f}x ({:.3g}/{:.3g})", cli::size_label(static_cast<double>(bytes)), outcome.ratio, outcome.ours, outcome.theirs);
+    }
+    if (comm.rank() == 0) fmt::print("{} | geometric mean {:.2f}x\n", line, geometric_mean(ratios));
+    std::fflush(stdout);
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace anyccl::benchmarks
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  try {
+    const int code = anyccl::benchmarks::run(argc, argv);
+    MPI_Finalize();
+    return code;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "versus_mpi: %s\n", error.what());
+    return MPI_Abort(MPI_COMM_WORLD, 1);
+  }
+}

@@ -1,0 +1,68 @@
+#include "base/files.hpp"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cstdio>
+
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/hash.hpp"
+#include "base/scope_exit.hpp"
+
+namespace anyccl::base {
+
+std::optional<std::string> read_file(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return std::nullopt;
+  std::string content;
+  std::array<char, 16384> block{};
+  for (;;) {
+    const ssize_t got = read(file.get(), block.data(), block.size());
+    if (got == 0) return content;
+    if (got > 0) content.append(block.data(), static_cast<size_t>(got));
+    if (got < 0 && errno != EINTR) return std::nullopt;
+  }
+}
+
+bool write_all(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(static_cast<size_t>(written));
+  }
+  return true;
+}
+
+void replace_file(const std::string& path, std::string_view content) {
+  struct stat existing = {};
+  if (lstat(path.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode)) {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (!file || !write_all(file.get(), content)) throw_errno("cannot write ", path);
+    return;
+  }
+  const std::string temporary = path + ".tmp-" + hex(random_token());
+  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file) throw_errno("cannot write ", path);
+  const ScopeExit remove_leftover([&] { unlink(temporary.c_str()); });
+  if (!write_all(file.get(), content) || close(file.release()) != 0 || rename(temporary.c_str(), path.c_str()) != 0) {
+    throw_errno("cannot write ", path);
+  }
+}
+
+std::vector<std::string> find_paths(const std::string& directory, std::string_view pattern) {
+  std::string whole;
+  for (const char c : directory) {
+    if (std::string_view("*?[\\").find(c) != std::string_view::npos) whole += '\\';
+    whole += c;
+  }
+  whole.append("/").append(pattern);
+  glob_t found = {};
+  const ScopeExit release([&] { globfree(&found); });
+  if (glob(whole.c_str(), 0, nullptr, &found) != 0) return {};
+  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
+}
+
+}  // namespace anyccl::base

@@ -1,0 +1,43 @@
+// Writes JSON for libanyccl, which may not link a JSON library. Programs read it with a real one.
+#pragma once
+
+#include <concepts>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace anyccl::base {
+
+// One JSON value, already encoded. The default is null.
+class JsonText {
+ public:
+  JsonText() = default;
+  JsonText(std::string_view text);  // Bytes that are not UTF-8 become U+FFFD.
+  JsonText(const std::string& text) : JsonText(std::string_view(text)) {}
+  JsonText(const char* text) : JsonText(std::string_view(text)) {}
+  JsonText(bool value) : encoded_(value ? "true" : "false") {}
+  JsonText(double value);
+  template <std::integral Integer>
+  JsonText(Integer value) : encoded_(std::to_string(value)) {}
+  template <class Value>
+  JsonText(const std::optional<Value>& value) : JsonText(value ? JsonText(*value) : JsonText()) {}
+  template <class Value>
+  JsonText(const std::vector<Value>& values) : encoded_("[") {
+    for (const Value& value : values) append(JsonText(value).encoded_);
+    encoded_ += ']';
+  }
+
+  static JsonText object(std::initializer_list<std::pair<std::string_view, JsonText>> members);
+
+  const std::string& str() const { return encoded_; }
+
+ private:
+  void append(std::string_view item);
+
+  std::string encoded_ = "null";
+};
+
+}  // namespace anyccl::base

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace anyccl::base {
+
+struct Command {
+  std::vector<std::string> arguments;  // The first is looked up in PATH.
+  // Changes to this process's environment. Nothing removes a variable.
+  std::map<std::string, std::optional<std::string>> environment;
+  // Descriptors for its standard streams; -1 shares ours.
+  int input = -1;
+  int output = -1;
+  int errors = -1;
+  // Runs in the child before the program does, so it may make only async-signal-safe calls.
+  std::function<void()> prepare;
+};
+
+// Starts it with no signal blocked. Throws std::system_error if the program cannot be run.
+pid_t spawn(const Command& command);
+
+// As a shell reports a wait status: the exit code, or 128 plus the signal.
+int shell_status(int wait_status);
+// "exited with status 3", or "was killed by signal 9 (Killed)".
+std::string describe_end(int wait_status);
+
+}  // namespace anyccl::base

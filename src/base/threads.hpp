@@ -1,0 +1,27 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <csignal>
+#include <thread>
+#include <utility>
+
+#include "base/scope_exit.hpp"
+
+namespace anyccl::base {
+
+// Starts a detached thread that takes no signals, since those belong to the program. `name` has at most 15 characters.
+template <class Body>
+void start_background_thread(const char* name, Body body) {
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  const ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &previous, nullptr); });
+  std::thread([name, body = std::move(body)]() mutable {
+    pthread_setname_np(pthread_self(), name);
+    body();
+  }).detach();
+}
+
+}  // namespace anyccl::base

@@ -1,0 +1,125 @@
+#include "cli/bench/rank.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/align.hpp"
+
+namespace anyccl::cli::bench {
+
+Rank::Rank(Communicator comm, const Plan& plan)
+    : comm_(std::move(comm)),
+      stream_(comm_.stream()),
+      on_gpu_(std::string_view(comm_.device()) != "cpu"),
+      first_(allocate(plan.sizes.back(), on_gpu_ || plan.given.registration != 0)),
+      second_(allocate(plan.sizes.back(), on_gpu_ || plan.given.registration != 0)),
+      notes_(allocate(kLargestNote * (blocks(true) + 1), on_gpu_)) {}
+
+std::byte* Rank::allocate(size_t bytes, bool from_anyccl) {
+  void* memory = nullptr;
+  if (from_anyccl) {
+    check(anyccl_alloc(comm_.get(), bytes, &memory));
+    allocations_.emplace_back(memory, anyccl_free);
+  } else {
+    memory = std::aligned_alloc(4096, base::round_up(bytes + 1, 4096));
+    if (memory == nullptr) throw std::runtime_error("cannot allocate " + std::to_string(bytes) + " bytes; lower -e");
+    allocations_.emplace_back(memory, std::free);
+  }
+  return static_cast<std::byte*>(memory);
+}
+
+template <class Write>
+void Rank::write_to(std::byte* buffer, size_t bytes, Write write) {
+  if (!on_gpu_) return write(std::span(buffer, bytes));
+  host_copy_.resize(bytes);
+  write(std::span(host_copy_));
+  comm_.copy(std::span(buffer, bytes), host_copy_, stream_);
+  wait();
+}
+
+std::span<const std::byte> Rank::read_from(const std::byte* buffer, size_t bytes) {
+  wait();
+  if (!on_gpu_) return {buffer, bytes};
+  host_copy_.resize(bytes);
+  comm_.copy(host_copy_, std::span(buffer, bytes), stream_);
+  wait();
+  return host_copy_;
+}
+
+void Rank::prepare(const Case& what, const Pattern& pattern) {
+  case_ = what;
+  const Collective& collective = *what.collective;
+  const size_t block = what.count * anyccl_dtype_size(what.dtype);
+  const size_t own_block = block * static_cast<size_t>(comm_.rank());
+  in_ = what.in_place ? second_ + (collective.wide_out ? own_block : 0) : first_;
+  out_ = second_ + (what.in_place && collective.wide_in ? own_block : 0);
+
+  const bool uneven = collective.kind == ANYCCL_ALL_GATHER_V || collective.kind == ANYCCL_ALL_TO_ALL_V;
+  counts_.clear();
+  offsets_.clear();
+  for (size_t peer = 0; peer < blocks(true); ++peer) {
+    counts_.push_back(uneven && peer % 2 == 1 ? what.count / 2 : what.count);
+    offsets_.push_back(peer * what.count);
+  }
+  own_counts_.assign(counts_.size(), counts_[static_cast<size_t>(comm_.rank())]);
+
+  write_to(out_, block * blocks(collective.wide_out), [](std::span<std::byte> out) { std::ranges::fill(out, std::byte{0xff}); });
+  write_to(in_, block * blocks(collective.wide_in), [&](std::span<std::byte> in) { pattern.fill(in, comm_.rank(), 0); });
+}
+
+void Rank::issue() {
+  anyccl_comm* const comm = comm_.get();
+  const auto [collective, dtype, op, root, count, in_place] = case_;
+  switch (collective->kind) {
+    case ANYCCL_ALL_REDUCE: return check(anyccl_all_reduce(comm, in_, out_, count, dtype, op, stream_));
+    case ANYCCL_ALL_GATHER: return check(anyccl_all_gather(comm, in_, out_, count, dtype, stream_));
+    case ANYCCL_REDUCE_SCATTER: return check(anyccl_reduce_scatter(comm, in_, out_, count, dtype, op, stream_));
+    case ANYCCL_BROADCAST: return check(anyccl_broadcast(comm, in_, out_, count, dtype, root, stream_));
+    case ANYCCL_REDUCE: return check(anyccl_reduce(comm, in_, out_, count, dtype, op, root, stream_));
+    case ANYCCL_GATHER: return check(anyccl_gather(comm, in_, out_, count, dtype, root, stream_));
+    case ANYCCL_SCATTER: return check(anyccl_scatter(comm, in_, out_, count, dtype, root, stream_));
+    case ANYCCL_ALL_TO_ALL: return check(anyccl_all_to_all(comm, in_, out_, count, dtype, stream_));
+    case ANYCCL_BARRIER: return check(anyccl_barrier(comm, stream_));
+    case ANYCCL_ALL_GATHER_V: return check(anyccl_all_gather_v(comm, in_, out_, counts_.data(), offsets_.data(), dtype, stream_));
+    case ANYCCL_ALL_TO_ALL_V:
+      return check(anyccl_all_to_all_v(comm, in_, own_counts_.data(), offsets_.data(), out_, counts_.data(), offsets_.data(), dtype, stream_));
+    case ANYCCL_SEND:
+    case ANYCCL_RECV:
+      return group([&] {
+        comm_.send({in_, case_.count, case_.dtype}, (comm_.rank() + 1) % comm_.size(), stream_);
+        comm_.recv({out_, case_.count, case_.dtype}, (comm_.rank() + comm_.size() - 1) % comm_.size(), stream_);
+      });
+  }
+}
+
+size_t Rank::count_wrong(const Pattern& pattern) {
+  const Collective& collective = *case_.collective;
+  const size_t width = anyccl_dtype_size(case_.dtype);
+  const std::span<const std::byte> out = read_from(out_, case_.count * width * blocks(collective.wide_out));
+  if ((collective.kind == ANYCCL_REDUCE || collective.kind == ANYCCL_GATHER) && comm_.rank() != case_.root) return 0;
+  const size_t first = collective.wide_in ? case_.count * static_cast<size_t>(comm_.rank()) : 0;
+  if (collective.reduces) return pattern.count_wrong_reductions(out, first);
+  if (collective.kind == ANYCCL_SEND) return pattern.count_wrong_copies(out, (comm_.rank() + comm_.size() - 1) % comm_.size(), 0);
+  if (!collective.wide_out) return pattern.count_wrong_copies(out, case_.root, first);
+  size_t wrong = 0;
+  for (size_t peer = 0; peer < counts_.size(); ++peer) {
+    wrong += pattern.count_wrong_copies(out.subspan(offsets_[peer] * width, counts_[peer] * width), static_cast<int>(peer), first);
+  }
+  return wrong;
+}
+
+void Rank::stage_note(std::span<const std::byte> note) {
+  note_bytes_ = note.size();
+  // Every place gets it, so that a library under test that moves nothing leaves no garbage.
+  write_to(notes_, note_bytes_ * (blocks(true) + 1), [&](std::span<std::byte> notes) {
+    for (size_t at = 0; at < notes.size(); at += note_bytes_) std::ranges::copy(note, &notes[at]);
+  });
+}
+
+void Rank::issue_notes() {
+  comm_.all_gather(std::span(notes_ + note_bytes_ * blocks(true), note_bytes_), std::span(notes_, note_bytes_ * blocks(true)), stream_);
+}
+
+void Rank::fetch_notes(std::span<std::byte> notes) { std::ranges::copy(read_from(notes_, notes.size()), notes.begin()); }
+
+}  // namespace anyccl::cli::bench

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+
+#include "anyccl/anyccl.hpp"
+#include "cli/bench/pattern.hpp"
+#include "cli/bench/plan.hpp"
+
+namespace anyccl::cli::bench {
+
+// One measurement: half a row of the table.
+struct Case {
+  const Collective* collective;
+  anyccl_dtype dtype;
+  anyccl_op op;
+  int root;
+  size_t count;  // As the call takes it.
+  bool in_place;
+};
+
+// A rank's communicator, stream and buffers.
+class Rank {
+ public:
+  Rank(Communicator comm, const Plan& plan);
+
+  Communicator& comm() { return comm_; }
+  void* stream() const { return stream_; }
+
+  // Fills the input and poisons the output.
+  void prepare(const Case& what, const Pattern& pattern);
+  void issue();
+  void wait() { comm_.wait(stream_); }
+  size_t count_wrong(const Pattern& pattern);
+
+  // An all-gather of a few bytes in three steps, so that one thread can do it for several ranks in a group.
+  void stage_note(std::span<const std::byte> note);
+  void issue_notes();
+  void fetch_notes(std::span<std::byte> notes);
+
+ private:
+  std::byte* allocate(size_t bytes, bool from_anyccl);
+  size_t blocks(bool wide) const { return wide ? static_cast<size_t>(comm_.size()) : 1; }
+  template <class Write>
+  void write_to(std::byte* buffer, size_t bytes, Write write);
+  std::span<const std::byte> read_from(const std::byte* buffer, size_t bytes);
+
+  Communicator comm_;
+  Stream stream_;
+  bool on_gpu_;
+  std::vector<std::shared_ptr<void>> allocations_;
+  std::byte* first_;
+  std::byte* second_;
+  std::byte* notes_;
+  size_t note_bytes_ = 0;
+  std::vector<std::byte> host_copy_;
+
+  Case case_ = {};
+  std::byte* in_ = nullptr;
+  std::byte* out_ = nullptr;
+  // For the uneven collectives, odd ranks' parts are half as long.
+  std::vector<size_t> counts_;
+  std::vector<size_t> own_counts_;
+  std::vector<size_t> offsets_;
+};
+
+inline constexpr size_t kLargestNote = 256;
+
+}  // namespace anyccl::cli::bench

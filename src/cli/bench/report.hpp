@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/bench/rank.hpp"
+
+namespace anyccl::cli::bench {
+
+struct Result {
+  Case what;
+  size_t bytes;  // Of the larger buffer.
+  double time_us;
+  double algbw;  // In 10^9 bytes a second.
+  double busbw;
+  std::optional<size_t> wrong;  // Nothing if it was not checked.
+};
+
+// Who a rank is. It travels between ranks as bytes.
+struct Identity {
+  int pid;
+  std::array<char, 64> host;
+  std::array<char, 16> device;
+};
+
+// Rank 0's account of a run: a table in nccl-tests' layout as results come, and JSON and a plot at the end.
+class Report {
+ public:
+  Report(const Plan& plan, const Communicator& comm, const std::vector<Identity>& ranks);
+
+  void begin_table(const Collective& collective);
+  void add_row(const Result& out_of_place, const Result& in_place);
+  void skip(const std::string& reason);
+  void end_table();
+  void finish() const;
+
+ private:
+  void print(const std::string& text) const;
+  std::string json() const;
+
+  const Plan& plan_;
+  std::string backend_;
+  std::string description_;
+  int ranks_;
+  std::vector<Result> results_;
+  size_t table_start_ = 0;
+  std::vector<std::string> skipped_;
+};
+
+}  // namespace anyccl::cli::bench

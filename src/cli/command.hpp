@@ -1,0 +1,47 @@
+// What a command's file gives to main.cpp. Flags are described as data, so that only main.cpp compiles CLI11.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace anyccl::cli {
+
+enum ExitCode : int { kSuccess = 0, kFailure = 1, kWrongUsage = 2, kUndecided = 3 };
+
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct Flag {
+  // "-n,--ranks". A name without dashes is a positional argument.
+  std::string names;
+  std::string value_name;
+  std::string help;
+  std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*> value;
+  bool required = false;
+};
+
+struct Invocation {
+  std::vector<std::string> arguments;  // The whole command line.
+  std::vector<std::string> program;    // What follows the flags, for a command that takes a program.
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<Flag> flags;  // They point into state that `run` keeps alive.
+  std::function<int(const Invocation&)> run;
+  bool takes_program = false;
+};
+
+Command run_command();
+Command bench_command();
+Command doctor_command();
+
+}  // namespace anyccl::cli

@@ -1,0 +1,54 @@
+#include "cli/job/tagged_output.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+
+namespace anyccl::cli {
+namespace {
+
+constexpr size_t kPipeBytes = 65536;
+constexpr size_t kLongestLine = size_t{1} << 20;
+
+}  // namespace
+
+TaggedOutput::TaggedOutput(std::string tag, int destination) : tag_(std::move(tag)), destination_(destination) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) base::throw_errno("cannot create a pipe");
+  reading_end_.reset(ends[0]);
+  writing_end_.reset(ends[1]);
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+}
+
+bool TaggedOutput::pump() {
+  if (!reading_end_) return false;
+  std::array<char, kPipeBytes> block{};
+  const ssize_t got = read(fd(), block.data(), block.size());
+  if (got < 0) return false;
+  held_.append(block.data(), static_cast<size_t>(got));
+  if (got == 0) reading_end_.reset();
+  emit(got == 0 || held_.size() > kLongestLine);
+  return got > 0;
+}
+
+void TaggedOutput::finish() {
+  for (size_t rest = kLongestLine; rest > 0 && pump();) rest -= kPipeBytes;
+  emit(true);
+}
+
+void TaggedOutput::emit(bool unfinished_line_too) {
+  if (unfinished_line_too && !held_.empty() && held_.back() != '\n') held_ += '\n';
+  std::string lines;
+  size_t start = 0;
+  for (size_t end = held_.find('\n'); end != std::string::npos; start = end + 1, end = held_.find('\n', start)) {
+    lines.append(tag_).append(held_, start, end + 1 - start);
+  }
+  held_.erase(0, start);
+  // With nobody reading, the rank should get SIGPIPE, as it would without us in between.
+  if (!base::write_all(destination_, lines)) reading_end_.reset();
+}
+
+}  // namespace anyccl::cli

@@ -1,0 +1,80 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "anyccl/anyccl.h"
+#include "base/text.hpp"
+#include "cli/command.hpp"
+
+namespace anyccl::cli {
+namespace {
+
+void add_flag(CLI::App& app, const Flag& flag) {
+  std::visit(
+      [&]<class Value>(Value* value) {
+        if constexpr (std::is_same_v<Value, bool>) {
+          app.add_flag(flag.names, *value, flag.help);
+        } else {
+          CLI::Option* option = app.add_option(flag.names, *value, flag.help)->type_name(flag.value_name)->required(flag.required);
+          // As with getopt, a later value overrides an earlier one.
+          if (!std::is_same_v<Value, std::vector<std::string>> && flag.names[0] == '-') {
+            option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+          }
+        }
+      },
+      flag.value);
+}
+
+int dispatch(const std::vector<std::string>& arguments) {
+  const std::vector<Command> commands = {run_command(), bench_command(), doctor_command()};
+  CLI::App app("Collectives through one API on NCCL, RCCL and CPUs.", "anyccl");
+  app.set_version_flag("--version", std::string("anyccl ") + anyccl_version());
+  app.require_subcommand(0, 1);
+  app.footer("Example:\n  anyccl bench all_reduce --ranks 2 -b 8 -e 1M -f 8");
+  for (const Command& command : commands) {
+    CLI::App* parser = app.add_subcommand(command.name, command.summary);
+    parser->footer("Example:\n  " + command.example)->prefix_command(command.takes_program);
+    for (const Flag& flag : command.flags) add_flag(*parser, flag);
+  }
+
+  // CLI11 would read meaning into a program's own arguments, so it never sees those after "--".
+  const auto chosen = std::ranges::find(commands, arguments.size() > 1 ? arguments[1] : "", &Command::name);
+  const bool takes_program = chosen != commands.end() && chosen->takes_program;
+  const auto dashes = takes_program ? std::ranges::find(arguments, "--") : arguments.end();
+  try {
+    app.parse(std::vector<std::string>(std::make_reverse_iterator(dashes), arguments.rend() - 1));
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    throw UsageError(error.what());
+  }
+  if (chosen == commands.end()) {
+    fmt::print(stderr, "{}", app.help());
+    return kWrongUsage;
+  }
+
+  Invocation invocation{arguments, app.get_subcommand(chosen->name)->remaining()};
+  if (!invocation.program.empty() && invocation.program[0].starts_with('-')) throw UsageError("unknown flag " + invocation.program[0]);
+  if (dashes != arguments.end()) {
+    invocation.program.insert(invocation.program.end(), invocation.program.empty() ? dashes + 1 : dashes, arguments.end());
+  }
+  return chosen->run(invocation);
+}
+
+}  // namespace
+}  // namespace anyccl::cli
+
+int main(int argc, char** argv) {
+  using namespace anyccl::cli;
+  try {
+    const int code = dispatch({argv, argv + argc});
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw std::runtime_error("cannot write to standard output");
+    return code;
+  } catch (const UsageError& error) {
+    std::fprintf(stderr, "anyccl: %s\nRun with --help for more.\n", anyccl::base::printable(error.what()).c_str());
+    return kWrongUsage;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "anyccl: %s\n", anyccl::base::printable(error.what()).c_str());
+    return kFailure;
+  }
+}

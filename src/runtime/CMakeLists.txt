@@ -1,0 +1,85 @@
+# One build of the reduction kernels for each instruction set.
+add_library(anyccl_kernels STATIC)
+set_target_properties(anyccl_kernels PROPERTIES LINKER_LANGUAGE CXX)
+function(anyccl_add_kernels name table)
+  add_library(anyccl_kernels_${name} OBJECT reduce/kernels.cpp)
+  target_include_directories(anyccl_kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(anyccl_kernels_${name} PRIVATE
+    ANYCCL_ISA=${name} ANYCCL_ISA_NAME="${name}" ANYCCL_KERNELS=${table})
+  # Results are specified bit for bit, whatever flags the packager adds.
+  target_compile_options(anyccl_kernels_${name} PRIVATE -fno-fast-math -ffp-contract=off ${ARGN})
+  target_sources(anyccl_kernels PRIVATE $<TARGET_OBJECTS:anyccl_kernels_${name}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  anyccl_add_kernels(sse2 kBaselineKernels)
+  anyccl_add_kernels(avx2 kAvx2Kernels -mavx2 -mf16c)
+  anyccl_add_kernels(avx512 kAvx512Kernels -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  anyccl_add_kernels(neon kBaselineKernels)
+else()
+  anyccl_add_kernels(generic kBaselineKernels)
+endif()
+
+# Objects, so that the unit tests can link what the shared library hides.
+add_library(anyccl_runtime OBJECT
+  api/availability.cpp
+  api/collectives.cpp
+  api/create.cpp
+  api/errors.cpp
+  api/lifecycle.cpp
+  api/memory.cpp
+  backends/shm/collective.cpp
+  backends/shm/exchange.cpp
+  backends/shm/peer_memory.cpp
+  backends/shm/rounds.cpp
+  backends/shm/shm_backend.cpp
+  backends/shm/sliced_reduce.cpp
+  backends/shm/transfer.cpp
+  backends/shm/tuning.cpp
+  backends/vendor/connection.cpp
+  backends/vendor/library.cpp
+  backends/vendor/search.cpp
+  backends/vendor/side_channel.cpp
+  backends/vendor/submit.cpp
+  backends/vendor/target.cpp
+  backends/vendor/tracker.cpp
+  backends/vendor/vendor_backend.cpp
+  backends/vendor/watchdog.cpp
+  comm/backend.cpp
+  comm/call.cpp
+  comm/checks.cpp
+  comm/communicator.cpp
+  comm/failure.cpp
+  comm/group.cpp
+  comm/log.cpp
+  comm/settings.cpp
+  gpu/driver.cpp
+  gpu/gpu.cpp
+  gpu/host_device.cpp
+  progress/driver.cpp
+  progress/host_backend.cpp
+  reduce/reduce.cpp
+  rendezvous/card.cpp
+  rendezvous/launcher.cpp
+  rendezvous/local_socket.cpp
+  rendezvous/meeting.cpp
+  team/arena.cpp
+  team/call_record.cpp
+  team/doorbell.cpp
+  team/faults.cpp
+  team/team.cpp)
+target_include_directories(anyccl_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(anyccl_runtime PRIVATE ANYCCL_VERSION_TEXT="${PROJECT_VERSION}")
+target_link_libraries(anyccl_runtime PUBLIC anyccl_base anyccl_kernels)
+
+add_library(anyccl SHARED)
+add_library(anyccl::anyccl ALIAS anyccl)
+target_link_libraries(anyccl PRIVATE anyccl_runtime)
+target_include_directories(anyccl PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# Never unloaded, because its threads and fork handlers may outlive a dlclose.
+target_link_options(anyccl PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+set_target_properties(anyccl PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <future>
+
+#include "base/hash.hpp"
+#include "runtime/api/boundary.hpp"
+#include "runtime/api/create.hpp"
+#include "runtime/comm/group.hpp"
+#include "runtime/rendezvous/meeting.hpp"
+#include "runtime/team/faults.hpp"
+
+using namespace anyccl::runtime;
+
+namespace {
+
+std::string random_id() { return anyccl::base::hex(anyccl::base::random_token()) + anyccl::base::hex(anyccl::base::random_token()); }
+
+const Communicator* peek(const anyccl_comm* comm) { return static_cast<const Communicator*>(comm); }
+
+void clear_results(const char* function, int size, anyccl_comm** out) {
+  if (size < 1) fail(ANYCCL_INVALID_ARGUMENT, function, ": `size` is ", size);
+  check_team_size(static_cast<size_t>(size));
+  std::fill_n(non_null(function, "out", out), size, nullptr);
+  Group::check_closed(function);
+}
+
+void check_color(int color) {
+  if (color < ANYCCL_NO_COLOR) fail(ANYCCL_INVALID_ARGUMENT, "comm_split: color ", color, " is negative; use ANYCCL_NO_COLOR");
+}
+
+// Making a communicator blocks until all its ranks do, so each gets a thread. All succeed, or none is kept.
+template <class Make>
+void make_together(int size, anyccl_comm** out, Make make) {
+  std::vector<std::future<std::unique_ptr<Communicator>>> futures;
+  futures.reserve(static_cast<size_t>(size));
+  for (size_t i = 0; i < static_cast<size_t>(size); ++i) futures.push_back(std::async(std::launch::async, make, i));
+  std::vector<std::unique_ptr<Communicator>> made;
+  made.reserve(futures.size());
+  for (auto& future : futures) made.push_back(future.get());
+  for (size_t i = 0; i < made.size(); ++i) out[i] = made[i].release();
+}
+
+}  // namespace
+
+anyccl_status anyccl_unique_id(char id[ANYCCL_ID_BYTES]) {
+  return guarded([&] { id[random_id().copy(non_null("unique_id", "id", id), ANYCCL_ID_BYTES - 1)] = '\0'; });
+}
+
+anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** out) {
+  return guarded([&] {
+    clear_results("comm_create", 1, out);
+    *out = create_communicator(make_plan(read_settings(upgrade_options(options)))).release();
+  });
+}
+
+anyccl_status anyccl_comm_create_all(const anyccl_options* options, int size, const char* const* devices, anyccl_comm** out) {
+  return guarded([&] {
+    clear_results("comm_create_all", size, out);
+    anyccl_options own = upgrade_options(options);
+    if (own.nccl_comm != nullptr) fail(ANYCCL_INVALID_ARGUMENT, "comm_create_all: `nccl_comm` is one rank; adopt it with anyccl_comm_create");
+    const std::string id = random_id();
+    own.id = id.c_str();
+    own.size = size;
+    std::vector<Plan> plans;
+    for (own.rank = 0; own.rank < size; ++own.rank) {
+      if (devices != nullptr) own.device = devices[own.rank];
+      plans.push_back(make_plan(read_settings(own)));
+    }
+    make_together(size, out, [&](size_t i) { return create_communicator(plans[i]); });
+  });
+}
+
+anyccl_status anyccl_comm_split(anyccl_comm* comm, int color, int key, anyccl_comm** out) {
+  return guarded([&] {
+    clear_results("comm_split", 1, out);
+    check_color(color);
+    *out = split_communicator(unwrap("comm_split", comm), color, key).release();
+  });
+}
+
+anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int size, const int* colors, const int* keys, anyccl_comm** out) {
+  return guarded([&] {
+    clear_results("comm_split_all", size, out);
+    for (int i = 0; i < size; ++i) {
+      unwrap("comm_split_all", non_null("comm_split_all", "comms", comms)[i]);
+      check_color(non_null("comm_split_all", "colors", colors)[i]);
+    }
+    make_together(size, out, [&](size_t i) {
+      return split_communicator(unwrap("comm_split_all", comms[i]), colors[i], keys != nullptr ? keys[i] : 0);
+    });
+  });
+}
+
+anyccl_status anyccl_comm_abort(anyccl_comm* comm) {
+  return guarded([&] {
+    Team& team = unwrap("comm_abort", comm).team();
+    team.raise(aborted_fault(team, "called anyccl_comm_abort"));
+  });
+}
+
+anyccl_status anyccl_comm_destroy(anyccl_comm* comm) {
+  return guarded([&] {
+    // In a forked child, leaving the team or stopping the watchdog would act on the parent's behalf.
+    if (comm == nullptr || peek(comm)->inherited()) return;
+    Communicator& communicator = unwrap("comm_destroy", comm);
+    if (Group::is_open() && Group::current().uses(communicator)) Group::check_closed("comm_destroy");
+    { const Communicator::Turn nobody_else_inside(communicator); }
+    delete &communicator;
+  });
+}
+
+int anyccl_comm_rank(const anyccl_comm* comm) { return comm != nullptr ? peek(comm)->rank() : -1; }
+
+int anyccl_comm_size(const anyccl_comm* comm) { return comm != nullptr ? peek(comm)->size() : -1; }
+
+const char* anyccl_comm_backend(const anyccl_comm* comm) { return comm != nullptr ? peek(comm)->backend().name() : nullptr; }
+
+const char* anyccl_comm_device(const anyccl_comm* comm) {
+  return comm != nullptr ? peek(comm)->backend().device().name().c_str() : nullptr;
+}
+
+const char* anyccl_comm_description(const anyccl_comm* comm) { return comm != nullptr ? peek(comm)->description().c_str() : nullptr; }
+
+anyccl_status anyccl_comm_status(const anyccl_comm* comm) {
+  return guarded([&] { peek(non_null("comm_status", "comm", comm))->team().throw_if_faulted(); });
+}

@@ -1,0 +1,156 @@
+#include "runtime/backends/shm/collective.hpp"
+
+#include "runtime/team/faults.hpp"
+
+namespace anyccl::runtime::shm {
+namespace {
+
+// What a rank publishes first in all_to_all_v, where only the two ends know a part's size. Its parts follow.
+struct PartsHeader {
+  Locator input;
+  uint64_t longest;
+};
+
+size_t longest_of(const std::vector<Part>& parts) { return std::ranges::max(parts, {}, &Part::bytes).bytes; }
+
+template <class Value>
+Value read_at(const std::byte* address) {
+  Value value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+Part published_part(const Workspace& workspace, size_t owner) {
+  return read_at<Part>(workspace.rounds.inbox(owner, kSlotBytes) + sizeof(PartsHeader) + workspace.me * sizeof(Part));
+}
+
+}  // namespace
+
+void Collective::start(const Call& call, const Signature& signature) {
+  call_ = call;
+  signature_ = signature;
+  longest_ = call.uneven != nullptr ? longest_of(call.uneven->out) : call.bytes();
+  agreeing_ = true;
+  if (call.kind == ANYCCL_ALL_TO_ALL_V) return publish_parts();
+
+  uint32_t flags = 0;
+  if (longest_ >= workspace_.tuning.direct_from && workspace_.ranks > 1) {
+    Locator locator;
+    flags = make_offer(locator);
+    if ((flags & kOffers) != 0) std::memcpy(workspace_.rounds.outbox(sizeof locator), &locator, sizeof locator);
+  }
+  if ((flags & kOffers) == 0) {
+    begin_staged();
+    step();
+  }
+  workspace_.rounds.post(signature_, flags);
+  team().note_cpu();
+}
+
+uint32_t Collective::make_offer(Locator& locator) const {
+  const int my_rank = static_cast<int>(workspace_.me);
+  if (!holds(traits(call_.kind).in.holders, my_rank, call_.root)) return 0;
+  size_t bytes = 0;
+  for (size_t peer = 0; peer < workspace_.ranks; ++peer) bytes = std::max(bytes, call_.part_for(static_cast<int>(peer)).end());
+  if (bytes == 0) return 0;
+  locator = workspace_.memory.locate(call_.in, bytes);
+  if (workspace_.memory.loadable_by_all(locator)) return call_.in == call_.out ? kOffers | kInPlace : kOffers;
+  if (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, longest_, workspace_.ranks)) {
+    return kOffers;
+  }
+  return kDeclines;
+}
+
+void Collective::publish_parts() {
+  const std::vector<Part>& parts = call_.uneven->in;
+  longest_ = longest_of(parts);
+  PartsHeader header{{}, longest_};
+  uint32_t flags = longest_ == 0 ? 0U : kDeclines;
+  if (longest_ >= workspace_.tuning.direct_from) flags = make_offer(header.input);
+  std::byte* const outbox = workspace_.rounds.outbox(kSlotBytes);
+  std::memcpy(outbox, &header, sizeof header);
+  std::memcpy(outbox + sizeof header, parts.data(), parts.size() * sizeof(Part));
+  workspace_.rounds.post(signature_, flags);
+}
+
+void Collective::read_parts() {
+  const size_t element = traits(call_.dtype).bytes;
+  for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
+    longest_ = std::max(longest_, read_at<PartsHeader>(workspace_.rounds.inbox(peer, kSlotBytes)).longest);
+    const size_t sent = published_part(workspace_, peer).bytes;
+    const size_t expected = call_.part_from(static_cast<int>(peer)).bytes;
+    if (sent == expected) continue;
+    const int sender = team().rank_of(peer);
+    const int receiver = team().rank_of(workspace_.me);
+    team().raise_and_throw(pair_mismatch_fault(
+        sender, base::concat(describe(signature_), " with send_counts[", receiver, "]=", sent / element), receiver,
+        base::concat(describe(signature_), " with recv_counts[", sender, "]=", expected / element)));
+  }
+}
+
+void Collective::agree() {
+  const uint32_t flags = workspace_.rounds.flags();
+  if (call_.kind == ANYCCL_ALL_TO_ALL_V) read_parts();
+  if ((flags & (kOffers | kDeclines)) == kOffers) {
+    begin_direct();
+  } else if ((flags & kOffers) != 0 || call_.kind == ANYCCL_ALL_TO_ALL_V) {
+    begin_staged();
+  }
+}
+
+void Collective::begin_staged() {
+  if (slices(workspace_.tuning, call_, workspace_.ranks)) {
+    algorithm_.emplace<SlicedReduce>(workspace_, call_, false);
+  } else {
+    algorithm_.emplace<StagedExchange>(workspace_, call_, longest_);
+  }
+}
+
+void Collective::begin_direct() {
+  // Reducing a whole buffer in place would overwrite what peers are still reading.
+  const bool in_place = (workspace_.rounds.flags() & kInPlace) != 0;
+  const bool sliced = call_.kind == ANYCCL_ALL_REDUCE ? in_place || workspace_.ranks > 2
+                                                      : slices(workspace_.tuning, call_, workspace_.ranks);
+  const int my_rank = static_cast<int>(workspace_.me);
+  team().peers().for_each([&](size_t peer) {
+    const int rank = static_cast<int>(peer);
+    if (!sliced && (!call_.flows(rank, my_rank) || call_.part_from(rank).bytes == 0)) return;
+    const bool tabled = call_.kind == ANYCCL_ALL_TO_ALL_V;
+    auto locator = read_at<Locator>(workspace_.rounds.inbox(peer, tabled ? kSlotBytes : sizeof(Locator)));
+    const size_t offset = (tabled ? published_part(workspace_, peer) : call_.part_for(my_rank)).offset;
+    locator.address += offset;
+    locator.offset += offset;
+    workspace_.views[peer] = workspace_.memory.view(peer, locator);
+  });
+  if (sliced) {
+    algorithm_.emplace<SlicedReduce>(workspace_, call_, true);
+  } else {
+    algorithm_.emplace<DirectExchange>(workspace_, call_, longest_);
+  }
+}
+
+Step Collective::step() {
+  if (auto* staged = std::get_if<StagedExchange>(&algorithm_)) return staged->step();
+  if (auto* sliced = std::get_if<SlicedReduce>(&algorithm_)) return sliced->step();
+  return std::get<DirectExchange>(algorithm_).step();
+}
+
+Progress Collective::advance() {
+  Rounds& rounds = workspace_.rounds;
+  const bool arrivals = rounds.poll();
+  if (!rounds.complete()) return arrivals ? Progress::some : Progress::none;
+
+  if (std::exchange(agreeing_, false)) {
+    agree();
+  } else if ((rounds.flags() & kRefused) != 0) {
+    // Inputs are intact, since only collectives that move data use the kernel.
+    kernel_copies_ = false;
+    begin_staged();
+  }
+  const Step next = step();
+  if (next == Step::finished) return Progress::done;
+  rounds.post(signature_, next == Step::refused ? kRefused : 0U);
+  return Progress::some;
+}
+
+}  // namespace anyccl::runtime::shm

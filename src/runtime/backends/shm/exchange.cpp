@@ -1,0 +1,105 @@
+#include "runtime/backends/shm/exchange.hpp"
+
+#include "base/align.hpp"
+
+namespace anyccl::runtime::shm {
+namespace {
+
+bool streams(const Workspace& workspace, const Call& call, size_t longest) {
+  return longest * (traits(call.kind).out.per_rank ? workspace.ranks : 1) >= workspace.tuning.streaming_from;
+}
+
+// Takes in the stretch of each part that starts `from` bytes in. `peer_piece` gives a peer's stretch, or null if
+// `copy_unloadable` has to fetch it. False if that failed.
+template <class PeerPiece, class CopyUnloadable>
+bool take_pieces(Workspace& workspace, const Call& call, size_t from, size_t piece, bool streaming, PeerPiece peer_piece,
+                 CopyUnloadable copy_unloadable) {
+  const size_t me = workspace.me;
+  const int my_rank = static_cast<int>(me);
+  if (!holds(traits(call.kind).out.holders, my_rank, call.root)) return true;
+  const auto source_of = [&](size_t peer) {
+    return peer == me ? call.in_at(call.part_for(my_rank).offset + from) : peer_piece(peer);
+  };
+
+  if (traits(call.kind).reduces) {
+    const Part target = clip({0, call.bytes()}, from, piece);
+    for (size_t peer = 0; peer < workspace.ranks; ++peer) workspace.sources[peer] = source_of(peer);
+    workspace.fold_sources(call, target.bytes, call.out_at(target.offset), nullptr, streaming);
+    return true;
+  }
+  // Each rank starts with a different peer, to spread the load.
+  for (size_t i = 0, peer = me; i < workspace.ranks; ++i, peer = peer + 1 == workspace.ranks ? 0 : peer + 1) {
+    if (!call.flows(static_cast<int>(peer), my_rank)) continue;
+    const Part target = clip(call.part_from(static_cast<int>(peer)), from, piece);
+    if (target.bytes == 0) continue;
+    std::byte* const to = call.out_at(target.offset);
+    const std::byte* const source = source_of(peer);
+    if (source == nullptr) {
+      if (!copy_unloadable(peer, to, target.bytes)) return false;
+    } else if (source != to) {
+      copy_bytes(workspace.kernels, to, source, target.bytes, streaming);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+StagedExchange::StagedExchange(Workspace& workspace, const Call& call, size_t longest)
+    : workspace_(workspace), call_(call), longest_(longest) {
+  const size_t pieces = traits(call.kind).in.per_rank ? workspace.ranks : 1;
+  // Tiny pieces are packed, in the hope that they fit beside the flag.
+  piece_ = longest <= kCacheLine ? longest : base::round_up(longest, kCacheLine);
+  if (piece_ > workspace.tuning.piece || piece_ * pieces > workspace.tuning.piece) {
+    piece_ = base::round_down(workspace.tuning.piece / pieces, kCacheLine);
+  }
+  stride_ = traits(call.kind).in.per_rank ? piece_ : 0;
+  footprint_ = piece_ * pieces;
+}
+
+Step StagedExchange::step() {
+  if (std::exchange(started_, true)) {
+    if (longest_ != 0) take(staged_ - piece_);
+    if (staged_ >= longest_) return Step::finished;
+  }
+  if (longest_ != 0) stage(staged_);
+  staged_ += piece_;
+  return Step::post;
+}
+
+void StagedExchange::stage(size_t from) {
+  const int my_rank = static_cast<int>(workspace_.me);
+  std::byte* const outbox = workspace_.rounds.outbox(footprint_);
+  for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
+    if (peer == workspace_.me || !call_.flows(my_rank, static_cast<int>(peer))) continue;
+    const Part source = clip(call_.part_for(static_cast<int>(peer)), from, piece_);
+    if (source.bytes != 0) std::memcpy(outbox + peer * stride_, call_.in_at(source.offset), source.bytes);
+    if (stride_ == 0) break;
+  }
+}
+
+void StagedExchange::take(size_t from) {
+  take_pieces(
+      workspace_, call_, from, piece_, streams(workspace_, call_, longest_),
+      [&](size_t peer) { return workspace_.rounds.inbox(peer, footprint_) + workspace_.me * stride_; },
+      [](size_t, void*, size_t) { return false; });
+}
+
+Step DirectExchange::step() {
+  if (taken_ >= longest_) return Step::finished;
+  const size_t from = std::exchange(taken_, taken_ + workspace_.tuning.direct_piece);
+  const PeerMemory::Borrow borrow(workspace_.memory);
+  const bool copied = take_pieces(
+      workspace_, call_, from, workspace_.tuning.direct_piece, streams(workspace_, call_, longest_),
+      [&](size_t peer) {
+        const std::byte* const part = workspace_.views[peer].loadable;
+        return part != nullptr ? part + from : nullptr;
+      },
+      [&](size_t peer, void* to, size_t bytes) {
+        return workspace_.memory.copy_through_kernel(peer, to, workspace_.views[peer].address + from, bytes);
+      });
+  workspace_.memory.confirm_reads();
+  return copied ? Step::post : Step::refused;
+}
+
+}  // namespace anyccl::runtime::shm

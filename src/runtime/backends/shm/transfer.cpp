@@ -1,0 +1,129 @@
+#include "runtime/backends/shm/transfer.hpp"
+
+#include "base/align.hpp"
+#include "runtime/team/faults.hpp"
+
+namespace anyccl::runtime::shm {
+namespace {
+
+size_t channel_bytes(size_t members) { return base::round_down(std::min(kChannelBudget / members, kSlotBytes), 4096); }
+
+}  // namespace
+
+size_t Transfer::payload_bytes(size_t members) { return members * members * channel_bytes(members); }
+
+Transfer::Transfer(Workspace& workspace, size_t sender, size_t receiver)
+    : Operation(workspace.team),
+      workspace_(workspace),
+      peer_(sender == workspace.me ? receiver : sender),
+      channel_(*reinterpret_cast<Channel*>(team().payload() + Rounds::payload_bytes(workspace.ranks) +
+                                           (sender * workspace.ranks + receiver) * channel_bytes(workspace.ranks))),
+      chunk_bytes_(base::round_down(
+          std::min((channel_bytes(workspace.ranks) - sizeof(Channel)) / kCells, workspace.tuning.piece / 2), kCacheLine)) {
+  chunk_bytes_ = std::max(chunk_bytes_, kCacheLine);
+}
+
+void Transfer::start(const Call& call) {
+  call_ = call;
+  moved_ = 0;
+  fresh_ = true;
+  team().note_cpu();
+}
+
+std::byte* Transfer::next_data() const {
+  if (call_.bytes() <= sizeof(Cell::data)) return next_cell().data.data();
+  return reinterpret_cast<std::byte*>(&channel_ + 1) + tickets_ % kCells * chunk_bytes_;
+}
+
+Progress Send::advance() {
+  if (offered_) {
+    freed_ = channel_.freed.load(std::memory_order_acquire);
+    if (freed_ != tickets_) return Progress::none;
+    offered_ = false;
+    if (channel_.offer_refused.load(std::memory_order_relaxed) == 0) return Progress::done;
+    kernel_copies_ = false;
+    return Progress::some;
+  }
+  if (tickets_ - freed_ == kCells) freed_ = channel_.freed.load(std::memory_order_acquire);
+  if (tickets_ - freed_ == kCells) return Progress::none;
+  if (std::exchange(fresh_, false) && try_offer()) return Progress::some;
+
+  const size_t bytes = next_bytes();
+  if (bytes != 0) std::memcpy(next_data(), call_.in_at(moved_), bytes);
+  moved_ += bytes;
+  post(false);
+  return moved_ == call_.bytes() ? Progress::done : Progress::some;
+}
+
+bool Send::try_offer() {
+  // A message that fits one cell is always buffered, so that a small send never waits for its receive.
+  if (call_.bytes() < workspace_.tuning.direct_from || call_.bytes() <= chunk_bytes_) return false;
+  const Locator locator = workspace_.memory.locate(call_.in, call_.bytes());
+  offered_ = workspace_.memory.loadable_by(peer_, locator) ||
+             (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, call_.bytes(), workspace_.ranks));
+  if (offered_) {
+    std::memcpy(next_cell().data.data(), &locator, sizeof locator);
+    post(true);
+  }
+  return offered_;
+}
+
+void Send::post(bool offers) {
+  Cell& cell = next_cell();
+  cell.dtype = static_cast<uint8_t>(call_.dtype);
+  cell.offers = offers;
+  cell.count = call_.count;
+  cell.ticket.store(++tickets_, std::memory_order_release);
+  ring_peer();
+}
+
+Progress Receive::advance() {
+  const Cell& cell = next_cell();
+  if (cell.ticket.load(std::memory_order_acquire) != tickets_ + 1) return Progress::none;
+  if (std::exchange(fresh_, false)) check_matches(cell);
+  if (cell.offers) return read_offer(cell);
+
+  const size_t bytes = next_bytes();
+  if (bytes != 0) copy_bytes(workspace_.kernels, call_.out_at(moved_), next_data(), bytes, streaming());
+  moved_ += bytes;
+  free_cell();
+  return moved_ == call_.bytes() ? Progress::done : Progress::some;
+}
+
+void Receive::check_matches(const Cell& cell) const {
+  if (cell.count == call_.count && cell.dtype == call_.dtype) return;
+  const int sender = team().rank_of(peer_);
+  const int receiver = team().rank_of(workspace_.me);
+  const Signature sent{.count = cell.count, .root = receiver, .kind = ANYCCL_SEND, .dtype = cell.dtype};
+  Signature expected = signature_of(call_);
+  expected.root = sender;
+  team().raise_and_throw(pair_mismatch_fault(sender, describe(sent), receiver, describe(expected)));
+}
+
+Progress Receive::read_offer(const Cell& cell) {
+  Locator locator;
+  std::memcpy(&locator, cell.data.data(), sizeof locator);
+  const PeerMemory::View view = workspace_.memory.view(peer_, locator);
+  const size_t bytes = std::min(workspace_.tuning.direct_piece, call_.bytes() - moved_);
+  bool copied = true;
+  if (view.loadable != nullptr) {
+    const PeerMemory::Borrow borrow(workspace_.memory);
+    copy_bytes(workspace_.kernels, call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
+  } else {
+    copied = workspace_.memory.copy_through_kernel(peer_, call_.out_at(moved_), view.address + moved_, bytes);
+  }
+  workspace_.memory.confirm_reads();
+
+  moved_ = copied ? moved_ + bytes : 0;
+  if (copied && moved_ < call_.bytes()) return Progress::some;
+  channel_.offer_refused.store(copied ? 0 : 1, std::memory_order_relaxed);
+  free_cell();
+  return copied ? Progress::done : Progress::some;
+}
+
+void Receive::free_cell() {
+  channel_.freed.store(++tickets_, std::memory_order_release);
+  ring_peer();
+}
+
+}  // namespace anyccl::runtime::shm

@@ -1,0 +1,88 @@
+#include "runtime/backends/shm/tuning.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "base/environment.hpp"
+#include "runtime/comm/failure.hpp"
+
+namespace anyccl::runtime::shm {
+namespace {
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kMiB = 1024 * kKiB;
+constexpr size_t kNever = SIZE_MAX;
+
+constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 7> kSettings = {{
+    {"piece", &Tuning::piece},
+    {"direct_piece", &Tuning::direct_piece},
+    {"sliced_from", &Tuning::sliced_from},
+    {"direct_from", &Tuning::direct_from},
+    {"single_copy_from", &Tuning::single_copy_from},
+    {"single_copy_to", &Tuning::single_copy_to},
+    {"streaming_from", &Tuning::streaming_from},
+}};
+
+void apply_override(Tuning& tuning, const std::string& item) {
+  const size_t equals = std::min(item.find('='), item.size());
+  const std::string_view name = base::trim(std::string_view(item).substr(0, equals));
+  const std::string_view text = base::trim(std::string_view(item).substr(std::min(equals + 1, item.size())));
+  const std::optional<size_t> value = text == "never" ? kNever : base::parse_number<size_t>(text);
+  std::vector<std::string> names;
+  for (const auto& [known, field] : kSettings) {
+    if (known == name && value) {
+      tuning.*field = *value;
+      return;
+    }
+    names.emplace_back(known);
+  }
+  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_SHM_TUNING has '", item, "'; expected NAME=BYTES or NAME=never, with NAME one of ",
+       base::join(names, ", "));
+}
+
+}  // namespace
+
+Tuning tuning_for(size_t ranks, bool crowded, const std::string& overrides) {
+  // Measured; docs/performance.md has the method. Crowded ranks pay a context switch for each round, so they take
+  // fewer and larger ones.
+  Tuning tuning{
+      .piece = crowded ? 512 * kKiB : 128 * kKiB,
+      .direct_piece = 4 * kMiB,
+      .sliced_from = crowded ? 16 * kKiB : 2 * kKiB,
+      .direct_from = crowded ? 32 * kKiB : 4 * kKiB,
+      .single_copy_from = 32 * kKiB,
+      .single_copy_to = kNever,
+      .streaming_from = 8 * kMiB,
+  };
+  for (const std::string& item : base::split(overrides, ',')) {
+    if (!base::trim(item).empty()) apply_override(tuning, item);
+  }
+  tuning.piece = std::clamp(tuning.piece, ranks * kCacheLine, kSlotBytes) / kCacheLine * kCacheLine;
+  tuning.direct_piece = std::clamp(tuning.direct_piece, kCacheLine, 64 * kMiB) / kCacheLine * kCacheLine;
+  tuning.direct_from = std::max<size_t>(tuning.direct_from, 1);
+  return tuning;
+}
+
+std::string tuning_overrides() {
+  std::string overrides = base::environment("ANYCCL_SHM_TUNING").value_or("");
+  const std::string single_copy = base::environment("ANYCCL_SINGLE_COPY").value_or("1");
+  if (single_copy != "0" && single_copy != "1") {
+    fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_SINGLE_COPY is '", single_copy, "'; expected 0 or 1");
+  }
+  if (single_copy == "0") overrides += ",single_copy_from=never";
+  tuning_for(1, false, overrides);
+  return overrides;
+}
+
+bool slices(const Tuning& tuning, const Call& call, size_t ranks) {
+  if (call.kind == ANYCCL_ALL_REDUCE) return ranks > 1 && call.bytes() >= tuning.sliced_from;
+  return call.kind == ANYCCL_REDUCE && ranks > 2 && call.bytes() >= tuning.sliced_from;
+}
+
+bool copies_through_kernel(const Tuning& tuning, const Call& call, size_t part_bytes, size_t /*ranks*/) {
+  if (traits(call.kind).reduces) return false;  // The kernel cannot add while it copies.
+  return part_bytes >= tuning.single_copy_from && part_bytes <= tuning.single_copy_to;
+}
+
+}  // namespace anyccl::runtime::shm

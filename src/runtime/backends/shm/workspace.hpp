@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "runtime/backends/shm/peer_memory.hpp"
+#include "runtime/backends/shm/rounds.hpp"
+#include "runtime/reduce/reduce.hpp"
+
+namespace anyccl::runtime::shm {
+
+// What the algorithms of one rank share. Sized once, so that no call allocates.
+struct Workspace {
+  Workspace(Team& team_in, const Tuning& tuning_in)
+      : team(team_in),
+        ranks(team.size()),
+        me(team.me()),
+        tuning(tuning_in),
+        kernels(chosen_kernels()),
+        rounds(team),
+        memory(team),
+        views(ranks),
+        sources(ranks) {}
+
+  Team& team;
+  const size_t ranks;
+  const size_t me;
+  const Tuning tuning;
+  const Kernels& kernels;
+  Rounds rounds;
+  PeerMemory memory;
+  std::vector<PeerMemory::View> views;  // Of what each peer holds for this rank, in a direct algorithm.
+  std::vector<const void*> sources;     // Of the next fold.
+
+  void fold_sources(const Call& call, size_t bytes, void* out, void* second_out, bool streaming) const {
+    // Element sizes are powers of two, and a division would show in the smallest calls.
+    const size_t count = bytes >> std::countr_zero(traits(call.dtype).bytes);
+    fold(kernels, call.dtype, call.op, {sources.data(), static_cast<int>(ranks), count, out, second_out, streaming});
+  }
+};
+
+// The stretch of `part` that starts `from` bytes in and is at most `bytes` long.
+inline Part clip(const Part& part, size_t from, size_t bytes) {
+  return from >= part.bytes ? Part{} : Part{part.offset + from, std::min(bytes, part.bytes - from)};
+}
+
+// What an algorithm's step asks for next.
+enum class Step { post, finished, refused };
+
+}  // namespace anyccl::runtime::shm

@@ -1,0 +1,22 @@
+#include "runtime/comm/backend.hpp"
+
+#include "base/scope_exit.hpp"
+
+namespace anyccl::runtime {
+
+void exchange_bytes(Backend& backend, const void* mine, void* all, size_t bytes_per_rank, int size) {
+  Device& device = backend.device();
+  const size_t total = bytes_per_rank * static_cast<size_t>(size);
+  auto* const staged = static_cast<std::byte*>(device.allocate(total + bytes_per_rank));
+  const base::ScopeExit free_staged([&] { device.free(staged); });
+  void* const stream = device.create_stream();
+  const base::ScopeExit destroy_stream([&] { device.destroy_stream(stream); });
+
+  device.copy(staged + total, mine, bytes_per_rank, stream);
+  backend.run({.kind = ANYCCL_ALL_GATHER, .in = staged + total, .out = staged, .count = bytes_per_rank, .stream = stream});
+  backend.wait(stream);  // A copy to pageable memory would wait too, but with no deadline.
+  device.copy(all, staged, total, stream);
+  backend.wait(stream);
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "runtime/comm/call.hpp"
+#include "runtime/comm/checks.hpp"
+#include "runtime/gpu/device.hpp"
+#include "runtime/team/team.hpp"
+
+namespace anyccl::runtime {
+
+class Backend;
+
+struct GroupedCall {
+  Backend* backend;
+  Call call;
+};
+
+// Runs the calls of one group that belong to back ends which can progress together.
+class GroupRunner {
+ public:
+  virtual ~GroupRunner() = default;
+  // Whether run() waits for other ranks, as opposed to queueing work.
+  virtual bool blocks() const = 0;
+  // The calls come in the order in which they were made, and point into one array. May reorder `calls`.
+  virtual void run(std::span<const GroupedCall*> calls) = 0;
+};
+
+// Memory from anyccl_alloc. It may outlive the back end that made it.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+  virtual void* data() const = 0;
+};
+
+// One way to run collectives. It gets only calls that have passed check_call(), and records them in its team.
+class Backend {
+ public:
+  explicit Backend(std::shared_ptr<Team> team) : team_(std::move(team)) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  Team& team() const { return *team_; }
+  const std::shared_ptr<Team>& shared_team() const { return team_; }
+
+  virtual const char* name() const = 0;
+  virtual std::string description() const = 0;
+  virtual Device& device() const { return host_device(); }
+
+  // Refuses what this back end cannot do.
+  virtual void check(const Call& /*call*/, BufferSizes /*sizes*/) const {}
+  virtual void run(const Call& call) = 0;
+  virtual GroupRunner& group_runner() = 0;
+  virtual void wait(void* stream) = 0;
+
+  virtual std::unique_ptr<Buffer> allocate(size_t bytes) = 0;
+  virtual void register_buffer(void* /*buffer*/, size_t /*bytes*/) {}
+  virtual void deregister_buffer(void* /*buffer*/) {}
+
+  // How much shared memory a team of that size needs for a back end like this one.
+  virtual size_t payload_bytes(size_t /*members*/) const { return 0; }
+  // Collective. Gives the back end of a communicator split from this one, in which this rank has `new_rank`. A rank
+  // with no colour passes no team and gets nothing.
+  virtual std::unique_ptr<Backend> split(std::shared_ptr<Team> team, int color, int new_rank) = 0;
+
+ private:
+  std::shared_ptr<Team> team_;
+};
+
+// All-gathers a few bytes of host memory through the back end, and waits.
+void exchange_bytes(Backend& backend, const void* mine, void* all, size_t bytes_per_rank, int size);
+
+}  // namespace anyccl::runtime

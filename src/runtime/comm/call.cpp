@@ -1,0 +1,42 @@
+#include "runtime/comm/call.hpp"
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+
+namespace anyccl::runtime {
+
+Signature uneven_signature(const Call& call) {
+  Signature signature{.kind = static_cast<uint8_t>(call.kind), .dtype = static_cast<uint8_t>(call.dtype)};
+  // The counts of all_to_all_v differ between ranks by design; back ends compare them pair by pair.
+  if (call.kind == ANYCCL_ALL_GATHER_V) {
+    uint64_t hash = 0;
+    for (const Part& part : call.uneven->out) {
+      signature.count += part.bytes / traits(call.dtype).bytes;
+      hash = base::mix(hash, part.bytes);
+    }
+    signature.root = static_cast<int32_t>(hash);
+  }
+  return signature;
+}
+
+std::string describe(const Signature& signature) {
+  if (!in_table(kCollectives, signature.kind) || !in_table(kDtypes, signature.dtype) ||
+      !in_table(kOpNames, signature.op)) {
+    return "an unknown call";
+  }
+  const auto kind = static_cast<anyccl_collective>(signature.kind);
+  std::vector<std::string> arguments;
+  if (kind == ANYCCL_ALL_GATHER_V) {
+    arguments.push_back(base::concat("total count=", signature.count, ", hash of counts=",
+                                     base::hex(static_cast<uint32_t>(signature.root)).substr(8)));
+  } else if (kind != ANYCCL_BARRIER && kind != ANYCCL_ALL_TO_ALL_V) {
+    arguments.push_back(base::concat("count=", signature.count));
+  }
+  if (kind != ANYCCL_BARRIER) arguments.push_back(base::concat("dtype=", kDtypes[signature.dtype].name));
+  if (traits(kind).reduces) arguments.push_back(base::concat("op=", kOpNames[signature.op]));
+  if (traits(kind).rooted) arguments.push_back(base::concat("root=", signature.root));
+  if (is_transfer(kind)) arguments.push_back(base::concat("peer=", signature.root));
+  return base::concat(traits(kind).name, "(", base::join(arguments, ", "), ")");
+}
+
+}  // namespace anyccl::runtime

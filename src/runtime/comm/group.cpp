@@ -1,0 +1,103 @@
+#include "runtime/comm/group.hpp"
+
+#include <algorithm>
+
+#include "base/scope_exit.hpp"
+#include "runtime/team/faults.hpp"
+
+namespace anyccl::runtime {
+
+Group& Group::current() {
+  thread_local Group group;
+  return group;
+}
+
+void Group::add(Communicator& communicator, const Call& call) {
+  calls_.push_back({&communicator.backend(), call});
+  if (call.uneven != nullptr) calls_.back().call.uneven = &parts_.emplace_back(*call.uneven);
+  if (!uses(communicator)) communicators_.push_back(&communicator);
+}
+
+void Group::spoil(const Failure& failure) {
+  if (!failure_) failure_ = failure;
+}
+
+bool Group::uses(const Communicator& communicator) const { return std::ranges::count(communicators_, &communicator) != 0; }
+
+void Group::check_closed(const char* function) {
+  if (is_open()) fail(ANYCCL_INVALID_ARGUMENT, function, ": not allowed inside a group, whose calls run only at its end");
+}
+
+void Group::close_one(const char* function) {
+  if (depth == 0) fail(ANYCCL_INVALID_ARGUMENT, function, ": no group is open on this thread");
+  --depth;
+}
+
+void Group::end() {
+  close_one("group_end");
+  if (is_open()) return;
+  const base::ScopeExit forget([&] { clear(); });
+  if (failure_) throw Failure(*failure_);
+  check_own_transfers();
+  run();
+}
+
+void Group::cancel() {
+  close_one("group_cancel");
+  if (is_open()) {
+    spoil({ANYCCL_INVALID_ARGUMENT, "group_end: a group inside this one was cancelled"});
+  } else {
+    clear();
+  }
+}
+
+void Group::check_own_transfers() const {
+  for (const Communicator* communicator : communicators_) {
+    int unreceived = 0;
+    for (const auto& [backend, call] : calls_) {
+      if (backend == &communicator->backend() && is_transfer(call.kind) && call.root == communicator->rank()) {
+        unreceived += call.kind == ANYCCL_SEND ? 1 : -1;
+      }
+    }
+    if (unreceived != 0) {
+      fail(ANYCCL_INVALID_ARGUMENT, "group_end: rank ", communicator->rank(), "'s sends to itself and receives from itself do not pair up");
+    }
+  }
+}
+
+void Group::run() {
+  for (Communicator* communicator : communicators_) {
+    communicator->team().throw_if_faulted();
+    turns_.emplace_back(*communicator);
+    GroupRunner* runner = &communicator->backend().group_runner();
+    // Work that is only queued goes first, so that it overlaps with the rest.
+    if (std::ranges::count(runners_, runner) == 0) runners_.insert(runner->blocks() ? runners_.end() : runners_.begin(), runner);
+  }
+  for (auto runner = runners_.begin(); runner != runners_.end(); ++runner) {
+    batch_.clear();
+    for (const GroupedCall& entry : calls_) {
+      if (&entry.backend->group_runner() == *runner) batch_.push_back(&entry);
+    }
+    try {
+      (*runner)->run(batch_);
+    } catch (const std::exception& cause) {
+      // The peers of the calls that now never run must not be left waiting.
+      for (Communicator* communicator : communicators_) {
+        if (std::find(runner + 1, runners_.end(), &communicator->backend().group_runner()) == runners_.end()) continue;
+        communicator->team().raise(group_fault(communicator->team(), cause.what()));
+      }
+      throw;
+    }
+  }
+}
+
+void Group::clear() {
+  turns_.clear();
+  runners_.clear();
+  calls_.clear();
+  communicators_.clear();
+  parts_.clear();
+  failure_.reset();
+}
+
+}  // namespace anyccl::runtime

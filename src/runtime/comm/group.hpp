@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "runtime/comm/communicator.hpp"
+
+namespace anyccl::runtime {
+
+// The calls that a thread has made since anyccl_group_start. Its storage is kept for the thread's next group.
+class Group {
+ public:
+  static bool is_open() { return depth != 0; }
+  static Group& current();
+
+  static void start() { ++depth; }
+  void add(Communicator& communicator, const Call& call);
+  // Nothing in the open group will run, and its end throws `failure`.
+  void spoil(const Failure& failure);
+  void end();
+  void cancel();
+
+  bool uses(const Communicator& communicator) const;
+  // For calls that cannot wait for a group's end.
+  static void check_closed(const char* function);
+
+ private:
+  static void close_one(const char* function);
+  void check_own_transfers() const;
+  void run();
+  void clear();
+
+  static constinit inline thread_local unsigned depth = 0;
+
+  std::vector<GroupedCall> calls_;
+  std::vector<Communicator*> communicators_;
+  std::deque<UnevenParts> parts_;
+  std::optional<Failure> failure_;
+  std::vector<const GroupedCall*> batch_;
+  std::vector<GroupRunner*> runners_;
+  std::vector<Communicator::Turn> turns_;
+};
+
+}  // namespace anyccl::runtime

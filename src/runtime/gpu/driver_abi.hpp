@@ -1,0 +1,97 @@
+// The CUDA driver's and HIP's calls that anyccl makes, declared here so that building needs no SDK.
+// tests/runtime/abi checks these lists against the vendors' headers. Every call returns an int, 0 for success.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// X(field, CUDA name, HIP name, parameters): the calls that have one shape for both vendors.
+#define ANYCCL_GPU_CALLS(X)                                                                          \
+  X(init, cuInit, hipInit, (unsigned))                                                               \
+  X(driver_version, cuDriverGetVersion, hipRuntimeGetVersion, (int*))                                \
+  X(device_count, cuDeviceGetCount, hipGetDeviceCount, (int*))                                       \
+  X(device_get, cuDeviceGet, hipDeviceGet, (int*, int))                                              \
+  X(device_name, cuDeviceGetName, hipDeviceGetName, (char*, int, int))                               \
+  X(device_capability, cuDeviceComputeCapability, hipDeviceComputeCapability, (int*, int*, int))     \
+  X(allocate, cuMemAlloc_v2, hipMalloc, (void**, size_t))                                            \
+  X(free, cuMemFree_v2, hipFree, (void*))                                                            \
+  X(allocate_mapped, cuMemHostAlloc, hipHostMalloc, (void**, size_t, unsigned))                      \
+  X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, (void**, unsigned))                     \
+  X(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, (void*))                                   \
+  X(stream_query, cuStreamQuery, hipStreamQuery, (void*))                                            \
+  X(stream_is_capturing, cuStreamIsCapturing, hipStreamIsCapturing, (void*, int*))                   \
+  X(begin_capture, cuStreamBeginCapture_v2, hipStreamBeginCapture, (void*, int))                     \
+  X(end_capture, cuStreamEndCapture, hipStreamEndCapture, (void*, void**))                           \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, (void**, void*, unsigned long long)) \
+  X(graph_destroy, cuGraphDestroy, hipGraphDestroy, (void*))                                         \
+  X(graph_launch, cuGraphLaunch, hipGraphLaunch, (void*, void*))                                     \
+  X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (void*))                            \
+  X(event_create, cuEventCreate, hipEventCreateWithFlags, (void**, unsigned))                        \
+  X(event_destroy, cuEventDestroy_v2, hipEventDestroy, (void*))                                      \
+  X(event_record, cuEventRecord, hipEventRecord, (void*, void*))                                     \
+  X(event_query, cuEventQuery, hipEventQuery, (void*))                                               \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int*))
+
+// X(field, name, parameters)
+#define ANYCCL_CUDA_CALLS(X)                                                      \
+  X(context_retain, cuDevicePrimaryCtxRetain, (void**, int))                      \
+  X(context_get, cuCtxGetCurrent, (void**))                                       \
+  X(context_set, cuCtxSetCurrent, (void*))                                        \
+  X(cuda_copy, cuMemcpyAsync, (void*, const void*, size_t, void*))                \
+  X(cuda_write, cuStreamWriteValue32_v2, (void*, void*, uint32_t, unsigned))      \
+  X(cuda_pointer_attribute, cuPointerGetAttribute, (void*, int, const void*))     \
+  X(cuda_error_text, cuGetErrorString, (int, const char**))
+
+#define ANYCCL_HIP_CALLS(X)                                                       \
+  X(device_current, hipGetDevice, (int*))                                         \
+  X(device_select, hipSetDevice, (int))                                           \
+  X(hip_copy, hipMemcpyAsync, (void*, const void*, size_t, int, void*))           \
+  X(hip_write, hipMemsetD32Async, (void*, int, size_t, void*))                    \
+  X(hip_pointer_attributes, hipPointerGetAttributes, (HipPointerAttributes*, const void*)) \
+  X(hip_clear_error, hipGetLastError, ())
+
+namespace anyccl::runtime {
+
+struct HipPointerAttributes {
+  int kind;
+  int device;
+  void* device_pointer;
+  void* host_pointer;
+  int is_managed;
+  unsigned flags;
+};
+
+// The same for both vendors, unless the name says otherwise.
+namespace driver_abi {
+inline constexpr int kOutOfMemory = 2;
+inline constexpr int kCudaStubLibrary = 34;
+inline constexpr int kNotReady = 600;
+inline constexpr int kCapturedEvent = 907;
+inline constexpr unsigned kStreamNonBlocking = 1;
+inline constexpr unsigned kEventWithoutTiming = 2;
+inline constexpr unsigned kPortableAndMapped = 3;
+inline constexpr int kCaptureThreadLocal = 1;
+inline constexpr int kCaptureRelaxed = 2;
+inline constexpr int kCudaAttributeMemoryType = 2;
+inline constexpr int kCudaDeviceMemory = 2;
+inline constexpr int kHipCopyInferred = 4;
+inline constexpr int kHip5DeviceMemory = 1;  // HIP 6 renumbered the kinds.
+inline constexpr int kHipDeviceMemory = 2;
+inline constexpr int kHipManagedMemory = 3;
+inline constexpr int kFirstHip6Version = 60000000;
+}  // namespace driver_abi
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+struct DriverCalls {
+#define ANYCCL_SHARED_FIELD(field, cuda_name, hip_name, parameters) int(*field) parameters = nullptr;
+#define ANYCCL_OWN_FIELD(field, name, parameters) int(*field) parameters = nullptr;
+  ANYCCL_GPU_CALLS(ANYCCL_SHARED_FIELD)
+  ANYCCL_CUDA_CALLS(ANYCCL_OWN_FIELD)
+  ANYCCL_HIP_CALLS(ANYCCL_OWN_FIELD)
+#undef ANYCCL_SHARED_FIELD
+#undef ANYCCL_OWN_FIELD
+  const char* (*hip_error_text)(int) = nullptr;
+};
+// NOLINTEND(bugprone-macro-parentheses)
+
+}  // namespace anyccl::runtime

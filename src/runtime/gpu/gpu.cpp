@@ -1,0 +1,204 @@
+#include "runtime/gpu/gpu.hpp"
+
+#include <array>
+
+#include "runtime/comm/failure.hpp"
+#include "runtime/comm/log.hpp"
+
+namespace anyccl::runtime {
+
+using namespace driver_abi;
+
+Gpu::Gpu(const GpuDriver& driver, int ordinal)
+    : driver_(driver), calls_(driver.calls()), ordinal_(ordinal), name_(base::concat(device_prefix(vendor()), ":", ordinal)) {
+  driver_.check(calls_.device_get(&handle_, ordinal), "open a GPU");
+  std::array<char, 256> model{};
+  driver_.check(calls_.device_name(model.data(), static_cast<int>(model.size()) - 1, handle_), "name a GPU");
+  model_ = model.data();
+  int major = 0;
+  int minor = 0;
+  driver_.check(calls_.device_capability(&major, &minor, handle_), "tell a GPU's architecture");
+  capability_ = major * 10 + minor;
+}
+
+// Retained on first use, since a context takes hundreds of megabytes on its GPU.
+void* Gpu::context() {
+  void* context = context_.load(std::memory_order_acquire);
+  if (context == nullptr) {
+    driver_.check(calls_.context_retain(&context, handle_), "create a context");
+    context_.store(context, std::memory_order_release);
+  }
+  return context;
+}
+
+Gpu::Scope::Scope(Gpu* gpu) {
+  if (gpu == nullptr) return;
+  const DriverCalls& calls = gpu->calls_;
+  if (gpu->vendor() == Vendor::nvidia) {
+    gpu->driver_.check(calls.context_get(&previous_context_), "tell the current GPU");
+    if (previous_context_ == gpu->context()) return;
+    gpu->driver_.check(calls.context_set(gpu->context()), "select a GPU");
+    // A thread with no context keeps this one, as the CUDA runtime would have it, and its later calls are cheaper.
+    if (previous_context_ == nullptr) return;
+  } else {
+    gpu->driver_.check(calls.device_current(&previous_ordinal_), "tell the current GPU");
+    if (previous_ordinal_ == gpu->ordinal_) return;
+    gpu->driver_.check(calls.device_select(gpu->ordinal_), "select a GPU");
+  }
+  switched_ = gpu;
+}
+
+Gpu::Scope::~Scope() {
+  if (switched_ == nullptr) return;
+  if (switched_->vendor() == Vendor::nvidia) {
+    switched_->calls_.context_set(previous_context_);
+  } else {
+    switched_->calls_.device_select(previous_ordinal_);
+  }
+}
+
+template <class Action>
+void Gpu::clean_up(Action action) noexcept {
+  try {
+    const Scope scope(this);
+    driver_.check(action(), "release a resource");
+  } catch (const std::exception& error) {
+    log_line(error.what());
+  }
+}
+
+void* Gpu::allocate(size_t bytes) {
+  const Scope scope(this);
+  void* memory = nullptr;
+  driver_.check(calls_.allocate(&memory, bytes), base::concat("allocate ", bytes, " bytes on ", name_).c_str());
+  return memory;
+}
+
+void Gpu::free(void* memory) noexcept {
+  clean_up([&] { return calls_.free(memory); });
+}
+
+void Gpu::copy(void* to, const void* from, size_t bytes, void* stream) {
+  const Scope scope(this);
+  driver_.check(vendor() == Vendor::nvidia ? calls_.cuda_copy(to, from, bytes, stream)
+                                           : calls_.hip_copy(to, from, bytes, kHipCopyInferred, stream),
+                "copy");
+}
+
+void* Gpu::create_stream() {
+  const Scope scope(this);
+  void* stream = nullptr;
+  driver_.check(calls_.stream_create(&stream, kStreamNonBlocking), "create a stream");
+  return stream;
+}
+
+void Gpu::destroy_stream(void* stream) noexcept {
+  clean_up([&] { return calls_.stream_destroy(stream); });
+}
+
+void Gpu::begin_capture(void* stream) {
+  const Scope scope(this);
+  driver_.check(calls_.begin_capture(stream, kCaptureThreadLocal), "begin a capture");
+}
+
+void* Gpu::end_capture(void* stream) {
+  const Scope scope(this);
+  void* graph = nullptr;
+  driver_.check(calls_.end_capture(stream, &graph), "end a capture");
+  void* executable = nullptr;
+  const int result = calls_.graph_instantiate(&executable, graph, 0);
+  calls_.graph_destroy(graph);
+  driver_.check(result, "instantiate a graph");
+  return executable;
+}
+
+void Gpu::launch_graph(void* graph, void* stream) {
+  const Scope scope(this);
+  driver_.check(calls_.graph_launch(graph, stream), "launch a graph");
+}
+
+void Gpu::destroy_graph(void* graph) {
+  clean_up([&] { return calls_.graph_exec_destroy(graph); });
+}
+
+void* Gpu::scratch_byte() {
+  const std::lock_guard lock(mutex_);
+  if (scratch_ == nullptr) scratch_ = allocate(1);
+  return scratch_;
+}
+
+std::atomic<uint32_t>* Gpu::take_word() {
+  const std::lock_guard lock(mutex_);
+  if (free_words_.empty()) {
+    constexpr size_t kPage = 4096;
+    constexpr size_t kLine = 64;
+    const Scope scope(this);
+    void* page = nullptr;
+    driver_.check(calls_.allocate_mapped(&page, kPage, kPortableAndMapped), "allocate pinned memory");
+    for (size_t offset = 0; offset < kPage; offset += kLine) {
+      free_words_.push_back(new (static_cast<char*>(page) + offset) std::atomic<uint32_t>(0));
+    }
+  }
+  std::atomic<uint32_t>* word = free_words_.back();
+  free_words_.pop_back();
+  word->store(0);
+  return word;
+}
+
+void Gpu::return_word(std::atomic<uint32_t>* word) {
+  const std::lock_guard lock(mutex_);
+  free_words_.push_back(word);
+}
+
+bool Gpu::holds(const void* pointer) const {
+  if (vendor() == Vendor::nvidia) {
+    int kind = 0;
+    return calls_.cuda_pointer_attribute(&kind, kCudaAttributeMemoryType, pointer) == 0 && kind == kCudaDeviceMemory;
+  }
+  HipPointerAttributes attributes = {};
+  if (calls_.hip_pointer_attributes(&attributes, pointer) != 0) {
+    calls_.hip_clear_error();  // Or the caller's next launch would report it.
+    return false;
+  }
+  if (attributes.is_managed != 0) return true;
+  if (driver_.version() < kFirstHip6Version) return attributes.kind == kHip5DeviceMemory;
+  return attributes.kind == kHipDeviceMemory || attributes.kind == kHipManagedMemory;
+}
+
+bool Gpu::is_idle(void* stream) const {
+  const int result = calls_.stream_query(stream);
+  if (result != kNotReady) driver_.check(result, "run a stream");
+  return result == 0;
+}
+
+bool Gpu::is_capturing(void* stream) const {
+  int status = 0;
+  driver_.check(calls_.stream_is_capturing(stream, &status), "use the stream");
+  return status != 0;
+}
+
+void Gpu::write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const {
+  driver_.check(vendor() == Vendor::nvidia ? calls_.cuda_write(stream, word, value, 0)
+                                           : calls_.hip_write(word, static_cast<int>(value), 1, stream),
+                "queue a write");
+}
+
+void* Gpu::create_event() const {
+  void* event = nullptr;
+  driver_.check(calls_.event_create(&event, kEventWithoutTiming), "create an event");
+  return event;
+}
+
+bool Gpu::has_happened(void* event) const {
+  const int result = calls_.event_query(event);
+  // HIP will not answer while the event's stream is being captured.
+  if (result != kNotReady && result != kCapturedEvent) driver_.check(result, "run a stream");
+  return result == 0;
+}
+
+void Gpu::tolerate_captures() const {
+  int mode = kCaptureRelaxed;
+  calls_.exchange_capture_mode(&mode);
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,123 @@
+#include "runtime/team/faults.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+constexpr size_t kMostDetailed = 8;
+
+std::vector<int> ranks_of(const Team& team, const MemberSet& members) {
+  std::vector<int> ranks;
+  members.for_each([&](size_t member) { ranks.push_back(team.rank_of(member)); });
+  return ranks;
+}
+
+bool is_stopped(const Team& team, const Member& member) {
+  const pid_t pid = team.arena()->pid_of(member.process).value_or(0);
+  const std::string stat = base::read_file(base::concat("/proc/", pid, "/stat")).value_or("");
+  const size_t state = stat.rfind(") ");
+  return state != std::string::npos && (stat[state + 2] == 'T' || stat[state + 2] == 't');
+}
+
+std::string name_member(const Team& team, size_t index) {
+  const Member& member = team.member(index);
+  const int rank = team.rank_of(index);
+  return base::concat("rank ", rank, " (pid ", member.pid,
+                      member.card.job_rank == rank ? "" : base::concat(", rank ", member.card.job_rank, " of the job"),
+                      is_stopped(team, member) ? ", stopped)" : ")");
+}
+
+std::string name_call(const RecordedCall& call) { return base::concat("#", call.number, " ", describe(call.signature)); }
+
+std::string last_call(const CallRecord& calls) {
+  const std::vector<RecordedCall> last = calls.recent(1);
+  if (last.empty()) return "has made no call";
+  return base::concat("last called ", name_call(last[0]),
+                      calls.finished() >= last[0].number ? ", which finished" : ", which has not finished");
+}
+
+// What the rank that reports the fault was doing.
+std::string own_activity(const Team& team) {
+  if (team.header().ready.load() == 0) return "creating the communicator";
+  const CallRecord& calls = team.calls();
+  const uint64_t finished = calls.finished();
+  const std::vector<RecordedCall> open = calls.recent(std::max<uint64_t>(calls.queued() - finished, 1));
+  if (open.empty()) return "anyccl_wait";
+  if (open[0].number <= finished) return "the work after " + name_call(open[0]);
+  return name_call(open[0]) + (open.size() > 1 ? base::concat(" and ", open.size() - 1, " more") : "");
+}
+
+template <class Describe>
+std::string detail(const MemberSet& members, Describe describe_member) {
+  std::vector<std::string> sentences;
+  size_t total = 0;
+  members.for_each([&](size_t member) {
+    if (++total <= kMostDetailed) sentences.push_back(describe_member(member));
+  });
+  if (total > kMostDetailed) sentences.push_back(base::concat("and ", total - kMostDetailed, " more"));
+  return base::join(sentences, "; ");
+}
+
+}  // namespace
+
+Failure mismatch_fault(int rank, const Signature& call, int other_rank, const Signature& other_call) {
+  const bool in_order = rank < other_rank;
+  const auto [low, high] = std::minmax(rank, other_rank);
+  return {ANYCCL_MISMATCH,
+          base::concat("ranks disagree: rank ", low, " called ", describe(in_order ? call : other_call), " but rank ", high,
+                       " called ", describe(in_order ? other_call : call),
+                       "; all ranks must make the same calls in the same order"),
+          {low, high}};
+}
+
+Failure pair_mismatch_fault(int sender, const std::string& sent, int receiver, const std::string& expected) {
+  std::vector<int> ranks = {std::min(sender, receiver)};
+  if (sender != receiver) ranks.push_back(std::max(sender, receiver));
+  return {ANYCCL_MISMATCH,
+          base::concat("ranks disagree: rank ", sender, " called ", sent, " but rank ", receiver, " called ", expected,
+                       "; both ends must give the same count and type"),
+          ranks};
+}
+
+Failure lost_fault(const Team& team, const MemberSet& lost) {
+  const std::string who = detail(lost, [&](size_t index) {
+    const Member& member = team.member(index);
+    if (member.presence.load() == Presence::absent) return base::concat("rank ", team.rank_of(index), " exited while joining");
+    return base::concat(name_member(team, index),
+                        member.presence.load() == Presence::left ? " destroyed its communicator" : " exited or was killed",
+                        " and ", last_call(member.calls));
+  });
+  const std::vector<int> ranks = ranks_of(team, lost);
+  return {ANYCCL_PEER_LOST,
+          base::concat("lost ", name_ranks(ranks), " while rank ", team.rank_of(team.me()), " waited in ",
+                       own_activity(team), ": ", who),
+          ranks};
+}
+
+Failure timeout_fault(const Team& team, const MemberSet& missing) {
+  const std::vector<int> ranks = ranks_of(team, missing);
+  const std::string who = detail(missing, [&](size_t index) {
+    const Member& member = team.member(index);
+    if (member.presence.load() == Presence::absent) return base::concat("rank ", team.rank_of(index), " has not joined");
+    return name_member(team, index) + " " + last_call(member.calls);
+  });
+  return {ANYCCL_TIMEOUT,
+          base::concat("rank ", team.rank_of(team.me()), " timed out after ", base::to_seconds(team.patience().timeout),
+                       " s in ", own_activity(team), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks) + ": ", who,
+                       " (ANYCCL_TIMEOUT sets the deadline)"),
+          ranks};
+}
+
+Failure aborted_fault(const Team& team, std::string_view how) {
+  const int rank = team.rank_of(team.me());
+  return {ANYCCL_ABORTED, base::concat("the communicator is aborted: rank ", rank, " ", how), {rank}};
+}
+
+Failure group_fault(const Team& team, std::string_view cause) {
+  return aborted_fault(team, base::concat("had a failure in the same group: ", cause));
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,80 @@
+// A team's control block in shared memory: a TeamHeader, then a Member for each rank, then the back end's payload.
+// It starts as zeros, and no constructor runs.
+#pragma once
+
+#include <sched.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "runtime/team/call_record.hpp"
+#include "runtime/team/doorbell.hpp"
+#include "runtime/team/member_set.hpp"
+
+namespace anyccl::runtime {
+
+// Raise it with any change to what ranks exchange: this file, the card, or a back end's payload.
+inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint64_t kTeamMagic = 0x6d6165746c636361;
+// Two cache lines, since processors fetch them in pairs.
+inline constexpr size_t kLinePair = 128;
+
+// What a rank tells the others when a communicator is created. Its first three fields never move.
+struct Card {
+  uint32_t protocol = kProtocolVersion;
+  int32_t rank = 0;
+  int32_t size = 0;
+  int32_t job_rank = 0;
+  uint64_t host = 0;
+  uint64_t nonce = 0;     // Rank 0's names the communicator.
+  uint64_t settings = 0;  // A hash of the settings that all ranks must share.
+  std::array<char, 16> backend{};
+  std::array<std::byte, 128> handle{};  // Rank 0's, for the back end: NCCL's unique id.
+};
+
+enum class Presence : uint32_t { absent, joined, left };
+
+// NOLINTBEGIN(clang-analyzer-optin.performance.Padding): fields with different writers are kept apart.
+struct FaultNote {
+  int32_t status;
+  uint32_t rank_count;
+  std::array<int32_t, kMaxMembers> ranks;
+  std::array<char, 2048> message;
+};
+
+struct Member {
+  std::atomic<Presence> presence;  // Publishes the next four fields.
+  uint32_t process;                // Its number in the arena.
+  int32_t pid;
+  cpu_set_t allowed_cpus;
+  Card card;
+  std::atomic<uint32_t> connected;  // Its vendor library has finished starting.
+
+  alignas(kLinePair) Doorbell doorbell;  // For sends and receives.
+
+  alignas(kLinePair) std::atomic<uint32_t> borrowing;  // It is reading a buffer of another thread.
+  std::array<std::atomic<uint64_t>, kMaxMembers / 64> waiting_for;
+  std::atomic<int64_t> waiting_since;  // Nanoseconds of the monotonic clock; 0 unless a call has stalled.
+
+  alignas(kLinePair) CallRecord calls;
+  FaultNote fault;
+};
+
+struct TeamHeader {
+  uint64_t magic;
+  uint32_t protocol;
+  uint32_t size;
+  uint32_t founder;  // The member that admits the others.
+  std::array<int32_t, kMaxMembers> ranks;  // Of each member, ascending.
+
+  alignas(kLinePair) std::atomic<uint32_t> fault_author;  // 1 + the member whose note holds the first fault.
+  std::atomic<uint32_t> ready;                            // Everybody has joined.
+  std::atomic<uint32_t> departures;
+
+  alignas(kLinePair) Doorbell doorbell;                              // For collectives.
+  alignas(kLinePair) std::array<std::atomic<int32_t>, kMaxMembers> cpus;  // Where each member last ran.
+};
+// NOLINTEND(clang-analyzer-optin.performance.Padding)
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,68 @@
+// Collectives x types x operators x awkward sizes and alignments x numbers of ranks, on every back end.
+#include "base/environment.hpp"
+#include "base/hash.hpp"
+#include "runtime/conformance/checker.hpp"
+#include "support/numbers.hpp"
+
+namespace anyccl::test {
+namespace {
+
+constexpr std::array kKinds = {ANYCCL_ALL_REDUCE, ANYCCL_REDUCE,     ANYCCL_REDUCE_SCATTER, ANYCCL_ALL_GATHER,
+                               ANYCCL_BROADCAST,  ANYCCL_GATHER,     ANYCCL_SCATTER,        ANYCCL_ALL_TO_ALL,
+                               ANYCCL_SEND,       ANYCCL_ALL_GATHER_V, ANYCCL_ALL_TO_ALL_V};
+
+class Conformance : public testing::TestWithParam<std::tuple<Platform, int>> {
+ protected:
+  static const Platform& platform() { return std::get<0>(GetParam()); }
+  static int size() { return std::get<1>(GetParam()); }
+
+  // Root, placement and alignment vary with the seed, so that all occur without multiplying the cases.
+  static void vary_and_run(Checker& checker, Case what) {
+    const uint64_t random = base::mix(what.seed(), base::hash_text(platform().name, static_cast<uint64_t>(size())));
+    if (!in_sample(random) || HasFailure()) return;
+    if (has_root(what.kind)) what.root = static_cast<int>(random % static_cast<uint64_t>(size()));
+    what.in_place = (random >> 8) % 2 == 0 && what.kind != ANYCCL_ALL_TO_ALL && what.kind != ANYCCL_ALL_TO_ALL_V && what.kind != ANYCCL_SEND;
+    what.misalignment = std::array<size_t, 4>{0, 1, 4, 24}[(random >> 16) % 4];
+    checker.run(what);
+  }
+};
+
+TEST_P(Conformance, EveryTypeAndOperator) {
+  platform().run(size(), [](Communicator& comm) {
+    Checker checker(platform(), comm);
+    for (const anyccl_collective kind : kKinds) {
+      for (int dtype = ANYCCL_I8; dtype <= ANYCCL_F8E5M2; ++dtype) {
+        for (int op = ANYCCL_SUM; op <= (reduces(kind) ? ANYCCL_AVG : ANYCCL_SUM); ++op) {
+          for (const size_t count : {0U, 1U, 13U, 67U, 601U}) {
+            vary_and_run(checker, {kind, static_cast<anyccl_dtype>(dtype), static_cast<anyccl_op>(op), count});
+          }
+        }
+      }
+    }
+  });
+}
+
+// On either side of the sizes at which algorithms and pieces change.
+TEST_P(Conformance, LargerSizes) {
+  platform().run(size(), [](Communicator& comm) {
+    Checker checker(platform(), comm);
+    const size_t largest = platform().tuning.empty() ? 1 << 20 : 1 << 13;
+    for (const anyccl_collective kind : kKinds) {
+      for (size_t bytes = 64; bytes <= largest; bytes *= bytes < 65536 ? 2 : 4) {
+        const anyccl_dtype dtype = std::array{ANYCCL_F64, ANYCCL_I64, ANYCCL_F32, ANYCCL_BF16}[bytes < 65536 ? bytes % 7 % 4 : bytes % 7 % 2];
+        const size_t count = bytes / width_of(dtype);
+        vary_and_run(checker, {kind, dtype, ANYCCL_SUM, count + 1});
+        if (bytes < 65536) vary_and_run(checker, {kind, dtype, ANYCCL_SUM, count - 1});
+        if (bytes < 65536) vary_and_run(checker, {kind, dtype, ANYCCL_SUM, count});
+      }
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Conformance,
+                         testing::Combine(testing::ValuesIn(all_platforms()),
+                                          testing::ValuesIn(base::environment("ANYCCL_TEST_GPU") ? std::vector{1, 2, 4} : std::vector{1, 2, 3, 5, 8})),
+                         [](const auto& test) { return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param)); });
+
+}  // namespace
+}  // namespace anyccl::test

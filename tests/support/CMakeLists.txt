@@ -1,0 +1,40 @@
+add_library(anyccl_test_numbers STATIC numbers.cpp)
+target_include_directories(anyccl_test_numbers PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include)
+
+add_library(fake_gpu OBJECT fakes/gpu.cpp)
+add_library(fake_nccl_core OBJECT fakes/fabric.cpp fakes/nccl_core.cpp)
+target_link_libraries(fake_gpu PUBLIC anyccl_test_numbers Threads::Threads)
+target_link_libraries(fake_nccl_core PUBLIC anyccl_test_numbers Threads::Threads)
+add_custom_target(fakes)
+
+# Builds lib/fakes/<folder>/lib<name>.so.<soversion>.
+function(anyccl_add_fake folder name soversion source)
+  add_library(fake_${folder} SHARED ${source})
+  target_link_libraries(fake_${folder} PRIVATE ${ARGN})
+  set_target_properties(fake_${folder} PROPERTIES
+    OUTPUT_NAME ${name} SOVERSION ${soversion} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/fakes/${folder})
+  add_dependencies(fakes fake_${folder})
+endfunction()
+
+function(anyccl_add_fake_library product driver version)
+  if(product STREQUAL "rccl")
+    anyccl_add_fake(${product}-${version} rccl 1 fakes/nccl.cpp fake_nccl_core ${driver})
+  else()
+    anyccl_add_fake(${product}-${version} nccl 2 fakes/nccl.cpp fake_nccl_core ${driver})
+  endif()
+  string(TOUPPER "${driver}" driver_macro)
+  target_compile_definitions(fake_${product}-${version} PRIVATE FAKE_VERSION=${version} ${driver_macro})
+endfunction()
+
+anyccl_add_fake(cuda cuda 1 fakes/cuda.cpp fake_gpu)
+anyccl_add_fake(hip amdhip64 6 fakes/hip.cpp fake_gpu)
+anyccl_add_fake_library(nccl fake_cuda 21701)
+anyccl_add_fake_library(nccl fake_cuda 21803)
+anyccl_add_fake_library(nccl fake_cuda 22809)
+anyccl_add_fake_library(rccl fake_hip 22005)
+anyccl_add_fake_library(rccl fake_hip 22803)
+anyccl_add_fake_library(host "" 22703)
+
+add_library(anyccl_test_support STATIC platform.cpp ranks.cpp shell.cpp)
+target_link_libraries(anyccl_test_support PUBLIC anyccl_test_numbers anyccl_base GTest::gmock)
+add_dependencies(anyccl_test_support fakes)

@@ -1,0 +1,75 @@
+// The fake libcuda.so.1. A thread has no context until it sets one.
+#include <array>
+
+#include "support/fakes/gpu.hpp"
+
+using namespace anyccl::fake;
+
+const int anyccl::fake::kDefaultCapability = 90;
+const char* const anyccl::fake::kModel = "Fake NVIDIA GPU";
+
+namespace {
+std::array<char, 64> contexts;
+}
+
+// NOLINTBEGIN(readability-identifier-naming)
+FAKE_EXPORT const GpuHooks* fake_cuda_hooks() { return &gpu_hooks(); }
+
+FAKE_EXPORT int cuInit(unsigned flags) { return init(flags); }
+FAKE_EXPORT int cuDeviceGetCount(int* count) { return count_devices(count); }
+FAKE_EXPORT int cuDeviceGet(int* device, int ordinal) { return get_device(device, ordinal); }
+FAKE_EXPORT int cuDeviceGetName(char* name, int capacity, int device) { return get_name(name, capacity, device); }
+FAKE_EXPORT int cuDeviceComputeCapability(int* major, int* minor, int device) { return get_capability(major, minor, device); }
+FAKE_EXPORT int cuMemAlloc_v2(void** pointer, size_t bytes) { return allocate(pointer, bytes); }
+FAKE_EXPORT int cuMemFree_v2(void* pointer) { return release(pointer); }
+FAKE_EXPORT int cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) { return allocate_pinned(pointer, bytes, flags); }
+FAKE_EXPORT int cuMemcpyAsync(void* to, const void* from, size_t bytes, void* stream) { return copy(to, from, bytes, stream); }
+FAKE_EXPORT int cuStreamWriteValue32_v2(void* stream, void* at, uint32_t value, unsigned /*flags*/) { return write_word(stream, at, value); }
+FAKE_EXPORT int cuStreamCreate(void** stream, unsigned flags) { return create_stream(stream, flags); }
+FAKE_EXPORT int cuStreamDestroy_v2(void* stream) { return destroy_stream(stream); }
+FAKE_EXPORT int cuStreamQuery(void* stream) { return query_stream(stream); }
+FAKE_EXPORT int cuStreamSynchronize(void* stream) { return gpu_hooks().synchronize(stream); }
+FAKE_EXPORT int cuStreamIsCapturing(void* stream, int* status) { return is_capturing(stream, status); }
+FAKE_EXPORT int cuStreamBeginCapture_v2(void* stream, int mode) { return begin_capture(stream, mode); }
+FAKE_EXPORT int cuStreamEndCapture(void* stream, void** graph) { return end_capture(stream, graph); }
+FAKE_EXPORT int cuGraphInstantiateWithFlags(void** out, void* graph, unsigned long long flags) { return instantiate_graph(out, graph, flags); }
+FAKE_EXPORT int cuGraphDestroy(void* graph) { return destroy_graph(graph); }
+FAKE_EXPORT int cuGraphExecDestroy(void* graph) { return destroy_graph(graph); }
+FAKE_EXPORT int cuGraphLaunch(void* graph, void* stream) { return launch_graph(graph, stream); }
+FAKE_EXPORT int cuThreadExchangeStreamCaptureMode(int* mode) { return exchange_capture_mode(mode); }
+FAKE_EXPORT int cuEventCreate(void** event, unsigned flags) { return create_event(event, flags); }
+FAKE_EXPORT int cuEventDestroy_v2(void* event) { return destroy_event(event); }
+FAKE_EXPORT int cuEventRecord(void* event, void* stream) { return record_event(event, stream); }
+FAKE_EXPORT int cuEventQuery(void* event) { return query_event(event); }
+
+FAKE_EXPORT int cuDriverGetVersion(int* version) {
+  *version = 12080;
+  return 0;
+}
+
+FAKE_EXPORT int cuDevicePrimaryCtxRetain(void** context, int device) {
+  *context = &contexts.at(static_cast<size_t>(device));
+  return 0;
+}
+
+FAKE_EXPORT int cuCtxGetCurrent(void** context) {
+  *context = current_device() < 0 ? nullptr : &contexts.at(static_cast<size_t>(current_device()));
+  return 0;
+}
+
+FAKE_EXPORT int cuCtxSetCurrent(void* context) {
+  current_device() = context == nullptr ? -1 : static_cast<int>(static_cast<char*>(context) - contexts.data());
+  return 0;
+}
+
+FAKE_EXPORT int cuPointerGetAttribute(void* value, int attribute, const void* pointer) {
+  if (attribute != 2 || memory_kind(pointer) == Memory::unknown) return kInvalidValue;
+  *static_cast<unsigned*>(value) = memory_kind(pointer) == Memory::device ? 2 : 1;
+  return 0;
+}
+
+FAKE_EXPORT int cuGetErrorString(int code, const char** text) {
+  *text = error_text(code);
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)

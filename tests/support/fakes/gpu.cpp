@@ -1,0 +1,295 @@
+#include "support/fakes/gpu.hpp"
+
+#include <sys/mman.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace anyccl::fake {
+namespace {
+
+constexpr int kCaptureUnsupported = 900;
+using Graph = std::vector<Task>;
+
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
+}
+
+class Stream {
+ public:
+  Stream() {
+    std::thread([this] { work(); }).detach();
+  }
+
+  void push(Task task) {
+    const std::lock_guard lock(mutex_);
+    if (capture) return capture->push_back(std::move(task));
+    tasks_.push_back(std::move(task));
+    changed_.notify_all();
+  }
+  bool idle() {
+    const std::lock_guard lock(mutex_);
+    return tasks_.empty();
+  }
+  void synchronize() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return tasks_.empty(); });
+  }
+
+  std::unique_ptr<Graph> capture;
+
+ private:
+  [[noreturn]] void work() {
+    for (std::unique_lock lock(mutex_);;) {
+      changed_.wait(lock, [&] { return !tasks_.empty(); });
+      const Task& task = tasks_.front();
+      lock.unlock();
+      task();
+      lock.lock();
+      tasks_.pop_front();
+      changed_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Task> tasks_;
+};
+
+struct Event {
+  std::atomic<uint64_t> recorded = 0;
+  std::shared_ptr<std::atomic<uint64_t>> reached = std::make_shared<std::atomic<uint64_t>>(0);
+};
+
+struct Block {
+  size_t bytes;
+  std::byte* backing;  // The block itself for pinned memory.
+};
+
+struct Machine {
+  std::mutex mutex;
+  std::map<const std::byte*, Block> blocks;
+  std::map<int, Stream> default_streams;
+  std::deque<Stream> streams;
+};
+
+Machine& machine() {
+  static auto* const instance = new Machine;
+  return *instance;
+}
+
+Stream& stream_of(void* handle, int device = current_device()) {
+  if (handle != nullptr) return *static_cast<Stream*>(handle);
+  const std::lock_guard lock(machine().mutex);
+  return machine().default_streams[device];
+}
+
+std::byte* find(const void* pointer, size_t bytes) {
+  const auto* first = static_cast<const std::byte*>(pointer);
+  const std::lock_guard lock(machine().mutex);
+  auto block = machine().blocks.upper_bound(first);
+  if (block == machine().blocks.begin()) return nullptr;
+  --block;
+  const size_t offset = reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(block->first);
+  return offset + bytes <= block->second.bytes ? block->second.backing + offset : nullptr;
+}
+
+std::byte* map(size_t bytes, int protection) {
+  return static_cast<std::byte*>(mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+}
+
+int add_block(void** pointer, size_t bytes, bool on_device) {
+  if (current_device() < 0) return kNoContext;
+  if (bytes == 0) return kInvalidValue;
+  if (bytes > size_t{16} << 30) return 2;
+  std::byte* backing = map(bytes, PROT_READ | PROT_WRITE);
+  std::byte* address = on_device ? map(bytes, PROT_NONE) : backing;
+  const std::lock_guard lock(machine().mutex);
+  machine().blocks[address] = {bytes, backing};
+  *pointer = address;
+  return 0;
+}
+
+}  // namespace
+
+int& current_device() {
+  thread_local int device = -1;
+  return device;
+}
+
+int gpu_count() { return setting("FAKE_GPU_COUNT", 8); }
+int gpu_capability() { return setting("FAKE_GPU_CAPABILITY", kDefaultCapability); }
+
+int init(unsigned /*flags*/) { return gpu_count() == 0 ? 100 : setting("FAKE_GPU_INIT_ERROR", 0); }
+
+int count_devices(int* count) {
+  *count = gpu_count();
+  return 0;
+}
+
+int get_device(int* device, int ordinal) {
+  *device = ordinal;
+  return ordinal < gpu_count() ? 0 : 101;
+}
+
+int get_name(char* name, int capacity, int /*device*/) {
+  std::snprintf(name, static_cast<size_t>(capacity), "%s", kModel);
+  return 0;
+}
+
+int get_capability(int* major, int* minor, int /*device*/) {
+  *major = gpu_capability() / 10;
+  *minor = gpu_capability() % 10;
+  return 0;
+}
+
+Memory memory_kind(const void* pointer) {
+  const std::byte* backing = find(pointer, 1);
+  if (backing == nullptr) return Memory::unknown;
+  return backing == pointer ? Memory::pinned : Memory::device;
+}
+
+int allocate(void** pointer, size_t bytes) { return add_block(pointer, bytes, true); }
+int allocate_pinned(void** pointer, size_t bytes, unsigned /*flags*/) { return add_block(pointer, bytes, false); }
+
+int release(void* pointer) {
+  const std::lock_guard lock(machine().mutex);
+  const auto block = machine().blocks.extract(static_cast<std::byte*>(pointer));
+  if (block.empty()) return kInvalidValue;
+  // A real driver waits for the GPU here. Keeping the backing mapped is as safe for work that is still queued.
+  munmap(pointer, block.mapped().bytes);
+  return 0;
+}
+
+// As on a real GPU, pageable memory is read before the call returns, and a copy into it blocks.
+int copy(void* to, const void* from, size_t bytes, void* stream) {
+  if (current_device() < 0) return kNoContext;
+  std::byte* const target = find(to, bytes);
+  const std::byte* source = find(from, bytes);
+  if ((target == nullptr && find(to, 1) != nullptr) || (source == nullptr && find(from, 1) != nullptr)) return kInvalidValue;
+  std::shared_ptr<std::vector<std::byte>> staged;
+  if (source == nullptr) {
+    staged = std::make_shared<std::vector<std::byte>>(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
+    source = staged->data();
+  }
+  stream_of(stream).push([=, keep = staged] { std::memmove(target != nullptr ? target : to, source, bytes); });
+  if (target == nullptr) stream_of(stream).synchronize();
+  return 0;
+}
+
+int write_word(void* stream, void* address, uint32_t value) {
+  auto* word = reinterpret_cast<std::atomic<uint32_t>*>(find(address, sizeof value));
+  if (word == nullptr) return kInvalidValue;
+  stream_of(stream).push([=] { word->store(value); });
+  return 0;
+}
+
+int create_stream(void** stream, unsigned /*flags*/) {
+  if (current_device() < 0) return kNoContext;
+  const std::lock_guard lock(machine().mutex);
+  *stream = &machine().streams.emplace_back();
+  return 0;
+}
+
+int destroy_stream(void* stream) { return stream != nullptr ? 0 : kInvalidValue; }
+
+int query_stream(void* stream) {
+  if (current_device() < 0) return kNoContext;
+  if (stream_of(stream).capture) return kCaptureUnsupported;
+  return stream_of(stream).idle() ? 0 : kNotReady;
+}
+
+int is_capturing(void* stream, int* status) {
+  if (current_device() < 0) return kNoContext;
+  *status = stream_of(stream).capture ? 1 : 0;
+  return 0;
+}
+
+int begin_capture(void* stream, int /*mode*/) {
+  if (stream == nullptr || stream_of(stream).capture) return kCaptureUnsupported;
+  stream_of(stream).capture = std::make_unique<Graph>();
+  return 0;
+}
+
+int end_capture(void* stream, void** graph) {
+  *graph = stream_of(stream).capture.release();
+  return *graph != nullptr ? 0 : kInvalidValue;
+}
+
+int instantiate_graph(void** executable, void* graph, unsigned long long /*flags*/) {
+  *executable = new Graph(*static_cast<Graph*>(graph));
+  return 0;
+}
+
+int destroy_graph(void* graph) {
+  delete static_cast<Graph*>(graph);
+  return 0;
+}
+
+int launch_graph(void* executable, void* stream) {
+  for (const Task& task : *static_cast<Graph*>(executable)) stream_of(stream).push(task);
+  return 0;
+}
+
+int exchange_capture_mode(int* mode) {
+  thread_local int current = 0;
+  std::swap(current, *mode);
+  return 0;
+}
+
+int create_event(void** event, unsigned /*flags*/) {
+  if (current_device() < 0) return kNoContext;
+  *event = new Event;
+  return 0;
+}
+
+int destroy_event(void* event) {
+  delete static_cast<Event*>(event);
+  return 0;
+}
+
+int record_event(void* handle, void* stream) {
+  if (stream_of(stream).capture) return kCaptureUnsupported;  // Such an event could never be queried.
+  auto& event = *static_cast<Event*>(handle);
+  stream_of(stream).push([reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); });
+  return 0;
+}
+
+int query_event(void* handle) {
+  const auto& event = *static_cast<Event*>(handle);
+  return event.reached->load() == event.recorded.load() ? 0 : kNotReady;
+}
+
+const char* error_text(int code) {
+  if (code == 2) return "out of memory";
+  return code == 100 ? "no device is detected" : "fake driver error";
+}
+
+const GpuHooks& gpu_hooks() {
+  static const GpuHooks kHooks = {
+      .enqueue_on = [](int device, void* stream, Task task) { stream_of(stream, device).push(std::move(task)); },
+      .translate = find,
+      .current_device = [] { return current_device(); },
+      .capability = gpu_capability,
+      .allocate = allocate,
+      .release = release,
+      .synchronize =
+          [](void* stream) {
+            stream_of(stream).synchronize();
+            return 0;
+          },
+  };
+  return kHooks;
+}
+
+}  // namespace anyccl::fake

@@ -1,0 +1,74 @@
+// A pretend GPU. Its streams are threads, and the host crashes if it touches its memory. The fake CUDA driver and the
+// fake HIP runtime each hold one copy of this code.
+//
+// FAKE_GPU_COUNT (8), FAKE_GPU_CAPABILITY (major * 10 + minor) and FAKE_GPU_INIT_ERROR shape it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#define FAKE_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace anyccl::fake {
+
+using Task = std::function<void()>;
+
+inline constexpr int kInvalidValue = 1;
+inline constexpr int kNoContext = 201;
+inline constexpr int kNotReady = 600;
+
+// What the fake collective libraries, and tests, need of a GPU.
+struct GpuHooks {
+  void (*enqueue_on)(int device, void* stream, Task task);
+  // Where the host can reach a range of device memory; null if it is not that.
+  std::byte* (*translate)(const void* pointer, size_t bytes);
+  int (*current_device)();
+  int (*capability)();
+  int (*allocate)(void** pointer, size_t bytes);
+  int (*release)(void* pointer);
+  int (*synchronize)(void* stream);
+};
+
+const GpuHooks& gpu_hooks();
+
+// -1 until a thread selects one.
+int& current_device();
+int gpu_count();
+int gpu_capability();
+extern const int kDefaultCapability;
+extern const char* const kModel;
+
+int init(unsigned flags);
+int count_devices(int* count);
+int get_device(int* device, int ordinal);
+int get_name(char* name, int capacity, int device);
+int get_capability(int* major, int* minor, int device);
+
+enum class Memory { unknown, pinned, device };
+Memory memory_kind(const void* pointer);
+int allocate(void** pointer, size_t bytes);
+int release(void* pointer);
+int allocate_pinned(void** pointer, size_t bytes, unsigned flags);
+int copy(void* to, const void* from, size_t bytes, void* stream);
+int write_word(void* stream, void* address, uint32_t value);
+
+int create_stream(void** stream, unsigned flags);
+int destroy_stream(void* stream);
+int query_stream(void* stream);
+int is_capturing(void* stream, int* status);
+int begin_capture(void* stream, int mode);
+int end_capture(void* stream, void** graph);
+int instantiate_graph(void** executable, void* graph, unsigned long long flags);
+int destroy_graph(void* graph);
+int launch_graph(void* executable, void* stream);
+int exchange_capture_mode(int* mode);
+
+int create_event(void** event, unsigned flags);
+int destroy_event(void* event);
+int record_event(void* event, void* stream);
+int query_event(void* event);
+
+const char* error_text(int code);
+
+}  // namespace anyccl::fake

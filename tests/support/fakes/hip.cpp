@@ -1,0 +1,68 @@
+// The fake libamdhip64.so.6. Threads start on device 0, and ordinary host memory is "unregistered" and no error.
+#include <algorithm>
+
+#include "support/fakes/gpu.hpp"
+
+using namespace anyccl::fake;
+
+const int anyccl::fake::kDefaultCapability = 95;
+const char* const anyccl::fake::kModel = "Fake AMD GPU";
+
+// NOLINTBEGIN(readability-identifier-naming)
+FAKE_EXPORT const GpuHooks* fake_hip_hooks() { return &gpu_hooks(); }
+
+FAKE_EXPORT int hipInit(unsigned flags) { return init(flags); }
+FAKE_EXPORT int hipGetDeviceCount(int* count) { return count_devices(count); }
+FAKE_EXPORT int hipDeviceGet(int* device, int ordinal) { return get_device(device, ordinal); }
+FAKE_EXPORT int hipDeviceGetName(char* name, int capacity, int device) { return get_name(name, capacity, device); }
+FAKE_EXPORT int hipDeviceComputeCapability(int* major, int* minor, int device) { return get_capability(major, minor, device); }
+FAKE_EXPORT int hipMalloc(void** pointer, size_t bytes) { return allocate(pointer, bytes); }
+FAKE_EXPORT int hipFree(void* pointer) { return release(pointer); }
+FAKE_EXPORT int hipHostMalloc(void** pointer, size_t bytes, unsigned flags) { return allocate_pinned(pointer, bytes, flags); }
+FAKE_EXPORT int hipStreamCreateWithFlags(void** stream, unsigned flags) { return create_stream(stream, flags); }
+FAKE_EXPORT int hipStreamDestroy(void* stream) { return destroy_stream(stream); }
+FAKE_EXPORT int hipStreamQuery(void* stream) { return query_stream(stream); }
+FAKE_EXPORT int hipStreamIsCapturing(void* stream, int* status) { return is_capturing(stream, status); }
+FAKE_EXPORT int hipStreamBeginCapture(void* stream, int mode) { return begin_capture(stream, mode); }
+FAKE_EXPORT int hipStreamEndCapture(void* stream, void** graph) { return end_capture(stream, graph); }
+FAKE_EXPORT int hipGraphInstantiateWithFlags(void** out, void* graph, unsigned long long flags) { return instantiate_graph(out, graph, flags); }
+FAKE_EXPORT int hipGraphDestroy(void* graph) { return destroy_graph(graph); }
+FAKE_EXPORT int hipGraphExecDestroy(void* graph) { return destroy_graph(graph); }
+FAKE_EXPORT int hipGraphLaunch(void* graph, void* stream) { return launch_graph(graph, stream); }
+FAKE_EXPORT int hipThreadExchangeStreamCaptureMode(int* mode) { return exchange_capture_mode(mode); }
+FAKE_EXPORT int hipEventCreateWithFlags(void** event, unsigned flags) { return create_event(event, flags); }
+FAKE_EXPORT int hipEventDestroy(void* event) { return destroy_event(event); }
+FAKE_EXPORT int hipEventRecord(void* event, void* stream) { return record_event(event, stream); }
+FAKE_EXPORT int hipEventQuery(void* event) { return query_event(event); }
+FAKE_EXPORT int hipGetLastError() { return 0; }
+FAKE_EXPORT const char* hipGetErrorString(int code) { return error_text(code); }
+
+FAKE_EXPORT int hipRuntimeGetVersion(int* version) {
+  *version = 60342134;
+  return 0;
+}
+
+FAKE_EXPORT int hipGetDevice(int* device) {
+  *device = current_device() = std::max(current_device(), 0);
+  return 0;
+}
+
+FAKE_EXPORT int hipSetDevice(int device) {
+  current_device() = device;
+  return 0;
+}
+
+FAKE_EXPORT int hipMemcpyAsync(void* to, const void* from, size_t bytes, int kind, void* stream) {
+  return kind == 4 ? copy(to, from, bytes, stream) : kInvalidValue;
+}
+
+FAKE_EXPORT int hipMemsetD32Async(void* at, int value, size_t count, void* stream) {
+  return count == 1 ? write_word(stream, at, static_cast<uint32_t>(value)) : kInvalidValue;
+}
+
+FAKE_EXPORT int hipPointerGetAttributes(int* attributes, const void* pointer) {
+  std::fill_n(attributes, 8, 0);
+  attributes[0] = static_cast<int>(memory_kind(pointer));
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)

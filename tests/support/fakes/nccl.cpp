@@ -1,0 +1,100 @@
+// The symbols of one fake library, as its vendor and version have them. FAKE_CUDA, FAKE_HIP or neither is defined.
+#include "support/fakes/nccl_core.hpp"
+
+using namespace anyccl::fake;
+
+#if defined(FAKE_HIP)
+FAKE_EXPORT const GpuHooks* fake_hip_hooks();
+const Variant anyccl::fake::kVariant = {true, FAKE_VERSION, fake_hip_hooks};
+#elif defined(FAKE_CUDA)
+FAKE_EXPORT const GpuHooks* fake_cuda_hooks();
+const Variant anyccl::fake::kVariant = {false, FAKE_VERSION, fake_cuda_hooks};
+#else
+const Variant anyccl::fake::kVariant = {false, FAKE_VERSION, nullptr};
+#endif
+
+namespace {
+
+int give(int* out, int value) {
+  *out = value;
+  return 0;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+FAKE_EXPORT int fake_times_called(const char* function) { return times_called(function); }
+
+FAKE_EXPORT int ncclGetVersion(int* version) { return give(version, FAKE_VERSION); }
+FAKE_EXPORT const char* ncclGetErrorString(int result) { return result == 2 ? "unhandled system error" : "fake error"; }
+FAKE_EXPORT const char* ncclGetLastError(void* /*comm*/) { return last_error(); }
+FAKE_EXPORT int ncclGetUniqueId(NcclId* id) { return get_unique_id(id); }
+FAKE_EXPORT int ncclCommInitRank(void** comm, int size, NcclId id, int rank) { return init_rank(comm, size, id, rank); }
+FAKE_EXPORT int ncclCommSplit(void* comm, int color, int key, void** out, void* /*config*/) { return split(comm, color, key, out); }
+FAKE_EXPORT int ncclCommDestroy(void* comm) { return destroy(__func__, comm); }
+FAKE_EXPORT int ncclCommGetAsyncError(void* comm, int* state) { return async_error(comm, state); }
+FAKE_EXPORT int ncclCommCount(void* comm, int* size) { return give(size, size_of(comm)); }
+FAKE_EXPORT int ncclCommUserRank(void* comm, int* rank) { return give(rank, rank_of(comm)); }
+FAKE_EXPORT int ncclCommCuDevice(void* comm, int* device) { return give(device, device_of(comm)); }
+FAKE_EXPORT int ncclGroupStart() { return start_group(); }
+FAKE_EXPORT int ncclGroupEnd() { return end_group(); }
+
+FAKE_EXPORT int ncclCommAbort(void* comm) {
+  stop(comm);
+  return destroy(__func__, comm);
+}
+
+FAKE_EXPORT int ncclAllReduce(const void* in, void* out, size_t count, int dtype, int op, void* comm, void* stream) {
+  return request({__func__, ANYCCL_ALL_REDUCE, in, out, count, dtype, op, 0, comm, stream});
+}
+FAKE_EXPORT int ncclReduce(const void* in, void* out, size_t count, int dtype, int op, int root, void* comm, void* stream) {
+  return request({__func__, ANYCCL_REDUCE, in, out, count, dtype, op, root, comm, stream});
+}
+FAKE_EXPORT int ncclReduceScatter(const void* in, void* out, size_t count, int dtype, int op, void* comm, void* stream) {
+  return request({__func__, ANYCCL_REDUCE_SCATTER, in, out, count, dtype, op, 0, comm, stream});
+}
+FAKE_EXPORT int ncclAllGather(const void* in, void* out, size_t count, int dtype, void* comm, void* stream) {
+  return request({__func__, ANYCCL_ALL_GATHER, in, out, count, dtype, 0, 0, comm, stream});
+}
+FAKE_EXPORT int ncclSend(const void* in, size_t count, int dtype, int peer, void* comm, void* stream) {
+  return request({__func__, ANYCCL_SEND, in, nullptr, count, dtype, 0, peer, comm, stream});
+}
+FAKE_EXPORT int ncclRecv(void* out, size_t count, int dtype, int peer, void* comm, void* stream) {
+  return request({__func__, ANYCCL_RECV, nullptr, out, count, dtype, 0, peer, comm, stream});
+}
+
+#define FAKE_ROOTED(name, kind)                                                                                 \
+  FAKE_EXPORT int name(const void* in, void* out, size_t count, int dtype, int root, void* comm, void* stream) { \
+    return request({__func__, kind, in, out, count, dtype, 0, root, comm, stream});                             \
+  }
+#define FAKE_ALL_TO_ALL(name)                                                                          \
+  FAKE_EXPORT int name(const void* in, void* out, size_t count, int dtype, void* comm, void* stream) { \
+    return request({__func__, ANYCCL_ALL_TO_ALL, in, out, count, dtype, 0, 0, comm, stream});          \
+  }
+
+FAKE_ROOTED(ncclBroadcast, ANYCCL_BROADCAST)
+#if defined(FAKE_HIP) || FAKE_VERSION >= 22803
+FAKE_ROOTED(ncclGather, ANYCCL_GATHER)
+FAKE_ROOTED(ncclScatter, ANYCCL_SCATTER)
+#endif
+#if defined(FAKE_HIP)
+FAKE_ALL_TO_ALL(ncclAllToAll)
+#endif
+#if FAKE_VERSION >= 22803
+FAKE_ALL_TO_ALL(ncclAlltoAll)
+#endif
+
+#if defined(FAKE_CUDA) && FAKE_VERSION >= 22807
+FAKE_EXPORT int ncclCommRevoke(void* comm, int /*flags*/) { return enter(__func__) + stop(comm); }
+#endif
+
+#if (defined(FAKE_CUDA) || defined(FAKE_HIP)) && FAKE_VERSION >= 21900
+FAKE_EXPORT int ncclMemAlloc(void** pointer, size_t bytes) { return enter(__func__) + kVariant.gpu()->allocate(pointer, bytes); }
+FAKE_EXPORT int ncclMemFree(void* pointer) { return enter(__func__) + kVariant.gpu()->release(pointer); }
+FAKE_EXPORT int ncclCommDeregister(void* /*comm*/, void* /*handle*/) { return enter(__func__); }
+FAKE_EXPORT int ncclCommRegister(void* /*comm*/, void* buffer, size_t /*bytes*/, void** handle) {
+  *handle = buffer;
+  return enter(__func__);
+}
+#endif
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,261 @@
+#include "support/fakes/nccl_core.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "support/fakes/fabric.hpp"
+#include "support/numbers.hpp"
+
+namespace anyccl::fake {
+namespace {
+
+constexpr int kBadArgument = 4;
+constexpr int kBadUsage = 5;
+constexpr int kInProgress = 7;
+
+struct Comm {
+  std::shared_ptr<Fabric> fabric;
+  int device;
+  std::atomic<int> polls_in_progress = 0;
+};
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, int> calls;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+thread_local std::string last_error_text;
+thread_local int group_depth = 0;
+thread_local std::vector<Request> grouped;
+
+int refuse(int result, const std::string& why) {
+  last_error_text = why;
+  return result;
+}
+
+Comm& comm_of(void* handle) { return *static_cast<Comm*>(handle); }
+
+int finish_call(void* handle) {
+  const char* blocking = std::getenv("NCCL_COMM_BLOCKING");
+  if (blocking == nullptr || *blocking != '0') return 0;
+  comm_of(handle).polls_in_progress = 3;
+  return kInProgress;
+}
+
+// Where a real kernel would fault, so does the fake.
+std::byte* reach(const void* pointer, size_t bytes) {
+  if (kVariant.gpu == nullptr || bytes == 0) return static_cast<std::byte*>(const_cast<void*>(pointer));
+  std::byte* backing = kVariant.gpu()->translate(pointer, bytes);
+  if (backing == nullptr) {
+    std::fputs("fake NCCL: illegal memory access\n", stderr);
+    std::abort();
+  }
+  return backing;
+}
+
+// Unlike anyccl's own kernels, and like a ring: last rank first, rounding at each step, and averages scaled beforehand.
+uint64_t reduce_element(anyccl_dtype dtype, anyccl_op op, std::vector<uint64_t>& inputs) {
+  if (!test::is_float(dtype)) return test::reference_fold(dtype, op, inputs);
+  if (op == ANYCCL_AVG) {
+    const uint64_t scale = test::encode_float(dtype, 1.0 / static_cast<double>(inputs.size()));
+    for (uint64_t& input : inputs) input = test::reference_fold(dtype, ANYCCL_PROD, std::array{input, scale});
+    op = ANYCCL_SUM;
+  }
+  uint64_t result = inputs.back();
+  for (size_t i = inputs.size() - 1; i-- > 0;) result = test::reference_fold(dtype, op, std::array{result, inputs[i]});
+  return result;
+}
+
+class Kernel {
+ public:
+  Kernel(const Request& request, const Fabric& fabric, std::vector<Move>& moves)
+      : request_(request), dtype_(static_cast<anyccl_dtype>(request.dtype)), rank_(fabric.rank()), size_(fabric.size()) {
+    const size_t bytes = request.count * test::width_of(dtype_);
+    const anyccl_collective kind = request.kind;
+    if (kind == ANYCCL_SEND || kind == ANYCCL_RECV) {
+      const bool sends = kind == ANYCCL_SEND;
+      moves.push_back({Lane::transfers, sends, request.root, reach(sends ? request.in : request.out, bytes), bytes});
+      return;
+    }
+    const bool reduces = kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER;
+    const bool wide_in = kind == ANYCCL_REDUCE_SCATTER || kind == ANYCCL_SCATTER || kind == ANYCCL_ALL_TO_ALL;
+    const bool wide_out = kind == ANYCCL_ALL_GATHER || kind == ANYCCL_GATHER || kind == ANYCCL_ALL_TO_ALL;
+    const auto gives = [&](int rank) { return (kind != ANYCCL_BROADCAST && kind != ANYCCL_SCATTER) || rank == request.root; };
+    const auto takes = [&](int rank) { return (kind != ANYCCL_REDUCE && kind != ANYCCL_GATHER) || rank == request.root; };
+    for (int peer = 0; peer < size_; ++peer) {
+      const size_t offset = static_cast<size_t>(peer) * bytes;
+      if (gives(rank_) && takes(peer)) {
+        moves.push_back({Lane::collectives, true, peer, reach(static_cast<const char*>(request.in) + (wide_in ? offset : 0), bytes), bytes});
+      }
+      if (gives(peer) && takes(rank_)) {
+        std::byte* target = reduces ? contributions_.emplace_back(bytes).data()
+                                    : reach(static_cast<char*>(request.out) + (wide_out ? offset : 0), bytes);
+        moves.push_back({Lane::collectives, false, peer, target, bytes});
+      }
+    }
+    if (!contributions_.empty()) result_ = reach(request.out, bytes);
+  }
+
+  void reduce() const {
+    if (contributions_.empty()) return;
+    std::vector<uint64_t> inputs(contributions_.size());
+    for (size_t i = 0; i < request_.count; ++i) {
+      for (size_t peer = 0; peer < inputs.size(); ++peer) inputs[peer] = test::load_bits(contributions_[peer].data(), i, dtype_);
+      test::store_bits(result_, i, dtype_, reduce_element(dtype_, static_cast<anyccl_op>(request_.op), inputs));
+    }
+    if (std::getenv("FAKE_NCCL_CORRUPT") != nullptr && rank_ == size_ - 1) {
+      test::store_bits(result_, request_.count / 2, dtype_, test::load_bits(result_, request_.count / 2, dtype_) ^ 1);
+    }
+  }
+
+ private:
+  Request request_;
+  anyccl_dtype dtype_;
+  int rank_;
+  int size_;
+  std::vector<std::vector<std::byte>> contributions_;
+  std::byte* result_ = nullptr;
+};
+
+// One communicator's requests become one kernel, on the stream of the first.
+void launch(const std::vector<Request>& requests) {
+  const std::shared_ptr<Fabric> fabric = comm_of(requests[0].comm).fabric;
+  auto moves = std::make_shared<std::vector<Move>>();
+  auto kernels = std::make_shared<std::vector<Kernel>>();
+  for (const Request& request : requests) kernels->emplace_back(request, *fabric, *moves);
+  Task task = [=] {
+    if (fabric->run(*moves)) std::ranges::for_each(*kernels, &Kernel::reduce);
+  };
+  if (kVariant.gpu == nullptr) return task();
+  kVariant.gpu()->enqueue_on(comm_of(requests[0].comm).device, requests[0].stream, std::move(task));
+}
+
+int check(const Request& request) {
+  const int types = kVariant.version >= (kVariant.amd ? 22005 : 22400) ? 12 : 10;
+  if (request.dtype < 0 || request.dtype >= types) return refuse(kBadArgument, "invalid type");
+  if (request.op < 0 || request.op > 4) return refuse(kBadArgument, "invalid reduction operation");
+  if (request.root < 0 || request.root >= size_of(request.comm)) return refuse(kBadArgument, "invalid root");
+  if (request.dtype >= 10 && kVariant.gpu != nullptr && !kVariant.amd && kVariant.gpu()->capability() < 90) {
+    return refuse(kBadArgument, "FP8 reduction support begins with sm90 capable devices");
+  }
+  return 0;
+}
+
+}  // namespace
+
+int enter(const char* function) {
+  {
+    const std::lock_guard lock(registry().mutex);
+    ++registry().calls[function];
+  }
+  const char* wish = std::getenv("FAKE_NCCL_FAIL");
+  const std::string prefix = std::string(function) + ":";
+  if (wish == nullptr || !std::string_view(wish).starts_with(prefix)) return 0;
+  return refuse(wish[prefix.size()] - '0', "the fake was told to fail");
+}
+
+int times_called(const char* function) {
+  const std::lock_guard lock(registry().mutex);
+  return registry().calls[function];
+}
+
+const char* last_error() { return last_error_text.c_str(); }
+
+int get_unique_id(NcclId* id) {
+  const FabricId fabric = Fabric::create();
+  std::memcpy(id->bytes.data() + 120, &fabric, sizeof fabric);  // At the end, so that all of it has to arrive.
+  return 0;
+}
+
+int init_rank(void** comm, int size, NcclId id, int rank) {
+  if (const int result = enter("ncclCommInitRank")) return result;
+  const int device = kVariant.gpu != nullptr ? kVariant.gpu()->current_device() : 0;
+  if (device < 0) return refuse(1, "no device is current");
+  FabricId fabric = {};
+  std::memcpy(&fabric, id.bytes.data() + 120, sizeof fabric);
+  *comm = new Comm{std::make_shared<Fabric>(fabric, rank, size), device};
+  return finish_call(*comm);
+}
+
+int split(void* comm, int color, int key, void** out) {
+  struct Wish {
+    int color, key, rank;
+    FabricId id;
+  };
+  const std::shared_ptr<Fabric> fabric = comm_of(comm).fabric;
+  Wish mine = {color, key, fabric->rank(), Fabric::create()};
+  std::vector<Wish> wishes(static_cast<size_t>(fabric->size()));
+  std::vector<Move> moves;
+  for (int peer = 0; peer < fabric->size(); ++peer) {
+    moves.push_back({Lane::bootstrap, true, peer, reinterpret_cast<std::byte*>(&mine), sizeof mine});
+    moves.push_back({Lane::bootstrap, false, peer, reinterpret_cast<std::byte*>(&wishes[static_cast<size_t>(peer)]), sizeof mine});
+  }
+  *out = nullptr;
+  if (!fabric->run(moves)) return 3;
+  if (color < 0) return 0;
+  std::erase_if(wishes, [&](const Wish& wish) { return wish.color != color; });
+  std::ranges::stable_sort(wishes, {}, &Wish::key);
+  const auto rank = static_cast<int>(std::ranges::find(wishes, mine.rank, &Wish::rank) - wishes.begin());
+  *out = new Comm{std::make_shared<Fabric>(wishes[0].id, rank, static_cast<int>(wishes.size())), comm_of(comm).device};
+  return finish_call(comm);
+}
+
+int stop(void* comm) {
+  comm_of(comm).fabric->stop();
+  return 0;
+}
+
+int destroy(const char* function, void* comm) {
+  delete &comm_of(comm);
+  return enter(function);
+}
+
+int async_error(void* comm, int* state) {
+  *state = comm_of(comm).polls_in_progress > 0 && comm_of(comm).polls_in_progress-- > 0 ? kInProgress : enter("ncclCommGetAsyncError");
+  return 0;
+}
+
+int rank_of(void* comm) { return comm_of(comm).fabric->rank(); }
+int size_of(void* comm) { return comm_of(comm).fabric->size(); }
+int device_of(void* comm) { return comm_of(comm).device; }
+
+int start_group() {
+  ++group_depth;
+  return 0;
+}
+
+int end_group() {
+  if (group_depth == 0) return refuse(kBadUsage, "not in a group");
+  if (--group_depth > 0) return 0;
+  int result = 0;
+  for (std::vector<Request> rest = std::exchange(grouped, {}); !rest.empty();) {
+    void* const comm = rest[0].comm;
+    std::vector<Request> own;
+    std::ranges::copy_if(rest, std::back_inserter(own), [&](const Request& request) { return request.comm == comm; });
+    std::erase_if(rest, [&](const Request& request) { return request.comm == comm; });
+    launch(own);
+    result = finish_call(comm);
+  }
+  return result;
+}
+
+int request(const Request& request) {
+  if (const int result = enter(request.function)) return result;
+  if (const int result = check(request)) return result;
+  if (comm_of(request.comm).polls_in_progress > 0) return refuse(kBadUsage, "the previous call is still in progress");
+  start_group();
+  if (request.count != 0) grouped.push_back(request);
+  return end_group();
+}
+
+}  // namespace anyccl::fake

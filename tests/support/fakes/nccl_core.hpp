@@ -1,0 +1,58 @@
+// What the fake NCCLs and RCCLs have in common. nccl.cpp gives each its own set of symbols.
+//
+// FAKE_NCCL_FAIL=<function>:<result> makes a function fail, and FAKE_NCCL_CORRUPT=1 spoils reductions on the last rank.
+// NCCL_COMM_BLOCKING=0 makes calls answer "in progress" at first.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "anyccl/anyccl.h"
+#include "support/fakes/gpu.hpp"
+
+namespace anyccl::fake {
+
+struct Variant {
+  bool amd;
+  int version;
+  const GpuHooks* (*gpu)();  // Null: it works on host memory, and finishes before it returns.
+};
+extern const Variant kVariant;
+
+struct NcclId {
+  std::array<char, 128> bytes;
+};
+
+struct Request {
+  const char* function;
+  anyccl_collective kind;
+  const void* in;
+  void* out;
+  size_t count;
+  int dtype;
+  int op;
+  int root;
+  void* comm;
+  void* stream;
+};
+
+int get_unique_id(NcclId* id);
+int init_rank(void** comm, int size, NcclId id, int rank);
+int split(void* comm, int color, int key, void** out);
+int stop(void* comm);
+int destroy(const char* function, void* comm);
+int async_error(void* comm, int* state);
+int rank_of(void* comm);
+int size_of(void* comm);
+int device_of(void* comm);
+
+int start_group();
+int end_group();
+int request(const Request& request);
+
+// Counts a call, and gives the result that FAKE_NCCL_FAIL asks for.
+int enter(const char* function);
+int times_called(const char* function);
+const char* last_error();
+
+}  // namespace anyccl::fake

@@ -1,0 +1,139 @@
+#include "support/platform.hpp"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <thread>
+
+#include "base/environment.hpp"
+#include "base/hash.hpp"
+
+namespace anyccl::test {
+namespace {
+
+// Small messages then take every path that large ones do, in many pieces.
+constexpr const char* kTinyStaged = "piece=512,sliced_from=200,direct_from=never,streaming_from=700";
+constexpr const char* kTinyDirect = "piece=512,direct_piece=320,sliced_from=200,direct_from=1,single_copy_from=1,streaming_from=700";
+
+std::vector<Platform> known_platforms() {
+  return {
+      {.name = "shm"},
+      {.name = "shm_staged", .tuning = kTinyStaged},
+      {.name = "shm_single_copy", .tuning = kTinyDirect},
+      {.name = "shm_single_copy_refused", .tuning = kTinyDirect, .refuses_single_copy = true},
+      {.name = "shm_alloc", .tuning = kTinyDirect, .buffers = Buffers::from_anyccl},
+      {.name = "shm_mixed_buffers", .tuning = kTinyDirect, .buffers = Buffers::mixed},
+      {.name = "shm_threads", .threads = true},
+      {.name = "nccl_2_18", .device = "cuda", .fake = "nccl-21803"},
+      {.name = "nccl", .device = "cuda", .fake = "nccl-22809"},
+      {.name = "rccl_2_20", .device = "hip", .fake = "rccl-22005"},
+      {.name = "rccl", .device = "hip", .fake = "rccl-22803"},
+      {.name = "rccl_threads", .device = "hip", .fake = "rccl-22803", .threads = true},
+      {.name = "host_library", .fake = "host-22703"},
+  };
+}
+
+std::vector<Platform> unless_on_gpu(std::vector<Platform> platforms) {
+  if (base::environment("ANYCCL_TEST_GPU")) return {{.name = "gpu", .device = "gpu"}};
+  return platforms;
+}
+
+}  // namespace
+
+Options Platform::set_up(int rank) const {
+  if (!tuning.empty()) setenv("ANYCCL_SHM_TUNING", tuning.c_str(), 1);
+  if (!fake.empty()) use_fake(fake);
+  if (refuses_single_copy && rank % 2 == 1) forbid_system_call(SYS_process_vm_readv);
+  if (is_real_gpu()) {
+    // NCCL lets ranks share a GPU only if it takes them for different hosts.
+    setenv("NCCL_HOSTID", base::concat("rank-", rank).c_str(), 1);
+    for (const auto& [variable, value] : {std::pair{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_IB_DISABLE", "1"}, {"NCCL_RAS_ENABLE", "0"}}) {
+      setenv(variable, value, 1);
+    }
+  }
+  Options options;
+  options.device = device.c_str();
+  options.host_memory = is_vendor() && !on_gpu() ? 1 : 0;
+  return options;
+}
+
+void Platform::run(int size, const std::function<void(Communicator&)>& body) const {
+  if (!threads) {
+    return run_ranks(size, [&](int rank) {
+      Communicator comm(set_up(rank));
+      body(comm);
+    });
+  }
+  in_child([&] {
+    const Options shared = set_up(0);
+    const std::string id = unique_id();
+    std::vector<std::jthread> ranks;
+    ranks.reserve(static_cast<size_t>(size));
+    for (int rank = 0; rank < size; ++rank) {
+      ranks.emplace_back([&, rank] {
+        Options options = shared;
+        options.rank = rank;
+        options.size = size;
+        options.id = id.c_str();
+        options.timeout = 120;
+        EXPECT_THAT(error_of([&] {
+                      Communicator comm(options);
+                      body(comm);
+                    }),
+                    fails_with(ANYCCL_OK));
+      });
+    }
+  });
+}
+
+void PrintTo(const Platform& platform, std::ostream* stream) { *stream << platform.name; }
+
+std::vector<Platform> all_platforms() { return unless_on_gpu(known_platforms()); }
+
+std::vector<Platform> main_platforms() { return unless_on_gpu({platform_named("shm"), platform_named("nccl"), platform_named("rccl")}); }
+
+Platform platform_named(const std::string& name) {
+  const std::vector<Platform> platforms = known_platforms();
+  return platforms.at(static_cast<size_t>(std::ranges::find(platforms, name, &Platform::name) - platforms.begin()));
+}
+
+std::string build_path(const std::string& below) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / below;
+}
+
+std::string fake_path(const std::string& folder) {
+  const char* file = folder.starts_with("rccl") ? "/librccl.so.1" : "/libnccl.so.2";
+  if (folder == "cuda") file = "/libcuda.so.1";
+  if (folder == "hip") file = "/libamdhip64.so.6";
+  return build_path("lib/fakes/" + folder + file);
+}
+
+void use_fake(const std::string& folder) {
+  if (folder.starts_with("nccl")) {
+    ASSERT_NE(dlopen(fake_path("cuda").c_str(), RTLD_NOW), nullptr) << dlerror();
+  }
+  setenv(folder.starts_with("rccl") ? "ANYCCL_RCCL_LIBRARY" : "ANYCCL_NCCL_LIBRARY", fake_path(folder).c_str(), 1);
+}
+
+bool forbid_system_call(long number) {
+  std::array<sock_filter, 4> filter = {{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<uint32_t>(number), 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog program = {filter.size(), filter.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+bool in_sample(uint64_t seed) {
+  static const uint64_t kPercent = base::parse_number<uint64_t>(base::environment("ANYCCL_TEST_SAMPLE").value_or("")).value_or(100);
+  return base::mix(1, seed) % 100 < kPercent;
+}
+
+}  // namespace anyccl::test

@@ -1,0 +1,79 @@
+// Runs test code in real processes.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <sys/mman.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "anyccl/anyccl.hpp"
+#include "base/clock.hpp"
+
+namespace anyccl::test {
+
+using namespace std::chrono_literals;
+
+// Forked children. What they EXPECT decides their exit status. Those still alive at the end are killed.
+class Processes {
+ public:
+  Processes() = default;
+  Processes(const Processes&) = delete;
+  Processes& operator=(const Processes&) = delete;
+  ~Processes();
+
+  pid_t start(const std::function<void()>& body);
+  // Expects it to pass.
+  void join(pid_t pid);
+  void join_all();
+  // Kills it if it is not dead yet, and expects nothing of it.
+  void discard(pid_t pid);
+
+ private:
+  std::vector<pid_t> running_;
+};
+
+// Tests that load libraries or change the environment run in a child, so that they do not affect each other.
+void in_child(const std::function<void()>& body);
+
+// Gives a child the variables of a launcher.
+void become_rank(const std::string& job, int rank, int size);
+
+// Runs `body(rank)` in `size` children, as ranks of a new job. Those in `victims` may end in any way, or never.
+void run_ranks(int size, const std::function<void(int)>& body, const std::vector<int>& victims = {});
+
+// A value that forked children share with their parent.
+template <class Value>
+class Shared {
+ public:
+  Shared() : value_(new(mmap(nullptr, sizeof(Value), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Value()) {}
+  Shared(const Shared&) = delete;
+  Shared& operator=(const Shared&) = delete;
+  ~Shared() { munmap(value_, sizeof(Value)); }
+
+  Value& operator*() const { return *value_; }
+  Value* operator->() const { return value_; }
+
+ private:
+  Value* value_;
+};
+
+// Polls until `condition` holds. False if that takes absurdly long.
+bool eventually(const std::function<bool()>& condition);
+
+// The error that `action` throws; its status is ANYCCL_OK if it throws none.
+Error error_of(const std::function<void()>& action);
+// The thread's last error, for a call that returned `status`.
+inline Error error_of(anyccl_status status) {
+  return error_of([&] { check(status); });
+}
+
+// Matches an Error with that status, whose message holds all of `phrases`.
+testing::Matcher<const Error&> fails_with(anyccl_status status, const std::vector<std::string>& phrases = {});
+
+}  // namespace anyccl::test
+
+namespace anyccl {
+void PrintTo(const Error& error, std::ostream* stream);  // NOLINT(readability-identifier-naming)
+}
