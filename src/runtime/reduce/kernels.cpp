@@ -148,23 +148,32 @@ void fold_any(anyccl_dtype dtype, anyccl_op op, const Fold& fold) {
   }
 }
 
-void copy_streaming(void* to, const void* from, size_t bytes) {
-  using Block = Vector<uint64_t, kVectorBytes / 8>;
-  auto* const out = static_cast<char*>(to);
-  const auto* const in = static_cast<const char*>(from);
-  size_t done = bytes_to_next_line(to) < bytes ? bytes_to_next_line(to) : bytes;
-  __builtin_memcpy(out, in, done);
-  for (; bytes - done >= kCacheLine; done += kCacheLine) {
+template <bool Streaming>
+void copy_line(char* to, const char* from) {
 #pragma GCC unroll 4
-    for (size_t i = 0; i < kCacheLine; i += kVectorBytes) store_streaming(out + done + i, load<Block>(in + done + i));
+  for (size_t i = 0; i < kCacheLine; i += kVectorBytes) {
+    const auto block = load<Vector<uint64_t, kVectorBytes / 8>>(from + i);
+    Streaming ? store_streaming(to + i, block) : store(to + i, block);
   }
-  __builtin_memcpy(out + done, in + done, bytes - done);
-  finish_streaming();
+}
+
+// The first and last line are copied unaligned, and overlap the aligned ones between them.
+template <bool Streaming>
+void copy_lines(char* to, const char* from, size_t bytes) {
+  size_t done = bytes_to_next_line(to);
+  if (done != 0) copy_line<false>(to, from);
+  for (; bytes - done >= kCacheLine; done += kCacheLine) copy_line<Streaming>(to + done, from + done);
+  if (done != bytes) copy_line<false>(to + bytes - kCacheLine, from + bytes - kCacheLine);
+  if (Streaming) finish_streaming();
+}
+
+void copy(void* to, const void* from, size_t bytes, bool streaming) {
+  (streaming ? copy_lines<true> : copy_lines<false>)(static_cast<char*>(to), static_cast<const char*>(from), bytes);
 }
 
 }  // namespace
 }  // namespace ANYCCL_ISA
 
-const Kernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold_any, ANYCCL_ISA::copy_streaming};
+const Kernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold_any, ANYCCL_ISA::copy};
 
 }  // namespace anyccl::runtime

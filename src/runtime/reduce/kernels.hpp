@@ -20,7 +20,8 @@ struct Fold {
 struct Kernels {
   const char* name;
   void (*fold)(anyccl_dtype, anyccl_op, const Fold&);
-  void (*copy_streaming)(void* to, const void* from, size_t bytes);
+  // At least 64 bytes.
+  void (*copy)(void* to, const void* from, size_t bytes, bool streaming);
 };
 
 extern const Kernels kBaselineKernels;

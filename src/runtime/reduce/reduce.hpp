@@ -1,7 +1,6 @@
 // Reductions and copies on the CPU.
 #pragma once
 
-#include <cstring>
 #include <vector>
 
 #include "runtime/reduce/kernels.hpp"
@@ -16,13 +15,5 @@ const Kernels& chosen_kernels();
 
 // Runs the kernel in IEEE mode, whatever rounding, flushing and trapping the caller has set.
 void fold(const Kernels& kernels, anyccl_dtype dtype, anyccl_op op, const Fold& what);
-
-inline void copy_bytes(const Kernels& kernels, void* to, const void* from, size_t bytes, bool streaming) {
-  if (streaming) {
-    kernels.copy_streaming(to, from, bytes);
-  } else {
-    std::memcpy(to, from, bytes);
-  }
-}
 
 }  // namespace anyccl::runtime

@@ -1,7 +1,5 @@
 #include "runtime/backends/shm/exchange.hpp"
 
-#include "base/align.hpp"
-
 namespace anyccl::runtime::shm {
 namespace {
 
@@ -37,7 +35,7 @@ bool take_pieces(Workspace& workspace, const Call& call, size_t from, size_t pie
     if (source == nullptr) {
       if (!copy_unloadable(peer, to, target.bytes)) return false;
     } else if (source != to) {
-      copy_bytes(workspace.kernels, to, source, target.bytes, streaming);
+      workspace.copy(to, source, target.bytes, streaming);
     }
   }
   return true;
@@ -46,16 +44,12 @@ bool take_pieces(Workspace& workspace, const Call& call, size_t from, size_t pie
 }  // namespace
 
 StagedExchange::StagedExchange(Workspace& workspace, const Call& call, size_t longest)
-    : workspace_(workspace), call_(call), longest_(longest) {
-  const size_t pieces = traits(call.kind).in.per_rank ? workspace.ranks : 1;
-  // Tiny pieces are packed, in the hope that they fit beside the flag.
-  piece_ = longest <= kCacheLine ? longest : base::round_up(longest, kCacheLine);
-  if (piece_ > workspace.tuning.piece || piece_ * pieces > workspace.tuning.piece) {
-    piece_ = base::round_down(workspace.tuning.piece / pieces, kCacheLine);
-  }
-  stride_ = traits(call.kind).in.per_rank ? piece_ : 0;
-  footprint_ = piece_ * pieces;
-}
+    : workspace_(workspace),
+      call_(call),
+      longest_(longest),
+      piece_(std::min(longest, traits(call.kind).in.per_rank ? workspace.piece_per_peer : workspace.tuning.piece)),
+      personal_(traits(call.kind).in.per_rank),
+      inlined_(piece_ * workspace.ranks <= Rounds::kInlineBytes) {}
 
 Step StagedExchange::step() {
   if (std::exchange(started_, true)) {
@@ -68,20 +62,26 @@ Step StagedExchange::step() {
 }
 
 void StagedExchange::stage(size_t from) {
+  Rounds& rounds = workspace_.rounds;
   const int my_rank = static_cast<int>(workspace_.me);
-  std::byte* const outbox = workspace_.rounds.outbox(footprint_);
+  const bool past_cache = traits(call_.kind).rooted && longest_ >= workspace_.tuning.one_way_streaming_from;
   for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
     if (peer == workspace_.me || !call_.flows(my_rank, static_cast<int>(peer))) continue;
     const Part source = clip(call_.part_for(static_cast<int>(peer)), from, piece_);
-    if (source.bytes != 0) std::memcpy(outbox + peer * stride_, call_.in_at(source.offset), source.bytes);
-    if (stride_ == 0) break;
+    std::byte* const box = personal_ && !inlined_ ? rounds.outbox_for(peer) : rounds.outbox(piece_) + (personal_ ? peer * piece_ : 0);
+    workspace_.copy(box, call_.in_at(source.offset), source.bytes, past_cache);
+    if (!personal_) break;
   }
 }
 
 void StagedExchange::take(size_t from) {
+  const Rounds& rounds = workspace_.rounds;
   take_pieces(
       workspace_, call_, from, piece_, streams(workspace_, call_, longest_),
-      [&](size_t peer) { return workspace_.rounds.inbox(peer, footprint_) + workspace_.me * stride_; },
+      [&](size_t peer) {
+        if (!personal_) return rounds.inbox(peer, piece_);
+        return inlined_ ? rounds.inbox(peer, piece_) + workspace_.me * piece_ : rounds.inbox_from(peer);
+      },
       [](size_t, void*, size_t) { return false; });
 }
 

@@ -22,8 +22,8 @@ class StagedExchange {
   const Call& call_;
   size_t longest_;
   size_t piece_;
-  size_t stride_;  // Between the pieces for different peers; 0 if all get the same.
-  size_t footprint_;
+  bool personal_;  // Each peer gets a piece of its own.
+  bool inlined_;   // Those pieces together fit beside the flag.
   size_t staged_ = 0;
   bool started_ = false;
 };

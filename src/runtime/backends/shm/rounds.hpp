@@ -14,21 +14,42 @@ namespace anyccl::runtime::shm {
 //
 // Each post carries the call's signature in the same cache line as its flag, so a mismatch is found before any data
 // is used, at no extra cost. A few bytes of data fit in that line too.
+//
+// Data with a single reader goes in boxes that the two ranks swap after each use: a rank writes into the very lines that
+// it has just read, which its cache already owns. Between AMD's core complexes that is three times as fast as taking
+// lines back from the reader. So a step must be done reading its inboxes before it writes its outboxes.
 class Rounds {
  public:
   static size_t payload_bytes(size_t members);
 
   explicit Rounds(Team& team);
 
-  // `bytes` decides where the data lies, so writer and readers must give the same.
-  std::byte* outbox(size_t bytes) const { return box(me_, round_ + 1, bytes); }
-  const std::byte* inbox(size_t member, size_t bytes) const { return box(member, round_, bytes); }
+  // For what any peer may read. `bytes` decides where it lies, so writer and readers must give the same.
+  std::byte* outbox(size_t bytes) {
+    return members_ == 2 && bytes > kInlineBytes ? outbox_for(1 - me_) : shared_box(me_, round_ + 1, bytes);
+  }
+  const std::byte* inbox(size_t member, size_t bytes) const {
+    return members_ == 2 && bytes > kInlineBytes ? pair_box(member, 1 - member, !swapped_) : shared_box(member, round_, bytes);
+  }
+
+  // For what only one peer reads, up to kSlotBytes / members.
+  std::byte* outbox_for(size_t peer) {
+    next_flags_ = kUsedPairBoxes;
+    return pair_box(me_, peer, swapped_);
+  }
+  const std::byte* inbox_from(size_t peer) const { return pair_box(peer, me_, !swapped_); }
+
+  // What fits beside the flag.
+  static constexpr size_t kInlineBytes = kLinePair - 24;
 
   void post(const Signature& signature, uint32_t flags) {
+    flags |= std::exchange(next_flags_, 0);
     Mailbox& mailbox = this->mailbox(me_, ++round_);
     mailbox.signature = signature;
     mailbox.flags = flags;
     mailbox.round.store(round_, std::memory_order_release);
+    // Peers are done with the next mailbox and not yet polling it, so its line can be fetched ahead.
+    prefetch_for_writing(&this->mailbox(me_, round_ + 1));
     signature_ = signature;
     flags_ = flags;
     missing_ = team_.peers();
@@ -45,8 +66,11 @@ class Rounds {
       missing_.remove(member);
       arrivals = true;
     });
-    // The last to post sees the round complete at once, so sleepers are woken once and not by every post.
-    if (arrivals && complete()) team_.header().doorbell.ring();
+    if (arrivals && complete()) {
+      // The last to post sees the round complete at once, so sleepers are woken once and not by every post.
+      team_.header().doorbell.ring();
+      swapped_ ^= (flags_ & kUsedPairBoxes) != 0;
+    }
     return arrivals;
   }
 
@@ -57,30 +81,45 @@ class Rounds {
 
  private:
   static constexpr size_t kMailboxes = 4;
+  static constexpr uint32_t kUsedPairBoxes = uint32_t{1} << 31;
 
   struct alignas(kLinePair) Mailbox {
     std::atomic<uint32_t> round;
     uint32_t flags;
     Signature signature;
-    std::array<std::byte, kLinePair - 24> data;
+    std::array<std::byte, kInlineBytes> data;
   };
   static_assert(sizeof(Mailbox) == kLinePair);
 
+  static void prefetch_for_writing(const void* address) {
+#if defined(__x86_64__)
+    asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));  // The builtin needs -mprfchw for this.
+#else
+    __builtin_prefetch(address, 1);
+#endif
+  }
   static size_t slots_offset(size_t members);
 
   Mailbox& mailbox(size_t member, uint32_t round) const { return mailboxes_[member * kMailboxes + round % kMailboxes]; }
-  std::byte* box(size_t member, uint32_t round, size_t bytes) const {
-    if (bytes <= sizeof(Mailbox::data)) return mailbox(member, round).data.data();
-    return slots_ + (member * 2 + round % 2) * kSlotBytes;
+  std::byte* shared_box(size_t member, uint32_t round, size_t bytes) const {
+    return bytes <= kInlineBytes ? mailbox(member, round).data.data() : slots_ + (member * 2 + round % 2) * kSlotBytes;
+  }
+  std::byte* pair_box(size_t from, size_t to, bool swapped) const {
+    return pair_boxes_ + (swapped ? to * members_ + from : from * members_ + to) * pair_box_bytes_;
   }
   [[noreturn]] void report_mismatch(size_t member, const Signature& theirs) const;
 
   Team& team_;
+  size_t members_;
   size_t me_;
   Mailbox* mailboxes_;
   std::byte* slots_;
+  std::byte* pair_boxes_;
+  size_t pair_box_bytes_;
   uint32_t round_ = 0;
   uint32_t flags_ = 0;
+  uint32_t next_flags_ = 0;
+  bool swapped_ = false;
   Signature signature_;
   MemberSet missing_;
 };

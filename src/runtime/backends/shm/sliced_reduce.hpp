@@ -5,8 +5,8 @@
 namespace anyccl::runtime::shm {
 
 // Large all-reduce and reduce. The buffer is cut into pieces, and each piece into one slice for each rank. A rank
-// reduces its slice, and then collects the others' results. The stages of successive pieces share a round: an outbox
-// holds the peers' slices of one piece and, in the rank's own place, its result for the piece before.
+// reduces its slice, and then collects the others' results. The stages of successive pieces share a round: a
+// rank posts the peers' slices of one piece together with its result for the piece before.
 //
 // When `direct`, inputs are read through the workspace's views and only results are staged.
 class SlicedReduce {

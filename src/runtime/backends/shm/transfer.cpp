@@ -49,7 +49,7 @@ Progress Send::advance() {
   if (std::exchange(fresh_, false) && try_offer()) return Progress::some;
 
   const size_t bytes = next_bytes();
-  if (bytes != 0) std::memcpy(next_data(), call_.in_at(moved_), bytes);
+  workspace_.copy(next_data(), call_.in_at(moved_), bytes, call_.bytes() >= workspace_.tuning.one_way_streaming_from);
   moved_ += bytes;
   post(false);
   return moved_ == call_.bytes() ? Progress::done : Progress::some;
@@ -84,7 +84,7 @@ Progress Receive::advance() {
   if (cell.offers) return read_offer(cell);
 
   const size_t bytes = next_bytes();
-  if (bytes != 0) copy_bytes(workspace_.kernels, call_.out_at(moved_), next_data(), bytes, streaming());
+  workspace_.copy(call_.out_at(moved_), next_data(), bytes, streaming());
   moved_ += bytes;
   free_cell();
   return moved_ == call_.bytes() ? Progress::done : Progress::some;
@@ -108,7 +108,7 @@ Progress Receive::read_offer(const Cell& cell) {
   bool copied = true;
   if (view.loadable != nullptr) {
     const PeerMemory::Borrow borrow(workspace_.memory);
-    copy_bytes(workspace_.kernels, call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
+    workspace_.copy(call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
   } else {
     copied = workspace_.memory.copy_through_kernel(peer_, call_.out_at(moved_), view.address + moved_, bytes);
   }

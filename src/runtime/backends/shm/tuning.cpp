@@ -14,15 +14,26 @@ constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
 constexpr size_t kNever = SIZE_MAX;
 
-constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 7> kSettings = {{
+constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 9> kSettings = {{
     {"piece", &Tuning::piece},
     {"direct_piece", &Tuning::direct_piece},
     {"sliced_from", &Tuning::sliced_from},
     {"direct_from", &Tuning::direct_from},
     {"single_copy_from", &Tuning::single_copy_from},
     {"single_copy_to", &Tuning::single_copy_to},
+    {"vector_copy_from", &Tuning::vector_copy_from},
     {"streaming_from", &Tuning::streaming_from},
+    {"one_way_streaming_from", &Tuning::one_way_streaming_from},
 }};
+
+// Between AMD's core complexes, data reaches a reader sooner through memory than from the writer's cache.
+bool is_amd() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
 void apply_override(Tuning& tuning, const std::string& item) {
   const size_t equals = std::min(item.find('='), item.size());
@@ -47,20 +58,23 @@ Tuning tuning_for(size_t ranks, bool crowded, const std::string& overrides) {
   // Measured; docs/performance.md has the method. Crowded ranks pay a context switch for each round, so they take
   // fewer and larger ones.
   Tuning tuning{
-      .piece = crowded ? 512 * kKiB : 128 * kKiB,
+      .piece = crowded ? 256 * kKiB : 128 * kKiB,
       .direct_piece = 4 * kMiB,
       .sliced_from = crowded ? 16 * kKiB : 2 * kKiB,
       .direct_from = crowded ? 32 * kKiB : 4 * kKiB,
       .single_copy_from = 32 * kKiB,
       .single_copy_to = kNever,
+      .vector_copy_from = 1 * kKiB,
       .streaming_from = 8 * kMiB,
+      .one_way_streaming_from = is_amd() ? 64 * kKiB : kNever,
   };
   for (const std::string& item : base::split(overrides, ',')) {
     if (!base::trim(item).empty()) apply_override(tuning, item);
   }
-  tuning.piece = std::clamp(tuning.piece, ranks * kCacheLine, kSlotBytes) / kCacheLine * kCacheLine;
+  tuning.piece = std::clamp(tuning.piece, ranks * kCacheLine, ranks == 2 ? kSlotBytes / 2 : kSlotBytes) / kCacheLine * kCacheLine;
   tuning.direct_piece = std::clamp(tuning.direct_piece, kCacheLine, 64 * kMiB) / kCacheLine * kCacheLine;
   tuning.direct_from = std::max<size_t>(tuning.direct_from, 1);
+  tuning.vector_copy_from = std::max(tuning.vector_copy_from, kCacheLine);
   return tuning;
 }
 
@@ -76,8 +90,8 @@ std::string tuning_overrides() {
 }
 
 bool slices(const Tuning& tuning, const Call& call, size_t ranks) {
-  if (call.kind == ANYCCL_ALL_REDUCE) return ranks > 1 && call.bytes() >= tuning.sliced_from;
-  return call.kind == ANYCCL_REDUCE && ranks > 2 && call.bytes() >= tuning.sliced_from;
+  // With two ranks, slicing moves as many bytes between them and takes a round more.
+  return (call.kind == ANYCCL_ALL_REDUCE || call.kind == ANYCCL_REDUCE) && ranks > 2 && call.bytes() >= tuning.sliced_from;
 }
 
 bool copies_through_kernel(const Tuning& tuning, const Call& call, size_t part_bytes, size_t /*ranks*/) {

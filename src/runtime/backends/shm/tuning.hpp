@@ -9,7 +9,7 @@
 namespace anyccl::runtime::shm {
 
 inline constexpr size_t kCacheLine = 64;
-// A rank has two slots for collectives, and this much for sends to all its peers together.
+// A rank has three slots for collectives, and this much for sends to all its peers together.
 inline constexpr size_t kSlotBytes = size_t{1} << 20;
 inline constexpr size_t kChannelBudget = size_t{4} << 20;
 
@@ -21,7 +21,9 @@ struct Tuning {
   size_t direct_from;      // A buffer this large is read in place by peers that can load from it.
   size_t single_copy_from;  // ... or that can have the kernel copy from it,
   size_t single_copy_to;   // up to this size.
-  size_t streaming_from;   // An output this large is written past the cache.
+  size_t vector_copy_from;  // Smaller copies are left to memcpy.
+  size_t streaming_from;   // An output this large is written past the cache,
+  size_t one_way_streaming_from;  // and so are the boxes of this much data that flows one way only.
 };
 
 // `overrides` is the text of ANYCCL_SHM_TUNING: "name=bytes,name=bytes".

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
+#include "base/align.hpp"
 #include "runtime/backends/shm/peer_memory.hpp"
 #include "runtime/backends/shm/rounds.hpp"
 #include "runtime/reduce/reduce.hpp"
@@ -16,6 +18,7 @@ struct Workspace {
         ranks(team.size()),
         me(team.me()),
         tuning(tuning_in),
+        piece_per_peer(base::round_down(tuning.piece / ranks, kCacheLine)),
         kernels(chosen_kernels()),
         rounds(team),
         memory(team),
@@ -26,11 +29,19 @@ struct Workspace {
   const size_t ranks;
   const size_t me;
   const Tuning tuning;
+  const size_t piece_per_peer;
   const Kernels& kernels;
   Rounds rounds;
   PeerMemory memory;
   std::vector<PeerMemory::View> views;  // Of what each peer holds for this rank, in a direct algorithm.
   std::vector<const void*> sources;     // Of the next fold.
+
+  // memcpy takes larger sizes to `rep movsb`, which on AMD's Zen 3 is up to ten times slower at the distances between
+  // a page-aligned box and a buffer from malloc.
+  void copy(void* to, const void* from, size_t bytes, bool streaming = false) const {
+    if (bytes >= tuning.vector_copy_from || (streaming && bytes >= kCacheLine)) return kernels.copy(to, from, bytes, streaming);
+    if (bytes != 0) std::memcpy(to, from, bytes);
+  }
 
   void fold_sources(const Call& call, size_t bytes, void* out, void* second_out, bool streaming) const {
     // Element sizes are powers of two, and a division would show in the smallest calls.
