@@ -16,7 +16,8 @@ int main(int argc, char** argv) {
   anyccl_comm* comm = nullptr;
   anyccl_status status = ANYCCL_OK;
   times[1] = microseconds_of([&] { status = anyccl_comm_create(nullptr, &comm); });
-  if (status == ANYCCL_OK) status = anyccl_all_reduce(comm, times.data(), times.data(), 2, ANYCCL_F64, ANYCCL_MAX, nullptr);
+  if (status == ANYCCL_OK)
+    status = anyccl_all_reduce(comm, times.data(), times.data(), 2, ANYCCL_F64, ANYCCL_MAX, nullptr);
   if (status != ANYCCL_OK) {
     std::fprintf(stderr, "startup: %s\n", anyccl_last_error());
     return MPI_Abort(MPI_COMM_WORLD, 1);

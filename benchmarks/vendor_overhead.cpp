@@ -27,8 +27,8 @@ NcclCalls loaded_library() {
   auto library = base::SharedLibrary::already_loaded("libnccl.so.2");
   if (!library) library = base::SharedLibrary::already_loaded("librccl.so.1");
   NcclCalls calls;
-  if (!library || !library->find("ncclGetUniqueId", calls.get_unique_id) || !library->find("ncclCommInitRank", calls.init_rank) ||
-      !library->find("ncclAllReduce", calls.all_reduce)) {
+  if (!library || !library->find("ncclGetUniqueId", calls.get_unique_id) ||
+      !library->find("ncclCommInitRank", calls.init_rank) || !library->find("ncclAllReduce", calls.all_reduce)) {
     throw std::runtime_error("neither NCCL nor RCCL is loaded");
   }
   return calls;
@@ -61,16 +61,18 @@ void run() {
     for (const size_t who : {round % 2, 1 - round % 2}) {
       comm.wait(stream);
       host.barrier();
-      times[who].push_back(microseconds_of([&] {
-                             for (int i = 0; i < kCallsPerBatch; ++i) {
-                               if (who == 0) {
-                                 check(anyccl_all_reduce(comm.get(), in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, stream));
-                               } else {
-                                 expect_success(nccl.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
-                               }
-                             }
-                           }) /
-                           kCallsPerBatch);
+      times[who].push_back(
+          microseconds_of([&] {
+            for (int i = 0; i < kCallsPerBatch; ++i) {
+              if (who == 0) {
+                check(anyccl_all_reduce(comm.get(), in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, stream));
+              } else {
+                expect_success(
+                    nccl.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
+              }
+            }
+          }) /
+          kCallsPerBatch);
     }
     differences.push_back(times[0].back() - times[1].back());
   }
@@ -83,8 +85,8 @@ void run() {
     if (sums[i] != values[i] * static_cast<float>(comm.size())) throw std::runtime_error("wrong result");
   }
   if (comm.rank() != 0) return;
-  fmt::print("{} ranks, {}: {:.2f} us through anyccl, {:.2f} us directly, {:+.2f} us a call\n", comm.size(), comm.description(),
-             median(times[0]), median(times[1]), median(differences));
+  fmt::print("{} ranks, {}: {:.2f} us through anyccl, {:.2f} us directly, {:+.2f} us a call\n", comm.size(),
+             comm.description(), median(times[0]), median(times[1]), median(differences));
 }
 
 }  // namespace

@@ -29,11 +29,16 @@ struct Settings {
 class Contender {
  public:
   Contender(Communicator& comm, bool is_anyccl, Kind kind, size_t bytes, const Settings& settings)
-      : comm_(comm), is_anyccl_(is_anyccl), kind_(kind), fresh_(settings.fresh), ranks_(static_cast<size_t>(comm.size())) {
+      : comm_(comm),
+        is_anyccl_(is_anyccl),
+        kind_(kind),
+        fresh_(settings.fresh),
+        ranks_(static_cast<size_t>(comm.size())) {
     const size_t in_blocks = kind == Kind::reduce_scatter || kind == Kind::all_to_all ? ranks_ : 1;
     count_ = std::max<size_t>(bytes / sizeof(float) / in_blocks, 1);
     in_ = allocate(count_ * in_blocks, is_anyccl && settings.alloc);
-    out_ = allocate(count_ * (kind == Kind::all_gather || kind == Kind::all_to_all ? ranks_ : 1), is_anyccl && settings.alloc);
+    out_ = allocate(count_ * (kind == Kind::all_gather || kind == Kind::all_to_all ? ranks_ : 1),
+                    is_anyccl && settings.alloc);
     refill(0);
   }
 
@@ -94,11 +99,16 @@ class Contender {
     float* const in = in_.data();
     float* const out = out_.data();
     switch (kind_) {
-      case Kind::all_reduce: return check(anyccl_all_reduce(comm, in, out, count_, ANYCCL_F32, ANYCCL_SUM, nullptr));
-      case Kind::all_gather: return check(anyccl_all_gather(comm, in, out, count_, ANYCCL_F32, nullptr));
-      case Kind::reduce_scatter: return check(anyccl_reduce_scatter(comm, in, out, count_, ANYCCL_F32, ANYCCL_SUM, nullptr));
-      case Kind::all_to_all: return check(anyccl_all_to_all(comm, in, out, count_, ANYCCL_F32, nullptr));
-      default: return check(anyccl_broadcast(comm, in, in, count_, ANYCCL_F32, root, nullptr));
+      case Kind::all_reduce:
+        return check(anyccl_all_reduce(comm, in, out, count_, ANYCCL_F32, ANYCCL_SUM, nullptr));
+      case Kind::all_gather:
+        return check(anyccl_all_gather(comm, in, out, count_, ANYCCL_F32, nullptr));
+      case Kind::reduce_scatter:
+        return check(anyccl_reduce_scatter(comm, in, out, count_, ANYCCL_F32, ANYCCL_SUM, nullptr));
+      case Kind::all_to_all:
+        return check(anyccl_all_to_all(comm, in, out, count_, ANYCCL_F32, nullptr));
+      default:
+        return check(anyccl_broadcast(comm, in, in, count_, ANYCCL_F32, root, nullptr));
     }
   }
 
@@ -107,11 +117,20 @@ class Contender {
     float* const in = in_.data();
     float* const out = out_.data();
     switch (kind_) {
-      case Kind::all_reduce: MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); break;
-      case Kind::all_gather: MPI_Allgather(in, count, MPI_FLOAT, out, count, MPI_FLOAT, MPI_COMM_WORLD); break;
-      case Kind::reduce_scatter: MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); break;
-      case Kind::all_to_all: MPI_Alltoall(in, count, MPI_FLOAT, out, count, MPI_FLOAT, MPI_COMM_WORLD); break;
-      default: MPI_Bcast(in, count, MPI_FLOAT, root, MPI_COMM_WORLD);
+      case Kind::all_reduce:
+        MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        break;
+      case Kind::all_gather:
+        MPI_Allgather(in, count, MPI_FLOAT, out, count, MPI_FLOAT, MPI_COMM_WORLD);
+        break;
+      case Kind::reduce_scatter:
+        MPI_Reduce_scatter_block(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        break;
+      case Kind::all_to_all:
+        MPI_Alltoall(in, count, MPI_FLOAT, out, count, MPI_FLOAT, MPI_COMM_WORLD);
+        break;
+      default:
+        MPI_Bcast(in, count, MPI_FLOAT, root, MPI_COMM_WORLD);
     }
   }
 
@@ -134,18 +153,21 @@ struct Outcome {
 };
 
 Outcome compare(Communicator& comm, Kind kind, size_t bytes, const Settings& settings) {
-  std::array<Contender, 2> contenders = {Contender(comm, true, kind, bytes, settings), Contender(comm, false, kind, bytes, settings)};
+  std::array<Contender, 2> contenders = {Contender(comm, true, kind, bytes, settings),
+                                         Contender(comm, false, kind, bytes, settings)};
   constexpr double kBatchMicroseconds = 2000;
   std::array<int, 2> calls = {1, 1};
   for (size_t who = 0; who < 2; ++who) {
     for (int attempt = 0; attempt < 3; ++attempt) {
-      calls[who] = std::clamp(static_cast<int>(kBatchMicroseconds / contenders[who].microseconds_per_call(calls[who])), 1, 20000);
+      calls[who] = std::clamp(static_cast<int>(kBatchMicroseconds / contenders[who].microseconds_per_call(calls[who])),
+                              1, 20000);
     }
   }
   std::array<std::vector<double>, 2> times;
   std::vector<double> ratios;
   for (size_t round = 0; round < static_cast<size_t>(settings.rounds); ++round) {
-    for (const size_t who : {round % 2, 1 - round % 2}) times[who].push_back(contenders[who].microseconds_per_call(calls[who]));
+    for (const size_t who : {round % 2, 1 - round % 2})
+      times[who].push_back(contenders[who].microseconds_per_call(calls[who]));
     ratios.push_back(times[1].back() / times[0].back());
   }
   if (!contenders[0].gives_right_results()) throw std::runtime_error("anyccl gave a wrong result");
@@ -154,16 +176,16 @@ Outcome compare(Communicator& comm, Kind kind, size_t bytes, const Settings& set
 }
 
 int run(int argc, char** argv) {
-  const std::map<std::string, Kind> kinds = {{"all_reduce", Kind::all_reduce},
-                                             {"all_gather", Kind::all_gather},
-                                             {"reduce_scatter", Kind::reduce_scatter},
-                                             {"all_to_all", Kind::all_to_all},
-                                             {"broadcast", Kind::broadcast},
-                                             {"broadcast_one_root", Kind::broadcast_one_root}};
+  const std::map<std::string, Kind> kinds = {
+      {"all_reduce", Kind::all_reduce},         {"all_gather", Kind::all_gather},
+      {"reduce_scatter", Kind::reduce_scatter}, {"all_to_all", Kind::all_to_all},
+      {"broadcast", Kind::broadcast},           {"broadcast_one_root", Kind::broadcast_one_root}};
   Settings settings;
   CLI::App app("Times anyccl beside MPI. Run it under mpirun.");
   app.add_option("collectives", settings.collectives)->check(CLI::IsMember(kinds));
-  app.add_option("--sizes", settings.sizes, "Bytes of input on each rank")->delimiter(',')->transform(CLI::AsSizeValue(false));
+  app.add_option("--sizes", settings.sizes, "Bytes of input on each rank")
+      ->delimiter(',')
+      ->transform(CLI::AsSizeValue(false));
   app.add_option("--rounds", settings.rounds)->check(CLI::PositiveNumber);
   app.add_flag("--alloc", settings.alloc, "Give anyccl buffers from anyccl_alloc");
   app.add_flag("--fresh", settings.fresh, "Write to each cache line of the input before each call");
@@ -176,7 +198,8 @@ int run(int argc, char** argv) {
     for (const size_t bytes : settings.sizes) {
       const Outcome outcome = compare(comm, kinds.at(name), bytes, settings);
       ratios.push_back(outcome.ratio);
-      line += fmt::format(" | {} {:.2f}x ({:.3g}/{:.3g})", cli::size_label(static_cast<double>(bytes)), outcome.ratio, outcome.ours, outcome.theirs);
+      line += fmt::format(" | {} {:.2f}x ({:.3g}/{:.3g})", cli::size_label(static_cast<double>(bytes)), outcome.ratio,
+                          outcome.ours, outcome.theirs);
     }
     if (comm.rank() == 0) fmt::print("{} | geometric mean {:.2f}x\n", line, geometric_mean(ratios));
     std::fflush(stdout);

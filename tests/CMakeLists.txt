@@ -1,4 +1,16 @@
-find_package(GTest REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  # The distribution has GoogleTest's libraries for the host only, but its sources too.
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  foreach(library gtest gtest_main gmock)
+    target_compile_options(${library} PRIVATE -w)
+    if(NOT TARGET GTest::${library})
+      add_library(GTest::${library} ALIAS ${library})
+    endif()
+  endforeach()
+else()
+  find_package(GTest REQUIRED)
+endif()
 include(GoogleTest)
 add_subdirectory(support)
 
@@ -12,8 +24,38 @@ function(anyccl_add_tests name)
 endfunction()
 
 # Through the public API alone.
-anyccl_add_tests(conformance_tests
+anyccl_add_tests(api_tests
   SOURCES
+    runtime/conformance/api_test.cpp
     runtime/conformance/checker.cpp
     runtime/conformance/collectives_test.cpp
+    runtime/conformance/one_thread_test.cpp
+    runtime/cpp_api_test.cpp
+    runtime/rendezvous_test.cpp
+    runtime/shm_test.cpp
+    runtime/vendor_test.cpp
   LIBRARIES anyccl)
+
+anyccl_add_tests(unit_tests SOURCES runtime/launcher_test.cpp runtime/reduce_test.cpp LIBRARIES anyccl_runtime)
+
+# Sanitizers and emulators allocate and make system calls of their own.
+if(NOT ANYCCL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  anyccl_add_tests(hot_path_tests SOURCES runtime/hot_path_test.cpp LIBRARIES anyccl)
+endif()
+
+if(ANYCCL_COMMAND)
+  anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/run_test.cpp LIBRARIES anyccl_cli)
+  add_dependencies(cli_tests anyccl_command)
+endif()
+
+set(ANYCCL_NVIDIA_WHEELS "" CACHE PATH "Folder with NVIDIA's wheels unpacked, for the tests against the real headers")
+if(ANYCCL_NVIDIA_WHEELS)
+  find_package(nlohmann_json 3 REQUIRED)
+  anyccl_add_tests(abi_tests SOURCES runtime/abi/hip_test.cpp runtime/abi/nvidia_test.cpp
+    LIBRARIES anyccl nlohmann_json::nlohmann_json)
+  file(GLOB nvidia_includes ${ANYCCL_NVIDIA_WHEELS}/nvidia/*/include)
+  target_include_directories(abi_tests SYSTEM PRIVATE ${nvidia_includes})
+  target_compile_definitions(abi_tests PRIVATE
+    __HIP_PLATFORM_AMD__ REAL_NCCL_LIBRARY="${ANYCCL_NVIDIA_WHEELS}/nvidia/nccl/lib/libnccl.so.2")
+  target_compile_options(abi_tests PRIVATE -Wno-deprecated-declarations)
+endif()

@@ -183,7 +183,8 @@ ANYCCL_API anyccl_status anyccl_broadcast(anyccl_comm* comm, const void* in, voi
 /* `out` holds size * count elements. In place: in == out + rank * count. */
 ANYCCL_API anyccl_status anyccl_all_gather(anyccl_comm* comm, const void* in, void* out, size_t count,
                                            anyccl_dtype dtype, void* stream);
-/* Rank r gives counts[r] elements, which land at offsets[r] (NULL: back to back). In place: in == out + offsets[rank]. */
+/* Rank r gives counts[r] elements, which land at offsets[r] (NULL: back to back). In place: in == out + offsets[rank].
+ */
 ANYCCL_API anyccl_status anyccl_all_gather_v(anyccl_comm* comm, const void* in, void* out, const size_t* counts,
                                              const size_t* offsets, anyccl_dtype dtype, void* stream);
 /* `out` holds size * count elements, and is ignored off the root. In place: in == out + root * count. */

@@ -89,8 +89,7 @@ struct BasicView {
 
   template <class Other>
     requires std::convertible_to<Other*, Void*>
-  BasicView(const BasicView<Other>& other)
-      : data(other.data), count(other.count), dtype(other.dtype) {}
+  BasicView(const BasicView<Other>& other) : data(other.data), count(other.count), dtype(other.dtype) {}
 };
 using Input = BasicView<const void>;
 using Output = BasicView<void>;
@@ -119,17 +118,20 @@ inline std::pair<size_t, anyccl_dtype> measure(anyccl_collective kind, Input in,
   const size_t out_blocks = wide_out ? static_cast<size_t>(ranks) : 1;
   const size_t count = uses_in ? in.count / in_blocks : out.count / out_blocks;
   if ((uses_in && in.count != count * in_blocks) || (uses_out && out.count != count * out_blocks)) [[unlikely]] {
-    throw Error(ANYCCL_INVALID_ARGUMENT, std::string(anyccl_collective_name(kind)) + ": `in` has " + std::to_string(in.count) +
-                                             " elements and `out` has " + std::to_string(out.count) + ", but they must hold " +
-                                             std::to_string(in_blocks) + " and " + std::to_string(out_blocks) + " equal blocks");
+    throw Error(ANYCCL_INVALID_ARGUMENT,
+                std::string(anyccl_collective_name(kind)) + ": `in` has " + std::to_string(in.count) +
+                    " elements and `out` has " + std::to_string(out.count) + ", but they must hold " +
+                    std::to_string(in_blocks) + " and " + std::to_string(out_blocks) + " equal blocks");
   }
-  if (uses_in && uses_out && in.dtype != out.dtype) expect(false, anyccl_collective_name(kind), "`in` and `out` differ in type");
+  if (uses_in && uses_out && in.dtype != out.dtype)
+    expect(false, anyccl_collective_name(kind), "`in` and `out` differ in type");
   return {count, uses_in ? in.dtype : out.dtype};
 }
 
 // Whether there is a count for each rank, and the parts fit in `capacity` elements.
 inline bool parts_fit(std::span<const size_t> counts, std::span<const size_t> offsets, size_t capacity, int ranks) {
-  if (counts.size() != static_cast<size_t>(ranks) || (!offsets.empty() && offsets.size() != counts.size())) return false;
+  if (counts.size() != static_cast<size_t>(ranks) || (!offsets.empty() && offsets.size() != counts.size()))
+    return false;
   size_t packed = 0;
   for (size_t i = 0; i < counts.size(); packed += counts[i++]) {
     const size_t offset = offsets.empty() ? packed : offsets[i];
@@ -252,7 +254,9 @@ class Communicator {
     const auto [count, dtype] = measure(ANYCCL_ALL_REDUCE, in, out);
     check(anyccl_all_reduce(get(), in.data, out.data, count, dtype, op, stream));
   }
-  void all_reduce(Output data, anyccl_op op = ANYCCL_SUM, void* stream = nullptr) { all_reduce(data, data, op, stream); }
+  void all_reduce(Output data, anyccl_op op = ANYCCL_SUM, void* stream = nullptr) {
+    all_reduce(data, data, op, stream);
+  }
 
   void reduce(Input in, Output out, anyccl_op op, int root, void* stream = nullptr) {
     const auto [count, dtype] = measure(ANYCCL_REDUCE, in, out, root);
@@ -279,8 +283,9 @@ class Communicator {
   void all_gather_v(Input in, Output out, std::span<const size_t> counts, std::span<const size_t> offsets = {},
                     void* stream = nullptr) {
     detail::expect(in.dtype == out.dtype, "all_gather_v", "`in` and `out` differ in type");
-    detail::expect(detail::parts_fit(counts, offsets, out.count, size()) && counts[static_cast<size_t>(rank())] == in.count,
-                   "all_gather_v", "`counts` and `offsets` need an entry for each rank, and must fit the buffers");
+    detail::expect(
+        detail::parts_fit(counts, offsets, out.count, size()) && counts[static_cast<size_t>(rank())] == in.count,
+        "all_gather_v", "`counts` and `offsets` need an entry for each rank, and must fit the buffers");
     check(anyccl_all_gather_v(get(), in.data, out.data, counts.data(), detail::or_null(offsets), in.dtype, stream));
   }
 
@@ -305,12 +310,14 @@ class Communicator {
     detail::expect(detail::parts_fit(send_counts, send_offsets, in.count, size()) &&
                        detail::parts_fit(recv_counts, recv_offsets, out.count, size()),
                    "all_to_all_v", "counts and offsets need an entry for each rank, and must fit the buffers");
-    check(anyccl_all_to_all_v(get(), in.data, send_counts.data(), detail::or_null(send_offsets), out.data, recv_counts.data(),
-                              detail::or_null(recv_offsets), in.dtype, stream));
+    check(anyccl_all_to_all_v(get(), in.data, send_counts.data(), detail::or_null(send_offsets), out.data,
+                              recv_counts.data(), detail::or_null(recv_offsets), in.dtype, stream));
   }
 
   void barrier(void* stream = nullptr) { check(anyccl_barrier(get(), stream)); }
-  void send(Input in, int peer, void* stream = nullptr) { check(anyccl_send(get(), in.data, in.count, in.dtype, peer, stream)); }
+  void send(Input in, int peer, void* stream = nullptr) {
+    check(anyccl_send(get(), in.data, in.count, in.dtype, peer, stream));
+  }
   void recv(Output out, int peer, void* stream = nullptr) {
     check(anyccl_recv(get(), out.data, out.count, out.dtype, peer, stream));
   }
@@ -410,7 +417,8 @@ class LocalRanks {
   }
 
   void* stream_of(const Streams& streams, size_t rank) const {
-    detail::expect(streams.empty() || streams.size() == ranks_.size(), "LocalRanks", "`streams` needs an entry for each rank");
+    detail::expect(streams.empty() || streams.size() == ranks_.size(), "LocalRanks",
+                   "`streams` needs an entry for each rank");
     return streams.empty() ? nullptr : streams[rank];
   }
 

@@ -15,7 +15,8 @@ namespace {
 // Better now than after the measurements.
 void check_writable(const std::string& path) {
   if (path.empty() || access(path.c_str(), W_OK) == 0) return;
-  if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0) base::throw_errno("cannot write ", path);
+  if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0)
+    base::throw_errno("cannot write ", path);
 }
 
 int run_bench(const bench::Arguments& given, const Invocation& invocation) {
@@ -57,7 +58,8 @@ Command bench_command() {
                "all_gather_v, all_to_all_v, barrier, or all",
                &given->collective, true},
               {"--ranks", "N", "Processes to start, unless a launcher has (2 on the CPU, 1 on GPUs)", &given->ranks},
-              {"--device", "NAME", "cpu, gpu, cuda[:N] or hip[:N] (gpu if a library is named, else cpu)", &given->device},
+              {"--device", "NAME", "cpu, gpu, cuda[:N] or hip[:N] (gpu if a library is named, else cpu)",
+               &given->device},
               {"--library", "PATH", "The NCCL or RCCL to measure", &given->library},
               {"--memory", "KIND", "device; or host, which drives a named library with no GPU", &given->memory},
               {"-b,--minbytes", "SIZE", "First size (32M)", &given->min_bytes},
@@ -71,13 +73,19 @@ Command bench_command() {
               {"-t,--nthreads", "N", "Threads in each process (1)", &given->threads},
               {"-g,--ngpus", "N", "Ranks that each thread drives (1)", &given->ranks_per_thread},
               {"-o,--op", "NAME", "sum, prod, max, min, avg, or all (sum)", &given->op},
-              {"-d,--datatype", "NAME", "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2, or all (float)", &given->dtype},
+              {"-d,--datatype", "NAME",
+               "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2, or all "
+               "(float)",
+               &given->dtype},
               {"-r,--root", "RANK", "Root, or all (0)", &given->root},
               {"-c,--check", "N", "Checked iterations (1)", &given->checks},
-              {"-a,--average", "N", "Time of 0: rank 0, 1: the mean, 2: the fastest, 3: the slowest (1)", &given->average},
+              {"-a,--average", "N", "Time of 0: rank 0, 1: the mean, 2: the fastest, 3: the slowest (1)",
+               &given->average},
               {"-z,--blocking", "N", "1: wait after each iteration (0)", &given->blocking},
-              {"-G,--cudagraph", "N", "Capture the iterations in a graph, and launch it N times (0)", &given->graph_launches},
-              {"-R,--local_register", "N", "1 or 2: host buffers from anyccl_alloc, as GPU buffers always are (0)", &given->registration},
+              {"-G,--cudagraph", "N", "Capture the iterations in a graph, and launch it N times (0)",
+               &given->graph_launches},
+              {"-R,--local_register", "N", "1 or 2: host buffers from anyccl_alloc, as GPU buffers always are (0)",
+               &given->registration},
               {"-p,--parallel_init", "N", "Accepted; ranks always start in parallel", &given->parallel_init},
               {"-T,--timeout", "SECONDS", "Deadline of each call (ANYCCL_TIMEOUT, or 600)", &given->timeout},
               {"-J,--output_file", "FILE", "Also write JSON to this file", &given->json_file},

@@ -79,7 +79,8 @@ void print_library(const char* title, const Json& library) {
   }
   for (const Json& path : library["shadowed"]) fmt::print("  shadowed, so not used: {}\n", text(path));
   if (!library["missing_symbols"].empty()) {
-    fmt::print("  lacks, and is used without: {}\n", base::join(library["missing_symbols"].get<std::vector<std::string>>(), ", "));
+    fmt::print("  lacks, and is used without: {}\n",
+               base::join(library["missing_symbols"].get<std::vector<std::string>>(), ", "));
   }
 }
 
@@ -93,7 +94,8 @@ void print_report(const Json& report) {
   } else if (launcher["name"].is_null()) {
     fmt::print("Launcher: none, so a communicator has one rank\n");
   } else {
-    fmt::print("Launcher: {}, rank {} of {}\n", text(launcher["name"]), launcher["rank"].get<int>(), launcher["size"].get<int>());
+    fmt::print("Launcher: {}, rank {} of {}\n", text(launcher["name"]), launcher["rank"].get<int>(),
+               launcher["size"].get<int>());
   }
   print_driver("CUDA", report["drivers"]["cuda"]);
   print_library("NCCL", report["libraries"]["nccl"]);
@@ -116,7 +118,8 @@ int examine(bool as_json, bool skip_self_test) {
     print_report(report);
   }
   const auto& tests = report["self_tests"];
-  return std::all_of(tests.begin(), tests.end(), [](const Json& test) { return test["error"].is_null(); }) ? kSuccess : kFailure;
+  return std::all_of(tests.begin(), tests.end(), [](const Json& test) { return test["error"].is_null(); }) ? kSuccess
+                                                                                                           : kFailure;
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ void add_flag(CLI::App& app, const Flag& flag) {
         if constexpr (std::is_same_v<Value, bool>) {
           app.add_flag(flag.names, *value, flag.help);
         } else {
-          CLI::Option* option = app.add_option(flag.names, *value, flag.help)->type_name(flag.value_name)->required(flag.required);
+          CLI::Option* option =
+              app.add_option(flag.names, *value, flag.help)->type_name(flag.value_name)->required(flag.required);
           // As with getopt, a later value overrides an earlier one.
           if (!std::is_same_v<Value, std::vector<std::string>> && flag.names[0] == '-') {
             option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
@@ -54,9 +55,11 @@ int dispatch(const std::vector<std::string>& arguments) {
   }
 
   Invocation invocation{arguments, app.get_subcommand(chosen->name)->remaining()};
-  if (!invocation.program.empty() && invocation.program[0].starts_with('-')) throw UsageError("unknown flag " + invocation.program[0]);
+  if (!invocation.program.empty() && invocation.program[0].starts_with('-'))
+    throw UsageError("unknown flag " + invocation.program[0]);
   if (dashes != arguments.end()) {
-    invocation.program.insert(invocation.program.end(), invocation.program.empty() ? dashes + 1 : dashes, arguments.end());
+    invocation.program.insert(invocation.program.end(), invocation.program.empty() ? dashes + 1 : dashes,
+                              arguments.end());
   }
   return chosen->run(invocation);
 }
@@ -68,7 +71,8 @@ int main(int argc, char** argv) {
   using namespace anyccl::cli;
   try {
     const int code = dispatch({argv, argv + argc});
-    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw std::runtime_error("cannot write to standard output");
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      throw std::runtime_error("cannot write to standard output");
     return code;
   } catch (const UsageError& error) {
     std::fprintf(stderr, "anyccl: %s\nRun with --help for more.\n", anyccl::base::printable(error.what()).c_str());

@@ -17,7 +17,8 @@ constexpr double kInnerHeight = 260;
 constexpr double kLegendTop = kTop + kInnerHeight + 62;
 constexpr double kLegendRow = 18;
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
-constexpr std::array<const char*, 7> kColors = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"};
+constexpr std::array<const char*, 7> kColors = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
+                                                "#e69f00", "#56b4e9", "#000000"};
 
 std::string label(double x, double y, const char* anchor, std::string_view text, const char* style = "") {
   std::string escaped;
@@ -76,15 +77,18 @@ std::string render_panel(const Panel& panel, const std::string& x_title, double 
     }
   }
   std::string svg = label(left + kInnerWidth / 2, kTop - 12, "middle", panel.title, R"( font-weight="bold")");
-  if (xs.empty()) return svg + label(left + kInnerWidth / 2, kTop + kInnerHeight / 2, "middle", "nothing with a size to draw");
+  if (xs.empty())
+    return svg + label(left + kInnerWidth / 2, kTop + kInnerHeight / 2, "middle", "nothing with a size to draw");
   const Axis x_axis = whole_number_axis(std::ranges::min(xs), std::ranges::max(xs));
-  const Axis y_axis = panel.logarithmic ? whole_number_axis(std::ranges::min(ys), std::ranges::max(ys)) : axis_from_zero(std::ranges::max(ys));
+  const Axis y_axis = panel.logarithmic ? whole_number_axis(std::ranges::min(ys), std::ranges::max(ys))
+                                        : axis_from_zero(std::ranges::max(ys));
   const auto x_of = [&](double x) { return left + x_axis.fraction(x) * kInnerWidth; };
   const auto y_of = [&](double y) { return kTop + (1 - y_axis.fraction(y)) * kInnerHeight; };
 
   for (int i = 0; i <= x_axis.steps(); ++i) {
     const double x = x_axis.low + i * x_axis.step;
-    svg += line(x_of(x), kTop, x_of(x), kTop + kInnerHeight) + label(x_of(x), kTop + kInnerHeight + 16, "middle", size_label(std::exp2(x)));
+    svg += line(x_of(x), kTop, x_of(x), kTop + kInnerHeight) +
+           label(x_of(x), kTop + kInnerHeight + 16, "middle", size_label(std::exp2(x)));
   }
   for (int i = 0; i <= y_axis.steps(); ++i) {
     const double y = y_axis.low + i * y_axis.step;
@@ -98,7 +102,8 @@ std::string render_panel(const Panel& panel, const std::string& x_title, double 
       const double x = x_of(std::log2(bytes));
       const double y = y_of(scaled(value));
       path += fmt::format("{:.1f},{:.1f} ", x, y);
-      svg += fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"3\" fill=\"{}\"/>\n", x, y, kColors[i % kColors.size()]);
+      svg +=
+          fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"3\" fill=\"{}\"/>\n", x, y, kColors[i % kColors.size()]);
     }
     svg += fmt::format("<polyline points=\"{}\" fill=\"none\" {}/>\n", path, stroke(i));
   }
@@ -127,11 +132,13 @@ std::string render_svg(const Plot& plot) {
   const double width = kPanelWidth * static_cast<double>(columns);
   const double height = kLegendTop + kLegendRow * static_cast<double>(legend_rows);
   std::string svg = fmt::format(
-      "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" viewBox=\"0 0 {0} {1}\" font-family=\"sans-serif\" "
+      "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" viewBox=\"0 0 {0} {1}\" "
+      "font-family=\"sans-serif\" "
       "font-size=\"11\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n",
       width, height);
   svg += label(width / 2, 24, "middle", plot.title, R"( font-size="14")");
-  for (size_t i = 0; i < columns; ++i) svg += render_panel(plot.panels[i], plot.x_title, kLeft + kPanelWidth * static_cast<double>(i));
+  for (size_t i = 0; i < columns; ++i)
+    svg += render_panel(plot.panels[i], plot.x_title, kLeft + kPanelWidth * static_cast<double>(i));
   for (size_t i = 0; i < legend.size(); ++i) {
     const size_t row = i / columns;
     const double x = kLeft + kPanelWidth * static_cast<double>(i % columns);

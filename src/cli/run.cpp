@@ -21,7 +21,8 @@ Command run_command() {
       .run =
           [given](const Invocation& invocation) {
             if (invocation.program.empty()) throw UsageError("no program to run; put it after --");
-            if (given->bind != "cores" && given->bind != "none") throw UsageError("--bind takes cores or none, not " + given->bind);
+            if (given->bind != "cores" && given->bind != "none")
+              throw UsageError("--bind takes cores or none, not " + given->bind);
             given->job.bind = given->bind == "cores";
             given->job.program = invocation.program;
             return run_job(given->job);

@@ -83,3 +83,10 @@ target_link_options(anyccl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 set_target_properties(anyccl PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# abidw reads the API's types from debug information.
+if(ANYCCL_TESTS AND NOT ANYCCL_SANITIZE)
+  get_target_property(api_sources anyccl_runtime SOURCES)
+  list(FILTER api_sources INCLUDE REGEX "^api/")
+  set_source_files_properties(${api_sources} PROPERTIES COMPILE_OPTIONS -g)
+endif()

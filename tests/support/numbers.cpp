@@ -60,7 +60,8 @@ Real combine(anyccl_op op, Real a, Real b) {
 template <class Real>
 uint64_t fold_floats(anyccl_dtype dtype, anyccl_op op, std::span<const uint64_t> inputs) {
   auto result = static_cast<Real>(decode_float(dtype, inputs[0]));
-  for (const uint64_t bits : inputs.subspan(1)) result = combine(op, result, static_cast<Real>(decode_float(dtype, bits)));
+  for (const uint64_t bits : inputs.subspan(1))
+    result = combine(op, result, static_cast<Real>(decode_float(dtype, bits)));
   if (op == ANYCCL_AVG) result /= static_cast<Real>(inputs.size());
   return encode_float(dtype, result);
 }
@@ -83,7 +84,9 @@ uint64_t fold_integers(anyccl_dtype dtype, anyccl_op op, std::span<const uint64_
 
 }  // namespace
 
-size_t width_of(anyccl_dtype dtype) { return std::array<size_t, 12>{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}.at(static_cast<size_t>(dtype)); }
+size_t width_of(anyccl_dtype dtype) {
+  return std::array<size_t, 12>{1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}.at(static_cast<size_t>(dtype));
+}
 
 bool is_float(anyccl_dtype dtype) { return dtype >= ANYCCL_F16; }
 

@@ -17,8 +17,11 @@ namespace anyccl::test {
 namespace {
 
 // Small messages then take every path that large ones do, in many pieces.
-constexpr const char* kTinyStaged = "piece=512,sliced_from=200,direct_from=never,streaming_from=700";
-constexpr const char* kTinyDirect = "piece=512,direct_piece=320,sliced_from=200,direct_from=1,single_copy_from=1,streaming_from=700";
+constexpr const char* kTinyStaged =
+    "piece=512,sliced_from=200,direct_from=never,streaming_from=700,one_way_streaming_from=700";
+constexpr const char* kTinyDirect =
+    "piece=512,direct_piece=320,sliced_from=200,direct_from=1,single_copy_from=1,"
+    "single_copy_send_from=1,streaming_from=700";
 
 std::vector<Platform> known_platforms() {
   return {
@@ -52,7 +55,8 @@ Options Platform::set_up(int rank) const {
   if (is_real_gpu()) {
     // NCCL lets ranks share a GPU only if it takes them for different hosts.
     setenv("NCCL_HOSTID", base::concat("rank-", rank).c_str(), 1);
-    for (const auto& [variable, value] : {std::pair{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_IB_DISABLE", "1"}, {"NCCL_RAS_ENABLE", "0"}}) {
+    for (const auto& [variable, value] :
+         {std::pair{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_IB_DISABLE", "1"}, {"NCCL_RAS_ENABLE", "0"}}) {
       setenv(variable, value, 1);
     }
   }
@@ -95,7 +99,9 @@ void PrintTo(const Platform& platform, std::ostream* stream) { *stream << platfo
 
 std::vector<Platform> all_platforms() { return unless_on_gpu(known_platforms()); }
 
-std::vector<Platform> main_platforms() { return unless_on_gpu({platform_named("shm"), platform_named("nccl"), platform_named("rccl")}); }
+std::vector<Platform> main_platforms() {
+  return unless_on_gpu({platform_named("shm"), platform_named("nccl"), platform_named("rccl")});
+}
 
 Platform platform_named(const std::string& name) {
   const std::vector<Platform> platforms = known_platforms();
@@ -132,7 +138,8 @@ bool forbid_system_call(long number) {
 }
 
 bool in_sample(uint64_t seed) {
-  static const uint64_t kPercent = base::parse_number<uint64_t>(base::environment("ANYCCL_TEST_SAMPLE").value_or("")).value_or(100);
+  static const uint64_t kPercent =
+      base::parse_number<uint64_t>(base::environment("ANYCCL_TEST_SAMPLE").value_or("")).value_or(100);
   return base::mix(1, seed) % 100 < kPercent;
 }
 

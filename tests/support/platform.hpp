@@ -18,7 +18,7 @@ struct Platform {
   std::string fake{};  // The folder of a fake library.
   std::string tuning{};
   Buffers buffers = Buffers::ordinary;
-  bool threads = false;           // Ranks are threads of one process.
+  bool threads = false;              // Ranks are threads of one process.
   bool refuses_single_copy = false;  // On odd ranks, as Yama or a container would.
 
   bool is_vendor() const { return device != "cpu" || !fake.empty(); }
@@ -38,6 +38,24 @@ std::vector<Platform> all_platforms();
 // One of each kind, for tests in which the shm variants and library versions do not differ.
 std::vector<Platform> main_platforms();
 Platform platform_named(const std::string& name);
+
+template <class T>
+Buffer<T> upload(Communicator& comm, const std::vector<T>& values) {
+  Buffer<T> buffer = comm.alloc<T>(values.size());
+  comm.copy(buffer, values);
+  comm.wait();
+  return buffer;
+}
+
+// After what is queued on the default stream.
+template <class T>
+std::vector<T> download(Communicator& comm, const Buffer<T>& buffer) {
+  std::vector<T> values(buffer.size());
+  comm.wait();
+  comm.copy(values, buffer);
+  comm.wait();
+  return values;
+}
 
 // Of the build tree, wherever it has been copied.
 std::string build_path(const std::string& below);

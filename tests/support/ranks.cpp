@@ -63,7 +63,8 @@ pid_t Processes::start(const std::function<void()>& body) {
 
 void Processes::join(pid_t pid) {
   int status = 0;
-  ASSERT_TRUE(poll_until([&] { return waitpid(pid, &status, WNOHANG) == pid; }, kHang)) << "process " << pid << " hangs";
+  ASSERT_TRUE(poll_until([&] { return waitpid(pid, &status, WNOHANG) == pid; }, kHang))
+      << "process " << pid << " hangs";
   std::erase(running_, pid);
   EXPECT_EQ(status, 0) << "process " << pid << " " << base::describe_end(status);
 }
@@ -119,11 +120,14 @@ Error error_of(const std::function<void()>& action) {
 testing::Matcher<const Error&> fails_with(anyccl_status status, const std::vector<std::string>& phrases) {
   std::vector<testing::Matcher<const Error&>> parts = {testing::Property("status", &Error::status, status)};
   for (const std::string& phrase : phrases) {
-    parts.push_back(testing::ResultOf([](const Error& error) { return std::string(error.what()); }, testing::HasSubstr(phrase)));
+    parts.push_back(
+        testing::ResultOf([](const Error& error) { return std::string(error.what()); }, testing::HasSubstr(phrase)));
   }
   return testing::AllOfArray(parts);
 }
 
 }  // namespace anyccl::test
 
-void anyccl::PrintTo(const Error& error, std::ostream* stream) { *stream << anyccl_status_name(error.status()) << ": " << error.what(); }
+void anyccl::PrintTo(const Error& error, std::ostream* stream) {
+  *stream << anyccl_status_name(error.status()) << ": " << error.what();
+}

@@ -47,7 +47,8 @@ void run_ranks(int size, const std::function<void(int)>& body, const std::vector
 template <class Value>
 class Shared {
  public:
-  Shared() : value_(new(mmap(nullptr, sizeof(Value), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Value()) {}
+  Shared()
+      : value_(new(mmap(nullptr, sizeof(Value), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) Value()) {}
   Shared(const Shared&) = delete;
   Shared& operator=(const Shared&) = delete;
   ~Shared() { munmap(value_, sizeof(Value)); }

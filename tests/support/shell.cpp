@@ -45,7 +45,8 @@ Outcome shell(const std::string& script) {
   };
   int status = 0;
   waitpid(base::spawn(command), &status, 0);
-  return {base::shell_status(status), base::read_file(streams / "out").value_or(""), base::read_file(streams / "errors").value_or("")};
+  return {base::shell_status(status), base::read_file(streams / "out").value_or(""),
+          base::read_file(streams / "errors").value_or("")};
 }
 
 }  // namespace anyccl::test

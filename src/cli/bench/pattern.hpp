@@ -13,7 +13,8 @@ namespace anyccl::cli::bench {
 // check any library's result without hearing from the others. They repeat with a prime period, to be cheap to make.
 class Pattern {
  public:
-  Pattern(anyccl_dtype dtype, anyccl_op op, int ranks, uint64_t seed) : dtype_(dtype), op_(op), ranks_(ranks), seed_(seed) {}
+  Pattern(anyccl_dtype dtype, anyccl_op op, int ranks, uint64_t seed)
+      : dtype_(dtype), op_(op), ranks_(ranks), seed_(seed) {}
 
   // With the input of `rank`, from its element `first`.
   void fill(std::span<std::byte> buffer, int rank, size_t first) const;

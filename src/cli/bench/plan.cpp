@@ -46,11 +46,14 @@ std::vector<size_t> choose(const char* what, const std::string& given, size_t ch
   for (size_t i = 0; i < choices; ++i) {
     const std::vector<const char*> names = names_of(i);
     known.emplace_back(names[0]);
-    if (plain(given) == "all" || std::ranges::any_of(names, [&](const char* name) { return plain(name) == plain(given); })) {
+    if (plain(given) == "all" ||
+        std::ranges::any_of(names, [&](const char* name) { return plain(name) == plain(given); })) {
       chosen.push_back(i);
     }
   }
-  if (chosen.empty()) throw UsageError(base::concat("unknown ", what, " '", given, "'; expected all, or one of ", base::join(known, ", ")));
+  if (chosen.empty())
+    throw UsageError(
+        base::concat("unknown ", what, " '", given, "'; expected all, or one of ", base::join(known, ", ")));
   return chosen;
 }
 
@@ -68,14 +71,17 @@ size_t parse_size(const char* flag, const std::string& given) {
 
 void check_range(const char* flag, int value, int lowest, int highest = INT32_MAX) {
   if (value >= lowest && value <= highest) return;
-  throw UsageError(base::concat(flag, " is ", value, "; expected ", lowest, highest == INT32_MAX ? " or more" : base::concat(" to ", highest)));
+  throw UsageError(base::concat(flag, " is ", value, "; expected ", lowest,
+                                highest == INT32_MAX ? " or more" : base::concat(" to ", highest)));
 }
 
 void plan_sizes(Plan& plan) {
   const Arguments& given = plan.given;
   // One end alone moves the other's default out of its way.
   constexpr size_t kDefault = size_t{32} << 20;
-  const auto read = [](const char* flag, const std::string& text) { return text.empty() ? kDefault : parse_size(flag, text); };
+  const auto read = [](const char* flag, const std::string& text) {
+    return text.empty() ? kDefault : parse_size(flag, text);
+  };
   size_t first = read("-b", given.min_bytes);
   size_t last = read("-e", given.max_bytes);
   if (given.min_bytes.empty()) first = std::min(first, last);
@@ -84,8 +90,10 @@ void plan_sizes(Plan& plan) {
   plan.step_bytes = parse_size("-i", given.step_bytes);
   if (given.step_factor == 1 && plan.step_bytes == 0) throw UsageError("-i must be above 0");
   const auto factor = static_cast<size_t>(given.step_factor);
-  for (size_t size = first; size <= last; size = factor > 1 ? std::max<size_t>(size * factor, 1) : size + plan.step_bytes) {
-    if (plan.sizes.size() == kMostSizes) throw UsageError(base::concat("more than ", kMostSizes, " sizes; raise -i, or use -f"));
+  for (size_t size = first; size <= last;
+       size = factor > 1 ? std::max<size_t>(size * factor, 1) : size + plan.step_bytes) {
+    if (plan.sizes.size() == kMostSizes)
+      throw UsageError(base::concat("more than ", kMostSizes, " sizes; raise -i, or use -f"));
     plan.sizes.push_back(size);
   }
 }
@@ -97,15 +105,18 @@ void plan_device(Plan& plan) {
   }
   // Whoever names a library wants that library measured, never the CPU path in its place.
   const bool wants_library = !given.library.empty() || base::environment("ANYCCL_NCCL_LIBRARY") ||
-                             base::environment("ANYCCL_RCCL_LIBRARY") || base::environment("ANYCCL_BACKEND") == "vendor";
+                             base::environment("ANYCCL_RCCL_LIBRARY") ||
+                             base::environment("ANYCCL_BACKEND") == "vendor";
   plan.library_on_host = given.memory == "host" && wants_library;
   plan.device = given.device;
-  if (plan.device.empty()) plan.device = given.memory == "device" || (wants_library && given.memory != "host") ? "gpu" : "cpu";
+  if (plan.device.empty())
+    plan.device = given.memory == "device" || (wants_library && given.memory != "host") ? "gpu" : "cpu";
   if (!given.memory.empty() && (given.memory == "host") != (plan.device == "cpu")) {
     throw UsageError("--memory " + given.memory + " contradicts --device " + plan.device);
   }
   if (given.graph_launches > 0 && plan.device == "cpu") throw UsageError("-G needs a GPU");
-  if (given.graph_launches > 0 && given.blocking != 0) throw UsageError("-G and -z exclude each other: a graph cannot wait");
+  if (given.graph_launches > 0 && given.blocking != 0)
+    throw UsageError("-G and -z exclude each other: a graph cannot wait");
 }
 
 }  // namespace
@@ -136,12 +147,17 @@ Plan make_plan(const Arguments& given) {
 
   Plan plan;
   plan.given = given;
-  for (const size_t i : choose("collective", given.collective, kCollectives.size(), [](size_t k) { return std::vector{kCollectives[k].name}; })) {
+  for (const size_t i : choose("collective", given.collective, kCollectives.size(),
+                               [](size_t k) { return std::vector{kCollectives[k].name}; })) {
     plan.collectives.push_back(&kCollectives[i]);
   }
-  const auto dtype_names = [](size_t k) { return std::vector{kDtypeLabels[k], anyccl_dtype_name(static_cast<anyccl_dtype>(k))}; };
-  for (const size_t i : choose("type", given.dtype, kDtypeLabels.size(), dtype_names)) plan.dtypes.push_back(static_cast<anyccl_dtype>(i));
-  for (const size_t i : choose("operator", given.op, kOpCount, [](size_t k) { return std::vector{anyccl_op_name(static_cast<anyccl_op>(k))}; })) {
+  const auto dtype_names = [](size_t k) {
+    return std::vector{kDtypeLabels[k], anyccl_dtype_name(static_cast<anyccl_dtype>(k))};
+  };
+  for (const size_t i : choose("type", given.dtype, kDtypeLabels.size(), dtype_names))
+    plan.dtypes.push_back(static_cast<anyccl_dtype>(i));
+  for (const size_t i : choose("operator", given.op, kOpCount,
+                               [](size_t k) { return std::vector{anyccl_op_name(static_cast<anyccl_op>(k))}; })) {
     plan.ops.push_back(static_cast<anyccl_op>(i));
   }
   plan.root = given.root == "all" ? -1 : base::parse_number<int>(given.root).value_or(-2);

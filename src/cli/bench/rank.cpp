@@ -63,26 +63,39 @@ void Rank::prepare(const Case& what, const Pattern& pattern) {
   }
   own_counts_.assign(counts_.size(), counts_[static_cast<size_t>(comm_.rank())]);
 
-  write_to(out_, block * blocks(collective.wide_out), [](std::span<std::byte> out) { std::ranges::fill(out, std::byte{0xff}); });
-  write_to(in_, block * blocks(collective.wide_in), [&](std::span<std::byte> in) { pattern.fill(in, comm_.rank(), 0); });
+  write_to(out_, block * blocks(collective.wide_out),
+           [](std::span<std::byte> out) { std::ranges::fill(out, std::byte{0xff}); });
+  write_to(in_, block * blocks(collective.wide_in),
+           [&](std::span<std::byte> in) { pattern.fill(in, comm_.rank(), 0); });
 }
 
 void Rank::issue() {
   anyccl_comm* const comm = comm_.get();
   const auto [collective, dtype, op, root, count, in_place] = case_;
   switch (collective->kind) {
-    case ANYCCL_ALL_REDUCE: return check(anyccl_all_reduce(comm, in_, out_, count, dtype, op, stream_));
-    case ANYCCL_ALL_GATHER: return check(anyccl_all_gather(comm, in_, out_, count, dtype, stream_));
-    case ANYCCL_REDUCE_SCATTER: return check(anyccl_reduce_scatter(comm, in_, out_, count, dtype, op, stream_));
-    case ANYCCL_BROADCAST: return check(anyccl_broadcast(comm, in_, out_, count, dtype, root, stream_));
-    case ANYCCL_REDUCE: return check(anyccl_reduce(comm, in_, out_, count, dtype, op, root, stream_));
-    case ANYCCL_GATHER: return check(anyccl_gather(comm, in_, out_, count, dtype, root, stream_));
-    case ANYCCL_SCATTER: return check(anyccl_scatter(comm, in_, out_, count, dtype, root, stream_));
-    case ANYCCL_ALL_TO_ALL: return check(anyccl_all_to_all(comm, in_, out_, count, dtype, stream_));
-    case ANYCCL_BARRIER: return check(anyccl_barrier(comm, stream_));
-    case ANYCCL_ALL_GATHER_V: return check(anyccl_all_gather_v(comm, in_, out_, counts_.data(), offsets_.data(), dtype, stream_));
+    case ANYCCL_ALL_REDUCE:
+      return check(anyccl_all_reduce(comm, in_, out_, count, dtype, op, stream_));
+    case ANYCCL_ALL_GATHER:
+      return check(anyccl_all_gather(comm, in_, out_, count, dtype, stream_));
+    case ANYCCL_REDUCE_SCATTER:
+      return check(anyccl_reduce_scatter(comm, in_, out_, count, dtype, op, stream_));
+    case ANYCCL_BROADCAST:
+      return check(anyccl_broadcast(comm, in_, out_, count, dtype, root, stream_));
+    case ANYCCL_REDUCE:
+      return check(anyccl_reduce(comm, in_, out_, count, dtype, op, root, stream_));
+    case ANYCCL_GATHER:
+      return check(anyccl_gather(comm, in_, out_, count, dtype, root, stream_));
+    case ANYCCL_SCATTER:
+      return check(anyccl_scatter(comm, in_, out_, count, dtype, root, stream_));
+    case ANYCCL_ALL_TO_ALL:
+      return check(anyccl_all_to_all(comm, in_, out_, count, dtype, stream_));
+    case ANYCCL_BARRIER:
+      return check(anyccl_barrier(comm, stream_));
+    case ANYCCL_ALL_GATHER_V:
+      return check(anyccl_all_gather_v(comm, in_, out_, counts_.data(), offsets_.data(), dtype, stream_));
     case ANYCCL_ALL_TO_ALL_V:
-      return check(anyccl_all_to_all_v(comm, in_, own_counts_.data(), offsets_.data(), out_, counts_.data(), offsets_.data(), dtype, stream_));
+      return check(anyccl_all_to_all_v(comm, in_, own_counts_.data(), offsets_.data(), out_, counts_.data(),
+                                       offsets_.data(), dtype, stream_));
     case ANYCCL_SEND:
     case ANYCCL_RECV:
       return group([&] {
@@ -99,11 +112,13 @@ size_t Rank::count_wrong(const Pattern& pattern) {
   if ((collective.kind == ANYCCL_REDUCE || collective.kind == ANYCCL_GATHER) && comm_.rank() != case_.root) return 0;
   const size_t first = collective.wide_in ? case_.count * static_cast<size_t>(comm_.rank()) : 0;
   if (collective.reduces) return pattern.count_wrong_reductions(out, first);
-  if (collective.kind == ANYCCL_SEND) return pattern.count_wrong_copies(out, (comm_.rank() + comm_.size() - 1) % comm_.size(), 0);
+  if (collective.kind == ANYCCL_SEND)
+    return pattern.count_wrong_copies(out, (comm_.rank() + comm_.size() - 1) % comm_.size(), 0);
   if (!collective.wide_out) return pattern.count_wrong_copies(out, case_.root, first);
   size_t wrong = 0;
   for (size_t peer = 0; peer < counts_.size(); ++peer) {
-    wrong += pattern.count_wrong_copies(out.subspan(offsets_[peer] * width, counts_[peer] * width), static_cast<int>(peer), first);
+    wrong += pattern.count_wrong_copies(out.subspan(offsets_[peer] * width, counts_[peer] * width),
+                                        static_cast<int>(peer), first);
   }
   return wrong;
 }
@@ -117,9 +132,12 @@ void Rank::stage_note(std::span<const std::byte> note) {
 }
 
 void Rank::issue_notes() {
-  comm_.all_gather(std::span(notes_ + note_bytes_ * blocks(true), note_bytes_), std::span(notes_, note_bytes_ * blocks(true)), stream_);
+  comm_.all_gather(std::span(notes_ + note_bytes_ * blocks(true), note_bytes_),
+                   std::span(notes_, note_bytes_ * blocks(true)), stream_);
 }
 
-void Rank::fetch_notes(std::span<std::byte> notes) { std::ranges::copy(read_from(notes_, notes.size()), notes.begin()); }
+void Rank::fetch_notes(std::span<std::byte> notes) {
+  std::ranges::copy(read_from(notes_, notes.size()), notes.begin());
+}
 
 }  // namespace anyccl::cli::bench

@@ -25,7 +25,8 @@ double combine_times(const std::vector<Sample>& samples, int how) {
   const auto [fastest, slowest] = std::ranges::minmax(samples, {}, &Sample::seconds);
   double sum = 0;
   for (const Sample& sample : samples) sum += sample.seconds;
-  return std::array{samples[0].seconds, sum / static_cast<double>(samples.size()), fastest.seconds, slowest.seconds}.at(static_cast<size_t>(how));
+  return std::array{samples[0].seconds, sum / static_cast<double>(samples.size()), fastest.seconds, slowest.seconds}.at(
+      static_cast<size_t>(how));
 }
 
 // One thread, and the ranks that it drives.
@@ -60,7 +61,8 @@ class Worker {
     const bool every_root = collective.rooted && plan_.root < 0;
     for (const anyccl_dtype dtype : plan_.dtypes) {
       for (const anyccl_op op : collective.reduces ? plan_.ops : std::vector{ANYCCL_MAX}) {
-        for (int i = 0; i < (every_root ? size_ : 1); ++i) run_sizes({&collective, dtype, op, std::max(plan_.root, i), 0, false});
+        for (int i = 0; i < (every_root ? size_ : 1); ++i)
+          run_sizes({&collective, dtype, op, std::max(plan_.root, i), 0, false});
       }
     }
   }
@@ -110,7 +112,11 @@ class Worker {
     const size_t bytes = what.count * anyccl_dtype_size(what.dtype) * blocks(*what.collective);
     const double seconds = combine_times(samples, given_.average) / given_.iterations / given_.calls_per_group;
     const double algbw = static_cast<double>(bytes) / seconds / 1e9;
-    return {what, bytes, seconds * 1e6, algbw, algbw * what.collective->bus_factor(size_),
+    return {what,
+            bytes,
+            seconds * 1e6,
+            algbw,
+            algbw * what.collective->bus_factor(size_),
             checks > 0 ? std::optional(all_wrong) : std::nullopt};
   }
 
@@ -175,7 +181,9 @@ class Worker {
     return notes;
   }
 
-  size_t blocks(const Collective& collective) const { return collective.wide_in || collective.wide_out ? static_cast<size_t>(size_) : 1; }
+  size_t blocks(const Collective& collective) const {
+    return collective.wide_in || collective.wide_out ? static_cast<size_t>(size_) : 1;
+  }
 
   const Plan& plan_;
   const Arguments& given_;
@@ -207,7 +215,8 @@ std::vector<Communicator> create_ranks(const Plan& plan) {
       options.size = processes * own_ranks;
       options.rank = process * own_ranks + i;
     }
-    futures.push_back(std::async(own_ranks > 1 ? std::launch::async : std::launch::deferred, [options] { return Communicator(options); }));
+    futures.push_back(std::async(own_ranks > 1 ? std::launch::async : std::launch::deferred,
+                                 [options] { return Communicator(options); }));
   }
   for (std::future<Communicator>& future : futures) comms.push_back(future.get());
   return comms;
@@ -217,12 +226,14 @@ std::vector<Communicator> create_ranks(const Plan& plan) {
 
 size_t run_plan(const Plan& plan) {
   std::vector<Communicator> comms = create_ranks(plan);
-  if (plan.root >= comms[0].size()) throw UsageError(base::concat("-r is ", plan.root, ", but there are ", comms[0].size(), " ranks"));
+  if (plan.root >= comms[0].size())
+    throw UsageError(base::concat("-r is ", plan.root, ", but there are ", comms[0].size(), " ranks"));
   const auto per_thread = static_cast<size_t>(plan.given.ranks_per_thread);
   std::vector<std::future<size_t>> workers;
   for (size_t first = 0; first < comms.size(); first += per_thread) {
-    workers.push_back(std::async(first == 0 ? std::launch::deferred : std::launch::async,
-                                 [&, first] { return Worker(plan, std::span(comms).subspan(first, per_thread)).run(); }));
+    workers.push_back(std::async(first == 0 ? std::launch::deferred : std::launch::async, [&, first] {
+      return Worker(plan, std::span(comms).subspan(first, per_thread)).run();
+    }));
   }
   size_t wrong = 0;
   for (std::future<size_t>& worker : workers) wrong = std::max(wrong, worker.get());

@@ -42,7 +42,8 @@ CpuList share_of(const std::vector<CpuList>& cores, int rank, int ranks) {
   const size_t first = static_cast<size_t>(rank) * units.size() / shares;
   const size_t end = std::max(first + 1, static_cast<size_t>(rank + 1) * units.size() / shares);
   CpuList share;
-  for (size_t i = first; i < std::min(end, units.size()); ++i) share.insert(share.end(), units[i].begin(), units[i].end());
+  for (size_t i = first; i < std::min(end, units.size()); ++i)
+    share.insert(share.end(), units[i].begin(), units[i].end());
   return share;
 }
 

@@ -182,7 +182,8 @@ class Supervisor {
     next_blow_ = Clock::now() + kTimeToNotice;
     for (TaggedOutput& output : outputs_) output.pump();
     if (job_.names_failed_rank || WIFSIGNALED(status)) {
-      std::fprintf(stderr, "anyccl: rank %zu (pid %d) %s; ending the job\n", rank, pid, base::describe_end(status).c_str());
+      std::fprintf(stderr, "anyccl: rank %zu (pid %d) %s; ending the job\n", rank, pid,
+                   base::describe_end(status).c_str());
     }
   }
 

@@ -39,8 +39,9 @@ JsonText report_driver(const GpuDriver& driver) {
   std::vector<JsonText> gpus;
   for (int ordinal = 0; ordinal < driver.gpu_count(); ++ordinal) {
     const Gpu& gpu = driver.gpu(ordinal);
-    const std::string architecture = driver.vendor() == Vendor::nvidia ? anyccl::base::concat("sm_", gpu.capability())
-                                                                       : anyccl::base::concat("gfx", gpu.capability(), "x");
+    const std::string architecture = driver.vendor() == Vendor::nvidia
+                                         ? anyccl::base::concat("sm_", gpu.capability())
+                                         : anyccl::base::concat("gfx", gpu.capability(), "x");
     gpus.push_back(JsonText::object({{"device", gpu.name()}, {"model", gpu.model()}, {"architecture", architecture}}));
   }
   return JsonText::object({{"error", {}}, {"path", driver.path()}, {"version", driver.version_text()}, {"gpus", gpus}});
@@ -50,8 +51,9 @@ JsonText report_search(const vendor::SearchResult& result) {
   std::vector<JsonText> tried;
   tried.reserve(result.attempts.size());
   for (const vendor::Attempt& attempt : result.attempts) {
-    tried.push_back(JsonText::object(
-        {{"path", attempt.path}, {"source", attempt.source}, {"error", attempt.error.empty() ? JsonText() : attempt.error}}));
+    tried.push_back(JsonText::object({{"path", attempt.path},
+                                      {"source", attempt.source},
+                                      {"error", attempt.error.empty() ? JsonText() : attempt.error}}));
   }
   const vendor::Library* library = result.library;
   return JsonText::object({
@@ -84,18 +86,22 @@ JsonText report_machine() {
       {"version", anyccl_version()},
       {"cpu", or_error([] { return JsonText::object({{"error", {}}, {"kernels", chosen_kernels().name}}); })},
       {"launcher", or_error(report_launch)},
-      {"drivers", JsonText::object({{"cuda", or_error([] { return report_driver(GpuDriver::cuda()); })}, {"hip", hip}})},
+      {"drivers",
+       JsonText::object({{"cuda", or_error([] { return report_driver(GpuDriver::cuda()); })}, {"hip", hip}})},
       {"libraries", JsonText::object({{"nccl", report_search(nccl)}, {"rccl", report_search(rccl)}})},
   });
 }
 
 }  // namespace
 
-int anyccl_backend_available(const char* backend) { return guarded([&] { probe(backend); }) == ANYCCL_OK ? 1 : 0; }
+int anyccl_backend_available(const char* backend) {
+  return guarded([&] { probe(backend); }) == ANYCCL_OK ? 1 : 0;
+}
 
 int anyccl_collective_available(const char* backend, anyccl_collective collective, anyccl_dtype dtype, anyccl_op op) {
   const anyccl_status status = guarded([&] {
-    if (!in_table(kCollectives, collective)) fail(ANYCCL_INVALID_ARGUMENT, static_cast<int>(collective), " is not an anyccl_collective");
+    if (!in_table(kCollectives, collective))
+      fail(ANYCCL_INVALID_ARGUMENT, static_cast<int>(collective), " is not an anyccl_collective");
     if (collective != ANYCCL_BARRIER) check_dtype(collective, dtype);
     if (traits(collective).reduces) check_op(collective, op);
     const std::optional<vendor::Target> target = probe(backend);

@@ -24,13 +24,13 @@ anyccl_status submit(anyccl_comm* comm, const Call& call) {
 
 }  // namespace
 
-anyccl_status anyccl_all_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, anyccl_op op,
-                                void* stream) {
+anyccl_status anyccl_all_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
+                                anyccl_op op, void* stream) {
   return submit(comm, {ANYCCL_ALL_REDUCE, in, out, count, dtype, op, 0, stream});
 }
 
-anyccl_status anyccl_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, anyccl_op op,
-                            int root, void* stream) {
+anyccl_status anyccl_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
+                            anyccl_op op, int root, void* stream) {
   return submit(comm, {ANYCCL_REDUCE, in, out, count, dtype, op, root, stream});
 }
 
@@ -44,15 +44,17 @@ anyccl_status anyccl_broadcast(anyccl_comm* comm, const void* in, void* out, siz
   return submit(comm, {ANYCCL_BROADCAST, in, out, count, dtype, ANYCCL_SUM, root, stream});
 }
 
-anyccl_status anyccl_all_gather(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, void* stream) {
+anyccl_status anyccl_all_gather(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
+                                void* stream) {
   return submit(comm, {ANYCCL_ALL_GATHER, in, out, count, dtype, ANYCCL_SUM, 0, stream});
 }
 
-anyccl_status anyccl_all_gather_v(anyccl_comm* comm, const void* in, void* out, const size_t* counts, const size_t* offsets,
-                                  anyccl_dtype dtype, void* stream) {
+anyccl_status anyccl_all_gather_v(anyccl_comm* comm, const void* in, void* out, const size_t* counts,
+                                  const size_t* offsets, anyccl_dtype dtype, void* stream) {
   return guarded_in_group([&] {
     unwrap("all_gather_v", comm)
-        .submit_uneven({ANYCCL_ALL_GATHER_V, in, out, 0, dtype, ANYCCL_SUM, 0, stream}, nullptr, nullptr, counts, offsets);
+        .submit_uneven({ANYCCL_ALL_GATHER_V, in, out, 0, dtype, ANYCCL_SUM, 0, stream}, nullptr, nullptr, counts,
+                       offsets);
   });
 }
 
@@ -66,21 +68,24 @@ anyccl_status anyccl_scatter(anyccl_comm* comm, const void* in, void* out, size_
   return submit(comm, {ANYCCL_SCATTER, in, out, count, dtype, ANYCCL_SUM, root, stream});
 }
 
-anyccl_status anyccl_all_to_all(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, void* stream) {
+anyccl_status anyccl_all_to_all(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
+                                void* stream) {
   return submit(comm, {ANYCCL_ALL_TO_ALL, in, out, count, dtype, ANYCCL_SUM, 0, stream});
 }
 
-anyccl_status anyccl_all_to_all_v(anyccl_comm* comm, const void* in, const size_t* send_counts, const size_t* send_offsets,
-                                  void* out, const size_t* recv_counts, const size_t* recv_offsets, anyccl_dtype dtype,
-                                  void* stream) {
+anyccl_status anyccl_all_to_all_v(anyccl_comm* comm, const void* in, const size_t* send_counts,
+                                  const size_t* send_offsets, void* out, const size_t* recv_counts,
+                                  const size_t* recv_offsets, anyccl_dtype dtype, void* stream) {
   return guarded_in_group([&] {
     unwrap("all_to_all_v", comm)
-        .submit_uneven({ANYCCL_ALL_TO_ALL_V, in, out, 0, dtype, ANYCCL_SUM, 0, stream}, send_counts, send_offsets, recv_counts,
-                       recv_offsets);
+        .submit_uneven({ANYCCL_ALL_TO_ALL_V, in, out, 0, dtype, ANYCCL_SUM, 0, stream}, send_counts, send_offsets,
+                       recv_counts, recv_offsets);
   });
 }
 
-anyccl_status anyccl_barrier(anyccl_comm* comm, void* stream) { return submit(comm, {.kind = ANYCCL_BARRIER, .stream = stream}); }
+anyccl_status anyccl_barrier(anyccl_comm* comm, void* stream) {
+  return submit(comm, {.kind = ANYCCL_BARRIER, .stream = stream});
+}
 
 anyccl_status anyccl_send(anyccl_comm* comm, const void* in, size_t count, anyccl_dtype dtype, int peer, void* stream) {
   return submit(comm, {ANYCCL_SEND, in, nullptr, count, dtype, ANYCCL_SUM, peer, stream});
@@ -103,9 +108,9 @@ anyccl_status anyccl_group_cancel() {
   return guarded([] { Group::current().cancel(); });
 }
 
-anyccl_status anyccl_run_all(anyccl_comm* const* comms, int size, anyccl_collective collective, const void* const* inputs,
-                             void* const* outputs, size_t count, anyccl_dtype dtype, anyccl_op op, int root,
-                             void* const* streams) {
+anyccl_status anyccl_run_all(anyccl_comm* const* comms, int size, anyccl_collective collective,
+                             const void* const* inputs, void* const* outputs, size_t count, anyccl_dtype dtype,
+                             anyccl_op op, int root, void* const* streams) {
   Group::start();
   const anyccl_status added = guarded_in_group([&] {
     if (!in_table(kCollectives, collective) || is_transfer(collective) || is_uneven(collective)) {

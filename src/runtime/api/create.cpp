@@ -25,9 +25,11 @@ Launch find_place(const Settings& settings) {
   Launch place;
   place.rank = settings.rank;
   place.size = settings.size;
-  place.job_key = settings.id.empty() && place.size > 1 ? current_launch().job_key : explicit_job_key(base::environment);
+  place.job_key =
+      settings.id.empty() && place.size > 1 ? current_launch().job_key : explicit_job_key(base::environment);
   if (place.size > 1 && place.job_key.empty() && settings.id.empty()) {
-    fail(ANYCCL_INVALID_ARGUMENT, "the ranks cannot find each other: with an explicit rank and size, set the `id` option or ANYCCL_JOB_ID");
+    fail(ANYCCL_INVALID_ARGUMENT,
+         "the ranks cannot find each other: with an explicit rank and size, set the `id` option or ANYCCL_JOB_ID");
   }
   place.job_key += "|id " + settings.id;
   return place;
@@ -51,7 +53,8 @@ std::unique_ptr<Communicator> adopt(const Plan& plan) {
                  sizeof(Card), plan.card.size);
   meeting.key = team_key(cards[0].nonce, plan.card.host);
   meeting.ranks = ranks_on_host(cards, plan.card.host);
-  return std::make_unique<Communicator>(vendor::adopt_backend(plan.target, meet(meeting), plan.settings.nccl_comm), cards[0].nonce);
+  return std::make_unique<Communicator>(vendor::adopt_backend(plan.target, meet(meeting), plan.settings.nccl_comm),
+                                        cards[0].nonce);
 }
 
 // What a rank tells the others in a split.
@@ -75,7 +78,8 @@ Plan make_plan(const Settings& settings) {
     chosen_kernels();
     plan.tuning_overrides = shm::tuning_overrides();
   }
-  if (settings.nccl_comm != nullptr) std::tie(plan.place.rank, plan.place.size) = vendor::adopted_place(plan.target, settings.nccl_comm);
+  if (settings.nccl_comm != nullptr)
+    std::tie(plan.place.rank, plan.place.size) = vendor::adopted_place(plan.target, settings.nccl_comm);
 
   plan.card = make_card(plan.place.rank, plan.place.size, backend, plan.tuning_overrides);
   if (settings.backend == BackendKind::vendor && settings.nccl_comm == nullptr && plan.place.rank == 0) {
@@ -91,7 +95,7 @@ std::unique_ptr<Communicator> create_communicator(const Plan& plan) {
          " are on this host: ", kSeveralHostsAdvice);
   }
   check_team_size(static_cast<size_t>(plan.place.size));
-  Meeting meeting{plan.place.job_key, plan.card, std::vector<int>(static_cast<size_t>(plan.place.size)), 0,
+  Meeting meeting{plan.place.job_key,     plan.card, std::vector<int>(static_cast<size_t>(plan.place.size)), 0,
                   plan.settings.patience, nullptr};
   std::iota(meeting.ranks.begin(), meeting.ranks.end(), 0);
   if (plan.settings.backend == BackendKind::shm) meeting.payload_bytes = shm::payload_bytes(meeting.ranks.size());

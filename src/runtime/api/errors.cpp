@@ -30,7 +30,9 @@ const char* anyccl_status_name(anyccl_status status) {
 
 const char* anyccl_dtype_name(anyccl_dtype dtype) { return in_table(kDtypes, dtype) ? traits(dtype).name : nullptr; }
 
-const char* anyccl_op_name(anyccl_op op) { return in_table(kOpNames, op) ? kOpNames[static_cast<size_t>(op)] : nullptr; }
+const char* anyccl_op_name(anyccl_op op) {
+  return in_table(kOpNames, op) ? kOpNames[static_cast<size_t>(op)] : nullptr;
+}
 
 const char* anyccl_collective_name(anyccl_collective collective) {
   return in_table(kCollectives, collective) ? traits(collective).name : nullptr;

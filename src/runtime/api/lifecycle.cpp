@@ -12,7 +12,9 @@ using namespace anyccl::runtime;
 
 namespace {
 
-std::string random_id() { return anyccl::base::hex(anyccl::base::random_token()) + anyccl::base::hex(anyccl::base::random_token()); }
+std::string random_id() {
+  return anyccl::base::hex(anyccl::base::random_token()) + anyccl::base::hex(anyccl::base::random_token());
+}
 
 const Communicator* peek(const anyccl_comm* comm) { return static_cast<const Communicator*>(comm); }
 
@@ -24,7 +26,8 @@ void clear_results(const char* function, int size, anyccl_comm** out) {
 }
 
 void check_color(int color) {
-  if (color < ANYCCL_NO_COLOR) fail(ANYCCL_INVALID_ARGUMENT, "comm_split: color ", color, " is negative; use ANYCCL_NO_COLOR");
+  if (color < ANYCCL_NO_COLOR)
+    fail(ANYCCL_INVALID_ARGUMENT, "comm_split: color ", color, " is negative; use ANYCCL_NO_COLOR");
 }
 
 // Making a communicator blocks until all its ranks do, so each gets a thread. All succeed, or none is kept.
@@ -52,11 +55,13 @@ anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** ou
   });
 }
 
-anyccl_status anyccl_comm_create_all(const anyccl_options* options, int size, const char* const* devices, anyccl_comm** out) {
+anyccl_status anyccl_comm_create_all(const anyccl_options* options, int size, const char* const* devices,
+                                     anyccl_comm** out) {
   return guarded([&] {
     clear_results("comm_create_all", size, out);
     anyccl_options own = upgrade_options(options);
-    if (own.nccl_comm != nullptr) fail(ANYCCL_INVALID_ARGUMENT, "comm_create_all: `nccl_comm` is one rank; adopt it with anyccl_comm_create");
+    if (own.nccl_comm != nullptr)
+      fail(ANYCCL_INVALID_ARGUMENT, "comm_create_all: `nccl_comm` is one rank; adopt it with anyccl_comm_create");
     const std::string id = random_id();
     own.id = id.c_str();
     own.size = size;
@@ -77,7 +82,8 @@ anyccl_status anyccl_comm_split(anyccl_comm* comm, int color, int key, anyccl_co
   });
 }
 
-anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int size, const int* colors, const int* keys, anyccl_comm** out) {
+anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int size, const int* colors, const int* keys,
+                                    anyccl_comm** out) {
   return guarded([&] {
     clear_results("comm_split_all", size, out);
     for (int i = 0; i < size; ++i) {
@@ -103,7 +109,9 @@ anyccl_status anyccl_comm_destroy(anyccl_comm* comm) {
     if (comm == nullptr || peek(comm)->inherited()) return;
     Communicator& communicator = unwrap("comm_destroy", comm);
     if (Group::is_open() && Group::current().uses(communicator)) Group::check_closed("comm_destroy");
-    { const Communicator::Turn nobody_else_inside(communicator); }
+    {
+      const Communicator::Turn nobody_else_inside(communicator);
+    }
     delete &communicator;
   });
 }
@@ -112,13 +120,17 @@ int anyccl_comm_rank(const anyccl_comm* comm) { return comm != nullptr ? peek(co
 
 int anyccl_comm_size(const anyccl_comm* comm) { return comm != nullptr ? peek(comm)->size() : -1; }
 
-const char* anyccl_comm_backend(const anyccl_comm* comm) { return comm != nullptr ? peek(comm)->backend().name() : nullptr; }
+const char* anyccl_comm_backend(const anyccl_comm* comm) {
+  return comm != nullptr ? peek(comm)->backend().name() : nullptr;
+}
 
 const char* anyccl_comm_device(const anyccl_comm* comm) {
   return comm != nullptr ? peek(comm)->backend().device().name().c_str() : nullptr;
 }
 
-const char* anyccl_comm_description(const anyccl_comm* comm) { return comm != nullptr ? peek(comm)->description().c_str() : nullptr; }
+const char* anyccl_comm_description(const anyccl_comm* comm) {
+  return comm != nullptr ? peek(comm)->description().c_str() : nullptr;
+}
 
 anyccl_status anyccl_comm_status(const anyccl_comm* comm) {
   return guarded([&] { peek(non_null("comm_status", "comm", comm))->team().throw_if_faulted(); });

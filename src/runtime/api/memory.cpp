@@ -45,12 +45,14 @@ anyccl_status anyccl_free(void* buffer) {
     std::unique_lock lock(anyccl::base::process_mutex());
     const auto entry = live_buffers().extract(buffer);
     lock.unlock();
-    if (entry.empty()) fail(ANYCCL_INVALID_ARGUMENT, "free: ", buffer, " did not come from anyccl_alloc, or is free already");
+    if (entry.empty())
+      fail(ANYCCL_INVALID_ARGUMENT, "free: ", buffer, " did not come from anyccl_alloc, or is free already");
   });
 }
 
 anyccl_status anyccl_register(anyccl_comm* comm, void* buffer, size_t bytes) {
-  return guarded([&] { unwrap("register", comm).backend().register_buffer(non_null("register", "buffer", buffer), bytes); });
+  return guarded(
+      [&] { unwrap("register", comm).backend().register_buffer(non_null("register", "buffer", buffer), bytes); });
 }
 
 anyccl_status anyccl_deregister(anyccl_comm* comm, void* buffer) {

@@ -13,7 +13,8 @@ void exchange_bytes(Backend& backend, const void* mine, void* all, size_t bytes_
   const base::ScopeExit destroy_stream([&] { device.destroy_stream(stream); });
 
   device.copy(staged + total, mine, bytes_per_rank, stream);
-  backend.run({.kind = ANYCCL_ALL_GATHER, .in = staged + total, .out = staged, .count = bytes_per_rank, .stream = stream});
+  backend.run(
+      {.kind = ANYCCL_ALL_GATHER, .in = staged + total, .out = staged, .count = bytes_per_rank, .stream = stream});
   backend.wait(stream);  // A copy to pageable memory would wait too, but with no deadline.
   device.copy(all, staged, total, stream);
   backend.wait(stream);

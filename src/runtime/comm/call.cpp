@@ -27,8 +27,8 @@ std::string describe(const Signature& signature) {
   const auto kind = static_cast<anyccl_collective>(signature.kind);
   std::vector<std::string> arguments;
   if (kind == ANYCCL_ALL_GATHER_V) {
-    arguments.push_back(base::concat("total count=", signature.count, ", hash of counts=",
-                                     base::hex(static_cast<uint32_t>(signature.root)).substr(8)));
+    arguments.push_back(base::concat("total count=", signature.count,
+                                     ", hash of counts=", base::hex(static_cast<uint32_t>(signature.root)).substr(8)));
   } else if (kind != ANYCCL_BARRIER && kind != ANYCCL_ALL_TO_ALL_V) {
     arguments.push_back(base::concat("count=", signature.count));
   }

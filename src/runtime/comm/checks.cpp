@@ -43,9 +43,13 @@ void check_pointer(const Call& call, const char* name, const void* buffer, size_
   }
 }
 
-bool overlap(const Part& a, const Part& b) { return a.bytes != 0 && b.bytes != 0 && a.offset < b.end() && b.offset < a.end(); }
+bool overlap(const Part& a, const Part& b) {
+  return a.bytes != 0 && b.bytes != 0 && a.offset < b.end() && b.offset < a.end();
+}
 
-Part located(const void* buffer, const Part& part) { return {reinterpret_cast<uintptr_t>(buffer) + part.offset, part.bytes}; }
+Part located(const void* buffer, const Part& part) {
+  return {reinterpret_cast<uintptr_t>(buffer) + part.offset, part.bytes};
+}
 
 // Buffers with uneven parts may interleave, as long as no byte is both read and written.
 bool uneven_parts_overlap(const Call& call, int size) {
@@ -102,19 +106,21 @@ BufferSizes check_call(const Call& call, int rank, int size) {
   check_dtype(call.kind, call.dtype);
   check_op(call.kind, call.op);
   if (call.root < 0 || call.root >= size) {
-    refuse(call.kind, is_transfer(call.kind) ? "peer " : "root ", call.root, " is not a rank of this communicator (0 to ",
-           size - 1, ")");
+    refuse(call.kind, is_transfer(call.kind) ? "peer " : "root ", call.root,
+           " is not a rank of this communicator (0 to ", size - 1, ")");
   }
   const UnevenParts* uneven = call.uneven;
-  const BufferSizes sizes{buffer_bytes(call, traits(call.kind).in, uneven != nullptr ? &uneven->in : nullptr, rank, size),
-                          buffer_bytes(call, traits(call.kind).out, uneven != nullptr ? &uneven->out : nullptr, rank, size)};
+  const BufferSizes sizes{
+      buffer_bytes(call, traits(call.kind).in, uneven != nullptr ? &uneven->in : nullptr, rank, size),
+      buffer_bytes(call, traits(call.kind).out, uneven != nullptr ? &uneven->out : nullptr, rank, size)};
   check_pointer(call, "in", call.in, sizes.in);
   check_pointer(call, "out", call.out, sizes.out);
   check_overlap(call, sizes, rank, size);
   if (uneven != nullptr) {
     check_disjoint(call, uneven->out);
     if (call.part_for(rank).bytes != call.part_from(rank).bytes) {
-      refuse(call.kind, "send_counts[", rank, "] and recv_counts[", rank, "] differ, but both are this rank's own part");
+      refuse(call.kind, "send_counts[", rank, "] and recv_counts[", rank,
+             "] differ, but both are this rank's own part");
     }
   }
   return sizes;

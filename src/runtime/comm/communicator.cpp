@@ -20,14 +20,15 @@ void Communicator::submit(const Call& call) {
   backend_->check(call, check_call(call, rank_, size_));
   if (Group::is_open()) return Group::current().add(*this, call);
   if (is_transfer(call.kind) && call.root == rank_) {
-    fail(ANYCCL_INVALID_ARGUMENT, traits(call.kind).name, ": the peer is this rank itself, which works only in a group with the other end");
+    fail(ANYCCL_INVALID_ARGUMENT, traits(call.kind).name,
+         ": the peer is this rank itself, which works only in a group with the other end");
   }
   const Turn turn(*this);
   backend_->run(call);
 }
 
-void Communicator::submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets, const size_t* recv_counts,
-                                 const size_t* recv_offsets) {
+void Communicator::submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets,
+                                 const size_t* recv_counts, const size_t* recv_offsets) {
   thread_local UnevenParts parts;  // Kept, so that repeated calls allocate nothing.
   const bool gathers = call.kind == ANYCCL_ALL_GATHER_V;
   parts.in.clear();

@@ -22,10 +22,13 @@ void Group::spoil(const Failure& failure) {
   if (!failure_) failure_ = failure;
 }
 
-bool Group::uses(const Communicator& communicator) const { return std::ranges::count(communicators_, &communicator) != 0; }
+bool Group::uses(const Communicator& communicator) const {
+  return std::ranges::count(communicators_, &communicator) != 0;
+}
 
 void Group::check_closed(const char* function) {
-  if (is_open()) fail(ANYCCL_INVALID_ARGUMENT, function, ": not allowed inside a group, whose calls run only at its end");
+  if (is_open())
+    fail(ANYCCL_INVALID_ARGUMENT, function, ": not allowed inside a group, whose calls run only at its end");
 }
 
 void Group::close_one(const char* function) {
@@ -60,7 +63,8 @@ void Group::check_own_transfers() const {
       }
     }
     if (unreceived != 0) {
-      fail(ANYCCL_INVALID_ARGUMENT, "group_end: rank ", communicator->rank(), "'s sends to itself and receives from itself do not pair up");
+      fail(ANYCCL_INVALID_ARGUMENT, "group_end: rank ", communicator->rank(),
+           "'s sends to itself and receives from itself do not pair up");
     }
   }
 }
@@ -71,7 +75,8 @@ void Group::run() {
     turns_.emplace_back(*communicator);
     GroupRunner* runner = &communicator->backend().group_runner();
     // Work that is only queued goes first, so that it overlaps with the rest.
-    if (std::ranges::count(runners_, runner) == 0) runners_.insert(runner->blocks() ? runners_.end() : runners_.begin(), runner);
+    if (std::ranges::count(runners_, runner) == 0)
+      runners_.insert(runner->blocks() ? runners_.end() : runners_.begin(), runner);
   }
   for (auto runner = runners_.begin(); runner != runners_.end(); ++runner) {
     batch_.clear();

@@ -37,7 +37,8 @@ BackendKind choose_backend(const anyccl_options& options, const Settings& settin
   if (name == "auto") return needs_vendor ? BackendKind::vendor : BackendKind::shm;
   if (name == "vendor") {
     if (needs_vendor) return BackendKind::vendor;
-    fail(ANYCCL_INVALID_ARGUMENT, source, " asks for vendor, but the device is cpu; ask for a GPU, or for `host_memory`");
+    fail(ANYCCL_INVALID_ARGUMENT, source,
+         " asks for vendor, but the device is cpu; ask for a GPU, or for `host_memory`");
   }
   if (name != "shm") fail(ANYCCL_INVALID_ARGUMENT, source, " is '", given, "'; expected auto, shm or vendor");
   if (needs_vendor) {
@@ -84,18 +85,22 @@ Settings read_settings(const anyccl_options& options) {
   settings.library = text_or_empty(options.library);
   const bool implies_gpu = options.device == nullptr && options.nccl_comm != nullptr && !settings.host_memory;
   settings.device = parse_device(implies_gpu ? "gpu" : text_or_empty(options.device));
-  if (settings.host_memory && settings.device.is_gpu) fail(ANYCCL_INVALID_ARGUMENT, "`host_memory` is set, but the device is a GPU");
+  if (settings.host_memory && settings.device.is_gpu)
+    fail(ANYCCL_INVALID_ARGUMENT, "`host_memory` is set, but the device is a GPU");
   settings.backend = choose_backend(options, settings);
   if (settings.backend != BackendKind::vendor && (!settings.library.empty() || settings.nccl_comm != nullptr)) {
-    fail(ANYCCL_INVALID_ARGUMENT, "`library` and `nccl_comm` are for the vendor back end; ask for a GPU, or for `host_memory`");
+    fail(ANYCCL_INVALID_ARGUMENT,
+         "`library` and `nccl_comm` are for the vendor back end; ask for a GPU, or for `host_memory`");
   }
   if (options.size < 0 || (options.size > 0 && (options.rank < 0 || options.rank >= options.size))) {
-    fail(ANYCCL_INVALID_ARGUMENT, "rank ", options.rank, " of ", options.size, " makes no sense; expected 0 <= rank < size");
+    fail(ANYCCL_INVALID_ARGUMENT, "rank ", options.rank, " of ", options.size,
+         " makes no sense; expected 0 <= rank < size");
   }
   settings.rank = options.rank;
   settings.size = options.size;
   settings.id = text_or_empty(options.id);
-  settings.patience = {base::from_seconds(read_timeout(options.timeout)), options.interrupted, options.interrupted_context};
+  settings.patience = {base::from_seconds(read_timeout(options.timeout)), options.interrupted,
+                       options.interrupted_context};
   settings.deterministic = options.deterministic != 0;
   return settings;
 }

@@ -63,8 +63,8 @@ inline constexpr std::array<CollectiveTraits, 13> kCollectives = {{
 }};
 
 inline constexpr std::array<const char*, 10> kStatusNames = {
-    "ok", "invalid argument", "unavailable", "mismatch", "peer lost", "timeout", "aborted", "unsupported",
-    "out of memory", "system error"};
+    "ok",      "invalid argument", "unavailable", "mismatch",      "peer lost",
+    "timeout", "aborted",          "unsupported", "out of memory", "system error"};
 
 template <class Table>
 constexpr bool in_table(const Table& table, int value) {

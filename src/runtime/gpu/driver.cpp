@@ -52,7 +52,8 @@ std::string hint_for(Vendor vendor, int result) {
 
 const char* device_prefix(Vendor vendor) { return vendor == Vendor::nvidia ? "cuda" : "hip"; }
 
-GpuDriver::GpuDriver(Vendor vendor, const base::SharedLibrary& library) : vendor_(vendor), calls_(resolve(vendor, library)) {
+GpuDriver::GpuDriver(Vendor vendor, const base::SharedLibrary& library)
+    : vendor_(vendor), calls_(resolve(vendor, library)) {
   int count = 0;
   int result = calls_.init(0);
   if (result == 0) result = calls_.device_count(&count);
@@ -114,8 +115,8 @@ std::string GpuDriver::explain(int result, const char* action) const {
   } else if (calls_.cuda_error_text(result, &text) != 0) {
     text = result == driver_abi::kCudaStubLibrary ? "it is a stub library" : nullptr;
   }
-  return base::concat(driver_name(vendor_), " could not ", action, ": ", text != nullptr ? text : "unknown error", " (code ",
-                      result, ")");
+  return base::concat(driver_name(vendor_), " could not ", action, ": ", text != nullptr ? text : "unknown error",
+                      " (code ", result, ")");
 }
 
 void GpuDriver::fail_with(int result, const char* action) const {

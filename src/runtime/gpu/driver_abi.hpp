@@ -6,47 +6,47 @@
 #include <cstdint>
 
 // X(field, CUDA name, HIP name, parameters): the calls that have one shape for both vendors.
-#define ANYCCL_GPU_CALLS(X)                                                                          \
-  X(init, cuInit, hipInit, (unsigned))                                                               \
-  X(driver_version, cuDriverGetVersion, hipRuntimeGetVersion, (int*))                                \
-  X(device_count, cuDeviceGetCount, hipGetDeviceCount, (int*))                                       \
-  X(device_get, cuDeviceGet, hipDeviceGet, (int*, int))                                              \
-  X(device_name, cuDeviceGetName, hipDeviceGetName, (char*, int, int))                               \
-  X(device_capability, cuDeviceComputeCapability, hipDeviceComputeCapability, (int*, int*, int))     \
-  X(allocate, cuMemAlloc_v2, hipMalloc, (void**, size_t))                                            \
-  X(free, cuMemFree_v2, hipFree, (void*))                                                            \
-  X(allocate_mapped, cuMemHostAlloc, hipHostMalloc, (void**, size_t, unsigned))                      \
-  X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, (void**, unsigned))                     \
-  X(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, (void*))                                   \
-  X(stream_query, cuStreamQuery, hipStreamQuery, (void*))                                            \
-  X(stream_is_capturing, cuStreamIsCapturing, hipStreamIsCapturing, (void*, int*))                   \
-  X(begin_capture, cuStreamBeginCapture_v2, hipStreamBeginCapture, (void*, int))                     \
-  X(end_capture, cuStreamEndCapture, hipStreamEndCapture, (void*, void**))                           \
+#define ANYCCL_GPU_CALLS(X)                                                                                            \
+  X(init, cuInit, hipInit, (unsigned))                                                                                 \
+  X(driver_version, cuDriverGetVersion, hipRuntimeGetVersion, (int*))                                                  \
+  X(device_count, cuDeviceGetCount, hipGetDeviceCount, (int*))                                                         \
+  X(device_get, cuDeviceGet, hipDeviceGet, (int*, int))                                                                \
+  X(device_name, cuDeviceGetName, hipDeviceGetName, (char*, int, int))                                                 \
+  X(device_capability, cuDeviceComputeCapability, hipDeviceComputeCapability, (int*, int*, int))                       \
+  X(allocate, cuMemAlloc_v2, hipMalloc, (void**, size_t))                                                              \
+  X(free, cuMemFree_v2, hipFree, (void*))                                                                              \
+  X(allocate_mapped, cuMemHostAlloc, hipHostMalloc, (void**, size_t, unsigned))                                        \
+  X(stream_create, cuStreamCreate, hipStreamCreateWithFlags, (void**, unsigned))                                       \
+  X(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, (void*))                                                     \
+  X(stream_query, cuStreamQuery, hipStreamQuery, (void*))                                                              \
+  X(stream_is_capturing, cuStreamIsCapturing, hipStreamIsCapturing, (void*, int*))                                     \
+  X(begin_capture, cuStreamBeginCapture_v2, hipStreamBeginCapture, (void*, int))                                       \
+  X(end_capture, cuStreamEndCapture, hipStreamEndCapture, (void*, void**))                                             \
   X(graph_instantiate, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, (void**, void*, unsigned long long)) \
-  X(graph_destroy, cuGraphDestroy, hipGraphDestroy, (void*))                                         \
-  X(graph_launch, cuGraphLaunch, hipGraphLaunch, (void*, void*))                                     \
-  X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (void*))                            \
-  X(event_create, cuEventCreate, hipEventCreateWithFlags, (void**, unsigned))                        \
-  X(event_destroy, cuEventDestroy_v2, hipEventDestroy, (void*))                                      \
-  X(event_record, cuEventRecord, hipEventRecord, (void*, void*))                                     \
-  X(event_query, cuEventQuery, hipEventQuery, (void*))                                               \
+  X(graph_destroy, cuGraphDestroy, hipGraphDestroy, (void*))                                                           \
+  X(graph_launch, cuGraphLaunch, hipGraphLaunch, (void*, void*))                                                       \
+  X(graph_exec_destroy, cuGraphExecDestroy, hipGraphExecDestroy, (void*))                                              \
+  X(event_create, cuEventCreate, hipEventCreateWithFlags, (void**, unsigned))                                          \
+  X(event_destroy, cuEventDestroy_v2, hipEventDestroy, (void*))                                                        \
+  X(event_record, cuEventRecord, hipEventRecord, (void*, void*))                                                       \
+  X(event_query, cuEventQuery, hipEventQuery, (void*))                                                                 \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int*))
 
 // X(field, name, parameters)
-#define ANYCCL_CUDA_CALLS(X)                                                      \
-  X(context_retain, cuDevicePrimaryCtxRetain, (void**, int))                      \
-  X(context_get, cuCtxGetCurrent, (void**))                                       \
-  X(context_set, cuCtxSetCurrent, (void*))                                        \
-  X(cuda_copy, cuMemcpyAsync, (void*, const void*, size_t, void*))                \
-  X(cuda_write, cuStreamWriteValue32_v2, (void*, void*, uint32_t, unsigned))      \
-  X(cuda_pointer_attribute, cuPointerGetAttribute, (void*, int, const void*))     \
+#define ANYCCL_CUDA_CALLS(X)                                                  \
+  X(context_retain, cuDevicePrimaryCtxRetain, (void**, int))                  \
+  X(context_get, cuCtxGetCurrent, (void**))                                   \
+  X(context_set, cuCtxSetCurrent, (void*))                                    \
+  X(cuda_copy, cuMemcpyAsync, (void*, const void*, size_t, void*))            \
+  X(cuda_write, cuStreamWriteValue32_v2, (void*, void*, uint32_t, unsigned))  \
+  X(cuda_pointer_attribute, cuPointerGetAttribute, (void*, int, const void*)) \
   X(cuda_error_text, cuGetErrorString, (int, const char**))
 
-#define ANYCCL_HIP_CALLS(X)                                                       \
-  X(device_current, hipGetDevice, (int*))                                         \
-  X(device_select, hipSetDevice, (int))                                           \
-  X(hip_copy, hipMemcpyAsync, (void*, const void*, size_t, int, void*))           \
-  X(hip_write, hipMemsetD32Async, (void*, int, size_t, void*))                    \
+#define ANYCCL_HIP_CALLS(X)                                                                \
+  X(device_current, hipGetDevice, (int*))                                                  \
+  X(device_select, hipSetDevice, (int))                                                    \
+  X(hip_copy, hipMemcpyAsync, (void*, const void*, size_t, int, void*))                    \
+  X(hip_write, hipMemsetD32Async, (void*, int, size_t, void*))                             \
   X(hip_pointer_attributes, hipPointerGetAttributes, (HipPointerAttributes*, const void*)) \
   X(hip_clear_error, hipGetLastError, ())
 

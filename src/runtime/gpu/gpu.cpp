@@ -10,7 +10,10 @@ namespace anyccl::runtime {
 using namespace driver_abi;
 
 Gpu::Gpu(const GpuDriver& driver, int ordinal)
-    : driver_(driver), calls_(driver.calls()), ordinal_(ordinal), name_(base::concat(device_prefix(vendor()), ":", ordinal)) {
+    : driver_(driver),
+      calls_(driver.calls()),
+      ordinal_(ordinal),
+      name_(base::concat(device_prefix(vendor()), ":", ordinal)) {
   driver_.check(calls_.device_get(&handle_, ordinal), "open a GPU");
   std::array<char, 256> model{};
   driver_.check(calls_.device_name(model.data(), static_cast<int>(model.size()) - 1, handle_), "name a GPU");

@@ -61,7 +61,9 @@ class Gpu final : public Device {
   void write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const;
   void* create_event() const;
   void destroy_event(void* event) const noexcept { calls_.event_destroy(event); }
-  void record_event(void* event, void* stream) const { driver_.check(calls_.event_record(event, stream), "record an event"); }
+  void record_event(void* event, void* stream) const {
+    driver_.check(calls_.event_record(event, stream), "record an event");
+  }
   bool has_happened(void* event) const;
   // Lets this thread query events while another captures a graph.
   void tolerate_captures() const;

@@ -88,14 +88,16 @@ class Driver {
   }
 
   bool holding_up_a_peer() const {
-    return std::ranges::any_of(open_, [](const Operation* op) { return op->may_hold_up_a_peer() && op->team().holds_up(op->missing()); });
+    return std::ranges::any_of(
+        open_, [](const Operation* op) { return op->may_hold_up_a_peer() && op->team().holds_up(op->missing()); });
   }
 
   [[gnu::noinline]] void sleep_until_progress(Clock::time_point start) {
     const Stall stall(open_, start);
     Doorbell* const doorbell = open_[0]->doorbell();
-    const bool rings_for_all =
-        doorbell != nullptr && std::ranges::all_of(open_, [&](const Operation* op) { return op->doorbell() == doorbell; });
+    const bool rings_for_all = doorbell != nullptr && std::ranges::all_of(open_, [&](const Operation* op) {
+                                 return op->doorbell() == doorbell;
+                               });
     const Clock::duration check_gap = std::min<Clock::duration>(kCheckEvery, open_[0]->team().patience().timeout);
     for (Clock::time_point next_check = start + check_gap;;) {
       const uint32_t ticket = doorbell != nullptr ? doorbell->arm() : 0;

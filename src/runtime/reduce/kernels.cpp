@@ -53,7 +53,8 @@ Vector<Element, N> finish(Vector<Element, N> value, int ranks) {
     return value / static_cast<Element>(ranks);
   } else {
     // Exact for 32 bits and fewer, and unlike integer division it has vector instructions.
-    for (size_t lane = 0; lane < N; ++lane) value[lane] = static_cast<Element>(value[lane] / static_cast<double>(ranks));
+    for (size_t lane = 0; lane < N; ++lane)
+      value[lane] = static_cast<Element>(value[lane] / static_cast<double>(ranks));
     return value;
   }
 }
@@ -123,28 +124,45 @@ void fold_as(const Fold& fold) {
 template <class Format>
 void fold_format(anyccl_op op, const Fold& fold) {
   switch (op) {
-    case ANYCCL_SUM: return fold_as<Format, ANYCCL_SUM>(fold);
-    case ANYCCL_PROD: return fold_as<Format, ANYCCL_PROD>(fold);
-    case ANYCCL_MAX: return fold_as<Format, ANYCCL_MAX>(fold);
-    case ANYCCL_MIN: return fold_as<Format, ANYCCL_MIN>(fold);
-    case ANYCCL_AVG: return fold_as<Format, ANYCCL_AVG>(fold);
+    case ANYCCL_SUM:
+      return fold_as<Format, ANYCCL_SUM>(fold);
+    case ANYCCL_PROD:
+      return fold_as<Format, ANYCCL_PROD>(fold);
+    case ANYCCL_MAX:
+      return fold_as<Format, ANYCCL_MAX>(fold);
+    case ANYCCL_MIN:
+      return fold_as<Format, ANYCCL_MIN>(fold);
+    case ANYCCL_AVG:
+      return fold_as<Format, ANYCCL_AVG>(fold);
   }
 }
 
 void fold_any(anyccl_dtype dtype, anyccl_op op, const Fold& fold) {
   switch (dtype) {
-    case ANYCCL_I8: return fold_format<Native<int8_t>>(op, fold);
-    case ANYCCL_U8: return fold_format<Native<uint8_t>>(op, fold);
-    case ANYCCL_I32: return fold_format<Native<int32_t>>(op, fold);
-    case ANYCCL_U32: return fold_format<Native<uint32_t>>(op, fold);
-    case ANYCCL_I64: return fold_format<Native<int64_t>>(op, fold);
-    case ANYCCL_U64: return fold_format<Native<uint64_t>>(op, fold);
-    case ANYCCL_F16: return fold_format<Float16>(op, fold);
-    case ANYCCL_F32: return fold_format<Native<float>>(op, fold);
-    case ANYCCL_F64: return fold_format<Native<double>>(op, fold);
-    case ANYCCL_BF16: return fold_format<BFloat16>(op, fold);
-    case ANYCCL_F8E4M3: return fold_format<Float8E4M3>(op, fold);
-    case ANYCCL_F8E5M2: return fold_format<Float8E5M2>(op, fold);
+    case ANYCCL_I8:
+      return fold_format<Native<int8_t>>(op, fold);
+    case ANYCCL_U8:
+      return fold_format<Native<uint8_t>>(op, fold);
+    case ANYCCL_I32:
+      return fold_format<Native<int32_t>>(op, fold);
+    case ANYCCL_U32:
+      return fold_format<Native<uint32_t>>(op, fold);
+    case ANYCCL_I64:
+      return fold_format<Native<int64_t>>(op, fold);
+    case ANYCCL_U64:
+      return fold_format<Native<uint64_t>>(op, fold);
+    case ANYCCL_F16:
+      return fold_format<Float16>(op, fold);
+    case ANYCCL_F32:
+      return fold_format<Native<float>>(op, fold);
+    case ANYCCL_F64:
+      return fold_format<Native<double>>(op, fold);
+    case ANYCCL_BF16:
+      return fold_format<BFloat16>(op, fold);
+    case ANYCCL_F8E4M3:
+      return fold_format<Float8E4M3>(op, fold);
+    case ANYCCL_F8E5M2:
+      return fold_format<Float8E5M2>(op, fold);
   }
 }
 

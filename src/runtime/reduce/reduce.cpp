@@ -78,8 +78,8 @@ const Kernels& chosen_kernels() {
     if (!wanted || base::lower_case(base::trim(*wanted)) == kernels->name) return *kernels;
     names.emplace_back(kernels->name);
   }
-  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_CPU_KERNELS is '", wanted.value_or(""), "', but this processor runs only: ",
-       base::join(names, ", "));
+  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_CPU_KERNELS is '", wanted.value_or(""),
+       "', but this processor runs only: ", base::join(names, ", "));
 }
 
 void fold(const Kernels& kernels, anyccl_dtype dtype, anyccl_op op, const Fold& what) {

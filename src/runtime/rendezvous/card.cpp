@@ -19,10 +19,13 @@ uint64_t host_id() {
   uname(&system);
   struct stat network = {};
   stat("/proc/self/ns/net", &network);
-  return base::hash_text(base::read_file("/proc/sys/kernel/random/boot_id").value_or("") + system.nodename, network.st_ino);
+  return base::hash_text(base::read_file("/proc/sys/kernel/random/boot_id").value_or("") + system.nodename,
+                         network.st_ino);
 }
 
-std::string_view backend_of(const Card& card) { return {card.backend.data(), strnlen(card.backend.data(), card.backend.size())}; }
+std::string_view backend_of(const Card& card) {
+  return {card.backend.data(), strnlen(card.backend.data(), card.backend.size())};
+}
 
 }  // namespace
 
@@ -44,28 +47,31 @@ std::optional<Failure> conflict_between(const Card& mine, const Card& theirs) {
   const Card& high = mine.rank <= theirs.rank ? theirs : mine;
   const auto conflict = [&](const char* what, const auto& of_low, const auto& of_high, const char* advice) {
     return Failure(ANYCCL_MISMATCH,
-                   base::concat("ranks disagree on ", what, ": rank ", low.rank, " has ", of_low, " but rank ", high.rank,
-                                " has ", of_high, advice),
+                   base::concat("ranks disagree on ", what, ": rank ", low.rank, " has ", of_low, " but rank ",
+                                high.rank, " has ", of_high, advice),
                    {low.rank, high.rank});
   };
   if (low.protocol != high.protocol) {
-    return conflict("the version of anyccl's protocol", low.protocol, high.protocol, "; use one version of anyccl in a job");
+    return conflict("the version of anyccl's protocol", low.protocol, high.protocol,
+                    "; use one version of anyccl in a job");
   }
   if (low.size != high.size) {
     return conflict("the world size", low.size, high.size, "; if these are two jobs, give each its own ANYCCL_JOB_ID");
   }
   if (low.backend != high.backend) return conflict("the back end", backend_of(low), backend_of(high), "");
   if (low.settings != high.settings) {
-    return conflict("ANYCCL_SHM_TUNING or ANYCCL_SINGLE_COPY", "one setting", "another", "; set them alike on all ranks");
+    return conflict("ANYCCL_SHM_TUNING or ANYCCL_SINGLE_COPY", "one setting", "another",
+                    "; set them alike on all ranks");
   }
   return std::nullopt;
 }
 
 Failure duplicate_rank(int rank) {
-  return {ANYCCL_MISMATCH,
-          base::concat("rank ", rank,
-                       " joined twice; if these are two jobs or two communicators, give each its own ANYCCL_JOB_ID or id"),
-          {rank}};
+  return {
+      ANYCCL_MISMATCH,
+      base::concat("rank ", rank,
+                   " joined twice; if these are two jobs or two communicators, give each its own ANYCCL_JOB_ID or id"),
+      {rank}};
 }
 
 }  // namespace anyccl::runtime

@@ -26,10 +26,21 @@ struct Family {
 // step has SLURM_STEP_NUM_TASKS.
 constexpr std::array<Family, 4> kFamilies = {{
     {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", false, {"MASTER_ADDR", "MASTER_PORT"}},
-    {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE", true, {"PMIX_NAMESPACE", "PMIX_NAMESPACE"}},
+    {"Open MPI",
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     true,
+     {"PMIX_NAMESPACE", "PMIX_NAMESPACE"}},
     {"PMI", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", true, {}},
-    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", nullptr, false, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"srun",
+     "SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS",
+     "SLURM_LOCALID",
+     nullptr,
+     false,
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 }};
 
 std::optional<int> read_number(const Environment& environment, const char* name) {
@@ -71,8 +82,8 @@ std::string launcher_key(const Family& family, const Environment& environment) {
 }
 
 const Family* find_family(const Environment& environment) {
-  const auto* found =
-      std::ranges::find_if(kFamilies, [&](const Family& family) { return environment(family.rank) && environment(family.size); });
+  const auto* found = std::ranges::find_if(
+      kFamilies, [&](const Family& family) { return environment(family.rank) && environment(family.size); });
   return found != kFamilies.end() ? found : nullptr;
 }
 
@@ -87,7 +98,8 @@ std::string launcher_process(const Family& family) {
     if (fields.size() <= kStartTime) return base::concat("process ", pid);
     const std::vector<std::string> variables =
         base::split(base::read_file(base::concat("/proc/", pid, "/environ")).value_or(""), '\0');
-    if (std::ranges::count(variables, entry(family.rank)) == 0 || std::ranges::count(variables, entry(family.size)) == 0) {
+    if (std::ranges::count(variables, entry(family.rank)) == 0 ||
+        std::ranges::count(variables, entry(family.size)) == 0) {
       return base::concat("process ", pid, " started at ", fields[kStartTime]);
     }
     pid = base::parse_number<pid_t>(fields[kParent]).value_or(0);
@@ -112,7 +124,8 @@ Launch read_launch(const Environment& environment) {
   launch.rank = read_number(environment, family->rank).value_or(0);
   launch.size = read_number(environment, family->size).value_or(0);
   if (launch.rank >= launch.size) {
-    fail(ANYCCL_INVALID_ARGUMENT, family->rank, " is ", launch.rank, ", which is not below ", family->size, " (", launch.size, ")");
+    fail(ANYCCL_INVALID_ARGUMENT, family->rank, " is ", launch.rank, ", which is not below ", family->size, " (",
+         launch.size, ")");
   }
   launch.local_rank = read_number(environment, family->local_rank);
   launch.local_size =
@@ -124,7 +137,8 @@ Launch read_launch(const Environment& environment) {
 Launch current_launch() {
   Launch launch = read_launch(base::environment);
   const Family* family = find_family(base::environment);
-  if (family != nullptr && launch.job_key.empty()) launch.job_key = launcher_process(*family) + attempt(base::environment);
+  if (family != nullptr && launch.job_key.empty())
+    launch.job_key = launcher_process(*family) + attempt(base::environment);
   return launch;
 }
 

@@ -48,7 +48,8 @@ LocalSocket LocalSocket::open() {
 std::optional<LocalSocket> LocalSocket::listen(const std::string& name) {
   LocalSocket listener = open();
   const Address address(name);
-  if (bind(listener.fd(), address.get(), address.length) == 0 && ::listen(listener.fd(), SOMAXCONN) == 0) return listener;
+  if (bind(listener.fd(), address.get(), address.length) == 0 && ::listen(listener.fd(), SOMAXCONN) == 0)
+    return listener;
   if (errno == EADDRINUSE) return std::nullopt;
   base::throw_errno("cannot listen on the local socket @", name);
 }
@@ -71,7 +72,8 @@ std::optional<LocalSocket> LocalSocket::accept() const {
 ucred LocalSocket::peer() const {
   ucred credentials = {};
   socklen_t length = sizeof credentials;
-  if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &credentials, &length) != 0) base::throw_errno("cannot identify a peer");
+  if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &credentials, &length) != 0)
+    base::throw_errno("cannot identify a peer");
   return credentials;
 }
 

@@ -84,7 +84,8 @@ class Host {
     watched.reserve(guests_.size() + 1);
     for (const Guest& guest : guests_) watched.push_back({guest.socket.fd(), POLLIN, 0});
     watched.push_back({listener_->fd(), POLLIN, 0});
-    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(std::max<Clock::duration>(until - Clock::now(), 0ms));
+    const auto wait =
+        std::chrono::ceil<std::chrono::milliseconds>(std::max<Clock::duration>(until - Clock::now(), 0ms));
     if (poll(watched.data(), watched.size(), static_cast<int>(wait.count())) <= 0) return;
 
     for (size_t i = 0; i < guests_.size(); ++i) {
@@ -161,7 +162,8 @@ class AwaitEverybody final : public Operation {
 void check_patience(const Meeting& meeting, Clock::time_point deadline, const std::string& obstacle) {
   const int rank = meeting.card.rank;
   if (meeting.patience.is_interrupted()) {
-    throw Failure(ANYCCL_ABORTED, base::concat("rank ", rank, " was interrupted while creating the communicator"), {rank});
+    throw Failure(ANYCCL_ABORTED, base::concat("rank ", rank, " was interrupted while creating the communicator"),
+                  {rank});
   }
   if (Clock::now() >= deadline) {
     fail(ANYCCL_TIMEOUT, "rank ", rank, " timed out after ", base::to_seconds(meeting.patience.timeout),
@@ -195,7 +197,8 @@ std::shared_ptr<Team> host_or_visit(const Meeting& meeting) {
   const std::string name = meeting_socket_name(meeting.key);
   const Clock::time_point deadline = Clock::now() + meeting.patience.timeout;
   for (Clock::duration pause = 20us;; pause = std::min<Clock::duration>(2 * pause, kCheckEvery)) {
-    if (std::optional<LocalSocket> listener = LocalSocket::listen(name)) return Host(meeting, std::move(*listener)).run();
+    if (std::optional<LocalSocket> listener = LocalSocket::listen(name))
+      return Host(meeting, std::move(*listener)).run();
     std::shared_ptr<Team> team;
     if (const std::optional<LocalSocket> host = LocalSocket::connect(name)) team = visit(meeting, *host, deadline);
     if (team) {
@@ -211,11 +214,13 @@ std::shared_ptr<Team> host_or_visit(const Meeting& meeting) {
 }  // namespace
 
 std::string meeting_socket_name(const std::string& key) {
-  return base::concat("anyccl/", geteuid(), "/", base::hex(base::hash_text(key, 1)), base::hex(base::hash_text(key, 2)));
+  return base::concat("anyccl/", geteuid(), "/", base::hex(base::hash_text(key, 1)),
+                      base::hex(base::hash_text(key, 2)));
 }
 
 void check_team_size(size_t ranks) {
-  if (ranks > kMaxMembers) fail(ANYCCL_UNSUPPORTED, ranks, " ranks on one host are too many; the limit is ", kMaxMembers);
+  if (ranks > kMaxMembers)
+    fail(ANYCCL_UNSUPPORTED, ranks, " ranks on one host are too many; the limit is ", kMaxMembers);
 }
 
 std::shared_ptr<Team> meet(const Meeting& meeting) {

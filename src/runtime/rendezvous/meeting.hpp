@@ -12,7 +12,7 @@
 namespace anyccl::runtime {
 
 struct Meeting {
-  std::string key;         // Shared by the ranks of this team, and by nobody else.
+  std::string key;  // Shared by the ranks of this team, and by nobody else.
   Card card;
   std::vector<int> ranks;  // On this host, ascending.
   size_t payload_bytes = 0;

@@ -17,7 +17,8 @@ void Doorbell::sleep(uint32_t ticket, base::Clock::duration at_most) {
 
 void Doorbell::wake(uint32_t seen) {
   // Adding one disarms the word and gives it a value that no sleeper holds.
-  if (word_.compare_exchange_strong(seen, seen + 1)) syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  if (word_.compare_exchange_strong(seen, seen + 1))
+    syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
 }  // namespace anyccl::runtime

@@ -30,7 +30,9 @@ std::string name_member(const Team& team, size_t index) {
                       is_stopped(team, member) ? ", stopped)" : ")");
 }
 
-std::string name_call(const RecordedCall& call) { return base::concat("#", call.number, " ", describe(call.signature)); }
+std::string name_call(const RecordedCall& call) {
+  return base::concat("#", call.number, " ", describe(call.signature));
+}
 
 std::string last_call(const CallRecord& calls) {
   const std::vector<RecordedCall> last = calls.recent(1);
@@ -67,8 +69,8 @@ Failure mismatch_fault(int rank, const Signature& call, int other_rank, const Si
   const bool in_order = rank < other_rank;
   const auto [low, high] = std::minmax(rank, other_rank);
   return {ANYCCL_MISMATCH,
-          base::concat("ranks disagree: rank ", low, " called ", describe(in_order ? call : other_call), " but rank ", high,
-                       " called ", describe(in_order ? other_call : call),
+          base::concat("ranks disagree: rank ", low, " called ", describe(in_order ? call : other_call), " but rank ",
+                       high, " called ", describe(in_order ? other_call : call),
                        "; all ranks must make the same calls in the same order"),
           {low, high}};
 }
@@ -85,10 +87,12 @@ Failure pair_mismatch_fault(int sender, const std::string& sent, int receiver, c
 Failure lost_fault(const Team& team, const MemberSet& lost) {
   const std::string who = detail(lost, [&](size_t index) {
     const Member& member = team.member(index);
-    if (member.presence.load() == Presence::absent) return base::concat("rank ", team.rank_of(index), " exited while joining");
-    return base::concat(name_member(team, index),
-                        member.presence.load() == Presence::left ? " destroyed its communicator" : " exited or was killed",
-                        " and ", last_call(member.calls));
+    if (member.presence.load() == Presence::absent)
+      return base::concat("rank ", team.rank_of(index), " exited while joining");
+    return base::concat(
+        name_member(team, index),
+        member.presence.load() == Presence::left ? " destroyed its communicator" : " exited or was killed", " and ",
+        last_call(member.calls));
   });
   const std::vector<int> ranks = ranks_of(team, lost);
   return {ANYCCL_PEER_LOST,
@@ -101,13 +105,14 @@ Failure timeout_fault(const Team& team, const MemberSet& missing) {
   const std::vector<int> ranks = ranks_of(team, missing);
   const std::string who = detail(missing, [&](size_t index) {
     const Member& member = team.member(index);
-    if (member.presence.load() == Presence::absent) return base::concat("rank ", team.rank_of(index), " has not joined");
+    if (member.presence.load() == Presence::absent)
+      return base::concat("rank ", team.rank_of(index), " has not joined");
     return name_member(team, index) + " " + last_call(member.calls);
   });
   return {ANYCCL_TIMEOUT,
           base::concat("rank ", team.rank_of(team.me()), " timed out after ", base::to_seconds(team.patience().timeout),
-                       " s in ", own_activity(team), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks) + ": ", who,
-                       " (ANYCCL_TIMEOUT sets the deadline)"),
+                       " s in ", own_activity(team), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks) + ": ",
+                       who, " (ANYCCL_TIMEOUT sets the deadline)"),
           ranks};
 }
 

@@ -65,14 +65,14 @@ struct TeamHeader {
   uint64_t magic;
   uint32_t protocol;
   uint32_t size;
-  uint32_t founder;  // The member that admits the others.
+  uint32_t founder;                        // The member that admits the others.
   std::array<int32_t, kMaxMembers> ranks;  // Of each member, ascending.
 
   alignas(kLinePair) std::atomic<uint32_t> fault_author;  // 1 + the member whose note holds the first fault.
   std::atomic<uint32_t> ready;                            // Everybody has joined.
   std::atomic<uint32_t> departures;
 
-  alignas(kLinePair) Doorbell doorbell;                              // For collectives.
+  alignas(kLinePair) Doorbell doorbell;                                   // For collectives.
   alignas(kLinePair) std::array<std::atomic<int32_t>, kMaxMembers> cpus;  // Where each member last ran.
 };
 // NOLINTEND(clang-analyzer-optin.performance.Padding)

@@ -66,7 +66,8 @@ class Team {
 
   void note_cpu() const {
     const int cpu = sched_getcpu();
-    if (header_.cpus[me_].load(std::memory_order_relaxed) != cpu) header_.cpus[me_].store(cpu, std::memory_order_relaxed);
+    if (header_.cpus[me_].load(std::memory_order_relaxed) != cpu)
+      header_.cpus[me_].store(cpu, std::memory_order_relaxed);
   }
   // One of `members` probably cannot run until this thread gives way.
   bool holds_up(const MemberSet& members) const;

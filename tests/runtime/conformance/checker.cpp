@@ -13,8 +13,8 @@ constexpr size_t kGuardBytes = 256;
 
 std::string name_of(const Case& what) {
   return base::concat(anyccl_collective_name(what.kind), " of ", what.count, " ", anyccl_dtype_name(what.dtype), ", ",
-                      anyccl_op_name(what.op), ", root ", what.root, what.in_place ? ", in place" : "", ", misaligned by ",
-                      what.misalignment);
+                      anyccl_op_name(what.op), ", root ", what.root, what.in_place ? ", in place" : "",
+                      ", misaligned by ", what.misalignment);
 }
 
 // Any bit pattern now and then, so that NaN, infinities, zeros, subnormals and overflow all occur.
@@ -22,12 +22,18 @@ uint64_t wild_float(anyccl_dtype dtype, uint64_t random) {
   const size_t bits = 8 * width_of(dtype);
   const uint64_t sign = (random >> 5 & 1) << (bits - 1);
   switch (random % 32) {
-    case 0: return sign;
-    case 1: return sign | (random >> 8) % 4;
+    case 0:
+      return sign;
+    case 1:
+      return sign | (random >> 8) % 4;
     case 2:
-    case 3: return base::mix(random, 0) >> (64 - bits);
-    case 4: return (random >> 8) % 8 == 0 ? sign | encode_float(dtype, INFINITY) : sign;
-    default: return sign | encode_float(dtype, std::ldexp(1 + static_cast<double>(random >> 12) * 0x1p-52, static_cast<int>((random >> 6) % 8) - 4));
+    case 3:
+      return base::mix(random, 0) >> (64 - bits);
+    case 4:
+      return (random >> 8) % 8 == 0 ? sign | encode_float(dtype, INFINITY) : sign;
+    default:
+      return sign | encode_float(dtype, std::ldexp(1 + static_cast<double>(random >> 12) * 0x1p-52,
+                                                   static_cast<int>((random >> 6) % 8) - 4));
   }
 }
 
@@ -41,15 +47,19 @@ struct Checker::Layout {
   bool packed = true;
 };
 
-bool reduces(anyccl_collective kind) { return kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER; }
+bool reduces(anyccl_collective kind) {
+  return kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER;
+}
 
 bool has_root(anyccl_collective kind) {
-  return kind == ANYCCL_BROADCAST || kind == ANYCCL_REDUCE || kind == ANYCCL_GATHER || kind == ANYCCL_SCATTER || kind == ANYCCL_SEND;
+  return kind == ANYCCL_BROADCAST || kind == ANYCCL_REDUCE || kind == ANYCCL_GATHER || kind == ANYCCL_SCATTER ||
+         kind == ANYCCL_SEND;
 }
 
 uint64_t Case::seed() const { return base::hash_text(name_of(*this)); }
 
-Checker::Checker(const Platform& platform, Communicator& comm) : platform_(platform), comm_(comm), stream_(comm.stream()) {}
+Checker::Checker(const Platform& platform, Communicator& comm)
+    : platform_(platform), comm_(comm), stream_(comm.stream()) {}
 
 Checker::Layout Checker::layout_of(const Case& what, int rank) const {
   const anyccl_collective kind = what.kind;
@@ -60,7 +70,8 @@ Checker::Layout Checker::layout_of(const Case& what, int rank) const {
     if ((kind == ANYCCL_REDUCE || kind == ANYCCL_GATHER) && to != what.root) return 0;
     if (kind == ANYCCL_SEND && to != (from + what.root) % size) return 0;
     if (kind != ANYCCL_ALL_GATHER_V && kind != ANYCCL_ALL_TO_ALL_V) return what.count;
-    const uint64_t random = base::mix(seed, static_cast<uint64_t>(from * 1000 + (kind == ANYCCL_ALL_TO_ALL_V ? to : 0)));
+    const uint64_t random =
+        base::mix(seed, static_cast<uint64_t>(from * 1000 + (kind == ANYCCL_ALL_TO_ALL_V ? to : 0)));
     return random % 4 == 0 ? 0 : (random >> 8) % (what.count + 1);
   };
   const bool all_to_all = kind == ANYCCL_ALL_TO_ALL || kind == ANYCCL_ALL_TO_ALL_V;
@@ -115,17 +126,27 @@ anyccl_status Checker::call(const Case& what, const Layout& layout, const void* 
   const size_t* send_offsets = layout.packed ? nullptr : layout.send_offsets.data();
   const size_t* recv_offsets = layout.packed ? nullptr : layout.recv_offsets.data();
   switch (kind) {
-    case ANYCCL_ALL_REDUCE: return anyccl_all_reduce(comm, in, out, count, dtype, op, stream_);
-    case ANYCCL_ALL_GATHER: return anyccl_all_gather(comm, in, out, count, dtype, stream_);
-    case ANYCCL_REDUCE_SCATTER: return anyccl_reduce_scatter(comm, in, out, count, dtype, op, stream_);
-    case ANYCCL_BROADCAST: return anyccl_broadcast(comm, in, out, count, dtype, root, stream_);
-    case ANYCCL_REDUCE: return anyccl_reduce(comm, in, out, count, dtype, op, root, stream_);
-    case ANYCCL_GATHER: return anyccl_gather(comm, in, out, count, dtype, root, stream_);
-    case ANYCCL_SCATTER: return anyccl_scatter(comm, in, out, count, dtype, root, stream_);
-    case ANYCCL_ALL_TO_ALL: return anyccl_all_to_all(comm, in, out, count, dtype, stream_);
-    case ANYCCL_ALL_GATHER_V: return anyccl_all_gather_v(comm, in, out, layout.recv_counts.data(), recv_offsets, dtype, stream_);
+    case ANYCCL_ALL_REDUCE:
+      return anyccl_all_reduce(comm, in, out, count, dtype, op, stream_);
+    case ANYCCL_ALL_GATHER:
+      return anyccl_all_gather(comm, in, out, count, dtype, stream_);
+    case ANYCCL_REDUCE_SCATTER:
+      return anyccl_reduce_scatter(comm, in, out, count, dtype, op, stream_);
+    case ANYCCL_BROADCAST:
+      return anyccl_broadcast(comm, in, out, count, dtype, root, stream_);
+    case ANYCCL_REDUCE:
+      return anyccl_reduce(comm, in, out, count, dtype, op, root, stream_);
+    case ANYCCL_GATHER:
+      return anyccl_gather(comm, in, out, count, dtype, root, stream_);
+    case ANYCCL_SCATTER:
+      return anyccl_scatter(comm, in, out, count, dtype, root, stream_);
+    case ANYCCL_ALL_TO_ALL:
+      return anyccl_all_to_all(comm, in, out, count, dtype, stream_);
+    case ANYCCL_ALL_GATHER_V:
+      return anyccl_all_gather_v(comm, in, out, layout.recv_counts.data(), recv_offsets, dtype, stream_);
     case ANYCCL_ALL_TO_ALL_V:
-      return anyccl_all_to_all_v(comm, in, layout.send_counts.data(), send_offsets, out, layout.recv_counts.data(), recv_offsets, dtype, stream_);
+      return anyccl_all_to_all_v(comm, in, layout.send_counts.data(), send_offsets, out, layout.recv_counts.data(),
+                                 recv_offsets, dtype, stream_);
     default:
       anyccl_group_start();
       anyccl_send(comm, in, count, dtype, (comm_.rank() + root) % comm_.size(), stream_);
@@ -139,16 +160,19 @@ void Checker::expect_copies(const Case& what, const Layout& layout, std::byte* e
     if (layout.recv_counts[peer] == 0) continue;
     const size_t first = layout_of(what, static_cast<int>(peer)).send_offsets[static_cast<size_t>(comm_.rank())];
     for (size_t i = 0; i < layout.recv_counts[peer]; ++i) {
-      store_bits(expected, layout.recv_offsets[peer] + i, what.dtype, input_element(what, static_cast<int>(peer), first + i));
+      store_bits(expected, layout.recv_offsets[peer] + i, what.dtype,
+                 input_element(what, static_cast<int>(peer), first + i));
     }
   }
 }
 
-void Checker::expect_reduction(const Case& what, const Layout& layout, std::byte* expected, const std::byte* actual) const {
+void Checker::expect_reduction(const Case& what, const Layout& layout, std::byte* expected,
+                               const std::byte* actual) const {
   const size_t first = layout.send_offsets[static_cast<size_t>(comm_.rank())];
   std::vector<uint64_t> inputs(static_cast<size_t>(comm_.size()));
   for (size_t i = 0; i < layout.out_count; ++i) {
-    for (size_t peer = 0; peer < inputs.size(); ++peer) inputs[peer] = input_element(what, static_cast<int>(peer), first + i);
+    for (size_t peer = 0; peer < inputs.size(); ++peer)
+      inputs[peer] = input_element(what, static_cast<int>(peer), first + i);
     uint64_t bits = reference_fold(what.dtype, what.op, inputs);
     if (platform_.is_vendor() && is_float(what.dtype) && what.op != ANYCCL_MIN && what.op != ANYCCL_MAX) {
       // The tolerance of docs/numerics.md.
@@ -176,15 +200,18 @@ void Checker::run(const Case& what) {
     in_at = start + layout.recv_offsets[me] * width;
     out_at = start + layout.send_offsets[me] * width;
   }
-  Bytes expected(std::max(in_at + layout.in_count * width, out_at + layout.out_count * width) + kGuardBytes, std::byte{0xa5});
-  for (size_t i = 0; i < layout.in_count; ++i) store_bits(&expected[in_at], i, what.dtype, input_element(what, comm_.rank(), i));
+  Bytes expected(std::max(in_at + layout.in_count * width, out_at + layout.out_count * width) + kGuardBytes,
+                 std::byte{0xa5});
+  for (size_t i = 0; i < layout.in_count; ++i)
+    store_bits(&expected[in_at], i, what.dtype, input_element(what, comm_.rank(), i));
 
   const std::span<std::byte> region(memory(expected.size()), expected.size());
   comm_.copy(region, expected, stream_);
-  const anyccl_status status =
-      call(what, layout, layout.in_count != 0 ? &region[in_at] : nullptr, layout.out_count != 0 ? &region[out_at] : nullptr);
+  const anyccl_status status = call(what, layout, layout.in_count != 0 ? &region[in_at] : nullptr,
+                                    layout.out_count != 0 ? &region[out_at] : nullptr);
   const Error error = error_of(status);
-  const bool possible = !platform_.on_gpu() || available(platform_.device == "hip" ? "rccl" : "vendor", what.kind, what.dtype, what.op);
+  const bool possible =
+      !platform_.on_gpu() || available(platform_.device == "hip" ? "rccl" : "vendor", what.kind, what.dtype, what.op);
   ASSERT_THAT(error, fails_with(possible ? ANYCCL_OK : ANYCCL_UNSUPPORTED)) << name_of(what);
   Bytes actual(expected.size());
   comm_.wait(stream_);
@@ -195,8 +222,8 @@ void Checker::run(const Case& what) {
   if (!reduces(what.kind)) expect_copies(what, layout, &expected[out_at]);
   if (actual == expected) return;
   const auto at = static_cast<size_t>(std::ranges::mismatch(actual, expected).in1 - actual.begin());
-  FAIL() << name_of(what) << ": byte " << static_cast<ptrdiff_t>(at - out_at) << " of the output on rank " << me << " is "
-         << static_cast<int>(actual[at]) << ", not " << static_cast<int>(expected[at]);
+  FAIL() << name_of(what) << ": byte " << static_cast<ptrdiff_t>(at - out_at) << " of the output on rank " << me
+         << " is " << static_cast<int>(actual[at]) << ", not " << static_cast<int>(expected[at]);
 }
 
 }  // namespace anyccl::test

@@ -7,8 +7,8 @@
 namespace anyccl::test {
 namespace {
 
-constexpr std::array kKinds = {ANYCCL_ALL_REDUCE, ANYCCL_REDUCE,     ANYCCL_REDUCE_SCATTER, ANYCCL_ALL_GATHER,
-                               ANYCCL_BROADCAST,  ANYCCL_GATHER,     ANYCCL_SCATTER,        ANYCCL_ALL_TO_ALL,
+constexpr std::array kKinds = {ANYCCL_ALL_REDUCE, ANYCCL_REDUCE,       ANYCCL_REDUCE_SCATTER, ANYCCL_ALL_GATHER,
+                               ANYCCL_BROADCAST,  ANYCCL_GATHER,       ANYCCL_SCATTER,        ANYCCL_ALL_TO_ALL,
                                ANYCCL_SEND,       ANYCCL_ALL_GATHER_V, ANYCCL_ALL_TO_ALL_V};
 
 class Conformance : public testing::TestWithParam<std::tuple<Platform, int>> {
@@ -21,7 +21,8 @@ class Conformance : public testing::TestWithParam<std::tuple<Platform, int>> {
     const uint64_t random = base::mix(what.seed(), base::hash_text(platform().name, static_cast<uint64_t>(size())));
     if (!in_sample(random) || HasFailure()) return;
     if (has_root(what.kind)) what.root = static_cast<int>(random % static_cast<uint64_t>(size()));
-    what.in_place = (random >> 8) % 2 == 0 && what.kind != ANYCCL_ALL_TO_ALL && what.kind != ANYCCL_ALL_TO_ALL_V && what.kind != ANYCCL_SEND;
+    what.in_place = (random >> 8) % 2 == 0 && what.kind != ANYCCL_ALL_TO_ALL && what.kind != ANYCCL_ALL_TO_ALL_V &&
+                    what.kind != ANYCCL_SEND;
     what.misalignment = std::array<size_t, 4>{0, 1, 4, 24}[(random >> 16) % 4];
     checker.run(what);
   }
@@ -49,7 +50,8 @@ TEST_P(Conformance, LargerSizes) {
     const size_t largest = platform().tuning.empty() ? 1 << 20 : 1 << 13;
     for (const anyccl_collective kind : kKinds) {
       for (size_t bytes = 64; bytes <= largest; bytes *= bytes < 65536 ? 2 : 4) {
-        const anyccl_dtype dtype = std::array{ANYCCL_F64, ANYCCL_I64, ANYCCL_F32, ANYCCL_BF16}[bytes < 65536 ? bytes % 7 % 4 : bytes % 7 % 2];
+        const anyccl_dtype dtype =
+            std::array{ANYCCL_F64, ANYCCL_I64, ANYCCL_F32, ANYCCL_BF16}[bytes < 65536 ? bytes % 7 % 4 : bytes % 7 % 2];
         const size_t count = bytes / width_of(dtype);
         vary_and_run(checker, {kind, dtype, ANYCCL_SUM, count + 1});
         if (bytes < 65536) vary_and_run(checker, {kind, dtype, ANYCCL_SUM, count - 1});
@@ -59,10 +61,12 @@ TEST_P(Conformance, LargerSizes) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Conformance,
-                         testing::Combine(testing::ValuesIn(all_platforms()),
-                                          testing::ValuesIn(base::environment("ANYCCL_TEST_GPU") ? std::vector{1, 2, 4} : std::vector{1, 2, 3, 5, 8})),
-                         [](const auto& test) { return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param)); });
+INSTANTIATE_TEST_SUITE_P(
+    , Conformance,
+    testing::Combine(testing::ValuesIn(all_platforms()),
+                     testing::ValuesIn(base::environment("ANYCCL_TEST_GPU") ? std::vector{1, 2, 4}
+                                                                            : std::vector{1, 2, 3, 5, 8})),
+    [](const auto& test) { return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param)); });
 
 }  // namespace
 }  // namespace anyccl::test

@@ -19,12 +19,20 @@ FAKE_EXPORT int cuInit(unsigned flags) { return init(flags); }
 FAKE_EXPORT int cuDeviceGetCount(int* count) { return count_devices(count); }
 FAKE_EXPORT int cuDeviceGet(int* device, int ordinal) { return get_device(device, ordinal); }
 FAKE_EXPORT int cuDeviceGetName(char* name, int capacity, int device) { return get_name(name, capacity, device); }
-FAKE_EXPORT int cuDeviceComputeCapability(int* major, int* minor, int device) { return get_capability(major, minor, device); }
+FAKE_EXPORT int cuDeviceComputeCapability(int* major, int* minor, int device) {
+  return get_capability(major, minor, device);
+}
 FAKE_EXPORT int cuMemAlloc_v2(void** pointer, size_t bytes) { return allocate(pointer, bytes); }
 FAKE_EXPORT int cuMemFree_v2(void* pointer) { return release(pointer); }
-FAKE_EXPORT int cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) { return allocate_pinned(pointer, bytes, flags); }
-FAKE_EXPORT int cuMemcpyAsync(void* to, const void* from, size_t bytes, void* stream) { return copy(to, from, bytes, stream); }
-FAKE_EXPORT int cuStreamWriteValue32_v2(void* stream, void* at, uint32_t value, unsigned /*flags*/) { return write_word(stream, at, value); }
+FAKE_EXPORT int cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
+  return allocate_pinned(pointer, bytes, flags);
+}
+FAKE_EXPORT int cuMemcpyAsync(void* to, const void* from, size_t bytes, void* stream) {
+  return copy(to, from, bytes, stream);
+}
+FAKE_EXPORT int cuStreamWriteValue32_v2(void* stream, void* at, uint32_t value, unsigned /*flags*/) {
+  return write_word(stream, at, value);
+}
 FAKE_EXPORT int cuStreamCreate(void** stream, unsigned flags) { return create_stream(stream, flags); }
 FAKE_EXPORT int cuStreamDestroy_v2(void* stream) { return destroy_stream(stream); }
 FAKE_EXPORT int cuStreamQuery(void* stream) { return query_stream(stream); }
@@ -32,7 +40,9 @@ FAKE_EXPORT int cuStreamSynchronize(void* stream) { return gpu_hooks().synchroni
 FAKE_EXPORT int cuStreamIsCapturing(void* stream, int* status) { return is_capturing(stream, status); }
 FAKE_EXPORT int cuStreamBeginCapture_v2(void* stream, int mode) { return begin_capture(stream, mode); }
 FAKE_EXPORT int cuStreamEndCapture(void* stream, void** graph) { return end_capture(stream, graph); }
-FAKE_EXPORT int cuGraphInstantiateWithFlags(void** out, void* graph, unsigned long long flags) { return instantiate_graph(out, graph, flags); }
+FAKE_EXPORT int cuGraphInstantiateWithFlags(void** out, void* graph, unsigned long long flags) {
+  return instantiate_graph(out, graph, flags);
+}
 FAKE_EXPORT int cuGraphDestroy(void* graph) { return destroy_graph(graph); }
 FAKE_EXPORT int cuGraphExecDestroy(void* graph) { return destroy_graph(graph); }
 FAKE_EXPORT int cuGraphLaunch(void* graph, void* stream) { return launch_graph(graph, stream); }

@@ -176,10 +176,12 @@ int copy(void* to, const void* from, size_t bytes, void* stream) {
   if (current_device() < 0) return kNoContext;
   std::byte* const target = find(to, bytes);
   const std::byte* source = find(from, bytes);
-  if ((target == nullptr && find(to, 1) != nullptr) || (source == nullptr && find(from, 1) != nullptr)) return kInvalidValue;
+  if ((target == nullptr && find(to, 1) != nullptr) || (source == nullptr && find(from, 1) != nullptr))
+    return kInvalidValue;
   std::shared_ptr<std::vector<std::byte>> staged;
   if (source == nullptr) {
-    staged = std::make_shared<std::vector<std::byte>>(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
+    staged = std::make_shared<std::vector<std::byte>>(static_cast<const std::byte*>(from),
+                                                      static_cast<const std::byte*>(from) + bytes);
     source = staged->data();
   }
   stream_of(stream).push([=, keep = staged] { std::memmove(target != nullptr ? target : to, source, bytes); });
@@ -261,7 +263,8 @@ int destroy_event(void* event) {
 int record_event(void* handle, void* stream) {
   if (stream_of(stream).capture) return kCaptureUnsupported;  // Such an event could never be queried.
   auto& event = *static_cast<Event*>(handle);
-  stream_of(stream).push([reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); });
+  stream_of(stream).push(
+      [reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); });
   return 0;
 }
 

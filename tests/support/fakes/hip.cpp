@@ -15,17 +15,23 @@ FAKE_EXPORT int hipInit(unsigned flags) { return init(flags); }
 FAKE_EXPORT int hipGetDeviceCount(int* count) { return count_devices(count); }
 FAKE_EXPORT int hipDeviceGet(int* device, int ordinal) { return get_device(device, ordinal); }
 FAKE_EXPORT int hipDeviceGetName(char* name, int capacity, int device) { return get_name(name, capacity, device); }
-FAKE_EXPORT int hipDeviceComputeCapability(int* major, int* minor, int device) { return get_capability(major, minor, device); }
+FAKE_EXPORT int hipDeviceComputeCapability(int* major, int* minor, int device) {
+  return get_capability(major, minor, device);
+}
 FAKE_EXPORT int hipMalloc(void** pointer, size_t bytes) { return allocate(pointer, bytes); }
 FAKE_EXPORT int hipFree(void* pointer) { return release(pointer); }
-FAKE_EXPORT int hipHostMalloc(void** pointer, size_t bytes, unsigned flags) { return allocate_pinned(pointer, bytes, flags); }
+FAKE_EXPORT int hipHostMalloc(void** pointer, size_t bytes, unsigned flags) {
+  return allocate_pinned(pointer, bytes, flags);
+}
 FAKE_EXPORT int hipStreamCreateWithFlags(void** stream, unsigned flags) { return create_stream(stream, flags); }
 FAKE_EXPORT int hipStreamDestroy(void* stream) { return destroy_stream(stream); }
 FAKE_EXPORT int hipStreamQuery(void* stream) { return query_stream(stream); }
 FAKE_EXPORT int hipStreamIsCapturing(void* stream, int* status) { return is_capturing(stream, status); }
 FAKE_EXPORT int hipStreamBeginCapture(void* stream, int mode) { return begin_capture(stream, mode); }
 FAKE_EXPORT int hipStreamEndCapture(void* stream, void** graph) { return end_capture(stream, graph); }
-FAKE_EXPORT int hipGraphInstantiateWithFlags(void** out, void* graph, unsigned long long flags) { return instantiate_graph(out, graph, flags); }
+FAKE_EXPORT int hipGraphInstantiateWithFlags(void** out, void* graph, unsigned long long flags) {
+  return instantiate_graph(out, graph, flags);
+}
 FAKE_EXPORT int hipGraphDestroy(void* graph) { return destroy_graph(graph); }
 FAKE_EXPORT int hipGraphExecDestroy(void* graph) { return destroy_graph(graph); }
 FAKE_EXPORT int hipGraphLaunch(void* graph, void* stream) { return launch_graph(graph, stream); }

@@ -30,7 +30,9 @@ FAKE_EXPORT const char* ncclGetErrorString(int result) { return result == 2 ? "u
 FAKE_EXPORT const char* ncclGetLastError(void* /*comm*/) { return last_error(); }
 FAKE_EXPORT int ncclGetUniqueId(NcclId* id) { return get_unique_id(id); }
 FAKE_EXPORT int ncclCommInitRank(void** comm, int size, NcclId id, int rank) { return init_rank(comm, size, id, rank); }
-FAKE_EXPORT int ncclCommSplit(void* comm, int color, int key, void** out, void* /*config*/) { return split(comm, color, key, out); }
+FAKE_EXPORT int ncclCommSplit(void* comm, int color, int key, void** out, void* /*config*/) {
+  return split(comm, color, key, out);
+}
 FAKE_EXPORT int ncclCommDestroy(void* comm) { return destroy(__func__, comm); }
 FAKE_EXPORT int ncclCommGetAsyncError(void* comm, int* state) { return async_error(comm, state); }
 FAKE_EXPORT int ncclCommCount(void* comm, int* size) { return give(size, size_of(comm)); }
@@ -47,10 +49,12 @@ FAKE_EXPORT int ncclCommAbort(void* comm) {
 FAKE_EXPORT int ncclAllReduce(const void* in, void* out, size_t count, int dtype, int op, void* comm, void* stream) {
   return request({__func__, ANYCCL_ALL_REDUCE, in, out, count, dtype, op, 0, comm, stream});
 }
-FAKE_EXPORT int ncclReduce(const void* in, void* out, size_t count, int dtype, int op, int root, void* comm, void* stream) {
+FAKE_EXPORT int ncclReduce(const void* in, void* out, size_t count, int dtype, int op, int root, void* comm,
+                           void* stream) {
   return request({__func__, ANYCCL_REDUCE, in, out, count, dtype, op, root, comm, stream});
 }
-FAKE_EXPORT int ncclReduceScatter(const void* in, void* out, size_t count, int dtype, int op, void* comm, void* stream) {
+FAKE_EXPORT int ncclReduceScatter(const void* in, void* out, size_t count, int dtype, int op, void* comm,
+                                  void* stream) {
   return request({__func__, ANYCCL_REDUCE_SCATTER, in, out, count, dtype, op, 0, comm, stream});
 }
 FAKE_EXPORT int ncclAllGather(const void* in, void* out, size_t count, int dtype, void* comm, void* stream) {
@@ -63,9 +67,9 @@ FAKE_EXPORT int ncclRecv(void* out, size_t count, int dtype, int peer, void* com
   return request({__func__, ANYCCL_RECV, nullptr, out, count, dtype, 0, peer, comm, stream});
 }
 
-#define FAKE_ROOTED(name, kind)                                                                                 \
+#define FAKE_ROOTED(name, kind)                                                                                  \
   FAKE_EXPORT int name(const void* in, void* out, size_t count, int dtype, int root, void* comm, void* stream) { \
-    return request({__func__, kind, in, out, count, dtype, 0, root, comm, stream});                             \
+    return request({__func__, kind, in, out, count, dtype, 0, root, comm, stream});                              \
   }
 #define FAKE_ALL_TO_ALL(name)                                                                          \
   FAKE_EXPORT int name(const void* in, void* out, size_t count, int dtype, void* comm, void* stream) { \
@@ -89,7 +93,9 @@ FAKE_EXPORT int ncclCommRevoke(void* comm, int /*flags*/) { return enter(__func_
 #endif
 
 #if (defined(FAKE_CUDA) || defined(FAKE_HIP)) && FAKE_VERSION >= 21900
-FAKE_EXPORT int ncclMemAlloc(void** pointer, size_t bytes) { return enter(__func__) + kVariant.gpu()->allocate(pointer, bytes); }
+FAKE_EXPORT int ncclMemAlloc(void** pointer, size_t bytes) {
+  return enter(__func__) + kVariant.gpu()->allocate(pointer, bytes);
+}
 FAKE_EXPORT int ncclMemFree(void* pointer) { return enter(__func__) + kVariant.gpu()->release(pointer); }
 FAKE_EXPORT int ncclCommDeregister(void* /*comm*/, void* /*handle*/) { return enter(__func__); }
 FAKE_EXPORT int ncclCommRegister(void* /*comm*/, void* buffer, size_t /*bytes*/, void** handle) {

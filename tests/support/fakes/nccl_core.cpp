@@ -79,7 +79,10 @@ uint64_t reduce_element(anyccl_dtype dtype, anyccl_op op, std::vector<uint64_t>&
 class Kernel {
  public:
   Kernel(const Request& request, const Fabric& fabric, std::vector<Move>& moves)
-      : request_(request), dtype_(static_cast<anyccl_dtype>(request.dtype)), rank_(fabric.rank()), size_(fabric.size()) {
+      : request_(request),
+        dtype_(static_cast<anyccl_dtype>(request.dtype)),
+        rank_(fabric.rank()),
+        size_(fabric.size()) {
     const size_t bytes = request.count * test::width_of(dtype_);
     const anyccl_collective kind = request.kind;
     if (kind == ANYCCL_SEND || kind == ANYCCL_RECV) {
@@ -90,12 +93,17 @@ class Kernel {
     const bool reduces = kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER;
     const bool wide_in = kind == ANYCCL_REDUCE_SCATTER || kind == ANYCCL_SCATTER || kind == ANYCCL_ALL_TO_ALL;
     const bool wide_out = kind == ANYCCL_ALL_GATHER || kind == ANYCCL_GATHER || kind == ANYCCL_ALL_TO_ALL;
-    const auto gives = [&](int rank) { return (kind != ANYCCL_BROADCAST && kind != ANYCCL_SCATTER) || rank == request.root; };
-    const auto takes = [&](int rank) { return (kind != ANYCCL_REDUCE && kind != ANYCCL_GATHER) || rank == request.root; };
+    const auto gives = [&](int rank) {
+      return (kind != ANYCCL_BROADCAST && kind != ANYCCL_SCATTER) || rank == request.root;
+    };
+    const auto takes = [&](int rank) {
+      return (kind != ANYCCL_REDUCE && kind != ANYCCL_GATHER) || rank == request.root;
+    };
     for (int peer = 0; peer < size_; ++peer) {
       const size_t offset = static_cast<size_t>(peer) * bytes;
       if (gives(rank_) && takes(peer)) {
-        moves.push_back({Lane::collectives, true, peer, reach(static_cast<const char*>(request.in) + (wide_in ? offset : 0), bytes), bytes});
+        moves.push_back({Lane::collectives, true, peer,
+                         reach(static_cast<const char*>(request.in) + (wide_in ? offset : 0), bytes), bytes});
       }
       if (gives(peer) && takes(rank_)) {
         std::byte* target = reduces ? contributions_.emplace_back(bytes).data()
@@ -110,7 +118,8 @@ class Kernel {
     if (contributions_.empty()) return;
     std::vector<uint64_t> inputs(contributions_.size());
     for (size_t i = 0; i < request_.count; ++i) {
-      for (size_t peer = 0; peer < inputs.size(); ++peer) inputs[peer] = test::load_bits(contributions_[peer].data(), i, dtype_);
+      for (size_t peer = 0; peer < inputs.size(); ++peer)
+        inputs[peer] = test::load_bits(contributions_[peer].data(), i, dtype_);
       test::store_bits(result_, i, dtype_, reduce_element(dtype_, static_cast<anyccl_op>(request_.op), inputs));
     }
     if (std::getenv("FAKE_NCCL_CORRUPT") != nullptr && rank_ == size_ - 1) {
@@ -145,6 +154,7 @@ int check(const Request& request) {
   if (request.dtype < 0 || request.dtype >= types) return refuse(kBadArgument, "invalid type");
   if (request.op < 0 || request.op > 4) return refuse(kBadArgument, "invalid reduction operation");
   if (request.root < 0 || request.root >= size_of(request.comm)) return refuse(kBadArgument, "invalid root");
+  if (request.dtype >= 10 && request.op == ANYCCL_AVG && size_of(request.comm) == 1) return refuse(kBadArgument, "");
   if (request.dtype >= 10 && kVariant.gpu != nullptr && !kVariant.amd && kVariant.gpu()->capability() < 90) {
     return refuse(kBadArgument, "FP8 reduction support begins with sm90 capable devices");
   }
@@ -198,7 +208,8 @@ int split(void* comm, int color, int key, void** out) {
   std::vector<Move> moves;
   for (int peer = 0; peer < fabric->size(); ++peer) {
     moves.push_back({Lane::bootstrap, true, peer, reinterpret_cast<std::byte*>(&mine), sizeof mine});
-    moves.push_back({Lane::bootstrap, false, peer, reinterpret_cast<std::byte*>(&wishes[static_cast<size_t>(peer)]), sizeof mine});
+    moves.push_back(
+        {Lane::bootstrap, false, peer, reinterpret_cast<std::byte*>(&wishes[static_cast<size_t>(peer)]), sizeof mine});
   }
   *out = nullptr;
   if (!fabric->run(moves)) return 3;
@@ -221,7 +232,9 @@ int destroy(const char* function, void* comm) {
 }
 
 int async_error(void* comm, int* state) {
-  *state = comm_of(comm).polls_in_progress > 0 && comm_of(comm).polls_in_progress-- > 0 ? kInProgress : enter("ncclCommGetAsyncError");
+  *state = comm_of(comm).polls_in_progress > 0 && comm_of(comm).polls_in_progress-- > 0
+               ? kInProgress
+               : enter("ncclCommGetAsyncError");
   return 0;
 }
 

@@ -51,11 +51,12 @@ uint32_t Collective::make_offer(Locator& locator) const {
   const int my_rank = static_cast<int>(workspace_.me);
   if (!holds(traits(call_.kind).in.holders, my_rank, call_.root)) return 0;
   size_t bytes = 0;
-  for (size_t peer = 0; peer < workspace_.ranks; ++peer) bytes = std::max(bytes, call_.part_for(static_cast<int>(peer)).end());
+  for (size_t peer = 0; peer < workspace_.ranks; ++peer)
+    bytes = std::max(bytes, call_.part_for(static_cast<int>(peer)).end());
   if (bytes == 0) return 0;
   locator = workspace_.memory.locate(call_.in, bytes);
   if (workspace_.memory.loadable_by_all(locator)) return call_.in == call_.out ? kOffers | kInPlace : kOffers;
-  if (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, longest_, workspace_.ranks)) {
+  if (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, longest_)) {
     return kOffers;
   }
   return kDeclines;
@@ -76,6 +77,7 @@ void Collective::publish_parts() {
 void Collective::read_parts() {
   const size_t element = traits(call_.dtype).bytes;
   for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
+    if (peer == workspace_.me) continue;
     longest_ = std::max(longest_, read_at<PartsHeader>(workspace_.rounds.inbox(peer, kSlotBytes)).longest);
     const size_t sent = published_part(workspace_, peer).bytes;
     const size_t expected = call_.part_from(static_cast<int>(peer)).bytes;

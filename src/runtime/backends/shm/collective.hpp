@@ -29,7 +29,7 @@ class Collective final : public Operation {
     kOffers = 1,
     kDeclines = 2,
     kInPlace = 4,
-    kRefused = 8,     // The kernel would not copy for it.
+    kRefused = 8,  // The kernel would not copy for it.
   };
 
   uint32_t make_offer(Locator& locator) const;

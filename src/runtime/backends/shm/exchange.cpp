@@ -10,8 +10,8 @@ bool streams(const Workspace& workspace, const Call& call, size_t longest) {
 // Takes in the stretch of each part that starts `from` bytes in. `peer_piece` gives a peer's stretch, or null if
 // `copy_unloadable` has to fetch it. False if that failed.
 template <class PeerPiece, class CopyUnloadable>
-bool take_pieces(Workspace& workspace, const Call& call, size_t from, size_t piece, bool streaming, PeerPiece peer_piece,
-                 CopyUnloadable copy_unloadable) {
+bool take_pieces(Workspace& workspace, const Call& call, size_t from, size_t piece, bool streaming,
+                 PeerPiece peer_piece, CopyUnloadable copy_unloadable) {
   const size_t me = workspace.me;
   const int my_rank = static_cast<int>(me);
   if (!holds(traits(call.kind).out.holders, my_rank, call.root)) return true;
@@ -68,7 +68,8 @@ void StagedExchange::stage(size_t from) {
   for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
     if (peer == workspace_.me || !call_.flows(my_rank, static_cast<int>(peer))) continue;
     const Part source = clip(call_.part_for(static_cast<int>(peer)), from, piece_);
-    std::byte* const box = personal_ && !inlined_ ? rounds.outbox_for(peer) : rounds.outbox(piece_) + (personal_ ? peer * piece_ : 0);
+    std::byte* const box =
+        personal_ && !inlined_ ? rounds.outbox_for(peer) : rounds.outbox(piece_) + (personal_ ? peer * piece_ : 0);
     workspace_.copy(box, call_.in_at(source.offset), source.bytes, past_cache);
     if (!personal_) break;
   }

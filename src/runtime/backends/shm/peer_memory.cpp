@@ -29,7 +29,8 @@ Locator PeerMemory::locate(const void* buffer, size_t bytes) const {
 
 PeerMemory::View PeerMemory::view(size_t member, const Locator& theirs) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  if (team_.shares_process(member)) return {reinterpret_cast<const std::byte*>(theirs.address), theirs.address, nullptr};
+  if (team_.shares_process(member))
+    return {reinterpret_cast<const std::byte*>(theirs.address), theirs.address, nullptr};
   if (theirs.extent.bytes == 0) return {nullptr, theirs.address, nullptr};
   if (mappings_.size() >= kMostMappings) mappings_.clear();
   std::shared_ptr<Mapping>& mapping = mappings_[theirs.extent.offset];

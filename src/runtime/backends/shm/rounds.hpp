@@ -15,9 +15,9 @@ namespace anyccl::runtime::shm {
 // Each post carries the call's signature in the same cache line as its flag, so a mismatch is found before any data
 // is used, at no extra cost. A few bytes of data fit in that line too.
 //
-// Data with a single reader goes in boxes that the two ranks swap after each use: a rank writes into the very lines that
-// it has just read, which its cache already owns. Between AMD's core complexes that is three times as fast as taking
-// lines back from the reader. So a step must be done reading its inboxes before it writes its outboxes.
+// Data with a single reader goes in boxes that the two ranks swap after each use: a rank writes into the very lines
+// that it has just read, which its cache already owns. Between AMD's core complexes that is three times as fast as
+// taking lines back from the reader. So a step must be done reading its inboxes before it writes its outboxes.
 class Rounds {
  public:
   static size_t payload_bytes(size_t members);
@@ -25,11 +25,13 @@ class Rounds {
   explicit Rounds(Team& team);
 
   // For what any peer may read. `bytes` decides where it lies, so writer and readers must give the same.
+  // A rank may not read its own outbox back, since a peer may be writing to it by then.
   std::byte* outbox(size_t bytes) {
     return members_ == 2 && bytes > kInlineBytes ? outbox_for(1 - me_) : shared_box(me_, round_ + 1, bytes);
   }
   const std::byte* inbox(size_t member, size_t bytes) const {
-    return members_ == 2 && bytes > kInlineBytes ? pair_box(member, 1 - member, !swapped_) : shared_box(member, round_, bytes);
+    return members_ == 2 && bytes > kInlineBytes ? pair_box(member, 1 - member, !swapped_)
+                                                 : shared_box(member, round_, bytes);
   }
 
   // For what only one peer reads, up to kSlotBytes / members.

@@ -39,7 +39,9 @@ class ShmBackend final : public HostBackend {
   }
 
   const char* name() const override { return "shm"; }
-  std::string description() const override { return base::concat("shared memory, ", workspace_.kernels.name, " kernels"); }
+  std::string description() const override {
+    return base::concat("shared memory, ", workspace_.kernels.name, " kernels");
+  }
 
   Operation& start(const Call& call) override {
     if (!is_transfer(call.kind)) {

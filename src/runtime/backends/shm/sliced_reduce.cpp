@@ -10,8 +10,9 @@ SlicedReduce::SlicedReduce(Workspace& workspace, const Call& call, bool direct)
       direct_(direct),
       wants_result_(holds(traits(call.kind).out.holders, static_cast<int>(workspace.me), call.root)),
       streaming_(call.bytes() >= workspace.tuning.streaming_from && call.in != call.out),
-      slice_bytes_(std::min(workspace.piece_per_peer,
-                            base::round_up(std::max<size_t>(base::divide_up(call.bytes(), workspace.ranks), 1), kCacheLine))),
+      slice_bytes_(
+          std::min(workspace.piece_per_peer,
+                   base::round_up(std::max<size_t>(base::divide_up(call.bytes(), workspace.ranks), 1), kCacheLine))),
       pieces_(base::divide_up(call.bytes(), slice_bytes_ * workspace.ranks)),
       step_(direct ? 1 : 0) {}
 
@@ -26,7 +27,8 @@ Step SlicedReduce::step() {
 void SlicedReduce::stage(size_t piece) {
   for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
     const Part part = slice(piece, peer);
-    if (peer != workspace_.me) workspace_.copy(workspace_.rounds.outbox_for(peer), call_.in_at(part.offset), part.bytes);
+    if (peer != workspace_.me)
+      workspace_.copy(workspace_.rounds.outbox_for(peer), call_.in_at(part.offset), part.bytes);
   }
 }
 
@@ -38,8 +40,8 @@ void SlicedReduce::reduce(size_t piece) {
     if (peer == me) {
       workspace_.sources[peer] = call_.in_at(part.offset);
     } else {
-      workspace_.sources[peer] = direct_ ? workspace_.views[peer].loadable + part.offset
-                                         : workspace_.rounds.inbox_from(peer);
+      workspace_.sources[peer] =
+          direct_ ? workspace_.views[peer].loadable + part.offset : workspace_.rounds.inbox_from(peer);
     }
   }
   std::optional<PeerMemory::Borrow> borrow;
@@ -58,8 +60,7 @@ void SlicedReduce::collect(size_t piece) {
   for (size_t i = 1; i < workspace_.ranks; ++i) {
     const size_t peer = workspace_.me + i - (workspace_.me + i >= workspace_.ranks ? workspace_.ranks : 0);
     const Part part = slice(piece, peer);
-    workspace_.copy(call_.out_at(part.offset),
-               workspace_.rounds.inbox(peer, slice_bytes_), part.bytes, streaming_);
+    workspace_.copy(call_.out_at(part.offset), workspace_.rounds.inbox(peer, slice_bytes_), part.bytes, streaming_);
   }
 }
 

@@ -19,7 +19,8 @@ Transfer::Transfer(Workspace& workspace, size_t sender, size_t receiver)
       channel_(*reinterpret_cast<Channel*>(team().payload() + Rounds::payload_bytes(workspace.ranks) +
                                            (sender * workspace.ranks + receiver) * channel_bytes(workspace.ranks))),
       chunk_bytes_(base::round_down(
-          std::min((channel_bytes(workspace.ranks) - sizeof(Channel)) / kCells, workspace.tuning.piece / 2), kCacheLine)) {
+          std::min((channel_bytes(workspace.ranks) - sizeof(Channel)) / kCells, workspace.tuning.piece / 2),
+          kCacheLine)) {
   chunk_bytes_ = std::max(chunk_bytes_, kCacheLine);
 }
 
@@ -60,7 +61,7 @@ bool Send::try_offer() {
   if (call_.bytes() < workspace_.tuning.direct_from || call_.bytes() <= chunk_bytes_) return false;
   const Locator locator = workspace_.memory.locate(call_.in, call_.bytes());
   offered_ = workspace_.memory.loadable_by(peer_, locator) ||
-             (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, call_.bytes(), workspace_.ranks));
+             (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, call_.bytes()));
   if (offered_) {
     std::memcpy(next_cell().data.data(), &locator, sizeof locator);
     post(true);

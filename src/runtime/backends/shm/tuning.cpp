@@ -21,12 +21,13 @@ constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 9> kSettings
     {"direct_from", &Tuning::direct_from},
     {"single_copy_from", &Tuning::single_copy_from},
     {"single_copy_to", &Tuning::single_copy_to},
-    {"vector_copy_from", &Tuning::vector_copy_from},
+    {"single_copy_send_from", &Tuning::single_copy_send_from},
     {"streaming_from", &Tuning::streaming_from},
     {"one_way_streaming_from", &Tuning::one_way_streaming_from},
 }};
 
-// Between AMD's core complexes, data reaches a reader sooner through memory than from the writer's cache.
+// Between AMD's core complexes, data reaches a reader sooner through memory than from the writer's cache, and swapped
+// boxes beat the kernel's copy.
 bool is_amd() {
 #if defined(__x86_64__)
   return __builtin_cpu_is("amd");
@@ -48,8 +49,8 @@ void apply_override(Tuning& tuning, const std::string& item) {
     }
     names.emplace_back(known);
   }
-  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_SHM_TUNING has '", item, "'; expected NAME=BYTES or NAME=never, with NAME one of ",
-       base::join(names, ", "));
+  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_SHM_TUNING has '", item,
+       "'; expected NAME=BYTES or NAME=never, with NAME one of ", base::join(names, ", "));
 }
 
 }  // namespace
@@ -58,23 +59,23 @@ Tuning tuning_for(size_t ranks, bool crowded, const std::string& overrides) {
   // Measured; docs/performance.md has the method. Crowded ranks pay a context switch for each round, so they take
   // fewer and larger ones.
   Tuning tuning{
-      .piece = crowded ? 256 * kKiB : 128 * kKiB,
+      .piece = crowded || ranks > 2 ? 256 * kKiB : 128 * kKiB,
       .direct_piece = 4 * kMiB,
       .sliced_from = crowded ? 16 * kKiB : 2 * kKiB,
       .direct_from = crowded ? 32 * kKiB : 4 * kKiB,
-      .single_copy_from = 32 * kKiB,
-      .single_copy_to = kNever,
-      .vector_copy_from = 1 * kKiB,
+      .single_copy_from = is_amd() || crowded ? kNever : 32 * kKiB,
+      .single_copy_to = 2 * kMiB,
+      .single_copy_send_from = 32 * kKiB,
       .streaming_from = 8 * kMiB,
       .one_way_streaming_from = is_amd() ? 64 * kKiB : kNever,
   };
   for (const std::string& item : base::split(overrides, ',')) {
     if (!base::trim(item).empty()) apply_override(tuning, item);
   }
-  tuning.piece = std::clamp(tuning.piece, ranks * kCacheLine, ranks == 2 ? kSlotBytes / 2 : kSlotBytes) / kCacheLine * kCacheLine;
+  tuning.piece =
+      std::clamp(tuning.piece, ranks * kCacheLine, ranks == 2 ? kSlotBytes / 2 : kSlotBytes) / kCacheLine * kCacheLine;
   tuning.direct_piece = std::clamp(tuning.direct_piece, kCacheLine, 64 * kMiB) / kCacheLine * kCacheLine;
   tuning.direct_from = std::max<size_t>(tuning.direct_from, 1);
-  tuning.vector_copy_from = std::max(tuning.vector_copy_from, kCacheLine);
   return tuning;
 }
 
@@ -84,18 +85,21 @@ std::string tuning_overrides() {
   if (single_copy != "0" && single_copy != "1") {
     fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_SINGLE_COPY is '", single_copy, "'; expected 0 or 1");
   }
-  if (single_copy == "0") overrides += ",single_copy_from=never";
+  if (single_copy == "0") overrides += ",single_copy_from=never,single_copy_send_from=never";
   tuning_for(1, false, overrides);
   return overrides;
 }
 
 bool slices(const Tuning& tuning, const Call& call, size_t ranks) {
   // With two ranks, slicing moves as many bytes between them and takes a round more.
-  return (call.kind == ANYCCL_ALL_REDUCE || call.kind == ANYCCL_REDUCE) && ranks > 2 && call.bytes() >= tuning.sliced_from;
+  return (call.kind == ANYCCL_ALL_REDUCE || call.kind == ANYCCL_REDUCE) && ranks > 2 &&
+         call.bytes() >= tuning.sliced_from;
 }
 
-bool copies_through_kernel(const Tuning& tuning, const Call& call, size_t part_bytes, size_t /*ranks*/) {
-  if (traits(call.kind).reduces) return false;  // The kernel cannot add while it copies.
+bool copies_through_kernel(const Tuning& tuning, const Call& call, size_t part_bytes) {
+  if (call.kind == ANYCCL_SEND) return part_bytes >= tuning.single_copy_send_from;
+  // The kernel cannot add while it copies, and a broadcast's root would stand idle.
+  if (traits(call.kind).reduces || call.kind == ANYCCL_BROADCAST) return false;
   return part_bytes >= tuning.single_copy_from && part_bytes <= tuning.single_copy_to;
 }
 

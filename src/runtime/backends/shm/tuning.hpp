@@ -15,14 +15,14 @@ inline constexpr size_t kChannelBudget = size_t{4} << 20;
 
 // All in bytes. docs/settings.md explains them to users.
 struct Tuning {
-  size_t piece;            // Staged by a rank in one round.
-  size_t direct_piece;     // Read from a peer's own buffer in one round.
-  size_t sliced_from;      // A reduction this large is sliced between the ranks.
-  size_t direct_from;      // A buffer this large is read in place by peers that can load from it.
-  size_t single_copy_from;  // ... or that can have the kernel copy from it,
-  size_t single_copy_to;   // up to this size.
-  size_t vector_copy_from;  // Smaller copies are left to memcpy.
-  size_t streaming_from;   // An output this large is written past the cache,
+  size_t piece;                   // Staged by a rank in one round.
+  size_t direct_piece;            // Read from a peer's own buffer in one round.
+  size_t sliced_from;             // A reduction this large is sliced between the ranks.
+  size_t direct_from;             // A buffer this large is read in place by peers that can load from it.
+  size_t single_copy_from;        // The kernel copies a collective's parts from this size ...
+  size_t single_copy_to;          // ... up to this one,
+  size_t single_copy_send_from;   // and sends from this size.
+  size_t streaming_from;          // An output this large is written past the cache,
   size_t one_way_streaming_from;  // and so are the boxes of this much data that flows one way only.
 };
 
@@ -36,6 +36,6 @@ std::string tuning_overrides();
 bool slices(const Tuning& tuning, const Call& call, size_t ranks);
 
 // Whether peers should have the kernel copy parts of this size, when they cannot load from the buffer.
-bool copies_through_kernel(const Tuning& tuning, const Call& call, size_t part_bytes, size_t ranks);
+bool copies_through_kernel(const Tuning& tuning, const Call& call, size_t part_bytes);
 
 }  // namespace anyccl::runtime::shm

@@ -39,7 +39,7 @@ struct Workspace {
   // memcpy takes larger sizes to `rep movsb`, which on AMD's Zen 3 is up to ten times slower at the distances between
   // a page-aligned box and a buffer from malloc.
   void copy(void* to, const void* from, size_t bytes, bool streaming = false) const {
-    if (bytes >= tuning.vector_copy_from || (streaming && bytes >= kCacheLine)) return kernels.copy(to, from, bytes, streaming);
+    if (bytes >= (streaming ? kCacheLine : 1024)) return kernels.copy(to, from, bytes, streaming);
     if (bytes != 0) std::memcpy(to, from, bytes);
   }
 

@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# What ./dev needs on Debian 12 and Ubuntu 24.04, and how it gets it.
+# shellcheck disable=SC2034 # The lists are for ./dev.
+
+build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev)
+test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
+  python3-pip)
+lint_packages=(clang-format-19 clang-tidy-19 shellcheck git)
+# The real nccl.h, cuda.h and libnccl.so.2. They are for tests only.
+nvidia_wheels=(nvidia-nccl-cu13==2.28.9 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85)
+
+need_packages() {
+  if ! command -v dpkg-query > /dev/null; then
+    echo "This is not Debian or Ubuntu; going on as if the equivalents of these were installed: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  if ((EUID != 0)); then
+    if ! command -v sudo > /dev/null; then
+      echo "Ask an administrator to run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo "${as_root[@]}")
+  fi
+  echo "Installing with apt-get: ${missing[*]}" >&2
+  # One unreachable source need not matter.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${missing[@]}" > /dev/null
+}
+
+# need_wheels NAME REQUIREMENT...: unpacks them in .cache/NAME.
+need_wheels() {
+  local folder=.cache/$1
+  shift
+  [[ $(cat "$folder/installed" 2> /dev/null) != "$*" ]] || return 0
+  echo "Downloading with pip into $folder: $*" >&2
+  rm -rf "$folder"
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder" "$@" >&2
+  echo "$*" > "$folder/installed"
+}

@@ -1,0 +1,83 @@
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "support/shell.hpp"
+
+namespace anyccl::test {
+namespace {
+
+using nlohmann::json;
+using testing::Contains;
+using testing::EndsWith;
+using testing::HasSubstr;
+
+// `put FAKE FOLDER` copies a fake library. The search then sees no Python of the machine's.
+constexpr const char* kPrelude = R"sh(
+  put() { mkdir -p "$2"; cp -L "$FAKES/$1"/lib?ccl.so.? "$2"; }
+  doctor() { local command; command=$(command -v anyccl); PATH=/none "$command" doctor "$@"; }
+  unset VIRTUAL_ENV CONDA_PREFIX PYTHONPATH
+  export LD_LIBRARY_PATH=$FAKES/cuda:$FAKES/hip FAKE_GPU_COUNT=2
+)sh";
+
+json report_of(const std::string& script) {
+  const Outcome run = shell(kPrelude + script + " doctor --json");
+  EXPECT_EQ(run.status, 0) << run.out << run.errors;
+  return json::parse(run.out);
+}
+
+TEST(Doctor, TheActiveEnvironmentShadowsCondaAndTheLoader) {
+  const json report = report_of(R"sh(
+    put nccl-22809 'my [env]/lib/python3.12/site-packages/nvidia/nccl/lib'; put nccl-21803 conda/lib; put nccl-21803 system
+    VIRTUAL_ENV="$PWD/my [env]" CONDA_PREFIX=$PWD/conda LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD/system)sh");
+  const json& nccl = report["libraries"]["nccl"];
+  EXPECT_EQ(nccl["version"], "2.28.9");
+  EXPECT_THAT(nccl["path"], EndsWith("site-packages/nvidia/nccl/lib/libnccl.so.2"));
+  EXPECT_THAT(nccl["shadowed"].get<std::vector<std::string>>(), Contains(EndsWith("conda/lib/libnccl.so.2")));
+  EXPECT_THAT(nccl["shadowed"].get<std::vector<std::string>>(), Contains(EndsWith("system/libnccl.so.2")));
+  EXPECT_EQ(report["drivers"]["cuda"]["gpus"][1]["architecture"], "sm_90");
+  EXPECT_EQ(report["self_tests"][1], (json{{"device", "cuda"}, {"ranks", 2}, {"error", nullptr}}));
+}
+
+TEST(Doctor, SaysWhyEachPathFailed) {
+  const json nccl = report_of(R"sh(
+    mkdir broken; echo junk > broken/libnccl.so.2; put nccl-21701 old; put nccl-21803 good
+    LD_LIBRARY_PATH=$PWD/empty:$PWD/broken:$PWD/old:$PWD/good:$LD_LIBRARY_PATH)sh")["libraries"]["nccl"];
+  EXPECT_EQ(nccl["tried"][0]["error"], "no such file");
+  EXPECT_THAT(nccl["tried"][1]["error"], HasSubstr("too short"));
+  EXPECT_THAT(nccl["tried"][2]["error"], HasSubstr("NCCL 2.17.1"));
+  EXPECT_EQ(nccl["version"], "2.18.3");
+  EXPECT_THAT(nccl["missing_symbols"].get<std::vector<std::string>>(), Contains("ncclCommRegister"));
+}
+
+TEST(Doctor, FindsRcclInWheelsAndUnderRocmPath) {
+  const std::string with_nccl = " ANYCCL_NCCL_LIBRARY=$FAKES/nccl-22809";
+  EXPECT_EQ(report_of("put rccl-22005 rocm/lib; ROCM_PATH=$PWD/rocm" + with_nccl)["libraries"]["rccl"]["version"],
+            "2.20.5");
+  const json report =
+      report_of("put rccl-22803 site/_rocm_sdk_libraries_gfx94X_dcgpu/lib; PYTHONPATH=$PWD/site" + with_nccl);
+  EXPECT_EQ(report["libraries"]["rccl"]["version"], "2.28.3");
+  EXPECT_EQ(report["drivers"]["hip"]["version"], "6.3");
+  EXPECT_EQ(report["self_tests"].size(), 3);
+}
+
+TEST(Doctor, ANamedLibraryThatIsMissingIsNull) {
+  const json report = report_of(R"(FAKE_GPU_COUNT=0 ANYCCL_NCCL_LIBRARY=$'/no/"\xff\n')");
+  const json& nccl = report["libraries"]["nccl"];
+  EXPECT_EQ(nccl["path"], nullptr);
+  EXPECT_EQ(nccl["version"], nullptr);
+  ASSERT_EQ(nccl["tried"].size(), 1);
+  EXPECT_EQ(nccl["tried"][0]["path"], "/no/\"\uFFFD\n");
+  EXPECT_THAT(report["drivers"]["cuda"]["error"], HasSubstr("no device"));
+}
+
+TEST(Doctor, AFailedSelfTestExitsWithOne) {
+  const Outcome run = shell(std::string(kPrelude) + "FAKE_NCCL_CORRUPT=1 ANYCCL_NCCL_LIBRARY=$FAKES/nccl-22809 doctor");
+  EXPECT_EQ(run.status, 1);
+  EXPECT_THAT(run.out, HasSubstr("cuda:1  Fake NVIDIA GPU (sm_90)"));
+  EXPECT_THAT(run.out, HasSubstr("2 x cpu: passed"));
+  EXPECT_THAT(run.out, HasSubstr("2 x cuda: FAILED: element 50000 on rank 1 is wrong"));
+}
+
+}  // namespace
+}  // namespace anyccl::test
