@@ -4,6 +4,7 @@ project(anyccl VERSION 0.1.0 LANGUAGES C CXX
 
 option(ANYCCL_COMMAND "Build the anyccl command (needs the headers of CLI11, fmt and nlohmann-json)" ON)
 option(ANYCCL_RELEASE_TOOLS "Build the release tools, which link shared libraries of the distribution" ON)
+option(ANYCCL_MPI "Build the MPI module, if MPI is found" ON)
 option(ANYCCL_TESTS "Build the tests" OFF)
 option(ANYCCL_BENCHMARKS "Build the benchmarks against other libraries" OFF)
 option(ANYCCL_WERROR "Treat compiler warnings as errors" OFF)

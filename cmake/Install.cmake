@@ -2,6 +2,9 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/anyccl)
 install(TARGETS anyccl EXPORT anyccl-targets)
+if(TARGET anyccl_mpi)
+  install(TARGETS anyccl_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR}/anyccl)
+endif()
 install(DIRECTORY include/anyccl TYPE INCLUDE)
 install(EXPORT anyccl-targets NAMESPACE anyccl:: FILE anyccl-config.cmake DESTINATION ${package_dir})
 # Programs keep working with every later release, so any newer version will do.

@@ -4,7 +4,7 @@
 
 build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
-  python3-pip)
+  iproute2 hostname  python3-pip)
 lint_packages=(clang-format-19 clang-tidy-19 shellcheck git)
 # The real nccl.h, cuda.h and libnccl.so.2. They are for tests only.
 nvidia_wheels=(nvidia-nccl-cu13==2.28.9 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85)

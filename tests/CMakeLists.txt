@@ -20,21 +20,26 @@ function(anyccl_add_tests name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} anyccl_test_support GTest::gtest_main)
   # Optimising the tests themselves costs more time than it saves.
   target_compile_options(${name} PRIVATE -O1)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()
+
+add_library(anyccl_checker STATIC runtime/conformance/checker.cpp)
+target_link_libraries(anyccl_checker PUBLIC anyccl_test_support anyccl)
 
 # Through the public API alone.
 anyccl_add_tests(api_tests
   SOURCES
     runtime/conformance/api_test.cpp
-    runtime/conformance/checker.cpp
     runtime/conformance/collectives_test.cpp
     runtime/conformance/one_thread_test.cpp
     runtime/cpp_api_test.cpp
+    runtime/faults/creation_test.cpp
+    runtime/faults/faults_test.cpp
+    runtime/faults/soak_test.cpp
     runtime/rendezvous_test.cpp
     runtime/shm_test.cpp
     runtime/vendor_test.cpp
-  LIBRARIES anyccl)
+  LIBRARIES anyccl_checker)
 
 anyccl_add_tests(unit_tests SOURCES runtime/launcher_test.cpp runtime/reduce_test.cpp LIBRARIES anyccl_runtime)
 
@@ -44,8 +49,28 @@ if(NOT ANYCCL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
 endif()
 
 if(ANYCCL_COMMAND)
-  anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/run_test.cpp LIBRARIES anyccl_cli)
+  anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/run_test.cpp cli/status_test.cpp
+    LIBRARIES anyccl_cli)
+  target_compile_definitions(cli_tests PRIVATE STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
   add_dependencies(cli_tests anyccl_command)
+endif()
+
+# The thread sanitizer has too much to say about MPI's own code.
+if(TARGET anyccl_mpi AND ANYCCL_COMMAND AND NOT ANYCCL_SANITIZE STREQUAL "thread")
+  find_package(MPI REQUIRED COMPONENTS C)
+  add_executable(mpi_tests runtime/mpi/faults_test.cpp runtime/mpi/jobs_test.cpp)
+  target_link_libraries(mpi_tests PRIVATE anyccl_checker MPI::MPI_C GTest::gtest_main)
+  target_compile_definitions(mpi_tests PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  set(cases conformance-3,1,2 bits AdoptsTheCallersCommunicator fault-HostsDisagree fault-TheLinkIsCut)
+  if(NOT ANYCCL_SANITIZE)
+    list(APPEND cases conformance-2,2 conformance-1,1,1,1,1 huge GpuRanksMeetThroughMpi fault-OneRankDisagrees
+      fault-PartsDisagree fault-SendAndReceiveDisagree fault-OneRankAborts fault-OneRankIsKilled fault-OneRankIsLate)
+  endif()
+  foreach(case IN LISTS cases)
+    add_test(NAME AcrossHosts.${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/across-hosts $<TARGET_FILE_DIR:mpi_tests> ${case})
+    # MPI leaks on purpose.
+    set_tests_properties(AcrossHosts.${case} PROPERTIES TIMEOUT 300 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+  endforeach()
 endif()
 
 set(ANYCCL_NVIDIA_WHEELS "" CACHE PATH "Folder with NVIDIA's wheels unpacked, for the tests against the real headers")

@@ -102,6 +102,9 @@ ANYCCL_API int anyccl_collective_available(const char* backend, anyccl_collectiv
  * call of it; NULL on failure. */
 ANYCCL_API const char* anyccl_machine_report(void);
 
+/* JSON: the communicators in this user's other processes, with each rank's recent calls. Valid as above. */
+ANYCCL_API const char* anyccl_jobs_report(void);
+
 /* This process's place, as its launcher gives it. Without a launcher `size` is 0. Unknown values are -1, and any
  * pointer may be NULL. */
 ANYCCL_API anyccl_status anyccl_launcher_place(int* rank, int* size, int* local_rank, int* local_size);
@@ -112,7 +115,7 @@ ANYCCL_API anyccl_status anyccl_launcher_place(int* rank, int* size, int* local_
 typedef struct anyccl_options {
   size_t struct_size;  /* sizeof(anyccl_options), so that the struct can grow. */
   const char* device;  /* "cpu" (default), "cuda:N", "hip:N"; "gpu", "cuda" or "hip" for this rank's GPU. */
-  const char* backend; /* "shm" or "vendor". Default: ANYCCL_BACKEND, else by the device. */
+  const char* backend; /* "shm", "vendor" or "mpi". Default: ANYCCL_BACKEND, else by device and hosts. */
   int rank;            /* Read only when `size` is set. */
   int size;            /* 0: rank and size come from the launcher. */
   const char* id;      /* Any text that the ranks of this communicator, and no others, share. */
@@ -124,6 +127,12 @@ typedef struct anyccl_options {
   /* Asked about every 100 ms while a call waits. An answer other than 0 aborts the communicator. */
   int (*interrupted)(void* context);
   void* interrupted_context;
+  /* Ways for ranks on several hosts to meet; docs/hosts.md compares them. */
+  const void* mpi_comm;       /* Points to an MPI_Comm, which then gives rank and size. anyccl uses a duplicate. */
+  const char* rendezvous_dir; /* A folder that all hosts see. Default: ANYCCL_RENDEZVOUS_DIR. */
+  /* Gathers `bytes` from each rank into `all`, in rank order, and returns 0. Called once, during creation. */
+  int (*all_gather)(void* context, const void* mine, void* all, size_t bytes);
+  void* all_gather_context;
 } anyccl_options;
 
 /* clang-format off */
@@ -150,6 +159,9 @@ ANYCCL_API anyccl_status anyccl_comm_split(anyccl_comm* comm, int color, int key
 /* The same, for one thread that drives all ranks. */
 ANYCCL_API anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int size, const int* colors, const int* keys,
                                                anyccl_comm** out);
+/* Called by the ranks that go on, usually after a fault; they keep their order. All pass the same `excluded` ranks.
+ * With none, they agree by themselves on who is left, which works within one host. `comm` must still be destroyed. */
+ANYCCL_API anyccl_status anyccl_comm_shrink(anyccl_comm* comm, const int* excluded, int count, anyccl_comm** out);
 /* Fails every waiting and later call, on all ranks. Safe from any thread; the communicator must still be destroyed. */
 ANYCCL_API anyccl_status anyccl_comm_abort(anyccl_comm* comm);
 /* Does not wait for other ranks. NULL is allowed. */

@@ -248,6 +248,11 @@ class Communicator {
     check(anyccl_comm_split(get(), color, key, &child));
     return child != nullptr ? std::optional(Communicator(child)) : std::nullopt;
   }
+  Communicator shrink(std::span<const int> excluded = {}) {
+    anyccl_comm* survivors = nullptr;
+    check(anyccl_comm_shrink(get(), excluded.data(), static_cast<int>(excluded.size()), &survivors));
+    return Communicator(survivors);
+  }
   void abort() const { check(anyccl_comm_abort(get())); }
 
   void all_reduce(Input in, Output out, anyccl_op op = ANYCCL_SUM, void* stream = nullptr) {

@@ -36,6 +36,9 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
+// "rank 3", or "ranks 1, 4-7".
+std::string name_ranks(const std::vector<int>& sorted_ranks);
+
 // Replaces control characters, so that text from elsewhere cannot drive a terminal or start a line.
 std::string printable(std::string_view text);
 

@@ -15,7 +15,10 @@ add_library(anyccl_cli STATIC
   job/job.cpp
   job/tagged_output.cpp
   plot.cpp
-  run.cpp)
+  run.cpp
+  status.cpp
+  status/diagnosis.cpp
+  status/records.cpp)
 # fmt as headers, so that the command runs on a GPU host that has nothing installed.
 target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base fmt::fmt-header-only nlohmann_json::nlohmann_json)
 

@@ -43,5 +43,6 @@ struct Command {
 Command run_command();
 Command bench_command();
 Command doctor_command();
+Command status_command();
 
 }  // namespace anyccl::cli

@@ -97,6 +97,9 @@ void print_report(const Json& report) {
     fmt::print("Launcher: {}, rank {} of {}\n", text(launcher["name"]), launcher["rank"].get<int>(),
                launcher["size"].get<int>());
   }
+  const Json& mpi = report["mpi"];
+  fmt::print("MPI: {}\n",
+             mpi["error"].is_null() ? text(mpi["version"]) + ", through " + text(mpi["module"]) : text(mpi["error"]));
   print_driver("CUDA", report["drivers"]["cuda"]);
   print_library("NCCL", report["libraries"]["nccl"]);
   print_driver("HIP", report["drivers"]["hip"]);

@@ -28,7 +28,7 @@ void add_flag(CLI::App& app, const Flag& flag) {
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands = {run_command(), bench_command(), doctor_command()};
+  const std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command()};
   CLI::App app("Collectives through one API on NCCL, RCCL and CPUs.", "anyccl");
   app.set_version_flag("--version", std::string("anyccl ") + anyccl_version());
   app.require_subcommand(0, 1);

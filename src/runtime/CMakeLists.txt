@@ -26,9 +26,16 @@ add_library(anyccl_runtime OBJECT
   api/availability.cpp
   api/collectives.cpp
   api/create.cpp
+  api/derive.cpp
   api/errors.cpp
   api/lifecycle.cpp
   api/memory.cpp
+  backends/mpi/fault_relay.cpp
+  backends/mpi/library.cpp
+  backends/mpi/mpi_backend.cpp
+  backends/mpi/network.cpp
+  backends/mpi/schedule.cpp
+  backends/mpi/scheduled_call.cpp
   backends/shm/collective.cpp
   backends/shm/exchange.cpp
   backends/shm/peer_memory.cpp
@@ -54,6 +61,7 @@ add_library(anyccl_runtime OBJECT
   comm/group.cpp
   comm/log.cpp
   comm/settings.cpp
+  comm/trace.cpp
   gpu/driver.cpp
   gpu/gpu.cpp
   gpu/host_device.cpp
@@ -61,6 +69,7 @@ add_library(anyccl_runtime OBJECT
   progress/host_backend.cpp
   reduce/reduce.cpp
   rendezvous/card.cpp
+  rendezvous/folder.cpp
   rendezvous/launcher.cpp
   rendezvous/local_socket.cpp
   rendezvous/meeting.cpp
@@ -68,6 +77,8 @@ add_library(anyccl_runtime OBJECT
   team/call_record.cpp
   team/doorbell.cpp
   team/faults.cpp
+  team/report.cpp
+  team/survivors.cpp
   team/team.cpp)
 target_include_directories(anyccl_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(anyccl_runtime PRIVATE ANYCCL_VERSION_TEXT="${PROJECT_VERSION}")
@@ -83,6 +94,16 @@ target_link_options(anyccl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 set_target_properties(anyccl PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+if(ANYCCL_MPI AND NOT CMAKE_CROSSCOMPILING)
+  find_package(MPI QUIET COMPONENTS C)
+  if(MPI_FOUND)
+    add_subdirectory(backends/mpi/module)
+    add_dependencies(anyccl anyccl_mpi)
+  else()
+    message(STATUS "No MPI found: CPU jobs will be limited to one host")
+  endif()
+endif()
 
 # abidw reads the API's types from debug information.
 if(ANYCCL_TESTS AND NOT ANYCCL_SANITIZE)

@@ -109,7 +109,7 @@ TEST(Run, WrongUsageExitsWithTwo) {
 }
 
 TEST(Help, EveryCommandHasAnExample) {
-  for (const char* command : {"", "run", "bench", "doctor"}) {
+  for (const char* command : {"", "run", "bench", "doctor", "status"}) {
     const Outcome help = shell(base::concat("anyccl ", command, " --help"));
     EXPECT_EQ(help.status, 0);
     EXPECT_THAT(help.out, HasSubstr("Example:"));

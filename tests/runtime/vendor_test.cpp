@@ -73,7 +73,8 @@ TEST(Vendor, RefusesFp8ReductionsThatWouldBeWrongButStillMovesFp8) {
 
 TEST(Vendor, DeterministicRefusesFloatReductions) {
   in_child([] {
-    Options options = platform_named("nccl").set_up(0);
+    const Platform platform = platform_named("nccl");
+    Options options = platform.set_up(0);
     options.deterministic = 1;
     Communicator comm(options);
     const auto floats = comm.alloc<float>(1);

@@ -128,7 +128,7 @@ uint64_t encode_float(anyccl_dtype dtype, double value) {
     const double middle = (format.values[code] + format.values[code + 1]) / 2;
     if (magnitude > middle || (magnitude == middle && code % 2 == 1)) ++code;
   }
-  if (format.saturates && !(magnitude == kInfinity && format.has_infinity)) code = std::min(code, format.largest);
+  if (format.saturates && (magnitude != kInfinity || !format.has_infinity)) code = std::min(code, format.largest);
   return std::signbit(value) ? code | format.sign : code;
 }
 

@@ -41,12 +41,31 @@ std::vector<Platform> known_platforms() {
   };
 }
 
-std::vector<Platform> unless_on_gpu(std::vector<Platform> platforms) {
-  if (base::environment("ANYCCL_TEST_GPU")) return {{.name = "gpu", .device = "gpu"}};
-  return platforms;
+// On the first `size` ranks of the job, in an order that mixes the hosts.
+void run_on_launched_ranks(int size, const std::function<void(Communicator&)>& body) {
+  Communicator world;
+  ASSERT_STREQ(world.backend(), "mpi");
+  ASSERT_LE(size, world.size());
+  const int place = world.rank() % 2 == 0 ? world.rank() / 2 : world.size() - 1 - world.rank() / 2;
+  std::optional<Communicator> part = world.split(place < size ? 0 : ANYCCL_NO_COLOR, place);
+  if (part) body(*part);
+  // The other ranks would wait for this one's next call.
+  if (testing::Test::HasFailure()) std::exit(1);
 }
 
 }  // namespace
+
+std::vector<Platform> unless_overridden(std::vector<Platform> platforms) {
+  if (base::environment("ANYCCL_TEST_GPU")) return {{.name = "gpu", .device = "gpu"}};
+  if (base::environment("ANYCCL_TEST_LAUNCHED")) return {{.name = "mpi", .launched = true}};
+  return platforms;
+}
+
+std::vector<int> rank_counts() {
+  if (base::environment("ANYCCL_TEST_GPU")) return {1, 2, 4};
+  if (!base::environment("ANYCCL_TEST_LAUNCHED")) return {1, 2, 3, 5, 8};
+  return {2, base::parse_number<int>(base::environment("OMPI_COMM_WORLD_SIZE").value_or("")).value_or(1)};
+}
 
 Options Platform::set_up(int rank) const {
   if (!tuning.empty()) setenv("ANYCCL_SHM_TUNING", tuning.c_str(), 1);
@@ -67,6 +86,7 @@ Options Platform::set_up(int rank) const {
 }
 
 void Platform::run(int size, const std::function<void(Communicator&)>& body) const {
+  if (launched) return run_on_launched_ranks(size, body);
   if (!threads) {
     return run_ranks(size, [&](int rank) {
       Communicator comm(set_up(rank));
@@ -97,10 +117,10 @@ void Platform::run(int size, const std::function<void(Communicator&)>& body) con
 
 void PrintTo(const Platform& platform, std::ostream* stream) { *stream << platform.name; }
 
-std::vector<Platform> all_platforms() { return unless_on_gpu(known_platforms()); }
+std::vector<Platform> all_platforms() { return unless_overridden(known_platforms()); }
 
 std::vector<Platform> main_platforms() {
-  return unless_on_gpu({platform_named("shm"), platform_named("nccl"), platform_named("rccl")});
+  return unless_overridden({platform_named("shm"), platform_named("nccl"), platform_named("rccl")});
 }
 
 Platform platform_named(const std::string& name) {

@@ -21,6 +21,8 @@ struct Platform {
   bool threads = false;              // Ranks are threads of one process.
   bool refuses_single_copy = false;  // On odd ranks, as Yama or a container would.
 
+  bool launched = false;  // This process is a rank of a job under mpirun, on several hosts.
+
   bool is_vendor() const { return device != "cpu" || !fake.empty(); }
   bool on_gpu() const { return device != "cpu"; }
   bool is_real_gpu() const { return on_gpu() && fake.empty(); }
@@ -33,8 +35,10 @@ struct Platform {
 
 void PrintTo(const Platform& platform, std::ostream* stream);  // NOLINT(readability-identifier-naming)
 
-// With ANYCCL_TEST_GPU=1, these are the real GPU alone.
+// With ANYCCL_TEST_GPU=1 the real GPU takes the place of `platforms`; with ANYCCL_TEST_LAUNCHED=1 the job around us.
+std::vector<Platform> unless_overridden(std::vector<Platform> platforms);
 std::vector<Platform> all_platforms();
+std::vector<int> rank_counts();
 // One of each kind, for tests in which the shm variants and library versions do not differ.
 std::vector<Platform> main_platforms();
 Platform platform_named(const std::string& name);

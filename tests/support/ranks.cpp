@@ -55,7 +55,7 @@ pid_t Processes::start(const std::function<void()>& body) {
     ADD_FAILURE() << "exception in process " << getpid() << ": " << error.what();
   }
 #if defined(__SANITIZE_ADDRESS__)
-  if (std::getenv("ANYCCL_TEST_LEAKS_ON_PURPOSE") == nullptr) __lsan_do_leak_check();
+  __lsan_do_leak_check();
 #endif
   std::fflush(nullptr);
   _exit(failures_so_far() > inherited_failures ? 1 : 0);

@@ -1,10 +1,12 @@
 #include "base/environment.hpp"
 #include "base/json_text.hpp"
 #include "runtime/api/boundary.hpp"
+#include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/vendor/search.hpp"
 #include "runtime/backends/vendor/target.hpp"
 #include "runtime/reduce/reduce.hpp"
 #include "runtime/rendezvous/launcher.hpp"
+#include "runtime/team/report.hpp"
 
 using namespace anyccl::runtime;
 using anyccl::base::JsonText;
@@ -14,13 +16,14 @@ namespace {
 // Throws if the back end cannot be used. Returns the target of a vendor back end.
 std::optional<vendor::Target> probe(const char* backend) {
   const std::string name = anyccl::base::lower_case(non_null("backend_available", "backend", backend));
-  if (name == "shm") return std::nullopt;
+  if (name == "mpi") mpi::load_module();
+  if (name == "shm" || name == "mpi") return std::nullopt;
   Settings settings;
   settings.device.is_gpu = true;
   if (name == "nccl") settings.device.vendor = Vendor::nvidia;
   if (name == "rccl") settings.device.vendor = Vendor::amd;
   if (!settings.device.vendor && name != "vendor") {
-    fail(ANYCCL_INVALID_ARGUMENT, "unknown back end '", backend, "'; expected shm, vendor, nccl or rccl");
+    fail(ANYCCL_INVALID_ARGUMENT, "unknown back end '", backend, "'; expected shm, vendor, mpi, nccl or rccl");
   }
   return vendor::choose_target(settings, 0);
 }
@@ -85,6 +88,10 @@ JsonText report_machine() {
       {"format_version", 1},
       {"version", anyccl_version()},
       {"cpu", or_error([] { return JsonText::object({{"error", {}}, {"kernels", chosen_kernels().name}}); })},
+      {"mpi", or_error([] {
+         return JsonText::object(
+             {{"error", {}}, {"module", mpi::module_path()}, {"version", mpi::load_module().name()}});
+       })},
       {"launcher", or_error(report_launch)},
       {"drivers",
        JsonText::object({{"cuda", or_error([] { return report_driver(GpuDriver::cuda()); })}, {"hip", hip}})},
@@ -123,4 +130,9 @@ anyccl_status anyccl_launcher_place(int* rank, int* size, int* local_rank, int* 
 const char* anyccl_machine_report() {
   thread_local std::string report;
   return guarded([] { report = report_machine().str(); }) == ANYCCL_OK ? report.c_str() : nullptr;
+}
+
+const char* anyccl_jobs_report() {
+  thread_local std::string report;
+  return guarded([] { report = report_live_teams(); }) == ANYCCL_OK ? report.c_str() : nullptr;
 }

@@ -1,140 +1,182 @@
 #include "runtime/api/create.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 #include "base/environment.hpp"
-#include "base/hash.hpp"
+#include "runtime/backends/mpi/mpi_backend.hpp"
 #include "runtime/backends/shm/shm_backend.hpp"
 #include "runtime/backends/shm/tuning.hpp"
 #include "runtime/backends/vendor/vendor_backend.hpp"
+#include "runtime/comm/trace.hpp"
 #include "runtime/reduce/reduce.hpp"
 #include "runtime/rendezvous/card.hpp"
-#include "runtime/rendezvous/meeting.hpp"
+#include "runtime/rendezvous/folder.hpp"
 
 namespace anyccl::runtime {
 namespace {
 
-Launch find_place(const Settings& settings) {
-  if (settings.size == 0) {
-    Launch launch = current_launch();
-    launch.job_key += "|id " + settings.id;
-    return launch;
+// All ranks must choose alike, so this looks only at what they have in common.
+Exchange choose_exchange(const Settings& settings, const Launch& launch) {
+  if (settings.nccl_comm != nullptr) return Exchange::adopted;
+  if (settings.mpi_comm != nullptr || settings.backend == BackendKind::mpi) return Exchange::mpi;
+  const bool launched = settings.size == 0;
+  if ((launched ? launch.size : settings.size) == 1) return Exchange::none;
+  const bool mpi_can_help = launched && launch.by_mpi && (launch.spans_hosts() || base::environment("ANYCCL_HOST_ID"));
+  if (mpi_can_help && settings.backend == BackendKind::by_hosts) return Exchange::mpi;
+  if (settings.all_gather != nullptr) return Exchange::callback;
+  if (!settings.rendezvous_dir.empty()) return Exchange::folder;
+  if (mpi_can_help) return Exchange::mpi;
+  if (launched && launch.spans_hosts()) {
+    fail(ANYCCL_UNAVAILABLE, "this job has ", launch.size, " ranks, of which ", launch.local_size.value_or(0),
+         " are on this host: ", kSeveralHostsAdvice);
   }
-  // With an id, the ranks may come from different launchers, whose keys differ.
-  Launch place;
-  place.rank = settings.rank;
-  place.size = settings.size;
-  place.job_key =
-      settings.id.empty() && place.size > 1 ? current_launch().job_key : explicit_job_key(base::environment);
-  if (place.size > 1 && place.job_key.empty() && settings.id.empty()) {
+  return Exchange::none;
+}
+
+std::string meeting_key(const Settings& settings, const Launch& launch, Exchange exchange) {
+  // Ranks with an explicit place and id may come from different launchers, whose keys differ.
+  const bool stands_alone = settings.size != 0 && !settings.id.empty();
+  std::string job = stands_alone ? explicit_job_key(base::environment) : launch.job_key;
+  if (exchange == Exchange::folder && launch.key_is_local) job.clear();
+  if (exchange == Exchange::none && settings.size > 1 && job.empty() && settings.id.empty()) {
     fail(ANYCCL_INVALID_ARGUMENT,
          "the ranks cannot find each other: with an explicit rank and size, set the `id` option or ANYCCL_JOB_ID");
   }
-  place.job_key += "|id " + settings.id;
-  return place;
+  return job + "|id " + settings.id;
 }
 
-std::vector<int> ranks_on_host(const std::vector<Card>& cards, uint64_t host) {
-  std::vector<int> ranks;
-  for (const Card& card : cards) {
-    if (card.host == host) ranks.push_back(card.rank);
-  }
-  return ranks;
-}
-
-std::string team_key(uint64_t nonce, uint64_t host) { return base::concat("communicator ", nonce, " on ", host); }
-
-std::unique_ptr<Communicator> adopt(const Plan& plan) {
-  // The ranks learn who shares a host through the adopted communicator itself, at first with a team of one.
-  Meeting meeting{"", plan.card, {plan.card.rank}, 0, plan.settings.patience, nullptr};
-  std::vector<Card> cards(static_cast<size_t>(plan.card.size));
-  exchange_bytes(*vendor::adopt_backend(plan.target, meet(meeting), plan.settings.nccl_comm), &plan.card, cards.data(),
-                 sizeof(Card), plan.card.size);
-  meeting.key = team_key(cards[0].nonce, plan.card.host);
-  meeting.ranks = ranks_on_host(cards, plan.card.host);
-  return std::make_unique<Communicator>(vendor::adopt_backend(plan.target, meet(meeting), plan.settings.nccl_comm),
-                                        cards[0].nonce);
-}
-
-// What a rank tells the others in a split.
-struct SplitWish {
-  int32_t color;
-  int32_t key;
-  uint64_t host;
-  uint64_t nonce;
-};
-
-}  // namespace
-
-Plan make_plan(const Settings& settings) {
-  Plan plan{.settings = settings, .place = {}, .target = {}, .tuning_overrides = "", .card = {}};
-  if (settings.nccl_comm == nullptr) plan.place = find_place(settings);
-  std::string backend = "shm";
-  if (settings.backend == BackendKind::vendor) {
-    plan.target = vendor::choose_target(settings, plan.place.local_rank.value_or(plan.place.rank));
-    backend = plan.target.library->title();
+std::shared_ptr<const Recipe> make_recipe(const Settings& settings, int local_rank) {
+  auto recipe = std::make_shared<Recipe>();
+  recipe->settings = settings;
+  if (recipe->on_vendor()) {
+    recipe->target = vendor::choose_target(settings, local_rank);
   } else {
     chosen_kernels();
-    plan.tuning_overrides = shm::tuning_overrides();
+    recipe->tuning_overrides = shm::tuning_overrides();
   }
-  if (settings.nccl_comm != nullptr)
-    std::tie(plan.place.rank, plan.place.size) = vendor::adopted_place(plan.target, settings.nccl_comm);
+  return recipe;
+}
 
-  plan.card = make_card(plan.place.rank, plan.place.size, backend, plan.tuning_overrides);
-  if (settings.backend == BackendKind::vendor && settings.nccl_comm == nullptr && plan.place.rank == 0) {
-    plan.card.handle = vendor::make_unique_id(plan.target).bytes;
+Plan make_plan(const Settings& settings, const Launch& launch) {
+  open_trace();
+  Plan plan;
+  plan.exchange = choose_exchange(settings, launch);
+  plan.key = meeting_key(settings, launch, plan.exchange);
+  const bool launched = settings.size == 0;
+  std::pair place = launched ? std::pair(launch.rank, launch.size) : std::pair(settings.rank, settings.size);
+  plan.recipe = make_recipe(settings, launched ? launch.local_rank.value_or(launch.rank) : settings.rank);
+
+  if (plan.exchange == Exchange::adopted) place = vendor::adopted_place(plan.recipe->target, settings.nccl_comm);
+  if (plan.exchange == Exchange::mpi) {
+    plan.network = std::make_shared<mpi::Network>(settings.mpi_comm, settings.patience);
+    const std::pair in_mpi(plan.network->rank(), plan.network->size());
+    if (in_mpi != place && (settings.mpi_comm == nullptr || !launched)) {
+      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ", plan.network->name(),
+           " makes it rank ", in_mpi.first, " of ", in_mpi.second,
+           "; start the job with that MPI's mpirun, or set ANYCCL_MPI_MODULE");
+    }
+    place = in_mpi;
   }
+  plan.card = plan.recipe->card(place.first, place.second);
+  if (launched && !launch.launcher.empty()) plan.card.job_rank = launch.rank;
   return plan;
 }
 
-std::unique_ptr<Communicator> create_communicator(const Plan& plan) {
-  if (plan.settings.nccl_comm != nullptr) return adopt(plan);
-  if (plan.place.spans_hosts()) {
-    fail(ANYCCL_UNAVAILABLE, "this job has ", plan.place.size, " ranks, of which ", plan.place.local_size.value_or(0),
-         " are on this host: ", kSeveralHostsAdvice);
+std::vector<Card> exchange_cards(const Plan& plan) {
+  const Settings& settings = plan.recipe->settings;
+  if (plan.exchange == Exchange::mpi) return plan.network->all_gather(plan.card, settings.patience);
+  if (plan.exchange == Exchange::folder)
+    return exchange_through_folder(settings.rendezvous_dir, plan.key, plan.card, settings.patience);
+  std::vector<Card> cards(static_cast<size_t>(plan.card.size));
+  if (plan.exchange == Exchange::callback) {
+    const int result = settings.all_gather(settings.all_gather_context, &plan.card, cards.data(), sizeof(Card));
+    if (result != 0) fail(ANYCCL_SYSTEM_ERROR, "the `all_gather` callback returned ", result);
+    return cards;
   }
-  check_team_size(static_cast<size_t>(plan.place.size));
-  Meeting meeting{plan.place.job_key,     plan.card, std::vector<int>(static_cast<size_t>(plan.place.size)), 0,
-                  plan.settings.patience, nullptr};
-  std::iota(meeting.ranks.begin(), meeting.ranks.end(), 0);
-  if (plan.settings.backend == BackendKind::shm) meeting.payload_bytes = shm::payload_bytes(meeting.ranks.size());
-  std::shared_ptr<Team> team = meet(meeting);
-
-  const Card first = team->member(0).card;
-  std::unique_ptr<Backend> backend;
-  if (plan.settings.backend == BackendKind::shm) {
-    backend = shm::make_backend(std::move(team), plan.tuning_overrides);
-  } else {
-    backend = vendor::connect_backend(plan.target, std::move(team), {first.handle});
-  }
-  return std::make_unique<Communicator>(std::move(backend), first.nonce);
+  // Through the adopted communicator itself, at first with a team of one.
+  const Meeting alone{"", plan.card.nonce, plan.card, {plan.card.rank}, settings.patience};
+  exchange_bytes(*vendor::adopt_backend(plan.recipe->target, meet(alone), settings.nccl_comm), &plan.card, cards.data(),
+                 sizeof(Card), plan.card.size);
+  return cards;
 }
 
-std::unique_ptr<Communicator> split_communicator(Communicator& parent, int color, int key) {
-  const Communicator::Turn turn(parent);
-  Team& old_team = parent.team();
-  old_team.throw_if_faulted();
-  const SplitWish mine{color, key, old_team.card().host, base::random_token()};
-  std::vector<SplitWish> wishes(static_cast<size_t>(parent.size()));
-  exchange_bytes(parent.backend(), &mine, wishes.data(), sizeof mine, parent.size());
-  if (color == ANYCCL_NO_COLOR) {
-    parent.backend().split(nullptr, color, 0);
-    return nullptr;
+// Of those in `cards` that are on this host.
+Meeting meeting_for(const Recipe& recipe, const Card& mine, const std::vector<Card>& cards) {
+  const uint64_t id = cards[0].nonce;
+  Meeting meeting{base::concat("communicator ", id, " on ", mine.host), id, mine, {}, recipe.settings.patience};
+  for (const Card& card : cards) {
+    if (card.host == mine.host) meeting.ranks.push_back(card.rank);
   }
+  meeting.payload_bytes = recipe.payload_bytes(meeting.ranks.size());
+  return meeting;
+}
 
-  std::erase_if(wishes, [&](const SplitWish& wish) { return wish.color != color; });
-  std::ranges::stable_sort(wishes, {}, &SplitWish::key);
-  const uint64_t nonce = wishes[0].nonce;
-  Meeting meeting{team_key(nonce, mine.host), old_team.card(), {}, 0, old_team.patience(), old_team.arena()};
-  meeting.card.size = static_cast<int>(wishes.size());
-  for (int rank = 0; rank < meeting.card.size; ++rank) {
-    const SplitWish& wish = wishes[static_cast<size_t>(rank)];
-    if (wish.nonce == mine.nonce) meeting.card.rank = rank;
-    if (wish.host == mine.host) meeting.ranks.push_back(rank);
+std::unique_ptr<Communicator> create_on_this_host(const Plan& plan) {
+  const auto size = static_cast<size_t>(plan.card.size);
+  check_team_size(size);
+  Meeting meeting{plan.key,
+                  plan.card.nonce,
+                  plan.card,
+                  std::vector<int>(size),
+                  plan.recipe->settings.patience,
+                  plan.recipe->payload_bytes(size)};
+  std::iota(meeting.ranks.begin(), meeting.ranks.end(), 0);
+  return start_on_team(plan.recipe, meet(meeting), nullptr);
+}
+
+}  // namespace
+
+Card Recipe::card(int rank, int size) const {
+  if (!on_vendor()) return make_card(rank, size, "cpu", tuning_overrides);
+  Card card = make_card(rank, size, target.library->title(), "");
+  if (rank == 0 && settings.nccl_comm == nullptr) card.handle = vendor::make_unique_id(target).bytes;
+  return card;
+}
+
+size_t Recipe::payload_bytes(size_t members) const { return on_vendor() ? 0 : shm::payload_bytes(members); }
+
+Plan make_plan(const Settings& settings) { return make_plan(settings, current_launch()); }
+
+Plan make_plan_within_process(Settings settings) {
+  settings.rendezvous_dir.clear();
+  if (settings.backend == BackendKind::mpi) fail(ANYCCL_UNSUPPORTED, "the mpi back end takes one rank in each process");
+  return make_plan(settings, {});
+}
+
+std::unique_ptr<Communicator> start_on_team(std::shared_ptr<const Recipe> recipe, std::shared_ptr<Team> team,
+                                            const Card* first) {
+  std::unique_ptr<Backend> backend;
+  if (!recipe->on_vendor()) {
+    backend = shm::make_backend(std::move(team), recipe->tuning_overrides);
+  } else if (recipe->settings.nccl_comm != nullptr) {
+    backend = vendor::adopt_backend(recipe->target, std::move(team), recipe->settings.nccl_comm);
+  } else {
+    const vendor::UniqueId id{(first != nullptr ? *first : team->member(0).card).handle};
+    backend = vendor::connect_backend(recipe->target, std::move(team), id);
   }
-  meeting.payload_bytes = parent.backend().payload_bytes(meeting.ranks.size());
-  return std::make_unique<Communicator>(parent.backend().split(meet(meeting), color, meeting.card.rank), nonce);
+  return std::make_unique<Communicator>(std::move(backend), std::move(recipe));
+}
+
+std::unique_ptr<Communicator> create_communicator(const Plan& plan) {
+  if (plan.exchange == Exchange::none) return create_on_this_host(plan);
+  const Recipe& recipe = *plan.recipe;
+  const std::vector<Card> cards = exchange_cards(plan);
+  check_roster(plan.card, cards);
+  const Meeting meeting = meeting_for(recipe, plan.card, cards);
+  const bool needs_mpi =
+      recipe.settings.backend == BackendKind::mpi || (!recipe.on_vendor() && meeting.ranks.size() < cards.size());
+  if (!needs_mpi) return start_on_team(plan.recipe, meet(meeting), cards.data());
+
+  if (recipe.settings.backend == BackendKind::shm)
+    fail(ANYCCL_UNAVAILABLE, "the ranks are on several hosts, but the back end is set to shm");
+  if (!plan.network)
+    fail(ANYCCL_UNAVAILABLE,
+         "CPU ranks on several hosts need MPI: start the job with mpirun, or set the `mpi_comm` option");
+  std::vector<uint64_t> hosts;
+  hosts.reserve(cards.size());
+  for (const Card& card : cards) hosts.push_back(card.host);
+  return std::make_unique<Communicator>(
+      mpi::make_backend(shm::make_backend(meet(meeting), recipe.tuning_overrides), plan.network, hosts), plan.recipe);
 }
 
 }  // namespace anyccl::runtime

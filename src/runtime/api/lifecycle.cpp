@@ -4,6 +4,7 @@
 #include "base/hash.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/api/create.hpp"
+#include "runtime/api/derive.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/rendezvous/meeting.hpp"
 #include "runtime/team/faults.hpp"
@@ -60,15 +61,17 @@ anyccl_status anyccl_comm_create_all(const anyccl_options* options, int size, co
   return guarded([&] {
     clear_results("comm_create_all", size, out);
     anyccl_options own = upgrade_options(options);
-    if (own.nccl_comm != nullptr)
-      fail(ANYCCL_INVALID_ARGUMENT, "comm_create_all: `nccl_comm` is one rank; adopt it with anyccl_comm_create");
+    if (own.nccl_comm != nullptr || own.mpi_comm != nullptr || own.all_gather != nullptr) {
+      fail(ANYCCL_INVALID_ARGUMENT,
+           "comm_create_all: `nccl_comm`, `mpi_comm` and `all_gather` belong to one rank; use anyccl_comm_create");
+    }
     const std::string id = random_id();
     own.id = id.c_str();
     own.size = size;
     std::vector<Plan> plans;
     for (own.rank = 0; own.rank < size; ++own.rank) {
       if (devices != nullptr) own.device = devices[own.rank];
-      plans.push_back(make_plan(read_settings(own)));
+      plans.push_back(make_plan_within_process(read_settings(own)));
     }
     make_together(size, out, [&](size_t i) { return create_communicator(plans[i]); });
   });
@@ -93,6 +96,15 @@ anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int size, const i
     make_together(size, out, [&](size_t i) {
       return split_communicator(unwrap("comm_split_all", comms[i]), colors[i], keys != nullptr ? keys[i] : 0);
     });
+  });
+}
+
+anyccl_status anyccl_comm_shrink(anyccl_comm* comm, const int* excluded, int count, anyccl_comm** out) {
+  return guarded([&] {
+    clear_results("comm_shrink", 1, out);
+    if (count < 0) fail(ANYCCL_INVALID_ARGUMENT, "comm_shrink: `count` is ", count);
+    if (count > 0) non_null("comm_shrink", "excluded", excluded);
+    *out = shrink_communicator(unwrap("comm_shrink", comm), {excluded, static_cast<size_t>(count)}).release();
   });
 }
 

@@ -83,7 +83,7 @@ anyccl_status anyccl_stream_destroy(anyccl_comm* comm, void* stream) {
 anyccl_status anyccl_wait(anyccl_comm* comm, void* stream) {
   return guarded([&] {
     Group::check_closed("wait");
-    unwrap("wait", comm).backend().wait(stream);
+    unwrap("wait", comm).wait(stream);
   });
 }
 

@@ -60,11 +60,9 @@ class Backend {
   virtual void register_buffer(void* /*buffer*/, size_t /*bytes*/) {}
   virtual void deregister_buffer(void* /*buffer*/) {}
 
-  // How much shared memory a team of that size needs for a back end like this one.
-  virtual size_t payload_bytes(size_t /*members*/) const { return 0; }
-  // Collective. Gives the back end of a communicator split from this one, in which this rank has `new_rank`. A rank
-  // with no colour passes no team and gets nothing.
-  virtual std::unique_ptr<Backend> split(std::shared_ptr<Team> team, int color, int new_rank) = 0;
+  // Collective. Gives the back end of a communicator split from this one, which holds `ranks` of this one in order. A
+  // rank with no colour passes no team and gets nothing.
+  virtual std::unique_ptr<Backend> split(std::shared_ptr<Team> team, int color, const std::vector<int>& ranks) = 0;
 
  private:
   std::shared_ptr<Team> team_;

@@ -19,12 +19,24 @@ Signature uneven_signature(const Call& call) {
   return signature;
 }
 
+Signature part_signature(anyccl_collective direction, anyccl_dtype dtype, int peer, size_t bytes) {
+  return {.count = bytes / traits(dtype).bytes,
+          .root = peer,
+          .kind = static_cast<uint8_t>(direction),
+          .dtype = static_cast<uint8_t>(dtype),
+          .is_part = 1};
+}
+
 std::string describe(const Signature& signature) {
   if (!in_table(kCollectives, signature.kind) || !in_table(kDtypes, signature.dtype) ||
       !in_table(kOpNames, signature.op)) {
     return "an unknown call";
   }
   const auto kind = static_cast<anyccl_collective>(signature.kind);
+  if (signature.is_part != 0) {
+    return base::concat("all_to_all_v(dtype=", kDtypes[signature.dtype].name, ") with ",
+                        kind == ANYCCL_SEND ? "send" : "recv", "_counts[", signature.root, "]=", signature.count);
+  }
   std::vector<std::string> arguments;
   if (kind == ANYCCL_ALL_GATHER_V) {
     arguments.push_back(base::concat("total count=", signature.count,

@@ -23,6 +23,8 @@ struct UnevenParts {
   std::vector<Part> out;
 };
 
+struct Signature;
+
 struct Call {
   anyccl_collective kind = ANYCCL_BARRIER;
   const void* in = nullptr;
@@ -33,6 +35,9 @@ struct Call {
   int root = 0;  // The peer, for send and recv.
   void* stream = nullptr;
   const UnevenParts* uneven = nullptr;
+  // For a call that is a step of a larger one: what the ranks compare, and what an average divides by.
+  const Signature* declared = nullptr;
+  int divisor = 0;
 
   size_t bytes() const { return count * traits(dtype).bytes; }
   const std::byte* in_at(size_t offset) const { return static_cast<const std::byte*>(in) + offset; }
@@ -61,7 +66,7 @@ struct Signature {
   uint8_t kind = 0;
   uint8_t dtype = 0;
   uint8_t op = 0;
-  uint8_t unused = 0;
+  uint8_t is_part = 0;  // This send or receive stands for one part of an all_to_all_v.
 
   bool operator==(const Signature&) const = default;
 };
@@ -69,6 +74,7 @@ struct Signature {
 Signature uneven_signature(const Call& call);
 
 inline Signature signature_of(const Call& call) {
+  if (call.declared != nullptr) return *call.declared;
   if (call.uneven != nullptr) return uneven_signature(call);
   return {.count = call.count,
           .root = call.root,
@@ -76,6 +82,9 @@ inline Signature signature_of(const Call& call) {
           .dtype = static_cast<uint8_t>(call.dtype),
           .op = static_cast<uint8_t>(call.op)};
 }
+
+// Of the part of an all_to_all_v that goes to, or comes from, `peer`.
+Signature part_signature(anyccl_collective direction, anyccl_dtype dtype, int peer, size_t bytes);
 
 // "all_reduce(count=8, dtype=float32, op=sum)". Safe on any bytes.
 std::string describe(const Signature& signature);

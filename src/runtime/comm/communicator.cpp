@@ -2,17 +2,20 @@
 
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/log.hpp"
+#include "runtime/comm/trace.hpp"
 
 namespace anyccl::runtime {
 
-Communicator::Communicator(std::unique_ptr<Backend> backend, uint64_t nonce)
+Communicator::Communicator(std::unique_ptr<Backend> backend, std::shared_ptr<const Recipe> recipe)
     : backend_(std::move(backend)),
       rank_(team().card().rank),
       size_(team().card().size),
-      nonce_(nonce),
+      recipe_(std::move(recipe)),
       description_(backend_->description()) {
   log_line(base::concat("rank ", rank_, " of ", size_, " on ", backend_->device().name(), ": ", description_));
 }
+
+Communicator::~Communicator() { flush_trace(); }
 
 void Communicator::submit(const Call& call) {
   check_not_inherited();
@@ -24,7 +27,17 @@ void Communicator::submit(const Call& call) {
          ": the peer is this rank itself, which works only in a group with the other end");
   }
   const Turn turn(*this);
+  if (tracing.load(std::memory_order_relaxed)) [[unlikely]] {
+    return run_traced(team(), traits(call.kind).name, describe(signature_of(call)), [&] { backend_->run(call); });
+  }
   backend_->run(call);
+}
+
+void Communicator::wait(void* stream) {
+  if (tracing.load(std::memory_order_relaxed) && backend_->device().as_gpu() != nullptr) {
+    return run_traced(team(), "wait", "wait", [&] { backend_->wait(stream); });
+  }
+  backend_->wait(stream);
 }
 
 void Communicator::submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets,

@@ -13,15 +13,18 @@ struct anyccl_comm {};  // NOLINT(readability-identifier-naming)
 
 namespace anyccl::runtime {
 
+// How a communicator was made, for making others from it.
+struct Recipe;
+
 // What every back end has in common: argument checks, groups, and the rule of one thread at a time.
 class Communicator : public anyccl_comm {
  public:
-  // `nonce` is the same on all ranks, and names this communicator among all others.
-  Communicator(std::unique_ptr<Backend> backend, uint64_t nonce);
+  Communicator(std::unique_ptr<Backend> backend, std::shared_ptr<const Recipe> recipe);
+  ~Communicator();
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  uint64_t nonce() const { return nonce_; }
+  const std::shared_ptr<const Recipe>& recipe() const { return recipe_; }
   Backend& backend() const { return *backend_; }
   Team& team() const { return backend_->team(); }
   const std::string& description() const { return description_; }
@@ -37,6 +40,8 @@ class Communicator : public anyccl_comm {
   // The same for uneven counts. `send_counts` is ignored for all_gather_v.
   void submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets, const size_t* recv_counts,
                      const size_t* recv_offsets);
+
+  void wait(void* stream);
 
   // Held during a call. A second thread gets an error instead of corrupting the protocol.
   class Turn {
@@ -62,7 +67,7 @@ class Communicator : public anyccl_comm {
   std::unique_ptr<Backend> backend_;
   int rank_;
   int size_;
-  uint64_t nonce_;
+  std::shared_ptr<const Recipe> recipe_;
   std::string description_;
   base::ProcessMark owner_;
   std::atomic<bool> busy_ = false;

@@ -19,17 +19,4 @@ Failure current_failure() {
   }
 }
 
-std::string name_ranks(const std::vector<int>& sorted_ranks) {
-  std::vector<std::string> runs;
-  for (size_t first = 0; first < sorted_ranks.size();) {
-    size_t last = first;
-    while (last + 1 < sorted_ranks.size() && sorted_ranks[last + 1] == sorted_ranks[last] + 1) ++last;
-    if (last == first + 1) last = first;
-    runs.push_back(last == first ? base::concat(sorted_ranks[first])
-                                 : base::concat(sorted_ranks[first], "-", sorted_ranks[last]));
-    first = last + 1;
-  }
-  return (sorted_ranks.size() == 1 ? "rank " : "ranks ") + base::join(runs, ", ");
-}
-
 }  // namespace anyccl::runtime

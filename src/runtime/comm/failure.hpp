@@ -33,7 +33,6 @@ template <class... Parts>
 // The exception being handled, whatever its type.
 Failure current_failure();
 
-// "rank 3", or "ranks 1, 4-7".
-std::string name_ranks(const std::vector<int>& sorted_ranks);
+using base::name_ranks;
 
 }  // namespace anyccl::runtime

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/scope_exit.hpp"
+#include "runtime/comm/trace.hpp"
 #include "runtime/team/faults.hpp"
 
 namespace anyccl::runtime {
@@ -42,7 +43,18 @@ void Group::end() {
   const base::ScopeExit forget([&] { clear(); });
   if (failure_) throw Failure(*failure_);
   check_own_transfers();
+  if (tracing.load(std::memory_order_relaxed)) return run_traced_from(0);
   run();
+}
+
+// The group is a slice on the track of each of its communicators.
+void Group::run_traced_from(size_t index) {
+  if (index == communicators_.size()) return run();
+  std::vector<std::string> calls;
+  for (const GroupedCall& entry : calls_) {
+    if (entry.backend == &communicators_[index]->backend()) calls.push_back(describe(signature_of(entry.call)));
+  }
+  run_traced(communicators_[index]->team(), "group", base::join(calls, "; "), [&] { run_traced_from(index + 1); });
 }
 
 void Group::cancel() {

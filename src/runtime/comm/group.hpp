@@ -29,6 +29,7 @@ class Group {
   static void close_one(const char* function);
   void check_own_transfers() const;
   void run();
+  void run_traced_from(size_t index);
   void clear();
 
   static constinit inline thread_local unsigned depth = 0;

@@ -34,18 +34,19 @@ BackendKind choose_backend(const anyccl_options& options, const Settings& settin
   const char* source = from_option ? "the `backend` option" : "ANYCCL_BACKEND";
   const std::string name = base::lower_case(base::trim(given));
   const bool needs_vendor = settings.device.is_gpu || settings.host_memory;
-  if (name == "auto") return needs_vendor ? BackendKind::vendor : BackendKind::shm;
+  if (name == "auto") return needs_vendor ? BackendKind::vendor : BackendKind::by_hosts;
   if (name == "vendor") {
     if (needs_vendor) return BackendKind::vendor;
     fail(ANYCCL_INVALID_ARGUMENT, source,
          " asks for vendor, but the device is cpu; ask for a GPU, or for `host_memory`");
   }
-  if (name != "shm") fail(ANYCCL_INVALID_ARGUMENT, source, " is '", given, "'; expected auto, shm or vendor");
+  if (name != "shm" && name != "mpi")
+    fail(ANYCCL_INVALID_ARGUMENT, source, " is '", given, "'; expected auto, shm, vendor or mpi");
   if (needs_vendor) {
     fail(ANYCCL_INVALID_ARGUMENT, source, " asks for ", name, ", which runs on the CPU, but ",
          settings.device.is_gpu ? "the device is a GPU" : "`host_memory` is for the vendor back end");
   }
-  return BackendKind::shm;
+  return name == "shm" ? BackendKind::shm : BackendKind::mpi;
 }
 
 double read_timeout(double option) {
@@ -102,6 +103,12 @@ Settings read_settings(const anyccl_options& options) {
   settings.patience = {base::from_seconds(read_timeout(options.timeout)), options.interrupted,
                        options.interrupted_context};
   settings.deterministic = options.deterministic != 0;
+  settings.mpi_comm = options.mpi_comm;
+  settings.rendezvous_dir = text_or_empty(options.rendezvous_dir);
+  if (settings.rendezvous_dir.empty())
+    settings.rendezvous_dir = base::environment("ANYCCL_RENDEZVOUS_DIR").value_or("");
+  settings.all_gather = options.all_gather;
+  settings.all_gather_context = options.all_gather_context;
   return settings;
 }
 

@@ -15,11 +15,11 @@ struct DeviceName {
   std::optional<int> ordinal;    // Nothing: this rank's.
 };
 
-enum class BackendKind { shm, vendor };
+enum class BackendKind { by_hosts, shm, vendor, mpi };  // by_hosts: shm on one host, mpi on several.
 
 struct Settings {
   DeviceName device;
-  BackendKind backend = BackendKind::shm;
+  BackendKind backend = BackendKind::by_hosts;
   int rank = 0;
   int size = 0;  // 0: from the launcher.
   std::string id;
@@ -28,6 +28,10 @@ struct Settings {
   bool host_memory = false;
   std::string library;
   void* nccl_comm = nullptr;
+  const void* mpi_comm = nullptr;
+  std::string rendezvous_dir;
+  int (*all_gather)(void*, const void*, void*, size_t) = nullptr;
+  void* all_gather_context = nullptr;
 };
 
 // A copy in this version's layout, whichever version the caller was built against. Null gives the defaults.

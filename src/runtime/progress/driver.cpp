@@ -13,10 +13,7 @@ using base::Clock;
 using namespace std::chrono_literals;
 
 constexpr unsigned kSpinsPerLook = 32;  // Between looks at the clock and the fault flag.
-constexpr auto kSpinFor = 50us;
-constexpr auto kSpinForWhenCrowded = 10us;
-constexpr auto kYieldFor = 2ms;
-constexpr auto kCheckEvery = 100ms;  // Liveness, deadline and interrupts.
+constexpr auto kCheckEvery = 100ms;     // Liveness, deadline and interrupts.
 constexpr auto kLongestPollGap = 2ms;
 
 void relax_cpu() {
@@ -68,12 +65,13 @@ class Driver {
   }
 
   void wait_for_progress() {
-    const bool crowded = open_[0]->team().crowded();
-    if (!crowded && spin()) return;
+    const WaitStyle style = open_[0]->wait_style();
+    const bool spins = style.spin_for > Clock::duration::zero();
+    if (spins && !open_[0]->team().crowded() && spin()) return;
     const Clock::time_point start = Clock::now();
-    for (Clock::duration waited{}; waited < kYieldFor; waited = Clock::now() - start) {
+    for (Clock::duration waited{}; waited < style.yield_for; waited = Clock::now() - start) {
       if (any_faulted()) break;
-      if (waited > (crowded ? kSpinForWhenCrowded : kSpinFor) || holding_up_a_peer()) {
+      if (waited >= style.spin_for || holding_up_a_peer()) {
         sched_yield();
         if (advance()) return;
       } else if (spin()) {
@@ -88,8 +86,7 @@ class Driver {
   }
 
   bool holding_up_a_peer() const {
-    return std::ranges::any_of(
-        open_, [](const Operation* op) { return op->may_hold_up_a_peer() && op->team().holds_up(op->missing()); });
+    return std::ranges::any_of(open_, [](const Operation* op) { return op->team().holds_up(op->missing()); });
   }
 
   [[gnu::noinline]] void sleep_until_progress(Clock::time_point start) {
@@ -142,8 +139,8 @@ class Driver {
     }
     for (Operation* operation : open_) {
       const Team& team = operation->team();
-      if (thorough && waited >= team.patience().timeout) {
-        return Trouble{operation, timeout_fault(team, missing_in(open_, team))};
+      if (thorough && waited >= team.patience().timeout + operation->wait_style().grace) {
+        return Trouble{operation, timeout_fault(team, missing_in(open_, team), operation->missing_elsewhere())};
       }
     }
     return std::nullopt;
@@ -161,12 +158,14 @@ class Driver {
   class Stall {
    public:
     Stall(std::span<Operation*> operations, Clock::time_point since) : team_(operations[0]->team()) {
-      team_.show_stall(missing_in(operations, team_), since);
+      const std::vector<int> elsewhere = operations[0]->missing_elsewhere();
+      team_.show_stall(missing_in(operations, team_), elsewhere.empty() ? std::nullopt : std::optional(elsewhere[0]),
+                       since);
     }
     Stall(const Stall&) = delete;
     Stall& operator=(const Stall&) = delete;
     ~Stall() {
-      if (!team_.faulted()) team_.show_stall({}, {});
+      if (!team_.faulted()) team_.show_stall({}, {}, {});
     }
 
    private:
@@ -180,6 +179,7 @@ class Driver {
     for (Operation* operation : open_) {
       Team& team = operation->team();
       if (!team.faulted()) team.raise(group_fault(team, cause.what()));
+      team.dump_once();
       operation->abandon();
     }
   }

@@ -30,6 +30,8 @@ class Lane final : public Operation {
 
   MemberSet missing() const override { return running_->missing(); }
   MemberSet vital() const override { return running_->vital(); }
+  std::vector<int> missing_elsewhere() const override { return running_->missing_elsewhere(); }
+  WaitStyle wait_style() const override { return running_->wait_style(); }
   Doorbell* doorbell() const override { return running_->doorbell(); }
   void abandon() noexcept override {
     if (running_ != nullptr) running_->abandon();

@@ -8,6 +8,13 @@ namespace anyccl::runtime {
 
 enum class Progress { none, some, done };
 
+// How long a stalled operation spins, and then yields, before it sleeps; and how long past the deadline it waits.
+struct WaitStyle {
+  base::Clock::duration spin_for;
+  base::Clock::duration yield_for;
+  base::Clock::duration grace{};
+};
+
 // Work that depends on other ranks, done in steps that never block. So one thread can run many operations at once,
 // and can give one up at any point.
 class Operation {
@@ -23,8 +30,11 @@ class Operation {
   // After Progress::none: who has to act, and whose end would mean that nobody ever will.
   virtual MemberSet missing() const = 0;
   virtual MemberSet vital() const { return missing(); }
-  // Whether it matters that a missing rank shares this processor.
-  virtual bool may_hold_up_a_peer() const { return true; }
+  virtual std::vector<int> missing_elsewhere() const { return {}; }
+  virtual WaitStyle wait_style() const {
+    using namespace std::chrono_literals;
+    return {team().crowded() ? 10us : 50us, 2ms};
+  }
   // It rings when advance() can do more. Null if the operation has to be polled.
   virtual Doorbell* doorbell() const { return nullptr; }
 

@@ -67,6 +67,7 @@ template <class Format, anyccl_op Op, size_t N, size_t Unroll>
   // Copied, because the stores below could alias `fold` as far as the compiler knows.
   const void* const* const sources = fold.sources;
   const int source_count = fold.source_count;
+  const int divisor = fold.divisor != 0 ? fold.divisor : source_count;
   auto* const out = static_cast<char*>(fold.out);
   auto* const second_out = static_cast<char*>(fold.second_out);
 
@@ -86,7 +87,7 @@ template <class Format, anyccl_op Op, size_t N, size_t Unroll>
     Stored results[Unroll];
 #pragma GCC unroll 4
     for (size_t u = 0; u < Unroll; ++u) {
-      results[u] = Format::template encode<N>(finish<Element, N, Op>(sums[u], source_count));
+      results[u] = Format::template encode<N>(finish<Element, N, Op>(sums[u], divisor));
     }
     if (streaming) {
 #pragma GCC unroll 4

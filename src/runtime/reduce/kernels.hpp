@@ -15,6 +15,7 @@ struct Fold {
   void* out;
   void* second_out = nullptr;  // Gets the same result, through the cache.
   bool streaming = false;      // Write `out` past the cache.
+  int divisor = 0;             // Of an average; 0 for the number of sources.
 };
 
 struct Kernels {

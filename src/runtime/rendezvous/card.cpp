@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/environment.hpp"
@@ -29,7 +30,9 @@ std::string_view backend_of(const Card& card) {
 
 }  // namespace
 
-const char* const kSeveralHostsAdvice = "this version runs on one host only";
+const char* const kSeveralHostsAdvice =
+    "for CPUs, start the job with mpirun; for GPUs, do that or set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts "
+    "see";
 
 Card make_card(int rank, int size, std::string_view backend, std::string_view shared_settings) {
   Card card{.rank = rank,
@@ -64,6 +67,18 @@ std::optional<Failure> conflict_between(const Card& mine, const Card& theirs) {
                     "; set them alike on all ranks");
   }
   return std::nullopt;
+}
+
+void check_roster(const Card& mine, const std::vector<Card>& cards) {
+  for (size_t place = 0; place < cards.size(); ++place) {
+    const Card& card = cards[place];
+    if (const std::optional<Failure> conflict = conflict_between(cards[0], card)) throw Failure(*conflict);
+    if (card.rank == static_cast<int>(place)) continue;
+    if (std::ranges::count(cards, card.rank, &Card::rank) > 1) throw duplicate_rank(card.rank);
+    fail(ANYCCL_MISMATCH, "the exchange between hosts put rank ", card.rank, " in place ", place,
+         "; it must gather in the order of the ranks");
+  }
+  if (cards.at(static_cast<size_t>(mine.rank)).nonce != mine.nonce) throw duplicate_rank(mine.rank);
 }
 
 Failure duplicate_rank(int rank) {

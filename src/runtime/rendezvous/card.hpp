@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "runtime/comm/failure.hpp"
 #include "runtime/team/layout.hpp"
@@ -14,6 +15,8 @@ Card make_card(int rank, int size, std::string_view backend, std::string_view sh
 // Why the two cannot be ranks of one communicator, if they cannot.
 std::optional<Failure> conflict_between(const Card& mine, const Card& theirs);
 Failure duplicate_rank(int rank);
+// Throws unless `cards` are those of ranks 0, 1, ... of the communicator that `mine` belongs to.
+void check_roster(const Card& mine, const std::vector<Card>& cards);
 
 // How to run a job on several hosts, for the end of an error message.
 extern const char* const kSeveralHostsAdvice;

@@ -120,7 +120,8 @@ Launch read_launch(const Environment& environment) {
   if (family == nullptr) return launch;
 
   launch.launcher = family->name;
-  launch.by_mpi = family->by_mpi;
+  // srun starts MPI programs too, when it provides PMIx.
+  launch.by_mpi = family->by_mpi || (launch.launcher == "srun" && environment("PMIX_RANK"));
   launch.rank = read_number(environment, family->rank).value_or(0);
   launch.size = read_number(environment, family->size).value_or(0);
   if (launch.rank >= launch.size) {
@@ -128,8 +129,13 @@ Launch read_launch(const Environment& environment) {
          launch.size, ")");
   }
   launch.local_rank = read_number(environment, family->local_rank);
-  launch.local_size =
-      family->local_size != nullptr ? read_number(environment, family->local_size) : slurm_local_size(environment);
+  launch.local_size = read_number(environment, family->local_size);
+  // Under `srun --mpi=pmi2` the ranks come from PMI, but only Slurm says where they are.
+  if (!launch.local_size && environment("SLURM_STEP_NUM_TASKS") == environment(family->size) &&
+      environment("SLURM_PROCID") == environment(family->rank)) {
+    launch.local_rank = read_number(environment, "SLURM_LOCALID");
+    launch.local_size = slurm_local_size(environment);
+  }
   if (launch.job_key.empty()) launch.job_key = launcher_key(*family, environment);
   return launch;
 }
@@ -137,8 +143,10 @@ Launch read_launch(const Environment& environment) {
 Launch current_launch() {
   Launch launch = read_launch(base::environment);
   const Family* family = find_family(base::environment);
-  if (family != nullptr && launch.job_key.empty())
+  if (family != nullptr && launch.job_key.empty()) {
     launch.job_key = launcher_process(*family) + attempt(base::environment);
+    launch.key_is_local = true;
+  }
   return launch;
 }
 

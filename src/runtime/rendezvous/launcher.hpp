@@ -16,6 +16,8 @@ struct Launch {
   bool by_mpi = false;
   std::string job_key;  // Empty if only the launcher's process tells this job from others.
 
+  bool key_is_local = false;  // It names a process, and so means nothing on other hosts.
+
   bool spans_hosts() const { return local_size && *local_size < size; }
 };
 

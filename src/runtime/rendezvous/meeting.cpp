@@ -28,8 +28,8 @@ struct Answer {
 };
 
 std::shared_ptr<Team> found_team(const Meeting& meeting) {
-  const std::shared_ptr<Arena> arena = meeting.arena ? meeting.arena : Arena::create();
-  const Extent extent = Team::found(*arena, meeting.ranks, meeting.card.rank, meeting.payload_bytes);
+  const std::shared_ptr<Arena> arena = meeting.parent != nullptr ? meeting.parent->arena() : Arena::create();
+  const Extent extent = Team::found(*arena, meeting.id, meeting.ranks, meeting.card.rank, meeting.payload_bytes);
   return std::make_shared<Team>(arena, extent, meeting.card, meeting.patience);
 }
 
@@ -67,7 +67,13 @@ class Host {
   };
 
   void check(Clock::time_point deadline) {
-    if (const MemberSet lost = team_->gone(team_->peers()); !lost.empty()) team_->raise(lost_fault(*team_, lost));
+    MemberSet lost = team_->gone(team_->peers());
+    if (meeting_.parent != nullptr) {
+      team_->absent().for_each([&](size_t member) {
+        if (!meeting_.parent->gone(MemberSet::of(meeting_.parent_members[member])).empty()) lost.add(member);
+      });
+    }
+    if (!lost.empty()) team_->raise(lost_fault(*team_, lost));
     if (meeting_.patience.is_interrupted()) team_->raise(aborted_fault(*team_, "was interrupted"));
     if (Clock::now() >= deadline) team_->raise(timeout_fault(*team_, team_->absent()));
   }

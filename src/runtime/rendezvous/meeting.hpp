@@ -13,11 +13,15 @@ namespace anyccl::runtime {
 
 struct Meeting {
   std::string key;  // Shared by the ranks of this team, and by nobody else.
+  uint64_t id;      // Of the communicator. The first to arrive decides.
   Card card;
   std::vector<int> ranks;  // On this host, ascending.
-  size_t payload_bytes = 0;
   Patience patience;
-  std::shared_ptr<Arena> arena;  // Null: a new one.
+  size_t payload_bytes = 0;
+
+  // When the ranks come from another team, the new one shares its arena, and a death is noticed before the rank joins.
+  const Team* parent = nullptr;
+  std::vector<size_t> parent_members{};  // One for each of `ranks`.
 };
 
 // Returns when all of `ranks` have joined.

@@ -99,9 +99,12 @@ Arena::Header& Arena::header() const { return *reinterpret_cast<Header*>(header_
 uint64_t Arena::token() const { return header().token; }
 
 std::optional<pid_t> Arena::pid_of(uint32_t process) const {
-  if (process == process_) return getpid();
+  return process == process_ ? getpid() : holder_of_lock(fd(), process);
+}
+
+std::optional<pid_t> holder_of_lock(int fd, uint32_t process) {
   struct flock lock = lock_on(process);
-  if (fcntl(fd(), F_GETLK, &lock) != 0) base::throw_errno("cannot query the lock on shared memory");
+  if (fcntl(fd, F_GETLK, &lock) != 0) base::throw_errno("cannot query the lock on shared memory");
   if (lock.l_type == F_UNLCK) return std::nullopt;
   return std::max(lock.l_pid, 0);
 }

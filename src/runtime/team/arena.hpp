@@ -38,6 +38,9 @@ class Mapping {
   Extent extent_;
 };
 
+// As Arena::pid_of, for a descriptor of an arena that this process has not joined.
+std::optional<pid_t> holder_of_lock(int fd, uint32_t process);
+
 // One sparse, nameless file that holds all shared memory of a communicator and of those split from it. The kernel
 // frees it with its last user, however that ends.
 //

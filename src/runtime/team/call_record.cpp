@@ -9,7 +9,8 @@ template <class Ring>
 void collect(const Ring& ring, uint64_t total, size_t at_most, std::vector<RecordedCall>& calls) {
   const auto kept = std::min<uint64_t>({total, ring.size(), at_most});
   for (uint64_t i = total - kept + 1; i <= total; ++i) {
-    if (const std::optional<RecordedCall> call = ring[i % ring.size()].read()) calls.push_back(*call);
+    const std::optional<RecordedCall> call = ring[i % ring.size()].read();
+    if (call && call->signature.is_part == 0) calls.push_back(*call);
   }
 }
 

@@ -40,6 +40,12 @@ class CallRecord {
     return call;
   }
 
+  // A part of the all_to_all_v that is added next, for the other end to compare.
+  void add_part(const Signature& part, size_t peer) {
+    RecordedCall call{.number = queued() + 1, .signature = part};
+    add_transfer(call, peer);
+  }
+
   void mark_started(uint64_t number) { started_.store(number, std::memory_order_release); }
   void mark_finished(uint64_t number) { finished_.store(number, std::memory_order_release); }
 

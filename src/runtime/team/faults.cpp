@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/files.hpp"
+#include "runtime/team/report.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -15,19 +15,12 @@ std::vector<int> ranks_of(const Team& team, const MemberSet& members) {
   return ranks;
 }
 
-bool is_stopped(const Team& team, const Member& member) {
-  const pid_t pid = team.arena()->pid_of(member.process).value_or(0);
-  const std::string stat = base::read_file(base::concat("/proc/", pid, "/stat")).value_or("");
-  const size_t state = stat.rfind(") ");
-  return state != std::string::npos && (stat[state + 2] == 'T' || stat[state + 2] == 't');
-}
-
 std::string name_member(const Team& team, size_t index) {
   const Member& member = team.member(index);
   const int rank = team.rank_of(index);
   return base::concat("rank ", rank, " (pid ", member.pid,
                       member.card.job_rank == rank ? "" : base::concat(", rank ", member.card.job_rank, " of the job"),
-                      is_stopped(team, member) ? ", stopped)" : ")");
+                      is_stopped(team.arena()->pid_of(member.process).value_or(0)) ? ", stopped)" : ")");
 }
 
 std::string name_call(const RecordedCall& call) {
@@ -84,6 +77,12 @@ Failure pair_mismatch_fault(int sender, const std::string& sent, int receiver, c
           ranks};
 }
 
+Failure part_mismatch_fault(const Signature& call, int sender, size_t sent_bytes, int receiver, size_t expected_bytes) {
+  const auto dtype = static_cast<anyccl_dtype>(call.dtype);
+  return pair_mismatch_fault(sender, describe(part_signature(ANYCCL_SEND, dtype, receiver, sent_bytes)), receiver,
+                             describe(part_signature(ANYCCL_RECV, dtype, sender, expected_bytes)));
+}
+
 Failure lost_fault(const Team& team, const MemberSet& lost) {
   const std::string who = detail(lost, [&](size_t index) {
     const Member& member = team.member(index);
@@ -101,18 +100,32 @@ Failure lost_fault(const Team& team, const MemberSet& lost) {
           ranks};
 }
 
-Failure timeout_fault(const Team& team, const MemberSet& missing) {
-  const std::vector<int> ranks = ranks_of(team, missing);
-  const std::string who = detail(missing, [&](size_t index) {
-    const Member& member = team.member(index);
-    if (member.presence.load() == Presence::absent)
-      return base::concat("rank ", team.rank_of(index), " has not joined");
-    return name_member(team, index) + " " + last_call(member.calls);
-  });
+Failure timeout_fault(const Team& team, const MemberSet& missing, const std::vector<int>& elsewhere) {
+  std::vector<int> ranks = ranks_of(team, missing);
+  std::vector<std::string> reasons;
+  if (!missing.empty()) {
+    reasons.push_back(detail(missing, [&](size_t index) {
+      const Member& member = team.member(index);
+      if (member.presence.load() == Presence::absent)
+        return base::concat("rank ", team.rank_of(index), " has not joined");
+      return name_member(team, index) + " " + last_call(member.calls);
+    }));
+  }
+  if (!team.absent().empty())
+    reasons.emplace_back("ranks on other hosts need MPI or ANYCCL_RENDEZVOUS_DIR to be found");
+  if (!elsewhere.empty() || (missing.empty() && team.size() < static_cast<size_t>(team.card().size))) {
+    reasons.emplace_back(
+        "the delay is on another host or in the network; with ANYCCL_DUMP_DIR set, `anyccl status --merge` tells more");
+  }
+  ranks.insert(ranks.end(), elsewhere.begin(), elsewhere.end());
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  if (reasons.empty())
+    reasons.emplace_back("no rank lags behind, so the work on the GPU's stream is itself stuck or slow");
   return {ANYCCL_TIMEOUT,
-          base::concat("rank ", team.rank_of(team.me()), " timed out after ", base::to_seconds(team.patience().timeout),
-                       " s in ", own_activity(team), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks) + ": ",
-                       who, " (ANYCCL_TIMEOUT sets the deadline)"),
+          base::concat("rank ", team.card().rank, " timed out after ", base::to_seconds(team.patience().timeout),
+                       " s in ", own_activity(team), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks), ": ",
+                       base::join(reasons, "; "), " (ANYCCL_TIMEOUT sets the deadline)"),
           ranks};
 }
 

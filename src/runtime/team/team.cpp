@@ -6,7 +6,9 @@
 #include <cstring>
 
 #include "base/align.hpp"
+#include "base/environment.hpp"
 #include "runtime/comm/log.hpp"
+#include "runtime/team/report.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -29,13 +31,14 @@ Failure read_note(const FaultNote& note) {
           {note.ranks.begin(), note.ranks.begin() + std::min<size_t>(note.rank_count, note.ranks.size())}};
 }
 
-Extent Team::found(Arena& arena, const std::vector<int>& ranks, int own_rank, size_t payload_bytes) {
+Extent Team::found(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank, size_t payload_bytes) {
   const Extent extent = arena.allocate(payload_offset(ranks.size()) + payload_bytes);
   const std::shared_ptr<Mapping> mapping = arena.map(extent);
   auto& header = *reinterpret_cast<TeamHeader*>(mapping->data());
   header.protocol = kProtocolVersion;
   header.size = static_cast<uint32_t>(ranks.size());
   std::ranges::copy(ranks, header.ranks.begin());
+  header.id = id;
   header.founder = static_cast<uint32_t>(std::ranges::find(ranks, own_rank) - ranks.begin());
   header.magic = kTeamMagic;
   return extent;
@@ -48,7 +51,8 @@ Team::Team(std::shared_ptr<Arena> arena, Extent extent, const Card& card, const 
       members_(reinterpret_cast<Member*>(mapping_->data() + sizeof(TeamHeader))),
       size_(header_.size),
       me_(member_of(card.rank).value_or(size_)),
-      patience_(patience) {
+      patience_(patience),
+      dump_folder_(base::environment("ANYCCL_DUMP_DIR").value_or("")) {
   if (me_ == size_) fail(ANYCCL_MISMATCH, "rank ", card.rank, " is not expected on this host");
   for (size_t index = 0; index < size_; ++index) {
     if (index != me_) peers_.add(index);
@@ -63,6 +67,7 @@ Team::Team(std::shared_ptr<Arena> arena, Extent extent, const Card& card, const 
 }
 
 Team::~Team() {
+  if (faulted()) dump_once();
   members_[me_].presence.store(Presence::left);
   if (header_.departures.fetch_add(1) + 1 == size_) arena_->release(mapping_->extent());
 }
@@ -91,9 +96,10 @@ bool Team::holds_up(const MemberSet& members) const {
   return same_cpu;
 }
 
-void Team::show_stall(const MemberSet& missing, base::Clock::time_point since) const {
+void Team::show_stall(const MemberSet& missing, std::optional<int> elsewhere, base::Clock::time_point since) const {
   Member& self = members_[me_];
   for (size_t i = 0; i < missing.words.size(); ++i) self.waiting_for[i].store(missing.words[i]);
+  self.waiting_elsewhere.store(elsewhere.value_or(-1) + 1);
   self.waiting_since.store(std::chrono::nanoseconds(since.time_since_epoch()).count());
 }
 
@@ -126,11 +132,25 @@ void Team::raise(const Failure& failure) {
   header_.doorbell.ring();
   for (size_t index = 0; index < size_; ++index) members_[index].doorbell.ring();
   log_line(failure.what());
+  dump_once();
 }
 
 Failure Team::fault() const { return read_note(members_[header_.fault_author.load() - 1].fault); }
 
-void Team::throw_fault() const { throw fault(); }
+void Team::dump_once() const noexcept {
+  std::call_once(dumped_, [&] {
+    try {
+      if (!dump_folder_.empty()) dump_team(*this, dump_folder_);
+    } catch (const std::exception& error) {
+      log_line(std::string("cannot write a dump to ANYCCL_DUMP_DIR: ") + error.what());
+    }
+  });
+}
+
+void Team::throw_fault() const {
+  dump_once();
+  throw fault();
+}
 
 void Team::raise_and_throw(const Failure& failure) {
   raise(failure);

@@ -31,7 +31,7 @@ Failure read_note(const FaultNote& note);
 class Team {
  public:
   // Lays out an empty team for these ranks.
-  static Extent found(Arena& arena, const std::vector<int>& ranks, int own_rank, size_t payload_bytes);
+  static Extent found(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank, size_t payload_bytes);
 
   // Joins; the destructor leaves.
   Team(std::shared_ptr<Arena> arena, Extent extent, const Card& card, const Patience& patience);
@@ -73,7 +73,7 @@ class Team {
   bool holds_up(const MemberSet& members) const;
 
   // Tells `anyccl status` whom this rank has been waiting for. Empty arguments: it waits no longer.
-  void show_stall(const MemberSet& missing, base::Clock::time_point since) const;
+  void show_stall(const MemberSet& missing, std::optional<int> elsewhere, base::Clock::time_point since) const;
 
   // The members that have not joined yet.
   MemberSet absent() const;
@@ -84,6 +84,8 @@ class Team {
   // Ends the communicator for all members. The first fault stands. Safe from any thread.
   void raise(const Failure& failure);
   Failure fault() const;
+  // Once there is a fault: writes this rank's dump, the first time.
+  void dump_once() const noexcept;
   [[noreturn]] void throw_fault() const;
   [[noreturn]] void raise_and_throw(const Failure& failure);
   void throw_if_faulted() const {
@@ -101,6 +103,8 @@ class Team {
   Patience patience_;
   bool crowded_ = true;
   std::mutex fault_mutex_;
+  std::string dump_folder_;
+  mutable std::once_flag dumped_;
 };
 
 }  // namespace anyccl::runtime

@@ -13,9 +13,10 @@ using namespace runtime::driver_abi;
 using runtime::HipPointerAttributes;
 
 // These two have template overloads, which a deduction cannot see past.
-constexpr hipError_t (*hipMalloc)(void**, size_t) = ::hipMalloc;  // NOLINT(readability-identifier-naming)
-constexpr hipError_t (*hipHostMalloc)(void**, size_t,
-                                      unsigned) = ::hipHostMalloc;  // NOLINT(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
+constexpr hipError_t (*hipMalloc)(void**, size_t) = ::hipMalloc;
+constexpr hipError_t (*hipHostMalloc)(void**, size_t, unsigned) = ::hipHostMalloc;
+// NOLINTEND(readability-identifier-naming)
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define CHECK_HIP(field, name, parameters) static_assert(Declared<int parameters>::matches(name), #name);

@@ -1,8 +1,10 @@
 #include "runtime/conformance/checker.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "support/numbers.hpp"
 
@@ -59,7 +61,12 @@ bool has_root(anyccl_collective kind) {
 uint64_t Case::seed() const { return base::hash_text(name_of(*this)); }
 
 Checker::Checker(const Platform& platform, Communicator& comm)
-    : platform_(platform), comm_(comm), stream_(comm.stream()) {}
+    : platform_(platform), comm_(comm), stream_(comm.stream()) {
+  if (!platform.launched) return;
+  const uint64_t host = base::hash_text(base::environment("ANYCCL_HOST_ID").value_or(""));
+  host_ids_.resize(static_cast<size_t>(comm.size()));
+  comm.all_gather(std::span(&host, 1), host_ids_);
+}
 
 Checker::Layout Checker::layout_of(const Case& what, int rank) const {
   const anyccl_collective kind = what.kind;
@@ -70,8 +77,8 @@ Checker::Layout Checker::layout_of(const Case& what, int rank) const {
     if ((kind == ANYCCL_REDUCE || kind == ANYCCL_GATHER) && to != what.root) return 0;
     if (kind == ANYCCL_SEND && to != (from + what.root) % size) return 0;
     if (kind != ANYCCL_ALL_GATHER_V && kind != ANYCCL_ALL_TO_ALL_V) return what.count;
-    const uint64_t random =
-        base::mix(seed, static_cast<uint64_t>(from * 1000 + (kind == ANYCCL_ALL_TO_ALL_V ? to : 0)));
+    const uint64_t random = base::mix(seed + static_cast<uint64_t>(from),
+                                      kind == ANYCCL_ALL_TO_ALL_V ? 1000 * static_cast<uint64_t>(to) : 0);
     return random % 4 == 0 ? 0 : (random >> 8) % (what.count + 1);
   };
   const bool all_to_all = kind == ANYCCL_ALL_TO_ALL || kind == ANYCCL_ALL_TO_ALL_V;
@@ -166,6 +173,34 @@ void Checker::expect_copies(const Case& what, const Layout& layout, std::byte* e
   }
 }
 
+// The order that docs/numerics.md gives for the mpi back end.
+uint64_t Checker::fold_across_hosts(const Case& what, const std::vector<uint64_t>& inputs) const {
+  if (!is_float(what.dtype)) return reference_fold(what.dtype, what.op, inputs);
+  std::vector<uint64_t> hosts;
+  std::vector<uint64_t> partials;
+  for (const uint64_t host : host_ids_) {
+    if (std::ranges::count(hosts, host) != 0) continue;
+    hosts.push_back(host);
+    std::vector<uint64_t> own;
+    for (size_t rank = 0; rank < inputs.size(); ++rank) {
+      if (host_ids_[rank] == host) own.push_back(inputs[rank]);
+    }
+    // Zeros add nothing but to the divisor.
+    if (what.op == ANYCCL_AVG) own.resize(inputs.size(), encode_float(what.dtype, -0.0));
+    partials.push_back(reference_fold(what.dtype, what.op, own));
+  }
+  while (partials.size() > 1) {
+    const size_t pairs =
+        std::has_single_bit(partials.size()) ? partials.size() / 2 : partials.size() - std::bit_floor(partials.size());
+    for (size_t i = 0; i < pairs; ++i) {
+      partials[i] =
+          reference_fold(what.dtype, what.op == ANYCCL_AVG ? ANYCCL_SUM : what.op, std::span(partials).subspan(i, 2));
+      partials.erase(partials.begin() + static_cast<ptrdiff_t>(i) + 1);
+    }
+  }
+  return partials[0];
+}
+
 void Checker::expect_reduction(const Case& what, const Layout& layout, std::byte* expected,
                                const std::byte* actual) const {
   const size_t first = layout.send_offsets[static_cast<size_t>(comm_.rank())];
@@ -173,7 +208,7 @@ void Checker::expect_reduction(const Case& what, const Layout& layout, std::byte
   for (size_t i = 0; i < layout.out_count; ++i) {
     for (size_t peer = 0; peer < inputs.size(); ++peer)
       inputs[peer] = input_element(what, static_cast<int>(peer), first + i);
-    uint64_t bits = reference_fold(what.dtype, what.op, inputs);
+    uint64_t bits = platform_.launched ? fold_across_hosts(what, inputs) : reference_fold(what.dtype, what.op, inputs);
     if (platform_.is_vendor() && is_float(what.dtype) && what.op != ANYCCL_MIN && what.op != ANYCCL_MAX) {
       // The tolerance of docs/numerics.md.
       double scale = 0;

@@ -35,6 +35,7 @@ class Checker {
   uint64_t input_element(const Case& what, int rank, size_t index) const;
   anyccl_status call(const Case& what, const Layout& layout, const void* in, void* out);
   void expect_reduction(const Case& what, const Layout& layout, std::byte* expected, const std::byte* actual) const;
+  uint64_t fold_across_hosts(const Case& what, const std::vector<uint64_t>& inputs) const;
   void expect_copies(const Case& what, const Layout& layout, std::byte* expected) const;
   std::byte* memory(size_t bytes);
 
@@ -43,6 +44,7 @@ class Checker {
   Stream stream_;
   Buffer<std::byte> allocated_;
   Bytes ordinary_;
+  std::vector<uint64_t> host_ids_;
   uint64_t seed_ = 0;  // Of the case being run.
 };
 

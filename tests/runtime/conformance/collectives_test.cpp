@@ -1,5 +1,4 @@
 // Collectives x types x operators x awkward sizes and alignments x numbers of ranks, on every back end.
-#include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "runtime/conformance/checker.hpp"
 #include "support/numbers.hpp"
@@ -61,12 +60,11 @@ TEST_P(Conformance, LargerSizes) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    , Conformance,
-    testing::Combine(testing::ValuesIn(all_platforms()),
-                     testing::ValuesIn(base::environment("ANYCCL_TEST_GPU") ? std::vector{1, 2, 4}
-                                                                            : std::vector{1, 2, 3, 5, 8})),
-    [](const auto& test) { return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param)); });
+INSTANTIATE_TEST_SUITE_P(, Conformance,
+                         testing::Combine(testing::ValuesIn(all_platforms()), testing::ValuesIn(rank_counts())),
+                         [](const auto& test) {
+                           return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param));
+                         });
 
 }  // namespace
 }  // namespace anyccl::test

@@ -66,8 +66,8 @@ int exchange_capture_mode(int* mode);
 
 int create_event(void** event, unsigned flags);
 int destroy_event(void* event);
-int record_event(void* event, void* stream);
-int query_event(void* event);
+int record_event(void* handle, void* stream);
+int query_event(void* handle);
 
 const char* error_text(int code);
 

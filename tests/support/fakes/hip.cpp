@@ -26,6 +26,7 @@ FAKE_EXPORT int hipHostMalloc(void** pointer, size_t bytes, unsigned flags) {
 FAKE_EXPORT int hipStreamCreateWithFlags(void** stream, unsigned flags) { return create_stream(stream, flags); }
 FAKE_EXPORT int hipStreamDestroy(void* stream) { return destroy_stream(stream); }
 FAKE_EXPORT int hipStreamQuery(void* stream) { return query_stream(stream); }
+FAKE_EXPORT int hipStreamSynchronize(void* stream) { return gpu_hooks().synchronize(stream); }
 FAKE_EXPORT int hipStreamIsCapturing(void* stream, int* status) { return is_capturing(stream, status); }
 FAKE_EXPORT int hipStreamBeginCapture(void* stream, int mode) { return begin_capture(stream, mode); }
 FAKE_EXPORT int hipStreamEndCapture(void* stream, void** graph) { return end_capture(stream, graph); }

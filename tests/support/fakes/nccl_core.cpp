@@ -232,9 +232,10 @@ int destroy(const char* function, void* comm) {
 }
 
 int async_error(void* comm, int* state) {
-  *state = comm_of(comm).polls_in_progress > 0 && comm_of(comm).polls_in_progress-- > 0
-               ? kInProgress
-               : enter("ncclCommGetAsyncError");
+  std::atomic<int>& polls = comm_of(comm).polls_in_progress;
+  int left = polls;
+  while (left > 0 && !polls.compare_exchange_weak(left, left - 1)) continue;
+  *state = left > 0 ? kInProgress : enter("ncclCommGetAsyncError");
   return 0;
 }
 

@@ -31,7 +31,7 @@ void Collective::start(const Call& call, const Signature& signature) {
   signature_ = signature;
   longest_ = call.uneven != nullptr ? longest_of(call.uneven->out) : call.bytes();
   agreeing_ = true;
-  if (call.kind == ANYCCL_ALL_TO_ALL_V) return publish_parts();
+  if (call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V) return publish_parts();
 
   uint32_t flags = 0;
   if (longest_ >= workspace_.tuning.direct_from && workspace_.ranks > 1) {
@@ -75,18 +75,13 @@ void Collective::publish_parts() {
 }
 
 void Collective::read_parts() {
-  const size_t element = traits(call_.dtype).bytes;
   for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
     if (peer == workspace_.me) continue;
     longest_ = std::max(longest_, read_at<PartsHeader>(workspace_.rounds.inbox(peer, kSlotBytes)).longest);
     const size_t sent = published_part(workspace_, peer).bytes;
     const size_t expected = call_.part_from(static_cast<int>(peer)).bytes;
     if (sent == expected) continue;
-    const int sender = team().rank_of(peer);
-    const int receiver = team().rank_of(workspace_.me);
-    team().raise_and_throw(pair_mismatch_fault(
-        sender, base::concat(describe(signature_), " with send_counts[", receiver, "]=", sent / element), receiver,
-        base::concat(describe(signature_), " with recv_counts[", sender, "]=", expected / element)));
+    team().raise_and_throw(part_mismatch_fault(signature_, team().rank_of(peer), sent, team().card().rank, expected));
   }
 }
 

@@ -28,7 +28,6 @@ Locator PeerMemory::locate(const void* buffer, size_t bytes) const {
 }
 
 PeerMemory::View PeerMemory::view(size_t member, const Locator& theirs) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   if (team_.shares_process(member))
     return {reinterpret_cast<const std::byte*>(theirs.address), theirs.address, nullptr};
   if (theirs.extent.bytes == 0) return {nullptr, theirs.address, nullptr};
@@ -42,7 +41,7 @@ bool PeerMemory::copy_through_kernel(size_t member, void* to, uint64_t address, 
   // The lock gives the pid as this process's namespace knows it, which the peer's own getpid() may not.
   if (pids_[member] == 0) pids_[member] = team_.arena()->pid_of(team_.member(member).process).value_or(0);
   const iovec local = {to, bytes};
-  const iovec remote = {reinterpret_cast<void*>(address), bytes};  // NOLINT(performance-no-int-to-ptr)
+  const iovec remote = {reinterpret_cast<void*>(address), bytes};
   return pids_[member] != 0 && process_vm_readv(pids_[member], &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
 }
 

@@ -63,9 +63,8 @@ class ShmBackend final : public HostBackend {
     return std::make_unique<SharedBuffer>(team().arena(), bytes);
   }
 
-  size_t payload_bytes(size_t members) const override { return shm::payload_bytes(members); }
-
-  std::unique_ptr<Backend> split(std::shared_ptr<Team> members, int /*color*/, int /*new_rank*/) override {
+  std::unique_ptr<Backend> split(std::shared_ptr<Team> members, int /*color*/,
+                                 const std::vector<int>& /*ranks*/) override {
     return members ? make_backend(std::move(members), overrides_) : nullptr;
   }
 

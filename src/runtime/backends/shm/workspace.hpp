@@ -46,7 +46,8 @@ struct Workspace {
   void fold_sources(const Call& call, size_t bytes, void* out, void* second_out, bool streaming) const {
     // Element sizes are powers of two, and a division would show in the smallest calls.
     const size_t count = bytes >> std::countr_zero(traits(call.dtype).bytes);
-    fold(kernels, call.dtype, call.op, {sources.data(), static_cast<int>(ranks), count, out, second_out, streaming});
+    fold(kernels, call.dtype, call.op,
+         {sources.data(), static_cast<int>(ranks), count, out, second_out, streaming, call.divisor});
   }
 };
 

@@ -1,0 +1,74 @@
+#include "cli/status/records.hpp"
+
+#include <algorithm>
+
+namespace anyccl::cli::status {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kNewestFormat = 1;
+constexpr int kMostRanks = 1 << 20;
+
+RankRecord read_rank(const Json& json, const std::string& host) {
+  RankRecord rank;
+  rank.state = json.at("state");
+  rank.host = host;
+  rank.json = json;
+  rank.json["host"] = host;
+  if (rank.state == "not joined") return rank;
+  rank.pid = json.at("pid");
+  rank.collectives = json.at("collectives");
+  json.at("waiting_for").get_to(rank.waiting_for);
+  if (!json.at("waiting_seconds").is_null()) rank.waiting_seconds = json["waiting_seconds"].get<double>();
+  for (const Json& call : json.at("calls")) {
+    const Json& collective = call.at("collective");
+    rank.calls.push_back({call.at("number"),
+                          collective.is_null() ? std::nullopt : std::optional(collective.get<uint32_t>()),
+                          call.at("call"), call.at("state")});
+  }
+  return rank;
+}
+
+// Each member of a team dumps all of it, at slightly different times. The earliest view of a rank at its furthest
+// call shows the fault's cause; later ones show survivors that have since exited.
+bool tells_more(const RankRecord& candidate, const RankRecord& known) {
+  const auto merit = [](const RankRecord& rank) {
+    return std::tuple(rank.calls.empty() ? 0 : rank.calls.back().number, rank.state != "not joined",
+                      rank.state == "stopped", rank.state == "running", !rank.waiting_for.empty());
+  };
+  return merit(candidate) > merit(known);
+}
+
+}  // namespace
+
+void add_report(const std::string& json, Records& records) {
+  const Json report = Json::parse(json);
+  if (report.at("format_version") > kNewestFormat) {
+    throw std::runtime_error("it has format " + report["format_version"].dump() + ", which needs a newer anyccl");
+  }
+  std::vector<std::pair<std::string, CommunicatorRecord>> teams;
+  for (const Json& team : report.at("teams")) {
+    CommunicatorRecord record{team.at("size"), team.at("backend"), {}, {}};
+    if (record.size < 0 || record.size > kMostRanks)
+      throw std::runtime_error("it claims " + std::to_string(record.size) + " ranks");
+    for (const Json& rank : team.at("ranks")) record.ranks[rank.at("rank")] = read_rank(rank, team.at("host"));
+    if (const Json& fault = team.at("fault"); !fault.is_null())
+      record.faults.push_back({fault.at("status"), fault.at("message"), fault.at("ranks")});
+    teams.emplace_back(team.at("id"), std::move(record));
+  }
+
+  for (auto& [id, team] : teams) {
+    CommunicatorRecord& merged = records[id];
+    merged.size = std::max(merged.size, team.size);
+    merged.backend = team.backend;
+    for (auto& [number, rank] : team.ranks) {
+      if (!merged.ranks.contains(number) || tells_more(rank, merged.ranks[number]))
+        merged.ranks[number] = std::move(rank);
+    }
+    if (!team.faults.empty() && std::ranges::count(merged.faults, team.faults[0]) == 0)
+      merged.faults.push_back(team.faults[0]);
+  }
+}
+
+}  // namespace anyccl::cli::status

@@ -1,0 +1,92 @@
+#include "runtime/backends/mpi/library.hpp"
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/environment.hpp"
+#include "base/shared_library.hpp"
+#include "base/threads.hpp"
+#include "runtime/comm/log.hpp"
+#include "runtime/progress/polling.hpp"
+
+namespace anyccl::runtime::mpi {
+namespace {
+
+constexpr int kPending = -1;
+
+struct Lifetime {
+  const Module* module;
+  Patience patience;
+  base::ProcessMark owner;
+  std::atomic<int> start_result = kPending;
+  std::atomic<bool> finished = false;
+};
+
+std::atomic<bool> finalize_skipped = false;
+
+// MPI's blocking calls have no deadline, so they run on threads that can be left behind.
+void finish_at_exit(int status, void* context) {
+  auto& lifetime = *static_cast<Lifetime*>(context);
+  // A rank that fails without finalising makes the launcher end the job, which is what the others need.
+  if (status != 0 || finalize_skipped.load() || lifetime.owner.forked_since() || lifetime.module->is_finished()) return;
+  try {
+    base::start_background_thread("anyccl-mpi", [&lifetime] {
+      const std::lock_guard lock(module_mutex());
+      lifetime.module->finish();
+      lifetime.finished.store(true);
+    });
+    poll_until(
+        {lifetime.patience.timeout}, "MPI_Finalize", [&] { return lifetime.finished.load(); },
+        [] { return Absence{"a rank has not exited"}; });
+  } catch (const std::exception& error) {
+    log_line(error.what());
+  }
+}
+
+}  // namespace
+
+std::string module_path() {
+  const std::filesystem::path library = base::path_of_code(reinterpret_cast<const void*>(&module_path));
+  return base::environment("ANYCCL_MPI_MODULE").value_or(library.parent_path() / "anyccl" / "libanyccl_mpi.so");
+}
+
+const Module& load_module() {
+  const std::string path = module_path();
+  std::string error;
+  const std::optional<base::SharedLibrary> file = base::SharedLibrary::open(path, error);
+  const Module* (*entry)() = nullptr;
+  if (file && file->find("anyccl_mpi_module", entry) && entry()->version == kModuleVersion) return *entry();
+  fail(ANYCCL_UNAVAILABLE, "cannot load the MPI module ", path, ": ", file ? "it is not this version's module" : error,
+       "; build anyccl where MPI is installed, or set ANYCCL_MPI_MODULE");
+}
+
+const Module& started_module(const Patience& patience) {
+  const Module& module = load_module();
+  static Lifetime* const kOwnStart = [&]() -> Lifetime* {
+    if (module.is_started()) return nullptr;
+    auto* lifetime = new Lifetime{&module, patience, {}};
+    base::start_background_thread("anyccl-mpi",
+                                  [lifetime] { lifetime->start_result.store(lifetime->module->start()); });
+    return lifetime;
+  }();
+  if (kOwnStart != nullptr) {
+    poll_until(
+        patience, "MPI_Init", [] { return kOwnStart->start_result.load() != kPending; },
+        [] { return Absence{"a rank has not started, and MPI does not say which"}; });
+    if (kOwnStart->start_result.load() != 0)
+      fail(ANYCCL_SYSTEM_ERROR, "MPI_Init failed with code ", kOwnStart->start_result.load());
+    // Registered after MPI's own exit handlers, so that it runs before them.
+    [[maybe_unused]] static const int kRegistered = on_exit(finish_at_exit, kOwnStart);
+  }
+  if (module.is_finished()) fail(ANYCCL_UNAVAILABLE, "MPI has been finalised");
+  return module;
+}
+
+void skip_finalize() { finalize_skipped.store(true); }
+
+std::mutex& module_mutex() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
+
+}  // namespace anyccl::runtime::mpi

@@ -1,0 +1,181 @@
+#include "runtime/team/report.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#include <cstring>
+#include <filesystem>
+#include <set>
+
+#include "base/environment.hpp"
+#include "base/files.hpp"
+#include "base/json_text.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+using base::JsonText;
+using PidOf = std::function<std::optional<pid_t>(uint32_t process)>;
+
+constexpr int kFormatVersion = 1;
+
+template <size_t N>
+std::string_view text_of(const std::array<char, N>& field) {
+  return {field.data(), strnlen(field.data(), N)};
+}
+
+JsonText report_calls(const CallRecord& record, size_t at_most) {
+  const uint64_t finished = record.finished();
+  const uint64_t started = record.started();
+  std::vector<JsonText> calls;
+  for (const RecordedCall& call : record.recent(at_most)) {
+    const bool collective = !is_transfer(static_cast<anyccl_collective>(call.signature.kind));
+    const char* state = call.number <= started ? "started" : "queued";
+    calls.push_back(JsonText::object({{"number", call.number},
+                                      {"collective", collective ? call.sequence : JsonText()},
+                                      {"call", describe(call.signature)},
+                                      {"state", call.number <= finished ? "finished" : state}}));
+  }
+  return calls;
+}
+
+JsonText report_member(const TeamHeader& header, size_t index, const PidOf& pid_of, size_t calls) {
+  const Member& member = reinterpret_cast<const Member*>(&header + 1)[index];
+  const Presence presence = member.presence.load();
+  if (presence == Presence::absent) return JsonText::object({{"rank", header.ranks[index]}, {"state", "not joined"}});
+  const char* state = "left";
+  if (presence == Presence::joined) {
+    const std::optional<pid_t> pid = pid_of(member.process);
+    state = "dead";
+    if (pid) state = is_stopped(*pid) ? "stopped" : "running";
+  }
+
+  std::vector<int> waiting_for;
+  for (size_t other = 0; other < header.size; ++other) {
+    if ((member.waiting_for[other / 64].load() >> (other % 64) & 1) != 0) waiting_for.push_back(header.ranks[other]);
+  }
+  if (const int32_t elsewhere = member.waiting_elsewhere.load(); elsewhere != 0) waiting_for.push_back(elsewhere - 1);
+  const std::chrono::nanoseconds since(member.waiting_since.load());
+  return JsonText::object({
+      {"rank", header.ranks[index]},
+      {"state", state},
+      {"job_rank", member.card.job_rank},
+      {"pid", member.pid},
+      {"collectives", member.calls.collective_count()},
+      {"waiting_for", waiting_for},
+      {"waiting_seconds",
+       since.count() != 0 ? base::to_seconds(base::Clock::now().time_since_epoch() - since) : JsonText()},
+      {"calls", report_calls(member.calls, calls)},
+  });
+}
+
+JsonText report_team(const TeamHeader& header, const PidOf& pid_of) {
+  const auto* members = reinterpret_cast<const Member*>(&header + 1);
+  // Dumps grow with the square of the team, so large teams keep less.
+  const size_t calls = std::clamp<size_t>(4096 / header.size / header.size, 8, 1024);
+  std::vector<JsonText> ranks;
+  ranks.reserve(header.size);
+  for (size_t index = 0; index < header.size; ++index) ranks.push_back(report_member(header, index, pid_of, calls));
+  JsonText fault;
+  if (const uint32_t author = header.fault_author.load(); author != 0 && author <= header.size) {
+    const Failure failure = read_note(members[author - 1].fault);
+    const char* status = anyccl_status_name(failure.status());
+    fault = JsonText::object(
+        {{"status", status != nullptr ? status : "unknown"}, {"message", failure.what()}, {"ranks", failure.ranks()}});
+  }
+  utsname system = {};
+  uname(&system);
+  const Card& founder = members[header.founder].card;
+  return JsonText::object({{"id", base::hex(header.id)},
+                           {"size", founder.size},
+                           {"backend", text_of(founder.backend)},
+                           {"host", base::environment("ANYCCL_HOST_ID").value_or(system.nodename)},
+                           {"fault", fault},
+                           {"ranks", ranks}});
+}
+
+std::string document(const std::vector<JsonText>& teams) {
+  return JsonText::object({{"format_version", kFormatVersion}, {"teams", teams}}).str() + "\n";
+}
+
+// The extents that a process has mapped of the file with that inode.
+std::vector<Extent> mapped_extents(const std::string& process, ino_t inode) {
+  std::vector<Extent> extents;
+  for (const std::string& line : base::split(base::read_file(process + "/maps").value_or(""), '\n')) {
+    if (line.find("/memfd:") == std::string::npos) continue;
+    std::istringstream fields(line);
+    uint64_t first = 0;
+    uint64_t end = 0;
+    uint64_t offset = 0;
+    ino_t file = 0;
+    char dash = 0;
+    std::string skipped;
+    fields >> std::hex >> first >> dash >> end >> skipped >> offset >> skipped >> std::dec >> file;
+    if (file == inode) extents.push_back({offset, end - first});
+  }
+  return extents;
+}
+
+// The team that lies there, if one does: the extent may be a buffer, or from another version.
+std::optional<JsonText> report_extent(int fd, Extent extent) {
+  std::array<uint64_t, 2> start{};
+  // Reading a hole through the descriptor does not allocate it, as a mapping would.
+  if (pread(fd, start.data(), sizeof start, static_cast<off_t>(extent.offset)) != sizeof start ||
+      start[0] != kTeamMagic)
+    return std::nullopt;
+  const uint64_t size = start[1] >> 32;
+  if (static_cast<uint32_t>(start[1]) != kProtocolVersion || size > kMaxMembers) return std::nullopt;
+  const Mapping mapping(fd, {extent.offset, sizeof(TeamHeader) + size * sizeof(Member)}, false);
+  const auto& header = *reinterpret_cast<const TeamHeader*>(mapping.data());
+  if (size == 0 || header.size != size || header.founder >= size) return std::nullopt;
+  return report_team(header, [&](uint32_t process) { return holder_of_lock(fd, process); });
+}
+
+}  // namespace
+
+bool is_stopped(pid_t pid) {
+  const std::string stat = base::read_file(base::concat("/proc/", pid, "/stat")).value_or("");
+  const size_t state = stat.rfind(") ");
+  return state != std::string::npos && (stat[state + 2] == 'T' || stat[state + 2] == 't');
+}
+
+std::string report_live_teams() {
+  const auto arenas_of = [](const std::string& process) {
+    std::vector<std::pair<std::string, ino_t>> arenas;
+    for (const std::string& link : base::find_paths(process + "/fd", "*")) {
+      std::error_code ignored;
+      struct stat file = {};
+      if (std::filesystem::read_symlink(link, ignored) == base::concat("/memfd:", kArenaName, " (deleted)") &&
+          stat(link.c_str(), &file) == 0 && file.st_uid == geteuid()) {
+        arenas.emplace_back(link, file.st_ino);
+      }
+    }
+    return arenas;
+  };
+  // Opening and closing an arena that this process belongs to would drop its sign of life.
+  std::set<ino_t> own;
+  for (const auto& [link, inode] : arenas_of("/proc/self")) own.insert(inode);
+
+  std::set<std::pair<ino_t, uint64_t>> seen;
+  std::vector<JsonText> teams;
+  for (const std::string& process : base::find_paths("/proc", "[0-9]*")) {
+    for (const auto& [link, inode] : arenas_of(process)) {
+      const base::Descriptor file(own.contains(inode) ? -1 : open(link.c_str(), O_RDONLY | O_CLOEXEC));
+      for (const Extent& extent : file ? mapped_extents(process, inode) : std::vector<Extent>()) {
+        if (!seen.emplace(inode, extent.offset).second) continue;
+        if (std::optional<JsonText> team = report_extent(file.get(), extent)) teams.push_back(std::move(*team));
+      }
+    }
+  }
+  return document(teams);
+}
+
+void dump_team(const Team& team, const std::string& folder) {
+  std::filesystem::create_directories(folder);
+  base::replace_file(
+      base::concat(folder, "/anyccl-", base::hex(team.header().id), "-rank", team.card().rank, ".json"),
+      document({report_team(team.header(), [&](uint32_t process) { return team.arena()->pid_of(process); })}));
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,227 @@
+// Creation that cannot succeed, within a host and through a folder.
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <thread>
+
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "runtime/conformance/checker.hpp"
+#include "support/shell.hpp"
+
+namespace anyccl::test {
+namespace {
+
+using testing::ElementsAre;
+
+Error creation_error(const Options& options = {}) {
+  return error_of([&] { Communicator comm(options); });
+}
+
+class Creation : public testing::TestWithParam<bool> {
+ protected:
+  // Starts one process for each (rank, size), and expects all to fail alike.
+  void expect_all_to_fail(const std::vector<std::pair<int, int>>& places, double timeout,
+                          const testing::Matcher<const Error&>& expected) {
+    const Shared<std::atomic<size_t>> ready;
+    run_ranks(static_cast<int>(places.size()), [&](int index) {
+      Options options;
+      std::tie(options.rank, options.size) = places[static_cast<size_t>(index)];
+      options.timeout = timeout;
+      if (GetParam()) options.rendezvous_dir = folder_.path().c_str();
+      ++*ready;
+      eventually([&] { return *ready == places.size(); });
+      EXPECT_THAT(creation_error(options), expected);
+    });
+  }
+
+  TemporaryFolder folder_;
+};
+
+TEST_P(Creation, NamesTheRanksThatNeverCome) {
+  expect_all_to_fail(
+      {{0, 4}, {2, 4}}, 1,
+      testing::AllOf(fails_with(ANYCCL_TIMEOUT, {"ranks 1, 3"}), testing::Property(&Error::ranks, ElementsAre(1, 3))));
+  expect_all_to_fail({{1, 2}}, 0.2, fails_with(ANYCCL_TIMEOUT, {"rank 0"}));
+}
+
+TEST_P(Creation, RefusesADuplicateRank) {
+  expect_all_to_fail({{0, 3}, {1, 3}, {1, 3}}, 0, fails_with(ANYCCL_MISMATCH, {"rank 1 joined twice"}));
+}
+
+TEST_P(Creation, RefusesUnequalSizes) {
+  expect_all_to_fail({{0, 2}, {1, 3}}, 0, fails_with(ANYCCL_MISMATCH, {"world size: rank 0 has 2 but rank 1 has 3"}));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Creation, testing::Bool(),
+                         [](const auto& test) { return test.param ? "through_a_folder" : "on_one_host"; });
+
+TEST(CreationFaults, ARankKilledWhileItWaitsIsNamed) {
+  for (const int victim : {0, 1}) {
+    run_ranks(2,
+              [&](int rank) {
+                // Rank 0 comes first and so admits the others. Rank 2 never comes.
+                if (rank == 1) std::this_thread::sleep_for(200ms);
+                Options options;
+                options.rank = rank;
+                options.size = 3;
+                int polls_left = rank == victim ? 12 : -1;
+                options.interrupted = [](void* left) { return --*static_cast<int*>(left) == 0 ? raise(SIGKILL) : 0; };
+                options.interrupted_context = &polls_left;
+                EXPECT_THAT(creation_error(options), fails_with(ANYCCL_PEER_LOST, {base::concat("lost rank ", victim),
+                                                                                   "creating the communicator"}));
+              },
+              {victim});
+  }
+}
+
+TEST(CreationFaults, RefusesUnequalLibrariesAndSettings) {
+  run_ranks(2, [](int rank) {
+    const Platform platform = platform_named(rank == 0 ? "nccl" : "nccl_2_18");
+    EXPECT_THAT(creation_error(platform.set_up(rank)),
+                fails_with(ANYCCL_MISMATCH, {"rank 0 has NCCL 2.28.9 but rank 1 has NCCL 2.18.3"}));
+  });
+  run_ranks(2, [](int rank) {
+    if (rank == 1) setenv("ANYCCL_SINGLE_COPY", "0", 1);
+    EXPECT_THAT(creation_error(), fails_with(ANYCCL_MISMATCH, {"ANYCCL_SINGLE_COPY"}));
+  });
+}
+
+TEST(CreationFaults, RefusesAnotherVersion) {
+  Options options;
+  options.size = 2;
+  // The peer's card is ours, with another rank and the protocol number that every version keeps first.
+  options.all_gather = [](void*, const void* mine, void* all, size_t bytes) {
+    for (size_t rank = 0; rank < 2; ++rank) std::memcpy(static_cast<char*>(all) + rank * bytes, mine, bytes);
+    const std::array<int32_t, 2> protocol_and_rank = {999, 1};
+    std::memcpy(static_cast<char*>(all) + bytes, protocol_and_rank.data(), sizeof protocol_and_rank);
+    return 0;
+  };
+  EXPECT_THAT(creation_error(options), fails_with(ANYCCL_MISMATCH, {"version", "rank 1 has 999"}));
+}
+
+TEST(CreationFaults, AFailureOfOneRanksLibraryReachesTheOthers) {
+  run_ranks(2, [](int rank) {
+    if (rank == 1) setenv("FAKE_NCCL_FAIL", "ncclCommInitRank:2", 1);
+    const Platform platform = platform_named("nccl");
+    EXPECT_THAT(creation_error(platform.set_up(rank)),
+                fails_with(ANYCCL_SYSTEM_ERROR, {"rank 1: creating the communicator failed"}));
+  });
+}
+
+// Two pretend hosts with two ranks each.
+class TwoHosts : public testing::Test {
+ protected:
+  void run(const std::function<void(int)>& body, const std::vector<int>& victims = {}) const {
+    run_ranks(
+        4,
+        [&](int rank) {
+          setenv("ANYCCL_JOB_ID", job_.c_str(), 1);
+          setenv("ANYCCL_HOST_ID", rank % 2 == 0 ? "even" : "odd", 1);
+          body(rank);
+        },
+        victims);
+  }
+
+  Options through_folder(int rank) const {
+    Options options = platform_.set_up(rank);
+    options.rendezvous_dir = folder_.path().c_str();
+    return options;
+  }
+
+  void expect_working(Communicator& comm) const {
+    Checker checker(platform_, comm);
+    checker.run({ANYCCL_ALL_REDUCE, ANYCCL_I32, ANYCCL_SUM, 1000});
+    checker.run({ANYCCL_ALL_TO_ALL_V, ANYCCL_I32, ANYCCL_SUM, 1000});
+  }
+
+  const std::string job_ = unique_id();
+  const Platform platform_ = unless_overridden({platform_named("nccl")})[0];
+  TemporaryFolder folder_;
+};
+
+TEST_F(TwoHosts, GpuRanksMeetThroughAFolderAndLeaveItEmpty) {
+  run([&](int rank) {
+    for (int again = 0; again < 2; ++again) {
+      Communicator comm(through_folder(rank));
+      expect_working(comm);
+      Communicator half = comm.split(rank / 2).value();
+      expect_working(half);
+    }
+  });
+  EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
+}
+
+TEST_F(TwoHosts, FilesOfAKilledJobWithTheSameKeyDoNotMislead) {
+  {
+    Processes earlier;
+    for (int rank = 0; rank < 3; ++rank) {
+      earlier.start([&] {
+        become_rank(job_, rank, 4);
+        const Communicator comm(through_folder(rank));
+      });
+    }
+    ASSERT_TRUE(eventually([&] { return base::find_paths(folder_.path(), "*/answer-*").size() == 2; }));
+  }
+  run([&](int rank) {
+    if (rank == 0) std::this_thread::sleep_for(300ms);  // The others first see only what is stale.
+    Communicator comm(through_folder(rank));
+    expect_working(comm);
+  });
+}
+
+TEST_F(TwoHosts, GpuRanksMeetThroughACallback) {
+  run([&](int rank) {
+    const std::string host = std::getenv("ANYCCL_HOST_ID");
+    unsetenv("ANYCCL_HOST_ID");
+    Communicator carrier;
+    setenv("ANYCCL_HOST_ID", host.c_str(), 1);
+    Options options = platform_.set_up(rank);
+    options.all_gather = [](void* comm, const void* mine, void* all, size_t bytes) -> int {
+      return anyccl_all_gather(static_cast<anyccl_comm*>(comm), mine, all, bytes, ANYCCL_U8, nullptr);
+    };
+    options.all_gather_context = carrier.get();
+    Communicator comm(options);
+    expect_working(comm);
+  });
+}
+
+TEST_F(TwoHosts, WithoutAWayToMeetTheErrorSaysWhatToSet) {
+  run([&](int rank) {
+    setenv("LOCAL_WORLD_SIZE", "2", 1);
+    EXPECT_THAT(creation_error(platform_.set_up(rank)),
+                fails_with(ANYCCL_UNAVAILABLE, {"2 are on this host", "mpirun", "ANYCCL_RENDEZVOUS_DIR"}));
+    Options on_cpu;
+    on_cpu.rendezvous_dir = folder_.path().c_str();
+    EXPECT_THAT(creation_error(on_cpu), fails_with(ANYCCL_UNAVAILABLE, {"need MPI"}));
+  });
+}
+
+TEST_F(TwoHosts, SurvivorsOnBothGoOnWithoutANamedRank) {
+  run(
+      [&](int rank) {
+        Options options = through_folder(rank);
+        options.timeout = platform_.is_real_gpu() ? 10 : 3;
+        Communicator comm(options);
+        expect_working(comm);
+        if (rank == 3) raise(SIGKILL);
+        const Error error = error_of([&] {
+          comm.barrier();
+          comm.wait();
+        });
+        // Its own host knows at once; the other has the deadline, unless the library notices.
+        if (rank == 1) {
+          EXPECT_THAT(error, fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
+          std::this_thread::sleep_for(platform_.is_real_gpu() ? 5s : 2s);
+        }
+        EXPECT_NE(error.status(), ANYCCL_OK);
+        EXPECT_THAT(error_of([&] { comm.shrink(); }), fails_with(ANYCCL_UNSUPPORTED, {"name the excluded ranks"}));
+        Communicator survivors = comm.shrink(std::array{3});
+        EXPECT_EQ(survivors.size(), 3);
+        expect_working(survivors);
+      },
+      {3});
+}
+
+}  // namespace
+}  // namespace anyccl::test
