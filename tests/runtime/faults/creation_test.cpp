@@ -198,12 +198,15 @@ TEST_F(TwoHosts, WithoutAWayToMeetTheErrorSaysWhatToSet) {
 }
 
 TEST_F(TwoHosts, SurvivorsOnBothGoOnWithoutANamedRank) {
+  const Shared<std::atomic<int>> ready;
   run(
       [&](int rank) {
         Options options = through_folder(rank);
         options.timeout = platform_.is_real_gpu() ? 10 : 3;
         Communicator comm(options);
         expect_working(comm);
+        ++*ready;
+        eventually([&] { return *ready >= 4; });
         if (rank == 3) raise(SIGKILL);
         const Error error = error_of([&] {
           comm.barrier();
@@ -212,8 +215,9 @@ TEST_F(TwoHosts, SurvivorsOnBothGoOnWithoutANamedRank) {
         // Its own host knows at once; the other has the deadline, unless the library notices.
         if (rank == 1) {
           EXPECT_THAT(error, fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
-          std::this_thread::sleep_for(platform_.is_real_gpu() ? 5s : 2s);
         }
+        ++*ready;
+        eventually([&] { return *ready == 7; });
         EXPECT_NE(error.status(), ANYCCL_OK);
         EXPECT_THAT(error_of([&] { comm.shrink(); }), fails_with(ANYCCL_UNSUPPORTED, {"name the excluded ranks"}));
         Communicator survivors = comm.shrink(std::array{3});

@@ -19,6 +19,13 @@ const Module& started_module(const Patience& patience);
 // MPI_Finalize waits for all ranks, so it is left out once any may be stuck.
 void skip_finalize();
 
+// MPI cannot take back a transfer that has begun, so after a fault the memory that it may still use is never freed.
+template <class Owner>
+void keep_for_good(Owner owner) noexcept {
+  alignas(Owner) std::array<std::byte, sizeof(Owner)> never_destroyed;
+  new (never_destroyed.data()) Owner(std::move(owner));
+}
+
 // Held around every call, so that MPI_THREAD_SERIALIZED is enough.
 std::mutex& module_mutex();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/mpi/scheduled_call.hpp"
 #include "runtime/reduce/reduce.hpp"
 
@@ -24,7 +25,7 @@ class MpiBackend final : public HostBackend {
   MpiBackend& operator=(const MpiBackend&) = delete;
 
   ~MpiBackend() override {
-    if (team().faulted()) static_cast<void>(scratch_.release());  // MPI may yet finish a transfer into it.
+    if (team().faulted()) keep_for_good(std::move(scratch_));
   }
 
   const char* name() const override { return "mpi"; }

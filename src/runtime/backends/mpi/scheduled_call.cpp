@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/backends/mpi/library.hpp"
+
 namespace anyccl::runtime::mpi {
 namespace {
 
@@ -69,9 +71,7 @@ WaitStyle ScheduledCall::wait_style() const {
 void ScheduledCall::abandon() noexcept {
   if (running_ != nullptr) running_->abandon();
   for (Pending& entry : pending_) network_.withdraw(entry.request);
-  // MPI cannot take back a transfer that has begun, so the memory that the stages hold stays.
-  if (!pending_.empty()) new std::vector<Stage>(std::move(stages_));
-  pending_.clear();  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
+  if (!std::exchange(pending_, {}).empty()) keep_for_good(std::move(stages_));
   relay_.announce();
 }
 
