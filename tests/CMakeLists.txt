@@ -64,7 +64,8 @@ if(TARGET anyccl_mpi AND ANYCCL_COMMAND AND NOT ANYCCL_SANITIZE STREQUAL "thread
   set(cases conformance-3,1,2 bits AdoptsTheCallersCommunicator fault-HostsDisagree fault-TheLinkIsCut)
   if(NOT ANYCCL_SANITIZE)
     list(APPEND cases conformance-2,2 conformance-1,1,1,1,1 huge GpuRanksMeetThroughMpi fault-OneRankDisagrees
-      fault-PartsDisagree fault-SendAndReceiveDisagree fault-OneRankAborts fault-OneRankIsKilled fault-OneRankIsLate)
+      fault-PartsDisagree fault-SendAndReceiveDisagree fault-OneRankAborts fault-OneRankIsKilled fault-OneRankIsLate
+      fault-OneRankExits)
   endif()
   foreach(case IN LISTS cases)
     add_test(NAME AcrossHosts.${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/across-hosts $<TARGET_FILE_DIR:mpi_tests> ${case})

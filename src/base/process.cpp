@@ -9,6 +9,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 
 namespace anyccl::base {
 namespace {
@@ -64,6 +65,12 @@ pid_t spawn(const Command& command) {
   waitpid(pid, nullptr, 0);
   errno = reason;
   throw_errno("cannot run ", command.arguments[0]);
+}
+
+char process_state(pid_t pid) {
+  const std::string stat = read_file(concat("/proc/", pid, "/stat")).value_or("");
+  const size_t name_end = stat.rfind(") ");
+  return name_end != std::string::npos ? stat[name_end + 2] : '\0';
 }
 
 int shell_status(int wait_status) {

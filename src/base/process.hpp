@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cctype>
 #include <functional>
 #include <map>
 #include <optional>
@@ -24,6 +25,10 @@ struct Command {
 
 // Starts it with no signal blocked. Throws std::system_error if the program cannot be run.
 pid_t spawn(const Command& command);
+
+// The letter that ps shows; 0 if there is no such process.
+char process_state(pid_t pid);
+inline bool is_stopped(pid_t pid) { return std::toupper(process_state(pid)) == 'T'; }
 
 // As a shell reports a wait status: the exit code, or 128 plus the signal.
 int shell_status(int wait_status);

@@ -31,6 +31,16 @@ TEST(Launcher, TheInnermostGivesAllValues) {
   EXPECT_EQ(launch.local_rank, std::nullopt);
 }
 
+TEST(Launcher, AWrapperThatCopiesMpirunsVariablesKeepsMpi) {
+  const Launch launch = launch_with({{"RANK", "1"},
+                                     {"WORLD_SIZE", "4"},
+                                     {"OMPI_COMM_WORLD_RANK", "1"},
+                                     {"OMPI_COMM_WORLD_SIZE", "4"},
+                                     {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}});
+  EXPECT_TRUE(launch.by_mpi);
+  EXPECT_TRUE(launch.spans_hosts());
+}
+
 TEST(Launcher, ABatchScriptIsNoRank) {
   EXPECT_EQ(launch_with({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}, {"SLURM_JOB_ID", "1"}}).size, 1);
 }

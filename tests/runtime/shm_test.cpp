@@ -71,6 +71,20 @@ TEST(Shm, FreedBuffersAndDestroyedSplitsGiveTheirMemoryBack) {
   });
 }
 
+TEST(Shm, SurvivorsFreeTheMemoryOfTheCommunicatorThatLostARank) {
+  run_ranks(2,
+            [](int rank) {
+              Communicator comm;
+              std::vector<float> data(1 << 20);
+              comm.all_reduce(data);
+              if (rank == 1) _exit(0);
+              EXPECT_GT(shared_bytes_in_use(), 256 << 10);
+              comm = comm.shrink();
+              EXPECT_LT(shared_bytes_in_use(), 128 << 10);
+            },
+            {1});
+}
+
 TEST(Shm, PeersReadAllocatedBuffersWithNoCopyAndNoKernelHelp) {
   run_ranks(2, [](int rank) {
     forbid_system_call(SYS_process_vm_readv);

@@ -30,6 +30,10 @@ Exchange choose_exchange(const Settings& settings, const Launch& launch) {
     fail(ANYCCL_UNAVAILABLE, "this job has ", launch.size, " ranks, of which ", launch.local_size.value_or(0),
          " are on this host: ", kSeveralHostsAdvice);
   }
+  if (settings.id.empty() && launch.spans_hosts()) {
+    fail(ANYCCL_UNAVAILABLE,
+         "this job spans hosts, where ranks with an explicit place need ANYCCL_RENDEZVOUS_DIR to meet");
+  }
   return Exchange::none;
 }
 
@@ -37,10 +41,11 @@ std::string meeting_key(const Settings& settings, const Launch& launch, Exchange
   // Ranks with an explicit place and id may come from different launchers, whose keys differ.
   const bool stands_alone = settings.size != 0 && !settings.id.empty();
   std::string job = stands_alone ? explicit_job_key(base::environment) : launch.job_key;
-  if (exchange == Exchange::folder && launch.key_is_local) job.clear();
-  if (exchange == Exchange::none && settings.size > 1 && job.empty() && settings.id.empty()) {
+  if (exchange == Exchange::folder && launch.key_is_local && launch.local_size != launch.size) job.clear();
+  const bool meets_by_key = exchange == Exchange::folder || (exchange == Exchange::none && settings.size > 1);
+  if (meets_by_key && job.empty() && settings.id.empty()) {
     fail(ANYCCL_INVALID_ARGUMENT,
-         "the ranks cannot find each other: with an explicit rank and size, set the `id` option or ANYCCL_JOB_ID");
+         "nothing tells these ranks from those of another job: set the `id` option or ANYCCL_JOB_ID");
   }
   return job + "|id " + settings.id;
 }

@@ -110,8 +110,9 @@ anyccl_status anyccl_comm_shrink(anyccl_comm* comm, const int* excluded, int cou
 
 anyccl_status anyccl_comm_abort(anyccl_comm* comm) {
   return guarded([&] {
-    Team& team = unwrap("comm_abort", comm).team();
-    team.raise(aborted_fault(team, "called anyccl_comm_abort"));
+    Backend& backend = unwrap("comm_abort", comm).backend();
+    backend.team().raise(aborted_fault(backend.team(), "called anyccl_comm_abort"));
+    backend.after_abort();
   });
 }
 
@@ -121,9 +122,7 @@ anyccl_status anyccl_comm_destroy(anyccl_comm* comm) {
     if (comm == nullptr || peek(comm)->inherited()) return;
     Communicator& communicator = unwrap("comm_destroy", comm);
     if (Group::is_open() && Group::current().uses(communicator)) Group::check_closed("comm_destroy");
-    {
-      const Communicator::Turn nobody_else_inside(communicator);
-    }
+    communicator.check_unused();
     delete &communicator;
   });
 }

@@ -8,7 +8,7 @@ using namespace anyccl::runtime;
 
 struct anyccl_graph {  // NOLINT(readability-identifier-naming)
   Gpu& gpu;
-  std::weak_ptr<Team> team;
+  std::weak_ptr<const Team> team;
   void* executable;
 };
 
@@ -95,13 +95,13 @@ anyccl_status anyccl_graph_end(anyccl_comm* comm, void* stream, anyccl_graph** o
   return guarded([&] {
     *non_null("graph_end", "out", out) = nullptr;
     Gpu& gpu = gpu_for_graphs("graph_end", comm);
-    *out = new anyccl_graph{gpu, unwrap("graph_end", comm).backend().shared_team(), gpu.end_capture(stream)};
+    *out = new anyccl_graph{gpu, unwrap("graph_end", comm).lifeline(), gpu.end_capture(stream)};
   });
 }
 
 anyccl_status anyccl_graph_launch(anyccl_graph* graph, void* stream) {
   return guarded([&] {
-    const std::shared_ptr<Team> team = non_null("graph_launch", "graph", graph)->team.lock();
+    const std::shared_ptr<const Team> team = non_null("graph_launch", "graph", graph)->team.lock();
     if (!team) fail(ANYCCL_INVALID_ARGUMENT, "graph_launch: the graph's communicator has been destroyed");
     team->throw_if_faulted();
     graph->gpu.launch_graph(graph->executable, stream);

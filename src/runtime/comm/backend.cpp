@@ -8,7 +8,10 @@ void exchange_bytes(Backend& backend, const void* mine, void* all, size_t bytes_
   Device& device = backend.device();
   const size_t total = bytes_per_rank * static_cast<size_t>(size);
   auto* const staged = static_cast<std::byte*>(device.allocate(total + bytes_per_rank));
-  const base::ScopeExit free_staged([&] { device.free(staged); });
+  // Freeing GPU memory waits for all kernels, and after a fault one may never end.
+  const base::ScopeExit free_staged([&] {
+    if (device.as_gpu() == nullptr || !backend.team().faulted()) device.free(staged);
+  });
   void* const stream = device.create_stream();
   const base::ScopeExit destroy_stream([&] { device.destroy_stream(stream); });
 

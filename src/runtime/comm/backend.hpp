@@ -55,6 +55,8 @@ class Backend {
   virtual void run(const Call& call) = 0;
   virtual GroupRunner& group_runner() = 0;
   virtual void wait(void* stream) = 0;
+  // From any thread, once the team has been told.
+  virtual void after_abort() {}
 
   virtual std::unique_ptr<Buffer> allocate(size_t bytes) = 0;
   virtual void register_buffer(void* /*buffer*/, size_t /*bytes*/) {}

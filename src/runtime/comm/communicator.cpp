@@ -1,5 +1,6 @@
 #include "runtime/comm/communicator.hpp"
 
+#include "base/scope_exit.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/log.hpp"
 #include "runtime/comm/trace.hpp"
@@ -33,7 +34,13 @@ void Communicator::submit(const Call& call) {
   backend_->run(call);
 }
 
+void Communicator::check_unused() const {
+  if (busy_.load() || waiters_.load() != 0) refuse_second_thread();
+}
+
 void Communicator::wait(void* stream) {
+  ++waiters_;
+  const base::ScopeExit leave([&] { --waiters_; });
   if (tracing.load(std::memory_order_relaxed) && backend_->device().as_gpu() != nullptr) {
     return run_traced(team(), "wait", "wait", [&] { backend_->wait(stream); });
   }

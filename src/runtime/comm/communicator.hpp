@@ -42,6 +42,10 @@ class Communicator : public anyccl_comm {
                      const size_t* recv_offsets);
 
   void wait(void* stream);
+  // Throws if another thread is inside a call.
+  void check_unused() const;
+  // It expires with the communicator, though the team may live on while a back end cleans up.
+  std::weak_ptr<const Team> lifeline() const { return lifeline_; }
 
   // Held during a call. A second thread gets an error instead of corrupting the protocol.
   class Turn {
@@ -70,7 +74,9 @@ class Communicator : public anyccl_comm {
   std::shared_ptr<const Recipe> recipe_;
   std::string description_;
   base::ProcessMark owner_;
+  std::shared_ptr<const Team> lifeline_{&team(), [](const Team*) {}};
   std::atomic<bool> busy_ = false;
+  std::atomic<int> waiters_ = 0;  // Waiting for a stream may go on beside another thread's calls.
 };
 
 }  // namespace anyccl::runtime

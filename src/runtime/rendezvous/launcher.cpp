@@ -130,6 +130,15 @@ Launch read_launch(const Environment& environment) {
   }
   launch.local_rank = read_number(environment, family->local_rank);
   launch.local_size = read_number(environment, family->local_size);
+  // A wrapper script may have copied mpirun's variables to torchrun's.
+  for (const Family& outer : kFamilies) {
+    if (!outer.by_mpi || environment(outer.rank) != environment(family->rank) ||
+        environment(outer.size) != environment(family->size))
+      continue;
+    launch.by_mpi = true;
+    if (!launch.local_rank) launch.local_rank = read_number(environment, outer.local_rank);
+    if (!launch.local_size) launch.local_size = read_number(environment, outer.local_size);
+  }
   // Under `srun --mpi=pmi2` the ranks come from PMI, but only Slurm says where they are.
   if (!launch.local_size && environment("SLURM_STEP_NUM_TASKS") == environment(family->size) &&
       environment("SLURM_PROCID") == environment(family->rank)) {

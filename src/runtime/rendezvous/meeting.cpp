@@ -2,9 +2,11 @@
 
 #include <poll.h>
 
+#include <csignal>
 #include <thread>
 
 #include "base/hash.hpp"
+#include "base/process.hpp"
 #include "runtime/progress/operation.hpp"
 #include "runtime/rendezvous/card.hpp"
 #include "runtime/rendezvous/local_socket.hpp"
@@ -177,6 +179,18 @@ void check_patience(const Meeting& meeting, Clock::time_point deadline, const st
   }
 }
 
+// A host also hangs up when it has finished another meeting, or given up. Its sockets close just before it ends.
+std::nullptr_t fail_if_dying(pid_t host) {
+  for (int look = 0; look < 5 && host != 0; ++look, std::this_thread::sleep_for(10ms)) {
+    const char state = base::process_state(host);
+    if (state == 'Z' || (state == 0 && kill(host, 0) != 0)) {
+      fail(ANYCCL_PEER_LOST, "the first rank to arrive (pid ", host,
+           ") exited while the communicator was being created");
+    }
+  }
+  return nullptr;
+}
+
 // Null if the host went away without answering.
 std::shared_ptr<Team> visit(const Meeting& meeting, const LocalSocket& host, Clock::time_point deadline) {
   const ucred owner = host.peer();
@@ -189,10 +203,10 @@ std::shared_ptr<Team> visit(const Meeting& meeting, const LocalSocket& host, Clo
       check_patience(meeting, deadline, base::concat("the first rank to arrive (pid ", owner.pid, ") does not answer"));
     }
   };
-  if (!host.send(&meeting.card, sizeof meeting.card)) return nullptr;
+  if (!host.send(&meeting.card, sizeof meeting.card)) return fail_if_dying(owner.pid);
   await_message();
   Answer answer = {};
-  if (host.receive(&answer, sizeof answer) == 0) return nullptr;
+  if (host.receive(&answer, sizeof answer) == 0) return fail_if_dying(owner.pid);
   if (answer.refusal.status != ANYCCL_OK) throw read_note(answer.refusal);
   await_message();
   std::shared_ptr<Arena> arena = Arena::attach(answer.arena_token, [&] { return host.receive_descriptor(); });

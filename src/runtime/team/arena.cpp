@@ -104,7 +104,7 @@ std::optional<pid_t> Arena::pid_of(uint32_t process) const {
 
 std::optional<pid_t> holder_of_lock(int fd, uint32_t process) {
   struct flock lock = lock_on(process);
-  if (fcntl(fd, F_GETLK, &lock) != 0) base::throw_errno("cannot query the lock on shared memory");
+  if (fcntl(fd, F_GETLK, &lock) != 0) return 0;  // Unknown, so not dead.
   if (lock.l_type == F_UNLCK) return std::nullopt;
   return std::max(lock.l_pid, 0);
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/team/report.hpp"
+#include "base/process.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -20,7 +20,7 @@ std::string name_member(const Team& team, size_t index) {
   const int rank = team.rank_of(index);
   return base::concat("rank ", rank, " (pid ", member.pid,
                       member.card.job_rank == rank ? "" : base::concat(", rank ", member.card.job_rank, " of the job"),
-                      is_stopped(team.arena()->pid_of(member.process).value_or(0)) ? ", stopped)" : ")");
+                      base::is_stopped(team.arena()->pid_of(member.process).value_or(0)) ? ", stopped)" : ")");
 }
 
 std::string name_call(const RecordedCall& call) {
@@ -88,10 +88,9 @@ Failure lost_fault(const Team& team, const MemberSet& lost) {
     const Member& member = team.member(index);
     if (member.presence.load() == Presence::absent)
       return base::concat("rank ", team.rank_of(index), " exited while joining");
-    return base::concat(
-        name_member(team, index),
-        member.presence.load() == Presence::left ? " destroyed its communicator" : " exited or was killed", " and ",
-        last_call(member.calls));
+    return base::concat(name_member(team, index),
+                        member.presence.load() == Presence::left ? " left the communicator" : " exited or was killed",
+                        " and ", last_call(member.calls));
   });
   const std::vector<int> ranks = ranks_of(team, lost);
   return {ANYCCL_PEER_LOST,

@@ -11,6 +11,7 @@
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/json_text.hpp"
+#include "base/process.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -48,7 +49,7 @@ JsonText report_member(const TeamHeader& header, size_t index, const PidOf& pid_
   if (presence == Presence::joined) {
     const std::optional<pid_t> pid = pid_of(member.process);
     state = "dead";
-    if (pid) state = is_stopped(*pid) ? "stopped" : "running";
+    if (pid) state = base::is_stopped(*pid) ? "stopped" : "running";
   }
 
   std::vector<int> waiting_for;
@@ -133,12 +134,6 @@ std::optional<JsonText> report_extent(int fd, Extent extent) {
 }
 
 }  // namespace
-
-bool is_stopped(pid_t pid) {
-  const std::string stat = base::read_file(base::concat("/proc/", pid, "/stat")).value_or("");
-  const size_t state = stat.rfind(") ");
-  return state != std::string::npos && (stat[state + 2] == 'T' || stat[state + 2] == 't');
-}
 
 std::string report_live_teams() {
   const auto arenas_of = [](const std::string& process) {

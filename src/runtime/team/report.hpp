@@ -13,7 +13,4 @@ std::string report_live_teams();
 // Writes the whole team's record, since a member that was killed cannot write its own.
 void dump_team(const Team& team, const std::string& folder);
 
-// Stopped by a signal or a debugger.
-bool is_stopped(pid_t pid);
-
 }  // namespace anyccl::runtime

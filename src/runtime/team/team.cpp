@@ -68,8 +68,16 @@ Team::Team(std::shared_ptr<Arena> arena, Extent extent, const Card& card, const 
 
 Team::~Team() {
   if (faulted()) dump_once();
-  members_[me_].presence.store(Presence::left);
-  if (header_.departures.fetch_add(1) + 1 == size_) arena_->release(mapping_->extent());
+  show_departure();
+  // Dead members never depart. Their share must go too, since survivors keep the arena.
+  size_t dead = 0;
+  if (faulted()) {
+    peers_.for_each([&](size_t index) {
+      const Member& peer = members_[index];
+      dead += static_cast<size_t>(peer.presence.load() == Presence::joined && !arena_->pid_of(peer.process));
+    });
+  }
+  if (header_.departures.fetch_add(1) + 1 + dead == size_) arena_->release(mapping_->extent());
 }
 
 std::optional<size_t> Team::member_of(int rank) const {

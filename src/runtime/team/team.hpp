@@ -75,6 +75,9 @@ class Team {
   // Tells `anyccl status` whom this rank has been waiting for. Empty arguments: it waits no longer.
   void show_stall(const MemberSet& missing, std::optional<int> elsewhere, base::Clock::time_point since) const;
 
+  // For a process that is about to exit, but may take long over it.
+  void show_departure() const { members_[me_].presence.store(Presence::left); }
+
   // The members that have not joined yet.
   MemberSet absent() const;
   // Those of `members` that have exited, or have left the communicator.

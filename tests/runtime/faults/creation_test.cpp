@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/files.hpp"
+#include "base/process.hpp"
 #include "base/text.hpp"
 #include "runtime/conformance/checker.hpp"
 #include "support/shell.hpp"
@@ -73,6 +74,45 @@ TEST(CreationFaults, ARankKilledWhileItWaitsIsNamed) {
               },
               {victim});
   }
+}
+
+TEST(CreationFaults, TheFirstRankDyingBeforeItAnswersIsNoticed) {
+  const std::string job = unique_id();
+  const Shared<std::atomic<bool>> connected;
+  Processes processes;
+  const auto start = [&](int rank, int (*hook)(void*)) {
+    return processes.start([&] {
+      become_rank(job, rank, 2);
+      Options options;
+      options.interrupted = hook;
+      options.interrupted_context = &*connected;
+      EXPECT_THAT(creation_error(options), fails_with(ANYCCL_PEER_LOST, {"the first rank to arrive"}));
+    });
+  };
+  const pid_t first = start(0, [](void*) { return raise(SIGSTOP); });
+  ASSERT_TRUE(eventually([&] { return base::is_stopped(first); }));
+  start(1, [](void* flag) {
+    *static_cast<std::atomic<bool>*>(flag) = true;
+    return 0;
+  });
+  ASSERT_TRUE(eventually([&] { return connected->load(); }));
+  processes.discard(first);
+  processes.join_all();
+}
+
+TEST(CreationFaults, RanksThatCouldMeetTheWrongJobOrNobodyAreRefused) {
+  in_child([] {
+    const TemporaryFolder folder;
+    for (const auto& [name, value] : {std::pair{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}, {"MPI_LOCALNRANKS", "1"}})
+      setenv(name, value, 1);
+    const Platform platform = platform_named("nccl");
+    Options options = platform.set_up(0);
+    options.rendezvous_dir = folder.path().c_str();
+    EXPECT_THAT(creation_error(options), fails_with(ANYCCL_INVALID_ARGUMENT, {"ANYCCL_JOB_ID"}));
+    options.rendezvous_dir = nullptr;
+    options.size = 4;
+    EXPECT_THAT(creation_error(options), fails_with(ANYCCL_UNAVAILABLE, {"ANYCCL_RENDEZVOUS_DIR"}));
+  });
 }
 
 TEST(CreationFaults, RefusesUnequalLibrariesAndSettings) {

@@ -386,6 +386,36 @@ TEST(VendorFaults, AnErrorOfQueuedWorkEndsTheCommunicator) {
   });
 }
 
+TEST(VendorFaults, NeitherAWaiterNorAGraphOutlivesItsCommunicator) {
+  run_ranks(2,
+            [](int rank) {
+              const Platform platform = platform_named("nccl");
+              std::atomic<bool> waiting = false;
+              Options options = platform.set_up(rank);
+              options.interrupted = [](void* flag) {
+                *static_cast<std::atomic<bool>*>(flag) = true;
+                return 0;
+              };
+              options.interrupted_context = &waiting;
+              std::optional<Communicator> comm(std::in_place, options);
+              waiting = false;
+              if (rank == 1) raise(SIGSTOP);
+              const Graph graph = [&] {
+                const Stream stream = comm->stream();
+                return comm->capture(stream, [&] { comm->barrier(stream); });
+              }();
+              std::jthread waiter([&] { EXPECT_EQ(anyccl_wait(comm->get(), nullptr), ANYCCL_ABORTED); });
+              EXPECT_TRUE(eventually([&] { return waiting.load(); }));
+              EXPECT_THAT(error_of(anyccl_comm_destroy(comm->get())),
+                          fails_with(ANYCCL_INVALID_ARGUMENT, {"under way"}));
+              comm->abort();
+              waiter.join();
+              comm.reset();
+              EXPECT_THAT(error_of([&] { graph.launch(nullptr); }), fails_with(ANYCCL_INVALID_ARGUMENT, {"destroyed"}));
+            },
+            {1});
+}
+
 TEST(VendorFaults, AMismatchIsNamedThoughThousandsOfCallsFollow) {
   platform_named("nccl").run(2, [](Communicator& comm) {
     const auto buffer = comm.alloc<int>(2);

@@ -64,9 +64,9 @@ TEST_F(AcrossHosts, OneRankAborts) {
         if (comm_.rank() == 3) {
           std::this_thread::sleep_for(200ms);
           comm_.abort();
-          const Communicator destroyed = std::move(comm_);
-          throw Error(ANYCCL_ABORTED, "rank 3");
         }
+        // Its neighbour is in no call, and so cannot pass the news on.
+        if (comm_.rank() == 2) std::this_thread::sleep_for(7s);
         comm_.barrier();
       },
       fails_with(ANYCCL_ABORTED, {"rank 3"}));
@@ -74,6 +74,11 @@ TEST_F(AcrossHosts, OneRankAborts) {
 
 TEST_F(AcrossHosts, OneRankIsKilled) {
   if (comm_.rank() == 3) raise(SIGKILL);
+  expect_fault([&] { comm_.barrier(); }, fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
+}
+
+TEST_F(AcrossHosts, OneRankExits) {
+  if (comm_.rank() == 3) std::exit(0);
   expect_fault([&] { comm_.barrier(); }, fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
 }
 

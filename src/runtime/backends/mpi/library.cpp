@@ -24,12 +24,23 @@ struct Lifetime {
 
 std::atomic<bool> finalize_skipped = false;
 
+std::vector<std::weak_ptr<Team>>& live_teams() {
+  static auto* const teams = new std::vector<std::weak_ptr<Team>>;
+  return *teams;
+}
+
 // MPI's blocking calls have no deadline, so they run on threads that can be left behind.
 void finish_at_exit(int status, void* context) {
   auto& lifetime = *static_cast<Lifetime*>(context);
   // A rank that fails without finalising makes the launcher end the job, which is what the others need.
   if (status != 0 || finalize_skipped.load() || lifetime.owner.forked_since() || lifetime.module->is_finished()) return;
   try {
+    {
+      const std::lock_guard lock(base::process_mutex());
+      for (const std::weak_ptr<Team>& entry : live_teams()) {
+        if (const std::shared_ptr<Team> team = entry.lock()) team->show_departure();
+      }
+    }
     base::start_background_thread("anyccl-mpi", [&lifetime] {
       const std::lock_guard lock(module_mutex());
       lifetime.module->finish();
@@ -80,6 +91,12 @@ const Module& started_module(const Patience& patience) {
   }
   if (module.is_finished()) fail(ANYCCL_UNAVAILABLE, "MPI has been finalised");
   return module;
+}
+
+void depart_before_finalize(const std::shared_ptr<Team>& team) {
+  const std::lock_guard lock(base::process_mutex());
+  std::erase_if(live_teams(), [](const std::weak_ptr<Team>& entry) { return entry.expired(); });
+  live_teams().push_back(team);
 }
 
 void skip_finalize() { finalize_skipped.store(true); }

@@ -16,6 +16,9 @@ const Module& load_module();
 // If this starts MPI, MPI is finished when the process exits with status 0.
 const Module& started_module(const Patience& patience);
 
+// Peers must not take a rank that waits in MPI_Finalize for one that may yet call.
+void depart_before_finalize(const std::shared_ptr<Team>& team);
+
 // MPI_Finalize waits for all ranks, so it is left out once any may be stuck.
 void skip_finalize();
 

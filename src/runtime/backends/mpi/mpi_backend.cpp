@@ -20,7 +20,9 @@ class MpiBackend final : public HostBackend {
         hosts_(host_ids),
         kernels_(chosen_kernels()),
         relay_(team(), *network_),
-        collective_(*local_, *network_, relay_, Tag::collective) {}
+        collective_(*local_, *network_, relay_, Tag::collective) {
+    depart_before_finalize(shared_team());
+  }
   MpiBackend(const MpiBackend&) = delete;
   MpiBackend& operator=(const MpiBackend&) = delete;
 
@@ -51,6 +53,8 @@ class MpiBackend final : public HostBackend {
     }
     return transfer;
   }
+
+  void after_abort() override { relay_.announce(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return local_->allocate(bytes); }
 
