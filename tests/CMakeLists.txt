@@ -18,6 +18,7 @@ function(anyccl_add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} anyccl_test_support GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # So that sanitizers find their hooks.
   # Optimising the tests themselves costs more time than it saves.
   target_compile_options(${name} PRIVATE -O1)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)

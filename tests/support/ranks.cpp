@@ -13,6 +13,13 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
+#if defined(__SANITIZE_THREAD__)
+// glibc frees a finished thread's storage under a lock of its own, which the sanitizer cannot see.
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:_dl_deallocate_tls\n";
+}
+#endif
+
 namespace anyccl::test {
 namespace {
 

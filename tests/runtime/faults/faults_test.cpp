@@ -381,8 +381,11 @@ TEST(VendorFaults, AnErrorOfQueuedWorkEndsTheCommunicator) {
     setenv("FAKE_NCCL_FAIL", "ncclCommGetAsyncError:6", 1);
     const Platform platform = platform_named("nccl");
     Communicator comm(platform.set_up(0));
-    comm.barrier();
-    EXPECT_THAT(error_of([&] { comm.wait(); }), fails_with(ANYCCL_PEER_LOST, {"queued work failed in NCCL"}));
+    const auto barrier_and_wait = [&] {
+      comm.barrier();
+      comm.wait();
+    };
+    EXPECT_THAT(error_of(barrier_and_wait), fails_with(ANYCCL_PEER_LOST, {"queued work failed in NCCL"}));
   });
 }
 

@@ -22,11 +22,13 @@ struct Comm {
   std::shared_ptr<Fabric> fabric;
   int device;
   std::atomic<int> polls_in_progress = 0;
+  std::atomic<bool> ended = false;
 };
 
 struct Registry {
   std::mutex mutex;
   std::map<std::string, int> calls;
+  std::vector<std::unique_ptr<Comm>> ended;
 };
 
 Registry& registry() {
@@ -44,6 +46,12 @@ int refuse(int result, const std::string& why) {
 }
 
 Comm& comm_of(void* handle) { return *static_cast<Comm*>(handle); }
+
+void expect_alive(void* handle) {
+  if (!comm_of(handle).ended) return;
+  std::fputs("fake NCCL: use of a communicator after its end\n", stderr);
+  std::abort();
+}
 
 int finish_call(void* handle) {
   const char* blocking = std::getenv("NCCL_COMM_BLOCKING");
@@ -227,11 +235,18 @@ int stop(void* comm) {
 }
 
 int destroy(const char* function, void* comm) {
-  delete &comm_of(comm);
+  // As with the real ones, an abort may cut into a call of another thread, but no call may begin afterwards.
+  expect_alive(comm);
+  comm_of(comm).ended = true;
+  {
+    const std::lock_guard lock(registry().mutex);
+    registry().ended.emplace_back(&comm_of(comm));
+  }
   return enter(function);
 }
 
 int async_error(void* comm, int* state) {
+  expect_alive(comm);
   std::atomic<int>& polls = comm_of(comm).polls_in_progress;
   int left = polls;
   while (left > 0 && !polls.compare_exchange_weak(left, left - 1)) continue;
@@ -264,6 +279,7 @@ int end_group() {
 }
 
 int request(const Request& request) {
+  expect_alive(request.comm);
   if (const int result = enter(request.function)) return result;
   if (const int result = check(request)) return result;
   if (comm_of(request.comm).polls_in_progress > 0) return refuse(kBadUsage, "the previous call is still in progress");
