@@ -1,5 +1,6 @@
 #include <mpi.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -19,6 +20,7 @@ const char* name() {
   thread_local std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
   MPI_Get_library_version(text.data(), &length);
+  std::ranges::replace(text, '\t', ' ');
   text[std::strcspn(text.data(), ",\n")] = '\0';
   return text.data();
 }
