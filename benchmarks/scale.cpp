@@ -6,7 +6,7 @@
 
 #include "anyccl/anyccl.hpp"
 #include "base/files.hpp"
-#include "statistics.hpp"
+#include "harness.hpp"
 
 namespace anyccl::benchmarks {
 namespace {
@@ -60,12 +60,4 @@ void run() {
 }  // namespace
 }  // namespace anyccl::benchmarks
 
-int main() {
-  try {
-    anyccl::benchmarks::run();
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "scale: %s\n", error.what());
-    return 1;
-  }
-}
+int main() { return anyccl::benchmarks::run_as_main("scale", anyccl::benchmarks::run); }

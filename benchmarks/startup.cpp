@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "anyccl/anyccl.h"
-#include "statistics.hpp"
+#include "harness.hpp"
 
 int main(int argc, char** argv) {
   using anyccl::benchmarks::microseconds_of;

@@ -6,8 +6,8 @@
 
 #include "anyccl/anyccl.hpp"
 #include "base/shared_library.hpp"
+#include "harness.hpp"
 #include "runtime/backends/vendor/nccl_abi.hpp"
-#include "statistics.hpp"
 
 namespace anyccl::benchmarks {
 namespace {
@@ -92,12 +92,4 @@ void run() {
 }  // namespace
 }  // namespace anyccl::benchmarks
 
-int main() {
-  try {
-    anyccl::benchmarks::run();
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "vendor_overhead: %s\n", error.what());
-    return 1;
-  }
-}
+int main() { return anyccl::benchmarks::run_as_main("vendor_overhead", anyccl::benchmarks::run); }

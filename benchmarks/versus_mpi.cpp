@@ -10,7 +10,7 @@
 #include "anyccl/anyccl.hpp"
 #include "cli/bench/pattern.hpp"
 #include "cli/plot.hpp"
-#include "statistics.hpp"
+#include "harness.hpp"
 
 namespace anyccl::benchmarks {
 namespace {

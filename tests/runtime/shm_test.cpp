@@ -107,7 +107,7 @@ TEST(Shm, ASendIsCopiedOnceWhereTheKernelAllowsAndStagedWhereItRefuses) {
   for (const bool refused : {false, true}) {
     run_ranks(2, [&](int rank) {
       Communicator comm;
-      if (refused && !forbid_system_call(SYS_process_vm_readv)) return;
+      ASSERT_TRUE(!refused || forbid_system_call(SYS_process_vm_readv));
       std::vector<int> message(1 << 20, rank);
       rank == 1 ? comm.send(message, 0) : comm.recv(message, 1);
       EXPECT_THAT(message, Each(1));

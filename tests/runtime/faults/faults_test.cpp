@@ -226,8 +226,9 @@ TEST_P(Faults, ALateRankIsToldThatTheOthersWentOn) {
   });
 }
 
-TEST_P(Faults, ARankInItsOwnSynchroniseIsReleased) {
-  if (!GetParam().on_gpu()) return;
+class GpuFaults : public Faults {};
+
+TEST_P(GpuFaults, ARankInItsOwnSynchroniseIsReleased) {
   for (const auto& [replays, signal] :
        {std::pair{false, SIGKILL}, {true, SIGKILL}, {false, SIGSTOP}, {true, SIGSTOP}}) {
     run_ranks(2,
@@ -250,7 +251,6 @@ TEST_P(Faults, ARankInItsOwnSynchroniseIsReleased) {
 }
 
 TEST_P(Faults, HealthyWorkMayOutlastTheDeadline) {
-  if (GetParam().is_real_gpu()) return;
   run_ranks(2, [](int rank) {
     Communicator comm = connected(rank, 2);
     const Stream stream = comm.stream();
@@ -259,7 +259,7 @@ TEST_P(Faults, HealthyWorkMayOutlastTheDeadline) {
     if (GetParam().on_gpu()) graph = comm.capture(stream, step);
     // Rank 0 is waiting nearly all the time, but never for long.
     for (int i = 0; i < 30; ++i) {
-      if (rank == 1) std::this_thread::sleep_for(100ms);
+      if (rank == 1) std::this_thread::sleep_for(GetParam().is_real_gpu() ? 300ms : 100ms);
       graph ? graph->launch(stream) : step();
     }
     comm.wait(stream);
@@ -341,6 +341,10 @@ TEST_P(Faults, AForkedChildCanNeitherUseNorHarmTheCommunicator) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Faults, testing::ValuesIn(main_platforms()), testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(, GpuFaults,
+                         testing::ValuesIn(unless_overridden({platform_named("nccl"), platform_named("rccl")})),
+                         testing::PrintToStringParamName());
 
 TEST(HostFaults, AFailureInAGroupEndsItsOtherCommunicators) {
   run_ranks(2, [](int rank) {

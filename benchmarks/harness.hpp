@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
+#include <exception>
 #include <vector>
 
 #include "base/clock.hpp"
@@ -24,6 +26,16 @@ double microseconds_of(Action action) {
   const base::Clock::time_point start = base::Clock::now();
   action();
   return base::to_seconds(base::Clock::now() - start) * 1e6;
+}
+
+inline int run_as_main(const char* name, void (*run)()) {
+  try {
+    run();
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", name, error.what());
+    return 1;
+  }
 }
 
 }  // namespace anyccl::benchmarks
