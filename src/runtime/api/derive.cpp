@@ -83,7 +83,7 @@ std::unique_ptr<Communicator> split_communicator(Communicator& parent, int color
   }
 
   std::erase_if(wishes, [&](const Wish& wish) { return wish.color != color; });
-  std::ranges::stable_sort(wishes, {}, &Wish::key);
+  std::ranges::sort(wishes, {}, [](const Wish& wish) { return std::pair(wish.key, wish.rank); });
   std::vector<int> ranks;
   ranks.reserve(wishes.size());
   for (const Wish& wish : wishes) ranks.push_back(static_cast<int>(wish.rank));

@@ -223,7 +223,7 @@ int split(void* comm, int color, int key, void** out) {
   if (!fabric->run(moves)) return 3;
   if (color < 0) return 0;
   std::erase_if(wishes, [&](const Wish& wish) { return wish.color != color; });
-  std::ranges::stable_sort(wishes, {}, &Wish::key);
+  std::ranges::sort(wishes, {}, [](const Wish& wish) { return std::pair(wish.key, wish.rank); });
   const auto rank = static_cast<int>(std::ranges::find(wishes, mine.rank, &Wish::rank) - wishes.begin());
   *out = new Comm{std::make_shared<Fabric>(wishes[0].id, rank, static_cast<int>(wishes.size())), comm_of(comm).device};
   return finish_call(comm);
