@@ -13,13 +13,14 @@ namespace {
 
 class AcrossHosts : public testing::Test {
  protected:
-  AcrossHosts() {
-    comm_.barrier();
-    EXPECT_STREQ(comm_.backend(), "mpi");
-  }
+  AcrossHosts() { EXPECT_STREQ(comm_.backend(), "mpi"); }
 
   void expect_fault(const std::function<void()>& calls, const testing::Matcher<const Error&>& expected) {
-    EXPECT_THAT(error_of(calls), expected);
+    const auto after_all_have_joined = [&] {
+      comm_.barrier();  // The fault of a host that is through may reach a rank that is still in here.
+      calls();
+    };
+    EXPECT_THAT(error_of(after_all_have_joined), expected);
     std::printf("rank %d %s\n", rank_, HasFailure() ? "failed" : "saw the right fault");
     std::fflush(stdout);
     std::this_thread::sleep_for(100s);
@@ -73,18 +74,30 @@ TEST_F(AcrossHosts, OneRankAborts) {
 }
 
 TEST_F(AcrossHosts, OneRankIsKilled) {
-  if (comm_.rank() == 3) raise(SIGKILL);
-  expect_fault([&] { comm_.barrier(); }, fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
+  expect_fault(
+      [&] {
+        if (comm_.rank() == 3) raise(SIGKILL);
+        comm_.barrier();
+      },
+      fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
 }
 
 TEST_F(AcrossHosts, OneRankExits) {
-  if (comm_.rank() == 3) std::exit(0);
-  expect_fault([&] { comm_.barrier(); }, fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
+  expect_fault(
+      [&] {
+        if (comm_.rank() == 3) std::exit(0);
+        comm_.barrier();
+      },
+      fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
 }
 
 TEST_F(AcrossHosts, OneRankIsLate) {
-  if (comm_.rank() == 3) std::this_thread::sleep_for(60s);
-  expect_fault([&] { comm_.all_reduce(data_); }, fails_with(ANYCCL_TIMEOUT, {"waiting for rank 3"}));
+  expect_fault(
+      [&] {
+        if (comm_.rank() == 3) std::this_thread::sleep_for(60s);
+        comm_.all_reduce(data_);
+      },
+      fails_with(ANYCCL_TIMEOUT, {"waiting for rank 3"}));
 }
 
 TEST_F(AcrossHosts, TheLinkIsCut) {
