@@ -37,6 +37,7 @@ anyccl_add_tests(api_tests
     runtime/faults/creation_test.cpp
     runtime/faults/faults_test.cpp
     runtime/faults/soak_test.cpp
+    runtime/mailbox_test.cpp
     runtime/rendezvous_test.cpp
     runtime/shm_test.cpp
     runtime/vendor_test.cpp

@@ -20,6 +20,7 @@ extern "C" {
 
 typedef struct anyccl_comm anyccl_comm;
 typedef struct anyccl_graph anyccl_graph;
+typedef struct anyccl_mailbox anyccl_mailbox;
 
 /* clang-format off */
 typedef ANYCCL_ENUM(anyccl_status) {
@@ -146,6 +147,8 @@ typedef struct anyccl_options {
 #define ANYCCL_ID_BYTES 33
 /* Writes a random string for anyccl_options.id. */
 ANYCCL_API anyccl_status anyccl_unique_id(char id[ANYCCL_ID_BYTES]);
+/* Writes a string that is the same in all processes that can share memory with this one, and in no others. */
+ANYCCL_API anyccl_status anyccl_host_id(char id[ANYCCL_ID_BYTES]);
 
 /* Returns when all ranks have called it. NULL options: host memory, and ranks from the launcher. */
 ANYCCL_API anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** out);
@@ -164,6 +167,8 @@ ANYCCL_API anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int si
 ANYCCL_API anyccl_status anyccl_comm_shrink(anyccl_comm* comm, const int* excluded, int count, anyccl_comm** out);
 /* Fails every waiting and later call, on all ranks. Safe from any thread; the communicator must still be destroyed. */
 ANYCCL_API anyccl_status anyccl_comm_abort(anyccl_comm* comm);
+/* Changes this rank's deadline, also for a call that is waiting. 0 gives the default. Safe from any thread. */
+ANYCCL_API anyccl_status anyccl_comm_set_timeout(anyccl_comm* comm, double seconds);
 /* Does not wait for other ranks. NULL is allowed. */
 ANYCCL_API anyccl_status anyccl_comm_destroy(anyccl_comm* comm);
 
@@ -232,6 +237,29 @@ ANYCCL_API anyccl_status anyccl_group_cancel(void);
 ANYCCL_API anyccl_status anyccl_run_all(anyccl_comm* const* comms, int size, anyccl_collective collective,
                                         const void* const* inputs, void* const* outputs, size_t count,
                                         anyccl_dtype dtype, anyccl_op op, int root, void* const* streams);
+
+/* ---- Mailboxes: tagged messages that finish in the background, between CPU ranks of one host ----
+ * Any thread may use a mailbox at any time. Its messages and faults are its own, apart from its communicator's. */
+
+#define ANYCCL_ANY_RANK (-1)
+typedef unsigned long long anyccl_ticket;
+
+/* Collective. The mailbox has the ranks of `comm`, and may outlive it. */
+ANYCCL_API anyccl_status anyccl_mailbox_create(anyccl_comm* comm, anyccl_mailbox** out);
+/* These return at once. The buffer is in use until the ticket has been waited for, or the mailbox destroyed. A receive
+ * takes the oldest message with its tag from `peer`, which may be ANYCCL_ANY_RANK. */
+ANYCCL_API anyccl_status anyccl_mailbox_send(anyccl_mailbox* mailbox, const void* in, size_t count, anyccl_dtype dtype,
+                                             int peer, int tag, anyccl_ticket* ticket);
+ANYCCL_API anyccl_status anyccl_mailbox_recv(anyccl_mailbox* mailbox, void* out, size_t count, anyccl_dtype dtype,
+                                             int peer, int tag, anyccl_ticket* ticket);
+/* Whether waiting would return at once, with success or a fault. */
+ANYCCL_API anyccl_status anyccl_mailbox_test(anyccl_mailbox* mailbox, anyccl_ticket ticket, int* done);
+/* Once for each ticket. The deadline runs only in here. `peer` gets the rank at the other end, and may be NULL. */
+ANYCCL_API anyccl_status anyccl_mailbox_wait(anyccl_mailbox* mailbox, anyccl_ticket ticket, int* peer);
+/* As for a communicator. Destroying a mailbox that has an unfinished send aborts it first. */
+ANYCCL_API anyccl_status anyccl_mailbox_set_timeout(anyccl_mailbox* mailbox, double seconds);
+ANYCCL_API anyccl_status anyccl_mailbox_abort(anyccl_mailbox* mailbox);
+ANYCCL_API anyccl_status anyccl_mailbox_destroy(anyccl_mailbox* mailbox);
 
 /* ---- Memory and streams, the same on every back end ---- */
 

@@ -161,6 +161,12 @@ inline std::string unique_id() {
   return id;
 }
 
+inline std::string host_id() {
+  std::string id(ANYCCL_ID_BYTES, '\0');
+  check(anyccl_host_id(id.data()));
+  return id.erase(id.find('\0'));
+}
+
 // Memory from anyccl_alloc, uninitialised. The host must not dereference a GPU's.
 template <class T>
 class Buffer {
@@ -254,6 +260,7 @@ class Communicator {
     return Communicator(survivors);
   }
   void abort() const { check(anyccl_comm_abort(get())); }
+  void set_timeout(double seconds) const { check(anyccl_comm_set_timeout(get(), seconds)); }
 
   void all_reduce(Input in, Output out, anyccl_op op = ANYCCL_SUM, void* stream = nullptr) {
     const auto [count, dtype] = measure(ANYCCL_ALL_REDUCE, in, out);
@@ -360,6 +367,46 @@ class Communicator {
   }
 
   std::unique_ptr<anyccl_comm, detail::Releaser<anyccl_comm_destroy>> comm_;
+};
+
+// Tagged messages that finish in the background.
+class Mailbox {
+ public:
+  explicit Mailbox(Communicator& comm) {
+    anyccl_mailbox* mailbox = nullptr;
+    check(anyccl_mailbox_create(comm.get(), &mailbox));
+    mailbox_.reset(mailbox);
+  }
+
+  anyccl_mailbox* get() const noexcept { return mailbox_.get(); }
+
+  anyccl_ticket send(Input in, int peer, int tag = 0) const {
+    anyccl_ticket ticket = 0;
+    check(anyccl_mailbox_send(get(), in.data, in.count, in.dtype, peer, tag, &ticket));
+    return ticket;
+  }
+  anyccl_ticket recv(Output out, int peer, int tag = 0) const {
+    anyccl_ticket ticket = 0;
+    check(anyccl_mailbox_recv(get(), out.data, out.count, out.dtype, peer, tag, &ticket));
+    return ticket;
+  }
+  bool test(anyccl_ticket ticket) const {
+    int done = 0;
+    check(anyccl_mailbox_test(get(), ticket, &done));
+    return done != 0;
+  }
+  // Returns the rank at the other end.
+  int wait(anyccl_ticket ticket) const {
+    int peer = 0;
+    check(anyccl_mailbox_wait(get(), ticket, &peer));
+    return peer;
+  }
+
+  void abort() const { check(anyccl_mailbox_abort(get())); }
+  void set_timeout(double seconds) const { check(anyccl_mailbox_set_timeout(get(), seconds)); }
+
+ private:
+  std::unique_ptr<anyccl_mailbox, detail::Releaser<anyccl_mailbox_destroy>> mailbox_;
 };
 
 // All ranks of a communicator, for one thread to drive. Lists have one entry for each rank; `streams` may be empty.

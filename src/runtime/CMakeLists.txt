@@ -29,6 +29,7 @@ add_library(anyccl_runtime OBJECT
   api/derive.cpp
   api/errors.cpp
   api/lifecycle.cpp
+  api/mailbox.cpp
   api/memory.cpp
   backends/mpi/fault_relay.cpp
   backends/mpi/library.cpp
@@ -67,6 +68,7 @@ add_library(anyccl_runtime OBJECT
   gpu/host_device.cpp
   progress/driver.cpp
   progress/host_backend.cpp
+  progress/mailbox.cpp
   reduce/reduce.cpp
   rendezvous/card.cpp
   rendezvous/folder.cpp
@@ -92,8 +94,13 @@ target_include_directories(anyccl PUBLIC
 # Never unloaded, because its threads and fork handlers may outlive a dlclose.
 target_link_options(anyccl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
-set_target_properties(anyccl PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(anyccl PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+if(SKBUILD)
+  # A wheel holds no links, so its one file has the soname.
+  set_target_properties(anyccl PROPERTIES SUFFIX .so.0)
+else()
+  set_target_properties(anyccl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
 
 if(ANYCCL_MPI AND NOT CMAKE_CROSSCOMPILING)
   find_package(MPI QUIET COMPONENTS C)

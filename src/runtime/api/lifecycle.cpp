@@ -6,6 +6,7 @@
 #include "runtime/api/create.hpp"
 #include "runtime/api/derive.hpp"
 #include "runtime/comm/group.hpp"
+#include "runtime/rendezvous/card.hpp"
 #include "runtime/rendezvous/meeting.hpp"
 #include "runtime/team/faults.hpp"
 
@@ -16,6 +17,8 @@ namespace {
 std::string random_id() {
   return anyccl::base::hex(anyccl::base::random_token()) + anyccl::base::hex(anyccl::base::random_token());
 }
+
+void write_id(const std::string& text, char* id) { id[text.copy(id, ANYCCL_ID_BYTES - 1)] = '\0'; }
 
 const Communicator* peek(const anyccl_comm* comm) { return static_cast<const Communicator*>(comm); }
 
@@ -46,7 +49,11 @@ void make_together(int size, anyccl_comm** out, Make make) {
 }  // namespace
 
 anyccl_status anyccl_unique_id(char id[ANYCCL_ID_BYTES]) {
-  return guarded([&] { id[random_id().copy(non_null("unique_id", "id", id), ANYCCL_ID_BYTES - 1)] = '\0'; });
+  return guarded([&] { write_id(random_id(), non_null("unique_id", "id", id)); });
+}
+
+anyccl_status anyccl_host_id(char id[ANYCCL_ID_BYTES]) {
+  return guarded([&] { write_id(anyccl::base::hex(host_id()), non_null("host_id", "id", id)); });
 }
 
 anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** out) {
@@ -114,6 +121,10 @@ anyccl_status anyccl_comm_abort(anyccl_comm* comm) {
     backend.team().raise(aborted_fault(backend.team(), "called anyccl_comm_abort"));
     backend.after_abort();
   });
+}
+
+anyccl_status anyccl_comm_set_timeout(anyccl_comm* comm, double seconds) {
+  return guarded([&] { unwrap("comm_set_timeout", comm).team().set_timeout(read_timeout(seconds)); });
 }
 
 anyccl_status anyccl_comm_destroy(anyccl_comm* comm) {

@@ -47,7 +47,8 @@ std::string describe(const Signature& signature) {
   if (kind != ANYCCL_BARRIER) arguments.push_back(base::concat("dtype=", kDtypes[signature.dtype].name));
   if (traits(kind).reduces) arguments.push_back(base::concat("op=", kOpNames[signature.op]));
   if (traits(kind).rooted) arguments.push_back(base::concat("root=", signature.root));
-  if (is_transfer(kind)) arguments.push_back(base::concat("peer=", signature.root));
+  if (is_transfer(kind))
+    arguments.push_back(signature.root == ANYCCL_ANY_RANK ? "peer=any" : base::concat("peer=", signature.root));
   return base::concat(traits(kind).name, "(", base::join(arguments, ", "), ")");
 }
 

@@ -49,17 +49,17 @@ BackendKind choose_backend(const anyccl_options& options, const Settings& settin
   return name == "shm" ? BackendKind::shm : BackendKind::mpi;
 }
 
-double read_timeout(double option) {
-  if (option > 0) return option;
+}  // namespace
+
+base::Clock::duration read_timeout(double option) {
+  if (option > 0) return base::from_seconds(option);
   if (option != 0) fail(ANYCCL_INVALID_ARGUMENT, "the `timeout` option is ", option, "; expected seconds above 0");
   const std::optional<std::string> text = base::environment("ANYCCL_TIMEOUT");
-  if (!text) return kDefaultTimeout;
+  if (!text) return base::from_seconds(kDefaultTimeout);
   const double seconds = base::parse_number<double>(*text).value_or(0);
-  if (seconds > 0) return seconds;
+  if (seconds > 0) return base::from_seconds(seconds);
   fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_TIMEOUT is '", *text, "'; expected a number of seconds above 0");
 }
-
-}  // namespace
 
 anyccl_options upgrade_options(const anyccl_options* options) {
   anyccl_options upgraded = ANYCCL_OPTIONS_INIT;
@@ -100,8 +100,7 @@ Settings read_settings(const anyccl_options& options) {
   settings.rank = options.rank;
   settings.size = options.size;
   settings.id = text_or_empty(options.id);
-  settings.patience = {base::from_seconds(read_timeout(options.timeout)), options.interrupted,
-                       options.interrupted_context};
+  settings.patience = {read_timeout(options.timeout), options.interrupted, options.interrupted_context};
   settings.deterministic = options.deterministic != 0;
   settings.mpi_comm = options.mpi_comm;
   settings.rendezvous_dir = text_or_empty(options.rendezvous_dir);

@@ -37,6 +37,9 @@ struct Settings {
 // A copy in this version's layout, whichever version the caller was built against. Null gives the defaults.
 anyccl_options upgrade_options(const anyccl_options* options);
 
+// 0 gives the default.
+base::Clock::duration read_timeout(double option);
+
 Settings read_settings(const anyccl_options& options);
 
 }  // namespace anyccl::runtime

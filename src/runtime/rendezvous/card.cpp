@@ -13,17 +13,6 @@
 namespace anyccl::runtime {
 namespace {
 
-// Ranks share a host if they can reach each other's local sockets: the same kernel and network namespace.
-uint64_t host_id() {
-  if (const std::optional<std::string> id = base::environment("ANYCCL_HOST_ID")) return base::hash_text(*id);
-  utsname system = {};
-  uname(&system);
-  struct stat network = {};
-  stat("/proc/self/ns/net", &network);
-  return base::hash_text(base::read_file("/proc/sys/kernel/random/boot_id").value_or("") + system.nodename,
-                         network.st_ino);
-}
-
 std::string_view backend_of(const Card& card) {
   return {card.backend.data(), strnlen(card.backend.data(), card.backend.size())};
 }
@@ -33,6 +22,16 @@ std::string_view backend_of(const Card& card) {
 const char* const kSeveralHostsAdvice =
     "for CPUs, start the job with mpirun; for GPUs, do that or set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts "
     "see";
+
+uint64_t host_id() {
+  if (const std::optional<std::string> id = base::environment("ANYCCL_HOST_ID")) return base::hash_text(*id);
+  utsname system = {};
+  uname(&system);
+  struct stat network = {};
+  stat("/proc/self/ns/net", &network);
+  return base::hash_text(base::read_file("/proc/sys/kernel/random/boot_id").value_or("") + system.nodename,
+                         network.st_ino);
+}
 
 Card make_card(int rank, int size, std::string_view backend, std::string_view shared_settings) {
   Card card{.rank = rank,

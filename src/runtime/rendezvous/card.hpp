@@ -9,6 +9,9 @@
 
 namespace anyccl::runtime {
 
+// Ranks share a host if they can reach each other's local sockets: the same kernel and network namespace.
+uint64_t host_id();
+
 // A card for this host, with a fresh nonce.
 Card make_card(int rank, int size, std::string_view backend, std::string_view shared_settings);
 

@@ -44,7 +44,8 @@ class Team {
   int rank_of(size_t member) const { return header_.ranks[member]; }
   std::optional<size_t> member_of(int rank) const;
   const MemberSet& peers() const { return peers_; }
-  const Patience& patience() const { return patience_; }
+  Patience patience() const { return {timeout_.load(), patience_.interrupted, patience_.context}; }
+  void set_timeout(base::Clock::duration timeout) { timeout_.store(timeout); }
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
   Extent extent() const { return mapping_->extent(); }
@@ -104,6 +105,7 @@ class Team {
   size_t me_;
   MemberSet peers_;
   Patience patience_;
+  std::atomic<base::Clock::duration> timeout_{patience_.timeout};
   bool crowded_ = true;
   std::mutex fault_mutex_;
   std::string dump_folder_;

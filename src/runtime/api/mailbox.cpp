@@ -1,0 +1,90 @@
+#include "runtime/progress/mailbox.hpp"
+
+#include "runtime/api/boundary.hpp"
+#include "runtime/api/derive.hpp"
+#include "runtime/comm/group.hpp"
+
+using namespace anyccl::runtime;
+
+struct anyccl_mailbox {  // NOLINT(readability-identifier-naming)
+  explicit anyccl_mailbox(std::unique_ptr<Communicator> own)
+      : communicator(std::move(own)), messages(static_cast<HostBackend&>(communicator->backend())) {}
+
+  std::unique_ptr<Communicator> communicator;
+  Mailbox messages;
+};
+
+namespace {
+
+anyccl_mailbox& unwrap(const char* function, anyccl_mailbox* mailbox) {
+  non_null(function, "mailbox", mailbox)->communicator->check_not_inherited();
+  return *mailbox;
+}
+
+anyccl_status post(const char* function, anyccl_mailbox* handle, const Call& call, int tag, anyccl_ticket* ticket) {
+  return guarded([&] {
+    anyccl_mailbox& mailbox = unwrap(function, handle);
+    non_null(function, "ticket", ticket);
+    Call checked = call;
+    if (call.kind == ANYCCL_RECV && call.root == ANYCCL_ANY_RANK) checked.root = 0;
+    check_call(checked, mailbox.communicator->rank(), mailbox.communicator->size());
+    *ticket = mailbox.messages.post(call, tag);
+  });
+}
+
+}  // namespace
+
+anyccl_status anyccl_mailbox_create(anyccl_comm* comm, anyccl_mailbox** out) {
+  return guarded([&] {
+    *non_null("mailbox_create", "out", out) = nullptr;
+    Group::check_closed("mailbox_create");
+    Communicator& parent = unwrap("mailbox_create", comm);
+    if (const std::string_view backend = parent.backend().name(); backend != "shm")
+      fail(ANYCCL_UNSUPPORTED, "mailbox_create: mailboxes need the shm back end, but this communicator is on ",
+           backend);
+    *out = new anyccl_mailbox(split_communicator(parent, 0, 0));
+  });
+}
+
+anyccl_status anyccl_mailbox_destroy(anyccl_mailbox* mailbox) {
+  return guarded([&] {
+    if (mailbox == nullptr || mailbox->communicator->inherited()) return;
+    if (mailbox->messages.has_waiters())
+      fail(ANYCCL_INVALID_ARGUMENT, "mailbox_destroy: another thread is waiting on this mailbox; abort it first");
+    delete mailbox;
+  });
+}
+
+anyccl_status anyccl_mailbox_abort(anyccl_mailbox* mailbox) {
+  const anyccl_status usable = guarded([&] { unwrap("mailbox_abort", mailbox); });
+  return usable == ANYCCL_OK ? anyccl_comm_abort(mailbox->communicator.get()) : usable;
+}
+
+anyccl_status anyccl_mailbox_set_timeout(anyccl_mailbox* mailbox, double seconds) {
+  const anyccl_status usable = guarded([&] { unwrap("mailbox_set_timeout", mailbox); });
+  return usable == ANYCCL_OK ? anyccl_comm_set_timeout(mailbox->communicator.get(), seconds) : usable;
+}
+
+anyccl_status anyccl_mailbox_send(anyccl_mailbox* mailbox, const void* in, size_t count, anyccl_dtype dtype, int peer,
+                                  int tag, anyccl_ticket* ticket) {
+  return post("mailbox_send", mailbox, {ANYCCL_SEND, in, nullptr, count, dtype, ANYCCL_SUM, peer}, tag, ticket);
+}
+
+anyccl_status anyccl_mailbox_recv(anyccl_mailbox* mailbox, void* out, size_t count, anyccl_dtype dtype, int peer,
+                                  int tag, anyccl_ticket* ticket) {
+  return post("mailbox_recv", mailbox, {ANYCCL_RECV, nullptr, out, count, dtype, ANYCCL_SUM, peer}, tag, ticket);
+}
+
+anyccl_status anyccl_mailbox_test(anyccl_mailbox* mailbox, anyccl_ticket ticket, int* done) {
+  return guarded([&] {
+    non_null("mailbox_test", "done", done);
+    *done = unwrap("mailbox_test", mailbox).messages.test(ticket) ? 1 : 0;
+  });
+}
+
+anyccl_status anyccl_mailbox_wait(anyccl_mailbox* mailbox, anyccl_ticket ticket, int* peer) {
+  return guarded([&] {
+    const int other_end = unwrap("mailbox_wait", mailbox).messages.wait(ticket);
+    if (peer != nullptr) *peer = other_end;
+  });
+}
