@@ -15,7 +15,9 @@ install(FILES LICENSE TYPE DOC)
 # Paths are relative to the installed files, so the prefix can be moved.
 file(RELATIVE_PATH libdir_to_includedir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/anyccl.pc.in anyccl.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/anyccl.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+if(NOT SKBUILD)
+  install(FILES ${PROJECT_BINARY_DIR}/anyccl.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()
 
 if(TARGET anyccl_command)
   file(RELATIVE_PATH bindir_to_libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -1,7 +1,3 @@
-find_package(CLI11 2 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json 3 REQUIRED)
-
 # Everything but main, so that tests and benchmarks can use the parts.
 add_library(anyccl_cli STATIC
   bench.cpp
@@ -19,9 +15,8 @@ add_library(anyccl_cli STATIC
   status.cpp
   status/diagnosis.cpp
   status/records.cpp)
-# fmt as headers, so that the command runs on a GPU host that has nothing installed.
-target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_libraries)
 
 add_executable(anyccl_command main.cpp)
-target_link_libraries(anyccl_command PRIVATE anyccl_cli CLI11::CLI11)
+target_link_libraries(anyccl_command PRIVATE anyccl_cli)
 set_target_properties(anyccl_command PROPERTIES OUTPUT_NAME anyccl)

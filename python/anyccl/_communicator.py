@@ -1,0 +1,269 @@
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeAlias
+
+from anyccl import _arrays, _native
+from anyccl._errors import InvalidArgumentError
+from anyccl._mailbox import Mailbox
+
+Array: TypeAlias = Any
+"""An array of NumPy, PyTorch or CuPy, or anything else with DLPack or the buffer protocol."""
+Stream: TypeAlias = Any
+"""A framework's stream, or its handle. None is the current stream of the arrays' framework."""
+Op: TypeAlias = Literal["sum", "prod", "max", "min", "avg"]
+
+# The values of anyccl_collective.
+_ALL_REDUCE, _ALL_GATHER, _REDUCE_SCATTER, _BROADCAST, _REDUCE, _GATHER, _SCATTER = range(7)
+_ALL_TO_ALL, _BARRIER, _SEND, _RECV, _ALL_GATHER_V, _ALL_TO_ALL_V = range(7, 13)
+_NO_COLOR = -1
+
+
+class Graph:
+    """GPU work that `Communicator.capture` has recorded. Drop it before closing its communicator."""
+
+    def __init__(self, native: _native.Graph, comm: _native.Communicator) -> None:
+        self._native = native
+        self._comm = comm
+
+    def launch(self, stream: Stream = None) -> None:
+        self._native.launch(self._comm, stream)
+
+
+class Communicator:
+    """One rank of a job, from `anyccl.init`. One thread at a time may use it, apart from `abort` and `close`.
+
+    Each collective returns the array that holds its result: `out`, or else `array` itself or a new array, as its own
+    text says. On a GPU it returns once the work is queued on `stream`.
+    """
+
+    def __init__(self, native: _native.Communicator) -> None:
+        self._native = native
+        self._run = native.run
+        self._registered: dict[int, Array] = {}
+        self.rank = native.rank
+        self.size = native.size
+        self.backend = native.backend
+        self.device = native.device
+        self.description = native.description
+
+    def __repr__(self) -> str:
+        return f"<anyccl.Communicator: rank {self.rank} of {self.size} on {self.device}, {self.description}>"
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> str:
+        raise TypeError("a communicator belongs to its process; let the other one call anyccl.init")
+
+    def all_reduce(self, array: Array, op: Op = "sum", *, out: Array = None, stream: Stream = None) -> Array:
+        """Combines the ranks' arrays, element by element. In place by default."""
+        if out is None:
+            out = array
+        self._run(_ALL_REDUCE, array, out, op, 0, stream)
+        return out
+
+    def reduce(self, array: Array, root: int = 0, op: Op = "sum", *, out: Array = None, stream: Stream = None) -> Array:
+        """The same, for the root alone. Other ranks get None, and nothing of theirs is written."""
+        out = None if self.rank != root else array if out is None else out
+        self._run(_REDUCE, array, out, op, root, stream)
+        return out
+
+    def broadcast(self, array: Array, root: int = 0, *, out: Array = None, stream: Stream = None) -> Array:
+        """Gives every rank the root's array. In place by default."""
+        if out is None:
+            out = array
+        self._run(_BROADCAST, array if self.rank == root else None, out, None, root, stream)
+        return out
+
+    def all_gather(self, array: Array, out: Array = None, *, stream: Stream = None) -> Array:
+        """Joins the ranks' arrays along the first axis, by default in a new array."""
+        if out is None:
+            out = self._for_all_ranks(array, stream)
+        self._run(_ALL_GATHER, array, out, None, 0, stream)
+        return out
+
+    def gather(self, array: Array, out: Array = None, root: int = 0, *, stream: Stream = None) -> Array:
+        """The same, for the root alone. Other ranks get None."""
+        out = None if self.rank != root else self._for_all_ranks(array, stream) if out is None else out
+        self._run(_GATHER, array, out, None, root, stream)
+        return out
+
+    def reduce_scatter(self, array: Array, out: Array = None, op: Op = "sum", *, stream: Stream = None) -> Array:
+        """Combines the ranks' arrays, and gives each rank its share of the first axis, by default in a new array."""
+        if out is None:
+            out = self._for_one_rank("reduce_scatter", array, stream)
+        self._run(_REDUCE_SCATTER, array, out, op, 0, stream)
+        return out
+
+    def scatter(self, array: Array, out: Array = None, root: int = 0, *, stream: Stream = None) -> Array:
+        """Gives each rank its share of the root's first axis. Other ranks need `array` only if they give no `out`."""
+        if out is None:
+            out = self._for_one_rank("scatter", array, stream)
+        self._run(_SCATTER, array if self.rank == root else None, out, None, root, stream)
+        return out
+
+    def all_to_all(self, array: Array, out: Array = None, *, stream: Stream = None) -> Array:
+        """Sends the i-th of `size` equal parts to rank i, and joins the parts that come, by default in a new array."""
+        if out is None:
+            out = _arrays.empty_like(array, _arrays.shape_of(array), stream)
+        self._run(_ALL_TO_ALL, array, out, None, 0, stream)
+        return out
+
+    def all_gather_v(
+        self,
+        array: Array,
+        counts: Iterable[int],
+        out: Array = None,
+        *,
+        offsets: Iterable[int] | None = None,
+        stream: Stream = None,
+    ) -> Array:
+        """Rank r gives `counts[r]` elements, which land at `offsets[r]`. By default: back to back, in a new array."""
+        parts = _Parts("all_gather_v", counts, offsets)
+        if out is None:
+            out = _arrays.empty_like(array, [parts.end()], stream)
+        self._native.run_uneven(_ALL_GATHER_V, array, (), (), out, parts.counts, parts.offsets, stream)
+        return out
+
+    def all_to_all_v(
+        self,
+        array: Array,
+        send_counts: Iterable[int],
+        recv_counts: Iterable[int],
+        out: Array = None,
+        *,
+        send_offsets: Iterable[int] | None = None,
+        recv_offsets: Iterable[int] | None = None,
+        stream: Stream = None,
+    ) -> Array:
+        """`all_to_all` with a count of elements, and an offset, for each peer. The defaults are as above."""
+        sent = _Parts("all_to_all_v", send_counts, send_offsets)
+        got = _Parts("all_to_all_v", recv_counts, recv_offsets)
+        if out is None:
+            out = _arrays.empty_like(array, [got.end()], stream)
+        self._native.run_uneven(_ALL_TO_ALL_V, array, sent.counts, sent.offsets, out, got.counts, got.offsets, stream)
+        return out
+
+    def barrier(self, *, stream: Stream = None) -> None:
+        self._run(_BARRIER, None, None, None, 0, stream)
+
+    def send(self, array: Array, peer: int, *, stream: Stream = None) -> None:
+        """It may wait for its receive, so put an exchange in `anyccl.group()`."""
+        self._run(_SEND, array, None, None, peer, stream)
+
+    def recv(self, array: Array, peer: int, *, stream: Stream = None) -> Array:
+        self._run(_RECV, None, array, None, peer, stream)
+        return array
+
+    def mailbox(self) -> Mailbox:
+        """Collective. Tagged messages that finish in the background, between CPU ranks of one host."""
+        return Mailbox(_native.Mailbox(self._native))
+
+    def split(self, color: int | None, key: int = 0) -> "Communicator | None":
+        """Collective. Ranks of one colour form a communicator, ordered by key and then by rank. None gives None."""
+        native = self._native.split(_NO_COLOR if color is None else color, key)
+        return None if native is None else Communicator(native)
+
+    def shrink(self, excluded: Iterable[int] = ()) -> "Communicator":
+        """A communicator of the ranks that go on, usually after a fault. By default they work out who is left."""
+        return Communicator(self._native.shrink(list(excluded)))
+
+    def empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Array:
+        """Uninitialised memory that peers reach in the fastest way. It may outlive the communicator.
+
+        A `torch.dtype` gives a tensor. Any other gives a NumPy array on the host, and on a GPU an object for
+        `cupy.from_dlpack`.
+        """
+        return _arrays.allocate(self._native.allocate, shape, dtype, self.device != "cpu")
+
+    def register(self, array: Array) -> None:
+        """Offers your own array for zero-copy transfers. It is kept until `deregister` or `close`."""
+        self._native.set_registered(array, True)
+        self._registered[id(array)] = array
+
+    def deregister(self, array: Array) -> None:
+        self._native.set_registered(array, False)
+        self._registered.pop(id(array), None)
+
+    def copy(self, to: Array, source: Array, *, stream: Stream = None) -> Array:
+        """Between contiguous arrays on the host and on this device, in stream order. Returns `to`."""
+        self._native.copy(to, source, stream)
+        return to
+
+    def create_stream(self) -> int:
+        """The handle of a new stream, which lasts until `close`. On the host it is 0."""
+        return self._native.create_stream()
+
+    def capture(self, calls: Callable[[], object], stream: Stream) -> Graph:
+        """Records what `calls` queues on `stream`. The frameworks' own graphs work too."""
+        return Graph(self._native.capture(stream, calls), self._native)
+
+    def wait(self, stream: Stream = None) -> None:
+        """Waits for the stream under the deadline, and raises the faults of queued calls."""
+        self._native.wait(stream)
+
+    def check(self) -> None:
+        """Raises the fault that has ended this communicator, if one has. Does not wait."""
+        self._native.check()
+
+    def set_timeout(self, seconds: float | None) -> None:
+        """Changes this rank's deadline. None gives the default."""
+        self._native.set_timeout(seconds or 0.0)
+
+    def abort(self) -> None:
+        """Fails every waiting and later call, on all ranks."""
+        self._native.abort()
+
+    def close(self) -> None:
+        """Leaves without waiting for other ranks. A call that another thread is making is aborted."""
+        self._native.close()
+        self._registered.clear()
+
+    def _for_all_ranks(self, array: Array, stream: Stream) -> Array:
+        rows, *rest = _arrays.shape_of(array) or (1,)
+        return _arrays.empty_like(array, (rows * self.size, *rest), stream)
+
+    def _for_one_rank(self, function: str, array: Array, stream: Stream) -> Array:
+        rows, *rest = _arrays.shape_of(array) or (1,)
+        if rows % self.size != 0:
+            raise InvalidArgumentError(f"{function}: {self.size} ranks cannot share a first axis of length {rows}")
+        return _arrays.empty_like(array, (rows // self.size, *rest), stream)
+
+
+class _Parts:
+    def __init__(self, function: str, counts: Iterable[int], offsets: Iterable[int] | None) -> None:
+        self.counts = [int(count) for count in counts]
+        self.offsets = [] if offsets is None else [int(offset) for offset in offsets]
+        if min(self.counts + self.offsets, default=0) < 0:
+            raise InvalidArgumentError(f"{function}: a count or offset is negative")
+
+    def end(self) -> int:
+        ends = [offset + count for offset, count in zip(self.offsets, self.counts, strict=False) if count != 0]
+        return max(ends, default=sum(self.counts))
+
+
+@contextlib.contextmanager
+def group() -> Iterator[None]:
+    """The calls inside progress together, on any number of communicators, when the outermost block ends.
+
+    Their results are there only after that. If the block raises, none of them runs.
+    """
+    _native.start_group()
+    try:
+        yield
+    except BaseException:
+        _native.end_group(True)
+        raise
+    _native.end_group(False)
+
+
+def split_all(
+    comms: Sequence[Communicator], colors: Sequence[int | None], keys: Sequence[int] | None = None
+) -> list[Communicator | None]:
+    """`Communicator.split`, for one thread that drives all ranks."""
+    wishes = zip(comms, colors, [0] * len(comms) if keys is None else keys, strict=True)
+    natives = _native.split_all([(c._native, _NO_COLOR if color is None else color, key) for c, color, key in wishes])
+    return [None if native is None else Communicator(native) for native in natives]

@@ -1,0 +1,87 @@
+import threading
+from typing import Any
+
+from anyccl import _native
+from anyccl._errors import AbortedError, Error
+
+_ANY_RANK = -1
+
+
+class Request:
+    """A message under way. Leave its array alone until it is done. One that is dropped still goes through."""
+
+    def __init__(self, mailbox: "Mailbox", ticket: int) -> None:
+        self._mailbox = mailbox
+        self._ticket = ticket
+        self._outcome: int | Error | None = None
+        self._waiting = threading.Lock()
+
+    def __del__(self) -> None:
+        if self._outcome is None:
+            self._mailbox._dropped.append(self._ticket)
+
+    def done(self) -> bool:
+        """Whether it has ended, well or not; `wait` then tells which."""
+        if self._outcome is None and self._waiting.acquire(blocking=False):
+            try:
+                if self._outcome is None and self._mailbox._native.test(self._ticket):
+                    self._finish()
+            finally:
+                self._waiting.release()
+        return self._outcome is not None
+
+    def wait(self) -> int:
+        """Waits under the deadline, and returns the rank at the other end."""
+        with self._waiting:
+            outcome = self._finish() if self._outcome is None else self._outcome
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome
+
+    def _finish(self) -> int | Error:
+        try:
+            self._outcome = self._mailbox._native.wait(self._ticket)
+        except Error as error:
+            self._outcome = error
+        except BaseException:
+            self._outcome = AbortedError("the wait for this message was interrupted")
+            raise
+        return self._outcome
+
+
+class Mailbox:
+    """From `Communicator.mailbox`. Any thread may use it, and its faults are its own."""
+
+    def __init__(self, native: _native.Mailbox) -> None:
+        self._native = native
+        self._dropped: list[int] = []
+
+    def __enter__(self) -> "Mailbox":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def send(self, array: Any, peer: int, tag: int = 0) -> Request:
+        return self._post(True, array, peer, tag)
+
+    def recv(self, array: Any, peer: int | None = None, tag: int = 0) -> Request:
+        """Takes the oldest message with this tag from `peer`, by default from any rank."""
+        return self._post(False, array, _ANY_RANK if peer is None else peer, tag)
+
+    def set_timeout(self, seconds: float | None) -> None:
+        self._native.set_timeout(seconds or 0.0)
+
+    def abort(self) -> None:
+        self._native.abort()
+
+    def close(self) -> None:
+        """If a send is unfinished, this aborts the mailbox on all ranks."""
+        self._native.close()
+
+    def _post(self, sends: bool, array: Any, peer: int, tag: int) -> Request:
+        if self._dropped:
+            dropped, self._dropped = self._dropped, []
+            for ticket in dropped:
+                Request(self, ticket).done()  # It frees the array, or else is dropped again.
+        return Request(self, self._native.post(sends, array, peer, tag))

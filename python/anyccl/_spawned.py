@@ -1,0 +1,75 @@
+"""The life of a rank that `anyccl.spawn` has started."""
+
+import ctypes
+import inspect
+import io
+import marshal
+import os
+import pickle
+import signal
+import traceback
+import types
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from anyccl._create import init
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        # cloudpickle drops the names of source files, which tracebacks need.
+        if isinstance(value, types.CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def dumps(value: object) -> bytes:
+    with io.BytesIO() as file:
+        _Pickler(file).dump(value)
+        return file.getvalue()
+
+
+def main(parent: Connection) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    parent_pid, task = parent.recv()
+    if os.getppid() != parent_pid:
+        return
+    own_pid = os.getpid()
+    try:
+        fn, args, device, timeout = pickle.loads(task)
+        if _takes_communicator(fn, args):
+            comm = init(device)
+            comm.set_timeout(timeout)  # Not for creation, which includes the other ranks' imports.
+            args = (comm, *args)
+        answer = dumps((fn(*args), None))
+    except BaseException as error:
+        if os.getpid() != own_pid:  # A child that the function has forked is on its way out.
+            raise
+        answer = dumps((_portable(error), traceback.format_exc()))
+    if os.getpid() == own_pid:
+        parent.send_bytes(answer)
+
+
+def _takes_communicator(fn: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    try:
+        inspect.signature(fn).bind(None, *args)
+    except TypeError:
+        return False
+    except ValueError:  # It has no signature to read.
+        pass
+    return True
+
+
+def _portable(error: BaseException) -> BaseException:
+    if isinstance(error, SystemExit):
+        return RuntimeError(f"a rank called sys.exit({error.code!r}) before it returned")
+    try:
+        pickle.loads(dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__qualname__}: {error}")
+    return error

@@ -1,0 +1,269 @@
+"""Collectives for CPU ranks on several hosts: shared memory within each, and Gloo between them."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import anyccl
+from anyccl._communicator import Op
+from anyccl.torch import _gloo
+from anyccl.torch._gloo import as_bytes, write_bytes
+
+_SIGNATURE_BYTES = 128
+_NOTE_BYTES = 1024
+_LEADERS_HEAD_START = 1.0  # Seconds. A host's first rank knows more about a delay than those that wait for it.
+_GLOO_OPS = {"prod": dist.ReduceOp.PRODUCT, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
+_GLOO_REDUCES = (
+    torch.int8,
+    torch.uint8,
+    torch.int32,
+    torch.int64,
+    torch.half,
+    torch.bfloat16,
+    torch.float,
+    torch.double,
+)
+
+
+class AcrossHosts:
+    """Has the part of anyccl.Communicator that the back end uses.
+
+    Gloo hangs or ends the process if ranks disagree, so each collective begins with a comparison of the calls.
+    """
+
+    def __init__(self, store: Any, job: str, rank: int, hosts: Sequence[str], timeout: float) -> None:
+        self.rank = rank
+        self.size = len(hosts)
+        self._neighbours = [other for other, host in enumerate(hosts) if host == hosts[rank]]
+        self._leaders = sorted({host: other for other, host in reversed(list(enumerate(hosts)))}.values())
+        self._fault: anyccl.Error | None = None
+        self._local = anyccl.init(
+            backend="shm",
+            rank=self._neighbours.index(rank),
+            size=len(self._neighbours),
+            id=f"{job} {hosts[rank]}",
+            timeout=timeout + _LEADERS_HEAD_START,
+        )
+        self.everyone = _gloo.connect(store, f"{job}/everyone", rank, self.size, timeout)
+        self._between_leaders = None
+        if len(self._leaders) == self.size:
+            self._between_leaders = self.everyone
+        elif rank in self._leaders:
+            place = self._leaders.index(rank)
+            self._between_leaders = _gloo.connect(store, f"{job}/leaders", place, len(self._leaders), timeout)
+
+    def all_reduce(self, array: Tensor, op: Op = "sum") -> Tensor:
+        with self._reduction("all_reduce", array, op) as numbers:
+            write_bytes(array, as_bytes(numbers))
+        return array
+
+    def reduce(self, array: Tensor, root: int, op: Op) -> None:
+        self._check_root("reduce", root)
+        with self._reduction("reduce", array if self.rank == root else array.clone(), op, root=root) as numbers:
+            if self.rank == root:
+                write_bytes(array, as_bytes(numbers))
+
+    def reduce_scatter(self, array: Tensor, out: Tensor, op: Op) -> None:
+        _check_sizes("reduce_scatter", array, out, self.size * out.numel(), out.numel())
+        with self._reduction("reduce_scatter", array.clone(), op) as numbers:
+            write_bytes(out, as_bytes(numbers).view(self.size, out.nbytes)[self.rank])
+
+    def broadcast(self, array: Tensor, root: int) -> None:
+        self._check_root("broadcast", root)
+        with self._call("broadcast", array, count=array.numel(), root=root):
+            data, options = as_bytes(array), dist.BroadcastOptions()
+            options.rootRank = root
+            self._finish(self.everyone.broadcast([data], options))
+            if self.rank != root:
+                write_bytes(array, data)
+
+    def all_gather(self, array: Tensor, out: Tensor) -> None:
+        self.all_gather_v(array, [array.numel()] * self.size, out)
+
+    def all_gather_v(self, array: Tensor, counts: Sequence[int], out: Tensor) -> None:
+        _check_sizes("all_gather", array, out, counts[self.rank], sum(counts))
+        even = len(set(counts)) == 1
+        with self._call("all_gather", array, count=counts[0] if even else f"uneven {hash(tuple(counts)):x}"):
+            own = as_bytes(array)
+            sizes = [count * array.element_size() for count in counts]
+            table = self._gather_bytes(own if even else torch.nn.functional.pad(own, (0, max(sizes) - len(own))))
+            write_bytes(
+                out, table.view(-1) if even else torch.cat([row[:n] for row, n in zip(table, sizes, strict=True)])
+            )
+
+    def gather(self, array: Tensor, out: Tensor | None, root: int) -> None:
+        self._check_root("gather", root)
+        out, count = out if out is not None and self.rank == root else array.new_empty(0), array.numel()
+        with self._call("gather", array, count=count, root=root):
+            self._exchange("gather", array, self._only(root, count), self._each_if(root, count), out)
+
+    def scatter(self, array: Tensor | None, out: Tensor, root: int) -> None:
+        self._check_root("scatter", root)
+        array, count = array if array is not None and self.rank == root else out.new_empty(0), out.numel()
+        with self._call("scatter", out, count=count, root=root):
+            self._exchange("scatter", array, self._each_if(root, count), self._only(root, count), out)
+
+    def all_to_all(self, array: Tensor, out: Tensor) -> None:
+        counts = [array.numel() // self.size] * self.size
+        with self._call("all_to_all", array, count=counts[0]):
+            self._exchange("all_to_all", array, counts, counts, out)
+
+    def all_to_all_v(self, array: Tensor, send_counts: Sequence[int], recv_counts: Sequence[int], out: Tensor) -> None:
+        with self._call("all_to_all_v", array):
+            table = self._gather_bytes(as_bytes(torch.tensor([send_counts, recv_counts]))).view(torch.int64)
+            sent, expected = table[:, : self.size], table[:, self.size :].t()
+            for sender, receiver in (sent != expected).nonzero()[:1].tolist():
+                raise anyccl.MismatchError(
+                    f"ranks disagree in all_to_all: rank {sender} sends {sent[sender, receiver]} elements to rank "
+                    f"{receiver}, which expects {expected[sender, receiver]}",
+                    sorted({sender, receiver}),
+                )
+            self._exchange("all_to_all", array, send_counts, recv_counts, out)
+
+    def barrier(self) -> None:
+        with self._call("barrier", None):
+            pass
+
+    def set_timeout(self, seconds: float) -> None:
+        self._local.set_timeout(seconds + _LEADERS_HEAD_START)
+        for gloo in (self.everyone, self._between_leaders):
+            if gloo is not None:
+                gloo.set_timeout(timedelta(seconds=seconds))
+
+    def abort(self) -> None:
+        self._fault = self._fault or anyccl.AbortedError(f"rank {self.rank} aborted the process group", [self.rank])
+        self._local.abort()
+
+    def close(self) -> None:
+        self._fault = self._fault or anyccl.InvalidArgumentError("the process group has been destroyed")
+        self._local.close()
+
+    def _only(self, root: int, count: int) -> list[int]:
+        return [count if rank == root else 0 for rank in range(self.size)]
+
+    def _each_if(self, root: int, count: int) -> list[int]:
+        return [count if self.rank == root else 0] * self.size
+
+    def _check_root(self, function: str, root: int) -> None:
+        if not 0 <= root < self.size:
+            raise anyccl.InvalidArgumentError(f"{function}: root {root} is not a rank of this group")
+
+    def _check(self) -> None:
+        if self._fault is not None:
+            raise self._fault
+
+    def _finish(self, work: Any) -> None:
+        _gloo.finish(work, self._check)
+
+    @contextlib.contextmanager
+    def _call(self, function: str, like: Tensor | None, **arguments: object) -> Iterator[None]:
+        self._check()
+        if like is not None:
+            arguments["dtype"] = str(like.dtype).removeprefix("torch.")
+        call = f"{function}({', '.join(f'{name}={value}' for name, value in arguments.items())})"
+        try:
+            self._agree(call)
+            yield
+        except BaseException as error:
+            if isinstance(error, anyccl.Error):
+                self._fault = self._fault or error
+            elif isinstance(error, RuntimeError):
+                self._fault = self._fault or _gloo.translate(error, call)
+            else:
+                self.abort()
+                raise
+            raise self._fault from None
+
+    def _agree(self, call: str) -> None:
+        own = _encode(call, _SIGNATURE_BYTES)
+        extremes = torch.stack([own, ~own])
+        self._reduce_everywhere(extremes, "max", call)
+        if torch.equal(extremes[0], ~extremes[1]):
+            return
+        calls = [_decode(row) for row in self._gather_bytes(own)]
+        odd = next(rank for rank, other in enumerate(calls) if other != calls[0])
+        raise anyccl.MismatchError(
+            f"ranks disagree: rank 0 called {calls[0]} but rank {odd} called {calls[odd]}; "
+            "all ranks must make the same calls in the same order",
+            [0, odd],
+        )
+
+    @contextlib.contextmanager
+    def _reduction(self, function: str, array: Tensor, op: Op, **arguments: object) -> Iterator[Tensor]:
+        """Gives the reduction over all ranks, which takes the place of `array` if that is contiguous."""
+        is_bool, is_complex = array.dtype == torch.bool, array.is_complex()
+        numbers = as_bytes(array).view(torch.uint8 if is_bool else array.dtype.to_real())
+        if numbers.dtype not in _GLOO_REDUCES or (is_bool and op == "avg") or (is_complex and op not in ("sum", "avg")):
+            raise anyccl.UnsupportedError(f"{function}: {op} of {array.dtype} is not supported between hosts")
+        with self._call(function, array, count=array.numel(), op=op, **arguments):
+            on_parts: Op = ("max" if op in ("sum", "max") else "min") if is_bool else "sum" if op == "avg" else op
+            with torch.inference_mode():
+                # Floats are divided first, so that a 16-bit sum cannot overflow; integers last, since they truncate.
+                if op == "avg" and numbers.is_floating_point():
+                    numbers /= self.size
+                self._reduce_everywhere(numbers, on_parts, function)
+                if op == "avg" and not numbers.is_floating_point():
+                    numbers.div_(self.size, rounding_mode="trunc")
+            yield numbers
+
+    def _reduce_everywhere(self, numbers: Tensor, op: Op, activity: str) -> None:
+        self._on_this_host(functools.partial(self._local.reduce, numbers, 0, op))
+        note = torch.zeros(_NOTE_BYTES, dtype=torch.uint8)
+        if self._between_leaders is not None:
+            options = dist.AllreduceOptions()
+            options.reduceOp = _GLOO_OPS.get(op, dist.ReduceOp.SUM)  # type: ignore[assignment]
+            try:
+                self._finish(self._between_leaders.allreduce([numbers], options))
+            except anyccl.Error:
+                raise
+            except RuntimeError as error:
+                note = _encode(str(error), _NOTE_BYTES)
+        self._on_this_host(functools.partial(self._local.broadcast, note))
+        if note[0] != 0:
+            raise _gloo.translate(RuntimeError(_decode(note)), activity)
+        self._on_this_host(functools.partial(self._local.broadcast, numbers))
+
+    def _on_this_host(self, call: Callable[[], object]) -> None:
+        try:
+            call()
+        except anyccl.Error as error:
+            ranks = [self._neighbours[member] for member in error.ranks]
+            names = ", ".join(f"{member} is rank {self._neighbours[member]}" for member in error.ranks)
+            raise type(error)(f"{error} (counted within this host, where {names} of the group)", ranks) from None
+
+    def _gather_bytes(self, own: Tensor) -> Tensor:
+        table = torch.empty(self.size, len(own), dtype=torch.uint8)
+        if len(own) != 0:
+            self._finish(self.everyone.allgather([list(table)], [own]))
+        return table
+
+    def _exchange(
+        self, function: str, array: Tensor, send_counts: Sequence[int], recv_counts: Sequence[int], out: Tensor
+    ) -> None:
+        _check_sizes(function, array, out, sum(send_counts), sum(recv_counts))
+        item, received = array.element_size(), as_bytes(out)
+        splits = [[count * item for count in counts] for counts in (recv_counts, send_counts)]
+        self._finish(self.everyone.alltoall_base(received, as_bytes(array), *splits, dist.AllToAllOptions()))
+        write_bytes(out, received)
+
+
+def _check_sizes(function: str, array: Tensor, out: Tensor, count: int, out_count: int) -> None:
+    if (array.numel(), out.numel()) != (count, out_count) or array.dtype != out.dtype:
+        raise anyccl.InvalidArgumentError(
+            f"{function}: the input has {array.numel()} of {array.dtype} and the output {out.numel()} of {out.dtype}, "
+            f"but they need {count} and {out_count} of one type"
+        )
+
+
+def _encode(text: str, size: int) -> Tensor:
+    return torch.frombuffer(bytearray(text.encode()[:size].ljust(size, b"\0")), dtype=torch.uint8)
+
+
+def _decode(data: Tensor) -> str:
+    return bytes(data.tolist()).rstrip(b"\0").decode(errors="replace")

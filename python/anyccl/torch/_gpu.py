@@ -1,0 +1,107 @@
+"""Runs a process group's calls on GPU tensors: blocking ones on the current stream, and others on one of our own."""
+
+import collections
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anyccl._communicator import Communicator
+from anyccl._errors import Error
+from anyccl.torch._work import NO_TIMEOUT, Work, wait_timed_out
+
+
+class GpuRunner:
+    def __init__(self, comm: Communicator, device: torch.device) -> None:
+        self.comm = comm
+        self.device = device
+        self.stream = torch.cuda.Stream(device)
+        self._turn = threading.Lock()
+        self._unfinished: collections.deque[StreamWork] = collections.deque()
+        self._fault_was_raised = False
+
+    def run(self, call: Callable[..., object], *arguments: Any) -> None:
+        with self._turn:
+            try:
+                call(self.comm, *arguments)
+            except Error:
+                self.check()
+                raise
+
+    def start(self, result: Sequence[Tensor], call: Callable[..., object], *arguments: Any) -> Work:
+        self.stream.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(self.stream):
+            self.run(call, *arguments)
+            work = StreamWork(self, result, arguments)
+            if not torch.cuda.is_current_stream_capturing():
+                with self._turn:
+                    while self._unfinished and self._unfinished[0].event.query():
+                        self._unfinished.popleft()
+                    self._unfinished.append(work)
+        return work
+
+    def wait(self) -> None:
+        for stream in (self.stream, torch.cuda.current_stream(self.device)):
+            try:
+                self.comm.wait(stream)
+            finally:
+                self.check()
+
+    def check(self) -> None:
+        try:
+            self.comm.check()
+        except Error:
+            self._fault_was_raised = True
+            raise
+
+    def close(self, grace: float | None) -> None:
+        """Gives queued calls that many seconds, or else their deadline."""
+        known = self._fault_was_raised
+        try:
+            if grace is not None:
+                self.comm.set_timeout(grace)
+            self.wait()
+        except Error as error:
+            if not known:
+                warnings.warn(f"the last results on {self.device} may be wrong: {error}", RuntimeWarning, stacklevel=1)
+        finally:
+            self.comm.close()
+            self._unfinished.clear()
+
+
+class StreamWork(Work):
+    """As with NCCL, waiting makes the current stream wait, and not the host."""
+
+    def __init__(self, runner: GpuRunner, result: Sequence[Tensor], arguments: object) -> None:
+        super().__init__(result)
+        self.event = runner.stream.record_event()
+        self._runner = runner
+        # PyTorch's allocator does not know that our stream uses the tensors, so they are kept until it is in step.
+        self._arguments = arguments
+
+    def is_completed(self) -> bool:
+        return bool(self.event.query())
+
+    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
+        if timeout:
+            deadline = time.monotonic() + timeout.total_seconds()
+            while not self.event.query():
+                if time.monotonic() > deadline:
+                    raise wait_timed_out(timeout)
+                time.sleep(0.0002)
+        self._runner.check()
+        torch.cuda.current_stream(self._runner.device).wait_event(self.event)
+        self._arguments = None
+        return True
+
+    def get_future(self) -> torch.futures.Future[Any]:
+        self._runner.check()
+        future: torch.futures.Future[Any] = torch.futures.Future(devices=[self._runner.device])
+        with torch.cuda.stream(self._runner.stream):
+            future.set_result(self.result())
+        return future

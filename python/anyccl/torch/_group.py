@@ -1,0 +1,270 @@
+"""The process group. It is in Python so that one build serves every release of PyTorch, under all their names."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import Store
+
+import anyccl
+from anyccl import _store_meeting
+from anyccl.torch import _collectives as collectives
+from anyccl.torch._collectives import SUM, Reduction, Tensors, reduction_of
+from anyccl.torch._messages import Message, enclosing_batch_size, exchange
+from anyccl.torch._ranks import Ranks
+from anyccl.torch._work import DONE, AllWork, Work
+
+NAME = "anyccl"
+
+
+class _Capabilities(NamedTuple):
+    """What PyTorch asks of a device's back end."""
+
+    supports_coalescing: bool
+    supports_splitting: bool = False
+    supports_shrinking: bool = False
+    supports_time_estimate: bool = False
+
+    def name(self) -> str:
+        return NAME
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+
+@dataclasses.dataclass
+class _Batch:
+    messages: list[Message] = dataclasses.field(default_factory=list)
+    works: list[Work] = dataclasses.field(default_factory=list)
+    calls_left: int = 0  # In a batch whose end PyTorch will not announce.
+
+
+def _only(function: str, items: Any) -> Any:
+    if type(items) is not list and isinstance(items, Tensor):
+        return items
+    if len(items) != 1:
+        raise anyccl.InvalidArgumentError(f"{function}: expected one tensor for this rank, but got {len(items)}")
+    return items[0]
+
+
+def _reduction(opts: Any) -> Reduction:
+    return SUM if opts is None else reduction_of(opts.reduceOp)
+
+
+def _root(opts: Any) -> int:
+    return 0 if opts is None else int(opts.rootRank)
+
+
+# The overrides take what PyTorch passes at run time, which its stubs describe only in part.
+_ProcessGroup: Any = dist.ProcessGroup
+
+
+class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
+    """What `init_process_group("anyccl")` and `new_group` give."""
+
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)
+        seconds = timeout.total_seconds()
+        if timeout == dist.constants.default_pg_timeout:
+            seconds = _store_meeting.default_timeout() or seconds
+        self._store = store
+        self._name = self._description = ""
+        self._batch: _Batch | None = None
+        self._ranks = Ranks(store, rank, size, seconds)
+        self._host = self._ranks.host
+
+    def _submit(self, like: Tensor, opts: Any, result: Tensors, call: Callable[..., object], *arguments: Any) -> Work:
+        runner = self._host if like.is_cpu else self._ranks.gpu(like.device)
+        if opts is None or opts.asyncOp:
+            return self._noted(runner.start(result, call, *arguments))
+        runner.run(call, *arguments)
+        return DONE
+
+    def _noted(self, work: Work) -> Work:
+        if self._batch is not None:
+            self._batch.works.append(work)
+        return work
+
+    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
+        tensor = _only("all_reduce", tensors)
+        return self._submit(tensor, opts, (tensor,), collectives.all_reduce, tensor, _reduction(opts))
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        tensors = list(tensors)
+        return self._submit(tensors[0], opts, tensors, collectives.all_reduce_each, tensors, _reduction(opts))
+
+    def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
+        tensor = _only("reduce", tensors)
+        return self._submit(tensor, opts, (tensor,), collectives.reduce, tensor, _root(opts), _reduction(opts))
+
+    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
+        tensor = _only("broadcast", tensors)
+        return self._submit(tensor, opts, (tensor,), collectives.broadcast, tensor, _root(opts))
+
+    def allgather(self, output_lists: Sequence[Tensors], tensors: Tensors, opts: Any = None) -> Work:
+        outputs, tensor = list(_only("all_gather", output_lists)), _only("all_gather", tensors)
+        return self._submit(tensor, opts, outputs, collectives.all_gather_list, outputs, tensor)
+
+    def all_gather_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> Work:
+        return self.all_gather_single_coalesced((out,), (tensor,), opts)
+
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+        return self._submit(inputs[0], opts, outputs, collectives.all_gather_each, outputs, inputs)
+
+    def allgather_coalesced(self, outputs_by_rank: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
+        outputs = [out for outputs in outputs_by_rank for out in outputs]
+        return self._submit(inputs[0], opts, outputs, collectives.all_gather_lists, outputs_by_rank, inputs)
+
+    def gather(self, output_lists: Sequence[Tensors], tensors: Tensors, opts: Any = None) -> Work:
+        outputs, tensor = list(output_lists[0]) if output_lists else [], _only("gather", tensors)
+        return self._submit(tensor, opts, outputs, collectives.gather_list, outputs, tensor, _root(opts))
+
+    def gather_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> Work:
+        return self._submit(tensor, opts, (out,), collectives.gather, out, tensor, _root(opts))
+
+    def scatter(self, tensors: Tensors, input_lists: Sequence[Tensors], opts: Any = None) -> Work:
+        out, inputs = _only("scatter", tensors), list(input_lists[0]) if input_lists else []
+        return self._submit(out, opts, (out,), collectives.scatter_list, out, inputs, _root(opts))
+
+    def reduce_scatter(self, tensors: Tensors, input_lists: Sequence[Tensors], opts: Any = None) -> Work:
+        out, inputs = _only("reduce_scatter", tensors), list(_only("reduce_scatter", input_lists))
+        return self._submit(out, opts, (out,), collectives.reduce_scatter_list, out, inputs, _reduction(opts))
+
+    def reduce_scatter_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> Work:
+        return self.reduce_scatter_single_coalesced((out,), (tensor,), opts)
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+        how = _reduction(opts)
+        return self._submit(inputs[0], opts, outputs, collectives.reduce_scatter_each, outputs, inputs, how)
+
+    def all_to_all_single(
+        self, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int], opts: Any = None
+    ) -> Work:
+        splits = [int(part) for part in out_rows], [int(part) for part in rows]
+        return self._submit(tensor, opts, (out,), collectives.all_to_all, out, tensor, *splits)
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+        outputs, inputs = list(outputs), list(inputs)
+        return self._submit(inputs[0], opts, outputs, collectives.all_to_all_list, outputs, inputs)
+
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    gather_into_tensor = gather_single
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def barrier(self, opts: Any = None) -> Work:
+        """As with NCCL, it also waits for the work that is queued on this rank's GPU, if the group has used that."""
+        for runner in self._ranks.gpus():
+            runner.wait()
+        timeout = opts.timeout.total_seconds() if opts is not None and opts.timeout > timedelta(0) else None
+        if opts is None or opts.asyncOp:
+            return self._host.start((), collectives.barrier, timeout, self._ranks.timeout)
+        self._host.run(collectives.barrier, timeout, self._ranks.timeout)
+        return DONE
+
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        """Every barrier names the ranks that it misses."""
+        self._host.run(collectives.barrier, timeout.total_seconds() if timeout else None, self._ranks.timeout)
+
+    def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
+        return self._transfer(Message(True, _only("send", tensors), peer), tag)
+
+    def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
+        return self._transfer(Message(False, _only("recv", tensors), peer), tag)
+
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
+        tensor = _only("recv", tensors)
+        if not tensor.is_cpu and tag == 0:
+            raise anyccl.UnsupportedError("recv: a GPU tensor from any rank needs a tag other than 0, at both ends")
+        return self._noted(self._ranks.messages.recv(tensor, None, tag))
+
+    def _transfer(self, message: Message, tag: int) -> Work | None:
+        sends, tensor, peer = message
+        if self._batch is None and not tensor.is_cpu and (size := enclosing_batch_size()):
+            self._batch = _Batch(calls_left=size)
+        batch = self._batch
+        try:
+            if tensor.is_cpu or tag != 0:
+                messages = self._ranks.messages
+                work = self._noted((messages.send if sends else messages.recv)(tensor, peer, tag))
+            elif batch is not None:
+                batch.messages.append(message)
+                work = None
+            else:
+                work = self._transfer_in_pair(message)
+        except BaseException:
+            self._batch = None
+            raise
+        if batch is None or batch.calls_left == 0:
+            return work
+        batch.calls_left -= 1
+        return self._end_coalescing(tensor.device) if batch.calls_left == 0 else None
+
+    def _transfer_in_pair(self, message: Message) -> Work:
+        sends, tensor, peer = message
+        if peer == self.rank() or not 0 <= peer < self.size():
+            raise anyccl.InvalidArgumentError(f"{peer} is not another rank of this group")
+        within_pair = Message(sends, tensor, int(peer > self.rank()))
+        return self._ranks.gpu(tensor.device, peer).start((tensor,), exchange, [within_pair])
+
+    def _start_coalescing(self, device: torch.device) -> None:
+        self._batch = _Batch()
+
+    def _end_coalescing(self, device: torch.device) -> Work:
+        batch, self._batch = self._batch or _Batch(), None
+        if batch.messages:
+            tensors = [message.tensor for message in batch.messages]
+            batch.works.append(self._ranks.gpu(tensors[0].device).start(tensors, exchange, batch.messages))
+        return batch.works[0] if len(batch.works) == 1 else AllWork(batch.works)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._ranks.set_timeout(timeout.total_seconds())
+
+    def abort(self) -> None:
+        self._ranks.abort()
+        self._ranks.close(exiting=True)
+
+    def shutdown(self) -> None:
+        self._ranks.close()
+
+    def get_group_store(self) -> Store:
+        return self._store
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        # While PyTorch sets a group up, it takes any device as the sign of a C++ back end to attach its recorder to.
+        is_set_up = self in dist.distributed_c10d._world.pg_map
+        return [torch.device("cpu"), torch.device("cuda")] if is_set_up else []
+
+    def _get_backend(self, device: torch.device) -> _Capabilities:
+        return _Capabilities(supports_coalescing=device.type != "cpu")
+
+    def _get_backend_name(self) -> str:
+        return NAME
+
+    # PyTorch's C++ calls these. It keeps a group's names in its back ends, of which this one has none.
+    def getBackendName(self) -> str:
+        return NAME
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    get_backend = _get_backend
+    recvAnysource = recv_anysource
+    start_coalescing = _start_coalescing
+    end_coalescing = _end_coalescing

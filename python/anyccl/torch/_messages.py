@@ -1,0 +1,113 @@
+"""Point-to-point calls."""
+
+import sys
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+import torch.distributed as dist
+from torch import Tensor
+
+import anyccl
+from anyccl.torch._collectives import copy_all
+from anyccl.torch._gloo import GlooMailbox, GlooRequest
+from anyccl.torch._work import NO_TIMEOUT, Work, wait_timed_out
+
+
+class Message(NamedTuple):
+    sends: bool
+    tensor: Tensor
+    peer: int
+
+
+def exchange(comm: anyccl.Communicator, messages: Sequence[Message]) -> None:
+    with anyccl.group():
+        for sends, tensor, peer in messages:
+            (comm.send if sends else comm.recv)(tensor, peer)
+
+
+def enclosing_batch_size() -> int:
+    """The number of operations in the `batch_isend_irecv` that has made this call; 0 if none has.
+
+    NCCL deadlocks unless a batch is one group, and older releases of PyTorch do not tell a back end in Python of one.
+    """
+    frame = sys._getframe(1)
+    for _ in range(6):
+        if frame.f_code is dist.batch_isend_irecv.__code__:
+            return len(frame.f_locals["p2p_op_list"])
+        if frame.f_back is None:
+            break
+        frame = frame.f_back
+    return 0
+
+
+class HostMessages:
+    """Tagged messages. A GPU's tensor goes through a copy on the host, since NCCL has no tags."""
+
+    def __init__(self, mailbox: anyccl.Mailbox | GlooMailbox) -> None:
+        self.mailbox = mailbox
+        self._open_sends: set[MessageWork] = set()
+        self._prune_at = 16
+
+    def send(self, tensor: Tensor, peer: int, tag: int) -> Work:
+        work = MessageWork(self.mailbox.send(tensor if tensor.is_cpu else tensor.cpu(), peer, tag), tensor, None)
+        if len(self._open_sends) >= self._prune_at:
+            self._open_sends -= {send for send in list(self._open_sends) if send.is_completed()}
+            self._prune_at = 16 + 2 * len(self._open_sends)
+        self._open_sends.add(work)
+        work.registry = self._open_sends
+        return work
+
+    def recv(self, tensor: Tensor, peer: int | None, tag: int) -> Work:
+        on_host = None if tensor.is_cpu else tensor.new_empty(tensor.shape, device="cpu")
+        return MessageWork(self.mailbox.recv(tensor if on_host is None else on_host, peer, tag), tensor, on_host)
+
+    def close(self, grace: float) -> None:
+        """Gives sends that nobody has waited for that many seconds."""
+        deadline = time.monotonic() + grace
+        for send in list(self._open_sends):
+            send.poll_until(deadline)
+        self._open_sends.clear()
+        self.mailbox.close()
+
+
+class MessageWork(Work):
+    def __init__(self, request: anyccl.Request | GlooRequest, tensor: Tensor, on_host: Tensor | None) -> None:
+        super().__init__([tensor])
+        self.registry: set[MessageWork] | None = None
+        self._request = request
+        self._on_host = on_host
+
+    def is_completed(self) -> bool:
+        done = self._request.done()
+        if done and self._on_host is not None:
+            self._bring_to_gpu()
+        return done
+
+    def poll_until(self, deadline: float) -> bool:
+        while not self.is_completed():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.0002)
+        return True
+
+    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
+        if timeout and not self.poll_until(time.monotonic() + timeout.total_seconds()):
+            raise wait_timed_out(timeout)
+        self._request.wait()
+        if self._on_host is not None:
+            self._bring_to_gpu()
+        if self.registry is not None:
+            self.registry.discard(self)
+        return True
+
+    def source_rank(self) -> int:
+        return self._request.wait()
+
+    _source_rank = source_rank
+
+    def _bring_to_gpu(self) -> None:
+        on_host, self._on_host = self._on_host, None
+        if on_host is not None:
+            copy_all(self._result, [on_host])

@@ -1,0 +1,117 @@
+"""The communicators behind one process group, from their meeting to their end."""
+
+import atexit
+import contextlib
+import os
+import threading
+from typing import Any
+
+import torch
+
+import anyccl
+from anyccl import _store_meeting
+from anyccl.torch._across_hosts import AcrossHosts
+from anyccl.torch._gloo import GlooMailbox
+from anyccl.torch._gpu import GpuRunner
+from anyccl.torch._host import HostRunner
+from anyccl.torch._messages import HostMessages
+
+_GRACE = 5.0  # Seconds for calls that nobody has waited for, where waiting longer could hang a job that is ending.
+
+
+class Ranks:
+    """Those for the CPU are made at once, and those for a GPU when its first tensor comes."""
+
+    def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
+        self.timeout = timeout
+        self._store = store
+        self._rank = rank
+        self._size = size
+        self._gpus: dict[int | None, GpuRunner] = {}
+        self._connecting = threading.Lock()
+        introduction = f"{anyccl.host_id()} {anyccl.unique_id()}".encode()
+        table = [entry.decode().split() for entry in self._all_gather("cpu", rank, size, introduction)]
+        hosts, job = [host for host, _ in table], table[0][1]
+        if len(set(hosts)) == 1:
+            comm = anyccl.init(backend="shm", rank=rank, size=size, id=job, timeout=timeout)
+            self.host, self.messages = HostRunner(comm), HostMessages(comm.mailbox())
+        else:
+            across = AcrossHosts(store, job, rank, hosts, timeout)
+            self.host, self.messages = HostRunner(across), HostMessages(GlooMailbox(across.everyone))
+        _live.append(self)
+
+    def gpu(self, device: torch.device, peer: int | None = None) -> GpuRunner:
+        """For all ranks; or for this one and `peer` alone, who may be the only two to use their GPUs."""
+        runner = self._gpus.get(peer) or self._connect_gpu(device, peer)
+        if runner.device != device:
+            raise anyccl.InvalidArgumentError(
+                f"the tensor is on {device}, but this rank of the process group uses {runner.device}"
+            )
+        return runner
+
+    def gpus(self) -> list[GpuRunner]:
+        return list(self._gpus.values())
+
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
+        for user in (self.host.comm, self.messages.mailbox, *(runner.comm for runner in self.gpus())):
+            user.set_timeout(seconds)
+
+    def abort(self) -> None:
+        if self in _live:
+            for user in (self.host.comm, self.messages.mailbox, *(runner.comm for runner in self.gpus())):
+                user.abort()
+
+    def close(self, exiting: bool = False) -> None:
+        if self not in _live:
+            return
+        _live.remove(self)
+        with contextlib.ExitStack() as closing:
+            closing.callback(self.messages.close, _GRACE)
+            grace = _GRACE if exiting else None
+            for runner in self.gpus():
+                closing.callback(runner.close, grace)
+            self.host.close(grace)
+
+    def _all_gather(self, name: str, rank: int, size: int, mine: bytes) -> list[bytes]:
+        return _store_meeting.all_gather(self._store, name, rank, size, mine, self.timeout)
+
+    def _connect_gpu(self, device: torch.device, peer: int | None) -> GpuRunner:
+        if device.type != "cuda":
+            raise anyccl.UnsupportedError(f"the tensor is on {device}, but anyccl takes only CPU and GPU tensors")
+        name, rank, size = "gpu", self._rank, self._size
+        if peer is not None:
+            name, rank, size = f"gpu {sorted([rank, peer])}", int(rank > peer), 2
+        with self._connecting:
+            if peer not in self._gpus:
+                comm = anyccl.init(
+                    device,
+                    rank=rank,
+                    size=size,
+                    id=name,
+                    timeout=self.timeout,
+                    all_gather=lambda mine: self._all_gather(name, rank, size, mine),
+                )
+                self._gpus[peer] = GpuRunner(comm, device)
+        return self._gpus[peer]
+
+
+_live: list[Ranks] = []
+_inherited: list[Ranks] = []
+
+
+@atexit.register
+def _close_all() -> None:
+    for ranks in reversed(_live.copy()):
+        ranks.close(exiting=True)
+
+
+def _disown_all() -> None:
+    """In a forked child. They are kept, since Gloo's destructor would wait for threads that the child lacks."""
+    for ranks in _live:
+        ranks.host.forget_threads()
+    _inherited.extend(_live)
+    _live.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)

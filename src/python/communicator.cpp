@@ -1,0 +1,221 @@
+#include "python/communicator.hpp"
+
+namespace anyccl::python {
+namespace {
+
+// What a call holds until it has run.
+class Arguments {
+ public:
+  Arguments(const char* function, std::shared_ptr<Communicator> comm, nb::handle in, nb::handle out, Access out_access,
+            Place place, void* stream)
+      : comm_(std::move(comm)), in_place_(in.is(out)) {
+    if (!out.is_none())
+      out_.emplace(function, in_place_ || in.is_none() ? "array" : "out", out, out_access, place, stream);
+    if (!in.is_none() && !in_place_) in_.emplace(function, "array", in, Access::read, place, stream);
+    if (in_ && out_ && in_->array().element != out_->array().element)
+      refuse(function, "`array` and `out` differ in element type");
+  }
+
+  Communicator& comm() const { return *comm_; }
+  Output out() const { return out_ ? out_->array().view() : Output(); }
+  Input in() const { return in_ ? in_->array().view() : in_place_ ? out() : Output(); }
+  Element element() const { return in_ ? in_->array().element : out_ ? out_->array().element : Element(); }
+  void write_back() const {
+    if (out_) out_->write_back();
+  }
+
+ private:
+  std::shared_ptr<Communicator> comm_;
+  bool in_place_;
+  std::optional<Operand> in_;
+  std::optional<Operand> out_;
+};
+
+struct OpenGroup {
+  int depth = 0;
+  std::vector<Arguments> calls;
+};
+// A bare pointer, since a thread's destructors run without the GIL.
+thread_local OpenGroup* open_group = nullptr;
+
+template <class Call>
+void submit(Arguments& arguments, Call call) {
+  if (open_group != nullptr) {
+    call(arguments);
+    open_group->calls.push_back(std::move(arguments));
+    return;
+  }
+  without_gil([&] { call(arguments); });
+  arguments.write_back();
+}
+
+void scale(const char* function, NativeCommunicator::Counts& counts, size_t parts) {
+  for (size_t& count : counts) {
+    if (__builtin_mul_overflow(count, parts, &count)) refuse(function, "a count or offset overflows");
+  }
+}
+
+Array contiguous_array(const char* function, const char* name, nb::handle object, void* stream) {
+  Array array(function, name, object, stream);
+  if (!array.contiguous) refuse(function, std::string("`") + name + "` must be contiguous");
+  return array;
+}
+
+}  // namespace
+
+anyccl_op op_named(const char* function, nb::handle name) {
+  const bool is_text = nb::isinstance<nb::str>(name);
+  for (int op = 0; const char* known = is_text ? anyccl_op_name(static_cast<anyccl_op>(op)) : nullptr; ++op) {
+    if (PyUnicode_CompareWithASCIIString(name.ptr(), known) == 0) return static_cast<anyccl_op>(op);
+  }
+  refuse(function,
+         std::string("`op` is ") + nb::repr(name).c_str() + "; expected 'sum', 'prod', 'max', 'min' or 'avg'");
+}
+
+NativeCommunicator::NativeCommunicator(Communicator comm)
+    : Closable(CommunicatorWithStreams(std::move(comm))), place_(Place::named(use()->device())) {}
+
+void* NativeCommunicator::stream_for(nb::handle array, nb::handle stream) const {
+  if (!place_.on_gpu()) return nullptr;
+  return reinterpret_cast<void*>(nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, place_.ordinal)));
+}
+
+void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::handle op_name, int root,
+                             nb::handle stream_object) const {
+  const auto kind = static_cast<anyccl_collective>(collective);
+  const char* const function = anyccl_collective_name(kind);
+  void* const stream = stream_for(in.is_none() ? out : in, stream_object);
+  std::shared_ptr<Communicator> owner = use();
+  if (in.is_none() && out.is_none() && kind != ANYCCL_BARRIER)
+    throw nb::type_error((std::string(function) + ": expected an array, but got None").c_str());
+  const bool only_gives = kind == ANYCCL_BROADCAST && in.is(out) && root == owner->rank();
+  Arguments arguments(function, std::move(owner), in, out, only_gives ? Access::read : Access::write, place_, stream);
+  const bool reduces = kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER;
+  const anyccl_op op = reduces ? arguments.element().translate(function, op_named(function, op_name)) : ANYCCL_SUM;
+  submit(arguments, [&](const Arguments& a) {
+    switch (kind) {
+      case ANYCCL_ALL_REDUCE:
+        return a.comm().all_reduce(a.in(), a.out(), op, stream);
+      case ANYCCL_REDUCE:
+        return a.comm().reduce(a.in(), a.out(), op, root, stream);
+      case ANYCCL_REDUCE_SCATTER:
+        return a.comm().reduce_scatter(a.in(), a.out(), op, stream);
+      case ANYCCL_BROADCAST:
+        return a.comm().broadcast(a.in(), a.out(), root, stream);
+      case ANYCCL_ALL_GATHER:
+        return a.comm().all_gather(a.in(), a.out(), stream);
+      case ANYCCL_GATHER:
+        return a.comm().gather(a.in(), a.out(), root, stream);
+      case ANYCCL_SCATTER:
+        return a.comm().scatter(a.in(), a.out(), root, stream);
+      case ANYCCL_ALL_TO_ALL:
+        return a.comm().all_to_all(a.in(), a.out(), stream);
+      case ANYCCL_SEND:
+        return a.comm().send(a.in(), root, stream);
+      case ANYCCL_RECV:
+        return a.comm().recv(a.out(), root, stream);
+      default:
+        return a.comm().barrier(stream);
+    }
+  });
+}
+
+void NativeCommunicator::run_uneven(int collective, nb::handle in, Counts send_counts, Counts send_offsets,
+                                    nb::handle out, Counts recv_counts, Counts recv_offsets,
+                                    nb::handle stream_object) const {
+  const char* const function = anyccl_collective_name(static_cast<anyccl_collective>(collective));
+  void* const stream = stream_for(in, stream_object);
+  Arguments arguments(function, use(), in, out, Access::write, place_, stream);
+  for (Counts* counts : {&send_counts, &send_offsets, &recv_counts, &recv_offsets})
+    scale(function, *counts, arguments.element().parts);
+  submit(arguments, [&](const Arguments& a) {
+    if (collective == ANYCCL_ALL_GATHER_V)
+      return a.comm().all_gather_v(a.in(), a.out(), recv_counts, recv_offsets, stream);
+    a.comm().all_to_all_v(a.in(), send_counts, send_offsets, a.out(), recv_counts, recv_offsets, stream);
+  });
+}
+
+void NativeCommunicator::wait(nb::handle stream_object) const {
+  void* const stream = stream_for(nb::none(), stream_object);
+  const auto comm = use();
+  without_gil([&] { comm->wait(stream); });
+}
+
+void NativeCommunicator::copy(nb::handle to_object, nb::handle from_object, nb::handle stream_object) const {
+  void* const stream = stream_for(nb::none(), stream_object);
+  const Array to = contiguous_array("copy", "to", to_object, stream);
+  const Array from = contiguous_array("copy", "source", from_object, stream);
+  if (!to.writable) refuse("copy", "`to` is read-only");
+  for (const Place& place : {to.place, from.place}) {
+    if (place.on_gpu() && place != place_)
+      refuse("copy", "an array is on " + place.name() + ", but the communicator is on " + place_.name());
+  }
+  const auto comm = use();
+  without_gil([&] { comm->copy(to.view(), from.view(), stream); });
+}
+
+void NativeCommunicator::set_registered(nb::handle object, bool registered) const {
+  const Array array = contiguous_array("register", "array", object, stream_for(object, nb::none()));
+  const auto comm = use();
+  without_gil([&] {
+    check(registered ? anyccl_register(comm->get(), array.data, array.count * array.element.bytes())
+                     : anyccl_deregister(comm->get(), array.data));
+  });
+}
+
+nb::ndarray<nb::array_api> NativeCommunicator::allocate(const Counts& shape, uint8_t dlpack_code, uint8_t bits) const {
+  size_t bytes = bits / 8U;
+  for (const size_t extent : shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) refuse("empty", "the size overflows");
+  }
+  const auto comm = use();
+  void* data = nullptr;
+  without_gil([&] { check(anyccl_alloc(comm->get(), bytes, &data)); });
+  const nb::capsule owner(data, [](void* memory) noexcept { anyccl_free(memory); });
+  return {data, shape.size(), shape.data(), owner, nullptr, {dlpack_code, bits, 1}, place_.type, place_.ordinal};
+}
+
+uintptr_t NativeCommunicator::create_stream() const {
+  const auto comm = use();
+  return reinterpret_cast<uintptr_t>(static_cast<void*>(comm->streams.emplace_back(comm->get())));
+}
+
+Graph NativeCommunicator::capture(nb::handle stream, const nb::callable& calls) const {
+  return use()->capture(stream_for(nb::none(), stream), [&] { calls(); });
+}
+
+void start_group() {
+  check(anyccl_group_start());
+  if (open_group == nullptr) open_group = new OpenGroup;
+  ++open_group->depth;
+}
+
+void end_group(bool cancelled) {
+  std::unique_ptr<OpenGroup> ended;
+  if (open_group != nullptr && --open_group->depth == 0) ended.reset(std::exchange(open_group, nullptr));
+  without_gil([&] { check(cancelled ? anyccl_group_cancel() : anyccl_group_end()); });
+  if (!ended || cancelled) return;
+  for (const Arguments& call : ended->calls) call.write_back();
+}
+
+NativeMailbox::NativeMailbox(const NativeCommunicator& comm)
+    : mailbox_([parent = comm.use()] { return without_gil([&] { return Mailbox(*parent); }); }()) {}
+
+anyccl_ticket NativeMailbox::post(bool sends, nb::handle array, int peer, int tag) {
+  Operand operand(sends ? "send" : "recv", "array", array, sends ? Access::read : Access::write, {}, nullptr);
+  const Output view = operand.array().view();
+  // It never waits for another rank, and keeping the GIL makes the two steps one.
+  const anyccl_ticket ticket = sends ? use()->send(view, peer, tag) : use()->recv(view, peer, tag);
+  in_use_.emplace(ticket, std::move(operand));
+  return ticket;
+}
+
+int NativeMailbox::wait(anyccl_ticket ticket) {
+  const std::shared_ptr<Mailbox> mailbox = use();
+  const auto entry = in_use_.extract(ticket);
+  const int peer = without_gil([&] { return mailbox->wait(ticket); });
+  if (entry) entry.mapped().write_back();
+  return peer;
+}
+
+}  // namespace anyccl::python

@@ -1,0 +1,66 @@
+// What anyccl.Communicator and anyccl.Mailbox wrap. They give the names, defaults and documentation.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "python/array.hpp"
+#include "python/interpreter.hpp"
+
+namespace anyccl::python {
+
+struct CommunicatorWithStreams : Communicator {
+  explicit CommunicatorWithStreams(Communicator comm) : Communicator(std::move(comm)) {}
+  std::vector<Stream> streams;
+};
+
+// Objects for streams are None (the framework's current one), a handle, or a framework's stream.
+class NativeCommunicator : public Closable<CommunicatorWithStreams> {
+ public:
+  using Counts = std::vector<size_t>;
+
+  explicit NativeCommunicator(Communicator comm);
+
+  // A call with even counts. A buffer that this rank does not use is None.
+  void run(int collective, nb::handle in, nb::handle out, nb::handle op, int root, nb::handle stream) const;
+  // Counts and offsets are in the arrays' own elements. `send_counts` is ignored for all_gather_v.
+  void run_uneven(int collective, nb::handle in, Counts send_counts, Counts send_offsets, nb::handle out,
+                  Counts recv_counts, Counts recv_offsets, nb::handle stream) const;
+
+  void wait(nb::handle stream) const;
+  void copy(nb::handle to, nb::handle from, nb::handle stream) const;
+  void set_registered(nb::handle array, bool registered) const;
+  nb::ndarray<nb::array_api> allocate(const Counts& shape, uint8_t dlpack_code, uint8_t bits) const;
+  uintptr_t create_stream() const;
+  Graph capture(nb::handle stream, const nb::callable& calls) const;
+
+  // `array` may be None.
+  void* stream_for(nb::handle array, nb::handle stream) const;
+
+ private:
+  Place place_;
+};
+
+// Arrays are held until the outermost end.
+void start_group();
+void end_group(bool cancelled);
+
+class NativeMailbox {
+ public:
+  explicit NativeMailbox(const NativeCommunicator& comm);
+  NativeMailbox(const NativeMailbox&) = delete;
+  NativeMailbox& operator=(const NativeMailbox&) = delete;
+
+  anyccl_ticket post(bool sends, nb::handle array, int peer, int tag);
+  int wait(anyccl_ticket ticket);
+  void close() { mailbox_.close(); }
+  std::shared_ptr<Mailbox> use() const { return mailbox_.use(); }
+
+ private:
+  std::map<anyccl_ticket, Operand> in_use_;  // It must outlive the mailbox.
+  Closable<Mailbox> mailbox_;
+};
+
+anyccl_op op_named(const char* function, nb::handle name);
+
+}  // namespace anyccl::python

@@ -1,0 +1,23 @@
+import os
+import sys
+
+import pytest
+
+import anyccl
+from support import EXAMPLES
+
+sys.path.append(str(EXAMPLES / "torch"))
+os.environ.setdefault("ANYCCL_TIMEOUT", "120")
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+pytest.register_assert_rewrite("random_calls")
+
+collect_ignore = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu.py"]
+
+
+@pytest.fixture
+def ranks():
+    """Three ranks, for the test's own thread to drive."""
+    comms = anyccl.init_all(3)
+    yield comms
+    for comm in comms:
+        comm.close()

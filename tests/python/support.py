@@ -1,0 +1,65 @@
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import anyccl
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+FAKES = Path(os.environ.get("ANYCCL_TEST_BUILD", ROOT / "build")).absolute() / "lib" / "fakes"
+FULL = os.environ.get("ANYCCL_TEST_SAMPLE") == "100"
+
+
+def on_each(ranks, call):
+    """Makes one call on every rank, as a group."""
+    with anyccl.group():
+        return [call(comm) for comm in ranks]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def run(*command, check=True, **options):
+    result = subprocess.run([str(part) for part in command], capture_output=True, text=True, check=False, **options)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def run_python(script, **options):
+    return run(sys.executable, "-c", textwrap.dedent(script), timeout=120, **options)
+
+
+def run_job(size, script, **options):
+    return run(
+        sys.executable,
+        "-m",
+        "anyccl",
+        "run",
+        "-n",
+        size,
+        "--",
+        sys.executable,
+        "-c",
+        textwrap.dedent(script),
+        timeout=120,
+        **options,
+    )
+
+
+@contextlib.contextmanager
+def process_group(**options):
+    import torch.distributed as dist
+
+    import anyccl.torch  # noqa: F401
+
+    dist.init_process_group("anyccl", **options)
+    yield dist.get_rank(), dist.get_world_size()
+    dist.destroy_process_group()

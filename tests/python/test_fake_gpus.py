@@ -1,0 +1,95 @@
+"""The package's GPU path, on the fake drivers and libraries. Their memory crashes the host if it touches it."""
+
+import ctypes
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import anyccl
+from support import FAKES, run_python
+
+LIBRARIES = {"cuda": FAKES / "nccl-22809/libnccl.so.2", "hip": FAKES / "rccl-22803/librccl.so.1"}
+
+
+def init_on_fake(vendor):
+    ctypes.CDLL(str(FAKES / "cuda/libcuda.so.1"))
+    return anyccl.init(vendor, library=LIBRARIES[vendor])
+
+
+@pytest.mark.parametrize("vendor", LIBRARIES)
+def test_collectives_streams_and_graphs(vendor):
+    def work():
+        comm = init_on_fake(vendor)
+        stream = comm.create_stream()
+        data, gathered = comm.empty(4, "int32"), comm.empty(8, "int32")
+        comm.copy(data, np.full(4, comm.rank + 1, "int32"), stream=stream)
+        graph = comm.capture(lambda: comm.all_reduce(data, stream=stream), stream)
+        graph.launch(stream)
+        graph.launch(stream)
+        comm.register(gathered)
+        comm.all_gather(data, gathered, stream=stream)
+        result = comm.copy(np.empty(8, "int32"), gathered, stream=stream)
+        comm.wait(stream)
+        comm.deregister(gathered)
+
+        with pytest.raises(anyccl.InvalidArgumentError, match=f"is on cpu, but the communicator is on {vendor}:"):
+            comm.all_reduce(result)
+        with pytest.raises(anyccl.InvalidArgumentError, match=f"is on {vendor}:., but the communicator is on cpu"):
+            anyccl.init_all(1)[0].all_reduce(data)
+        with pytest.raises(anyccl.UnsupportedError, match="give `out`"):
+            comm.all_gather(data)
+        with pytest.raises(TypeError, match="`stream` is 'main'"):
+            comm.barrier(stream="main")
+        return comm.backend, result.tolist()
+
+    assert anyccl.spawn(work, 2) == [("vendor", [6] * 8)] * 2
+
+
+@pytest.mark.parametrize(("vendor", "default_stream"), [("cuda", 1), ("hip", 0)])
+def test_a_producer_hears_on_which_stream_its_array_is_used(vendor, default_stream):
+    def work():
+        comm = init_on_fake(vendor)
+        memory, asked = comm.empty(4), []
+
+        class Producer:
+            __dlpack_device__ = memory.__dlpack_device__
+
+            def __dlpack__(self, stream, max_version):
+                asked.append(stream)
+                return memory.__dlpack__(max_version=max_version)
+
+        class FrameworksStream:
+            ptr = comm.create_stream()
+
+        comm.all_reduce(Producer())
+        comm.all_reduce(Producer(), stream=FrameworksStream())
+        assert asked == [default_stream, FrameworksStream.ptr]
+
+    anyccl.spawn(work, 1)
+
+
+def test_the_nccl_is_the_one_that_pytorch_would_load(tmp_path):
+    wheel = tmp_path / "nvidia/nccl/lib"
+    wheel.mkdir(parents=True)
+    shutil.copy(FAKES / "nccl-21803/libnccl.so.2", wheel)
+    script = f"""
+        import sys, anyccl
+        sys.path.insert(0, {str(tmp_path)!r})
+        print(anyccl.init("cuda").description)
+        """
+    environment = {**os.environ, "LD_LIBRARY_PATH": f"{FAKES / 'cuda'}:{FAKES / 'nccl-22809'}"}
+    assert f"NCCL 2.18.3 ({wheel}" in run_python(script, env=environment).stdout
+
+
+def test_pytorch_still_imports_after_we_have_loaded_nccl():
+    run_python(
+        """
+        import anyccl
+        ours = anyccl.machine_report()["libraries"]["nccl"]["version"]
+        import torch
+        assert ours == ".".join(map(str, torch.cuda.nccl.version()))
+        assert len({line.split()[-1] for line in open("/proc/self/maps") if "libnccl.so" in line}) == 1
+        """
+    )

@@ -1,0 +1,124 @@
+"""With ANYCCL_TEST_GPU set: PyTorch and CuPy on a real GPU, which all ranks share."""
+
+import os
+import signal
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import anyccl
+import random_calls
+from support import process_group
+from test_torch_examples import train_on_both
+
+SLOW_KERNEL = 200_000_000  # Cycles. Work on the wrong stream would overtake it.
+
+
+def share_the_gpu():
+    # NCCL lets ranks share a GPU only if it takes them for different hosts.
+    os.environ.update(NCCL_HOSTID=os.environ["RANK"], NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", NCCL_RAS_ENABLE="0")
+    return torch.device("cuda", 0)
+
+
+def check_pytorch(comm):
+    data = torch.zeros(4, 6, device="cuda", dtype=torch.bfloat16)
+    comm.all_reduce(data)
+    torch.cuda.synchronize()
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(SLOW_KERNEL)
+        data += comm.rank + 1
+        comm.all_reduce(data)
+        torch.cuda._sleep(SLOW_KERNEL)
+    comm.all_reduce(data[:, ::2], stream=stream)
+    with torch.cuda.stream(stream):
+        assert comm.all_gather(data).tolist() == [[6, 3] * 3] * 8
+
+    shared = comm.empty(1000, torch.float32).fill_(1)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        comm.all_reduce(shared)
+    graph.replay()
+    graph.replay()
+    comm.wait()
+    assert shared.tolist() == [4] * 1000
+    with pytest.raises(anyccl.InvalidArgumentError, match="is on cpu"):
+        comm.all_reduce(torch.ones(1))
+
+
+def check_cupy(comm):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        data = cupy.zeros((4, 6), "float32")
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+            torch.cuda._sleep(SLOW_KERNEL)
+        data += comm.rank + 1
+        comm.all_reduce(data)
+    comm.all_reduce(data.T[::2], stream=stream)
+    with stream:
+        assert comm.all_gather(data).tolist() == [[6, 3] * 3] * 8
+        shared = cupy.from_dlpack(comm.empty((2, 3), "int64"))
+        shared[...] = 2
+        assert comm.all_reduce(shared, "prod").tolist() == [[4] * 3] * 2
+
+
+@pytest.mark.parametrize("check", [check_pytorch, check_cupy])
+def test_tensors_on_their_frameworks_stream(check):
+    def work():
+        with anyccl.init(share_the_gpu()) as comm:
+            assert ".".join(map(str, torch.cuda.nccl.version())) in comm.description
+            check(comm)
+
+    anyccl.spawn(work, 2)
+
+
+def test_random_calls_give_what_gloo_gives():
+    def compare():
+        device = share_the_gpu()
+        with process_group(device_id=device) as (rank, _):
+            random_calls.compare(dist.group.WORLD, dist.new_group(backend="gloo"), range(240), device)
+            pair = torch.full([1 << 20], rank, device=device)
+            if rank != 1:  # Neither needs the third rank.
+                dist.send(pair, 2) if rank == 0 else dist.recv(pair, 0)
+                assert pair.sum() == 0
+
+            torch.cuda._sleep(SLOW_KERNEL)
+            late = torch.ones(4, device=device)
+            work = dist.all_reduce(late, async_op=True)
+            assert not work.is_completed()
+            assert work.get_future().wait()[0].tolist() == [3] * 4
+            dist.barrier()
+
+    anyccl.spawn(compare, 3)
+
+
+def test_training_matches_pytorchs_nccl():
+    def train():
+        device = share_the_gpu()
+        with process_group():
+            return train_on_both(device, "nccl")
+
+    for ours, theirs in anyccl.spawn(train, 2)[0]:
+        assert ours == pytest.approx(theirs, rel=1e-4)
+        assert ours[-1] < 0.8 * ours[0]
+
+
+def test_a_stopped_rank_ends_in_an_error():
+    def work():
+        data = torch.ones(8, device=share_the_gpu())
+        with process_group() as (rank, _):
+            dist.all_reduce(data)
+            dist.barrier()
+            if rank == 1:
+                os.kill(os.getpid(), signal.SIGSTOP)
+            dist.group.WORLD.set_timeout(timedelta(seconds=2))
+            dist.all_reduce(data)
+            torch.cuda.synchronize()
+            dist.all_reduce(data)
+
+    with pytest.raises(anyccl.TimeoutError) as caught:
+        anyccl.spawn(work, 2)
+    assert caught.value.ranks == (1,)

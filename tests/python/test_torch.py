@@ -1,0 +1,266 @@
+"""The torch.distributed back end on CPUs. Starting a rank takes seconds, so each job checks several things."""
+
+import os
+import signal
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+
+import anyccl.torch
+import random_calls
+from support import FULL, eventually, process_group, run_job
+
+SEEDS = range(3000 if FULL else 450)
+
+
+def test_random_calls_give_what_gloo_gives():
+    def compare():
+        with process_group() as (rank, _):
+            random_calls.compare(dist.group.WORLD, dist.new_group(backend="gloo"), SEEDS)
+            ours, gloo = dist.new_group([0, 2]), dist.new_group([0, 2], backend="gloo")
+            if rank != 1:
+                random_calls.compare(ours, gloo, SEEDS[:150])
+
+    anyccl.spawn(compare, 3)
+
+
+def check_objects(rank, size):
+    gathered, broadcast, scattered = [None] * size, [{"from": rank}, "é" * rank], [None]
+    dist.all_gather_object(gathered, "x" * 1000 * rank)
+    dist.broadcast_object_list(broadcast, 1)
+    dist.scatter_object_list(scattered, [[i] * i for i in range(size)], 0)
+    assert (gathered, broadcast, scattered) == (
+        ["x" * 1000 * i for i in range(size)],
+        [{"from": 1}, "é"],
+        [[rank] * rank],
+    )
+    dist.gather_object(rank, gathered if rank == 1 else None, 1)
+    assert rank != 1 or gathered == list(range(size))
+    if rank == 0:
+        dist.send_object_list([{1, 2}], size - 1)
+    if rank == size - 1:
+        dist.recv_object_list(scattered, 0)
+        assert scattered == [{1, 2}]
+
+
+def check_what_gloo_lacks(rank, size):
+    average, numbers, scaled = torch.tensor([2.0 * rank]), torch.tensor([rank + 1j]), torch.ones(2)
+    dist.all_reduce(average, dist.ReduceOp.AVG)
+    dist.reduce(numbers, 0)
+    dist.all_reduce(scaled, dist._make_nccl_premul_sum(0.5))
+    assert (average.item(), scaled.tolist()) == (size - 1, [size / 2] * 2)
+    assert numbers.item() == (sum(range(size)) + size * 1j if rank == 0 else rank + 1j)
+    uneven = [torch.empty(count, dtype=torch.int16) for count in range(size)]
+    dist.all_gather(uneven, torch.full([rank], rank, dtype=torch.int16))
+    assert [part.tolist() for part in uneven] == [[count] * count for count in range(size)]
+    own = torch.empty(rank)
+    dist.reduce_scatter(own, [torch.ones(count) for count in range(size)])
+    assert own.tolist() == [size] * rank
+
+
+def check_special_tensors(rank, size):
+    sparse = torch.sparse_coo_tensor([[0, rank + 1]], torch.ones(2, 3), (size + 1, 3), check_invariants=True)
+    dist.all_reduce(sparse)
+    assert sparse.to_dense().tolist() == [[size] * 3] + [[1] * 3] * size
+    parameters = [torch.nn.Parameter(torch.zeros(())) for _ in range(size)]
+    dist.all_gather(parameters, torch.tensor(float(rank), requires_grad=True), async_op=True).wait()
+    assert [parameter.item() for parameter in parameters] == list(range(size))
+    with torch.inference_mode():
+        columns = torch.ones(2, 3).t()
+        dist.all_reduce(columns, async_op=True).wait()
+        assert (columns == size).all()
+
+
+def check_messages(rank, size):
+    value = torch.tensor([rank])
+    if rank != 0:
+        return dist.send(value, 0, tag=5)
+    senders = set()
+    for _ in range(size - 1):
+        senders.add(sender := dist.recv(value, tag=5))
+        assert value.item() == sender
+    assert senders == set(range(1, size))
+    return None
+
+
+def check_meshes(rank, size):
+    from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+
+    mesh = dist.init_device_mesh("cpu", (2, size // 2), mesh_dim_names=("rows", "columns"))
+    matrix = torch.arange(64.0).view(8, 8)
+    sharded = distribute_tensor(matrix, mesh, [Shard(0), Shard(1)])
+    product = sharded @ distribute_tensor(matrix, mesh, [Replicate(), Shard(0)])
+    assert product.placements[1] == Partial()
+    assert torch.equal(product.redistribute(mesh, [Shard(1), Shard(0)]).full_tensor(), matrix @ matrix)
+    assert functional.all_reduce(torch.ones(1), "sum", mesh["rows"]).item() == 2
+    swapped = functional.all_to_all_single(torch.full([size], rank), None, None, dist.group.WORLD)
+    assert swapped.tolist() == list(range(size))
+
+
+CHECKS = [check_objects, check_what_gloo_lacks, check_special_tensors, check_messages, check_meshes]
+
+
+def test_every_form():
+    def check_all():
+        with process_group() as place:
+            assert dist.get_backend() == "anyccl"
+            for check in CHECKS:
+                check(*place)
+            with anyccl.init(group=dist.new_subgroups(2)[0]) as comm:
+                assert comm.all_gather(torch.tensor(place[0])).tolist() == [place[0] & ~1, place[0] | 1]
+
+    anyccl.spawn(check_all, 4)
+
+
+def test_several_hosts_without_mpi():
+    def check_all():
+        os.environ["ANYCCL_HOST_ID"] = "abab"[int(os.environ["RANK"])]
+        with process_group() as (rank, size):
+            random_calls.compare(dist.group.WORLD, dist.new_group(backend="gloo"), SEEDS[: len(SEEDS) // 5])
+            for check in CHECKS:
+                check(rank, size)
+            group = dist.new_group()
+            with pytest.raises(anyccl.MismatchError, match=r"rank 0 called all_reduce\(count=1.* rank 3 .*count=2"):
+                dist.all_reduce(torch.ones(2 if rank == 3 else 1), group=group)
+            group = dist.new_group()
+            group.set_timeout(timedelta(seconds=1))
+            if rank != 3:
+                with pytest.raises(anyccl.Error) as caught:
+                    dist.barrier(group)
+                assert isinstance(caught.value, TimeoutError)
+                assert caught.value.ranks == ((3,) if rank == 1 else ())
+            dist.barrier()
+
+    anyccl.spawn(check_all, 4)
+
+
+def check_overlap(rank):
+    """Rank 0 makes no call while its own are finished for it, and rank 1 comes only once they have been started."""
+    signals = dist.new_group()
+    data, message = torch.ones(1 << 20), torch.full([1 << 20], float(rank))
+    if rank == 0:
+        works = [dist.all_reduce(data, async_op=True), dist.irecv(message, 1)]
+        assert not any(work.is_completed() for work in works)
+        with pytest.raises(TimeoutError):
+            works[0].wait(timedelta(milliseconds=20))
+    dist.barrier(signals)
+    if rank == 0:
+        eventually(lambda: data[-1] == 2 and message[-1] == 1)
+        assert [work.get_future().wait()[0].sum().item() for work in works] == [2 << 20, 1 << 20]
+    else:
+        dist.all_reduce(data)
+        dist.send(message, 0)
+
+
+def check_hooks(rank):
+    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power_sgd
+
+    # This hook waits for collectives inside the callback of another's future.
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64), find_unused_parameters=True)
+    model.register_comm_hook(power_sgd.PowerSGDState(None, start_powerSGD_iter=2), power_sgd.powerSGD_hook)
+    for _ in range(5):
+        model(torch.full([2, 64], float(rank))).sum().backward()
+    gradients = [torch.empty(64, 64) for _ in range(2)]
+    dist.all_gather(gradients, model.module.weight.grad)
+    assert torch.equal(*gradients)
+
+
+def check_data_loader(rank):
+    unfinished = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
+    batches = list(torch.utils.data.DataLoader(range(8), 4, num_workers=2, multiprocessing_context="fork"))
+    assert torch.cat(batches).tolist() == list(range(8))
+    assert (unfinished or dist.all_reduce(torch.ones(1), async_op=True)).get_future().wait()[0].item() == 2
+
+
+def check_faults(rank):
+    group = dist.new_group()
+    with pytest.raises(anyccl.MismatchError, match="rank 0 called all_reduce") as caught:
+        dist.all_reduce(torch.ones(rank + 1), group=group, async_op=True).wait()
+    assert caught.value.ranks == (0, 1)
+
+    group = dist.new_group()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2), process_group=group)
+    with pytest.raises(RuntimeError, match="ranks disagree"):
+        model(torch.ones(2)).sum().backward() if rank == 0 else dist.barrier(group)
+
+    short, interrupted = dist.new_group(timeout=timedelta(seconds=2)), dist.new_group()
+    if rank == 0:
+        with pytest.raises(anyccl.TimeoutError, match=r"after 2 s .*waiting for rank 1"):
+            dist.broadcast(torch.ones(1), 0, short)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        work = dist.barrier(interrupted, async_op=True)
+        time.sleep(0.1)
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            work.wait()
+    dist.barrier()
+    with pytest.raises(anyccl.AbortedError):
+        dist.barrier(interrupted)
+    with pytest.raises(ValueError, match="the list has 1 tensors"):
+        dist.all_gather([torch.ones(1)], torch.ones(1))
+
+
+def test_asynchronous_calls_and_faults():
+    def check_all():
+        with process_group() as (rank, _):
+            for check in (check_overlap, check_hooks, check_data_loader, check_faults):
+                check(rank)
+
+    anyccl.spawn(check_all, 2)
+
+
+def test_a_store_may_hold_an_earlier_jobs_keys_and_a_missing_rank_is_named():
+    store = dist.HashStore()
+
+    def job(ranks, timeout=60):
+        outcomes = {}
+
+        def run(rank):
+            try:
+                group = anyccl.torch.ProcessGroupAnyccl(store, rank, 3, timedelta(seconds=timeout))
+            except anyccl.TimeoutError as error:
+                outcomes[rank] = error.ranks
+            else:
+                outcomes[rank] = group.allreduce([torch.ones(1)]).get_future().wait()[0].item()
+                group.shutdown()
+
+        threads = [threading.Thread(target=run, args=[rank]) for rank in ranks]
+        for thread in threads:
+            thread.start()
+            time.sleep(0.02)
+        for thread in threads:
+            thread.join()
+        return outcomes
+
+    assert job([0, 1, 2]) == job([2, 1, 0]) == {0: 3, 1: 3, 2: 3}
+    assert job([0, 2], timeout=1) == {0: (1,), 2: (1,)}
+    assert job([1, 2, 0]) == {0: 3, 1: 3, 2: 3}
+
+
+def test_exit_finishes_what_it_can_and_never_hangs():
+    output = run_job(
+        2,
+        """
+        import time, torch, torch.distributed as dist, anyccl.torch
+        dist.init_process_group("anyccl")
+        data = torch.ones(1 << 20)
+        dist.irecv(torch.ones(1), 1 - dist.get_rank(), tag=9)
+        if dist.get_rank() == 0:
+            dist.all_reduce(data, async_op=True)
+            dist.isend(torch.ones(1 << 20), 1)
+        else:
+            time.sleep(0.5)
+            dist.all_reduce(data)
+            print("sum", data[-1].item())
+            dist.recv(data, 0)
+            print("message", data[-1].item())
+        """,
+    )
+    assert "sum 2.0" in output.stdout
+    assert "message 1.0" in output.stdout
+    assert "Traceback" not in output.stdout + output.stderr
