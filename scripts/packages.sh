@@ -4,8 +4,10 @@
 
 build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
-  iproute2 hostname  python3-pip)
-lint_packages=(clang-format-19 clang-tidy-19 shellcheck git)
+  iproute2 hostname python3-pip ccache git)
+python_packages=(python3-dev python3-venv)
+lint_packages=(clang-format-19 shellcheck git)
+oldest_torch=torch==2.11.0
 # The real nccl.h, cuda.h and libnccl.so.2. They are for tests only.
 nvidia_wheels=(nvidia-nccl-cu13==2.28.9 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85)
 
@@ -43,4 +45,25 @@ need_wheels() {
   rm -rf "$folder"
   PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-deps --target "$folder" "$@" >&2
   echo "$*" > "$folder/installed"
+}
+
+# need_python NAME REQUIREMENT...: makes the environment .cache/NAME, with these and what the tests need.
+need_python() {
+  local folder=.cache/$1 requirements=tests/python/requirements.txt wanted
+  shift
+  wanted="$* $(cat $requirements)"
+  [[ $(cat "$folder/installed" 2> /dev/null) != "$wanted" ]] || return 0
+  need_packages "${python_packages[@]}"
+  echo "Installing into $folder (about 5 GB): $* and $requirements" >&2
+  python3 -m venv --clear "$folder"
+  # uv unpacks PyTorch several times as fast as pip, but reads none of pip's settings.
+  "$folder/bin/pip" install --quiet --disable-pip-version-check uv >&2
+  "$folder/bin/uv" pip install --quiet --python "$folder" -r $requirements "$@" >&2 ||
+    "$folder/bin/pip" install --quiet --disable-pip-version-check -r $requirements "$@" >&2
+  echo "$wanted" > "$folder/installed"
+}
+
+# From version 21 it skips system headers, which makes it four times as fast.
+need_clang_tidy() {
+  if apt-cache show clang-tidy-22 &> /dev/null; then need_packages clang-tidy-22; else need_packages clang-tidy-19; fi
 }

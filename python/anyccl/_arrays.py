@@ -88,10 +88,24 @@ def _using_stream(array: Any, handle: int) -> contextlib.AbstractContextManager[
     return stack
 
 
+def may_wrap(array: Any) -> bool:
+    torch = _torch_of(array)
+    return torch is not None and type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def plain_tensor(tensor: Any) -> Any:
+    """The tensor that has the memory, where a subclass of PyTorch's only stands for one."""
+    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+        tensor = tensor.trigger_wait()
+    if may_wrap(tensor):
+        raise UnsupportedError(f"a {type(tensor).__name__} has no memory of its own; pass the tensor that has")
+    return tensor
+
+
 def export(array: Any, stream: int) -> object:
     """A DLPack capsule. The producer orders its own pending work before that of `stream`."""
     if _torch_of(array):
-        array = array.detach()
+        array = plain_tensor(array).detach()
     arguments = {}
     if _is_on_gpu(array):
         arguments["stream"] = stream or (0 if array.__dlpack_device__()[0] == _ROCM else _CUDA_DEFAULT_STREAM)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
 #include <string_view>
 
 namespace anyccl::python {
@@ -62,6 +63,24 @@ bool holds_objects(std::string_view format) {
     in_field_name ^= letter == ':';
     return letter == 'O' && !in_field_name;
   });
+}
+
+struct ArrayType {
+  const dlpack::ExchangeApi* api = nullptr;
+  bool is_pytorchs = false;
+  bool may_wrap = false;  // It may have no memory of its own.
+};
+
+ArrayType type_of(nb::handle object) {
+  static auto* const known = new std::map<PyObject*, ArrayType>;
+  if (const auto entry = known->find(object.type().ptr()); entry != known->end()) return entry->second;
+  const nb::object capsule = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return {};
+  const auto* api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (api != nullptr && api->version.major != dlpack::kMajorVersion) api = api->older;
+  if (api == nullptr || api->describe == nullptr) return {};
+  const ArrayType type{api, nb::hasattr(object.type(), "is_neg"), nb::cast<bool>(array_helper("may_wrap")(object))};
+  return (*known)[object.type().inc_ref().ptr()] = type;
 }
 
 std::string quoted(const char* name) { return std::string("`") + name + "`"; }
@@ -150,29 +169,16 @@ bool Array::read_buffer(const char* function, const char* name, nb::handle objec
 
 // Many times as fast as __dlpack__, and it takes tensors that require a gradient.
 bool Array::read_exchange_api(nb::handle object) {
-  static nb::handle known_type;
-  static const dlpack::ExchangeApi* api = nullptr;
-  static bool has_lazy_signs = false;
-  if (!object.type().is(known_type)) {
-    const nb::object capsule = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
-    if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return false;
-    const auto* offered =
-        static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-    while (offered != nullptr && offered->version.major != dlpack::kMajorVersion) offered = offered->older;
-    if (offered == nullptr || offered->describe == nullptr) return false;
-    has_lazy_signs = nb::hasattr(object.type(), "is_neg");
-    api = offered;
-    std::exchange(known_type, object.type().inc_ref()).dec_ref();
-  }
-  const bool check_signs = has_lazy_signs;
+  const ArrayType type = type_of(object);
+  if (type.api == nullptr) return false;
+  owner_ = type.may_wrap ? array_helper("plain_tensor")(object) : nb::borrow(object);
   dlpack::Tensor tensor;
-  if (api->describe(object.ptr(), &tensor) != 0) throw nb::python_error();
+  if (type.api->describe(owner_.ptr(), &tensor) != 0) throw nb::python_error();
   read_tensor(tensor);
-  owner_ = nb::borrow(object);
   // PyTorch negates and conjugates by setting a flag, which leaves other values in memory.
   static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
-  if (check_signs && (object.attr(is_neg)().is(Py_True) ||
-                      (element.kind == Element::Kind::complex && object.attr("is_conj")().is(Py_True)))) {
+  if (type.is_pytorchs && (owner_.attr(is_neg)().is(Py_True) ||
+                           (element.kind == Element::Kind::complex && owner_.attr("is_conj")().is(Py_True)))) {
     contiguous = false;
   }
   return true;
@@ -230,6 +236,7 @@ Operand::Operand(const char* function, const char* name, nb::handle object, Acce
     refuse(function, quoted(name) + " is read-only, or a broadcast view, so it cannot take the result");
   }
   if (array_.contiguous) return;
+  if (access == Access::write) copied_from_ = array_.data;
   nb::object copy = array_helper("contiguous_copy")(object, reinterpret_cast<uintptr_t>(stream));
   array_ = Array(function, name, copy, stream);
   if (access == Access::read) return;

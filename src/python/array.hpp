@@ -80,11 +80,16 @@ class Operand {
   const Array& array() const { return array_; }
   // Once the call has run, or is queued: brings the results to where they belong.
   void write_back() const;
+  // Each would undo the results of the other.
+  bool clashes_with(const Operand& other) const {
+    return copied_from_ != nullptr && copied_from_ == other.copied_from_;
+  }
 
  private:
   Array array_;
   nb::object original_;
   nb::object copy_;
+  void* copied_from_ = nullptr;
   void* stream_;
 };
 

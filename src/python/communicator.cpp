@@ -1,5 +1,7 @@
 #include "python/communicator.hpp"
 
+#include <algorithm>
+
 namespace anyccl::python {
 namespace {
 
@@ -20,6 +22,7 @@ class Arguments {
   Output out() const { return out_ ? out_->array().view() : Output(); }
   Input in() const { return in_ ? in_->array().view() : in_place_ ? out() : Output(); }
   Element element() const { return in_ ? in_->array().element : out_ ? out_->array().element : Element(); }
+  bool clashes_with(const Arguments& other) const { return out_ && other.out_ && out_->clashes_with(*other.out_); }
   void write_back() const {
     if (out_) out_->write_back();
   }
@@ -41,6 +44,8 @@ thread_local OpenGroup* open_group = nullptr;
 template <class Call>
 void submit(Arguments& arguments, Call call) {
   if (open_group != nullptr) {
+    if (std::ranges::any_of(open_group->calls, [&](const Arguments& other) { return arguments.clashes_with(other); }))
+      refuse("group", "two calls write to one array that is not contiguous");
     call(arguments);
     open_group->calls.push_back(std::move(arguments));
     return;
@@ -177,7 +182,8 @@ nb::ndarray<nb::array_api> NativeCommunicator::allocate(const Counts& shape, uin
 
 uintptr_t NativeCommunicator::create_stream() const {
   const auto comm = use();
-  return reinterpret_cast<uintptr_t>(static_cast<void*>(comm->streams.emplace_back(comm->get())));
+  void* const stream = comm->streams.emplace_back(comm->get());
+  return reinterpret_cast<uintptr_t>(stream);
 }
 
 Graph NativeCommunicator::capture(nb::handle stream, const nb::callable& calls) const {

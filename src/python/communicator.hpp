@@ -29,7 +29,7 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
 
   void wait(nb::handle stream) const;
   void copy(nb::handle to, nb::handle from, nb::handle stream) const;
-  void set_registered(nb::handle array, bool registered) const;
+  void set_registered(nb::handle object, bool registered) const;
   nb::ndarray<nb::array_api> allocate(const Counts& shape, uint8_t dlpack_code, uint8_t bits) const;
   uintptr_t create_stream() const;
   Graph capture(nb::handle stream, const nb::callable& calls) const;

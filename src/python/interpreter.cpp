@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <thread>
 #include <vector>
 
@@ -20,6 +21,56 @@ bool another_thread_is_exiting() {
   const pthread_t exiting = exiting_thread.load();
   return exiting != 0 && exiting != pthread_self();
 }
+
+// Python's handler only sets a flag that the main thread reads, so a handler of ours is put in front of it.
+class CtrlCWatch {
+ public:
+  static bool main_thread_is_stuck_on_one() {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const bool stuck = look();
+    PyGILState_Release(state);
+    return stuck;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  static bool look() {
+    const nanobind::module_ signals = nanobind::module_::import_("signal");
+    if (!signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) return false;
+    install();
+    if (asking) return Clock::now() - asked_at >= 50ms;
+    if (Clock::now() - pressed_at.exchange({}) > 1s) return false;
+    const auto answer = [](void*) {
+      asking = false;
+      return 0;
+    };
+    asked_at = Clock::now();
+    asking = Py_AddPendingCall(answer, nullptr) == 0;
+    return false;
+  }
+
+  static void install() {
+    struct sigaction action = {};
+    sigaction(SIGINT, nullptr, &action);
+    if ((action.sa_flags & SA_SIGINFO) != 0 || action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return;
+    if (next_handler == nullptr) next_handler = action.sa_handler;
+    // Any other may itself call ours.
+    if (action.sa_handler != next_handler) return;
+    action.sa_handler = [](int signal) {
+      pressed_at = Clock::now();
+      next_handler(signal);
+    };
+    sigaction(SIGINT, &action, nullptr);
+  }
+
+  static inline void (*next_handler)(int) = nullptr;
+  static inline std::atomic<Clock::time_point> pressed_at;
+  static inline Clock::time_point asked_at;
+  static inline bool asking = false;  // Whether the main thread is running Python.
+};
+
+thread_local bool heeds_ctrl_c = false;
 
 void run_exit_actions();
 
@@ -61,12 +112,14 @@ WithoutGil::~WithoutGil() {
 int python_interrupts(void* /*unused*/) {
   if (another_thread_is_exiting()) return 1;
   // Only the main thread handles signals, and the library's own threads must stay out of Python.
-  if (gettid() != getpid()) return 0;
+  if (gettid() != getpid()) return heeds_ctrl_c && CtrlCWatch::main_thread_is_stuck_on_one() ? 1 : 0;
   const PyGILState_STATE state = PyGILState_Ensure();
   const bool raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
   PyGILState_Release(state);
   return raised ? 1 : 0;
 }
+
+void heed_ctrl_c() { heeds_ctrl_c = true; }
 
 void begin_exit() {
   exiting_thread = pthread_self();

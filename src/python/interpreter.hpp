@@ -33,6 +33,10 @@ auto without_gil(Call call) {
 // exception.
 int python_interrupts(void* unused);
 
+// Lets Ctrl-C end this thread's calls too, while the main thread is stuck in native code that waits for them, as in a
+// future of PyTorch's.
+void heed_ctrl_c();
+
 // For atexit: ends the calls of daemon threads.
 void begin_exit();
 

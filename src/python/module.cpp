@@ -215,6 +215,7 @@ void define_functions(nb::module_& module) {
       .def("split_all", split_all)
       .def("start_group", start_group)
       .def("end_group", end_group)
+      .def("heed_ctrl_c", heed_ctrl_c)
       .def("version", anyccl_version)
       .def("unique_id", unique_id)
       .def("host_id", host_id)

@@ -81,6 +81,12 @@ def test_ranks_may_differ_in_layout(ranks):
         np.testing.assert_array_equal(result, 3 * data)
 
 
+def test_two_calls_of_a_group_cannot_write_to_one_strided_array(ranks):
+    out = np.zeros(12)[::2]
+    with pytest.raises(anyccl.InvalidArgumentError, match="two calls write"):
+        on_each([0, 3], lambda at: ranks[0].all_gather_v(np.ones(1), [1] * 3, out, offsets=range(at, at + 3)))
+
+
 def test_pytorchs_lazy_signs(ranks):
     number = torch.tensor([1 + 2j])
     assert on_each(ranks, lambda comm: comm.all_gather(number.conj()))[0].tolist() == [1 - 2j] * 3

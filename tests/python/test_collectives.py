@@ -1,11 +1,12 @@
 import math
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import anyccl
-from support import on_each
+from support import on_each, run
 
 NUMBERS = ["int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
 NUMBERS += [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
@@ -155,3 +156,13 @@ def test_mailboxes():
             return small.tolist(), int(large[-1]), request.wait()
 
     assert anyccl.spawn(exchange, 2)[1] == ([0, 0, 1, 0, 2, 0], 99_999, 0)
+
+
+def test_ranks_may_come_from_mpi4py():
+    script = (
+        "from mpi4py import MPI; import anyccl, numpy\n"
+        "backwards = MPI.COMM_WORLD.Split(0, -MPI.COMM_WORLD.rank)\n"
+        "comm = anyccl.init(group=backwards)\n"
+        "assert comm.all_gather(numpy.array(MPI.COMM_WORLD.rank)).tolist() == [1, 0]"
+    )
+    run("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2, sys.executable, "-c", script, timeout=120)

@@ -79,11 +79,19 @@ def test_random_calls_give_what_gloo_gives():
     def compare():
         device = share_the_gpu()
         with process_group(device_id=device) as (rank, _):
+            if rank != 2:  # With `device_id`, even the first batch need not involve all ranks.
+                batch = [dist.P2POp(dist.irecv if rank else dist.isend, torch.ones(1, device=device), 1 - rank)]
+                dist.batch_isend_irecv(batch)[0].wait()
             random_calls.compare(dist.group.WORLD, dist.new_group(backend="gloo"), range(240), device)
             pair = torch.full([1 << 20], rank, device=device)
             if rank != 1:  # Neither needs the third rank.
                 dist.send(pair, 2) if rank == 0 else dist.recv(pair, 0)
                 assert pair.sum() == 0
+            work = dist.irecv(pair, 2) if rank == 0 else None
+            dist.barrier()
+            if rank != 1:
+                work.wait() if rank == 0 else dist.send(pair + 1, 0)
+                assert pair[0] == (rank == 0)
 
             torch.cuda._sleep(SLOW_KERNEL)
             late = torch.ones(4, device=device)

@@ -1,5 +1,6 @@
 """The torch.distributed back end on CPUs. Starting a rank takes seconds, so each job checks several things."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -102,7 +103,37 @@ def check_meshes(rank, size):
     assert swapped.tolist() == list(range(size))
 
 
-CHECKS = [check_objects, check_what_gloo_lacks, check_special_tensors, check_messages, check_meshes]
+def check_wrappers_and_overlaps(rank, size):
+    from torch.distributed.tensor import Replicate, distribute_tensor
+
+    pending = functional.all_reduce(torch.ones(8), "sum", dist.group.WORLD)[4:]
+    dist.all_reduce(pending)
+    assert pending.tolist() == [size * size] * 4
+    distributed = distribute_tensor(torch.ones(8), dist.init_device_mesh("cpu", (size,)), [Replicate()])
+    with pytest.raises(anyccl.UnsupportedError, match="DTensor has no memory"):
+        dist.group.WORLD.allreduce([distributed[4:]]).wait()
+
+    data = torch.full([size], rank)
+    dist.all_to_all_single(data, data)
+    assert data.tolist() == list(range(size))
+    dist.group.WORLD._reduce_scatter_base(data[:1], data).wait()
+    assert data[0] == size * rank
+
+
+def check_short_forms(rank, size):
+    group, value, parts = dist.group.WORLD, torch.tensor([rank]), list(torch.zeros(size, 1, dtype=torch.int64))
+    group.allgather(parts, value).wait()
+    group.allreduce([value], dist.ReduceOp.MAX).wait()
+    group.reduce(value, 1, op=dist.ReduceOp.SUM).wait()
+    group.broadcast(value, root=1).wait()
+    assert value.item() == size * (size - 1)
+    group.scatter(value, parts if rank == 0 else [], 0).wait()
+    group.barrier(timeout=timedelta(seconds=100)).wait()
+    assert value.item() == rank
+
+
+CHECKS = [check_wrappers_and_overlaps, check_short_forms]
+CHECKS += [check_objects, check_what_gloo_lacks, check_special_tensors, check_messages, check_meshes]
 
 
 def test_every_form():
@@ -170,6 +201,22 @@ def check_hooks(rank):
     assert torch.equal(*gradients)
 
 
+def check_order_of_callbacks(rank):
+    """Rank 0 attaches its callback before the first call ends, and rank 1 afterwards."""
+    signals = dist.new_group()
+    first, second, third = torch.ones(1), torch.tensor([10.0]), torch.tensor([100.0])
+    if rank == 1:
+        dist.barrier(signals)
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in (first, second)]
+    if rank == 1:
+        works[0].wait()
+    done = works[0].get_future().then(lambda _: dist.all_reduce(third))
+    if rank == 0:
+        dist.barrier(signals)
+    done.wait()
+    assert (second.item(), third.item()) == (20, 200)
+
+
 def check_data_loader(rank):
     unfinished = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
     batches = list(torch.utils.data.DataLoader(range(8), 4, num_workers=2, multiprocessing_context="fork"))
@@ -188,7 +235,8 @@ def check_faults(rank):
     with pytest.raises(RuntimeError, match="ranks disagree"):
         model(torch.ones(2)).sum().backward() if rank == 0 else dist.barrier(group)
 
-    short, interrupted = dist.new_group(timeout=timedelta(seconds=2)), dist.new_group()
+    short, interrupted, stuck = dist.new_group(timeout=timedelta(seconds=2)), dist.new_group(), dist.new_group()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2), process_group=stuck)
     if rank == 0:
         with pytest.raises(anyccl.TimeoutError, match=r"after 2 s .*waiting for rank 1"):
             dist.broadcast(torch.ones(1), 0, short)
@@ -198,7 +246,16 @@ def check_faults(rank):
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             work.wait()
+        loss = model(torch.ones(2)).sum()
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt), contextlib.suppress(RuntimeError):
+            loss.backward()
     dist.barrier()
+    with pytest.raises(anyccl.AbortedError, match="rank 0 was interrupted"):
+        dist.barrier(stuck)
+    dist.all_reduce(torch.ones(1, dtype=torch.int16), async_op=True)
+    with pytest.raises(anyccl.UnsupportedError, match="an earlier asynchronous call was refused"):
+        dist.barrier()
     with pytest.raises(anyccl.AbortedError):
         dist.barrier(interrupted)
     with pytest.raises(ValueError, match="the list has 1 tensors"):
@@ -208,7 +265,7 @@ def check_faults(rank):
 def test_asynchronous_calls_and_faults():
     def check_all():
         with process_group() as (rank, _):
-            for check in (check_overlap, check_hooks, check_data_loader, check_faults):
+            for check in (check_overlap, check_hooks, check_order_of_callbacks, check_data_loader, check_faults):
                 check(rank)
 
     anyccl.spawn(check_all, 2)
@@ -242,25 +299,28 @@ def test_a_store_may_hold_an_earlier_jobs_keys_and_a_missing_rank_is_named():
     assert job([1, 2, 0]) == {0: 3, 1: 3, 2: 3}
 
 
-def test_exit_finishes_what_it_can_and_never_hangs():
+@pytest.mark.parametrize("hosts", ["aa", "ab"])
+def test_exit_finishes_what_it_can_and_never_hangs(hosts):
     output = run_job(
         2,
-        """
-        import time, torch, torch.distributed as dist, anyccl.torch
+        f"""
+        import atexit, os, time, torch, torch.distributed as dist
+        atexit.register(lambda: {hosts == "aa"} and dist.barrier(async_op=True).wait())
+        import anyccl.torch
+        os.environ["ANYCCL_HOST_ID"] = {hosts!r}[int(os.environ["RANK"])]
         dist.init_process_group("anyccl")
         data = torch.ones(1 << 20)
-        dist.irecv(torch.ones(1), 1 - dist.get_rank(), tag=9)
+        never = dist.irecv(torch.ones(1), 1 - dist.get_rank(), tag=9)
+        assert not never.is_completed()
         if dist.get_rank() == 0:
             dist.all_reduce(data, async_op=True)
             dist.isend(torch.ones(1 << 20), 1)
         else:
             time.sleep(0.5)
             dist.all_reduce(data)
-            print("sum", data[-1].item())
+            assert data[-1] == 2
             dist.recv(data, 0)
-            print("message", data[-1].item())
+            assert data[-1] == 1
         """,
     )
-    assert "sum 2.0" in output.stdout
-    assert "message 1.0" in output.stdout
-    assert "Traceback" not in output.stdout + output.stderr
+    assert output.stderr == ""

@@ -108,8 +108,9 @@ TEST(Mailboxes, AKilledRankIsNamed) {
                    comm.barrier();
                    if (comm.rank() == 1) raise(SIGKILL);
                    std::vector<int> data(1 << 20);
-                   EXPECT_THAT(error_of([&] { mailbox.wait(mailbox.send(data, 1)); }),
-                               fails_with(ANYCCL_PEER_LOST, {"lost rank 1"}));
+                   const anyccl_ticket ticket = mailbox.send(data, 1);
+                   EXPECT_TRUE(eventually([&] { return mailbox.test(ticket); }));
+                   EXPECT_THAT(error_of([&] { mailbox.wait(ticket); }), fails_with(ANYCCL_PEER_LOST, {"lost rank 1"}));
                  },
                  {1});
 }

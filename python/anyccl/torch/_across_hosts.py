@@ -43,6 +43,7 @@ class AcrossHosts:
         self._neighbours = [other for other, host in enumerate(hosts) if host == hosts[rank]]
         self._leaders = sorted({host: other for other, host in reversed(list(enumerate(hosts)))}.values())
         self._fault: anyccl.Error | None = None
+        self._activity = ""
         self._local = anyccl.init(
             backend="shm",
             rank=self._neighbours.index(rank),
@@ -159,7 +160,7 @@ class AcrossHosts:
             raise self._fault
 
     def _finish(self, work: Any) -> None:
-        _gloo.finish(work, self._check)
+        _gloo.finish(work, self._activity, self._check)
 
     @contextlib.contextmanager
     def _call(self, function: str, like: Tensor | None, **arguments: object) -> Iterator[None]:
@@ -167,23 +168,21 @@ class AcrossHosts:
         if like is not None:
             arguments["dtype"] = str(like.dtype).removeprefix("torch.")
         call = f"{function}({', '.join(f'{name}={value}' for name, value in arguments.items())})"
+        self._activity = call
         try:
             self._agree(call)
             yield
-        except BaseException as error:
-            if isinstance(error, anyccl.Error):
-                self._fault = self._fault or error
-            elif isinstance(error, RuntimeError):
-                self._fault = self._fault or _gloo.translate(error, call)
-            else:
-                self.abort()
-                raise
-            raise self._fault from None
+        except anyccl.Error as error:
+            self._fault = self._fault or error
+            raise
+        except BaseException:
+            self.abort()
+            raise
 
     def _agree(self, call: str) -> None:
         own = _encode(call, _SIGNATURE_BYTES)
         extremes = torch.stack([own, ~own])
-        self._reduce_everywhere(extremes, "max", call)
+        self._reduce_everywhere(extremes, "max")
         if torch.equal(extremes[0], ~extremes[1]):
             return
         calls = [_decode(row) for row in self._gather_bytes(own)]
@@ -207,12 +206,12 @@ class AcrossHosts:
                 # Floats are divided first, so that a 16-bit sum cannot overflow; integers last, since they truncate.
                 if op == "avg" and numbers.is_floating_point():
                     numbers /= self.size
-                self._reduce_everywhere(numbers, on_parts, function)
+                self._reduce_everywhere(numbers, on_parts)
                 if op == "avg" and not numbers.is_floating_point():
                     numbers.div_(self.size, rounding_mode="trunc")
             yield numbers
 
-    def _reduce_everywhere(self, numbers: Tensor, op: Op, activity: str) -> None:
+    def _reduce_everywhere(self, numbers: Tensor, op: Op) -> None:
         self._on_this_host(functools.partial(self._local.reduce, numbers, 0, op))
         note = torch.zeros(_NOTE_BYTES, dtype=torch.uint8)
         if self._between_leaders is not None:
@@ -220,13 +219,12 @@ class AcrossHosts:
             options.reduceOp = _GLOO_OPS.get(op, dist.ReduceOp.SUM)  # type: ignore[assignment]
             try:
                 self._finish(self._between_leaders.allreduce([numbers], options))
-            except anyccl.Error:
-                raise
-            except RuntimeError as error:
-                note = _encode(str(error), _NOTE_BYTES)
+            except (anyccl.TimeoutError, anyccl.PeerLostError) as error:
+                note = _encode(f"{type(error).__name__} {error}", _NOTE_BYTES)
         self._on_this_host(functools.partial(self._local.broadcast, note))
         if note[0] != 0:
-            raise _gloo.translate(RuntimeError(_decode(note)), activity)
+            kind, _, message = _decode(note).partition(" ")
+            raise getattr(anyccl, kind)(message)
         self._on_this_host(functools.partial(self._local.broadcast, numbers))
 
     def _on_this_host(self, call: Callable[[], object]) -> None:
@@ -247,9 +245,11 @@ class AcrossHosts:
         self, function: str, array: Tensor, send_counts: Sequence[int], recv_counts: Sequence[int], out: Tensor
     ) -> None:
         _check_sizes(function, array, out, sum(send_counts), sum(recv_counts))
-        item, received = array.element_size(), as_bytes(out)
+        item, sent, received = array.element_size(), as_bytes(array), as_bytes(out)
+        if sent.untyped_storage().data_ptr() == received.untyped_storage().data_ptr():
+            sent = sent.clone()
         splits = [[count * item for count in counts] for counts in (recv_counts, send_counts)]
-        self._finish(self.everyone.alltoall_base(received, as_bytes(array), *splits, dist.AllToAllOptions()))
+        self._finish(self.everyone.alltoall_base(received, sent, *splits, dist.AllToAllOptions()))
         write_bytes(out, received)
 
 

@@ -65,6 +65,16 @@ def _spread(flat: Tensor, tensors: Tensors) -> None:
     copy_all(tensors, flat.split(_sizes(tensors)))
 
 
+def _despite_overlap(call: Callable[..., object], tensor: Tensor, *arguments: Any) -> None:
+    """anyccl refuses an input that overlaps the output in any but NCCL's ways, where Gloo takes it."""
+    try:
+        call(tensor, *arguments)
+    except InvalidArgumentError as error:
+        if "overlap" not in str(error):
+            raise
+        call(tensor.detach().clone(), *arguments)
+
+
 def _expect_one_each(function: str, comm: Collectives, tensors: Tensors, like: Tensor | None = None) -> None:
     if len(tensors) != comm.size:
         raise InvalidArgumentError(f"{function}: the list has {len(tensors)} tensors, but there are {comm.size} ranks")
@@ -143,7 +153,7 @@ def broadcast(comm: Collectives, tensor: Tensor, root: int) -> None:
 
 def all_gather_each(comm: Collectives, outputs: Tensors, inputs: Tensors) -> None:
     for out, tensor in zip(outputs, inputs, strict=True):
-        comm.all_gather(tensor, out)
+        _despite_overlap(comm.all_gather, tensor, out)
 
 
 def all_gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor) -> None:
@@ -190,7 +200,7 @@ def reduce_scatter_each(comm: Collectives, outputs: Tensors, inputs: Tensors, ho
         if how.bitwise is not None:
             copy_all([out], [_reduced_in_steps(comm, tensor, how).view(comm.size, out.numel())[comm.rank]])
         else:
-            comm.reduce_scatter(_scaled(tensor, how), out, how.op)
+            _despite_overlap(comm.reduce_scatter, _scaled(tensor, how), out, how.op)
 
 
 def reduce_scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, how: Reduction) -> None:
@@ -206,9 +216,9 @@ def reduce_scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, how: Re
 def all_to_all(comm: Collectives, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int]) -> None:
     send_counts, recv_counts = _counts_of_rows(comm, tensor, rows), _counts_of_rows(comm, out, out_rows)
     if rows or out_rows:
-        comm.all_to_all_v(tensor, send_counts, recv_counts, out)
+        _despite_overlap(comm.all_to_all_v, tensor, send_counts, recv_counts, out)
     else:
-        comm.all_to_all(tensor, out)
+        _despite_overlap(comm.all_to_all, tensor, out)
 
 
 def _counts_of_rows(comm: Collectives, tensor: Tensor, splits: Sequence[int]) -> list[int]:

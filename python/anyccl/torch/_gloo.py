@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -12,8 +13,11 @@ from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore
 
 from anyccl import _errors
+from anyccl._arrays import plain_tensor
 
 _INTERRUPT_CHECK = timedelta(milliseconds=100)
+_FOR_GOOD = timedelta(days=3650)
+_UNUSED_TAG = 2**31 - 1
 
 
 def connect(store: Any, prefix: str, rank: int, size: int, timeout: float) -> Any:
@@ -24,36 +28,49 @@ def connect(store: Any, prefix: str, rank: int, size: int, timeout: float) -> An
 
 def as_bytes(tensor: Tensor) -> Tensor:
     """A view if the tensor is contiguous, and else a copy."""
-    flat = tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+    flat: Tensor = plain_tensor(tensor).detach().resolve_conj().resolve_neg().contiguous().view(-1)
     return flat.as_strided([flat.numel()], [1]).view(torch.uint8)
 
 
 def write_bytes(tensor: Tensor, data: Tensor) -> None:
     """Puts what `as_bytes` gave back where it came from."""
-    if tensor.numel() != 0 and data.data_ptr() != tensor.data_ptr():
+    if tensor.numel() != 0 and data.data_ptr() != plain_tensor(tensor).data_ptr():
         with torch.inference_mode():
             tensor.copy_(data.view(tensor.dtype).view(tensor.shape))
 
 
-def translate(error: RuntimeError, activity: str) -> _errors.Error:
-    timed_out = "timed out" in str(error).lower() or "timeout" in str(error).lower()
-    what = "a rank on another host did not come in time" if timed_out else "lost a rank on another host"
-    return (_errors.TimeoutError if timed_out else _errors.PeerLostError)(f"{what}, in {activity}. Gloo says: {error}")
+def _ranks(peer: int | None) -> list[int]:
+    return [] if peer is None else [peer]
 
 
-def finish(work: Any, check: Callable[[], None]) -> None:
+@contextlib.contextmanager
+def _translated(activity: str, peer: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        timed_out = "timed out" in str(error).lower() or "timeout" in str(error).lower()
+        what = "a rank on another host did not come in time" if timed_out else "lost a rank"
+        kind = _errors.TimeoutError if timed_out else _errors.PeerLostError
+        raise kind(f"{what}, in {activity}. Gloo says: {error}", _ranks(peer)) from None
+
+
+def finish(work: Any, activity: str, check: Callable[[], None]) -> None:
     """Waits for a collective. Gloo's own wait is deaf to signals, so this one comes up for them, and for `check`."""
     while not work.is_completed():
         with contextlib.suppress(RuntimeError):
             work.wait(_INTERRUPT_CHECK)
         check()
-    work.wait()
+    with _translated(activity):
+        work.wait()
 
 
 class GlooRequest:
     """Gloo learns of a message's end only in a wait that nothing can interrupt, so a thread does that."""
 
-    def __init__(self, work: Any, peer: int | None, activity: str, afterwards: Callable[[], None]) -> None:
+    def __init__(
+        self, mailbox: "GlooMailbox", work: Any, peer: int | None, activity: str, afterwards: Callable[[], None]
+    ) -> None:
+        self._mailbox = mailbox
         self._work = work
         self._peer = peer
         self._activity = activity
@@ -64,12 +81,17 @@ class GlooRequest:
 
     def done(self) -> bool:
         if self._started.acquire(blocking=False):
+            self._mailbox.waiters.add(self._waiter)
             self._waiter.start()
         return self._work is None
 
     def wait(self) -> int:
         if not self.done():
-            self._waiter.join()
+            self._waiter.join(self._mailbox.timeout)
+        if not self.done():
+            raise _errors.TimeoutError(
+                f"timed out after {self._mailbox.timeout:g} s in {self._activity}", _ranks(self._peer)
+            )
         if self._error is not None:
             raise self._error
         assert self._peer is not None
@@ -77,37 +99,58 @@ class GlooRequest:
 
     def _wait(self) -> None:
         try:
-            self._work.wait()
+            with _translated(self._activity, self._peer):
+                self._work.wait(_FOR_GOOD)  # Gloo's own deadline would close all its connections.
             if self._peer is None:
                 self._peer = self._work._source_rank()
             self._afterwards()
-        except RuntimeError as error:
-            self._error = translate(error, self._activity)
-            self._error.ranks = () if self._peer is None else (self._peer,)
-        self._work = None
+        except _errors.Error as error:
+            self._error = error
+        finally:
+            self._work = None
+            self._mailbox.waiters.discard(self._waiter)
 
 
 class GlooMailbox:
     """Has the part of anyccl.Mailbox that the back end uses."""
 
-    def __init__(self, gloo: Any) -> None:
+    def __init__(self, gloo: Any, timeout: float) -> None:
+        self.timeout = timeout
+        self.waiters: set[threading.Thread] = set()
         self._gloo = gloo
 
     def send(self, array: Tensor, peer: int, tag: int) -> GlooRequest:
-        work = self._gloo.send([as_bytes(array)], peer, tag)
-        return GlooRequest(work, peer, f"a send to rank {peer} with tag {tag}", lambda: None)
+        self._check_peer(peer)
+        data, activity = as_bytes(array), f"a send to rank {peer} with tag {tag}"
+        with _translated(activity, peer):
+            return GlooRequest(self, self._gloo.send([data], peer, tag), peer, activity, lambda: None)
 
     def recv(self, array: Tensor, peer: int | None, tag: int) -> GlooRequest:
+        if peer is not None:
+            self._check_peer(peer)
         data = as_bytes(array)
-        work = self._gloo.recv_anysource([data], tag) if peer is None else self._gloo.recv([data], peer, tag)
-        source = "any rank" if peer is None else f"rank {peer}"
-        return GlooRequest(work, peer, f"a receive from {source} with tag {tag}", lambda: write_bytes(array, data))
+        activity = f"a receive from {'any rank' if peer is None else f'rank {peer}'} with tag {tag}"
+        with _translated(activity, peer):
+            work = self._gloo.recv_anysource([data], tag) if peer is None else self._gloo.recv([data], peer, tag)
+        return GlooRequest(self, work, peer, activity, lambda: write_bytes(array, data))
 
     def set_timeout(self, seconds: float) -> None:
-        self._gloo.set_timeout(timedelta(seconds=seconds))
+        self.timeout = seconds
 
     def abort(self) -> None:
-        self._gloo.abort()
+        """Ends the waiters. One that came back from Gloo while Python finalises would crash the process."""
+        if not self.waiters:
+            return
+        # A receive that times out is the only way to make Gloo close its connections.
+        for peer in set(range(self._gloo.size())) - {self._gloo.rank()}:
+            with contextlib.suppress(RuntimeError):
+                self._gloo.recv([torch.empty(1)], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
+        deadline = time.monotonic() + 1
+        for waiter in list(self.waiters):
+            waiter.join(max(deadline - time.monotonic(), 0))
 
-    def close(self) -> None:
-        self._gloo.shutdown()
+    close = abort
+
+    def _check_peer(self, peer: int) -> None:
+        if peer == self._gloo.rank() or not 0 <= peer < self._gloo.size():
+            raise _errors.InvalidArgumentError(f"{peer} is not another rank of this group")

@@ -22,7 +22,9 @@ class GpuRunner:
         self.device = device
         self.stream = torch.cuda.Stream(device)
         self._turn = threading.Lock()
-        self._unfinished: collections.deque[StreamWork] = collections.deque()
+        # PyTorch's allocator does not know that our stream uses a call's tensors, so they are kept until the call has
+        # finished, or their own stream has been made to wait for it.
+        self._in_use: collections.deque[tuple[torch.cuda.Event, list[object]]] = collections.deque()
         self._fault_was_raised = False
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
@@ -40,9 +42,9 @@ class GpuRunner:
             work = StreamWork(self, result, arguments)
             if not torch.cuda.is_current_stream_capturing():
                 with self._turn:
-                    while self._unfinished and self._unfinished[0].event.query():
-                        self._unfinished.popleft()
-                    self._unfinished.append(work)
+                    while self._in_use and self._in_use[0][0].query():
+                        self._in_use.popleft()
+                    self._in_use.append((work.event, work.arguments))
         return work
 
     def wait(self) -> None:
@@ -59,7 +61,7 @@ class GpuRunner:
             self._fault_was_raised = True
             raise
 
-    def close(self, grace: float | None) -> None:
+    def retire(self, grace: float | None) -> None:
         """Gives queued calls that many seconds, or else their deadline."""
         known = self._fault_was_raised
         try:
@@ -69,20 +71,17 @@ class GpuRunner:
         except Error as error:
             if not known:
                 warnings.warn(f"the last results on {self.device} may be wrong: {error}", RuntimeWarning, stacklevel=1)
-        finally:
-            self.comm.close()
-            self._unfinished.clear()
+        self._in_use.clear()
 
 
 class StreamWork(Work):
     """As with NCCL, waiting makes the current stream wait, and not the host."""
 
-    def __init__(self, runner: GpuRunner, result: Sequence[Tensor], arguments: object) -> None:
+    def __init__(self, runner: GpuRunner, result: Sequence[Tensor], arguments: Sequence[object]) -> None:
         super().__init__(result)
         self.event = runner.stream.record_event()
         self._runner = runner
-        # PyTorch's allocator does not know that our stream uses the tensors, so they are kept until it is in step.
-        self._arguments = arguments
+        self.arguments = list(arguments)
 
     def is_completed(self) -> bool:
         return bool(self.event.query())
@@ -96,7 +95,7 @@ class StreamWork(Work):
                 time.sleep(0.0002)
         self._runner.check()
         torch.cuda.current_stream(self._runner.device).wait_event(self.event)
-        self._arguments = None
+        self.arguments.clear()
         return True
 
     def get_future(self) -> torch.futures.Future[Any]:

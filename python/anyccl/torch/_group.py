@@ -13,7 +13,8 @@ from torch._C._distributed_c10d import Store
 import anyccl
 from anyccl import _store_meeting
 from anyccl.torch import _collectives as collectives
-from anyccl.torch._collectives import SUM, Reduction, Tensors, reduction_of
+from anyccl.torch._arguments import one_list, one_tensor, takes_options
+from anyccl.torch._collectives import Tensors, reduction_of
 from anyccl.torch._messages import Message, enclosing_batch_size, exchange
 from anyccl.torch._ranks import Ranks
 from anyccl.torch._work import DONE, AllWork, Work
@@ -25,7 +26,8 @@ class _Capabilities(NamedTuple):
     """What PyTorch asks of a device's back end."""
 
     supports_coalescing: bool
-    supports_splitting: bool = False
+    supports_splitting: bool
+    eager_connect_single_device: Callable[[torch.device], object]
     supports_shrinking: bool = False
     supports_time_estimate: bool = False
 
@@ -41,22 +43,6 @@ class _Batch:
     messages: list[Message] = dataclasses.field(default_factory=list)
     works: list[Work] = dataclasses.field(default_factory=list)
     calls_left: int = 0  # In a batch whose end PyTorch will not announce.
-
-
-def _only(function: str, items: Any) -> Any:
-    if type(items) is not list and isinstance(items, Tensor):
-        return items
-    if len(items) != 1:
-        raise anyccl.InvalidArgumentError(f"{function}: expected one tensor for this rank, but got {len(items)}")
-    return items[0]
-
-
-def _reduction(opts: Any) -> Reduction:
-    return SUM if opts is None else reduction_of(opts.reduceOp)
-
-
-def _root(opts: Any) -> int:
-    return 0 if opts is None else int(opts.rootRank)
 
 
 # The overrides take what PyTorch passes at run time, which its stubs describe only in part.
@@ -79,7 +65,7 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
 
     def _submit(self, like: Tensor, opts: Any, result: Tensors, call: Callable[..., object], *arguments: Any) -> Work:
         runner = self._host if like.is_cpu else self._ranks.gpu(like.device)
-        if opts is None or opts.asyncOp:
+        if opts.asyncOp:
             return self._noted(runner.start(result, call, *arguments))
         runner.run(call, *arguments)
         return DONE
@@ -89,65 +75,88 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
             self._batch.works.append(work)
         return work
 
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        tensor = _only("all_reduce", tensors)
-        return self._submit(tensor, opts, (tensor,), collectives.all_reduce, tensor, _reduction(opts))
+    @takes_options(1, "op")
+    def allreduce(self, tensors: Tensors, opts: Any) -> Work:
+        tensor = one_tensor("all_reduce", tensors)
+        return self._submit(tensor, opts, (tensor,), collectives.all_reduce, tensor, reduction_of(opts.reduceOp))
 
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+    @takes_options(1)
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work:
         tensors = list(tensors)
-        return self._submit(tensors[0], opts, tensors, collectives.all_reduce_each, tensors, _reduction(opts))
+        return self._submit(
+            tensors[0], opts, tensors, collectives.all_reduce_each, tensors, reduction_of(opts.reduceOp)
+        )
 
-    def reduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        tensor = _only("reduce", tensors)
-        return self._submit(tensor, opts, (tensor,), collectives.reduce, tensor, _root(opts), _reduction(opts))
+    @takes_options(1, "root", "op")
+    def reduce(self, tensors: Tensors, opts: Any) -> Work:
+        tensor = one_tensor("reduce", tensors)
+        return self._submit(
+            tensor, opts, (tensor,), collectives.reduce, tensor, opts.rootRank, reduction_of(opts.reduceOp)
+        )
 
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
-        tensor = _only("broadcast", tensors)
-        return self._submit(tensor, opts, (tensor,), collectives.broadcast, tensor, _root(opts))
+    @takes_options(1, "root")
+    def broadcast(self, tensors: Tensors, opts: Any) -> Work:
+        tensor = one_tensor("broadcast", tensors)
+        return self._submit(tensor, opts, (tensor,), collectives.broadcast, tensor, opts.rootRank)
 
-    def allgather(self, output_lists: Sequence[Tensors], tensors: Tensors, opts: Any = None) -> Work:
-        outputs, tensor = list(_only("all_gather", output_lists)), _only("all_gather", tensors)
+    @takes_options(2)
+    def allgather(self, output_lists: Sequence[Tensors], tensors: Tensors, opts: Any) -> Work:
+        outputs, tensor = one_list("all_gather", output_lists), one_tensor("all_gather", tensors)
         return self._submit(tensor, opts, outputs, collectives.all_gather_list, outputs, tensor)
 
-    def all_gather_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self.all_gather_single_coalesced((out,), (tensor,), opts)
+    @takes_options(2)
+    def all_gather_single(self, out: Tensor, tensor: Tensor, opts: Any) -> Work:
+        return self._submit(tensor, opts, (out,), collectives.all_gather_each, (out,), (tensor,))
 
-    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+    @takes_options(2)
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         return self._submit(inputs[0], opts, outputs, collectives.all_gather_each, outputs, inputs)
 
-    def allgather_coalesced(self, outputs_by_rank: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> Work:
+    @takes_options(2)
+    def allgather_coalesced(self, outputs_by_rank: Sequence[Tensors], inputs: Tensors, opts: Any) -> Work:
         outputs = [out for outputs in outputs_by_rank for out in outputs]
         return self._submit(inputs[0], opts, outputs, collectives.all_gather_lists, outputs_by_rank, inputs)
 
-    def gather(self, output_lists: Sequence[Tensors], tensors: Tensors, opts: Any = None) -> Work:
-        outputs, tensor = list(output_lists[0]) if output_lists else [], _only("gather", tensors)
-        return self._submit(tensor, opts, outputs, collectives.gather_list, outputs, tensor, _root(opts))
+    @takes_options(2, "root")
+    def gather(self, output_lists: Sequence[Tensors], tensors: Tensors, opts: Any) -> Work:
+        outputs, tensor = one_list("gather", output_lists), one_tensor("gather", tensors)
+        return self._submit(tensor, opts, outputs, collectives.gather_list, outputs, tensor, opts.rootRank)
 
-    def gather_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self._submit(tensor, opts, (out,), collectives.gather, out, tensor, _root(opts))
+    @takes_options(2)
+    def gather_single(self, out: Tensor, tensor: Tensor, opts: Any) -> Work:
+        return self._submit(tensor, opts, (out,), collectives.gather, out, tensor, opts.rootRank)
 
-    def scatter(self, tensors: Tensors, input_lists: Sequence[Tensors], opts: Any = None) -> Work:
-        out, inputs = _only("scatter", tensors), list(input_lists[0]) if input_lists else []
-        return self._submit(out, opts, (out,), collectives.scatter_list, out, inputs, _root(opts))
+    @takes_options(2, "root")
+    def scatter(self, tensors: Tensors, input_lists: Sequence[Tensors], opts: Any) -> Work:
+        out, inputs = one_tensor("scatter", tensors), one_list("scatter", input_lists)
+        return self._submit(out, opts, (out,), collectives.scatter_list, out, inputs, opts.rootRank)
 
-    def reduce_scatter(self, tensors: Tensors, input_lists: Sequence[Tensors], opts: Any = None) -> Work:
-        out, inputs = _only("reduce_scatter", tensors), list(_only("reduce_scatter", input_lists))
-        return self._submit(out, opts, (out,), collectives.reduce_scatter_list, out, inputs, _reduction(opts))
+    @takes_options(2, "op")
+    def reduce_scatter(self, tensors: Tensors, input_lists: Sequence[Tensors], opts: Any) -> Work:
+        out, inputs = one_tensor("reduce_scatter", tensors), one_list("reduce_scatter", input_lists)
+        return self._submit(
+            out, opts, (out,), collectives.reduce_scatter_list, out, inputs, reduction_of(opts.reduceOp)
+        )
 
-    def reduce_scatter_single(self, out: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self.reduce_scatter_single_coalesced((out,), (tensor,), opts)
+    @takes_options(2)
+    def reduce_scatter_single(self, out: Tensor, tensor: Tensor, opts: Any) -> Work:
+        how = reduction_of(opts.reduceOp)
+        return self._submit(tensor, opts, (out,), collectives.reduce_scatter_each, (out,), (tensor,), how)
 
-    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        how = _reduction(opts)
+    @takes_options(2)
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
+        how = reduction_of(opts.reduceOp)
         return self._submit(inputs[0], opts, outputs, collectives.reduce_scatter_each, outputs, inputs, how)
 
+    @takes_options(4)
     def all_to_all_single(
-        self, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int], opts: Any = None
+        self, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int], opts: Any
     ) -> Work:
         splits = [int(part) for part in out_rows], [int(part) for part in rows]
         return self._submit(tensor, opts, (out,), collectives.all_to_all, out, tensor, *splits)
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
+    @takes_options(2)
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         outputs, inputs = list(outputs), list(inputs)
         return self._submit(inputs[0], opts, outputs, collectives.all_to_all_list, outputs, inputs)
 
@@ -158,13 +167,15 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def barrier(self, opts: Any = None) -> Work:
-        """As with NCCL, it also waits for the work that is queued on this rank's GPU, if the group has used that."""
-        for runner in self._ranks.gpus():
-            runner.wait()
-        timeout = opts.timeout.total_seconds() if opts is not None and opts.timeout > timedelta(0) else None
-        if opts is None or opts.asyncOp:
+    @takes_options(0)
+    def barrier(self, opts: Any) -> Work:
+        """As with NCCL, `device_ids` connects the GPUs, and a blocking barrier waits for the work queued on them."""
+        if opts.device_ids and torch.cuda.is_available():
+            self._ranks.gpu(torch.device("cuda", opts.device_ids[0]))
+        timeout = opts.timeout.total_seconds() if opts.timeout > timedelta(0) else None
+        if opts.asyncOp:
             return self._host.start((), collectives.barrier, timeout, self._ranks.timeout)
+        self._ranks.wait_for_gpu()
         self._host.run(collectives.barrier, timeout, self._ranks.timeout)
         return DONE
 
@@ -173,13 +184,13 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         self._host.run(collectives.barrier, timeout.total_seconds() if timeout else None, self._ranks.timeout)
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._transfer(Message(True, _only("send", tensors), peer), tag)
+        return self._transfer(Message(True, one_tensor("send", tensors), peer), tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
-        return self._transfer(Message(False, _only("recv", tensors), peer), tag)
+        return self._transfer(Message(False, one_tensor("recv", tensors), peer), tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
-        tensor = _only("recv", tensors)
+        tensor = one_tensor("recv", tensors)
         if not tensor.is_cpu and tag == 0:
             raise anyccl.UnsupportedError("recv: a GPU tensor from any rank needs a tag other than 0, at both ends")
         return self._noted(self._ranks.messages.recv(tensor, None, tag))
@@ -227,11 +238,10 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         self._ranks.set_timeout(timeout.total_seconds())
 
     def abort(self) -> None:
-        self._ranks.abort()
-        self._ranks.close(exiting=True)
+        self._ranks.close(abort=True)
 
     def shutdown(self) -> None:
-        self._ranks.close()
+        self._ranks.close(abort=False)
 
     def get_group_store(self) -> Store:
         return self._store
@@ -239,11 +249,15 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
     @property
     def _device_types(self) -> list[torch.device]:
         # While PyTorch sets a group up, it takes any device as the sign of a C++ back end to attach its recorder to.
-        is_set_up = self in dist.distributed_c10d._world.pg_map
-        return [torch.device("cpu"), torch.device("cuda")] if is_set_up else []
+        return [torch.device("cpu"), torch.device("cuda")] if self._is_set_up() else []
 
     def _get_backend(self, device: torch.device) -> _Capabilities:
-        return _Capabilities(supports_coalescing=device.type != "cpu")
+        # PyTorch passes on the `device_id` of a new group only to a back end that claims to split.
+        on_gpu = device.type != "cpu"
+        return _Capabilities(on_gpu, on_gpu and not self._is_set_up(), self._ranks.gpu)
+
+    def _is_set_up(self) -> bool:
+        return self in dist.distributed_c10d._world.pg_map
 
     def _get_backend_name(self) -> str:
         return NAME

@@ -5,21 +5,29 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from anyccl._errors import AbortedError
+from anyccl import _native
+from anyccl._errors import AbortedError, InvalidArgumentError, UnsupportedError
 from anyccl.torch._collectives import Collectives
 from anyccl.torch._work import NO_TIMEOUT, Promise, Work, wait_timed_out
 
 
 class HostRunner:
-    """A thread runs asynchronous calls. Whoever would only wait for that thread runs them instead."""
+    """A thread runs asynchronous calls. Whoever would only wait for that thread runs them instead.
+
+    A future's callback, such as a hook of DDP's, may make a call and wait for it. It runs at once, after those that had
+    been made when the future was asked for: the same place on every rank, however early the future was complete.
+    """
 
     def __init__(self, comm: Collectives) -> None:
         self.comm = comm
+        self.newest = 0  # The number of the last asynchronous call.
+        self.unnoticed: Exception | None = None  # Why such a call was refused.
+        self._retired = False
         self.forget_threads()
 
     def forget_threads(self) -> None:
@@ -27,21 +35,25 @@ class HostRunner:
         self._turn = threading.RLock()
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._in_callbacks: int | None = None  # The thread that is completing a future.
+        self._callbacks: _Callbacks | None = None
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
         with self._turn:
-            if self._queued and self._in_callbacks is None:
-                self._run_queued()
+            if self._queued:
+                self._run_queued(self.newest if self._callbacks is None else self._callbacks.after)
+            if self.unnoticed is not None:
+                self._report_unnoticed()
             call(self.comm, *arguments)
 
     def start(self, result: Sequence[Tensor], call: Callable[..., object], *arguments: Any) -> Work:
+        if self.unnoticed is not None:
+            self._report_unnoticed()
+        callbacks = self._callbacks
+        if self._retired or (callbacks is not None and callbacks.thread == threading.get_ident()):
+            self.run(call, *arguments)
+            return Work(result)
+        self.newest += 1
         work = QueuedWork(self, result, lambda: call(self.comm, *arguments))
-        # A future's callback, such as a hook of DDP's, may wait for a call that it makes. Running that at once also
-        # gives it the same place in the order on every rank, however early the future was complete.
-        if self._in_callbacks == threading.get_ident():
-            self._execute(work)
-            return work
         self._queued.append(work)
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="anyccl-collectives", daemon=True)
@@ -52,48 +64,62 @@ class HostRunner:
     def lend_a_hand(self, work: "QueuedWork") -> None:
         if self._turn.acquire(blocking=False):
             try:
-                self._run_queued(until=work)
+                self._run_queued(work.number)
             finally:
                 self._turn.release()
 
-    def close(self, grace: float | None) -> None:
-        """Gives queued calls that many seconds, or else their deadline."""
-        thread = self._thread if self._thread is not threading.current_thread() else None
+    def retire(self, grace: float | None) -> None:
+        """Gives queued calls that many seconds, or else their deadline. Later calls run in their caller's thread."""
+        thread, self._thread, self._retired = self._thread, None, True
         self._wake.put(False)
+        if thread is None or thread is threading.current_thread():
+            return
         try:
-            if thread is not None:
-                thread.join(grace)
+            thread.join(grace)
         finally:
-            self.comm.close()
-        if thread is not None:
-            thread.join(2)
+            if thread.is_alive():
+                self.comm.abort()
+                thread.join(2)
+
+    def _report_unnoticed(self) -> None:
+        error, self.unnoticed = self.unnoticed, None
+        if error is not None:
+            raise type(error)(f"an earlier asynchronous call was refused: {error}")
 
     def _serve(self) -> None:
+        _native.heed_ctrl_c()
         while self._wake.get():
             if self._queued:
                 with self._turn:
-                    self._run_queued()
-        self._thread = None
+                    self._run_queued(self.newest)
 
-    def _run_queued(self, until: "QueuedWork | None" = None) -> None:
-        while self._queued and not (until is not None and until.is_completed()):
+    def _run_queued(self, last: int) -> None:
+        while self._queued and self._queued[0].number <= last:
             self._execute(self._queued.popleft())
 
     def _execute(self, work: "QueuedWork") -> None:
         error: Exception | None = None
         try:
             work.call()
+        except (InvalidArgumentError, UnsupportedError) as refusal:
+            error = self.unnoticed = refusal
         except Exception as failure:
             error = failure
         except BaseException:
             error = AbortedError("the call was interrupted")
             raise
         finally:
-            outer, self._in_callbacks = self._in_callbacks, threading.get_ident()
-            try:
-                work.finish(error)
-            finally:
-                self._in_callbacks = outer
+            if promise := work.finish(error):
+                outer, self._callbacks = self._callbacks, _Callbacks(threading.get_ident(), work.callbacks_after)
+                try:
+                    promise.settle(work.outcome())
+                finally:
+                    self._callbacks = outer
+
+
+class _Callbacks(NamedTuple):
+    thread: int
+    after: int
 
 
 class QueuedWork(Work):
@@ -102,6 +128,7 @@ class QueuedWork(Work):
     def __init__(self, runner: HostRunner, result: Sequence[Tensor], call: Callable[[], object]) -> None:
         super().__init__(result)
         self.call = call
+        self.number = self.callbacks_after = runner.newest
         self._runner = runner
         self._done = False
         self._error: Exception | None = None
@@ -109,13 +136,19 @@ class QueuedWork(Work):
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
 
-    def finish(self, error: Exception | None) -> None:
+    def finish(self, error: Exception | None) -> Promise | None:
         del self.call  # It holds the inputs.
         with self._state_lock:
             self._error, self._done, promise = error, True, self._promise
         self._unfinished.release()
-        if promise is not None:
-            promise.settle(error or self.result())
+        return promise
+
+    def outcome(self) -> list[Tensor] | Exception:
+        if self._error is None:
+            return self.result()
+        if self._runner.unnoticed is self._error:
+            self._runner.unnoticed = None
+        return self._error
 
     def is_completed(self) -> bool:
         return self._done
@@ -132,15 +165,15 @@ class QueuedWork(Work):
             if not finished:
                 raise wait_timed_out(timeout)
             self._unfinished.release()
-        if self._error is not None:
-            raise self._error
+        if isinstance(outcome := self.outcome(), Exception):
+            raise outcome
         return True
 
     def get_future(self) -> torch.futures.Future[Any]:
         promise = Promise()
         with self._state_lock:
             if not self._done:
-                self._promise = self._promise or promise
+                self._promise, self.callbacks_after = self._promise or promise, self._runner.newest
                 return self._promise.future
-        promise.settle(self._error or self.result())
+        promise.settle(self.outcome())
         return promise.future

@@ -1,7 +1,6 @@
 """The communicators behind one process group, from their meeting to their end."""
 
 import atexit
-import contextlib
 import os
 import threading
 from typing import Any
@@ -37,7 +36,7 @@ class Ranks:
             self.host, self.messages = HostRunner(comm), HostMessages(comm.mailbox())
         else:
             across = AcrossHosts(store, job, rank, hosts, timeout)
-            self.host, self.messages = HostRunner(across), HostMessages(GlooMailbox(across.everyone))
+            self.host, self.messages = HostRunner(across), HostMessages(GlooMailbox(across.everyone, timeout))
         _live.append(self)
 
     def gpu(self, device: torch.device, peer: int | None = None) -> GpuRunner:
@@ -49,29 +48,36 @@ class Ranks:
             )
         return runner
 
-    def gpus(self) -> list[GpuRunner]:
-        return list(self._gpus.values())
+    def wait_for_gpu(self) -> None:
+        if runner := self._gpus.get(None):
+            runner.wait()
 
     def set_timeout(self, seconds: float) -> None:
         self.timeout = seconds
-        for user in (self.host.comm, self.messages.mailbox, *(runner.comm for runner in self.gpus())):
-            user.set_timeout(seconds)
+        for channel in self._channels():
+            channel.set_timeout(seconds)
 
-    def abort(self) -> None:
-        if self in _live:
-            for user in (self.host.comm, self.messages.mailbox, *(runner.comm for runner in self.gpus())):
-                user.abort()
+    def retire(self, grace: float | None) -> None:
+        """Lets the calls that are under way finish, and ends our threads."""
+        self.host.retire(grace)
+        for runner in self._gpus.values():
+            runner.retire(grace)
+        self.messages.retire(_GRACE)
 
-    def close(self, exiting: bool = False) -> None:
+    def close(self, abort: bool) -> None:
         if self not in _live:
             return
         _live.remove(self)
-        with contextlib.ExitStack() as closing:
-            closing.callback(self.messages.close, _GRACE)
-            grace = _GRACE if exiting else None
-            for runner in self.gpus():
-                closing.callback(runner.close, grace)
-            self.host.close(grace)
+        try:
+            for channel in self._channels() if abort else ():
+                channel.abort()
+            self.retire(None)
+        finally:
+            for channel in self._channels():
+                channel.close()
+
+    def _channels(self) -> list[anyccl.Communicator | AcrossHosts | anyccl.Mailbox | GlooMailbox]:
+        return [self.host.comm, self.messages.mailbox, *(runner.comm for runner in self._gpus.values())]
 
     def _all_gather(self, name: str, rank: int, size: int, mine: bytes) -> list[bytes]:
         return _store_meeting.all_gather(self._store, name, rank, size, mine, self.timeout)
@@ -101,9 +107,10 @@ _inherited: list[Ranks] = []
 
 
 @atexit.register
-def _close_all() -> None:
-    for ranks in reversed(_live.copy()):
-        ranks.close(exiting=True)
+def _retire_all() -> None:
+    """The groups stay open for the program's own exit handlers."""
+    for ranks in reversed(_live):
+        ranks.retire(_GRACE)
 
 
 def _disown_all() -> None:

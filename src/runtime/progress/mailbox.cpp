@@ -22,6 +22,19 @@ constexpr int kStepsPerLook = 16;
 
 bool takes_from(const Call& receive, int sender) { return receive.root == sender || receive.root == ANYCCL_ANY_RANK; }
 
+MemberSet candidates(const Team& team, int peer) {
+  return peer == ANYCCL_ANY_RANK ? team.peers() : MemberSet::of(static_cast<size_t>(peer));
+}
+
+// A rank that has left in good order is no loss to a receive from any rank, unless it was the last.
+MemberSet vital_among(const Team& team, const MemberSet& members) {
+  MemberSet present = members;
+  present.for_each([&](size_t member) {
+    if (team.member(member).presence.load() == Presence::left) present.remove(member);
+  });
+  return present.empty() ? members : present;
+}
+
 }  // namespace
 
 class Mailbox::Waiter final : public Operation {
@@ -44,19 +57,8 @@ class Mailbox::Waiter final : public Operation {
     return Progress::none;
   }
 
-  MemberSet missing() const override {
-    return peer_ == ANYCCL_ANY_RANK ? team().peers() : MemberSet::of(static_cast<size_t>(peer_));
-  }
-
-  // A rank that has left in good order is no loss to a receive from any rank, unless it was the last.
-  MemberSet vital() const override {
-    MemberSet present = missing();
-    present.for_each([&](size_t member) {
-      if (team().member(member).presence.load() == Presence::left) present.remove(member);
-    });
-    return present.empty() ? missing() : present;
-  }
-
+  MemberSet missing() const override { return candidates(team(), peer_); }
+  MemberSet vital() const override { return vital_among(team(), missing()); }
   Doorbell* doorbell() const override { return &mailbox_.doorbell_; }
 
   void abandon() noexcept override {
@@ -117,6 +119,9 @@ bool Mailbox::test(uint64_t ticket) {
   const std::lock_guard lock(mutex_);
   const Message& message = find(ticket);
   for (int i = 0; i < kStepsAtOnce && !message.done; ++i) step();
+  if (message.done) return true;
+  const MemberSet lost = team_.gone(vital_among(team_, candidates(team_, message.call.root)));
+  if (!lost.empty() && !step() && !message.done) team_.raise(lost_fault(team_, lost));
   return message.done || team_.faulted();
 }
 

@@ -1,0 +1,57 @@
+"""The several forms in which the methods of a process group take their arguments."""
+
+import functools
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+
+from anyccl._errors import InvalidArgumentError
+
+_OPTIONS_CLASSES = frozenset(value for name, value in vars(c10d).items() if name.endswith("Options"))
+
+
+class _ShortForm:
+    """Has the attributes of PyTorch's options."""
+
+    asyncOp = True
+    device_ids = ()
+
+    def __init__(self, root: int = 0, op: Any = dist.ReduceOp.SUM, timeout: timedelta | None = None) -> None:
+        self.rootRank = root
+        self.reduceOp = op if type(op) is dist.ReduceOp else dist.ReduceOp(op)
+        self.timeout = timeout or timedelta(0)
+
+
+def takes_options(operands: int, *short_form: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """For a method whose options follow that many operands. Callers may leave them out, or give `short_form`."""
+
+    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def in_any_form(self: object, *given: Any, **named: Any) -> Any:
+            if given and type(given[-1]) in _OPTIONS_CLASSES:
+                return method(self, *given)
+            named.update(zip((*short_form, "timeout"), given[operands:], strict=False))
+            return method(self, *given[:operands], named.pop("opts", None) or _ShortForm(**named))
+
+        return in_any_form
+
+    return decorate
+
+
+def one_tensor(function: str, tensors: Any) -> Tensor:
+    if type(tensors) is not list and isinstance(tensors, Tensor):
+        return tensors
+    if len(tensors) != 1:
+        raise InvalidArgumentError(f"{function}: expected one tensor for this rank, but got {len(tensors)}")
+    tensor: Tensor = tensors[0]
+    return tensor
+
+
+def one_list(function: str, lists: Any) -> list[Tensor]:
+    if len(lists) == 0 or isinstance(lists[0], Tensor):
+        return list(lists)
+    return list(one_tensor(function, lists))
