@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <functional>
 
 #include "anyccl/anyccl.hpp"
 #include "base/shared_library.hpp"
@@ -34,6 +35,22 @@ NcclCalls loaded_library() {
   return calls;
 }
 
+// The watchdog needs an event of its own after each call, to see which has finished.
+std::function<void()> event_recorder(void* stream) {
+  constexpr unsigned kNoTiming = 2;
+  const auto cuda = base::SharedLibrary::already_loaded("libcuda.so.1");
+  const auto driver = cuda ? cuda : base::SharedLibrary::already_loaded("librccl.so.1");
+  int (*create)(void**, unsigned) = nullptr;
+  int (*record)(void*, void*) = nullptr;
+  if (!driver || !driver->find(cuda ? "cuEventCreate" : "hipEventCreateWithFlags", create) ||
+      !driver->find(cuda ? "cuEventRecord" : "hipEventRecord", record)) {
+    throw std::runtime_error("no GPU driver is loaded");
+  }
+  std::array<void*, kCallsPerBatch> events{};
+  for (void*& event : events) expect_success(create(&event, kNoTiming));
+  return [=, next = size_t{0}]() mutable { expect_success(record(events[next++ % events.size()], stream)); };
+}
+
 void run() {
   Options on_gpu;
   on_gpu.device = "gpu";
@@ -55,10 +72,12 @@ void run() {
   comm.copy(in, values, stream);
 
   // Only the queueing is timed; the batch is short enough never to fill the GPU's queue.
-  std::array<std::vector<double>, 2> times;
+  const std::function<void()> record_event = event_recorder(stream);
+  std::array<std::vector<double>, 3> times;  // Through anyccl; directly; and directly with an event after each call.
+  std::vector<double> event_costs;
   std::vector<double> differences;
   for (size_t round = 0; round < kRounds; ++round) {
-    for (const size_t who : {round % 2, 1 - round % 2}) {
+    for (const size_t who : {round % 3, (round + 1) % 3, (round + 2) % 3}) {
       comm.wait(stream);
       host.barrier();
       times[who].push_back(
@@ -69,12 +88,14 @@ void run() {
               } else {
                 expect_success(
                     nccl.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
+                if (who == 2) record_event();
               }
             }
           }) /
           kCallsPerBatch);
     }
     differences.push_back(times[0].back() - times[1].back());
+    event_costs.push_back(times[2].back() - times[1].back());
   }
 
   std::vector<float> sums(kCount);
@@ -85,8 +106,9 @@ void run() {
     if (sums[i] != values[i] * static_cast<float>(comm.size())) throw std::runtime_error("wrong result");
   }
   if (comm.rank() != 0) return;
-  fmt::print("{} ranks, {}: {:.2f} us through anyccl, {:.2f} us directly, {:+.2f} us a call\n", comm.size(),
-             comm.description(), median(times[0]), median(times[1]), median(differences));
+  fmt::print(
+      "{} ranks, {}: {:.2f} us through anyccl, {:.2f} us directly, {:+.2f} us a call; an event alone {:+.2f} us\n",
+      comm.size(), comm.description(), median(times[0]), median(times[1]), median(differences), median(event_costs));
 }
 
 }  // namespace

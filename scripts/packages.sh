@@ -2,14 +2,16 @@
 # What ./dev needs on Debian 12 and Ubuntu 24.04, and how it gets it.
 # shellcheck disable=SC2034 # The lists are for ./dev.
 
-build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev)
+build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev libzstd-dev zlib1g-dev libssl-dev
+  libzydis-dev)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
-  iproute2 hostname python3-pip ccache git)
+  iproute2 hostname python3-pip ccache git clang-19 clang-tools-19 lld-19 patchelf librocrand1)
 python_packages=(python3-dev python3-venv)
 lint_packages=(clang-format-19 shellcheck git)
 oldest_torch=torch==2.11.0
-# The real nccl.h, cuda.h and libnccl.so.2. They are for tests only.
-nvidia_wheels=(nvidia-nccl-cu13==2.28.9 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85)
+# The real nccl.h, cuda.h, libnccl.so.2 and nvcc. They are for tests only.
+nvidia_wheels=(nvidia-nccl-cu13==2.28.9 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
+  nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88)
 
 need_packages() {
   if ! command -v dpkg-query > /dev/null; then
@@ -49,7 +51,7 @@ need_wheels() {
 
 # need_python NAME REQUIREMENT...: makes the environment .cache/NAME, with these and what the tests need.
 need_python() {
-  local folder=.cache/$1 requirements=tests/python/requirements.txt wanted
+  local folder=.cache/$1 requirements=tests/requirements.txt wanted
   shift
   wanted="$* $(cat $requirements)"
   [[ $(cat "$folder/installed" 2> /dev/null) != "$wanted" ]] || return 0

@@ -87,3 +87,11 @@ if(ANYCCL_NVIDIA_WHEELS)
     __HIP_PLATFORM_AMD__ REAL_NCCL_LIBRARY="${ANYCCL_NVIDIA_WHEELS}/nvidia/nccl/lib/libnccl.so.2")
   target_compile_options(abi_tests PRIVATE -Wno-deprecated-declarations)
 endif()
+
+# The other tests of the release tools are in Python, and use the command.
+if(TARGET anyccl_release)
+  add_executable(fatbin_replay release/fuzz/fatbin_fuzzer.cpp)
+  target_link_libraries(fatbin_replay PRIVATE anyccl_release)
+  file(GLOB findings CONFIGURE_DEPENDS release/fuzz/findings/*)
+  add_test(NAME Fatbin.FuzzerFindings COMMAND fatbin_replay ${findings})
+endif()

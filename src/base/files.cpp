@@ -7,7 +7,6 @@
 #include <array>
 #include <cstdio>
 
-#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "base/scope_exit.hpp"
@@ -36,6 +35,47 @@ bool write_all(int fd, std::string_view bytes) {
   return true;
 }
 
+NewFile::NewFile(std::string path, std::optional<mode_t> permissions)
+    : path_(std::move(path)), temporary_(path_ + ".tmp-" + hex(random_token())) {
+  // Renaming would put an end to a device such as /dev/null.
+  struct stat existing = {};
+  if (stat(path_.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode))
+    throw std::runtime_error(concat("cannot write ", path_, ": it is not a regular file"));
+  file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file_) throw_errno("cannot write ", path_);
+  if (permissions) fchmod(file_.get(), *permissions);
+}
+
+NewFile::~NewFile() { unlink(temporary_.c_str()); }
+
+void NewFile::append(std::string_view bytes) {
+  constexpr size_t kBufferBytes = size_t{64} << 10;
+  size_ += bytes.size();
+  if (buffer_.size() + bytes.size() > kBufferBytes) flush();
+  if (bytes.size() <= kBufferBytes) {
+    buffer_ += bytes;
+  } else if (!write_all(file_.get(), bytes)) {
+    throw_errno("cannot write ", path_);
+  }
+}
+
+void NewFile::overwrite(uint64_t offset, std::string_view bytes) {
+  flush();
+  if (pwrite(file_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) != std::ssize(bytes))
+    throw_errno("cannot write ", path_);
+}
+
+void NewFile::flush() {
+  if (!write_all(file_.get(), buffer_)) throw_errno("cannot write ", path_);
+  buffer_.clear();
+}
+
+void NewFile::commit() {
+  flush();
+  if (close(file_.release()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0)
+    throw_errno("cannot write ", path_);
+}
+
 void replace_file(const std::string& path, std::string_view content) {
   struct stat existing = {};
   if (lstat(path.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode)) {
@@ -43,13 +83,9 @@ void replace_file(const std::string& path, std::string_view content) {
     if (!file || !write_all(file.get(), content)) throw_errno("cannot write ", path);
     return;
   }
-  const std::string temporary = path + ".tmp-" + hex(random_token());
-  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file) throw_errno("cannot write ", path);
-  const ScopeExit remove_leftover([&] { unlink(temporary.c_str()); });
-  if (!write_all(file.get(), content) || close(file.release()) != 0 || rename(temporary.c_str(), path.c_str()) != 0) {
-    throw_errno("cannot write ", path);
-  }
+  NewFile file(path);
+  file.append(content);
+  file.commit();
 }
 
 std::vector<std::string> find_paths(const std::string& directory, std::string_view pattern) {

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/descriptor.hpp"
 
 namespace anyccl::base {
 
@@ -12,6 +17,32 @@ std::optional<std::string> read_file(const std::string& path);
 
 // False, with errno set, if not everything was written.
 bool write_all(int fd, std::string_view bytes);
+
+// A file that is written beside its place, and gets its name only with commit().
+class NewFile {
+ public:
+  // Without `permissions` it has the default ones.
+  explicit NewFile(std::string path, std::optional<mode_t> permissions = std::nullopt);
+  NewFile(const NewFile&) = delete;
+  NewFile& operator=(const NewFile&) = delete;
+  ~NewFile();
+
+  void append(std::string_view bytes);
+  void overwrite(uint64_t offset, std::string_view bytes);
+  uint64_t size() const { return size_; }
+
+  // After flush(), the content can be read there.
+  const std::string& temporary_path() const { return temporary_; }
+  void flush();
+  void commit();
+
+ private:
+  std::string path_;
+  std::string temporary_;
+  Descriptor file_;
+  std::string buffer_;
+  uint64_t size_ = 0;
+};
 
 // Writes beside `path` and renames, so that a reader sees the old content or the new. A device or pipe is written as
 // is.

@@ -17,6 +17,15 @@ add_library(anyccl_cli STATIC
   status/records.cpp)
 target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_libraries)
 
+if(ANYCCL_RELEASE_TOOLS)
+  target_sources(anyccl_cli PRIVATE fatbin.cpp)
+  target_link_libraries(anyccl_cli PRIVATE anyccl_release)
+else()
+  target_sources(anyccl_cli PRIVATE no_release_tools.cpp)
+  set_source_files_properties(no_release_tools.cpp PROPERTIES
+    COMPILE_DEFINITIONS ANYCCL_RELEASE_PACKAGES="${ANYCCL_RELEASE_PACKAGES}")
+endif()
+
 add_executable(anyccl_command main.cpp)
 target_link_libraries(anyccl_command PRIVATE anyccl_cli)
 set_target_properties(anyccl_command PROPERTIES OUTPUT_NAME anyccl)

@@ -32,12 +32,13 @@ struct Invocation {
 };
 
 struct Command {
-  std::string name;
+  std::string name;  // One word; or two, for a command in the group that has the first for its name and no `run`.
   std::string summary;
   std::string example;
   std::vector<Flag> flags;  // They point into state that `run` keeps alive.
   std::function<int(const Invocation&)> run;
   bool takes_program = false;
+  bool ignores_arguments = false;
 };
 
 Command run_command();

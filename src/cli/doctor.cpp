@@ -1,16 +1,14 @@
 #include <fmt/format.h>
 
 #include <memory>
-#include <nlohmann/json.hpp>
 
 #include "anyccl/anyccl.hpp"
 #include "base/text.hpp"
-#include "cli/command.hpp"
+#include "cli/json_output.hpp"
+#include "cli/release_tools.hpp"
 
 namespace anyccl::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 void check_all_reduce(const std::string& device, int ranks) {
   constexpr size_t kCount = 100'000;
@@ -57,6 +55,22 @@ Json self_tests(const Json& report) {
   return results;
 }
 
+// Notes in each library the GPUs that it has no code for. Returns whether there are any.
+bool find_missing_code(Json& report) {
+  bool any = false;
+  for (const auto& [name, vendor] : {std::pair{"nccl", "cuda"}, {"rccl", "hip"}}) {
+    Json& library = report["libraries"][name];
+    Json& missing = library["no_code_for"] = Json::array();
+    if (library["path"].is_null()) continue;
+    for (const Json& gpu : report["drivers"][vendor].value("gpus", Json::array())) {
+      if (const auto others = architectures_instead_of(library["path"], gpu["architecture"]))
+        missing.push_back({{"device", gpu["device"]}, {"architecture", gpu["architecture"]}, {"has", *others}});
+    }
+    any |= !missing.empty();
+  }
+  return any;
+}
+
 std::string text(const Json& value) { return base::printable(value.get<std::string>()); }
 
 void print_driver(const char* title, const Json& driver) {
@@ -78,6 +92,10 @@ void print_library(const char* title, const Json& library) {
                attempt["error"].is_null() ? "taken" : text(attempt["error"]));
   }
   for (const Json& path : library["shadowed"]) fmt::print("  shadowed, so not used: {}\n", text(path));
+  for (const Json& gpu : library["no_code_for"]) {
+    fmt::print("  has NO CODE for {} ({}), but only for {}\n", text(gpu["device"]), text(gpu["architecture"]),
+               base::join(gpu["has"].get<std::vector<std::string>>(), ", "));
+  }
   if (!library["missing_symbols"].empty()) {
     fmt::print("  lacks, and is used without: {}\n",
                base::join(library["missing_symbols"].get<std::vector<std::string>>(), ", "));
@@ -114,15 +132,16 @@ int examine(bool as_json, bool skip_self_test) {
   const char* facts = anyccl_machine_report();
   if (facts == nullptr) throw std::runtime_error(anyccl_last_error());
   Json report = Json::parse(facts);
+  const bool lacks_code = find_missing_code(report);
   report["self_tests"] = skip_self_test ? Json::array() : self_tests(report);
   if (as_json) {
-    fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+    print_json(report);
   } else {
     print_report(report);
   }
   const auto& tests = report["self_tests"];
-  return std::all_of(tests.begin(), tests.end(), [](const Json& test) { return test["error"].is_null(); }) ? kSuccess
-                                                                                                           : kFailure;
+  const bool passed = std::all_of(tests.begin(), tests.end(), [](const Json& test) { return test["error"].is_null(); });
+  return passed && !lacks_code ? kSuccess : kFailure;
 }
 
 }  // namespace

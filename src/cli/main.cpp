@@ -2,10 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <map>
 
 #include "anyccl/anyccl.h"
 #include "base/text.hpp"
-#include "cli/command.hpp"
+#include "cli/release_tools.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -18,6 +19,8 @@ void add_flag(CLI::App& app, const Flag& flag) {
         } else {
           CLI::Option* option =
               app.add_option(flag.names, *value, flag.help)->type_name(flag.value_name)->required(flag.required);
+          // A list takes one value each time that its flag is given, unless its value is named "NAME...".
+          if (flag.names[0] == '-' && !flag.value_name.ends_with("...")) option->allow_extra_args(false);
           // As with getopt, a later value overrides an earlier one.
           if (!std::is_same_v<Value, std::vector<std::string>> && flag.names[0] == '-') {
             option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
@@ -28,20 +31,25 @@ void add_flag(CLI::App& app, const Flag& flag) {
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
-  const std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command()};
+  std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command()};
+  std::ranges::copy(release_commands(), std::back_inserter(commands));
   CLI::App app("Collectives through one API on NCCL, RCCL and CPUs.", "anyccl");
   app.set_version_flag("--version", std::string("anyccl ") + anyccl_version());
   app.require_subcommand(0, 1);
   app.footer("Example:\n  anyccl bench all_reduce --ranks 2 -b 8 -e 1M -f 8");
+  std::map<std::string, CLI::App*> parsers;
   for (const Command& command : commands) {
-    CLI::App* parser = app.add_subcommand(command.name, command.summary);
+    const std::vector<std::string> words = base::split(command.name, ' ');
+    CLI::App* parser = (words.size() == 1 ? &app : parsers.at(words[0]))->add_subcommand(words.back(), command.summary);
+    parsers[command.name] = parser->require_subcommand(0, 1);
     parser->footer("Example:\n  " + command.example)->prefix_command(command.takes_program);
     for (const Flag& flag : command.flags) add_flag(*parser, flag);
   }
 
   // CLI11 would read meaning into a program's own arguments, so it never sees those after "--".
-  const auto chosen = std::ranges::find(commands, arguments.size() > 1 ? arguments[1] : "", &Command::name);
-  const bool takes_program = chosen != commands.end() && chosen->takes_program;
+  const auto first = std::ranges::find(commands, arguments.size() > 1 ? arguments[1] : "", &Command::name);
+  if (first != commands.end() && first->ignores_arguments) return first->run({});
+  const bool takes_program = first != commands.end() && first->takes_program;
   const auto dashes = takes_program ? std::ranges::find(arguments, "--") : arguments.end();
   try {
     app.parse(std::vector<std::string>(std::make_reverse_iterator(dashes), arguments.rend() - 1));
@@ -49,12 +57,14 @@ int dispatch(const std::vector<std::string>& arguments) {
     if (error.get_exit_code() == 0) return app.exit(error);
     throw UsageError(error.what());
   }
+  const auto chosen = std::ranges::find_if(
+      commands, [&](const Command& command) { return command.run && parsers[command.name]->parsed(); });
   if (chosen == commands.end()) {
     fmt::print(stderr, "{}", app.help());
     return kWrongUsage;
   }
 
-  Invocation invocation{arguments, app.get_subcommand(chosen->name)->remaining()};
+  Invocation invocation{arguments, parsers[chosen->name]->remaining()};
   if (!invocation.program.empty() && invocation.program[0].starts_with('-'))
     throw UsageError("unknown flag " + invocation.program[0]);
   if (dashes != arguments.end()) {

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "cli/command.hpp"
+#include "cli/json_output.hpp"
 #include "cli/status/diagnosis.hpp"
 
 namespace anyccl::cli {
@@ -83,7 +84,6 @@ void print_communicator(const std::string& id, const CommunicatorRecord& record,
 }
 
 nlohmann::ordered_json as_json(const std::string& id, const CommunicatorRecord& record, const Diagnosis& diagnosis) {
-  using Json = nlohmann::ordered_json;
   Json json = {{"id", id},
                {"size", record.size},
                {"backend", record.backend},
@@ -121,8 +121,7 @@ int show_status(const Arguments& given) {
       print_communicator(id, record, diagnosis, static_cast<size_t>(given.calls));
     }
   }
-  if (given.json)
-    fmt::print("{}\n", nlohmann::ordered_json{{"format_version", 1}, {"communicators", communicators}}.dump(2));
+  if (given.json) print_json({{"format_version", 1}, {"communicators", communicators}});
   if (!given.json && records.empty()) fmt::print("No process of this user has a communicator.\n");
   return from_dumps && !decided ? kUndecided : kSuccess;
 }

@@ -86,6 +86,8 @@ def test_random_calls_give_what_gloo_gives():
             pair = torch.full([1 << 20], rank, device=device)
             if rank != 1:  # Neither needs the third rank.
                 dist.send(pair, 2) if rank == 0 else dist.recv(pair, 0)
+                # NCCL connects each direction at its first message, and holds the host until then.
+                dist.send(pair, 0) if rank == 2 else dist.recv(pair, 2)
                 assert pair.sum() == 0
             work = dist.irecv(pair, 2) if rank == 0 else None
             dist.barrier()

@@ -1,0 +1,89 @@
+"""Times `anyccl fatbin` beside cat, cp and zstd: fatbin.py LIBNCCL. The files are in the page cache."""
+
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests/release"))
+
+import formats  # noqa: E402
+from toolchain import BUILD, Toolchain, run  # noqa: E402
+
+FATBIN = [BUILD / "bin/anyccl", "fatbin"]
+ARCHITECTURES = ["gfx90a", "gfx942", "gfx950", "gfx1100"]
+ROCRAND = next(Path("/usr/lib").glob("*/librocrand.so.1"))
+
+
+def measure(command: list[object], output: Path) -> float:
+    shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
+    start = time.perf_counter()
+    subprocess.run([str(part) for part in command], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
+def private_megabytes(command: list[object]) -> float:
+    """The peak of its anonymous memory, sampled every millisecond."""
+    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")[2].split()
+        peak = max(peak, int(status[0]) if status else 0)
+        time.sleep(0.001)
+    return peak / 1000
+
+
+def compare(title: str, ours: list[object], theirs: list[object], output: Path, rounds: int = 7) -> None:
+    times = [(measure(ours, output), measure(theirs, output)) for _ in range(rounds + 1)][1:]
+    own, other = (statistics.median(column) for column in zip(*times, strict=True))
+    ratio = statistics.median(a / b for a, b in times)
+    measure(["true"], output)
+    print(
+        f"{title:<36}{ratio:6.2f} of {theirs[0]}'s time ({own:.3f} / {other:.3f} s), {private_megabytes(ours):.0f} MB"
+    )
+
+
+def synthetic_artifact(work: Path, bundles: int, compress: bool) -> tuple[Path, Path]:
+    """Bundles of four code objects of 390 kB, cut from rocRAND's at random places; and the same bytes in one file."""
+    library = ROCRAND.read_bytes()
+    code = b"".join(formats.unbundle(library[library.index(formats.MAGIC) :]).values())
+    choose, units = random.Random(0), []
+    with (work / "raw").open("wb") as raw:
+        for _ in range(bundles):
+            starts = {name: choose.randrange(len(code) - 390_000) for name in ARCHITECTURES}
+            unit = formats.bundle({name: code[start : start + 390_000] for name, start in starts.items()})
+            raw.write(unit)
+            units.append(formats.compressed(unit) if compress else unit)
+    (work / "demo_lib_all/stage").mkdir(parents=True)
+    (work / "demo_lib_all/artifact_manifest.txt").write_text("stage\n")
+    run(
+        "gcc",
+        "-shared",
+        formats.assembly_for(units, work),
+        Toolchain(work).runtime,
+        "-o",
+        work / "demo_lib_all/stage/lib.so",
+    )
+    return work / "demo_lib_all", work / "raw"
+
+
+def main(nccl: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        out, size = Path(folder, "out"), f"{nccl.stat().st_size / 1e6:.0f} MB"
+        compare(f"list, {size}", [*FATBIN, "list", nccl], ["cat", nccl], out)
+        compare(f"prune, {size}", [*FATBIN, "prune", nccl, "--keep=sm_90", "-o", out], ["cp", nccl, out], out)
+    for bundles, compress in ((64, False), (64, True), (640, False)):
+        with tempfile.TemporaryDirectory() as folder:
+            artifact, raw = synthetic_artifact(Path(folder), bundles, compress)
+            out = Path(folder, "out")
+            title = f"split, {raw.stat().st_size / 1e6:.0f} MB{', compressed' if compress else ''}"
+            ours, theirs = [*FATBIN, "split", artifact, "-o", out], ["zstd", "-3", "-q", raw, "-o", out]
+            compare(title, ours, theirs, out, 7 if bundles == 64 else 3)
+
+
+main(Path(sys.argv[1]))

@@ -1,0 +1,30 @@
+# The shared libraries of the release tools, as the target anyccl_release_libraries. If any is missing, the tools are
+# left out, and their commands name ANYCCL_RELEASE_PACKAGES.
+
+add_library(anyccl_release_libraries INTERFACE)
+set(ANYCCL_RELEASE_PACKAGES "")
+set(missing_packages "")
+
+macro(anyccl_use_library library header debian_package)
+  find_library(ANYCCL_${library}_LIBRARY ${library})
+  find_path(ANYCCL_${library}_HEADERS ${header})
+  list(APPEND ANYCCL_RELEASE_PACKAGES ${debian_package})
+  if(ANYCCL_${library}_LIBRARY AND ANYCCL_${library}_HEADERS)
+    target_link_libraries(anyccl_release_libraries INTERFACE ${ANYCCL_${library}_LIBRARY})
+    target_include_directories(anyccl_release_libraries SYSTEM INTERFACE ${ANYCCL_${library}_HEADERS})
+  else()
+    list(APPEND missing_packages ${debian_package})
+  endif()
+endmacro()
+
+anyccl_use_library(zstd zstd.h libzstd-dev)
+anyccl_use_library(z zlib.h zlib1g-dev)
+anyccl_use_library(crypto openssl/evp.h libssl-dev)
+anyccl_use_library(Zydis Zydis/Disassembler.h libzydis-dev)  # That header came with version 4.
+
+list(JOIN ANYCCL_RELEASE_PACKAGES " " ANYCCL_RELEASE_PACKAGES)
+if(missing_packages AND ANYCCL_RELEASE_TOOLS)
+  list(JOIN missing_packages " " missing_packages)
+  message(WARNING "Building without the release tools, which need ${missing_packages}")
+  set(ANYCCL_RELEASE_TOOLS OFF)
+endif()

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "release/binary/bytes.hpp"
+
+namespace anyccl::release {
+
+// Takes data piece by piece.
+using Sink = std::function<void(Bytes)>;
+
+// New content that mostly points into old files, which must outlive it.
+class Patchwork {
+ public:
+  Patchwork() = default;
+  explicit Patchwork(std::string own) { add_own(std::move(own)); }
+
+  void add_view(Bytes bytes) {
+    if (!bytes.empty()) pieces_.push_back({bytes.data(), bytes.size(), nullptr});
+    size_ += bytes.size();
+  }
+  void add_own(std::string bytes) {
+    auto owner = std::make_shared<const std::string>(std::move(bytes));
+    size_ += owner->size();
+    pieces_.push_back({owner->data(), owner->size(), owner});
+  }
+  void add_zeros(uint64_t count) {
+    if (count != 0) pieces_.push_back({nullptr, count, nullptr});
+    size_ += count;
+  }
+  void add(const Patchwork& other) {
+    pieces_.insert(pieces_.end(), other.pieces_.begin(), other.pieces_.end());
+    size_ += other.size_;
+  }
+
+  uint64_t size() const { return size_; }
+
+  void write_to(const Sink& sink) const {
+    for (const Piece& piece : pieces_)
+      piece.data != nullptr ? sink({piece.data, piece.size}) : write_zeros(piece.size, sink);
+  }
+
+  static void write_zeros(uint64_t count, const Sink& sink) {
+    static const std::string zeros(size_t{1} << 16, '\0');
+    for (; count > zeros.size(); count -= zeros.size()) sink(zeros);
+    if (count != 0) sink({zeros.data(), count});
+  }
+
+ private:
+  struct Piece {
+    const char* data;  // Null for zeros.
+    uint64_t size;
+    std::shared_ptr<const std::string> owner;
+  };
+
+  std::vector<Piece> pieces_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace anyccl::release

@@ -1,0 +1,269 @@
+#include "release/fatbin/bundle.hpp"
+
+#include <openssl/evp.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/align.hpp"
+
+namespace anyccl::release::fatbin {
+namespace {
+
+constexpr std::string_view kCompressedMagic = "CCOB";
+constexpr uint64_t kMostEntries = 1024;
+constexpr uint64_t kLongestId = 256;
+constexpr uint64_t kLargestBundle = uint64_t{64} << 30;
+constexpr uint64_t kPayloadAlignment = 4096;
+constexpr size_t kHashBytes = 8;
+
+struct Compressed {
+  uint16_t version;
+  Codec codec;
+  uint64_t raw_size;
+  Bytes hash;
+  Bytes stream;  // In version 1, all that follows the header.
+};
+
+Compressed read_compressed(Bytes bytes) {
+  constexpr const char* kWhat = "a compressed bundle";
+  const auto version = read<uint16_t>(bytes, 4, kWhat);
+  const auto method = read<uint16_t>(bytes, 6, kWhat);
+  if (version < 1 || version > 3) refuse("a compressed bundle has version ", version, "; expected 1, 2 or 3");
+  if (method > 1) refuse("a compressed bundle has the unknown method ", method);
+  uint64_t at = 8;
+  const auto next_size = [&]() -> uint64_t {
+    at += version == 3 ? 8 : 4;
+    return version == 3 ? read<uint64_t>(bytes, at - 8, kWhat) : read<uint32_t>(bytes, at - 4, kWhat);
+  };
+  const Bytes whole = version == 1 ? bytes : slice(bytes, 0, next_size(), kWhat);
+  const uint64_t raw_size = next_size();
+  const Bytes hash = slice(whole, at, kHashBytes, kWhat);
+  const Compressed result{version, method == 0 ? Codec::zlib : Codec::zstd, raw_size, hash,
+                          whole.substr(at + kHashBytes)};
+
+  // The most that each method can make of a byte.
+  const uint64_t possible = result.stream.size() * (result.codec == Codec::zlib ? 1032 : 32768);
+  const uint64_t recorded = result.codec == Codec::zstd
+                                ? ZSTD_getFrameContentSize(result.stream.data(), result.stream.size())
+                                : ZSTD_CONTENTSIZE_UNKNOWN;
+  if (recorded == ZSTD_CONTENTSIZE_ERROR) refuse("corrupt: a compressed bundle holds no zstd frame");
+  if (raw_size > std::min(possible, kLargestBundle) || (recorded != ZSTD_CONTENTSIZE_UNKNOWN && recorded != raw_size))
+    refuse("corrupt: a compressed bundle claims to expand to ", raw_size, " bytes, which its data cannot");
+  return result;
+}
+
+uint64_t stream_size(const Compressed& bundle) {
+  if (bundle.version != 1) return bundle.stream.size();
+  if (bundle.codec == Codec::zstd) {
+    const size_t size = ZSTD_findFrameCompressedSize(bundle.stream.data(), bundle.stream.size());
+    if (ZSTD_isError(size) != 0) refuse("truncated or corrupt: a compressed bundle has no end");
+    return size;
+  }
+  Expander expander(bundle.codec, bundle.stream);
+  expander.take(bundle.raw_size, nullptr);
+  if (!expander.next(1).empty()) refuse("corrupt: a compressed bundle expands to more than it claims");
+  return expander.consumed();
+}
+
+struct Entry {
+  std::string id;
+  uint64_t offset;
+  uint64_t size;
+};
+
+struct Table {
+  std::vector<Entry> entries;  // By offset.
+  uint64_t end = 0;            // Of the whole bundle.
+};
+
+Table read_table(const Unit& unit) {
+  const uint64_t limit = unit.format == Format::bundle ? unit.bytes.size() : read_compressed(unit.bytes).raw_size;
+  BundleReader reader(unit);
+  Table table;
+  const auto next = [&](uint64_t size) {
+    std::string bytes;
+    reader.read(table.end, size, [&](Bytes piece) { bytes += piece; });
+    table.end += size;
+    return bytes;
+  };
+  const auto next_number = [&] { return read<uint64_t>(next(8), 0, "a bundle"); };
+  if (next(kBundleMagic.size()) != kBundleMagic) refuse("corrupt: a compressed bundle holds no bundle");
+  const uint64_t count = next_number();
+  if (count > kMostEntries) refuse("corrupt: a bundle claims ", count, " entries");
+  for (uint64_t i = 0; i < count; ++i) {
+    const uint64_t offset = next_number();
+    const uint64_t size = next_number();
+    const uint64_t id_size = next_number();
+    if (id_size > kLongestId) refuse("corrupt: a bundle's entry has an id of ", id_size, " bytes");
+    table.entries.push_back({next(id_size), offset, size});
+  }
+  std::ranges::sort(table.entries, {}, [](const Entry& entry) { return std::tie(entry.offset, entry.size, entry.id); });
+  for (const Entry& entry : table.entries) {
+    if (entry.size == 0) continue;
+    if (entry.offset > limit || entry.size > limit - entry.offset)
+      refuse("truncated or corrupt: the bundle's entry ", entry.id, " reaches beyond its ", limit, " bytes");
+    if (entry.offset < table.end) refuse("corrupt: the bundle's entry ", entry.id, " overlaps another");
+    table.end = entry.offset + entry.size;
+  }
+  return table;
+}
+
+class Md5 {
+ public:
+  Md5() {
+    if (!context_ || EVP_DigestInit_ex(context_.get(), EVP_md5(), nullptr) != 1)
+      refuse("OpenSSL offers no MD5, which compressed bundles need");
+  }
+  void add(Bytes bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
+  std::string first_bytes() {
+    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+    EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
+    return {digest.begin(), digest.begin() + kHashBytes};
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+// A plain bundle with some of another's entries.
+class Rebundling {
+ public:
+  Rebundling(const Unit& unit, const Selection& kept) : unit_(unit) {
+    size_t code = 0;
+    for (Entry& entry : read_table(unit).entries) {
+      const bool is_code = entry.size != 0 && code_for_id(entry.id);
+      if (is_code && !kept[code++]) continue;
+      size_ += 3 * sizeof(uint64_t) + entry.id.size();
+      entries_.push_back(std::move(entry));
+    }
+    header_ = std::string(kBundleMagic) + bytes_of(uint64_t{entries_.size()});
+    size_ += header_.size();
+    for (const Entry& entry : entries_) {
+      // Each keeps the alignment that it had. The runtime uses code objects where they lie.
+      const uint64_t offset = entry.size != 0 ? base::round_up(size_, alignment_of(entry)) : size_;
+      header_ += bytes_of(offset) + bytes_of(entry.size) + bytes_of(uint64_t{entry.id.size()}) + entry.id;
+      size_ = offset + entry.size;
+    }
+  }
+
+  uint64_t size() const { return size_; }
+
+  // The pieces of a plain bundle's entries outlive the call.
+  void write(const Sink& own, const Sink& payload) const {
+    BundleReader reader(unit_);
+    own(header_);
+    uint64_t written = header_.size();
+    for (const Entry& entry : entries_) {
+      if (entry.size == 0) continue;
+      const uint64_t offset = base::round_up(written, alignment_of(entry));
+      Patchwork::write_zeros(offset - written, own);
+      reader.read(entry.offset, entry.size, payload);
+      written = offset + entry.size;
+    }
+  }
+
+ private:
+  static uint64_t alignment_of(const Entry& entry) {
+    return uint64_t{1} << std::countr_zero(entry.offset | kPayloadAlignment);
+  }
+
+  const Unit& unit_;
+  std::vector<Entry> entries_;
+  std::string header_;
+  uint64_t size_ = 0;
+};
+
+// The version stays, since an older runtime reads no newer one.
+Patchwork compress(const Rebundling& bundle, uint16_t version) {
+  std::string stream;
+  Md5 hash;
+  Compressor compressor(bundle.size(), [&](Bytes piece) { stream += piece; }, true);
+  const Sink sink = [&](Bytes piece) {
+    hash.add(piece);
+    compressor.add(piece);
+  };
+  bundle.write(sink, sink);
+  const auto field = [&](uint64_t size) { return bytes_of(size).substr(0, version == 3 ? 8 : 4); };
+  const std::string start = std::string(kCompressedMagic) + bytes_of(version) + bytes_of(uint16_t{1});
+  const std::string end = field(bundle.size()) + hash.first_bytes();
+  const uint64_t total = start.size() + field(0).size() + end.size() + stream.size();
+  Patchwork result(start + (version == 1 ? "" : field(total)) + end);
+  result.add_own(std::move(stream));
+  return result;
+}
+
+}  // namespace
+
+bool is_bundle(Bytes bytes) { return bytes.starts_with(kBundleMagic) || bytes.starts_with(kCompressedMagic); }
+
+std::optional<Code> code_for_id(std::string_view id) {
+  if (id.starts_with("host")) return std::nullopt;
+  // Old compilers put one dash before the architecture, and not two.
+  size_t start = id.rfind("--") != id.npos ? id.rfind("--") + 2 : std::min(id.find("gfx"), id.find("sm_"));
+  if (start >= id.size()) start = id.find('-') + 1;
+  const std::string architecture(id.substr(start));
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_:+-").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  // It becomes part of files' names.
+  if (architecture.empty() || !std::ranges::all_of(architecture, is_plain) || std::ranges::count(architecture, ':') > 4)
+    refuse("corrupt: the bundle's entry '", id, "' names no architecture");
+  Kind kind = Kind::other;
+  if (architecture.starts_with("gfx")) kind = Kind::hsaco;
+  if (architecture.starts_with("sm_")) kind = Kind::cubin;
+  if (architecture == "amdgcnspirv") kind = Kind::spirv;
+  return Code{kind, architecture};
+}
+
+Unit read_bundle(Bytes bytes) {
+  Unit unit{bytes.starts_with(kBundleMagic) ? Format::bundle : Format::compressed_bundle, bytes};
+  if (unit.format == Format::compressed_bundle) {
+    const Compressed compressed = read_compressed(bytes);
+    unit.bytes =
+        bytes.substr(0, static_cast<uint64_t>(compressed.stream.data() - bytes.data()) + stream_size(compressed));
+  }
+  const Table table = read_table(unit);
+  if (unit.format == Format::bundle) unit.bytes = bytes.substr(0, table.end);
+  for (const Entry& entry : table.entries) {
+    if (const std::optional<Code> code = entry.size != 0 ? code_for_id(entry.id) : std::nullopt)
+      unit.codes.push_back({code->kind, code->architecture, entry.offset, entry.size});
+  }
+  return unit;
+}
+
+Patchwork prune_bundle(const Unit& unit, const Selection& kept) {
+  const Rebundling bundle(unit, kept);
+  if (unit.format == Format::compressed_bundle) {
+    check_bundle(unit);  // The new hash would vouch for damaged data.
+    return compress(bundle, read_compressed(unit.bytes).version);
+  }
+  Patchwork result;
+  bundle.write([&](Bytes piece) { result.add_own(std::string(piece)); }, [&](Bytes piece) { result.add_view(piece); });
+  return result;
+}
+
+BundleReader::BundleReader(const Unit& unit) : bytes_(unit.bytes) {
+  if (unit.format != Format::compressed_bundle) return;
+  const Compressed compressed = read_compressed(unit.bytes);
+  expander_.emplace(compressed.codec, compressed.stream);
+}
+
+void BundleReader::read(uint64_t offset, uint64_t size, const Sink& sink) {
+  if (!expander_) return sink(slice(bytes_, offset, size, "a bundle"));
+  expander_->take(offset - expander_->produced(), nullptr);
+  expander_->take(size, sink);
+}
+
+void check_bundle(const Unit& unit) {
+  if (unit.format != Format::compressed_bundle) return;
+  const Compressed compressed = read_compressed(unit.bytes);
+  Expander expander(compressed.codec, compressed.stream);
+  Md5 hash;
+  expander.take(compressed.raw_size, [&](Bytes piece) { hash.add(piece); });
+  if (!expander.next(1).empty() || hash.first_bytes() != compressed.hash)
+    refuse("corrupt: a compressed bundle's content does not match its hash");
+}
+
+}  // namespace anyccl::release::fatbin

@@ -1,0 +1,183 @@
+#include "release/fatbin/compare/compare.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "release/binary/archive.hpp"
+#include "release/binary/mapped_file.hpp"
+#include "release/fatbin/bundle.hpp"
+#include "release/fatbin/compare/contents.hpp"
+#include "release/fatbin/compare/lockstep.hpp"
+#include "release/fatbin/container.hpp"
+#include "release/fatbin/databases.hpp"
+#include "release/fatbin/kpack.hpp"
+
+namespace anyccl::release::fatbin {
+namespace {
+
+namespace fs = std::filesystem;
+using Nature = Mismatch::Nature;
+
+Comparison undecided(const char* why) { return {{}, {{"file", "", why}}, 1}; }
+Comparison different(const char* why) { return {{{"file", "", why}}, {}, 0}; }
+
+void merge(Comparison& total, const std::string& file, Comparison part) {
+  for (const auto list : {&Comparison::differences, &Comparison::doubts}) {
+    for (Difference& difference : part.*list) {
+      difference.file = difference.file.empty() ? file : base::concat(file, "(", difference.file, ")");
+      (total.*list).push_back(std::move(difference));
+    }
+  }
+  total.binaries += part.binaries;
+}
+
+Comparison judge(const Image& a, const Image& b) {
+  const std::vector<Mismatch> mismatches = walk_in_lockstep(a, b);
+  Comparison result{{}, {}, 1};
+  if (mismatches.empty()) return result;
+
+  std::set<std::pair<std::string, std::string>> named;
+  const auto add = [&](std::vector<Difference>& list, const Difference& difference) {
+    if (named.emplace(difference.kind, difference.name).second) list.push_back(difference);
+  };
+  const auto add_all = [&](std::vector<Difference>& list, Nature nature) {
+    for (const Mismatch& mismatch : mismatches) {
+      if (mismatch.nature == nature) add(list, mismatch.difference);
+    }
+  };
+  // Constants are matched through the code that uses them, so their size alone leaves the walk in step.
+  const bool in_step = std::ranges::none_of(mismatches, [&](const Mismatch& mismatch) {
+    const Region* region = a.region_named(mismatch.difference.name);
+    return mismatch.nature == Nature::shape ||
+           (mismatch.nature == Nature::size && (region == nullptr || region->role != Region::Role::constants));
+  });
+  if (in_step) add_all(result.differences, Nature::value);
+  for (const Difference& difference : compare_contents(a, b)) add(result.differences, difference);
+  add_all(result.differences, Nature::interface);
+  if (in_step && std::ranges::count(mismatches, Nature::size, &Mismatch::nature) != 0 && result.differences.empty())
+    add_all(result.differences, Nature::doubtful);
+  // The same functions in another order need other padding.
+  const bool data_differs_in_size = std::ranges::any_of(mismatches, [&](const Mismatch& mismatch) {
+    const Region* region = a.region_named(mismatch.difference.name);
+    return mismatch.nature == Nature::size &&
+           (region == nullptr || region->role == Region::Role::data || region->role == Region::Role::constants);
+  });
+  if (data_differs_in_size || !result.differences.empty()) {
+    add_all(result.differences, Nature::size);
+    return result;
+  }
+  for (const Nature nature : {Nature::size, Nature::shape, Nature::doubtful}) add_all(result.doubts, nature);
+  return result;
+}
+
+Comparison compare_elf(Bytes first, Bytes second) {
+  if (!Elf::is_readable_kind(first) || !Elf::is_readable_kind(second))
+    return undecided("is not a 64-bit little-endian file");
+  const Elf a = within("the first", [&] { return Elf(first); });
+  const Elf b = within("the second", [&] { return Elf(second); });
+  if (a.header().e_machine != b.header().e_machine || a.header().e_type != b.header().e_type)
+    return different("is for another processor, or is another kind of ELF file");
+  if (first == second) return {{}, {}, 1};
+  if (a.header().e_machine != EM_X86_64) return undecided("is not for x86-64");
+  if (a.sections().empty() || b.sections().empty()) return undecided("has no section table");
+  // The host code of such an object is still bitcode.
+  const auto is_unfinished = [](const Elf::Section& s) {
+    return s.name.starts_with(".gnu.lto_") || s.name == ".llvm.lto";
+  };
+  if (std::ranges::any_of(a.sections(), is_unfinished) || std::ranges::any_of(b.sections(), is_unfinished))
+    return undecided("is an object for link-time optimisation; compare what is linked from it");
+  return judge(Image(a), Image(b));
+}
+
+// Calls `compare` on the entries that have the same name.
+template <class Value, class Compare>
+Comparison compare_by_name(const std::map<std::string, Value>& a, const std::map<std::string, Value>& b,
+                           Compare compare) {
+  Comparison total;
+  for (const auto& [name, own] : a) {
+    const auto other = b.find(name);
+    merge(total, name, other == b.end() ? different("is only in the first") : within(name, [&, &own = own] {
+            return compare(own, other->second);
+          }));
+  }
+  for (const auto& [name, own] : b) {
+    if (!a.contains(name)) merge(total, name, different("is only in the second"));
+  }
+  return total;
+}
+
+std::map<std::string, Bytes> members_of(Bytes archive) {
+  std::map<std::string, Bytes> members;
+  std::map<std::string, size_t> seen;
+  for (const ArchiveMember& member : read_archive(archive)) {
+    const size_t before = seen[member.name]++;
+    if (!member.name.empty())
+      members[before == 0 ? member.name : base::concat(member.name, " ", before + 1)] = member.content;
+  }
+  return members;
+}
+
+Comparison compare_members(Bytes a, Bytes b) {
+  if (Elf::has_magic(a) && Elf::has_magic(b)) return compare_elf(a, b);
+  return a == b ? Comparison() : undecided("differs, and is neither an ELF file nor a static archive");
+}
+
+bool is_binary(Bytes file) { return Elf::has_magic(file) || is_archive(file); }
+
+bool is_only_for_gpus(const fs::directory_entry& entry, const std::string& path) {
+  if (std::ranges::any_of(database_names(),
+                          [&](const std::string& name) { return database_processor(name, path).has_value(); }))
+    return true;
+  if (entry.is_symlink()) return false;
+  const MappedFile file(entry.path());
+  const Bytes bytes = file.bytes();
+  if (Kpack::has_magic(bytes) || is_bundle(bytes) || is_container(bytes)) return true;
+  if (!Elf::has_magic(bytes) || bytes.size() < sizeof(Elf64_Ehdr)) return false;
+  const uint16_t machine = read<Elf64_Ehdr>(bytes, 0, path).e_machine;
+  return machine == EM_AMDGPU || machine == EM_CUDA;
+}
+
+std::map<std::string, fs::path> host_files(const std::string& folder) {
+  std::map<std::string, fs::path> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    const std::string path = entry.path().lexically_relative(folder);
+    // Debug files are named after build ids, which cover the GPU's code too.
+    if (("/" + path).find("/.build-id/") != std::string::npos) continue;
+    if ((entry.is_symlink() || entry.is_regular_file()) && !is_only_for_gpus(entry, path)) files[path] = entry.path();
+  }
+  return files;
+}
+
+Comparison compare_entries(const fs::path& first, const fs::path& second) {
+  if (fs::is_symlink(first) || fs::is_symlink(second)) {
+    const bool same =
+        fs::is_symlink(first) && fs::is_symlink(second) && fs::read_symlink(first) == fs::read_symlink(second);
+    return same ? Comparison() : different("is not the same link");
+  }
+  const MappedFile a(first);
+  const MappedFile b(second);
+  if (is_binary(a.bytes()) && is_binary(b.bytes())) return compare_binaries(a.bytes(), b.bytes());
+  return a.bytes() == b.bytes() ? Comparison() : different("differs");
+}
+
+}  // namespace
+
+Comparison compare_binaries(Bytes a, Bytes b) {
+  if (is_archive(a) && is_archive(b)) return compare_by_name(members_of(a), members_of(b), compare_members);
+  return compare_members(a, b);
+}
+
+Comparison compare_paths(const std::string& a, const std::string& b) {
+  if (fs::is_directory(a) && fs::is_directory(b)) {
+    const Comparison result = compare_by_name(host_files(a), host_files(b), compare_entries);
+    const bool proves_nothing = result.binaries == 0 && result.verdict() == Comparison::Verdict::same;
+    return proves_nothing ? Comparison{{}, {{"file", "", "has no host code at all"}}, 0} : result;
+  }
+  const MappedFile first(a);
+  const MappedFile second(b);
+  if (!is_binary(first.bytes()) || !is_binary(second.bytes()))
+    refuse(is_binary(first.bytes()) ? b : a, " is neither an ELF file nor a static archive");
+  return compare_binaries(first.bytes(), second.bytes());
+}
+
+}  // namespace anyccl::release::fatbin

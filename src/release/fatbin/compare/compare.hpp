@@ -1,0 +1,28 @@
+// Is the host code of two builds the same?
+#pragma once
+
+#include <vector>
+
+#include "release/binary/bytes.hpp"
+#include "release/fatbin/compare/difference.hpp"
+
+namespace anyccl::release::fatbin {
+
+struct Comparison {
+  enum class Verdict { same, undecided, different };
+
+  Verdict verdict() const {
+    return !differences.empty() ? Verdict::different : !doubts.empty() ? Verdict::undecided : Verdict::same;
+  }
+
+  std::vector<Difference> differences;
+  std::vector<Difference> doubts;  // What could not be decided.
+  size_t binaries = 0;             // How many pairs were compared.
+};
+
+// Two ELF files, or two static archives.
+Comparison compare_binaries(Bytes a, Bytes b);
+// The same, or two folders.
+Comparison compare_paths(const std::string& a, const std::string& b);
+
+}  // namespace anyccl::release::fatbin

@@ -1,0 +1,12 @@
+// Names what differs between two files however their layout has shifted: functions, data and strings are matched by
+// their content, with all addresses left out. That finds culprits, but cannot prove that there are none.
+#pragma once
+
+#include "release/fatbin/compare/difference.hpp"
+#include "release/fatbin/compare/image.hpp"
+
+namespace anyccl::release::fatbin {
+
+std::vector<Difference> compare_contents(const Image& a, const Image& b);
+
+}  // namespace anyccl::release::fatbin

@@ -1,0 +1,350 @@
+#include "release/fatbin/compare/lockstep.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "release/fatbin/compare/instruction.hpp"
+#include "release/fatbin/compare/names.hpp"
+
+namespace anyccl::release::fatbin {
+namespace {
+
+using Nature = Mismatch::Nature;
+using Role = Region::Role;
+
+constexpr size_t kMostMismatches = 1000;
+constexpr int kMostPasses = 8;
+constexpr int kDeepestSlot = 4;
+
+// An address in each file.
+struct Pair {
+  uint64_t a;
+  uint64_t b;
+
+  Pair operator+(uint64_t offset) const { return {a + offset, b + offset}; }
+  Pair operator+(Pair other) const { return {a + other.a, b + other.b}; }
+  auto operator<=>(const Pair&) const = default;
+};
+
+template <class Number>
+Pair numbers_at(Bytes a, Bytes b, uint64_t offset) {
+  return {static_cast<uint64_t>(read<Number>(a, offset, "data")),
+          static_cast<uint64_t>(read<Number>(b, offset, "data"))};
+}
+
+bool is_zeros(Bytes bytes) { return bytes.find_first_not_of('\0') == Bytes::npos; }
+
+std::string_view without_padding(std::string_view bytes) { return bytes.substr(0, bytes.find_last_not_of('\0') + 1); }
+
+// The text at the start of `bytes`, if they begin with a string.
+std::optional<std::string> string_at(Bytes bytes) {
+  constexpr size_t kLongest = 4096;
+  const std::string_view text = text_at(bytes.substr(0, kLongest), 0);
+  if (text.empty() || text.size() == bytes.size() || !std::ranges::all_of(text, is_text)) return std::nullopt;
+  return without_hashes(text);
+}
+
+// Names with hashes vary in length, and linkers sort strings by their content.
+bool may_shift(const Region& region) { return region.role == Role::constants && may_hold_hash(region.bytes); }
+
+class Lockstep {
+ public:
+  Lockstep(const Image& a, const Image& b)
+      : a_(a), b_(b), constants_may_shift_(std::ranges::any_of(a.regions(), may_shift)) {}
+
+  std::vector<Mismatch> run() && {
+    compare_interfaces();
+    for (const Region& region : b_.regions()) {
+      if (region.is_host_content() && a_.region_named(region.name) == nullptr)
+        add(Nature::size, {"section", region.name, "is only in the second"});
+    }
+    std::vector<std::pair<const Region*, const Region*>> constants;
+    for (const Region& a : a_.regions()) {
+      const Region* b = b_.region_named(a.name);
+      if (!a.is_host_content()) continue;
+      if (b == nullptr || a.role != b->role || a.bytes.empty() != b->bytes.empty()) {
+        add(Nature::size, {"section", a.name, b == nullptr ? "is only in the first" : "is of another kind"});
+        continue;
+      }
+      if (a.size != b->size && !may_shift(a))
+        add(Nature::size,
+            {"section", a.name, base::concat("has ", a.size, " bytes in the first and ", b->size, " in the second")});
+      if (a.bytes.empty()) continue;
+      if (a.role == Role::constants) constants.emplace_back(&a, b);
+      if (a.size == b->size && a.role == Role::code) compare_code(a, *b);
+      if (a.size == b->size && (a.role == Role::data || a.role == Role::unwinding))
+        compare_bytes({a.address, b->address}, a.bytes, b->bytes, a.role);
+    }
+    // Constants may point to more constants.
+    const size_t before = mismatches_.size();
+    for (int pass = 0; pass < kMostPasses; ++pass) {
+      const size_t known = users_.size();
+      mismatches_.resize(before);
+      for (const auto& [a, b] : constants) compare_constants(*a, *b);
+      if (users_.size() == known) break;
+    }
+    return std::move(mismatches_);
+  }
+
+ private:
+  void add(Nature nature, Difference difference) { mismatches_.push_back({nature, std::move(difference)}); }
+
+  // Out of step, a large library has millions. Once there are many, only those that say so are kept.
+  void add_in_code(Nature nature, uint64_t address, const char* detail) {
+    if (mismatches_.size() < kMostMismatches || nature == Nature::shape)
+      add(nature, {"function", a_.describe(address), detail});
+  }
+
+  void compare_interfaces() {
+    const auto report = [&](const auto& first, const auto& second, auto projection, auto describe) {
+      for (const auto& [own, other, detail] :
+           {std::tuple{&first, &second, "is only in the first, or is of another kind"},
+            std::tuple{&second, &first, "is only in the second, or is of another kind"}}) {
+        std::vector<std::ranges::range_value_t<decltype(first)>> extra;
+        std::ranges::set_difference(*own, *other, std::back_inserter(extra), {}, projection, projection);
+        for (const auto& item : extra) add(Nature::interface, {"symbol", describe(item), detail});
+      }
+    };
+    report(a_.dynamic_strings(), b_.dynamic_strings(), std::identity(), std::identity());
+    const size_t before = mismatches_.size();
+    report(a_.linkage(), b_.linkage(), &Linkage::description,
+           [](const Linkage& symbol) { return demangled(symbol.name); });
+    for (size_t i = 0;
+         i < a_.linkage().size() && a_.linkage().size() == b_.linkage().size() && before == mismatches_.size(); ++i) {
+      const Linkage& a = a_.linkage()[i];
+      const Linkage& b = b_.linkage()[i];
+      if (a.address && b.address && !same_target({*a.address, *b.address}))
+        add(Nature::value, {"symbol", demangled(a.name), "stands for something else"});
+    }
+    const Pair entry{a_.elf().header().e_entry, b_.elf().header().e_entry};
+    if (entry.a + entry.b != 0 && !same_target(entry))
+      add(Nature::value, {"symbol", "the entry point", "stands for something else"});
+  }
+
+  bool same_target(Pair target, int depth = 0) {
+    const Region* a = a_.region_at(target.a);
+    const Region* b = b_.region_at(target.b);
+    if (a != nullptr && b != nullptr && a->role == Role::device && b->role == Role::device) return true;
+    // They are the same if their contents turn out to be.
+    if (a != nullptr && b != nullptr && a->role == Role::constants && a->name == b->name) {
+      users_.try_emplace(target, user_);
+      return true;
+    }
+    const std::optional<uint64_t> slot_a = a_.slot_for(target.a);
+    const std::optional<uint64_t> slot_b = b_.slot_for(target.b);
+    if (slot_a && slot_b && depth < kDeepestSlot && same_slot({*slot_a, *slot_b}, depth + 1)) return true;
+    return std::ranges::any_of(a_.regions_around(target.a), [&](const Region* near) {
+      const Region* other = b_.region_named(near->name);
+      if (other == nullptr) return false;
+      if (target.a == near->address + near->size && target.b == other->address + other->size) return true;
+      return !slot_a && target.a - near->address == target.b - other->address;
+    });
+  }
+
+  bool same_slot(Pair slot, int depth) {
+    const Pointer* a = a_.pointer_at(slot.a);
+    const Pointer* b = b_.pointer_at(slot.b);
+    if (a != nullptr || b != nullptr) return same_pointer(a, b, depth);
+    const Bytes bytes_a = a_.bytes_from(slot.a);
+    const Bytes bytes_b = b_.bytes_from(slot.b);
+    if (std::min(bytes_a.size(), bytes_b.size()) < sizeof(uint64_t)) return false;
+    const Pair word = numbers_at<uint64_t>(bytes_a, bytes_b, 0);
+    return word.a == word.b ? same_number(word) : same_target(word, depth);
+  }
+
+  bool same_pointer(const Pointer* a, const Pointer* b, int depth = 0) {
+    if (a == nullptr || b == nullptr || a->type != b->type) return false;
+    if (a->target && b->target) return same_target({*a->target, *b->target}, depth);
+    return !a->target && !b->target && a->symbol == b->symbol && a->addend == b->addend;
+  }
+
+  // For what may be an address or may be none: it counts only if the same string stands there.
+  bool same_string(Pair target) {
+    const Region* region = a_.region_at(target.a);
+    if (region == nullptr || region->role != Role::constants) return false;
+    const std::optional<std::string> text = string_at(a_.bytes_from(target.a));
+    return text && text == string_at(b_.bytes_from(target.b)) && same_target(target);
+  }
+
+  // In a file with fixed addresses, nothing tells an address from a number.
+  bool same_number(Pair number) {
+    if (!a_.has_fixed_addresses()) return number.a == number.b;
+    if (number.a == number.b) {
+      same_string(number);
+      return true;
+    }
+    return a_.may_be_address(number.a) && b_.may_be_address(number.b) && same_target(number);
+  }
+
+  // The large code model counts from the GOT, and finds that from an instruction shortly before.
+  bool same_far_offset(Pair offset, Pair instruction) {
+    const Region* got_a = a_.region_named(".got.plt");
+    const Region* got_b = b_.region_named(".got.plt");
+    if (got_a == nullptr || got_b == nullptr) return false;
+    const Pair from = {got_a->address - offset.a, got_b->address - offset.b};
+    if (instruction.a - from.a == instruction.b - from.b && instruction.a - from.a + 256 < 512) return true;
+    const Pair target = offset + Pair{got_a->address, got_b->address};
+    return a_.region_at(target.a) != nullptr && (offset.a != offset.b ? same_target(target) : same_string(target));
+  }
+
+  void compare_code(const Region& a, const Region& b) {
+    const Pair start{a.address, b.address};
+    for (uint64_t at = 0; at < a.size;) {
+      // No instruction reaches into the next function, so data among the code cannot derail the decoder for long.
+      const auto next = a_.named().upper_bound(a.address + at);
+      const uint64_t room = std::min(a.size, next != a_.named().end() ? next->first - a.address : a.size) - at;
+      const auto first = Instruction::decode(a.bytes.substr(at, room), a.address + at);
+      const auto second = Instruction::decode(b.bytes.substr(at, room), b.address + at);
+      user_ = a.address + at;
+      if (first && second && first->shape == second->shape) {
+        if (!same_operands(*first, *second, start + at))
+          add_in_code(Nature::value, user_, "uses another constant or address");
+        at += first->length;
+      } else if (a.bytes[at] == b.bytes[at] && !first && !second) {
+        ++at;
+      } else {
+        add_in_code(Nature::shape, user_, "has other instructions");
+        at += room;
+      }
+    }
+    user_ = 0;
+  }
+
+  bool same_operands(const Instruction& a, const Instruction& b, Pair address) {
+    bool same = true;
+    for (size_t i = 0; i < a.fields.size(); ++i) {
+      const Instruction::Field& field = a.fields[i];
+      const Pair value{field.value, b.fields[i].value};
+      const Pointer* pointer_a = field.size >= 4 ? a_.pointer_at(address.a + field.offset) : nullptr;
+      const Pointer* pointer_b = field.size >= 4 ? b_.pointer_at(address.b + field.offset) : nullptr;
+      if (pointer_a != nullptr || pointer_b != nullptr) {
+        same &= same_pointer(pointer_a, pointer_b);
+      } else if (field.relative) {
+        same &= same_target(value);
+      } else if (field.size < 4) {
+        same &= value.a == value.b;
+      } else {
+        same &= (field.size == 8 && !a_.has_fixed_addresses() && same_far_offset(value, address)) || same_number(value);
+      }
+    }
+    return same;
+  }
+
+  // Each constant that is used reaches up to the next one that is.
+  void compare_constants(const Region& a, const Region& b) {
+    std::vector<Pair> starts;
+    std::set<uint64_t> cuts_a = {a.address + a.size};
+    std::set<uint64_t> cuts_b = {b.address + b.size};
+    for (auto use = users_.lower_bound({a.address, 0}); use != users_.end() && a.holds(use->first.a); ++use) {
+      if (!b.holds(use->first.b)) continue;
+      starts.push_back(use->first);
+      cuts_a.insert(use->first.a);
+      cuts_b.insert(use->first.b);
+    }
+    if (!cuts_a.contains(a.address) || !cuts_b.contains(b.address)) starts.push_back({a.address, b.address});
+    bool shifted = false;
+    for (const Pair start : starts) {
+      const Bytes first = a.bytes.substr(start.a - a.address, *cuts_a.upper_bound(start.a) - start.a);
+      const Bytes second = b.bytes.substr(start.b - b.address, *cuts_b.upper_bound(start.b) - start.b);
+      shifted |= start.a - a.address != start.b - b.address;
+      if (may_hold_hash(first) && without_padding(without_hashes(first)) == without_padding(without_hashes(second)))
+        continue;
+      const size_t common = std::min(first.size(), second.size());
+      if (compare_bytes(start, first.substr(0, common), second.substr(0, common), Role::constants) &&
+          !(is_zeros(first.substr(common)) && is_zeros(second.substr(common)))) {
+        add(Nature::doubtful, describe_data(start, 0));
+      }
+    }
+    if (shifted && !may_shift(a)) add(Nature::doubtful, {"section", a.name, "has its constants in other places"});
+  }
+
+  // How many bytes at `at` are an address that stands for the same thing in both; 0 if none.
+  uint64_t same_address(Pair start, Bytes a, Bytes b, uint64_t at, Role role, bool& in_table) {
+    if (in_table && a.size() - at >= 4) {
+      // A switch's table has offsets from its own start.
+      const Pair offset = numbers_at<int32_t>(a, b, at);
+      const Region* region = a_.region_at(start.a + offset.a);
+      if (region != nullptr &&
+          (region->role == Role::code ? same_target(start + offset)
+                                      : offset.a != 0 && constants_may_shift_ && same_string(start + offset)))
+        return 4;
+    }
+    in_table = false;
+    if (a_.has_fixed_addresses() && (start.a + at) % 8 == 0 && a.size() - at >= 8 &&
+        same_number(numbers_at<uint64_t>(a, b, at)))
+      return 8;
+    if (role != Role::unwinding || a[at] == b[at]) return 0;
+    // Unwind tables have addresses at any alignment, most as offsets from themselves.
+    for (uint64_t field = at - std::min<uint64_t>(at, 3); field <= at && field + 4 <= a.size(); ++field) {
+      const Pair value = numbers_at<int32_t>(a, b, field);
+      const Pair target = start + field + value;
+      const Region* region = a_.region_at(target.a);
+      const bool is_stubs = region != nullptr && region->role == Role::stubs && b_.region_at(target.b) != nullptr &&
+                            b_.region_at(target.b)->name == region->name;
+      if (is_stubs || (region != nullptr && region->role != Role::device && same_target(target)) || same_number(value))
+        return field + 4 - at;
+    }
+    return 0;
+  }
+
+  bool compare_bytes(Pair start, Bytes a, Bytes b, Role role) {
+    const auto next_pointer = [&](uint64_t from) {
+      const auto in = [&](const Image& image, uint64_t base) {
+        const auto found = image.pointers().lower_bound(base + from);
+        return found != image.pointers().end() ? found->first - base : UINT64_MAX;
+      };
+      return std::min(in(a_, start.a), in(b_, start.b));
+    };
+    bool same = true;
+    bool in_table = role == Role::constants;
+    for (uint64_t at = 0, pointer_at = next_pointer(0); at < a.size();) {
+      uint64_t length = 1;
+      bool equal = a[at] == b[at];
+      if (at >= pointer_at) {
+        const Pointer* pointer = a_.pointer_at(start.a + pointer_at);
+        equal = same_pointer(pointer, b_.pointer_at(start.b + pointer_at));
+        length = pointer != nullptr ? pointer->size : 1;
+        in_table = false;
+        pointer_at = next_pointer(at + 1);
+      } else if (const uint64_t address_size = same_address(start, a, b, at, role, in_table)) {
+        equal = true;
+        length = address_size;
+      }
+      if (!equal) {
+        const Named* named = a_.named_at(start.a + at);
+        // Once for each thing that has a name, and once for the rest.
+        if (named != nullptr || same)
+          add(role == Role::unwinding ? Nature::doubtful : Nature::value, describe_data(start, at));
+        if (named != nullptr) length = named->address + named->size - (start.a + at);
+        same = false;
+        pointer_at = next_pointer(at + length);
+      }
+      at += length;
+    }
+    return same;
+  }
+
+  Difference describe_data(Pair start, uint64_t offset) const {
+    const auto use = users_.find(start);
+    const bool is_named = a_.named_at(start.a + offset) != nullptr;
+    const std::optional<std::string> text =
+        use != users_.end() && !is_named ? string_at(a_.bytes_from(start.a)) : std::nullopt;
+    const std::string user =
+        use != users_.end() && use->second != 0 ? ", and is used by " + a_.describe(use->second) : "";
+    if (text && text->size() > 1 && offset <= text->size()) return {"string", *text, "is only in the first" + user};
+    return {"data", a_.describe(start.a + offset), "differs" + user};
+  }
+
+  const Image& a_;
+  const Image& b_;
+  bool constants_may_shift_;
+  uint64_t user_ = 0;               // The instruction that is being compared.
+  std::map<Pair, uint64_t> users_;  // The constants that are used, each with the first instruction that does.
+  std::vector<Mismatch> mismatches_;
+};
+
+}  // namespace
+
+std::vector<Mismatch> walk_in_lockstep(const Image& a, const Image& b) { return Lockstep(a, b).run(); }
+
+}  // namespace anyccl::release::fatbin

@@ -1,0 +1,101 @@
+#include "release/fatbin/compare/names.hpp"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+
+#include "base/text.hpp"
+
+namespace anyccl::release::fatbin {
+namespace {
+
+constexpr std::string_view kHex = "0123456789abcdef";
+constexpr std::string_view kDigits = "0123456789";
+constexpr size_t kShortestHash = 8;
+
+// How far a hash reaches after its marker.
+enum class Extent {
+  hex,      // clang's.
+  mangled,  // nvcc's module id, as the rest of a name whose length stands before the marker.
+  counted,  // Its length, an underscore, and the id.
+  rest_of_name
+};
+
+constexpr std::array<std::pair<std::string_view, Extent>, 12> kMarkers = {{
+    {"__hip_cuid_", Extent::hex},
+    {"__hip_fatbin_", Extent::hex},
+    {"__hip_gpubin_handle_", Extent::hex},
+    {".intern.", Extent::hex},
+    {".static.", Extent::hex},
+    {"__intern__", Extent::hex},
+    {"__static__", Extent::hex},
+    {"_GLOBAL__N__", Extent::mangled},
+    {"_INTERNAL_", Extent::mangled},
+    {"__nv_static_", Extent::counted},
+    {"__cudaRegisterLinkedBinary_", Extent::rest_of_name},
+    {"__fatbinwrap_", Extent::rest_of_name},
+}};
+
+size_t run_of(std::string_view letters, std::string_view text) {
+  return std::min(text.find_first_not_of(letters), text.size());
+}
+
+// How much of `after` is the hash. A length at the end of `before` is taken off it.
+size_t hash_length(std::string& before, std::string_view marker, Extent extent, std::string_view after) {
+  if (extent == Extent::counted) {
+    const size_t digits = run_of(kDigits, after);
+    const auto length = base::parse_number<size_t>(after.substr(0, digits));
+    return length && *length < after.size() - digits ? digits + 1 + *length : 0;
+  }
+  if (run_of(kHex, after) < kShortestHash) return 0;
+  if (extent == Extent::hex) return run_of(kHex, after);
+  const size_t name_length = std::min(after.find('\0'), after.size());
+  const size_t digits = before.size() - (before.find_last_not_of(kDigits) + 1);
+  const auto length = base::parse_number<size_t>(std::string_view(before).substr(before.size() - digits));
+  if (extent == Extent::rest_of_name || !length || *length < marker.size()) return name_length;
+  before.resize(before.size() - digits);
+  return std::min(*length - marker.size(), name_length);
+}
+
+}  // namespace
+
+bool may_hold_hash(std::string_view text) {
+  return std::ranges::any_of(kMarkers, [&](const auto& marker) {
+    return !text.empty() && memmem(text.data(), text.size(), marker.first.data(), marker.first.size()) != nullptr;
+  });
+}
+
+std::string without_hashes(std::string_view text) {
+  if (!may_hold_hash(text)) return std::string(text);
+  std::string result;
+  while (!text.empty()) {
+    const auto* marker =
+        std::ranges::find_if(kMarkers, [&](const auto& known) { return text.starts_with(known.first); });
+    const size_t length = marker == kMarkers.end()
+                              ? 0
+                              : hash_length(result, marker->first, marker->second, text.substr(marker->first.size()));
+    if (length == 0) {
+      result += text[0];
+      text.remove_prefix(1);
+    } else {
+      result.append(marker->first).push_back('#');
+      text.remove_prefix(marker->first.size() + length);
+    }
+  }
+  return result;
+}
+
+std::string demangled(std::string_view symbol) {
+  // The demangler's time and stack grow quickly with a name's length.
+  constexpr size_t kLongest = 400;
+  std::string name(symbol);
+  if (!name.starts_with("_Z") || name.size() > kLongest) return name;
+  const std::unique_ptr<char, void (*)(void*)> plain(abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr),
+                                                     std::free);
+  return plain ? plain.get() : name;
+}
+
+}  // namespace anyccl::release::fatbin

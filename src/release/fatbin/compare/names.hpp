@@ -1,0 +1,17 @@
+// Compilers make names unique with a hash of the command line, or with their process id.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace anyccl::release::fatbin {
+
+bool may_hold_hash(std::string_view text);
+// With each such hash replaced by '#'.
+std::string without_hashes(std::string_view text);
+
+inline bool is_text(char c) { return (c >= ' ' && c <= '~') || c == '\n' || c == '\t'; }
+
+std::string demangled(std::string_view symbol);
+
+}  // namespace anyccl::release::fatbin

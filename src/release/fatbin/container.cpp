@@ -1,0 +1,69 @@
+#include "release/fatbin/container.hpp"
+
+namespace anyccl::release::fatbin {
+namespace {
+
+constexpr uint32_t kMagic = 0xBA55ED50;
+constexpr uint64_t kThisGpuAlone = 0x100000;
+constexpr uint64_t kThisFamily = 0x200000;
+
+struct Header {
+  uint32_t magic;
+  uint16_t version;
+  uint16_t header_size;
+  uint64_t body_size;
+};
+
+struct EntryHeader {
+  uint16_t kind;
+  uint16_t version;
+  uint32_t header_size;
+  uint64_t payload_size;
+  uint32_t compressed_size;
+  uint32_t extra_offset;
+  uint32_t code_version;
+  uint32_t sm;
+  uint64_t name;
+  uint64_t flags;
+};
+
+Kind kind_of(uint16_t kind) {
+  return kind == 1 ? Kind::ptx : kind == 2 ? Kind::cubin : kind == 8 ? Kind::lto : Kind::other;
+}
+
+}  // namespace
+
+bool is_container(Bytes bytes) { return bytes.starts_with(bytes_of(kMagic)); }
+
+Unit read_container(Bytes bytes) {
+  const auto header = read<Header>(bytes, 0, "an NVIDIA container");
+  if (header.version != 1 || header.header_size < sizeof header)
+    refuse("an NVIDIA container has version ", header.version, " and a header of ", header.header_size,
+           " bytes; expected 1 and 16");
+  const Bytes body = slice(bytes, header.header_size, header.body_size, "an NVIDIA container");
+  Unit unit{Format::container, bytes.substr(0, header.header_size + body.size())};
+  for (uint64_t at = header.header_size; at < unit.bytes.size(); at += unit.codes.back().size) {
+    const auto entry = read<EntryHeader>(unit.bytes, at, "an entry of an NVIDIA container");
+    if (entry.header_size < sizeof entry) refuse("corrupt: an entry of an NVIDIA container has too short a header");
+    slice(unit.bytes, at + entry.header_size, entry.payload_size, "an entry of an NVIDIA container");
+    const char* variant = (entry.flags & kThisGpuAlone) != 0 ? "a" : (entry.flags & kThisFamily) != 0 ? "f" : "";
+    unit.codes.push_back(
+        {kind_of(entry.kind), "sm_" + std::to_string(entry.sm) + variant, at, entry.header_size + entry.payload_size});
+  }
+  return unit;
+}
+
+Patchwork prune_container(const Unit& unit, const Selection& kept) {
+  Patchwork body;
+  for (size_t i = 0; i < kept.size(); ++i) {
+    if (kept[i]) body.add_view(unit.bytes.substr(unit.codes[i].offset, unit.codes[i].size));
+  }
+  auto header = read<Header>(unit.bytes, 0, "an NVIDIA container");
+  header.body_size = body.size();
+  Patchwork container(bytes_of(header));
+  container.add_view(unit.bytes.substr(sizeof header, header.header_size - sizeof header));
+  container.add(body);
+  return container;
+}
+
+}  // namespace anyccl::release::fatbin

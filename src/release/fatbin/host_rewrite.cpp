@@ -1,0 +1,129 @@
+#include "release/fatbin/host_rewrite.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "release/binary/elf_editor.hpp"
+#include "release/fatbin/bundle.hpp"
+#include "release/fatbin/inventory.hpp"
+#include "release/fatbin/wrappers.hpp"
+#include "release/parallel.hpp"
+
+namespace anyccl::release::fatbin {
+namespace {
+
+struct Found {
+  const Kpack* kpack;
+  const Code* code;
+};
+
+std::optional<Found> look_up(const Marker& marker, const std::string& key, const std::string& gpu,
+                             const FindKpack& find) {
+  for (const std::string& name : lookup_names(gpu)) {
+    for (std::string path : marker.search_paths) {
+      if (const size_t at = path.find(Marker::kArchitecture); at != std::string::npos)
+        path.replace(at, Marker::kArchitecture.size(), name);
+      const Kpack* kpack = find(path);
+      if (kpack == nullptr || std::ranges::count(kpack->architectures(), name) == 0) continue;
+      if (const Code* code = kpack->find(key, name)) return Found{kpack, code};
+    }
+  }
+  return std::nullopt;
+}
+
+bool has_same_bytes(const Found& found, BundleReader& reader, const Code& original) {
+  Bytes stored = found.kpack->stored(*found.code);
+  std::optional<Expander> expander;
+  if (found.kpack->scheme() == KpackScheme::zstd) expander.emplace(Codec::zstd, stored);
+  if (found.code->size != original.size || (!expander && stored.size() != original.size)) return false;
+  bool same = true;
+  reader.read(original, [&](Bytes expected) {
+    const auto match = [&](Bytes piece) {
+      same &= expected.starts_with(piece);
+      expected.remove_prefix(piece.size());
+    };
+    if (expander) return expander->take(expected.size(), match);
+    match(std::exchange(stored, stored.substr(expected.size())).substr(0, expected.size()));
+  });
+  return same && (!expander || expander->next(1).empty());
+}
+
+}  // namespace
+
+std::unique_ptr<FatBinary> FatBinary::open(Bytes file) {
+  if (!Elf::is_readable_kind(file)) return nullptr;
+  auto binary = std::make_unique<FatBinary>(file);
+  const Elf& elf = binary->elf;
+  const Elf::Section* section = elf.section_named(kHipCode);
+  if (elf.is_object() || section == nullptr || section->bytes.empty()) return nullptr;
+  if (elf.relative_type() == 0) refuse("its host processor is not supported");
+  std::map<uint64_t, size_t> by_offset;
+  for (Unit& unit : read_units(elf)) {
+    if (elf.sections()[unit.section].name != kHipCode) continue;
+    if (unit.format == Format::container) refuse("corrupt: ", kHipCode, " holds an NVIDIA container");
+    std::set<std::string> seen;
+    for (const Code& code : unit.codes) {
+      if (!seen.insert(code.architecture).second) refuse("a bundle has two code objects for ", code.architecture);
+    }
+    by_offset[static_cast<uint64_t>(unit.bytes.data() - file.data())] = binary->units.size();
+    binary->units.push_back(std::move(unit));
+  }
+  for (const Wrapper& wrapper : read_wrappers(elf, kHipWrappers)) {
+    const auto unit = wrapper.target ? by_offset.find(*wrapper.target) : by_offset.end();
+    if (wrapper.magic != WrapperRecord::kHip || unit == by_offset.end())
+      refuse("wrapper ", binary->unit_of_wrapper.size(), " in ", kHipWrappers, " points to no bundle");
+    binary->unit_of_wrapper.push_back(unit->second);
+  }
+  // Only code that a wrapper registers can be found through a marker.
+  if (std::set(binary->unit_of_wrapper.begin(), binary->unit_of_wrapper.end()).size() != binary->units.size())
+    refuse("it has a bundle that no wrapper points to, so the runtime could not find that in a .kpack");
+  return binary;
+}
+
+Patchwork host_part(const FatBinary& binary, const Marker& marker) {
+  const Elf& elf = binary.elf;
+  const Elf::Section& section = *elf.section_named(kHipCode);
+  ElfEditor editor(elf);
+  editor.replace(section, {{0, Patchwork(marker.encode())}});
+  editor.rename_content(section, kKpackMarker);
+  const std::vector<Wrapper> wrappers = read_wrappers(elf, kHipWrappers);
+  for (size_t i = 0; i < wrappers.size(); ++i) {
+    editor.overwrite(wrappers[i].file_offset, WrapperRecord{WrapperRecord::kKpack, wrappers[i].version, section.sh_addr,
+                                                            binary.unit_of_wrapper[i]});
+    if (const Elf::Relocation* relocation = wrappers[i].relocation) {
+      editor.overwrite(relocation->file_offset,
+                       Elf64_Rela{relocation->r_offset, elf.relative_type(), static_cast<int64_t>(section.sh_addr)});
+    }
+  }
+  return std::move(editor).finish();
+}
+
+void verify_split(const FatBinary& original, Bytes host, const std::function<bool(const Code&)>& wanted,
+                  const FindKpack& find) {
+  const Elf elf(host);
+  const std::vector<Wrapper> wrappers = read_wrappers(elf, kHipWrappers);
+  if (wrappers.size() != original.unit_of_wrapper.size()) refuse("the split has changed the number of wrappers");
+  // Wrappers that ask the same of one unit are checked once.
+  std::set<std::tuple<size_t, uint64_t, uint32_t>> distinct;
+  for (size_t i = 0; i < wrappers.size(); ++i) {
+    if (wrappers[i].magic != WrapperRecord::kKpack || !wrappers[i].target)
+      refuse("wrapper ", i, " points to no marker");
+    distinct.emplace(original.unit_of_wrapper[i], *wrappers[i].target, static_cast<uint32_t>(wrappers[i].spare));
+  }
+  const std::vector requests(distinct.begin(), distinct.end());
+  for_each_in_parallel(requests.size(), [&](size_t i) {
+    const auto [unit, marker_offset, index] = requests[i];
+    const Marker marker = Marker::decode(host.substr(marker_offset));
+    BundleReader reader(original.units[unit]);
+    for (const Code& code : original.units[unit].codes) {
+      if (!wanted(code)) continue;
+      const std::optional<Found> found = look_up(marker, marker.key(index), code.architecture, find);
+      if (!found || !has_same_bytes(*found, reader, code))
+        refuse("after the split, the runtime would not find the code of ", marker.key(index), " for ",
+               code.architecture);
+    }
+  });
+}
+
+}  // namespace anyccl::release::fatbin

@@ -1,0 +1,256 @@
+#include "release/fatbin/split.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "base/hash.hpp"
+#include "base/scope_exit.hpp"
+#include "release/artifact/folder.hpp"
+#include "release/binary/mapped_file.hpp"
+#include "release/fatbin/bundle.hpp"
+#include "release/fatbin/databases.hpp"
+#include "release/fatbin/host_rewrite.hpp"
+#include "release/parallel.hpp"
+
+namespace anyccl::release::fatbin {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kGeneric = "generic";
+// Units are compressed side by side, in memory, until they hold this much. A larger one goes straight to its files.
+constexpr uint64_t kBatchBytes = uint64_t{32} << 20;
+
+std::string group_of(const SplitRequest& request) {
+  std::string group = request.group;
+  if (group.empty()) {
+    const std::vector<std::string> fields = base::split(fs::canonical(request.artifact).filename().string(), '_');
+    if (fields.size() != 3)
+      refuse(request.artifact, " is not named NAME_COMPONENT_FAMILY; give --artifact-prefix NAME_COMPONENT");
+    group = fields[0] + "_" + fields[1];
+  }
+  if (group.find_first_of("/@") != std::string::npos) refuse("'", group, "' cannot begin an artifact's name");
+  return group;
+}
+
+uint64_t expanded_size(const Unit& unit) {
+  return unit.codes.empty() ? 0 : unit.codes.back().offset + unit.codes.back().size;
+}
+
+class Splitter {
+ public:
+  Splitter(const SplitRequest& request, fs::path staging)
+      : request_(request), group_(group_of(request)), staging_(std::move(staging)) {
+    for (const std::string& target : request.targets) targets_.insert(processor_of(base::lower_case(target)));
+  }
+
+  // Returns what it has made in the staging folder.
+  SplitReport run() {
+    std::vector<std::string> prefixes = artifact::read_manifest(request_.artifact);
+    shards_[kGeneric].prefixes = prefixes;
+    fs::create_directory(folder_of(kGeneric));
+    // In alphabetical order, since an archive goes under the first prefix that has code for it.
+    std::ranges::sort(prefixes);
+    for (const std::string& prefix : prefixes) {
+      for (const std::string& path : artifact::list_prefix(request_.artifact, prefix, prefixes)) place(prefix, path);
+    }
+    if (dropped_code_ && shards_.size() == 1) refuse("it has no code for ", base::join(request_.targets, " or "));
+
+    SplitReport report{{}, binaries_.size()};
+    for (auto& [architecture, shard] : shards_) {
+      if (shard.kpack) shard.kpack->finish();
+      artifact::write_manifest(folder_of(architecture), shard.prefixes);
+      report.artifacts.push_back({folder_of(architecture), architecture, shard.code_objects, shard.files});
+    }
+    verify();
+    return report;
+  }
+
+ private:
+  struct Shard {
+    std::vector<std::string> prefixes;
+    std::optional<KpackWriter> kpack;
+    fs::path kpack_path;
+    size_t code_objects = 0;
+    size_t files = 0;
+  };
+
+  struct Binary {
+    std::string prefix;
+    std::string path;  // Below the prefix.
+  };
+
+  fs::path folder_of(const std::string& architecture) const { return staging_ / (group_ + "_" + architecture); }
+  std::string kpack_name(std::string_view architecture) const {
+    return base::concat(".kpack/", group_, "_", architecture, ".kpack");
+  }
+  bool is_wanted(const std::string& architecture) const {
+    return targets_.empty() || targets_.contains(processor_of(architecture));
+  }
+
+  // Makes the folders on the way.
+  fs::path destination(const std::string& architecture, const std::string& prefix, const std::string& path) {
+    std::vector<std::string>& prefixes = shards_[architecture].prefixes;
+    if (std::ranges::count(prefixes, prefix) == 0) prefixes.push_back(prefix);
+    fs::path result = folder_of(architecture) / prefix / path;
+    fs::create_directories(result.parent_path());
+    return result;
+  }
+
+  void place(const std::string& prefix, const std::string& path) {
+    const fs::path source = fs::path(request_.artifact) / prefix / path;
+    const fs::file_status status = fs::symlink_status(source);
+    if (fs::is_directory(status)) {
+      if (fs::is_empty(source)) fs::create_directory(destination(kGeneric, prefix, path));
+      return;
+    }
+    std::string architecture = kGeneric;
+    for (const std::string& database : request_.databases) {
+      if (architecture == kGeneric) architecture = database_processor(database, path).value_or(kGeneric);
+    }
+    if (architecture != kGeneric && !is_wanted(architecture)) {
+      dropped_code_ = true;
+      return;
+    }
+    const fs::path target = destination(architecture, prefix, path);
+    ++shards_[architecture].files;
+    if (fs::is_symlink(status)) return fs::copy_symlink(source, target);
+    const MappedFile file(source);
+    within(source.string(), [&] {
+      const std::unique_ptr<FatBinary> binary = architecture == kGeneric ? FatBinary::open(file.bytes()) : nullptr;
+      if (!binary) return static_cast<void>(fs::copy_file(source, target));
+      split_binary(*binary, binaries_.emplace_back(Binary{prefix, path}), target, file.permissions());
+    });
+  }
+
+  void split_binary(const FatBinary& binary, const Binary& place, const fs::path& target, mode_t permissions) {
+    std::string search_path;
+    for (auto depth = std::ranges::count(place.path, '/'); depth > 0; --depth) search_path += "../";
+    const Marker marker{{search_path + kpack_name(Marker::kArchitecture)}, place.prefix + "/" + place.path};
+    base::NewFile host(target, permissions);
+    host_part(binary, marker).write_to([&](Bytes piece) { host.append(piece); });
+    host.commit();
+
+    const std::vector<Unit>& units = binary.units;
+    for (size_t first = 0, end = 0; first < units.size(); first = end) {
+      uint64_t bytes = expanded_size(units[end++]);
+      while (end < units.size() && (bytes += expanded_size(units[end])) <= kBatchBytes) ++end;
+      const bool in_memory = end - first > 1 && request_.scheme == KpackScheme::zstd;
+      std::vector<std::vector<std::string>> frames(end - first);
+      for_each_in_parallel(end - first, [&](size_t i) {
+        check_bundle(units[first + i]);
+        if (in_memory) frames[i] = compress_codes(units[first + i]);
+      });
+      for (size_t i = first; i < end; ++i) pack(units[i], marker.key(i), place.prefix, frames[i - first]);
+    }
+  }
+
+  void store(BundleReader& reader, const Code& code, const Sink& sink) const {
+    if (request_.scheme == KpackScheme::none) return reader.read(code, sink);
+    Compressor compressor(code.size, sink);
+    reader.read(code, [&](Bytes piece) { compressor.add(piece); });
+  }
+
+  std::vector<std::string> compress_codes(const Unit& unit) const {
+    std::vector<std::string> frames;
+    BundleReader reader(unit);
+    for (const Code& code : unit.codes) {
+      std::string& frame = frames.emplace_back();
+      if (is_wanted(code.architecture)) store(reader, code, [&](Bytes piece) { frame += piece; });
+    }
+    return frames;
+  }
+
+  // `frames` is empty, or has the unit's codes as they are stored.
+  void pack(const Unit& unit, const std::string& key, const std::string& prefix,
+            const std::vector<std::string>& frames) {
+    BundleReader reader(unit);
+    for (size_t i = 0; i < unit.codes.size(); ++i) {
+      const Code& code = unit.codes[i];
+      if (code.architecture == kGeneric) refuse("a bundle has code for an architecture named generic");
+      dropped_code_ |= !is_wanted(code.architecture);
+      if (!is_wanted(code.architecture)) continue;
+      Shard& shard = shards_[code.architecture];
+      if (!shard.kpack) {
+        shard.kpack_path = destination(code.architecture, prefix, kpack_name(code.architecture));
+        shard.kpack.emplace(shard.kpack_path, group_, code.architecture, request_.scheme);
+      }
+      ++shard.code_objects;
+      shard.kpack->add(key, prefix, code.size,
+                       [&](const Sink& sink) { frames.empty() ? store(reader, code, sink) : sink(frames[i]); });
+    }
+  }
+
+  // As the artifacts lie once they are installed: with all prefixes merged into one tree.
+  void verify() const {
+    std::map<std::string, MappedFile> files;
+    std::map<std::string, Kpack> kpacks;
+    for (const auto& [architecture, shard] : shards_) {
+      if (!shard.kpack) continue;
+      const MappedFile& file = files.try_emplace(architecture, shard.kpack_path).first->second;
+      kpacks.try_emplace(kpack_name(architecture), file.bytes());
+    }
+    for (const Binary& binary : binaries_) {
+      const fs::path source = fs::path(request_.artifact) / binary.prefix / binary.path;
+      const MappedFile original(source);
+      const MappedFile host(folder_of(kGeneric) / binary.prefix / binary.path);
+      const auto find = [&](const std::string& path) -> const Kpack* {
+        const auto found = kpacks.find((fs::path(binary.path).parent_path() / path).lexically_normal());
+        return found != kpacks.end() ? &found->second : nullptr;
+      };
+      within(source.string(), [&] {
+        verify_split(
+            *FatBinary::open(original.bytes()), host.bytes(),
+            [&](const Code& code) { return is_wanted(code.architecture); }, find);
+      });
+    }
+  }
+
+  const SplitRequest& request_;
+  std::string group_;
+  fs::path staging_;
+  std::set<std::string> targets_;
+  std::map<std::string, Shard> shards_;
+  std::vector<Binary> binaries_;
+  bool dropped_code_ = false;
+};
+
+bool contains(const fs::path& folder, const fs::path& path) {
+  const fs::path relative = fs::weakly_canonical(path).lexically_relative(fs::weakly_canonical(folder));
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+}  // namespace
+
+SplitReport split_artifact(const SplitRequest& request) {
+  artifact::read_manifest(request.artifact);
+  if (contains(request.artifact, fs::absolute(request.output)))
+    refuse(request.output, " lies in the input, which is never changed; name another folder");
+  const fs::path staging = fs::path(request.output) / (".tmp-" + base::hex(base::random_token()));
+  fs::create_directories(staging);
+  const base::ScopeExit clean_up([&] {
+    std::error_code ignored;
+    fs::remove_all(staging, ignored);
+  });
+  SplitReport report = Splitter(request, staging).run();
+
+  const auto place_of = [&](const SplitReport::Artifact& made) {
+    return request.output / fs::path(made.path).filename();
+  };
+  for (const SplitReport::Artifact& made : report.artifacts) {
+    const fs::path place = place_of(made);
+    if (!fs::exists(fs::symlink_status(place))) continue;
+    if (contains(place, request.artifact))
+      refuse("the result ", place.string(), " would replace the input; name another output folder");
+    if (!fs::exists(place / artifact::kManifest)) refuse(place.string(), " is in the way, and is no artifact");
+  }
+  for (SplitReport::Artifact& made : report.artifacts) {
+    const fs::path place = place_of(made);
+    if (fs::exists(place)) fs::rename(place, made.path + ".old");
+    fs::rename(made.path, place);
+    made.path = place;
+  }
+  return report;
+}
+
+}  // namespace anyccl::release::fatbin

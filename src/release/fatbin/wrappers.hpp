@@ -1,0 +1,36 @@
+// The records through which host code hands a unit to the GPU's runtime.
+#pragma once
+
+#include "release/binary/elf.hpp"
+
+namespace anyccl::release::fatbin {
+
+inline constexpr std::string_view kHipCode = ".hip_fatbin";
+inline constexpr std::string_view kHipWrappers = ".hipFatBinSegment";
+inline constexpr std::string_view kCudaCode = ".nv_fatbin";
+inline constexpr std::string_view kCudaLinkInput = "__nv_relfatbin";
+inline constexpr std::string_view kCudaWrappers = ".nvFatBinSegment";
+inline constexpr std::string_view kKpackMarker = ".rocm_kpack_ref";
+
+struct WrapperRecord {
+  static constexpr uint32_t kHip = 0x48495046;
+  static constexpr uint32_t kKpack = 0x4B504948;
+  static constexpr uint32_t kDeviceLinkedVersion = 2;
+
+  uint32_t magic;
+  uint32_t version;
+  uint64_t pointer;
+  uint64_t spare;  // With kKpack, the unit's index.
+};
+
+struct Wrapper : Located<WrapperRecord> {
+  const Elf::Relocation* relocation = nullptr;  // Of the pointer.
+  std::optional<uint64_t> target{};             // Where it points in the file, if it does.
+};
+
+std::vector<Wrapper> read_wrappers(const Elf& elf, std::string_view section);
+
+// Where in the file a relocation points, if it does.
+std::optional<uint64_t> target_of(const Elf& elf, const Elf::Relocation& relocation);
+
+}  // namespace anyccl::release::fatbin
