@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -25,22 +26,23 @@ bool another_thread_is_exiting() {
 // Python's handler only sets a flag that the main thread reads, so a handler of ours is put in front of it.
 class CtrlCWatch {
  public:
-  static bool main_thread_is_stuck_on_one() {
+  using Clock = std::chrono::steady_clock;
+
+  // Presses before `since` were meant for another call.
+  static bool main_thread_is_stuck_on_one(Clock::time_point since) {
     const PyGILState_STATE state = PyGILState_Ensure();
-    const bool stuck = look();
+    const bool stuck = look(since);
     PyGILState_Release(state);
     return stuck;
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  static bool look() {
+  static bool look(Clock::time_point since) {
     const nanobind::module_ signals = nanobind::module_::import_("signal");
     if (!signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) return false;
     install();
     if (asking) return Clock::now() - asked_at >= 50ms;
-    if (Clock::now() - pressed_at.exchange({}) > 1s) return false;
+    if (pressed_at.load() <= std::max(since, asked_at)) return false;
     const auto answer = [](void*) {
       asking = false;
       return 0;
@@ -71,6 +73,7 @@ class CtrlCWatch {
 };
 
 thread_local bool heeds_ctrl_c = false;
+thread_local CtrlCWatch::Clock::time_point call_began;
 
 void run_exit_actions();
 
@@ -96,6 +99,7 @@ void run_exit_actions() {
 }  // namespace
 
 WithoutGil::WithoutGil() {
+  if (heeds_ctrl_c) call_began = CtrlCWatch::Clock::now();
   ++calls_under_way;
   state_ = PyEval_SaveThread();
 }
@@ -112,7 +116,7 @@ WithoutGil::~WithoutGil() {
 int python_interrupts(void* /*unused*/) {
   if (another_thread_is_exiting()) return 1;
   // Only the main thread handles signals, and the library's own threads must stay out of Python.
-  if (gettid() != getpid()) return heeds_ctrl_c && CtrlCWatch::main_thread_is_stuck_on_one() ? 1 : 0;
+  if (gettid() != getpid()) return heeds_ctrl_c && CtrlCWatch::main_thread_is_stuck_on_one(call_began) ? 1 : 0;
   const PyGILState_STATE state = PyGILState_Ensure();
   const bool raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
   PyGILState_Release(state);

@@ -176,3 +176,29 @@ def test_what_cannot_be_decided_is_never_called_the_same(tools, tmp_path):
     assert fatbin_json("compare", tmp_path / "a.so", tmp_path / "b.so", status=3)["verdict"] == "undecided"
     assert "not for x86-64" in fatbin("compare", tmp_path / "a.o", tmp_path / "b.o", status=3).stdout
     assert "neither an ELF file" in fatbin("compare", tmp_path / "a.c", tmp_path / "a.so", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "named"),
+    [
+        ("int size(void) { return (5 + SIDE) << 20; } int main() {}", ["-no-pie"], "size"),
+        ("const int list[] = {942, 950, ZERO}; const long after = 1;", ["-shared"], "list"),
+        ("int common[100 + SIDE];", ["-c", "-fcommon"], "common"),
+        ('const char* text = "OUR_INTERNAL_20260101 gfx94" DIGIT;', ["-shared"], "gfx940"),
+        ("void f0(void) {} void f1(void) {}", ["-shared", "-Wl,-init,f{side}"], "DT_INIT"),
+    ],
+)
+def test_differences_that_hide_well(tmp_path, source, flags, named):
+    (tmp_path / "a.c").write_text(source + '__asm__(".section .hip_fatbin,\\"a\\"; .zero 3000000; .previous");')
+    for side in (0, 1):
+        macros = [f"-DSIDE={side}", f"-DZERO={'0' * side}", f'-DDIGIT="{side}"']
+        run("gcc", "-O2", *macros, *(flag.format(side=side) for flag in flags), "a.c", "-o", side, cwd=tmp_path)
+    assert named in fatbin("compare", tmp_path / "0", tmp_path / "1", status=1).stdout
+
+
+def test_an_odd_number_of_zeros_between_functions(tmp_path):
+    for side in (0, 1):
+        lines = [".text", "ret", ".zero 15", "lea value(%rip), %rdi", "ret", ".data", "value: .long 1"]
+        (tmp_path / "a.s").write_text("\n".join([*lines, '.section .hip_fatbin,"a"', f".zero {9000 * side + 9}", ""]))
+        run("gcc", "-shared", "-s", "-Wl,-z,noexecstack", "a.s", "-o", side, cwd=tmp_path)
+    fatbin("compare", tmp_path / "0", tmp_path / "1")

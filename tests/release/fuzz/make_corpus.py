@@ -21,7 +21,7 @@ def make_corpus(corpus, work):
     source = formats.assembly_for(units[:2], work)
     small = ["-Wl,-z,noseparate-code,-z,norelro"]
     files = [tools.link([source], "-shared", *small), tools.link([source, work / "main.cpp"], "-no-pie", *small)]
-    files += [tools.hip(kernel_source("k"), ["gfx942", "gfx950"], flag) for flag in ("--offload-compress", "-fgpu-rdc")]
+    files += [tools.hip(kernel_source("k"), ["gfx942", "gfx90a"], flag) for flag in ("--offload-compress", "-fgpu-rdc")]
     files += [tools.cuda(kernel_source("k"), ["sm_80", "sm_90"], "-rdc=true")]
     files += [tools.link([files[-1], tools.cuda_device_link(files[-1:], ["sm_80", "sm_90"])], "-shared", *small)]
     run("ar", "qcs", corpus / "archive", files[2])

@@ -20,13 +20,8 @@ constexpr uint64_t kObjectSpacing = uint64_t{1} << 20;
 constexpr uint64_t kLongestStub = 32;
 
 Role role_of(const Elf::Section& section) {
-  constexpr std::array kDevice = {kHipCode,
-                                  kHipWrappers,
-                                  kCudaCode,
-                                  kCudaLinkInput,
-                                  kCudaWrappers,
-                                  kKpackMarker,
-                                  std::string_view("__nv_module_id")};
+  constexpr std::array kDevice = {kHipCode,      kHipWrappers, kCudaCode,     kCudaLinkInput,
+                                  kCudaWrappers, kKpackMarker, kCudaModuleIds};
   constexpr std::array<uint32_t, 6> kContent = {SHT_PROGBITS,   SHT_NOBITS,        SHT_INIT_ARRAY,
                                                 SHT_FINI_ARRAY, SHT_PREINIT_ARRAY, SHT_X86_64_UNWIND};
   const std::string_view name = section.name;
@@ -91,8 +86,20 @@ void Image::read_dynamic_strings(const Elf::Section& table) {
   }
   const Elf::Section* dynamic = elf_.section_named(".dynamic");
   if (dynamic == nullptr) return;
+  std::string needed = "the order of needed libraries:";
   for (const Located<Elf64_Dyn>& entry : Elf::entries<Elf64_Dyn>(*dynamic)) {
-    if (entry.d_tag == DT_SONAME) dynamic_strings_.emplace(text_at(table.bytes, entry.d_un.d_val));
+    const uint64_t value = entry.d_un.d_val;
+    if (entry.d_tag == DT_SONAME) dynamic_strings_.emplace(text_at(table.bytes, value));
+    if (entry.d_tag == DT_NEEDED) needed.append(" ").append(text_at(table.bytes, value));
+    if (entry.d_tag == DT_RPATH) dynamic_strings_.insert("DT_RPATH");
+    if (entry.d_tag == DT_FLAGS) dynamic_strings_.insert("DT_FLAGS " + hex_offset(value));
+    if (entry.d_tag == DT_FLAGS_1) dynamic_strings_.insert("DT_FLAGS_1 " + hex_offset(value));
+    if (entry.d_tag == DT_INIT) linkage_.push_back({"DT_INIT", "DT_INIT", value});
+    if (entry.d_tag == DT_FINI) linkage_.push_back({"DT_FINI", "DT_FINI", value});
+  }
+  dynamic_strings_.insert(needed);
+  for (const Elf64_Phdr& segment : elf_.segments()) {
+    if (segment.p_type == PT_GNU_STACK && (segment.p_flags & PF_X) != 0) dynamic_strings_.insert("an executable stack");
   }
 }
 
@@ -167,9 +174,12 @@ void Image::read_symbols(const Elf::Section& table) {
       continue;
     }
     const bool is_defined = symbol.st_shndx != SHN_UNDEF;
-    linkage_.push_back({base::concat(without_hashes(symbol.name), " ", +symbol.st_info, " ", +symbol.st_other, " ",
-                                     is_defined, " ", is_defined && symbol.type() == STT_TLS ? symbol.st_value : 0),
-                        symbol.name, has_address ? std::optional(address_of(symbol)) : std::nullopt});
+    const bool is_data = is_defined && symbol.type() != STT_FUNC && !may_hold_hash(symbol.name);
+    const uint64_t size = is_data ? symbol.st_size : 0;
+    linkage_.push_back(
+        {base::concat(without_hashes(symbol.name), " ", +symbol.st_info, " ", +symbol.st_other, " ", is_defined, " ",
+                      is_defined && symbol.type() == STT_TLS ? symbol.st_value : 0, " ", size),
+         symbol.name, has_address ? std::optional(address_of(symbol)) : std::nullopt});
   }
 }
 

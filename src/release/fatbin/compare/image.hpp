@@ -63,7 +63,7 @@ class Image {
   const std::map<uint64_t, Pointer>& pointers() const { return pointers_; }
   const std::map<uint64_t, Named>& named() const { return named_; }
   const std::vector<Linkage>& linkage() const { return linkage_; }
-  // The libraries that it needs, its soname, its run path, and the versions of symbols.
+  // The libraries that it needs, its soname, run path and flags, and the names of symbols' versions.
   const std::set<std::string>& dynamic_strings() const { return dynamic_strings_; }
 
   const Region* region_named(const std::string& name) const;

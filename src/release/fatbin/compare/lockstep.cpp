@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "release/fatbin/bundle.hpp"
 #include "release/fatbin/compare/instruction.hpp"
 #include "release/fatbin/compare/names.hpp"
+#include "release/fatbin/container.hpp"
+#include "release/fatbin/wrappers.hpp"
 
 namespace anyccl::release::fatbin {
 namespace {
@@ -46,6 +49,13 @@ std::optional<std::string> string_at(Bytes bytes) {
 
 // Names with hashes vary in length, and linkers sort strings by their content.
 bool may_shift(const Region& region) { return region.role == Role::constants && may_hold_hash(region.bytes); }
+
+// GPU code can be so large that many a plain number lies within it.
+bool begins_device_item(const Region& region, uint64_t address) {
+  if (region.role != Role::device || region.bytes.empty()) return false;
+  const Bytes rest = region.bytes.substr(address - region.address);
+  return is_bundle(rest) || is_container(rest) || region.name == kCudaModuleIds;
+}
 
 class Lockstep {
  public:
@@ -124,7 +134,8 @@ class Lockstep {
   bool same_target(Pair target, int depth = 0) {
     const Region* a = a_.region_at(target.a);
     const Region* b = b_.region_at(target.b);
-    if (a != nullptr && b != nullptr && a->role == Role::device && b->role == Role::device) return true;
+    if (a != nullptr && b != nullptr && begins_device_item(*a, target.a) && begins_device_item(*b, target.b))
+      return true;
     // They are the same if their contents turn out to be.
     if (a != nullptr && b != nullptr && a->role == Role::constants && a->name == b->name) {
       users_.try_emplace(target, user_);
@@ -190,6 +201,11 @@ class Lockstep {
   void compare_code(const Region& a, const Region& b) {
     const Pair start{a.address, b.address};
     for (uint64_t at = 0; at < a.size;) {
+      // gold pads with zeros, and an odd number of them would be read as the start of an instruction.
+      if (a.bytes[at] == 0 && b.bytes[at] == 0 && a_.named_at(a.address + at) == nullptr) {
+        ++at;
+        continue;
+      }
       // No instruction reaches into the next function, so data among the code cannot derail the decoder for long.
       const auto next = a_.named().upper_bound(a.address + at);
       const uint64_t room = std::min(a.size, next != a_.named().end() ? next->first - a.address : a.size) - at;

@@ -52,7 +52,11 @@ size_t hash_length(std::string& before, std::string_view marker, Extent extent, 
   }
   if (run_of(kHex, after) < kShortestHash) return 0;
   if (extent == Extent::hex) return run_of(kHex, after);
-  const size_t name_length = std::min(after.find('\0'), after.size());
+  // A module id begins with eight hex digits and the length of its file's name.
+  const std::string_view rest = after.substr(kShortestHash);
+  if (!rest.starts_with('_') || run_of(kDigits, rest.substr(1)) == 0) return 0;
+  const auto ends_name = [](unsigned char c) { return std::isalnum(c) == 0 && c != '_'; };
+  const auto name_length = static_cast<size_t>(std::ranges::find_if(after, ends_name) - after.begin());
   const size_t digits = before.size() - (before.find_last_not_of(kDigits) + 1);
   const auto length = base::parse_number<size_t>(std::string_view(before).substr(before.size() - digits));
   if (extent == Extent::rest_of_name || !length || *length < marker.size()) return name_length;
