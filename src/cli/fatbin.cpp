@@ -122,7 +122,7 @@ int list(const Arguments& given) {
   bool unknown = false;
   for (const std::string& path : given.paths) {
     const release::MappedFile file(path);
-    const Inventory inventory = release::within(path, [&] { return take_inventory(file.bytes()); });
+    const Inventory inventory = release::within(path, [&] { return take_inventory(file.bytes(), &file); });
     Json& entry = files.emplace_back(Json{{"path", path}, {"bytes", file.bytes().size()}});
     entry.update(summarise(inventory));
     entry["required"] = Json::array();
@@ -282,7 +282,7 @@ std::vector<Command> release_commands() {
 std::optional<std::vector<std::string>> architectures_instead_of(const std::string& library,
                                                                  const std::string& architecture) try {
   const release::MappedFile file(library);
-  const Inventory inventory = take_inventory(file.bytes());
+  const Inventory inventory = take_inventory(file.bytes(), &file);
   const bool is_family = architecture.ends_with('x');
   for (const char digit :
        is_family ? std::string_view("0123456789abcdef") : std::string_view(&architecture.back(), 1)) {

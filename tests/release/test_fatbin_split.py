@@ -154,6 +154,10 @@ def test_refusals_leave_nothing_behind(tools, hip_objects, tmp_path):
     source = artifact(tmp_path, {"libs/a/stage/lib.so": library, "libs/b/stage/cut.so": library.read_bytes()[:-99]})
     assert "cut.so: truncated" in fatbin("split", source, "-o", out, status=1).stderr
     assert list(out.iterdir()) == []
+    damaged = bytearray(formats.compressed(formats.bundle({"gfx942": b"code"})))
+    damaged[16] ^= 1
+    shutil.copy(tools.link([formats.assembly_for([damaged], tmp_path)], "-shared"), source / "libs/b/stage/cut.so")
+    assert "does not match its hash" in fatbin("split", source, "-o", out, status=1).stderr
     (source / "libs/b/stage/cut.so").unlink()
     assert "lies in the input" in fatbin("split", source, "-o", source / "out", status=1).stderr
     (out / "demo_lib_gfx942").mkdir()

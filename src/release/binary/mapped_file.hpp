@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include "base/descriptor.hpp"
 #include "release/binary/bytes.hpp"
 
 namespace anyccl::release {
@@ -17,7 +18,12 @@ class MappedFile {
   Bytes bytes() const { return bytes_; }
   mode_t permissions() const { return permissions_; }
 
+  // Copies a few of its bytes without touching their page. A fault maps sixteen, which is most of the cost of reading
+  // headers that lie far apart.
+  void peek(Bytes part, void* to) const;
+
  private:
+  base::Descriptor file_;
   Bytes bytes_;
   mode_t permissions_;
 };

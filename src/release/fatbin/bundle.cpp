@@ -110,6 +110,8 @@ Table read_table(const Unit& unit) {
   return table;
 }
 
+}  // namespace
+
 class Md5 {
  public:
   Md5() {
@@ -126,6 +128,8 @@ class Md5 {
  private:
   std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };
+
+namespace {
 
 // A plain bundle with some of another's entries.
 class Rebundling {
@@ -152,7 +156,7 @@ class Rebundling {
 
   // The pieces of a plain bundle's entries outlive the call.
   void write(const Sink& own, const Sink& payload) const {
-    BundleReader reader(unit_);
+    BundleReader reader(unit_, BundleReader::Hash::checked);  // A new hash would vouch for damaged data.
     own(header_);
     uint64_t written = header_.size();
     for (const Entry& entry : entries_) {
@@ -162,6 +166,7 @@ class Rebundling {
       reader.read(entry.offset, entry.size, payload);
       written = offset + entry.size;
     }
+    reader.finish();
   }
 
  private:
@@ -235,34 +240,37 @@ Unit read_bundle(Bytes bytes) {
 
 Patchwork prune_bundle(const Unit& unit, const Selection& kept) {
   const Rebundling bundle(unit, kept);
-  if (unit.format == Format::compressed_bundle) {
-    check_bundle(unit);  // The new hash would vouch for damaged data.
-    return compress(bundle, read_compressed(unit.bytes).version);
-  }
+  if (unit.format == Format::compressed_bundle) return compress(bundle, read_compressed(unit.bytes).version);
   Patchwork result;
   bundle.write([&](Bytes piece) { result.add_own(std::string(piece)); }, [&](Bytes piece) { result.add_view(piece); });
   return result;
 }
 
-BundleReader::BundleReader(const Unit& unit) : bytes_(unit.bytes) {
+BundleReader::BundleReader(const Unit& unit, Hash hash) : bytes_(unit.bytes) {
   if (unit.format != Format::compressed_bundle) return;
   const Compressed compressed = read_compressed(unit.bytes);
   expander_.emplace(compressed.codec, compressed.stream);
+  if (hash == Hash::checked) hash_ = std::make_shared<Md5>();
 }
 
 void BundleReader::read(uint64_t offset, uint64_t size, const Sink& sink) {
   if (!expander_) return sink(slice(bytes_, offset, size, "a bundle"));
-  expander_->take(offset - expander_->produced(), nullptr);
-  expander_->take(size, sink);
+  expand(offset - expander_->produced(), nullptr);
+  expand(size, sink);
 }
 
-void check_bundle(const Unit& unit) {
-  if (unit.format != Format::compressed_bundle) return;
-  const Compressed compressed = read_compressed(unit.bytes);
-  Expander expander(compressed.codec, compressed.stream);
-  Md5 hash;
-  expander.take(compressed.raw_size, [&](Bytes piece) { hash.add(piece); });
-  if (!expander.next(1).empty() || hash.first_bytes() != compressed.hash)
+void BundleReader::expand(uint64_t count, const Sink& sink) {
+  expander_->take(count, [&](Bytes piece) {
+    if (hash_) hash_->add(piece);
+    if (sink) sink(piece);
+  });
+}
+
+void BundleReader::finish() {
+  if (!hash_) return;
+  const Compressed compressed = read_compressed(bytes_);
+  expand(compressed.raw_size - expander_->produced(), nullptr);
+  if (!expander_->next(1).empty() || hash_->first_bytes() != compressed.hash)
     refuse("corrupt: a compressed bundle's content does not match its hash");
 }
 

@@ -18,19 +18,25 @@ std::optional<Code> code_for_id(std::string_view id);
 
 Patchwork prune_bundle(const Unit& unit, const Selection& kept);
 
+class Md5;
+
 // Gives a bundle's codes, which must be asked for in their order.
 class BundleReader {
  public:
-  explicit BundleReader(const Unit& unit);
+  enum class Hash { unchecked, checked };
+
+  explicit BundleReader(const Unit& unit, Hash hash = Hash::unchecked);
   void read(uint64_t offset, uint64_t size, const Sink& sink);
   void read(const Code& code, const Sink& sink) { read(code.offset, code.size, sink); }
+  // With Hash::checked: refuses a compressed bundle that lacks the size or the hash that its header gives.
+  void finish();
 
  private:
+  void expand(uint64_t count, const Sink& sink);
+
   Bytes bytes_;
   std::optional<Expander> expander_;
+  std::shared_ptr<Md5> hash_;
 };
-
-// Refuses a compressed bundle whose content lacks the size or the hash that its header gives.
-void check_bundle(const Unit& unit);
 
 }  // namespace anyccl::release::fatbin

@@ -115,7 +115,7 @@ void verify_split(const FatBinary& original, Bytes host, const std::function<boo
   for_each_in_parallel(requests.size(), [&](size_t i) {
     const auto [unit, marker_offset, index] = requests[i];
     const Marker marker = Marker::decode(host.substr(marker_offset));
-    BundleReader reader(original.units[unit]);
+    BundleReader reader(original.units[unit], BundleReader::Hash::checked);
     for (const Code& code : original.units[unit].codes) {
       if (!wanted(code)) continue;
       const std::optional<Found> found = look_up(marker, marker.key(index), code.architecture, find);
@@ -123,6 +123,7 @@ void verify_split(const FatBinary& original, Bytes host, const std::function<boo
         refuse("after the split, the runtime would not find the code of ", marker.key(index), " for ",
                code.architecture);
     }
+    reader.finish();
   });
 }
 

@@ -29,33 +29,33 @@ void mark_device_links(const Elf& elf, std::vector<Unit>& units) {
   }
 }
 
-void add_elf(Inventory& inventory, std::string name, Bytes file) {
+void add_elf(Inventory& inventory, std::string name, Bytes file, const MappedFile* source) {
   const Elf elf(file);
   inventory.is_split |= elf.section_named(kKpackMarker) != nullptr;
-  inventory.parts.push_back({std::move(name), read_units(elf)});
+  inventory.parts.push_back({std::move(name), read_units(elf, source)});
 }
 
 }  // namespace
 
-std::vector<Unit> read_units(Bytes bytes) {
+std::vector<Unit> read_units(Bytes bytes, const MappedFile* source) {
   std::vector<Unit> units;
   for (size_t at = bytes.find_first_not_of('\0'); at != Bytes::npos;
        at = bytes.find_first_not_of('\0', at + units.back().bytes.size())) {
     const Bytes rest = bytes.substr(at);
     if (!is_container(rest) && !is_bundle(rest))
       refuse("corrupt: at offset ", at, " there is neither an AMD bundle nor an NVIDIA container");
-    units.push_back(is_container(rest) ? read_container(rest) : read_bundle(rest));
+    units.push_back(is_container(rest) ? read_container(rest, source) : read_bundle(rest));
   }
   return units;
 }
 
-std::vector<Unit> read_units(const Elf& elf) {
+std::vector<Unit> read_units(const Elf& elf, const MappedFile* source) {
   if (elf.sections().empty()) refuse("it has no section table, through which GPU code is found");
   std::vector<Unit> units;
   Unit bundled{Format::bundled_sections};
   for (const Elf::Section& section : elf.sections()) {
     if (section.name == kHipCode || section.name == kCudaCode || section.name == kCudaLinkInput) {
-      for (Unit& unit : within(section.name, [&] { return read_units(section.bytes); })) {
+      for (Unit& unit : within(section.name, [&] { return read_units(section.bytes, source); })) {
         unit.section = section.index;
         units.push_back(std::move(unit));
       }
@@ -72,16 +72,16 @@ std::vector<Unit> read_units(const Elf& elf) {
   return units;
 }
 
-Inventory take_inventory(Bytes file) {
+Inventory take_inventory(Bytes file, const MappedFile* source) {
   Inventory inventory;
   if (Elf::has_magic(file)) {
     inventory.format = "elf";
-    add_elf(inventory, "", file);
+    add_elf(inventory, "", file, source);
   } else if (is_archive(file)) {
     inventory.format = "archive";
     for (const ArchiveMember& member : read_archive(file)) {
       if (!member.name.empty() && Elf::has_magic(member.content))
-        within(member.name, [&] { add_elf(inventory, member.name, member.content); });
+        within(member.name, [&] { add_elf(inventory, member.name, member.content, source); });
     }
   } else if (Kpack::has_magic(file)) {
     inventory.format = "kpack";
@@ -89,7 +89,7 @@ Inventory take_inventory(Bytes file) {
     for (const auto& [key, codes] : kpack.contents()) inventory.parts.push_back({key, {{Format::kpack, {}, codes}}});
   } else if (is_bundle(file) || is_container(file)) {
     inventory.format = is_bundle(file) ? "bundle" : "container";
-    inventory.parts.push_back({"", read_units(file)});
+    inventory.parts.push_back({"", read_units(file, source)});
   } else {
     refuse("not an ELF file, a static archive, a .kpack, an AMD bundle or an NVIDIA container");
   }

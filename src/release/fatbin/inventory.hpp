@@ -2,13 +2,14 @@
 #pragma once
 
 #include "release/binary/elf.hpp"
+#include "release/binary/mapped_file.hpp"
 #include "release/fatbin/unit.hpp"
 
 namespace anyccl::release::fatbin {
 
-// Bundles and containers that follow each other, with zeros between.
-std::vector<Unit> read_units(Bytes bytes);
-std::vector<Unit> read_units(const Elf& elf);
+// Bundles and containers that follow each other, with zeros between. `source` is as for read_container.
+std::vector<Unit> read_units(Bytes bytes, const MappedFile* source = nullptr);
+std::vector<Unit> read_units(const Elf& elf, const MappedFile* source = nullptr);
 
 struct Inventory {
   struct Part {
@@ -22,7 +23,7 @@ struct Inventory {
 };
 
 // Of an ELF file, a static archive, a .kpack, or a bare bundle or container.
-Inventory take_inventory(Bytes file);
+Inventory take_inventory(Bytes file, const MappedFile* source = nullptr);
 
 struct Coverage {
   size_t units = 0;    // That have any code.

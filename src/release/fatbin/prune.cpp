@@ -185,7 +185,7 @@ PruneReport prune_file(const std::string& input, const std::string& output, std:
   if (std::error_code absent; std::filesystem::equivalent(input, output, absent))
     refuse(output, " is the input, which is never changed; name another file");
   return within(input, [&] {
-    const Inventory before = take_inventory(file.bytes());
+    const Inventory before = take_inventory(file.bytes(), &file);
     PruneReport report{file.bytes().size(), 0, {}};
     for (const Gpu& gpu : gpus) {
       if (report.coverage.emplace_back(coverage_of(before, gpu)).covered == 0)

@@ -137,10 +137,7 @@ class Splitter {
       while (end < units.size() && (bytes += expanded_size(units[end])) <= kBatchBytes) ++end;
       const bool in_memory = end - first > 1 && request_.scheme == KpackScheme::zstd;
       std::vector<std::vector<std::string>> frames(end - first);
-      for_each_in_parallel(end - first, [&](size_t i) {
-        check_bundle(units[first + i]);
-        if (in_memory) frames[i] = compress_codes(units[first + i]);
-      });
+      if (in_memory) for_each_in_parallel(end - first, [&](size_t i) { frames[i] = compress_codes(units[first + i]); });
       for (size_t i = first; i < end; ++i) pack(units[i], marker.key(i), place.prefix, frames[i - first]);
     }
   }
