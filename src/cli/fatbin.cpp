@@ -292,7 +292,8 @@ std::optional<std::vector<std::string>> architectures_instead_of(const std::stri
   std::vector<std::string> others;
   const Json summary = summarise(inventory);
   for (const Json& code : summary["code"]) {
-    if (others.empty() || others.back() != code["architecture"]) others.push_back(code["architecture"]);
+    const auto name = code["architecture"].get<std::string>();
+    if (others.empty() || others.back() != name) others.push_back(name);
   }
   return others;
 } catch (const std::runtime_error&) {

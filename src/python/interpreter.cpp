@@ -67,13 +67,13 @@ class CtrlCWatch {
   }
 
   static inline void (*next_handler)(int) = nullptr;
-  static inline std::atomic<Clock::time_point> pressed_at;
-  static inline Clock::time_point asked_at;
+  static inline constinit std::atomic<Clock::time_point> pressed_at;
+  static inline constinit Clock::time_point asked_at;
   static inline bool asking = false;  // Whether the main thread is running Python.
 };
 
 thread_local bool heeds_ctrl_c = false;
-thread_local CtrlCWatch::Clock::time_point call_began;
+constinit thread_local CtrlCWatch::Clock::time_point call_began;
 
 void run_exit_actions();
 

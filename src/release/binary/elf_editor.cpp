@@ -49,7 +49,7 @@ ElfEditor::ElfEditor(const Elf& elf)
       segments_(elf.segments()),
       names_section_(elf.names_section()) {}
 
-void ElfEditor::replace(const Elf::Section& section, std::vector<Piece> pieces) {
+void ElfEditor::replace(const Elf::Section& section, const std::vector<Piece>& pieces) {
   size_t index = section.index;
   Stretch stretch{section.sh_offset, 0, {}};
   for (const Piece& piece : pieces) {

@@ -29,7 +29,7 @@ class ElfEditor {
     patches_[file_offset] = bytes_of(value);
   }
   // `pieces` ascend and fit in the section. The rest of it is freed.
-  void replace(const Elf::Section& section, std::vector<Piece> pieces);
+  void replace(const Elf::Section& section, const std::vector<Piece>& pieces);
   // After `replace`: the pieces form a section of this name, and the old one is left with no content.
   void rename_content(const Elf::Section& section, std::string_view name);
   // For one of an object's sections that nothing refers to.

@@ -107,7 +107,7 @@ class ElfPruner {
       end = position + pieces.back().content.size();
       moves_[section.sh_offset + was] = {was - position, pieces.back().content.size()};
     }
-    editor_.replace(section, std::move(pieces));
+    editor_.replace(section, pieces);
   }
 
   const Move* move_of(std::optional<uint64_t> offset) const {

@@ -29,7 +29,7 @@ struct Wrapper : Located<WrapperRecord> {
   std::optional<uint64_t> target{};             // Where it points in the file, if it does.
 };
 
-std::vector<Wrapper> read_wrappers(const Elf& elf, std::string_view section);
+std::vector<Wrapper> read_wrappers(const Elf& elf, std::string_view name);
 
 // Where in the file a relocation points, if it does.
 std::optional<uint64_t> target_of(const Elf& elf, const Elf::Relocation& relocation);
