@@ -17,6 +17,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/CompilerOptions.cmake)
+include(cmake/DeviceCompiler.cmake)
 find_package(Threads REQUIRED)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -3,9 +3,9 @@
 # shellcheck disable=SC2034 # The lists are for ./dev.
 
 build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev libzstd-dev zlib1g-dev libssl-dev
-  libzydis-dev)
+  libzydis-dev clang-19 lld-19)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
-  iproute2 hostname python3-pip ccache git clang-19 clang-tools-19 lld-19 patchelf librocrand1)
+  iproute2 hostname python3-pip ccache git clang-tools-19 patchelf librocrand1)
 python_packages=(python3-dev python3-venv)
 lint_packages=(clang-format-19 shellcheck git)
 oldest_torch=torch==2.11.0

@@ -20,6 +20,7 @@ extern "C" {
 
 typedef struct anyccl_comm anyccl_comm;
 typedef struct anyccl_graph anyccl_graph;
+typedef struct anyccl_heap anyccl_heap;
 typedef struct anyccl_mailbox anyccl_mailbox;
 
 /* clang-format off */
@@ -116,12 +117,12 @@ ANYCCL_API anyccl_status anyccl_launcher_place(int* rank, int* size, int* local_
 typedef struct anyccl_options {
   size_t struct_size;  /* sizeof(anyccl_options), so that the struct can grow. */
   const char* device;  /* "cpu" (default), "cuda:N", "hip:N"; "gpu", "cuda" or "hip" for this rank's GPU. */
-  const char* backend; /* "shm", "vendor" or "mpi". Default: ANYCCL_BACKEND, else by device and hosts. */
+  const char* backend; /* "shm", "mpi", "vendor", "direct" or "hybrid". Default: ANYCCL_BACKEND, else chosen. */
   int rank;            /* Read only when `size` is set. */
   int size;            /* 0: rank and size come from the launcher. */
   const char* id;      /* Any text that the ranks of this communicator, and no others, share. */
   double timeout;      /* Seconds that a call may wait for a peer. Default: ANYCCL_TIMEOUT, else 600. */
-  int deterministic;   /* Refuse reductions that would not give the bits which docs/numerics.md specifies. */
+  int deterministic;   /* Reduce only in ways that give the bits which docs/numerics.md specifies. */
   int host_memory;     /* Drive `library` on host buffers, with no GPU driver. */
   const char* library; /* A library with NCCL's ABI. Default: search for one. */
   void* nccl_comm;     /* An ncclComm_t to adopt. It stays the caller's, and must outlive the communicator. */
@@ -181,6 +182,10 @@ ANYCCL_API const char* anyccl_comm_device(const anyccl_comm* comm);
 ANYCCL_API const char* anyccl_comm_description(const anyccl_comm* comm);
 /* ANYCCL_OK, or the fault that has ended this communicator. Does not wait. */
 ANYCCL_API anyccl_status anyccl_comm_status(const anyccl_comm* comm);
+/* Collective, on the "hybrid" back end. Times `direct` against `vendor` up to `max_bytes` (0: 64 MiB), and stores
+ * where each is faster, for this communicator and for later ones like it. `report` may be NULL; it gets JSON that is
+ * valid until this thread's next call. */
+ANYCCL_API anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, const char** report);
 
 /* ---- Collectives ----
  * Buffers may overlap only in the way that each comment gives. */
@@ -188,6 +193,12 @@ ANYCCL_API anyccl_status anyccl_comm_status(const anyccl_comm* comm);
 /* In place: in == out. */
 ANYCCL_API anyccl_status anyccl_all_reduce(anyccl_comm* comm, const void* in, void* out, size_t count,
                                            anyccl_dtype dtype, anyccl_op op, void* stream);
+/* For each of `rows` rows of float32, float16 or bfloat16, in one kernel where the back end has one:
+ *   residual += the sum of `in` over all ranks;  out = residual / sqrt(mean(residual^2) + epsilon) * weight.
+ * `weight` holds `columns` elements. In place: in == out. */
+ANYCCL_API anyccl_status anyccl_all_reduce_rms_norm(anyccl_comm* comm, const void* in, void* residual,
+                                                    const void* weight, void* out, size_t rows, size_t columns,
+                                                    float epsilon, anyccl_dtype dtype, void* stream);
 /* `out` is ignored off the root. In place: in == out. */
 ANYCCL_API anyccl_status anyccl_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
                                        anyccl_op op, int root, void* stream);
@@ -260,6 +271,67 @@ ANYCCL_API anyccl_status anyccl_mailbox_wait(anyccl_mailbox* mailbox, anyccl_tic
 ANYCCL_API anyccl_status anyccl_mailbox_set_timeout(anyccl_mailbox* mailbox, double seconds);
 ANYCCL_API anyccl_status anyccl_mailbox_abort(anyccl_mailbox* mailbox);
 ANYCCL_API anyccl_status anyccl_mailbox_destroy(anyccl_mailbox* mailbox);
+
+/* ---- Symmetric heaps: memory that the kernels of other ranks reach, through anyccl/device.hpp ---- */
+
+/* Start from ANYCCL_HEAP_OPTIONS_INIT. A field that is 0 or NULL takes its default. All ranks give the same. */
+typedef struct anyccl_heap_options {
+  size_t struct_size;
+  const char* provider; /* "host", "ipc", "nccl" or "nvshmem". Default: host on CPUs; ipc; nvshmem across hosts. */
+  int signals;          /* How many of each a stream has. Default: 1024. */
+  int barriers;         /* Default: 1024. */
+  int streams;          /* How many streams may use the heap. Default: 8. */
+  int force_network;    /* For tests of nvshmem: treat every peer as out of reach of loads and stores. */
+} anyccl_heap_options;
+
+/* clang-format off */
+#ifdef __cplusplus
+#define ANYCCL_HEAP_OPTIONS_INIT [] { anyccl_heap_options o{}; o.struct_size = sizeof o; return o; }()
+#else
+#define ANYCCL_HEAP_OPTIONS_INIT {.struct_size = sizeof(anyccl_heap_options)}
+#endif
+/* clang-format on */
+
+/* Collective. `bytes` is what anyccl_heap_alloc can hand out. `options` may be NULL. */
+ANYCCL_API anyccl_status anyccl_heap_create(anyccl_comm* comm, size_t bytes, const anyccl_heap_options* options,
+                                            anyccl_heap** out);
+/* The same, for one thread that drives all ranks. */
+ANYCCL_API anyccl_status anyccl_heap_create_all(anyccl_comm* const* comms, int size, size_t bytes,
+                                                const anyccl_heap_options* options, anyccl_heap** out);
+/* Once no kernel uses this rank's part. Not collective. A heap that outlives its communicator is plain memory. */
+ANYCCL_API anyccl_status anyccl_heap_destroy(anyccl_heap* heap);
+
+/* Zeroed memory, aligned to 256 bytes, that lasts as long as the heap. All ranks ask for the same sizes in the same
+ * order. It does not wait for them. */
+ANYCCL_API anyccl_status anyccl_heap_alloc(anyccl_heap* heap, size_t bytes, void** out);
+/* What kernels on `stream` pass to anyccl::device::Heap. Each stream has signals and barriers of its own; they pair up
+ * between ranks in the order in which the streams are first named here. Safe during a capture. */
+ANYCCL_API anyccl_status anyccl_heap_context(anyccl_heap* heap, void* stream, void** out);
+/* The same place in `peer`'s heap; NULL if loads and stores do not reach it. */
+ANYCCL_API anyccl_status anyccl_heap_peer_pointer(const anyccl_heap* heap, const void* local, int peer, void** out);
+
+typedef struct anyccl_heap_facts {
+  size_t struct_size; /* Set by the caller. */
+  const char* provider;
+  const char* library; /* The path of NCCL or NVSHMEM; else empty. */
+  size_t bytes;
+  size_t used;
+  int signals;
+  int barriers;
+  int lsa_first; /* The load/store team. */
+  int lsa_size;
+  int has_multicast;
+  int needs_network; /* Some peer is reached only through NVSHMEM's device functions. */
+} anyccl_heap_facts;
+ANYCCL_API anyccl_status anyccl_heap_get_facts(const anyccl_heap* heap, anyccl_heap_facts* facts);
+
+/* Once for each CUmodule that links NVSHMEM's device functions, before its first launch. It waits for the GPU. With
+ * other providers it does nothing. */
+ANYCCL_API anyccl_status anyccl_heap_prepare_module(anyccl_heap* heap, void* module);
+/* Fails unless that many blocks of a CUfunction or hipFunction_t fit on the GPU at once, beside as many of each other
+ * rank that shares it from this process. Blocks that wait for each other hang otherwise. */
+ANYCCL_API anyccl_status anyccl_heap_check_grid(const anyccl_heap* heap, void* function, size_t blocks, int threads,
+                                                size_t shared_bytes);
 
 /* ---- Memory and streams, the same on every back end ---- */
 

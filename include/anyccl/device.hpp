@@ -1,0 +1,369 @@
+// Symmetric memory inside kernels, for nvcc, clang CUDA, HIP and plain C++17. docs/kernels.md is the guide.
+//
+// A "symmetric" address is one of this rank's own heap; together with a rank it names the same place in that rank's.
+// Functions marked [block] must be called by all threads of a block, with the same arguments. Those that return a
+// bool give false once the communicator has failed, and the kernel should then return; anyccl_wait tells why. Wrong
+// ranks, indices and addresses are reported in the same way.
+#ifndef ANYCCL_DEVICE_HPP_
+#define ANYCCL_DEVICE_HPP_
+
+#include "anyccl/device/copy.hpp"
+#include "anyccl/device/formats.hpp"
+#include "anyccl/device/multimem.hpp"
+#include "anyccl/device/network.hpp"
+#include "anyccl/device/wait.hpp"
+
+namespace anyccl::device {
+
+// `lsa` is the ranks around this one that loads and stores reach.
+enum class Team : int32_t { world = 0, lsa = 1 };
+enum class SignalOp : int32_t { set = 0, add = 1 };
+// What peers see after a barrier. `relaxed` promises only what earlier kernels wrote, and that this block has finished
+// reading; it is much cheaper.
+enum class Order : int32_t { release = 0, relaxed = 1 };
+
+// What a kernel's build can use.
+inline constexpr unsigned kNetwork = 1;
+inline constexpr unsigned kMultimem = 2;
+
+// Keeps an argument from taking part in deduction.
+template <class T>
+struct Same {
+  using Type = T;
+};
+
+inline namespace ANYCCL_PLATFORM {
+
+template <bool NetworkLinked>
+class BasicHeap {
+ public:
+  static constexpr unsigned kAllFeatures = (NetworkLinked ? kNetwork : 0) | (ANYCCL_HAS_MULTIMEM ? kMultimem : 0);
+
+  // `context` comes from anyccl_heap_context.
+  ANYCCL_DEVICE explicit BasicHeap(const void* context, unsigned features = kAllFeatures)
+      : context_(static_cast<const Context*>(context)), features_(features & kAllFeatures) {}
+
+  // ---- Ranks ----
+
+  ANYCCL_DEVICE int rank(Team team = Team::world) const { return context_->rank - first(team); }
+  ANYCCL_DEVICE int size(Team team = Team::world) const {
+    return team == Team::world ? context_->size : context_->lsa_size;
+  }
+  // All other functions take ranks of the world.
+  ANYCCL_DEVICE int world_rank(Team team, int member) const { return first(team) + member; }
+  ANYCCL_DEVICE bool reachable(int peer) const { return is_rank(peer) && context_->peers[peer] != nullptr; }
+
+  // ---- Pointers: null where loads and stores do not reach ----
+
+  template <class T>
+  ANYCCL_DEVICE T* peer_pointer(T* symmetric, int peer) const {
+    return check_rank(peer) && check_range(symmetric, 0) ? moved(symmetric, context_->peers[peer]) : nullptr;
+  }
+  // The first of a rank's signals.
+  ANYCCL_DEVICE uint64_t* signal_pointer(int peer) const { return peer_pointer(context_->signals, peer); }
+  template <class T>
+  ANYCCL_DEVICE T* multicast_pointer(T* symmetric) const {
+    return check_range(symmetric, 0) ? moved(symmetric, context_->multicast) : nullptr;
+  }
+
+  // ---- Multicast over the lsa team, by one thread. Without hardware for it, these visit each rank ----
+
+  // The sum over all ranks of 4 or 16 aligned bytes of float32, bfloat16 or float16.
+  ANYCCL_DEVICE Pack multicast_load_sum(const void* symmetric, anyccl_dtype dtype, unsigned bytes = kPackBytes) const {
+    if (!check_range(symmetric, bytes)) return {};
+    if (multicasts()) return multimem_load_sum(moved(symmetric, context_->multicast), bytes, dtype);
+    return with_common_format(dtype, [&](auto format) ANYCCL_INLINED {
+      return fold<decltype(format)>(Team::lsa, static_cast<const char*>(symmetric), bytes, ANYCCL_SUM);
+    });
+  }
+  ANYCCL_DEVICE void multicast_store(void* symmetric, Pack value, unsigned bytes = kPackBytes) const {
+    if (!check_range(symmetric, bytes)) return;
+    if (multicasts()) return multimem_store(moved(symmetric, context_->multicast), bytes, value);
+    spread(Team::lsa, static_cast<char*>(symmetric), bytes, value);
+  }
+
+  // ---- Data. Over the network, the local buffer must lie in the heap too ----
+
+  // [block] `from` may be reused on return. The data has arrived after a signal to that rank, a barrier or quiet().
+  ANYCCL_DEVICE void put(void* symmetric_to, const void* from, size_t bytes, int peer) const {
+    sync_block();
+    const Route route = route_to(peer, symmetric_to, bytes);
+    if (route == Route::memory) copy_in_block(moved(symmetric_to, context_->peers[peer]), from, bytes);
+    if (route == Route::network) Net::put(symmetric_to, from, bytes, peer);
+    sync_block();
+  }
+  // [block] The data is there on return.
+  ANYCCL_DEVICE void get(void* to, const void* symmetric_from, size_t bytes, int peer) const {
+    sync_block();
+    const Route route = route_to(peer, symmetric_from, bytes);
+    if (route == Route::memory) copy_in_block(to, moved(symmetric_from, context_->peers[peer]), bytes);
+    if (route == Route::network) Net::get(to, symmetric_from, bytes, peer);
+    sync_block();
+  }
+  // [block]
+  ANYCCL_DEVICE void put_signal(void* symmetric_to, const void* from, size_t bytes, int peer, uint32_t index,
+                                uint64_t value, SignalOp op = SignalOp::set) const {
+    put(symmetric_to, from, bytes, peer);
+    if (thread_index() == 0) thread_signal(peer, index, value, op);
+  }
+
+  // ---- Atomics on 32- and 64-bit integers, by one thread: relaxed, at system scope. They return the old value ----
+
+  template <class T>
+  ANYCCL_DEVICE T atomic_add(T* symmetric, typename Same<T>::Type value, int peer) const {
+    const Route route = route_to(peer, symmetric, sizeof(T));
+    if (route == Route::network) return static_cast<T>(Net::fetch_add(words(symmetric), word(value), peer));
+    return route == Route::memory ? static_cast<T>(fetch_add(words_of(peer, symmetric), word(value))) : T{};
+  }
+  template <class T>
+  ANYCCL_DEVICE T atomic_exchange(T* symmetric, typename Same<T>::Type value, int peer) const {
+    const Route route = route_to(peer, symmetric, sizeof(T));
+    if (route == Route::network) return static_cast<T>(Net::exchange(words(symmetric), word(value), peer));
+    return route == Route::memory ? static_cast<T>(exchange(words_of(peer, symmetric), word(value))) : T{};
+  }
+  template <class T>
+  ANYCCL_DEVICE T atomic_compare_exchange(T* symmetric, typename Same<T>::Type expected, typename Same<T>::Type value,
+                                          int peer) const {
+    const Route route = route_to(peer, symmetric, sizeof(T));
+    if (route == Route::network)
+      return static_cast<T>(Net::compare_exchange(words(symmetric), word(expected), word(value), peer));
+    if (route == Route::none) return T{};
+    return static_cast<T>(compare_exchange(words_of(peer, symmetric), word(expected), word(value)));
+  }
+
+  // ---- Signals: 64-bit words, at first 0. Who sees one also sees what its sender wrote to it before ----
+
+  // [block] Once for the block.
+  ANYCCL_DEVICE void signal(int peer, uint32_t index, uint64_t value, SignalOp op = SignalOp::set) const {
+    sync_block();
+    if (thread_index() == 0) thread_signal(peer, index, value, op);
+  }
+  // [block] `from` is the rank to blame if it takes too long, or kAnyRank.
+  ANYCCL_DEVICE bool wait(uint32_t index, Compare compare, uint64_t value, int from = kAnyRank) const {
+    return agree(thread_index() != 0 || thread_wait(index, compare, value, from));
+  }
+  // [block] Sets a signal of this rank to 0. No peer may be about to change it.
+  ANYCCL_DEVICE void reset_signal(uint32_t index) const {
+    signal(context_->rank, index, 0);
+    sync_block();
+  }
+
+  // The same by one thread, covering only its own accesses.
+  ANYCCL_DEVICE void thread_signal(int peer, uint32_t index, uint64_t value, SignalOp op = SignalOp::set) const {
+    if (!check_signal(index)) return;
+    uint64_t* const own = context_->signals + index;
+    const Route route = route_to(peer, own, 0);
+    if (route == Route::network) Net::signal(own, value, op == SignalOp::add, peer);
+    if (route != Route::memory) return;
+    order_aliases();
+    if (op == SignalOp::add) {
+      add_release(moved(own, context_->peers[peer]), value);
+    } else {
+      store_release(moved(own, context_->peers[peer]), value);
+    }
+  }
+  ANYCCL_DEVICE bool thread_wait(uint32_t index, Compare compare, uint64_t value, int from = kAnyRank) const {
+    if (!check_signal(index) || (from != kAnyRank && !check_rank(from))) return false;
+    const Deadline deadline(context_->watch, Problem::signal_timeout, index);
+    const bool arrived = await(context_->signals + index, compare, value, from, deadline);
+    order_aliases();
+    return arrived;
+  }
+
+  // ---- Ordering ----
+
+  // By one thread: its earlier accesses come before its later ones, for all threads within the scope.
+  ANYCCL_DEVICE void fence(Scope scope = Scope::system) const {
+    order_aliases();
+    device::fence(scope);
+  }
+  // [block] All of the block's stores and puts have arrived.
+  ANYCCL_DEVICE void quiet() const {
+    sync_block();
+    if (thread_index() == 0) {
+      fence();
+      if (has_network()) Net::quiet();
+    }
+    sync_block();
+  }
+
+  // ---- Barriers. One block of each rank uses an index at a time; the default is the block's number ----
+
+  // [block] Each arrival needs its wait before the next.
+  ANYCCL_DEVICE void arrive(uint32_t index = block_index(), Team team = Team::world,
+                            Order order = Order::release) const {
+    sync_block();
+    if (!check_barrier(index)) return;
+    const size_t row = size_t{index} * static_cast<size_t>(context_->size);
+    uint64_t* const own = context_->arrivals + row + context_->rank;
+    for (int member = static_cast<int>(thread_index()); member < size(team);
+         member += static_cast<int>(thread_count())) {
+      const int peer = world_rank(team, member);
+      const uint64_t count = ++context_->sent[row + static_cast<size_t>(peer)];
+      if (peer == context_->rank) continue;
+      const Route route = route_to(peer, own, 0);
+      if (has_network() && order == Order::release) Net::quiet();
+      if (route == Route::network) Net::signal(own, count, false, peer);
+      if (route != Route::memory) continue;
+      if (order == Order::relaxed) {
+        announce(moved(own, context_->peers[peer]), count);
+      } else {
+        order_aliases();
+        store_release(moved(own, context_->peers[peer]), count);
+      }
+    }
+  }
+  // [block]
+  ANYCCL_DEVICE bool await_arrivals(uint32_t index = block_index(), Team team = Team::world) const {
+    bool arrived = check_barrier(index);
+    const size_t row = size_t{index} * static_cast<size_t>(context_->size);
+    for (int member = static_cast<int>(thread_index()); arrived && member < size(team);
+         member += static_cast<int>(thread_count())) {
+      const int peer = world_rank(team, member);
+      if (peer == context_->rank) continue;
+      const size_t slot = row + static_cast<size_t>(peer);
+      const Deadline deadline(context_->watch, Problem::barrier_timeout, index);
+      arrived = route_to(peer, context_->base, 0) != Route::none &&
+                await(context_->arrivals + slot, Compare::ge, context_->sent[slot], peer, deadline);
+      order_aliases();
+    }
+    return agree(arrived);
+  }
+  // [block]
+  ANYCCL_DEVICE bool barrier(uint32_t index = block_index(), Team team = Team::world,
+                             Order order = Order::release) const {
+    arrive(index, team, order);
+    return await_arrivals(index, team);
+  }
+  // How often this rank has passed a barrier, over all launches. In a graph, whose arguments never change, it can serve
+  // as an epoch for signals, or choose between two buffers.
+  ANYCCL_DEVICE uint64_t barriers_passed(uint32_t index = block_index()) const {
+    if (!check_barrier(index)) return 0;
+    return context_->sent[size_t{index} * static_cast<size_t>(context_->size) + static_cast<size_t>(context_->rank)];
+  }
+
+  // ---- Collectives ----
+
+  // [block] With one block of each other rank, through two passes of a barrier. `in` may be `out`.
+  ANYCCL_DEVICE bool all_reduce(const void* symmetric_in, void* symmetric_out, size_t count, anyccl_dtype dtype,
+                                anyccl_op op = ANYCCL_SUM, uint32_t index = block_index(),
+                                Team team = Team::world) const {
+    return with_format(dtype, [&](auto format) ANYCCL_INLINED {
+      return all_reduce_as<decltype(format)>(static_cast<const char*>(symmetric_in), static_cast<char*>(symmetric_out),
+                                             count, op, index, team);
+    });
+  }
+
+ private:
+  using Net = Network<NetworkLinked>;
+  enum class Route { none, memory, network };
+
+  ANYCCL_DEVICE int first(Team team) const { return team == Team::world ? 0 : context_->lsa_first; }
+  ANYCCL_DEVICE bool has_network() const { return (features_ & kNetwork) != 0 && context_->has_network != 0; }
+  ANYCCL_DEVICE bool multicasts() const { return (features_ & kMultimem) != 0 && context_->multicast != nullptr; }
+  ANYCCL_DEVICE void order_aliases() const {
+    if (multicasts()) fence_aliases();
+  }
+  ANYCCL_DEVICE bool agree(bool mine) const { return all_in_block(mine, const_cast<uint32_t*>(&context_->failed)); }
+
+  ANYCCL_DEVICE uintptr_t offset_of(const void* symmetric) const {
+    return reinterpret_cast<uintptr_t>(symmetric) - reinterpret_cast<uintptr_t>(context_->base);
+  }
+  template <class T>
+  ANYCCL_DEVICE T* moved(T* symmetric, char* base) const {
+    return base != nullptr ? static_cast<T*>(static_cast<void*>(base + offset_of(symmetric))) : nullptr;
+  }
+
+  template <class T>
+  static ANYCCL_DEVICE auto word(T value) {
+    static_assert((sizeof(T) == 4 || sizeof(T) == 8) && T{1} / 2 == 0, "atomics take integers of 32 or 64 bits");
+    if constexpr (sizeof(T) == 4) {
+      return static_cast<uint32_t>(value);
+    } else {
+      return static_cast<uint64_t>(value);
+    }
+  }
+  template <class T>
+  static ANYCCL_DEVICE auto* words(T* at) {
+    return reinterpret_cast<decltype(word(T{}))*>(at);
+  }
+  template <class T>
+  ANYCCL_DEVICE auto* words_of(int peer, T* symmetric) const {
+    return words(moved(symmetric, context_->peers[peer]));
+  }
+
+  ANYCCL_DEVICE bool is_rank(int peer) const {
+    return static_cast<uint32_t>(peer) < static_cast<uint32_t>(context_->size);
+  }
+  ANYCCL_DEVICE bool check(bool right, Problem problem, uint32_t detail) const {
+    if (!right) report(context_->watch, problem, kAnyRank, detail);
+    return right;
+  }
+  ANYCCL_DEVICE bool check_rank(int peer) const {
+    return check(is_rank(peer), Problem::no_such_rank, static_cast<uint32_t>(peer));
+  }
+  ANYCCL_DEVICE bool check_signal(uint32_t index) const {
+    return check(index < context_->signal_count, Problem::no_such_signal, index);
+  }
+  ANYCCL_DEVICE bool check_barrier(uint32_t index) const {
+    return check(index < context_->barrier_count, Problem::no_such_barrier, index);
+  }
+  ANYCCL_DEVICE bool check_range(const void* symmetric, size_t bytes) const {
+    const uintptr_t offset = offset_of(symmetric);
+    return check(offset <= context_->bytes && bytes <= context_->bytes - offset, Problem::not_symmetric, 0);
+  }
+
+  ANYCCL_DEVICE Route route_to(int peer, const void* symmetric, size_t bytes) const {
+    if (!check_rank(peer) || !check_range(symmetric, bytes)) return Route::none;
+    if (context_->peers[peer] != nullptr) return Route::memory;
+    return check(has_network(), Problem::unreachable, static_cast<uint32_t>(peer)) ? Route::network : Route::none;
+  }
+
+  // For ranks that a barrier has shown to be reached in one way or the other.
+  ANYCCL_DEVICE Pack load_from(int peer, const char* symmetric, size_t bytes) const {
+    if (has_network() && context_->peers[peer] == nullptr) return Net::load_part(symmetric, bytes, peer);
+    return load_part(moved(symmetric, context_->peers[peer]), bytes);
+  }
+  ANYCCL_DEVICE void spread(Team team, char* symmetric, size_t bytes, Pack value) const {
+    for (int peer = first(team); peer < first(team) + size(team); ++peer) {
+      if (has_network() && context_->peers[peer] == nullptr) {
+        Net::store_part(symmetric, bytes, value, peer);
+      } else {
+        store_part(moved(symmetric, context_->peers[peer]), bytes, value);
+      }
+    }
+  }
+  template <class Format>
+  ANYCCL_DEVICE Pack fold(Team team, const char* symmetric, size_t bytes, anyccl_op op) const {
+    Values<Format> values(load_from(first(team), symmetric, bytes));
+    for (int member = 1; member < size(team); ++member)
+      values.combine(load_from(world_rank(team, member), symmetric, bytes), op);
+    return values.finish(op, size(team));
+  }
+
+  // Each rank reduces one slice, and writes it to all.
+  template <class Format>
+  ANYCCL_DEVICE bool all_reduce_as(const char* in, char* out, size_t count, anyccl_op op, uint32_t index,
+                                   Team team) const {
+    const size_t bytes = count * Format::kBytes;
+    if (!check_range(in, bytes) || !check_range(out, bytes) || !barrier(index, team)) return false;
+    const auto ranks = static_cast<size_t>(size(team));
+    const size_t slice = (bytes + ranks * kPackBytes - 1) / (ranks * kPackBytes) * kPackBytes;
+    const size_t start = static_cast<size_t>(rank(team)) * slice;
+    for (size_t at = start + size_t{thread_index()} * kPackBytes; at < start + slice && at < bytes;
+         at += size_t{thread_count()} * kPackBytes) {
+      spread(team, out + at, bytes - at, fold<Format>(team, in + at, bytes - at, op));
+    }
+    return barrier(index, team);
+  }
+
+  const Context* context_;
+  unsigned features_;
+};
+
+using Heap = BasicHeap<ANYCCL_HAS_NETWORK>;
+
+}  // namespace ANYCCL_PLATFORM
+}  // namespace anyccl::device
+
+#endif
