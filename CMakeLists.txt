@@ -26,6 +26,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_subdirectory(src/base)
+add_subdirectory(src/device/direct)
 add_subdirectory(src/runtime)
 if(ANYCCL_COMMAND)
   include(cmake/CommandLibraries.cmake)

@@ -9,9 +9,9 @@ test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-
 python_packages=(python3-dev python3-venv)
 lint_packages=(clang-format-19 shellcheck git)
 oldest_torch=torch==2.11.0
-# The real nccl.h, cuda.h, libnccl.so.2 and nvcc. They are for tests only.
+# The real nccl.h, cuda.h, libnccl.so.2, nvcc and NVSHMEM. They are for tests only.
 nvidia_wheels=(nvidia-nccl-cu13==2.28.9 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
-  nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88)
+  nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-nvshmem-cu13==3.4.5)
 
 need_packages() {
   if ! command -v dpkg-query > /dev/null; then

@@ -43,6 +43,19 @@ anyccl_add_tests(api_tests
     runtime/vendor_test.cpp
   LIBRARIES anyccl_checker)
 
+# Symmetric memory, the device API, and the back ends with kernels.
+anyccl_add_tests(device_tests
+  SOURCES
+    device/fake_network.cpp
+    device/kernels.cpp
+    device/primitives_test.cpp
+    runtime/direct_test.cpp
+    runtime/heap_test.cpp
+    runtime/hybrid_test.cpp
+    runtime/norm_test.cpp
+  LIBRARIES anyccl)
+target_compile_definitions(device_tests PRIVATE ANYCCL_DEVICE_NVSHMEM STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
+
 anyccl_add_tests(unit_tests SOURCES runtime/launcher_test.cpp runtime/reduce_test.cpp LIBRARIES anyccl_runtime)
 
 # Sanitizers and emulators allocate and make system calls of their own.
@@ -52,6 +65,7 @@ endif()
 
 if(ANYCCL_COMMAND)
   anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/run_test.cpp cli/status_test.cpp
+    cli/tune_test.cpp
     LIBRARIES anyccl_cli)
   target_compile_definitions(cli_tests PRIVATE STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
   add_dependencies(cli_tests anyccl_command)
@@ -79,7 +93,7 @@ endif()
 set(ANYCCL_NVIDIA_WHEELS "" CACHE PATH "Folder with NVIDIA's wheels unpacked, for the tests against the real headers")
 if(ANYCCL_NVIDIA_WHEELS)
   find_package(nlohmann_json 3 REQUIRED)
-  anyccl_add_tests(abi_tests SOURCES runtime/abi/hip_test.cpp runtime/abi/nvidia_test.cpp
+  anyccl_add_tests(abi_tests SOURCES runtime/abi/hip_test.cpp runtime/abi/nvidia_test.cpp runtime/abi/nvshmem_test.cpp
     LIBRARIES anyccl nlohmann_json::nlohmann_json)
   file(GLOB nvidia_includes ${ANYCCL_NVIDIA_WHEELS}/nvidia/*/include)
   target_include_directories(abi_tests SYSTEM PRIVATE ${nvidia_includes})

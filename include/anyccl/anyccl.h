@@ -298,7 +298,8 @@ ANYCCL_API anyccl_status anyccl_heap_create(anyccl_comm* comm, size_t bytes, con
 /* The same, for one thread that drives all ranks. */
 ANYCCL_API anyccl_status anyccl_heap_create_all(anyccl_comm* const* comms, int size, size_t bytes,
                                                 const anyccl_heap_options* options, anyccl_heap** out);
-/* Once no kernel uses this rank's part. Not collective. A heap that outlives its communicator is plain memory. */
+/* Not collective. Like cudaFree, it waits for the GPU. A heap that outlives its communicator is plain memory, and its
+ * kernels' waits fail. */
 ANYCCL_API anyccl_status anyccl_heap_destroy(anyccl_heap* heap);
 
 /* Zeroed memory, aligned to 256 bytes, that lasts as long as the heap. All ranks ask for the same sizes in the same

@@ -261,6 +261,12 @@ class Communicator {
   }
   void abort() const { check(anyccl_comm_abort(get())); }
   void set_timeout(double seconds) const { check(anyccl_comm_set_timeout(get(), seconds)); }
+  // Returns the report.
+  std::string tune(size_t max_bytes = 0) {
+    const char* report = nullptr;
+    check(anyccl_comm_tune(get(), max_bytes, &report));
+    return report;
+  }
 
   void all_reduce(Input in, Output out, anyccl_op op = ANYCCL_SUM, void* stream = nullptr) {
     const auto [count, dtype] = measure(ANYCCL_ALL_REDUCE, in, out);
@@ -268,6 +274,18 @@ class Communicator {
   }
   void all_reduce(Output data, anyccl_op op = ANYCCL_SUM, void* stream = nullptr) {
     all_reduce(data, data, op, stream);
+  }
+
+  // The rows are as long as `weight`.
+  void all_reduce_rms_norm(Input in, Output residual, Input weight, Output out, float epsilon, void* stream = nullptr) {
+    const size_t rows = weight.count != 0 ? in.count / weight.count : 0;
+    detail::expect(in.count == rows * weight.count && residual.count == in.count && out.count == in.count,
+                   "all_reduce_rms_norm",
+                   "`in`, `residual` and `out` must hold the same rows, each as long as `weight`");
+    detail::expect(residual.dtype == in.dtype && weight.dtype == in.dtype && out.dtype == in.dtype,
+                   "all_reduce_rms_norm", "the buffers differ in type");
+    check(anyccl_all_reduce_rms_norm(get(), in.data, residual.data, weight.data, out.data, rows, weight.count, epsilon,
+                                     in.dtype, stream));
   }
 
   void reduce(Input in, Output out, anyccl_op op, int root, void* stream = nullptr) {
@@ -369,6 +387,57 @@ class Communicator {
   std::unique_ptr<anyccl_comm, detail::Releaser<anyccl_comm_destroy>> comm_;
 };
 
+// anyccl_heap_options with its size filled in.
+struct HeapOptions : anyccl_heap_options {
+  HeapOptions() : anyccl_heap_options{} { struct_size = sizeof(anyccl_heap_options); }
+};
+
+// Memory that the kernels of other ranks reach. The host must not dereference a GPU's.
+class SymmetricHeap {
+ public:
+  SymmetricHeap(Communicator& comm, size_t bytes, const anyccl_heap_options& options = HeapOptions()) {
+    anyccl_heap* heap = nullptr;
+    check(anyccl_heap_create(comm.get(), bytes, &options, &heap));
+    heap_.reset(heap);
+  }
+  // Takes ownership.
+  explicit SymmetricHeap(anyccl_heap* heap) noexcept : heap_(heap) {}
+
+  anyccl_heap* get() const noexcept { return heap_.get(); }
+
+  template <class T>
+  std::span<T> alloc(size_t count) {
+    detail::expect(count <= SIZE_MAX / sizeof(T), "heap_alloc", "the size overflows");
+    void* memory = nullptr;
+    check(anyccl_heap_alloc(get(), count * sizeof(T), &memory));
+    return {static_cast<T*>(memory), count};
+  }
+  void* context(void* stream = nullptr) {
+    void* context = nullptr;
+    check(anyccl_heap_context(get(), stream, &context));
+    return context;
+  }
+  template <class T>
+  T* peer_pointer(T* local, int peer) const {
+    void* theirs = nullptr;
+    check(anyccl_heap_peer_pointer(get(), local, peer, &theirs));
+    return static_cast<T*>(theirs);
+  }
+  anyccl_heap_facts facts() const {
+    anyccl_heap_facts facts{};
+    facts.struct_size = sizeof facts;
+    check(anyccl_heap_get_facts(get(), &facts));
+    return facts;
+  }
+  void prepare_module(void* module) { check(anyccl_heap_prepare_module(get(), module)); }
+  void check_grid(void* function, size_t blocks, int threads, size_t shared_bytes = 0) const {
+    check(anyccl_heap_check_grid(get(), function, blocks, threads, shared_bytes));
+  }
+
+ private:
+  std::unique_ptr<anyccl_heap, detail::Releaser<anyccl_heap_destroy>> heap_;
+};
+
 // Tagged messages that finish in the background.
 class Mailbox {
  public:
@@ -458,6 +527,17 @@ class LocalRanks {
   }
   void wait(const Streams& streams = {}) {
     for (size_t i = 0; i < ranks_.size(); ++i) ranks_[i].wait(stream_of(streams, i));
+  }
+
+  std::vector<SymmetricHeap> heaps(size_t bytes, const anyccl_heap_options& options = HeapOptions()) {
+    std::vector<anyccl_comm*> comms(ranks_.size());
+    for (size_t i = 0; i < ranks_.size(); ++i) comms[i] = ranks_[i].get();
+    std::vector<anyccl_heap*> handles(ranks_.size());
+    std::vector<SymmetricHeap> made;
+    made.reserve(handles.size());
+    check(anyccl_heap_create_all(comms.data(), size(), bytes, &options, handles.data()));
+    for (anyccl_heap* handle : handles) made.emplace_back(handle);
+    return made;
   }
 
  private:

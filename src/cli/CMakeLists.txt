@@ -14,7 +14,8 @@ add_library(anyccl_cli STATIC
   run.cpp
   status.cpp
   status/diagnosis.cpp
-  status/records.cpp)
+  status/records.cpp
+  tune.cpp)
 target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_libraries)
 
 if(ANYCCL_RELEASE_TOOLS)

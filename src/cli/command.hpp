@@ -45,5 +45,6 @@ Command run_command();
 Command bench_command();
 Command doctor_command();
 Command status_command();
+Command tune_command();
 
 }  // namespace anyccl::cli

@@ -31,7 +31,7 @@ void add_flag(CLI::App& app, const Flag& flag) {
 }
 
 int dispatch(const std::vector<std::string>& arguments) {
-  std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command()};
+  std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command(), tune_command()};
   std::ranges::copy(release_commands(), std::back_inserter(commands));
   CLI::App app("Collectives through one API on NCCL, RCCL and CPUs.", "anyccl");
   app.set_version_flag("--version", std::string("anyccl ") + anyccl_version());

@@ -25,12 +25,21 @@ endif()
 add_library(anyccl_runtime OBJECT
   api/availability.cpp
   api/collectives.cpp
+  api/combine.cpp
   api/create.cpp
   api/derive.cpp
   api/errors.cpp
+  api/heap.cpp
   api/lifecycle.cpp
   api/mailbox.cpp
   api/memory.cpp
+  api/tune.cpp
+  backends/direct/direct_backend.cpp
+  backends/direct/plan.cpp
+  backends/direct/workspace.cpp
+  backends/hybrid/hybrid_backend.cpp
+  backends/hybrid/table.cpp
+  backends/hybrid/tune.cpp
   backends/mpi/fault_relay.cpp
   backends/mpi/library.cpp
   backends/mpi/mpi_backend.cpp
@@ -48,12 +57,11 @@ add_library(anyccl_runtime OBJECT
   backends/vendor/connection.cpp
   backends/vendor/library.cpp
   backends/vendor/search.cpp
-  backends/vendor/side_channel.cpp
   backends/vendor/submit.cpp
   backends/vendor/target.cpp
-  backends/vendor/tracker.cpp
   backends/vendor/vendor_backend.cpp
-  backends/vendor/watchdog.cpp
+  backends/vendor/window.cpp
+  comm/agreement.cpp
   comm/backend.cpp
   comm/call.cpp
   comm/checks.cpp
@@ -66,15 +74,31 @@ add_library(anyccl_runtime OBJECT
   gpu/driver.cpp
   gpu/gpu.cpp
   gpu/host_device.cpp
+  gpu/launch.cpp
+  gpu/library_paths.cpp
+  gpu/own_kernels.cpp
+  gpu/peer_access.cpp
+  norm/norm.cpp
   progress/driver.cpp
   progress/host_backend.cpp
   progress/mailbox.cpp
+  queue/queued_backend.cpp
+  queue/side_channel.cpp
+  queue/tracker.cpp
+  queue/watchdog.cpp
   reduce/reduce.cpp
   rendezvous/card.cpp
   rendezvous/folder.cpp
   rendezvous/launcher.cpp
   rendezvous/local_socket.cpp
   rendezvous/meeting.cpp
+  symmetric/common_memory.cpp
+  symmetric/heap.cpp
+  symmetric/host.cpp
+  symmetric/ipc.cpp
+  symmetric/nvshmem.cpp
+  symmetric/region.cpp
+  symmetric/sentry.cpp
   team/arena.cpp
   team/call_record.cpp
   team/doorbell.cpp
@@ -84,7 +108,8 @@ add_library(anyccl_runtime OBJECT
   team/team.cpp)
 target_include_directories(anyccl_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(anyccl_runtime PRIVATE ANYCCL_VERSION_TEXT="${PROJECT_VERSION}")
-target_link_libraries(anyccl_runtime PUBLIC anyccl_base anyccl_kernels)
+target_link_libraries(anyccl_runtime PUBLIC anyccl_base anyccl_kernels anyccl_kernel_images)
+set_source_files_properties(norm/norm.cpp PROPERTIES COMPILE_OPTIONS "-fno-fast-math;-ffp-contract=off")
 
 add_library(anyccl SHARED)
 add_library(anyccl::anyccl ALIAS anyccl)

@@ -75,6 +75,7 @@ TEST(Vendor, DeterministicRefusesFloatReductions) {
   in_child([] {
     const Platform platform = platform_named("nccl");
     Options options = platform.set_up(0);
+    options.backend = "vendor";
     options.deterministic = 1;
     Communicator comm(options);
     const auto floats = comm.alloc<float>(1);

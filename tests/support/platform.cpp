@@ -23,6 +23,52 @@ constexpr const char* kTinyDirect =
     "piece=512,direct_piece=320,sliced_from=200,direct_from=1,single_copy_from=1,"
     "single_copy_send_from=1,streaming_from=700";
 
+constexpr const char* kTinyPackets = "block_bytes=64,one_shot_to=300,packets_to=9000,box=32768,staging=8192";
+constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,box=1024,staging=8192";
+constexpr const char* kTinySymmetric = "block_bytes=64,symmetric_from=1,box=32768,staging=8192";
+
+using Variable = std::pair<const char*, const char*>;
+constexpr std::array<Variable, 8> kOneGpu = {{{"NCCL_SOCKET_IFNAME", "lo"},
+                                              {"NCCL_IB_DISABLE", "1"},
+                                              {"NCCL_RAS_ENABLE", "0"},
+                                              {"NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo"},
+                                              {"NVSHMEM_REMOTE_TRANSPORT", "none"},
+                                              {"NVSHMEM_DISABLE_NCCL", "1"},
+                                              {"NVSHMEM_DISABLE_NVLS", "1"},
+                                              {"NVSHMEM_SYMMETRIC_SIZE", "256M"}}};
+// From NCCL 2.30 on. The ranks' kernels must all run at once, and none may be loaded while another waits.
+constexpr std::array<Variable, 6> kThreadsOnOneGpu = {{{"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
+                                                       {"NCCL_NVLS_ENABLE", "0"},
+                                                       {"NCCL_RUNTIME_CONNECT", "0"},
+                                                       {"NCCL_MAX_CTAS", "8"},
+                                                       {"CUDA_MODULE_LOADING", "EAGER"},
+                                                       {"CUDA_DEVICE_MAX_CONNECTIONS", "32"}}};
+
+std::vector<Platform> known_direct_platforms() {
+  return {
+      {.name = "direct", .device = "cuda", .backend = "direct", .fake = "nccl-22809", .tuning = kTinyPackets},
+      {.name = "direct_threads",
+       .device = "hip",
+       .backend = "direct",
+       .fake = "rccl-22803",
+       .tuning = kTinyPackets,
+       .threads = true},
+      {.name = "direct_staged_threads",
+       .device = "cuda",
+       .backend = "direct",
+       .fake = "nccl-22809",
+       .tuning = kTinyStages,
+       .threads = true},
+      {.name = "direct_symmetric_threads",
+       .device = "cuda",
+       .backend = "direct",
+       .fake = "nccl-22809",
+       .tuning = kTinySymmetric,
+       .buffers = Buffers::symmetric,
+       .threads = true},
+  };
+}
+
 std::vector<Platform> known_platforms() {
   return {
       {.name = "shm"},
@@ -38,6 +84,7 @@ std::vector<Platform> known_platforms() {
       {.name = "rccl", .device = "hip", .fake = "rccl-22803"},
       {.name = "rccl_threads", .device = "hip", .fake = "rccl-22803", .threads = true},
       {.name = "host_library", .fake = "host-22703"},
+      {.name = "hybrid", .device = "cuda", .backend = "hybrid", .fake = "nccl-22809", .tuning = kTinyPackets},
   };
 }
 
@@ -68,19 +115,23 @@ std::vector<int> rank_counts() {
 }
 
 Options Platform::set_up(int rank) const {
-  if (!tuning.empty()) setenv("ANYCCL_SHM_TUNING", tuning.c_str(), 1);
+  if (!tuning.empty()) setenv(backend.empty() ? "ANYCCL_SHM_TUNING" : "ANYCCL_DIRECT_TUNING", tuning.c_str(), 1);
+  setenv("ANYCCL_CACHE_DIR", "/nonexistent", 1);  // The user's tuning tables would change the back end.
   if (!fake.empty()) use_fake(fake);
+  if (!backend.empty() && device == "hip") setenv("FAKE_GPU_CAPABILITY", "94", 1);
   if (refuses_single_copy && rank % 2 == 1) forbid_system_call(SYS_process_vm_readv);
   if (is_real_gpu()) {
     // NCCL lets ranks share a GPU only if it takes them for different hosts.
     setenv("NCCL_HOSTID", base::concat("rank-", rank).c_str(), 1);
-    for (const auto& [variable, value] :
-         {std::pair{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_IB_DISABLE", "1"}, {"NCCL_RAS_ENABLE", "0"}}) {
-      setenv(variable, value, 1);
+    for (const auto& [variable, value] : kOneGpu) setenv(variable, value, 1);
+    if (threads) {
+      for (const auto& [variable, value] : kThreadsOnOneGpu) setenv(variable, value, 1);
     }
   }
   Options options;
   options.device = device.c_str();
+  options.backend = backend.c_str();
+  options.deterministic = backend == "hybrid" ? 1 : 0;
   options.host_memory = is_vendor() && !on_gpu() ? 1 : 0;
   return options;
 }
@@ -104,7 +155,7 @@ void Platform::run(int size, const std::function<void(Communicator&)>& body) con
         options.rank = rank;
         options.size = size;
         options.id = id.c_str();
-        options.timeout = 120;
+        options.timeout = is_real_gpu() ? 60 : 120;
         EXPECT_THAT(error_of([&] {
                       Communicator comm(options);
                       body(comm);
@@ -123,8 +174,24 @@ std::vector<Platform> main_platforms() {
   return unless_overridden({platform_named("shm"), platform_named("nccl"), platform_named("rccl")});
 }
 
+std::vector<Platform> direct_platforms() {
+  std::vector<Platform> platforms = known_direct_platforms();
+  if (!base::environment("ANYCCL_TEST_GPU")) return platforms;
+  for (Platform& platform : platforms) {
+    platform.name = "gpu_" + platform.name;
+    platform.device = "gpu";
+    platform.fake.clear();
+  }
+  // Processes take turns on a GPU, for milliseconds each; the default settings take their place.
+  platforms[0] = {.name = "gpu_direct_defaults", .device = "gpu", .backend = "direct", .threads = true};
+  return platforms;
+}
+
+std::vector<int> direct_rank_counts() { return {1, 2, 3, 8}; }
+
 Platform platform_named(const std::string& name) {
-  const std::vector<Platform> platforms = known_platforms();
+  std::vector<Platform> platforms = known_platforms();
+  std::ranges::copy(known_direct_platforms(), std::back_inserter(platforms));
   return platforms.at(static_cast<size_t>(std::ranges::find(platforms, name, &Platform::name) - platforms.begin()));
 }
 
@@ -135,13 +202,14 @@ std::string build_path(const std::string& below) {
 std::string fake_path(const std::string& folder) {
   const char* file = folder.starts_with("rccl") ? "/librccl.so.1" : "/libnccl.so.2";
   if (folder == "cuda") file = "/libcuda.so.1";
+  if (folder == "nvshmem") file = "/libnvshmem_host.so.3";
   if (folder == "hip") file = "/libamdhip64.so.6";
   return build_path("lib/fakes/" + folder + file);
 }
 
 void use_fake(const std::string& folder) {
-  if (folder.starts_with("nccl")) {
-    ASSERT_NE(dlopen(fake_path("cuda").c_str(), RTLD_NOW), nullptr) << dlerror();
+  if (!folder.starts_with("host")) {
+    ASSERT_NE(dlopen(fake_path(folder.starts_with("rccl") ? "hip" : "cuda").c_str(), RTLD_NOW), nullptr) << dlerror();
   }
   setenv(folder.starts_with("rccl") ? "ANYCCL_RCCL_LIBRARY" : "ANYCCL_NCCL_LIBRARY", fake_path(folder).c_str(), 1);
 }

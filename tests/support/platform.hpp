@@ -10,12 +10,13 @@
 
 namespace anyccl::test {
 
-enum class Buffers { ordinary, from_anyccl, mixed };
+enum class Buffers { ordinary, from_anyccl, mixed, symmetric };
 
 struct Platform {
   std::string name;
   std::string device = "cpu";
-  std::string fake{};  // The folder of a fake library.
+  std::string backend{};  // "direct"; or "hybrid", with `deterministic`.
+  std::string fake{};     // The folder of a fake library.
   std::string tuning{};
   Buffers buffers = Buffers::ordinary;
   bool threads = false;              // Ranks are threads of one process.
@@ -23,7 +24,7 @@ struct Platform {
 
   bool launched = false;  // This process is a rank of a job under mpirun, on several hosts.
 
-  bool is_vendor() const { return device != "cpu" || !fake.empty(); }
+  bool is_vendor() const { return backend.empty() && (device != "cpu" || !fake.empty()); }
   bool on_gpu() const { return device != "cpu"; }
   bool is_real_gpu() const { return on_gpu() && fake.empty(); }
 
@@ -41,6 +42,9 @@ std::vector<Platform> all_platforms();
 std::vector<int> rank_counts();
 // One of each kind, for tests in which the shm variants and library versions do not differ.
 std::vector<Platform> main_platforms();
+// Those that run anyccl's own kernels, and how many ranks to try on them.
+std::vector<Platform> direct_platforms();
+std::vector<int> direct_rank_counts();
 Platform platform_named(const std::string& name);
 
 template <class T>
@@ -51,13 +55,13 @@ Buffer<T> upload(Communicator& comm, const std::vector<T>& values) {
   return buffer;
 }
 
-// After what is queued on the default stream.
-template <class T>
-std::vector<T> download(Communicator& comm, const Buffer<T>& buffer) {
-  std::vector<T> values(buffer.size());
-  comm.wait();
-  comm.copy(values, buffer);
-  comm.wait();
+// After what is queued on the stream.
+template <class Range>
+auto download(Communicator& comm, const Range& buffer, void* stream = nullptr) {
+  std::vector<std::ranges::range_value_t<Range>> values(buffer.size());
+  comm.wait(stream);
+  comm.copy(values, buffer, stream);
+  comm.wait(stream);
   return values;
 }
 

@@ -25,6 +25,7 @@ ANYCCL_DEVICE Pack load_part(const char* at, size_t bytes) {
   }
   uint64_t low = 0;
   uint64_t high = 0;
+  ANYCCL_KEEP_ROLLED
   for (unsigned i = bytes < kPackBytes ? static_cast<unsigned>(bytes) : kPackBytes; i-- > 0;) {
     high = high << 8 | low >> 56;
     low = low << 8 | static_cast<uint8_t>(at[i]);
@@ -42,6 +43,7 @@ ANYCCL_DEVICE void store_part(char* at, size_t bytes, Pack pack) {
   }
   uint64_t low = pack.words[0] | static_cast<uint64_t>(pack.words[1]) << 32;
   uint64_t high = pack.words[2] | static_cast<uint64_t>(pack.words[3]) << 32;
+  ANYCCL_KEEP_ROLLED
   for (unsigned i = 0; i < bytes && i < kPackBytes; ++i) {
     at[i] = static_cast<char>(low);
     low = low >> 8 | high << 56;

@@ -49,16 +49,19 @@ struct Line {
 #define ANYCCL_INLINED
 #define ANYCCL_KERNEL
 #define ANYCCL_UNROLL
+#define ANYCCL_KEEP_ROLLED
 #elif defined(__NVCC__)
 #define ANYCCL_DEVICE __device__ __forceinline__
 #define ANYCCL_INLINED
 #define ANYCCL_KERNEL __global__
 #define ANYCCL_UNROLL _Pragma("unroll")
+#define ANYCCL_KEEP_ROLLED _Pragma("unroll 1")
 #else
 #define ANYCCL_DEVICE __attribute__((device, always_inline)) inline
 #define ANYCCL_INLINED __attribute__((always_inline))
 #define ANYCCL_KERNEL __attribute__((global))
 #define ANYCCL_UNROLL _Pragma("unroll")
+#define ANYCCL_KEEP_ROLLED _Pragma("unroll 1")
 #endif
 
 #if defined(ANYCCL_ON_HOST)

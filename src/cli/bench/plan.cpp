@@ -57,18 +57,6 @@ std::vector<size_t> choose(const char* what, const std::string& given, size_t ch
   return chosen;
 }
 
-size_t parse_size(const char* flag, const std::string& given) {
-  std::string text = base::lower_case(base::trim(given));
-  if (text.ends_with("ib")) text.resize(text.size() - 2);
-  if (text.ends_with('b')) text.pop_back();
-  const size_t unit = text.empty() ? std::string::npos : std::string_view("kmg").find(text.back());
-  if (unit != std::string::npos) text.pop_back();
-  const double scale = unit == std::string::npos ? 1 : static_cast<double>(size_t{1} << (10 * (unit + 1)));
-  const double bytes = base::parse_number<double>(text).value_or(-1) * scale;
-  if (bytes >= 0 && bytes <= 0x1p50) return static_cast<size_t>(bytes);
-  throw UsageError(base::concat(flag, " is '", given, "'; expected a size such as 8, 4K, 1.5M or 2G"));
-}
-
 void check_range(const char* flag, int value, int lowest, int highest = INT32_MAX) {
   if (value >= lowest && value <= highest) return;
   throw UsageError(base::concat(flag, " is ", value, "; expected ", lowest,
@@ -120,6 +108,18 @@ void plan_device(Plan& plan) {
 }
 
 }  // namespace
+
+size_t parse_size(const char* flag, const std::string& given) {
+  std::string text = base::lower_case(base::trim(given));
+  if (text.ends_with("ib")) text.resize(text.size() - 2);
+  if (text.ends_with('b')) text.pop_back();
+  const size_t unit = text.empty() ? std::string::npos : std::string_view("kmg").find(text.back());
+  if (unit != std::string::npos) text.pop_back();
+  const double scale = unit == std::string::npos ? 1 : static_cast<double>(size_t{1} << (10 * (unit + 1)));
+  const double bytes = base::parse_number<double>(text).value_or(-1) * scale;
+  if (bytes >= 0 && bytes <= 0x1p50) return static_cast<size_t>(bytes);
+  throw UsageError(base::concat(flag, " is '", given, "'; expected a size such as 8, 4K, 1.5M or 2G"));
+}
 
 double Collective::bus_factor(int ranks) const {
   const double others = (ranks - 1.0) / ranks;

@@ -65,8 +65,9 @@ struct Plan {
   bool library_on_host = false;
 };
 
-// Throws UsageError.
+// Both throw UsageError.
 Plan make_plan(const Arguments& given);
+size_t parse_size(const char* flag, const std::string& given);
 
 // As nccl-tests spells it.
 const char* dtype_label(anyccl_dtype dtype);

@@ -1,9 +1,11 @@
 #include "base/environment.hpp"
 #include "base/json_text.hpp"
 #include "runtime/api/boundary.hpp"
+#include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/vendor/search.hpp"
 #include "runtime/backends/vendor/target.hpp"
+#include "runtime/gpu/own_kernels.hpp"
 #include "runtime/reduce/reduce.hpp"
 #include "runtime/rendezvous/launcher.hpp"
 #include "runtime/team/report.hpp"
@@ -13,19 +15,27 @@ using anyccl::base::JsonText;
 
 namespace {
 
-// Throws if the back end cannot be used. Returns the target of a vendor back end.
+std::string name_of(const char* backend) {
+  return anyccl::base::lower_case(non_null("backend_available", "backend", backend));
+}
+
+// Throws if the back end cannot be used. Returns the target of one that uses a vendor's library.
 std::optional<vendor::Target> probe(const char* backend) {
-  const std::string name = anyccl::base::lower_case(non_null("backend_available", "backend", backend));
+  const std::string name = name_of(backend);
+  if (name == "direct") direct::choose_gpu({}, 0);
   if (name == "mpi") mpi::load_module();
-  if (name == "shm" || name == "mpi") return std::nullopt;
+  if (name == "shm" || name == "mpi" || name == "direct") return std::nullopt;
   Settings settings;
   settings.device.is_gpu = true;
   if (name == "nccl") settings.device.vendor = Vendor::nvidia;
   if (name == "rccl") settings.device.vendor = Vendor::amd;
-  if (!settings.device.vendor && name != "vendor") {
-    fail(ANYCCL_INVALID_ARGUMENT, "unknown back end '", backend, "'; expected shm, vendor, mpi, nccl or rccl");
+  if (!settings.device.vendor && name != "vendor" && name != "hybrid") {
+    fail(ANYCCL_INVALID_ARGUMENT, "unknown back end '", backend,
+         "'; expected shm, mpi, vendor, direct, hybrid, nccl or rccl");
   }
-  return vendor::choose_target(settings, 0);
+  const vendor::Target target = vendor::choose_target(settings, 0);
+  if (name == "hybrid") check_has_kernels(*target.gpu);
+  return target;
 }
 
 // What `report` gives, or an object with the error that it throws.
@@ -53,7 +63,7 @@ JsonText report_driver(const GpuDriver& driver) {
 JsonText report_search(const vendor::SearchResult& result) {
   std::vector<JsonText> tried;
   tried.reserve(result.attempts.size());
-  for (const vendor::Attempt& attempt : result.attempts) {
+  for (const Attempt& attempt : result.attempts) {
     tried.push_back(JsonText::object({{"path", attempt.path},
                                       {"source", attempt.source},
                                       {"error", attempt.error.empty() ? JsonText() : attempt.error}}));
@@ -92,6 +102,7 @@ JsonText report_machine() {
          return JsonText::object(
              {{"error", {}}, {"module", mpi::module_path()}, {"version", mpi::load_module().name()}});
        })},
+      {"direct", JsonText::object({{"targets", kernel_targets()}})},
       {"launcher", or_error(report_launch)},
       {"drivers",
        JsonText::object({{"cuda", or_error([] { return report_driver(GpuDriver::cuda()); })}, {"hip", hip}})},
@@ -112,6 +123,7 @@ int anyccl_collective_available(const char* backend, anyccl_collective collectiv
     if (collective != ANYCCL_BARRIER) check_dtype(collective, dtype);
     if (traits(collective).reduces) check_op(collective, op);
     const std::optional<vendor::Target> target = probe(backend);
+    if (name_of(backend) == "direct") direct::check_collective(collective);
     if (target && traits(collective).reduces) vendor::check_reduction(*target, collective, dtype, op);
   });
   return status == ANYCCL_OK ? 1 : 0;

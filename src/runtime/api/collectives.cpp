@@ -29,6 +29,18 @@ anyccl_status anyccl_all_reduce(anyccl_comm* comm, const void* in, void* out, si
   return submit(comm, {ANYCCL_ALL_REDUCE, in, out, count, dtype, op, 0, stream});
 }
 
+anyccl_status anyccl_all_reduce_rms_norm(anyccl_comm* comm, const void* in, void* residual, const void* weight,
+                                         void* out, size_t rows, size_t columns, float epsilon, anyccl_dtype dtype,
+                                         void* stream) {
+  return guarded_in_group([&] {
+    const Norm norm{residual, weight, rows, columns, epsilon};
+    Call call{.kind = ANYCCL_ALL_REDUCE, .in = in, .out = out, .dtype = dtype, .stream = stream, .norm = &norm};
+    if (__builtin_mul_overflow(rows, columns, &call.count))
+      fail(ANYCCL_INVALID_ARGUMENT, call.name(), ": the size overflows: ", rows, " rows of ", columns);
+    unwrap(call.name(), comm).submit(call);
+  });
+}
+
 anyccl_status anyccl_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
                             anyccl_op op, int root, void* stream) {
   return submit(comm, {ANYCCL_REDUCE, in, out, count, dtype, op, root, stream});

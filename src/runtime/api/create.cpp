@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "base/environment.hpp"
+#include "runtime/api/combine.hpp"
+#include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/mpi/mpi_backend.hpp"
 #include "runtime/backends/shm/shm_backend.hpp"
 #include "runtime/backends/shm/tuning.hpp"
@@ -55,6 +57,10 @@ std::shared_ptr<const Recipe> make_recipe(const Settings& settings, int local_ra
   recipe->settings = settings;
   if (recipe->on_vendor()) {
     recipe->target = vendor::choose_target(settings, local_rank);
+    recipe->tuning_overrides = direct::tuning_overrides();
+  } else if (settings.backend == BackendKind::direct) {
+    recipe->direct_gpu = &direct::choose_gpu(settings.device, local_rank);
+    recipe->tuning_overrides = direct::tuning_overrides();
   } else {
     chosen_kernels();
     recipe->tuning_overrides = shm::tuning_overrides();
@@ -132,13 +138,14 @@ std::unique_ptr<Communicator> create_on_this_host(const Plan& plan) {
 }  // namespace
 
 Card Recipe::card(int rank, int size) const {
-  if (!on_vendor()) return make_card(rank, size, "cpu", tuning_overrides);
+  if (on_cpu()) return make_card(rank, size, "cpu", tuning_overrides);
+  if (direct_gpu != nullptr) return make_card(rank, size, "direct", "");
   Card card = make_card(rank, size, target.library->title(), "");
   if (rank == 0 && settings.nccl_comm == nullptr) card.handle = vendor::make_unique_id(target).bytes;
   return card;
 }
 
-size_t Recipe::payload_bytes(size_t members) const { return on_vendor() ? 0 : shm::payload_bytes(members); }
+size_t Recipe::payload_bytes(size_t members) const { return on_cpu() ? shm::payload_bytes(members) : 0; }
 
 Plan make_plan(const Settings& settings) { return make_plan(settings, current_launch()); }
 
@@ -151,14 +158,17 @@ Plan make_plan_within_process(Settings settings) {
 std::unique_ptr<Communicator> start_on_team(std::shared_ptr<const Recipe> recipe, std::shared_ptr<Team> team,
                                             const Card* first) {
   std::unique_ptr<Backend> backend;
-  if (!recipe->on_vendor()) {
+  if (recipe->on_cpu()) {
     backend = shm::make_backend(std::move(team), recipe->tuning_overrides);
+  } else if (recipe->direct_gpu != nullptr) {
+    backend = direct::make_backend(team, *recipe->direct_gpu, recipe->tuning_overrides, nullptr);
   } else if (recipe->settings.nccl_comm != nullptr) {
-    backend = vendor::adopt_backend(recipe->target, std::move(team), recipe->settings.nccl_comm);
+    backend = vendor::adopt_backend(recipe->target, team, recipe->settings.nccl_comm);
   } else {
     const vendor::UniqueId id{(first != nullptr ? *first : team->member(0).card).handle};
-    backend = vendor::connect_backend(recipe->target, std::move(team), id);
+    backend = vendor::connect_backend(recipe->target, team, id);
   }
+  backend = combine_if_wanted(*recipe, std::move(backend));
   return std::make_unique<Communicator>(std::move(backend), std::move(recipe));
 }
 
@@ -169,7 +179,7 @@ std::unique_ptr<Communicator> create_communicator(const Plan& plan) {
   check_roster(plan.card, cards);
   const Meeting meeting = meeting_for(recipe, plan.card, cards);
   const bool needs_mpi =
-      recipe.settings.backend == BackendKind::mpi || (!recipe.on_vendor() && meeting.ranks.size() < cards.size());
+      recipe.settings.backend == BackendKind::mpi || (recipe.on_cpu() && meeting.ranks.size() < cards.size());
   if (!needs_mpi) return start_on_team(plan.recipe, meet(meeting), cards.data());
 
   if (recipe.settings.backend == BackendKind::shm)

@@ -15,8 +15,10 @@ namespace anyccl::runtime {
 struct Recipe {
   Settings settings;
   vendor::Target target;
+  Gpu* direct_gpu = nullptr;  // For the direct back end alone.
   std::string tuning_overrides;
 
+  bool on_cpu() const { return !on_vendor() && direct_gpu == nullptr; }
   bool on_vendor() const { return settings.backend == BackendKind::vendor; }
   Card card(int rank, int size) const;
   size_t payload_bytes(size_t members) const;

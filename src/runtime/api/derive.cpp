@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.hpp"
-#include "runtime/api/create.hpp"
+#include "runtime/api/combine.hpp"
 #include "runtime/rendezvous/card.hpp"
 #include "runtime/rendezvous/folder.hpp"
 #include "runtime/team/survivors.hpp"
@@ -47,7 +47,7 @@ std::vector<int> all_but(const Communicator& parent, std::span<const int> exclud
 
 std::vector<int> find_survivors(const Communicator& parent) {
   Team& team = parent.team();
-  if (team.size() < static_cast<size_t>(parent.size())) {
+  if (!team.is_whole()) {
     fail(ANYCCL_UNSUPPORTED,
          "comm_shrink: ranks on several hosts cannot agree by themselves on who is left; name the excluded ranks");
   }
@@ -90,9 +90,9 @@ std::unique_ptr<Communicator> split_communicator(Communicator& parent, int color
   Card card = parent.team().card();
   card.rank = position_of(parent.rank(), ranks);
   card.size = static_cast<int>(ranks.size());
-  return std::make_unique<Communicator>(
-      parent.backend().split(meet(meeting_within(parent, wishes[0].nonce, card, ranks)), color, ranks),
-      parent.recipe());
+  std::unique_ptr<Backend> backend =
+      parent.backend().split(meet(meeting_within(parent, wishes[0].nonce, card, ranks)), color, ranks);
+  return std::make_unique<Communicator>(combine_if_wanted(*parent.recipe(), std::move(backend)), parent.recipe());
 }
 
 // The survivors start afresh, and do not rely on a library that a fault may have left in any state.

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <future>
 
 #include "base/hash.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/api/create.hpp"
 #include "runtime/api/derive.hpp"
+#include "runtime/api/together.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/rendezvous/card.hpp"
 #include "runtime/rendezvous/meeting.hpp"
@@ -32,18 +32,6 @@ void clear_results(const char* function, int size, anyccl_comm** out) {
 void check_color(int color) {
   if (color < ANYCCL_NO_COLOR)
     fail(ANYCCL_INVALID_ARGUMENT, "comm_split: color ", color, " is negative; use ANYCCL_NO_COLOR");
-}
-
-// Making a communicator blocks until all its ranks do, so each gets a thread. All succeed, or none is kept.
-template <class Make>
-void make_together(int size, anyccl_comm** out, Make make) {
-  std::vector<std::future<std::unique_ptr<Communicator>>> futures;
-  futures.reserve(static_cast<size_t>(size));
-  for (size_t i = 0; i < static_cast<size_t>(size); ++i) futures.push_back(std::async(std::launch::async, make, i));
-  std::vector<std::unique_ptr<Communicator>> made;
-  made.reserve(futures.size());
-  for (auto& future : futures) made.push_back(future.get());
-  for (size_t i = 0; i < made.size(); ++i) out[i] = made[i].release();
 }
 
 }  // namespace
@@ -155,5 +143,5 @@ const char* anyccl_comm_description(const anyccl_comm* comm) {
 }
 
 anyccl_status anyccl_comm_status(const anyccl_comm* comm) {
-  return guarded([&] { peek(non_null("comm_status", "comm", comm))->team().throw_if_faulted(); });
+  return guarded([&] { peek(non_null("comm_status", "comm", comm))->check_health(); });
 }

@@ -4,6 +4,12 @@
 
 namespace anyccl::runtime {
 
+std::shared_ptr<Region> Backend::open_window(Agreement& /*agreement*/, size_t /*bytes*/) {
+  fail(ANYCCL_UNSUPPORTED,
+       "heap_create: the nccl provider needs a communicator that uses NCCL, but this one is on the ", name(),
+       " back end");
+}
+
 void exchange_bytes(Backend& backend, const void* mine, void* all, size_t bytes_per_rank, int size) {
   Device& device = backend.device();
   const size_t total = bytes_per_rank * static_cast<size_t>(size);

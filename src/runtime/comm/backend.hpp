@@ -11,7 +11,9 @@
 
 namespace anyccl::runtime {
 
+class Agreement;
 class Backend;
+struct Region;
 
 struct GroupedCall {
   Backend* backend;
@@ -22,8 +24,9 @@ struct GroupedCall {
 class GroupRunner {
  public:
   virtual ~GroupRunner() = default;
-  // Whether run() waits for other ranks, as opposed to queueing work.
-  virtual bool blocks() const = 0;
+  // Runners go in this order on every rank. Work that is only queued goes first, so that it overlaps with the rest.
+  enum class Order { own_kernels, library, blocking };
+  virtual Order order() const = 0;
   // The calls come in the order in which they were made, and point into one array. May reorder `calls`.
   virtual void run(std::span<const GroupedCall*> calls) = 0;
 };
@@ -50,6 +53,10 @@ class Backend {
   virtual std::string description() const = 0;
   virtual Device& device() const { return host_device(); }
 
+  // The back end that takes this call: this one, or one that it is made of.
+  virtual Backend& route(const Call& /*call*/) { return *this; }
+  // Whether run() also does the call's norm.
+  virtual bool fuses(const Call& /*call*/) const { return false; }
   // Refuses what this back end cannot do.
   virtual void check(const Call& /*call*/, BufferSizes /*sizes*/) const {}
   virtual void run(const Call& call) = 0;
@@ -61,6 +68,11 @@ class Backend {
   virtual std::unique_ptr<Buffer> allocate(size_t bytes) = 0;
   virtual void register_buffer(void* /*buffer*/, size_t /*bytes*/) {}
   virtual void deregister_buffer(void* /*buffer*/) {}
+
+  // Collective. Symmetric memory as a window of the vendor's library.
+  virtual std::shared_ptr<Region> open_window(Agreement& agreement, size_t bytes);
+  // Calls on buffers within it may skip their copies.
+  virtual void offer_symmetric(const std::shared_ptr<const Region>& /*region*/) {}
 
   // Collective. Gives the back end of a communicator split from this one, which holds `ranks` of this one in order. A
   // rank with no colour passes no team and gets nothing.

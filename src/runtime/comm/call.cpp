@@ -49,6 +49,13 @@ std::string describe(const Signature& signature) {
   if (traits(kind).rooted) arguments.push_back(base::concat("root=", signature.root));
   if (is_transfer(kind))
     arguments.push_back(signature.root == ANYCCL_ANY_RANK ? "peer=any" : base::concat("peer=", signature.root));
+  if (!traits(kind).rooted && !is_transfer(kind) && !is_uneven(kind)) {
+    const int32_t channel = signature.root & ((1 << DirectPath::kChannelBits) - 1);
+    const int32_t place = signature.root >> DirectPath::kChannelBits;
+    if (channel != 0) arguments.push_back(base::concat("captured on its stream ", channel));
+    if (place != 0)
+      arguments.push_back(base::concat("symmetric buffers at ", base::hex(static_cast<uint32_t>(place)).substr(10)));
+  }
   return base::concat(traits(kind).name, "(", base::join(arguments, ", "), ")");
 }
 

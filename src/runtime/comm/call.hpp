@@ -23,6 +23,15 @@ struct UnevenParts {
   std::vector<Part> out;
 };
 
+// What follows the all-reduce of anyccl_all_reduce_rms_norm.
+struct Norm {
+  void* residual;
+  const void* weight;
+  size_t rows;
+  size_t columns;
+  float epsilon;
+};
+
 struct Signature;
 
 struct Call {
@@ -38,7 +47,9 @@ struct Call {
   // For a call that is a step of a larger one: what the ranks compare, and what an average divides by.
   const Signature* declared = nullptr;
   int divisor = 0;
+  const Norm* norm = nullptr;
 
+  const char* name() const { return norm != nullptr ? "all_reduce_rms_norm" : traits(kind).name; }
   size_t bytes() const { return count * traits(dtype).bytes; }
   const std::byte* in_at(size_t offset) const { return static_cast<const std::byte*>(in) + offset; }
   std::byte* out_at(size_t offset) const { return static_cast<std::byte*>(out) + offset; }
@@ -59,16 +70,30 @@ struct Call {
   }
 };
 
+// In bytes, for even counts.
+inline size_t larger_buffer(const Call& call, size_t ranks) {
+  return call.bytes() * (traits(call.kind).in.per_rank || traits(call.kind).out.per_rank ? ranks : 1);
+}
+
 // What the ranks must agree on about a call. It lives in shared memory.
 struct Signature {
   uint64_t count = 0;
-  int32_t root = 0;  // The peer for send and recv; a hash of the counts for all_gather_v.
+  // The peer for send and recv; a hash of the counts for all_gather_v; or, without a root, a DirectPath.
+  int32_t root = 0;
   uint8_t kind = 0;
   uint8_t dtype = 0;
   uint8_t op = 0;
   uint8_t is_part = 0;  // This send or receive stands for one part of an all_to_all_v.
 
   bool operator==(const Signature&) const = default;
+};
+
+// What else the ranks of the `direct` back end must agree on. It is never negative.
+struct DirectPath {
+  static constexpr int kChannelBits = 7;
+  static int32_t encode(size_t channel, uint64_t symmetric_place) {
+    return static_cast<int32_t>((channel | symmetric_place << kChannelBits) & INT32_MAX);
+  }
 };
 
 Signature uneven_signature(const Call& call);

@@ -1,6 +1,7 @@
 #include "runtime/comm/checks.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "runtime/comm/failure.hpp"
@@ -15,10 +16,15 @@ template <class... Parts>
   fail(ANYCCL_INVALID_ARGUMENT, traits(kind).name, ": ", why...);
 }
 
+template <class... Parts>
+[[noreturn]] void refuse(const Call& call, const Parts&... why) {
+  fail(ANYCCL_INVALID_ARGUMENT, call.name(), ": ", why...);
+}
+
 size_t checked_bytes(const Call& call, size_t count, size_t blocks) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, traits(call.dtype).bytes * blocks, &bytes) || bytes > kMaxBytes) {
-    refuse(call.kind, "the size overflows: ", blocks, " x ", count, " elements of ", traits(call.dtype).name,
+    refuse(call, "the size overflows: ", blocks, " x ", count, " elements of ", traits(call.dtype).name,
            " do not fit in the address space");
   }
   return bytes;
@@ -37,9 +43,9 @@ size_t buffer_bytes(const Call& call, BufferShape shape, const std::vector<Part>
 
 void check_pointer(const Call& call, const char* name, const void* buffer, size_t bytes) {
   if (bytes == 0) return;
-  if (buffer == nullptr) refuse(call.kind, "`", name, "` is null, but must hold ", bytes, " bytes");
+  if (buffer == nullptr) refuse(call, "`", name, "` is null, but must hold ", bytes, " bytes");
   if (reinterpret_cast<uintptr_t>(buffer) > UINTPTR_MAX - bytes) {
-    refuse(call.kind, "the size overflows: `", name, "` would pass the end of the address space");
+    refuse(call, "the size overflows: `", name, "` would pass the end of the address space");
   }
 }
 
@@ -73,7 +79,7 @@ void check_overlap(const Call& call, BufferSizes sizes, int rank, int size) {
   if (shape.out.per_rank) rule = "in place needs in == out + rank * count";
   if (call.uneven != nullptr) rule = "in place needs in == out + offsets[rank]";
   if (!has_in_place_form) rule = "this collective cannot run in place";
-  refuse(call.kind, "`in` and `out` overlap; ", rule);
+  refuse(call, "`in` and `out` overlap; ", rule);
 }
 
 void check_disjoint(const Call& call, const std::vector<Part>& parts) {
@@ -89,7 +95,25 @@ void check_disjoint(const Call& call, const std::vector<Part>& parts) {
   if (ascending(parts)) return;
   std::vector<Part> sorted = parts;
   std::ranges::sort(sorted, {}, &Part::offset);
-  if (!ascending(sorted)) refuse(call.kind, "the offsets make the parts of two ranks overlap in `out`");
+  if (!ascending(sorted)) refuse(call, "the offsets make the parts of two ranks overlap in `out`");
+}
+
+void check_norm(const Call& call) {
+  const Norm& norm = *call.norm;
+  if (call.dtype != ANYCCL_F32 && call.dtype != ANYCCL_F16 && call.dtype != ANYCCL_BF16)
+    refuse(call, "it takes float32, float16 or bfloat16, not ", traits(call.dtype).name);
+  if (!std::isfinite(norm.epsilon) || norm.epsilon < 0)
+    refuse(call, "`epsilon` is ", norm.epsilon, "; expected a finite number that is not negative");
+  const size_t bytes = call.bytes();
+  const size_t row_bytes = bytes != 0 ? norm.columns * traits(call.dtype).bytes : 0;
+  check_pointer(call, "residual", norm.residual, bytes);
+  check_pointer(call, "weight", norm.weight, row_bytes);
+  const Part residual = located(norm.residual, {0, bytes});
+  const Part weight = located(norm.weight, {0, row_bytes});
+  const Part out = located(call.out, {0, bytes});
+  if (overlap(residual, located(call.in, {0, bytes})) || overlap(residual, out))
+    refuse(call, "`residual` overlaps `in` or `out`");
+  if (overlap(weight, residual) || overlap(weight, out)) refuse(call, "`weight` overlaps `residual` or `out`");
 }
 
 }  // namespace
@@ -106,8 +130,8 @@ BufferSizes check_call(const Call& call, int rank, int size) {
   check_dtype(call.kind, call.dtype);
   check_op(call.kind, call.op);
   if (call.root < 0 || call.root >= size) {
-    refuse(call.kind, is_transfer(call.kind) ? "peer " : "root ", call.root,
-           " is not a rank of this communicator (0 to ", size - 1, ")");
+    refuse(call, is_transfer(call.kind) ? "peer " : "root ", call.root, " is not a rank of this communicator (0 to ",
+           size - 1, ")");
   }
   const UnevenParts* uneven = call.uneven;
   const BufferSizes sizes{
@@ -116,11 +140,11 @@ BufferSizes check_call(const Call& call, int rank, int size) {
   check_pointer(call, "in", call.in, sizes.in);
   check_pointer(call, "out", call.out, sizes.out);
   check_overlap(call, sizes, rank, size);
+  if (call.norm != nullptr) check_norm(call);
   if (uneven != nullptr) {
     check_disjoint(call, uneven->out);
     if (call.part_for(rank).bytes != call.part_from(rank).bytes) {
-      refuse(call.kind, "send_counts[", rank, "] and recv_counts[", rank,
-             "] differ, but both are this rank's own part");
+      refuse(call, "send_counts[", rank, "] and recv_counts[", rank, "] differ, but both are this rank's own part");
     }
   }
   return sizes;
@@ -129,7 +153,7 @@ BufferSizes check_call(const Call& call, int rank, int size) {
 void read_parts(const Call& call, const char* name, const size_t* counts, const size_t* offsets, int size,
                 std::vector<Part>& parts) {
   check_dtype(call.kind, call.dtype);
-  if (counts == nullptr) refuse(call.kind, "`", name, "` is null");
+  if (counts == nullptr) refuse(call, "`", name, "` is null");
   parts.resize(static_cast<size_t>(size));
   size_t packed = 0;
   for (size_t peer = 0; peer < parts.size(); ++peer) {
@@ -140,7 +164,7 @@ void read_parts(const Call& call, const char* name, const size_t* counts, const 
     }
     parts[peer] = {offsets != nullptr ? checked_bytes(call, offsets[peer], 1) : packed, bytes};
     packed = parts[peer].end();
-    if (packed > kMaxBytes) refuse(call.kind, "the size overflows at ", name, "[", peer, "]");
+    if (packed > kMaxBytes) refuse(call, "the size overflows at ", name, "[", peer, "]");
   }
 }
 

@@ -4,6 +4,8 @@
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/log.hpp"
 #include "runtime/comm/trace.hpp"
+#include "runtime/norm/norm.hpp"
+#include "runtime/symmetric/sentry.hpp"
 
 namespace anyccl::runtime {
 
@@ -16,22 +18,52 @@ Communicator::Communicator(std::unique_ptr<Backend> backend, std::shared_ptr<con
   log_line(base::concat("rank ", rank_, " of ", size_, " on ", backend_->device().name(), ": ", description_));
 }
 
-Communicator::~Communicator() { flush_trace(); }
+Communicator::~Communicator() {
+  for (const std::shared_ptr<Sentry>& sentry : sentries()) sentry->stop();
+  flush_trace();
+}
+
+void Communicator::keep_an_eye_on(const std::shared_ptr<Sentry>& sentry) {
+  const std::lock_guard lock(sentries_mutex_);
+  std::erase_if(sentries_, [](const std::weak_ptr<Sentry>& known) { return known.expired(); });
+  sentries_.push_back(sentry);
+  has_sentries_.store(true);
+}
+
+std::vector<std::shared_ptr<Sentry>> Communicator::sentries() const {
+  std::vector<std::shared_ptr<Sentry>> live;
+  if (!has_sentries_.load() || inherited()) return live;
+  const std::lock_guard lock(sentries_mutex_);
+  for (const std::weak_ptr<Sentry>& known : sentries_) {
+    if (std::shared_ptr<Sentry> sentry = known.lock()) live.push_back(std::move(sentry));
+  }
+  return live;
+}
+
+void Communicator::check_health() const {
+  for (const std::shared_ptr<Sentry>& sentry : sentries()) sentry->heed_report();
+  team().throw_if_faulted();
+}
 
 void Communicator::submit(const Call& call) {
   check_not_inherited();
   team().throw_if_faulted();
-  backend_->check(call, check_call(call, rank_, size_));
-  if (Group::is_open()) return Group::current().add(*this, call);
+  const BufferSizes sizes = check_call(call, rank_, size_);
+  Backend& backend = backend_->route(call);
+  backend.check(call, sizes);
+  if (call.norm != nullptr) check_norm_possible(backend.device());
+  if (Group::is_open()) return Group::current().add(*this, backend, call);
   if (is_transfer(call.kind) && call.root == rank_) {
     fail(ANYCCL_INVALID_ARGUMENT, traits(call.kind).name,
          ": the peer is this rank itself, which works only in a group with the other end");
   }
   const Turn turn(*this);
   if (tracing.load(std::memory_order_relaxed)) [[unlikely]] {
-    return run_traced(team(), traits(call.kind).name, describe(signature_of(call)), [&] { backend_->run(call); });
+    run_traced(team(), call.name(), describe(signature_of(call)), [&] { backend.run(call); });
+  } else {
+    backend.run(call);
   }
-  backend_->run(call);
+  if (call.norm != nullptr) finish_norm(backend, call);
 }
 
 void Communicator::check_unused() const {
@@ -42,9 +74,12 @@ void Communicator::wait(void* stream) {
   ++waiters_;
   const base::ScopeExit leave([&] { --waiters_; });
   if (tracing.load(std::memory_order_relaxed) && backend_->device().as_gpu() != nullptr) {
-    return run_traced(team(), "wait", "wait", [&] { backend_->wait(stream); });
+    run_traced(team(), "wait", "wait", [&] { backend_->wait(stream); });
+  } else {
+    backend_->wait(stream);
   }
-  backend_->wait(stream);
+  // A kernel that gives up leaves the stream idle too.
+  if (has_sentries_.load()) check_health();
 }
 
 void Communicator::submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets,

@@ -15,6 +15,7 @@ namespace anyccl::runtime {
 
 // How a communicator was made, for making others from it.
 struct Recipe;
+class Sentry;
 
 // What every back end has in common: argument checks, groups, and the rule of one thread at a time.
 class Communicator : public anyccl_comm {
@@ -42,6 +43,10 @@ class Communicator : public anyccl_comm {
                      const size_t* recv_offsets);
 
   void wait(void* stream);
+  // Throws the fault, if there is one or a kernel has just reported one.
+  void check_health() const;
+  // From now on waits heed what it sees, and it is stopped with the communicator.
+  void keep_an_eye_on(const std::shared_ptr<Sentry>& sentry);
   // Throws if another thread is inside a call.
   void check_unused() const;
   // It expires with the communicator, though the team may live on while a back end cleans up.
@@ -65,6 +70,7 @@ class Communicator : public anyccl_comm {
   };
 
  private:
+  std::vector<std::shared_ptr<Sentry>> sentries() const;
   [[noreturn]] static void refuse_in_child();
   [[noreturn]] static void refuse_second_thread();
 
@@ -75,6 +81,9 @@ class Communicator : public anyccl_comm {
   std::string description_;
   base::ProcessMark owner_;
   std::shared_ptr<const Team> lifeline_{&team(), [](const Team*) {}};
+  mutable std::mutex sentries_mutex_;
+  std::vector<std::weak_ptr<Sentry>> sentries_;
+  std::atomic<bool> has_sentries_ = false;
   std::atomic<bool> busy_ = false;
   std::atomic<int> waiters_ = 0;  // Waiting for a stream may go on beside another thread's calls.
 };

@@ -4,6 +4,7 @@
 
 #include "base/scope_exit.hpp"
 #include "runtime/comm/trace.hpp"
+#include "runtime/norm/norm.hpp"
 #include "runtime/team/faults.hpp"
 
 namespace anyccl::runtime {
@@ -13,8 +14,9 @@ Group& Group::current() {
   return group;
 }
 
-void Group::add(Communicator& communicator, const Call& call) {
-  calls_.push_back({&communicator.backend(), call});
+void Group::add(Communicator& communicator, Backend& backend, const Call& call) {
+  calls_.push_back({&backend, call});
+  if (call.norm != nullptr) calls_.back().call.norm = &norms_.emplace_back(*call.norm);
   if (call.uneven != nullptr) calls_.back().call.uneven = &parts_.emplace_back(*call.uneven);
   if (!uses(communicator)) communicators_.push_back(&communicator);
 }
@@ -52,7 +54,7 @@ void Group::run_traced_from(size_t index) {
   if (index == communicators_.size()) return run();
   std::vector<std::string> calls;
   for (const GroupedCall& entry : calls_) {
-    if (entry.backend == &communicators_[index]->backend()) calls.push_back(describe(signature_of(entry.call)));
+    if (&entry.backend->team() == &communicators_[index]->team()) calls.push_back(describe(signature_of(entry.call)));
   }
   run_traced(communicators_[index]->team(), "group", base::join(calls, "; "), [&] { run_traced_from(index + 1); });
 }
@@ -70,7 +72,7 @@ void Group::check_own_transfers() const {
   for (const Communicator* communicator : communicators_) {
     int unreceived = 0;
     for (const auto& [backend, call] : calls_) {
-      if (backend == &communicator->backend() && is_transfer(call.kind) && call.root == communicator->rank()) {
+      if (&backend->team() == &communicator->team() && is_transfer(call.kind) && call.root == communicator->rank()) {
         unreceived += call.kind == ANYCCL_SEND ? 1 : -1;
       }
     }
@@ -85,11 +87,12 @@ void Group::run() {
   for (Communicator* communicator : communicators_) {
     communicator->team().throw_if_faulted();
     turns_.emplace_back(*communicator);
-    GroupRunner* runner = &communicator->backend().group_runner();
-    // Work that is only queued goes first, so that it overlaps with the rest.
-    if (std::ranges::count(runners_, runner) == 0)
-      runners_.insert(runner->blocks() ? runners_.end() : runners_.begin(), runner);
   }
+  for (const GroupedCall& entry : calls_) {
+    GroupRunner* runner = &entry.backend->group_runner();
+    if (std::ranges::count(runners_, runner) == 0) runners_.push_back(runner);
+  }
+  std::ranges::sort(runners_, {}, &GroupRunner::order);
   for (auto runner = runners_.begin(); runner != runners_.end(); ++runner) {
     batch_.clear();
     for (const GroupedCall& entry : calls_) {
@@ -99,12 +102,15 @@ void Group::run() {
       (*runner)->run(batch_);
     } catch (const std::exception& cause) {
       // The peers of the calls that now never run must not be left waiting.
-      for (Communicator* communicator : communicators_) {
-        if (std::find(runner + 1, runners_.end(), &communicator->backend().group_runner()) == runners_.end()) continue;
-        communicator->team().raise(group_fault(communicator->team(), cause.what()));
+      for (const GroupedCall& entry : calls_) {
+        if (std::find(runner + 1, runners_.end(), &entry.backend->group_runner()) == runners_.end()) continue;
+        entry.backend->team().raise(group_fault(entry.backend->team(), cause.what()));
       }
       throw;
     }
+  }
+  for (const GroupedCall& entry : calls_) {
+    if (entry.call.norm != nullptr) finish_norm(*entry.backend, entry.call);
   }
 }
 
@@ -114,6 +120,7 @@ void Group::clear() {
   calls_.clear();
   communicators_.clear();
   parts_.clear();
+  norms_.clear();
   failure_.reset();
 }
 

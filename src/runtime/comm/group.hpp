@@ -15,7 +15,7 @@ class Group {
   static Group& current();
 
   static void start() { ++depth; }
-  void add(Communicator& communicator, const Call& call);
+  void add(Communicator& communicator, Backend& backend, const Call& call);
   // Nothing in the open group will run, and its end throws `failure`.
   void spoil(const Failure& failure);
   void end();
@@ -37,6 +37,7 @@ class Group {
   std::vector<GroupedCall> calls_;
   std::vector<Communicator*> communicators_;
   std::deque<UnevenParts> parts_;
+  std::deque<Norm> norms_;
   std::optional<Failure> failure_;
   std::vector<const GroupedCall*> batch_;
   std::vector<GroupRunner*> runners_;

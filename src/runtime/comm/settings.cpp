@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "base/environment.hpp"
 
@@ -28,25 +29,30 @@ DeviceName parse_device(const std::string& given) {
   return device;
 }
 
-BackendKind choose_backend(const anyccl_options& options, const Settings& settings) {
+std::pair<BackendKind, Combining> choose_backend(const anyccl_options& options, const Settings& settings) {
   const bool from_option = options.backend != nullptr && *options.backend != '\0';
   const std::string given = from_option ? options.backend : base::environment("ANYCCL_BACKEND").value_or("auto");
   const char* source = from_option ? "the `backend` option" : "ANYCCL_BACKEND";
   const std::string name = base::lower_case(base::trim(given));
   const bool needs_vendor = settings.device.is_gpu || settings.host_memory;
-  if (name == "auto") return needs_vendor ? BackendKind::vendor : BackendKind::by_hosts;
+  if (name == "auto") return {needs_vendor ? BackendKind::vendor : BackendKind::by_hosts, Combining::if_useful};
+  if (name == "direct" || name == "hybrid") {
+    if (!settings.device.is_gpu)
+      fail(ANYCCL_INVALID_ARGUMENT, source, " asks for ", name, ", but the device is cpu; ask for a GPU");
+    return {name == "direct" ? BackendKind::direct : BackendKind::vendor, Combining::always};
+  }
   if (name == "vendor") {
-    if (needs_vendor) return BackendKind::vendor;
+    if (needs_vendor) return {BackendKind::vendor, Combining::never};
     fail(ANYCCL_INVALID_ARGUMENT, source,
          " asks for vendor, but the device is cpu; ask for a GPU, or for `host_memory`");
   }
   if (name != "shm" && name != "mpi")
-    fail(ANYCCL_INVALID_ARGUMENT, source, " is '", given, "'; expected auto, shm, vendor or mpi");
+    fail(ANYCCL_INVALID_ARGUMENT, source, " is '", given, "'; expected auto, shm, mpi, vendor, direct or hybrid");
   if (needs_vendor) {
     fail(ANYCCL_INVALID_ARGUMENT, source, " asks for ", name, ", which runs on the CPU, but ",
          settings.device.is_gpu ? "the device is a GPU" : "`host_memory` is for the vendor back end");
   }
-  return name == "shm" ? BackendKind::shm : BackendKind::mpi;
+  return {name == "shm" ? BackendKind::shm : BackendKind::mpi, Combining::never};
 }
 
 }  // namespace
@@ -61,21 +67,24 @@ base::Clock::duration read_timeout(double option) {
   fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_TIMEOUT is '", *text, "'; expected a number of seconds above 0");
 }
 
-anyccl_options upgrade_options(const anyccl_options* options) {
-  anyccl_options upgraded = ANYCCL_OPTIONS_INIT;
-  if (options == nullptr) return upgraded;
-  const size_t given = options->struct_size;
+void copy_known_options(const void* options, void* upgraded, size_t upgraded_size, const char* initialiser) {
+  size_t given = 0;
+  std::memcpy(&given, options, sizeof given);
   constexpr size_t kImplausible = 4096;
   if (given < sizeof given || given > kImplausible) {
-    fail(ANYCCL_INVALID_ARGUMENT, "options->struct_size is ", given, "; start from ANYCCL_OPTIONS_INIT");
+    fail(ANYCCL_INVALID_ARGUMENT, "options->struct_size is ", given, "; start from ", initialiser);
   }
-  const auto* bytes = reinterpret_cast<const char*>(options);
-  const size_t known = std::min(given, sizeof upgraded);
+  const auto* bytes = static_cast<const char*>(options);
+  const size_t known = std::min(given, upgraded_size);
   if (std::any_of(bytes + known, bytes + given, [](char byte) { return byte != 0; })) {
     fail(ANYCCL_UNSUPPORTED, "an option is set that needs a newer libanyccl than ", anyccl_version());
   }
-  std::memcpy(&upgraded, options, known);
-  upgraded.struct_size = sizeof upgraded;
+  std::copy(bytes + sizeof given, bytes + known, static_cast<char*>(upgraded) + sizeof given);
+}
+
+anyccl_options upgrade_options(const anyccl_options* options) {
+  anyccl_options upgraded = ANYCCL_OPTIONS_INIT;
+  if (options != nullptr) copy_known_options(options, &upgraded, sizeof upgraded, "ANYCCL_OPTIONS_INIT");
   return upgraded;
 }
 
@@ -88,7 +97,7 @@ Settings read_settings(const anyccl_options& options) {
   settings.device = parse_device(implies_gpu ? "gpu" : text_or_empty(options.device));
   if (settings.host_memory && settings.device.is_gpu)
     fail(ANYCCL_INVALID_ARGUMENT, "`host_memory` is set, but the device is a GPU");
-  settings.backend = choose_backend(options, settings);
+  std::tie(settings.backend, settings.combining) = choose_backend(options, settings);
   if (settings.backend != BackendKind::vendor && (!settings.library.empty() || settings.nccl_comm != nullptr)) {
     fail(ANYCCL_INVALID_ARGUMENT,
          "`library` and `nccl_comm` are for the vendor back end; ask for a GPU, or for `host_memory`");

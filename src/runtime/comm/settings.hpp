@@ -15,11 +15,14 @@ struct DeviceName {
   std::optional<int> ordinal;    // Nothing: this rank's.
 };
 
-enum class BackendKind { by_hosts, shm, vendor, mpi };  // by_hosts: shm on one host, mpi on several.
+enum class BackendKind { by_hosts, shm, vendor, mpi, direct };  // by_hosts: shm on one host, mpi on several.
+// Whether `direct` joins the vendor back end, which makes it `hybrid`.
+enum class Combining { if_useful, never, always };
 
 struct Settings {
   DeviceName device;
   BackendKind backend = BackendKind::by_hosts;
+  Combining combining = Combining::if_useful;
   int rank = 0;
   int size = 0;  // 0: from the launcher.
   std::string id;
@@ -33,6 +36,9 @@ struct Settings {
   int (*all_gather)(void*, const void*, void*, size_t) = nullptr;
   void* all_gather_context = nullptr;
 };
+
+// For any struct that begins with its size.
+void copy_known_options(const void* options, void* upgraded, size_t upgraded_size, const char* initialiser);
 
 // A copy in this version's layout, whichever version the caller was built against. Null gives the defaults.
 anyccl_options upgrade_options(const anyccl_options* options);

@@ -76,6 +76,10 @@ constexpr const CollectiveTraits& traits(anyccl_collective kind) { return kColle
 
 constexpr bool is_transfer(anyccl_collective kind) { return kind == ANYCCL_SEND || kind == ANYCCL_RECV; }
 constexpr bool is_uneven(anyccl_collective kind) { return kind == ANYCCL_ALL_GATHER_V || kind == ANYCCL_ALL_TO_ALL_V; }
+// Whether libraries may give other bits than docs/numerics.md specifies.
+constexpr bool depends_on_order(anyccl_collective kind, anyccl_dtype dtype, anyccl_op op) {
+  return traits(kind).reduces && (traits(dtype).is_float || op == ANYCCL_AVG);
+}
 constexpr bool holds(Holders holders, int rank, int root) {
   return holders == Holders::everyone || (holders == Holders::root && rank == root);
 }

@@ -8,6 +8,7 @@
 #include "base/fork.hpp"
 #include "runtime/comm/failure.hpp"
 #include "runtime/gpu/gpu.hpp"
+#include "runtime/gpu/library_paths.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -87,6 +88,15 @@ GpuDriver& GpuDriver::cuda() {
 }
 
 GpuDriver& GpuDriver::hip(const base::SharedLibrary& linked_to_hip) { return started(Vendor::amd, linked_to_hip); }
+
+GpuDriver& GpuDriver::hip() {
+  const auto kind = [](const char* soname) {
+    return LibraryKind{soname, {base::concat("_rocm_sdk_core/lib/", soname)}, "ROCM_PATH", "/opt/rocm/lib"};
+  };
+  const std::optional<base::SharedLibrary> library = open_first({kind("libamdhip64.so.7"), kind("libamdhip64.so.6")});
+  if (!library) fail(ANYCCL_UNAVAILABLE, "the HIP runtime is not installed (libamdhip64.so.7 or .6); set ROCM_PATH");
+  return started(Vendor::amd, *library);
+}
 
 bool GpuDriver::is_linked_to_hip(const base::SharedLibrary& library) {
   int (*init)(unsigned) = nullptr;

@@ -19,10 +19,12 @@ const char* device_prefix(Vendor vendor);
 // A started CUDA driver or HIP runtime that has at least one GPU. It lives as long as the process.
 class GpuDriver {
  public:
-  // Both throw ANYCCL_UNAVAILABLE with the reason.
+  // These throw ANYCCL_UNAVAILABLE with the reason.
   static GpuDriver& cuda();
   // Takes HIP from a library that is linked to it, so that both use one runtime.
   static GpuDriver& hip(const base::SharedLibrary& linked_to_hip);
+  // For work without RCCL.
+  static GpuDriver& hip();
   static bool is_linked_to_hip(const base::SharedLibrary& library);
 
   Vendor vendor() const { return vendor_; }

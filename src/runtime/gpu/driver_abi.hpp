@@ -2,6 +2,7 @@
 // tests/runtime/abi checks these lists against the vendors' headers. Every call returns an int, 0 for success.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -30,27 +31,49 @@
   X(event_destroy, cuEventDestroy_v2, hipEventDestroy, (void*))                                                        \
   X(event_record, cuEventRecord, hipEventRecord, (void*, void*))                                                       \
   X(event_query, cuEventQuery, hipEventQuery, (void*))                                                                 \
+  X(device_attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, (int*, int, int))                                   \
+  X(device_bus_id, cuDeviceGetPCIBusId, hipDeviceGetPCIBusId, (char*, int, int))                                       \
+  X(fill, cuMemsetD8Async, hipMemsetD8Async, (void*, unsigned char, size_t, void*))                                    \
+  X(stream_wait_event, cuStreamWaitEvent, hipStreamWaitEvent, (void*, void*, unsigned))                                \
+  X(ipc_export, cuIpcGetMemHandle, hipIpcGetMemHandle, (IpcHandle*, void*))                                            \
+  X(ipc_open, cuIpcOpenMemHandle_v2, hipIpcOpenMemHandle, (void**, IpcHandle, unsigned))                               \
+  X(ipc_close, cuIpcCloseMemHandle, hipIpcCloseMemHandle, (void*))                                                     \
+  X(module_load, cuModuleLoadData, hipModuleLoadData, (void**, const void*))                                           \
+  X(module_function, cuModuleGetFunction, hipModuleGetFunction, (void**, void*, const char*))                          \
+  X(launch, cuLaunchKernel, hipModuleLaunchKernel,                                                                     \
+    (void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**))              \
+  X(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor, hipModuleOccupancyMaxActiveBlocksPerMultiprocessor,        \
+    (int*, void*, int, size_t))                                                                                        \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int*))
 
 // X(field, name, parameters)
 #define ANYCCL_CUDA_CALLS(X)                                                  \
   X(context_retain, cuDevicePrimaryCtxRetain, (void**, int))                  \
+  X(cuda_synchronize, cuCtxSynchronize, ())                                   \
   X(context_get, cuCtxGetCurrent, (void**))                                   \
   X(context_set, cuCtxSetCurrent, (void*))                                    \
   X(cuda_copy, cuMemcpyAsync, (void*, const void*, size_t, void*))            \
   X(cuda_write, cuStreamWriteValue32_v2, (void*, void*, uint32_t, unsigned))  \
   X(cuda_pointer_attribute, cuPointerGetAttribute, (void*, int, const void*)) \
+  X(cuda_enable_peer, cuCtxEnablePeerAccess, (void*, unsigned))               \
   X(cuda_error_text, cuGetErrorString, (int, const char**))
 
 #define ANYCCL_HIP_CALLS(X)                                                                \
   X(device_current, hipGetDevice, (int*))                                                  \
+  X(hip_synchronize, hipDeviceSynchronize, ())                                             \
   X(device_select, hipSetDevice, (int))                                                    \
   X(hip_copy, hipMemcpyAsync, (void*, const void*, size_t, int, void*))                    \
   X(hip_write, hipMemsetD32Async, (void*, int, size_t, void*))                             \
   X(hip_pointer_attributes, hipPointerGetAttributes, (HipPointerAttributes*, const void*)) \
+  X(hip_enable_peer, hipDeviceEnablePeerAccess, (int, unsigned))                           \
+  X(hip_allocate, hipExtMallocWithFlags, (void**, size_t, unsigned))                       \
   X(hip_clear_error, hipGetLastError, ())
 
 namespace anyccl::runtime {
+
+struct IpcHandle {
+  std::array<char, 64> bytes;
+};
 
 struct HipPointerAttributes {
   int kind;
@@ -66,12 +89,17 @@ namespace driver_abi {
 inline constexpr int kOutOfMemory = 2;
 inline constexpr int kCudaStubLibrary = 34;
 inline constexpr int kNotReady = 600;
+inline constexpr int kPeerAlreadyEnabled = 704;
 inline constexpr int kCapturedEvent = 907;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr unsigned kPortableAndMapped = 3;
 inline constexpr int kCaptureThreadLocal = 1;
 inline constexpr int kCaptureRelaxed = 2;
+inline constexpr unsigned kIpcEnablesPeers = 1;
+inline constexpr int kCudaProcessorCount = 16;
+inline constexpr int kHipProcessorCount = 63;
+inline constexpr unsigned kHipUncached = 3;
 inline constexpr int kCudaAttributeMemoryType = 2;
 inline constexpr int kCudaDeviceMemory = 2;
 inline constexpr int kHipCopyInferred = 4;

@@ -1,7 +1,9 @@
 #include "runtime/gpu/gpu.hpp"
 
 #include <array>
+#include <cstring>
 
+#include "base/hash.hpp"
 #include "runtime/comm/failure.hpp"
 #include "runtime/comm/log.hpp"
 
@@ -22,6 +24,12 @@ Gpu::Gpu(const GpuDriver& driver, int ordinal)
   int minor = 0;
   driver_.check(calls_.device_capability(&major, &minor, handle_), "tell a GPU's architecture");
   capability_ = major * 10 + minor;
+  driver_.check(calls_.device_attribute(&processor_count_,
+                                        vendor() == Vendor::nvidia ? kCudaProcessorCount : kHipProcessorCount, handle_),
+                "count a GPU's processors");
+  std::array<char, 64> bus{};
+  driver_.check(calls_.device_bus_id(bus.data(), static_cast<int>(bus.size()) - 1, handle_), "locate a GPU");
+  identity_ = base::hash_text(bus.data());
 }
 
 // Retained on first use, since a context takes hundreds of megabytes on its GPU.
@@ -99,6 +107,10 @@ void Gpu::destroy_stream(void* stream) noexcept {
   clean_up([&] { return calls_.stream_destroy(stream); });
 }
 
+void Gpu::drain() noexcept {
+  clean_up([&] { return vendor() == Vendor::nvidia ? calls_.cuda_synchronize() : calls_.hip_synchronize(); });
+}
+
 void Gpu::begin_capture(void* stream) {
   const Scope scope(this);
   driver_.check(calls_.begin_capture(stream, kCaptureThreadLocal), "begin a capture");
@@ -130,27 +142,28 @@ void* Gpu::scratch_byte() {
   return scratch_;
 }
 
-std::atomic<uint32_t>* Gpu::take_word() {
+void* Gpu::take_pinned() {
   const std::lock_guard lock(mutex_);
-  if (free_words_.empty()) {
-    constexpr size_t kPage = 4096;
-    constexpr size_t kLine = 64;
+  if (free_pinned_.empty()) {
+    constexpr size_t kAtOnce = 32;
     const Scope scope(this);
-    void* page = nullptr;
-    driver_.check(calls_.allocate_mapped(&page, kPage, kPortableAndMapped), "allocate pinned memory");
-    for (size_t offset = 0; offset < kPage; offset += kLine) {
-      free_words_.push_back(new (static_cast<char*>(page) + offset) std::atomic<uint32_t>(0));
-    }
+    void* slab = nullptr;
+    driver_.check(calls_.allocate_mapped(&slab, kAtOnce * kPinnedBytes, kPortableAndMapped), "allocate pinned memory");
+    for (size_t i = 0; i < kAtOnce; ++i) free_pinned_.push_back(static_cast<char*>(slab) + i * kPinnedBytes);
   }
-  std::atomic<uint32_t>* word = free_words_.back();
-  free_words_.pop_back();
-  word->store(0);
-  return word;
+  void* memory = free_pinned_.front();
+  free_pinned_.pop_front();
+  return std::memset(memory, 0, kPinnedBytes);
 }
 
-void Gpu::return_word(std::atomic<uint32_t>* word) {
+void Gpu::return_pinned(void* memory) {
   const std::lock_guard lock(mutex_);
-  free_words_.push_back(word);
+  free_pinned_.push_back(memory);
+}
+
+void Gpu::clear(void* memory, size_t bytes, void* stream) {
+  const Scope scope(this);
+  driver_.check(calls_.fill(memory, 0, bytes, stream), "clear memory");
 }
 
 bool Gpu::holds(const void* pointer) const {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <mutex>
 #include <optional>
-#include <vector>
 
 #include "runtime/gpu/device.hpp"
 #include "runtime/gpu/driver.hpp"
@@ -37,11 +37,20 @@ class Gpu final : public Device {
   // Major * 10 + minor: 90 for sm_90, 94 for gfx942.
   int capability() const { return capability_; }
 
+  int processor_count() const { return processor_count_; }
+  // The same for one card in all processes of a host.
+  uint64_t identity() const { return identity_; }
+  const GpuDriver& driver() const { return driver_; }
+  void* context();
+
   void* allocate(size_t bytes) override;
   void free(void* memory) noexcept override;
   void copy(void* to, const void* from, size_t bytes, void* stream) override;
   void* create_stream() override;
   void destroy_stream(void* stream) noexcept override;
+
+  // Waits for all of this process's work on the GPU, as freeing memory does.
+  void drain() noexcept;
 
   void begin_capture(void* stream);
   void* end_capture(void* stream);
@@ -50,9 +59,11 @@ class Gpu final : public Device {
 
   // GPU memory whose content never matters. It is never freed, because that would wait for the GPU.
   void* scratch_byte();
-  // A word of host memory that streams can write. They are pooled, because freeing such memory waits for the GPU.
-  std::atomic<uint32_t>* take_word();
-  void return_word(std::atomic<uint32_t>* word);
+  // Zeroed host memory that the GPU reaches. It is pooled, because freeing such memory waits for the GPU.
+  static constexpr size_t kPinnedBytes = 2048;
+  void* take_pinned();
+  void return_pinned(void* memory);
+  void clear(void* memory, size_t bytes, void* stream);
 
   // The rest are on hot paths, and leave it to the caller to hold a Scope.
   bool holds(const void* pointer) const;
@@ -64,12 +75,14 @@ class Gpu final : public Device {
   void record_event(void* event, void* stream) const {
     driver_.check(calls_.event_record(event, stream), "record an event");
   }
+  void wait_for_event(void* event, void* stream) const {
+    driver_.check(calls_.stream_wait_event(stream, event, 0), "order two streams");
+  }
   bool has_happened(void* event) const;
   // Lets this thread query events while another captures a graph.
   void tolerate_captures() const;
 
  private:
-  void* context();
   template <class Action>
   void clean_up(Action action) noexcept;
 
@@ -80,10 +93,12 @@ class Gpu final : public Device {
   std::string name_;
   std::string model_;
   int capability_ = 0;
+  int processor_count_ = 0;
+  uint64_t identity_ = 0;
   std::atomic<void*> context_ = nullptr;
   std::mutex mutex_;
   void* scratch_ = nullptr;
-  std::vector<std::atomic<uint32_t>*> free_words_;
+  std::deque<void*> free_pinned_;
 };
 
 }  // namespace anyccl::runtime

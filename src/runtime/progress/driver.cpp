@@ -131,7 +131,7 @@ class Driver {
       if (team.faulted()) return Trouble{operation, team.fault()};
       if (!thorough) continue;
       if (const MemberSet lost = team.gone(operation->vital()); !lost.empty()) {
-        return Trouble{operation, lost_fault(team, lost)};
+        return Trouble{operation, lost_fault(team, lost, operation->activity())};
       }
       if (std::exchange(asked, &team) != &team && team.patience().is_interrupted()) {
         return Trouble{operation, aborted_fault(team, "was interrupted"), true};
@@ -140,7 +140,8 @@ class Driver {
     for (Operation* operation : open_) {
       const Team& team = operation->team();
       if (thorough && waited >= team.patience().timeout + operation->wait_style().grace) {
-        return Trouble{operation, timeout_fault(team, missing_in(open_, team), operation->missing_elsewhere())};
+        return Trouble{operation, timeout_fault(team, missing_in(open_, team), operation->missing_elsewhere(),
+                                                operation->activity())};
       }
     }
     return std::nullopt;

@@ -44,7 +44,7 @@ class Lane final : public Operation {
 
 class HostGroupRunner final : public GroupRunner {
  public:
-  bool blocks() const override { return true; }
+  Order order() const override { return Order::blocking; }
 
   void run(std::span<const GroupedCall*> calls) override {
     for (const GroupedCall* entry : calls) {

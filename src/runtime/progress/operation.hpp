@@ -31,6 +31,8 @@ class Operation {
   virtual MemberSet missing() const = 0;
   virtual MemberSet vital() const { return missing(); }
   virtual std::vector<int> missing_elsewhere() const { return {}; }
+  // For messages, if it is no call on record.
+  virtual std::string_view activity() const { return {}; }
   virtual WaitStyle wait_style() const {
     using namespace std::chrono_literals;
     return {team().crowded() ? 10us : 50us, 2ms};

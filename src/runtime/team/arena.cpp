@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <atomic>
@@ -44,6 +45,13 @@ struct flock lock_on(uint32_t process) {
 }
 
 }  // namespace
+
+void check_fits_in_memory(size_t bytes) {
+  struct sysinfo memory = {};
+  if (sysinfo(&memory) == 0 && bytes / memory.mem_unit > memory.totalram + memory.totalswap) {
+    fail(ANYCCL_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes: that is more memory than this host has");
+  }
+}
 
 struct Arena::Header {
   uint64_t token;

@@ -38,6 +38,10 @@ class Mapping {
   Extent extent_;
 };
 
+// Throws unless the host has that much. The kernel does not count shared pages until they are touched, and would then
+// kill the process.
+void check_fits_in_memory(size_t bytes);
+
 // As Arena::pid_of, for a descriptor of an arena that this process has not joined.
 std::optional<pid_t> holder_of_lock(int fd, uint32_t process);
 

@@ -35,7 +35,8 @@ std::string last_call(const CallRecord& calls) {
 }
 
 // What the rank that reports the fault was doing.
-std::string own_activity(const Team& team) {
+std::string own_activity(const Team& team, std::string_view given) {
+  if (!given.empty()) return std::string(given);
   if (team.header().ready.load() == 0) return "creating the communicator";
   const CallRecord& calls = team.calls();
   const uint64_t finished = calls.finished();
@@ -83,7 +84,7 @@ Failure part_mismatch_fault(const Signature& call, int sender, size_t sent_bytes
                              describe(part_signature(ANYCCL_RECV, dtype, sender, expected_bytes)));
 }
 
-Failure lost_fault(const Team& team, const MemberSet& lost) {
+Failure lost_fault(const Team& team, const MemberSet& lost, std::string_view activity) {
   const std::string who = detail(lost, [&](size_t index) {
     const Member& member = team.member(index);
     if (member.presence.load() == Presence::absent)
@@ -95,11 +96,12 @@ Failure lost_fault(const Team& team, const MemberSet& lost) {
   const std::vector<int> ranks = ranks_of(team, lost);
   return {ANYCCL_PEER_LOST,
           base::concat("lost ", name_ranks(ranks), " while rank ", team.rank_of(team.me()), " waited in ",
-                       own_activity(team), ": ", who),
+                       own_activity(team, activity), ": ", who),
           ranks};
 }
 
-Failure timeout_fault(const Team& team, const MemberSet& missing, const std::vector<int>& elsewhere) {
+Failure timeout_fault(const Team& team, const MemberSet& missing, const std::vector<int>& elsewhere,
+                      std::string_view activity) {
   std::vector<int> ranks = ranks_of(team, missing);
   std::vector<std::string> reasons;
   if (!missing.empty()) {
@@ -112,7 +114,7 @@ Failure timeout_fault(const Team& team, const MemberSet& missing, const std::vec
   }
   if (!team.absent().empty())
     reasons.emplace_back("ranks on other hosts need MPI or ANYCCL_RENDEZVOUS_DIR to be found");
-  if (!elsewhere.empty() || (missing.empty() && team.size() < static_cast<size_t>(team.card().size))) {
+  if (!elsewhere.empty() || (missing.empty() && !team.is_whole())) {
     reasons.emplace_back(
         "the delay is on another host or in the network; with ANYCCL_DUMP_DIR set, `anyccl status --merge` tells more");
   }
@@ -121,11 +123,12 @@ Failure timeout_fault(const Team& team, const MemberSet& missing, const std::vec
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
   if (reasons.empty())
     reasons.emplace_back("no rank lags behind, so the work on the GPU's stream is itself stuck or slow");
-  return {ANYCCL_TIMEOUT,
-          base::concat("rank ", team.card().rank, " timed out after ", base::to_seconds(team.patience().timeout),
-                       " s in ", own_activity(team), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks), ": ",
-                       base::join(reasons, "; "), " (ANYCCL_TIMEOUT sets the deadline)"),
-          ranks};
+  return {
+      ANYCCL_TIMEOUT,
+      base::concat("rank ", team.card().rank, " timed out after ", base::to_seconds(team.patience().timeout), " s in ",
+                   own_activity(team, activity), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks), ": ",
+                   base::join(reasons, "; "), " (ANYCCL_TIMEOUT sets the deadline)"),
+      ranks};
 }
 
 Failure aborted_fault(const Team& team, std::string_view how) {

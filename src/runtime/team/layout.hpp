@@ -15,10 +15,11 @@
 namespace anyccl::runtime {
 
 // Raise it with any change to what ranks exchange: this file, the card, or a back end's payload.
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 inline constexpr uint64_t kTeamMagic = 0x6d6165746c636361;
 // Two cache lines, since processors fetch them in pairs.
 inline constexpr size_t kLinePair = 128;
+inline constexpr size_t kNoteBytes = 1024;
 
 // What a rank tells the others when a communicator is created. So that any two versions can tell that they differ,
 // its size and its first three fields never change.
@@ -64,6 +65,8 @@ struct Member {
   FaultNote fault;
   std::atomic<uint32_t> shrink_attempt;
   std::array<MemberSet, 2> survivors;  // Its proposal, by the attempt's parity.
+  std::atomic<uint64_t> notes_posted;
+  std::array<std::array<std::byte, kNoteBytes>, 2> notes;  // By the parity of that count.
 };
 
 struct TeamHeader {

@@ -40,6 +40,8 @@ class Team {
   ~Team();
 
   size_t size() const { return size_; }
+  // All ranks of the communicator are on this host.
+  bool is_whole() const { return size_ == static_cast<size_t>(card().size); }
   size_t me() const { return me_; }
   int rank_of(size_t member) const { return header_.ranks[member]; }
   std::optional<size_t> member_of(int rank) const;

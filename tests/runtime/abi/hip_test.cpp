@@ -11,6 +11,7 @@ namespace {
 
 using namespace runtime::driver_abi;
 using runtime::HipPointerAttributes;
+using runtime::IpcHandle;
 
 // These two have template overloads, which a deduction cannot see past.
 // NOLINTBEGIN(readability-identifier-naming)
@@ -37,6 +38,8 @@ TEST(RealHeaders, HipHasOurConstants) {
   EXPECT_EQ(kPortableAndMapped, hipHostMallocPortable | hipHostMallocMapped);
   EXPECT_EQ(kCaptureThreadLocal, hipStreamCaptureModeThreadLocal);
   EXPECT_EQ(kCaptureRelaxed, hipStreamCaptureModeRelaxed);
+  EXPECT_EQ(kPeerAlreadyEnabled, hipErrorPeerAccessAlreadyEnabled);
+  EXPECT_EQ(kHipProcessorCount, hipDeviceAttributeMultiprocessorCount);
   EXPECT_EQ(kHipCopyInferred, hipMemcpyDefault);
   EXPECT_EQ(HIP_VERSION < kFirstHip6Version ? kHip5DeviceMemory : kHipDeviceMemory, hipMemoryTypeDevice);
 }

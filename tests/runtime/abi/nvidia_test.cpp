@@ -14,6 +14,7 @@ namespace {
 
 using namespace runtime::driver_abi;
 using namespace runtime::vendor;
+using runtime::IpcHandle;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define CHECK_NCCL(field, name, result, parameters) static_assert(Declared<result parameters>::matches(name), #name);
@@ -43,8 +44,8 @@ TEST(RealHeaders, NcclHasOurConstants) {
                     ncclFloat64, ncclBfloat16, ncclFloat8e4m3, ncclFloat8e5m2));
   EXPECT_EQ(numbers(ANYCCL_SUM, ANYCCL_PROD, ANYCCL_MAX, ANYCCL_MIN, ANYCCL_AVG),
             numbers(ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg));
-  EXPECT_EQ(numbers(kInvalidArgument, kRemoteError, kInProgress, kNoColor),
-            numbers(ncclInvalidArgument, ncclRemoteError, ncclInProgress, NCCL_SPLIT_NOCOLOR));
+  EXPECT_EQ(numbers(kInvalidArgument, kRemoteError, kInProgress, kNoColor, kSymmetricWindow),
+            numbers(ncclInvalidArgument, ncclRemoteError, ncclInProgress, NCCL_SPLIT_NOCOLOR, NCCL_WIN_COLL_SYMMETRIC));
 }
 
 TEST(RealHeaders, CudaHasOurConstants) {
@@ -55,6 +56,9 @@ TEST(RealHeaders, CudaHasOurConstants) {
               CU_STREAM_NON_BLOCKING, CU_EVENT_DISABLE_TIMING, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP,
               CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_RELAXED, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
               CU_MEMORYTYPE_DEVICE));
+  EXPECT_EQ(numbers(kPeerAlreadyEnabled, kIpcEnablesPeers, kCudaProcessorCount),
+            numbers(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS,
+                    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
 }
 
 TEST(RealNccl, LoadsWithEverySymbol) {

@@ -62,6 +62,12 @@ uint64_t Case::seed() const { return base::hash_text(name_of(*this)); }
 
 Checker::Checker(const Platform& platform, Communicator& comm)
     : platform_(platform), comm_(comm), stream_(comm.stream()) {
+  if (!platform.backend.empty()) {
+    // Ranks that share a GPU must not allocate while another's kernel waits; creating the heap lines them up.
+    const size_t most = (platform.tuning.empty() ? size_t{1} << 20 : size_t{1} << 14) * 20;
+    allocated_ = comm.alloc<std::byte>(most);
+    symmetric_ = heap_.emplace(comm, most).alloc<std::byte>(most);
+  }
   if (!platform.launched) return;
   const uint64_t host = base::hash_text(base::environment("ANYCCL_HOST_ID").value_or(""));
   host_ids_.resize(static_cast<size_t>(comm.size()));
@@ -118,6 +124,7 @@ uint64_t Checker::input_element(const Case& what, int rank, size_t index) const 
 }
 
 std::byte* Checker::memory(size_t bytes) {
+  if (platform_.buffers == Buffers::symmetric && bytes <= symmetric_.size()) return symmetric_.data();
   const bool mixed = platform_.buffers == Buffers::mixed && comm_.rank() % 2 == 0;
   if (platform_.on_gpu() || platform_.buffers == Buffers::from_anyccl || mixed) {
     if (allocated_.size() < bytes) allocated_ = comm_.alloc<std::byte>(2 * bytes);
@@ -245,8 +252,9 @@ void Checker::run(const Case& what) {
   const anyccl_status status = call(what, layout, layout.in_count != 0 ? &region[in_at] : nullptr,
                                     layout.out_count != 0 ? &region[out_at] : nullptr);
   const Error error = error_of(status);
-  const bool possible =
-      !platform_.on_gpu() || available(platform_.device == "hip" ? "rccl" : "vendor", what.kind, what.dtype, what.op);
+  const char* backend = platform_.device == "hip" ? "rccl" : "vendor";
+  if (platform_.backend == "direct") backend = "direct";
+  const bool possible = !platform_.on_gpu() || available(backend, what.kind, what.dtype, what.op);
   ASSERT_THAT(error, fails_with(possible ? ANYCCL_OK : ANYCCL_UNSUPPORTED)) << name_of(what);
   Bytes actual(expected.size());
   comm_.wait(stream_);
@@ -254,7 +262,7 @@ void Checker::run(const Case& what) {
   comm_.wait(stream_);
 
   if (possible && reduces(what.kind)) expect_reduction(what, layout, &expected[out_at], &actual[out_at]);
-  if (!reduces(what.kind)) expect_copies(what, layout, &expected[out_at]);
+  if (possible && !reduces(what.kind)) expect_copies(what, layout, &expected[out_at]);
   if (actual == expected) return;
   const auto at = static_cast<size_t>(std::ranges::mismatch(actual, expected).in1 - actual.begin());
   FAIL() << name_of(what) << ": byte " << static_cast<ptrdiff_t>(at - out_at) << " of the output on rank " << me

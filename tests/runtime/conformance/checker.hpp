@@ -24,7 +24,7 @@ class Checker {
  public:
   Checker(const Platform& platform, Communicator& comm);
 
-  // Does nothing for a reduction that the back end says it lacks, other than to see that it is refused.
+  // Does nothing for a call that the back end says it lacks, other than to see that it is refused.
   void run(const Case& what);
 
  private:
@@ -43,6 +43,8 @@ class Checker {
   Communicator& comm_;
   Stream stream_;
   Buffer<std::byte> allocated_;
+  std::optional<SymmetricHeap> heap_;
+  std::span<std::byte> symmetric_;
   Bytes ordinary_;
   std::vector<uint64_t> host_ids_;
   uint64_t seed_ = 0;  // Of the case being run.

@@ -19,6 +19,9 @@ class Conformance : public testing::TestWithParam<std::tuple<Platform, int>> {
   static void vary_and_run(Checker& checker, Case what) {
     const uint64_t random = base::mix(what.seed(), base::hash_text(platform().name, static_cast<uint64_t>(size())));
     if (!in_sample(random) || HasFailure()) return;
+    // A few refusals are enough.
+    if (platform().backend == "direct" && !reduces(what.kind) && what.kind != ANYCCL_ALL_GATHER && random % 50 != 0)
+      return;
     if (has_root(what.kind)) what.root = static_cast<int>(random % static_cast<uint64_t>(size()));
     what.in_place = (random >> 8) % 2 == 0 && what.kind != ANYCCL_ALL_TO_ALL && what.kind != ANYCCL_ALL_TO_ALL_V &&
                     what.kind != ANYCCL_SEND;
@@ -60,11 +63,17 @@ TEST_P(Conformance, LargerSizes) {
   });
 }
 
+std::string name_of(const testing::TestParamInfo<Conformance::ParamType>& test) {
+  return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param));
+}
+
 INSTANTIATE_TEST_SUITE_P(, Conformance,
                          testing::Combine(testing::ValuesIn(all_platforms()), testing::ValuesIn(rank_counts())),
-                         [](const auto& test) {
-                           return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param));
-                         });
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Direct, Conformance,
+                         testing::Combine(testing::ValuesIn(direct_platforms()),
+                                          testing::ValuesIn(direct_rank_counts())),
+                         name_of);
 
 }  // namespace
 }  // namespace anyccl::test

@@ -51,6 +51,37 @@ FAKE_EXPORT int cuEventCreate(void** event, unsigned flags) { return create_even
 FAKE_EXPORT int cuEventDestroy_v2(void* event) { return destroy_event(event); }
 FAKE_EXPORT int cuEventRecord(void* event, void* stream) { return record_event(event, stream); }
 FAKE_EXPORT int cuEventQuery(void* event) { return query_event(event); }
+FAKE_EXPORT int cuCtxEnablePeerAccess(void* /*context*/, unsigned /*flags*/) { return enable_peer(); }
+FAKE_EXPORT int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
+  return attribute == 16 ? get_processor_count(value) : kInvalidValue;
+}
+FAKE_EXPORT int cuDeviceGetPCIBusId(char* text, int capacity, int device) { return get_bus_id(text, capacity, device); }
+FAKE_EXPORT int cuCtxSynchronize() { return synchronize_device(); }
+FAKE_EXPORT int cuMemsetD8Async(void* at, unsigned char value, size_t bytes, void* stream) {
+  return fill(at, value, bytes, stream);
+}
+FAKE_EXPORT int cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  return wait_for_event(stream, event, flags);
+}
+FAKE_EXPORT int cuIpcGetMemHandle(IpcHandle* handle, void* pointer) { return export_memory(handle, pointer); }
+FAKE_EXPORT int cuIpcOpenMemHandle_v2(void** pointer, IpcHandle handle, unsigned flags) {
+  return import_memory(pointer, handle, flags);
+}
+FAKE_EXPORT int cuIpcCloseMemHandle(void* pointer) { return release(pointer); }
+FAKE_EXPORT int cuModuleLoadData(void** module, const void* image) { return load_module(module, image, false); }
+FAKE_EXPORT int cuModuleGetFunction(void** function, void* module, const char* name) {
+  return get_function(function, module, name);
+}
+FAKE_EXPORT int cuLaunchKernel(void* function, unsigned blocks, unsigned /*y*/, unsigned /*z*/, unsigned /*threads*/,
+                               unsigned /*y*/, unsigned /*z*/, unsigned /*shared*/, void* stream, void** parameters,
+                               void** /*extra*/) {
+  return launch(function, blocks, stream, parameters);
+}
+FAKE_EXPORT int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void* /*function*/, int threads,
+                                                            size_t /*shared*/) {
+  *blocks = 2048 / threads;
+  return 0;
+}
 
 FAKE_EXPORT int cuDriverGetVersion(int* version) {
   *version = 12080;

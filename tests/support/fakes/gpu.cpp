@@ -1,6 +1,8 @@
 #include "support/fakes/gpu.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -11,6 +13,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -20,14 +23,9 @@ namespace {
 constexpr int kCaptureUnsupported = 900;
 using Graph = std::vector<Task>;
 
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
-}
-
 class Stream {
  public:
-  Stream() {
+  explicit Stream(int owner) : device(owner) {
     std::thread([this] { work(); }).detach();
   }
 
@@ -46,6 +44,7 @@ class Stream {
     changed_.wait(lock, [&] { return tasks_.empty(); });
   }
 
+  const int device;
   std::unique_ptr<Graph> capture;
 
  private:
@@ -91,7 +90,7 @@ Machine& machine() {
 Stream& stream_of(void* handle, int device = current_device()) {
   if (handle != nullptr) return *static_cast<Stream*>(handle);
   const std::lock_guard lock(machine().mutex);
-  return machine().default_streams[device];
+  return machine().default_streams.try_emplace(device, device).first->second;
 }
 
 std::byte* find(const void* pointer, size_t bytes) {
@@ -122,6 +121,11 @@ int add_block(void** pointer, size_t bytes, bool on_device) {
 
 }  // namespace
 
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
+}
+
 int& current_device() {
   thread_local int device = -1;
   return device;
@@ -150,6 +154,29 @@ int get_name(char* name, int capacity, int /*device*/) {
 int get_capability(int* major, int* minor, int /*device*/) {
   *major = gpu_capability() / 10;
   *minor = gpu_capability() % 10;
+  return 0;
+}
+
+int get_processor_count(int* count) {
+  *count = setting("FAKE_GPU_PROCESSORS", 3);
+  return 0;
+}
+
+int get_bus_id(char* text, int capacity, int device) {
+  std::snprintf(text, static_cast<size_t>(capacity), "0000:%02x:00.0", device);
+  return 0;
+}
+
+int synchronize_device() {
+  std::vector<Stream*> streams;
+  {
+    const std::lock_guard lock(machine().mutex);
+    for (Stream& stream : machine().streams) streams.push_back(&stream);
+    for (auto& [device, stream] : machine().default_streams) streams.push_back(&stream);
+  }
+  for (Stream* stream : streams) {
+    if (stream->device == current_device()) stream->synchronize();
+  }
   return 0;
 }
 
@@ -189,6 +216,45 @@ int copy(void* to, const void* from, size_t bytes, void* stream) {
   return 0;
 }
 
+int fill(void* pointer, unsigned char value, size_t bytes, void* stream) {
+  std::byte* const target = find(pointer, bytes);
+  if (target == nullptr) return kInvalidValue;
+  stream_of(stream).push([=] { std::memset(target, value, bytes); });
+  return 0;
+}
+
+int enable_peer() { return setting("FAKE_GPU_PEER_ERROR", 0); }
+
+// The handle names a file of this process, which takes the place of the backing.
+int export_memory(IpcHandle* handle, void* pointer) {
+  const std::lock_guard lock(machine().mutex);
+  const auto block = machine().blocks.find(static_cast<std::byte*>(pointer));
+  if (block == machine().blocks.end()) return kInvalidValue;
+  const auto [bytes, backing] = block->second;
+  const int file = memfd_create("fake-gpu", MFD_CLOEXEC);
+  if (ftruncate(file, static_cast<off_t>(bytes)) != 0) return 2;
+  mmap(backing, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+  std::memset(backing, 0xcd, std::min<size_t>(bytes, 1 << 16));
+  *handle = {{static_cast<uint64_t>(getpid()), static_cast<uint64_t>(file), bytes}};
+  return 0;
+}
+
+int import_memory(void** pointer, IpcHandle handle, unsigned /*flags*/) {
+  if (current_device() < 0 || handle.words[0] == static_cast<uint64_t>(getpid())) return kNoContext;
+  if (const int error = enable_peer(); error != 0) return error;
+  const std::string path = "/proc/" + std::to_string(handle.words[0]) + "/fd/" + std::to_string(handle.words[1]);
+  const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  if (file < 0) return kInvalidValue;
+  const size_t bytes = handle.words[2];
+  auto* const backing = static_cast<std::byte*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  close(file);
+  std::byte* const address = map(bytes, PROT_NONE);
+  const std::lock_guard lock(machine().mutex);
+  machine().blocks[address] = {bytes, backing};
+  *pointer = address;
+  return 0;
+}
+
 int write_word(void* stream, void* address, uint32_t value) {
   auto* word = reinterpret_cast<std::atomic<uint32_t>*>(find(address, sizeof value));
   if (word == nullptr) return kInvalidValue;
@@ -199,7 +265,7 @@ int write_word(void* stream, void* address, uint32_t value) {
 int create_stream(void** stream, unsigned /*flags*/) {
   if (current_device() < 0) return kNoContext;
   const std::lock_guard lock(machine().mutex);
-  *stream = &machine().streams.emplace_back();
+  *stream = &machine().streams.emplace_back(current_device());
   return 0;
 }
 
@@ -273,6 +339,14 @@ int query_event(void* handle) {
   return event.reached->load() == event.recorded.load() ? 0 : kNotReady;
 }
 
+int wait_for_event(void* stream, void* handle, unsigned /*flags*/) {
+  const auto& event = *static_cast<Event*>(handle);
+  stream_of(stream).push([reached = event.reached, number = event.recorded.load()] {
+    while (reached->load() < number) std::this_thread::sleep_for(std::chrono::microseconds(50));
+  });
+  return 0;
+}
+
 const char* error_text(int code) {
   if (code == 2) return "out of memory";
   return code == 100 ? "no device is detected" : "fake driver error";
@@ -291,6 +365,8 @@ const GpuHooks& gpu_hooks() {
             stream_of(stream).synchronize();
             return 0;
           },
+      .export_memory = export_memory,
+      .import_memory = import_memory,
   };
   return kHooks;
 }

@@ -1,9 +1,11 @@
 // A pretend GPU. Its streams are threads, and the host crashes if it touches its memory. The fake CUDA driver and the
 // fake HIP runtime each hold one copy of this code.
 //
-// FAKE_GPU_COUNT (8), FAKE_GPU_CAPABILITY (major * 10 + minor) and FAKE_GPU_INIT_ERROR shape it.
+// FAKE_GPU_COUNT (8), FAKE_GPU_CAPABILITY (major * 10 + minor), FAKE_GPU_PROCESSORS (3), FAKE_GPU_THREADS (1 for each
+// block), FAKE_GPU_INIT_ERROR and FAKE_GPU_PEER_ERROR shape it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -18,6 +20,10 @@ inline constexpr int kInvalidValue = 1;
 inline constexpr int kNoContext = 201;
 inline constexpr int kNotReady = 600;
 
+struct IpcHandle {
+  std::array<uint64_t, 8> words;
+};
+
 // What the fake collective libraries, and tests, need of a GPU.
 struct GpuHooks {
   void (*enqueue_on)(int device, void* stream, Task task);
@@ -28,9 +34,13 @@ struct GpuHooks {
   int (*allocate)(void** pointer, size_t bytes);
   int (*release)(void* pointer);
   int (*synchronize)(void* stream);
+  int (*export_memory)(IpcHandle* handle, void* pointer);
+  int (*import_memory)(void** pointer, IpcHandle handle, unsigned flags);
 };
 
 const GpuHooks& gpu_hooks();
+
+int setting(const char* name, int otherwise);
 
 // -1 until a thread selects one.
 int& current_device();
@@ -44,6 +54,9 @@ int count_devices(int* count);
 int get_device(int* device, int ordinal);
 int get_name(char* name, int capacity, int device);
 int get_capability(int* major, int* minor, int device);
+int get_processor_count(int* count);
+int get_bus_id(char* text, int capacity, int device);
+int synchronize_device();
 
 enum class Memory { unknown, pinned, device };
 Memory memory_kind(const void* pointer);
@@ -51,6 +64,11 @@ int allocate(void** pointer, size_t bytes);
 int release(void* pointer);
 int allocate_pinned(void** pointer, size_t bytes, unsigned flags);
 int copy(void* to, const void* from, size_t bytes, void* stream);
+int fill(void* pointer, unsigned char value, size_t bytes, void* stream);
+int enable_peer();
+// The content is lost, so that nothing relies on fresh memory being zero.
+int export_memory(IpcHandle* handle, void* pointer);
+int import_memory(void** pointer, IpcHandle handle, unsigned flags);
 int write_word(void* stream, void* address, uint32_t value);
 
 int create_stream(void** stream, unsigned flags);
@@ -68,6 +86,12 @@ int create_event(void** event, unsigned flags);
 int destroy_event(void* event);
 int record_event(void* handle, void* stream);
 int query_event(void* handle);
+int wait_for_event(void* stream, void* handle, unsigned flags);
+
+// In kernels.cpp: anyccl's own kernels, compiled as plain C++.
+int load_module(void** module, const void* image, bool amd);
+int get_function(void** function, void* module, const char* name);
+int launch(void* function, unsigned blocks, void* stream, void** parameters);
 
 const char* error_text(int code);
 

@@ -41,6 +41,42 @@ FAKE_EXPORT int hipEventCreateWithFlags(void** event, unsigned flags) { return c
 FAKE_EXPORT int hipEventDestroy(void* event) { return destroy_event(event); }
 FAKE_EXPORT int hipEventRecord(void* event, void* stream) { return record_event(event, stream); }
 FAKE_EXPORT int hipEventQuery(void* event) { return query_event(event); }
+FAKE_EXPORT int hipDeviceEnablePeerAccess(int /*device*/, unsigned /*flags*/) { return enable_peer(); }
+FAKE_EXPORT int hipExtMallocWithFlags(void** pointer, size_t bytes, unsigned /*flags*/) {
+  return allocate(pointer, bytes);
+}
+FAKE_EXPORT int hipDeviceGetAttribute(int* value, int attribute, int /*device*/) {
+  return attribute == 63 ? get_processor_count(value) : kInvalidValue;
+}
+FAKE_EXPORT int hipDeviceGetPCIBusId(char* text, int capacity, int device) {
+  return get_bus_id(text, capacity, device);
+}
+FAKE_EXPORT int hipDeviceSynchronize() { return synchronize_device(); }
+FAKE_EXPORT int hipMemsetD8Async(void* at, unsigned char value, size_t bytes, void* stream) {
+  return fill(at, value, bytes, stream);
+}
+FAKE_EXPORT int hipStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  return wait_for_event(stream, event, flags);
+}
+FAKE_EXPORT int hipIpcGetMemHandle(IpcHandle* handle, void* pointer) { return export_memory(handle, pointer); }
+FAKE_EXPORT int hipIpcOpenMemHandle(void** pointer, IpcHandle handle, unsigned flags) {
+  return import_memory(pointer, handle, flags);
+}
+FAKE_EXPORT int hipIpcCloseMemHandle(void* pointer) { return release(pointer); }
+FAKE_EXPORT int hipModuleLoadData(void** module, const void* image) { return load_module(module, image, true); }
+FAKE_EXPORT int hipModuleGetFunction(void** function, void* module, const char* name) {
+  return get_function(function, module, name);
+}
+FAKE_EXPORT int hipModuleLaunchKernel(void* function, unsigned blocks, unsigned /*y*/, unsigned /*z*/,
+                                      unsigned /*threads*/, unsigned /*y*/, unsigned /*z*/, unsigned /*shared*/,
+                                      void* stream, void** parameters, void** /*extra*/) {
+  return launch(function, blocks, stream, parameters);
+}
+FAKE_EXPORT int hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void* /*function*/, int threads,
+                                                                   size_t /*shared*/) {
+  *blocks = 2048 / threads;
+  return 0;
+}
 FAKE_EXPORT int hipGetLastError() { return 0; }
 FAKE_EXPORT const char* hipGetErrorString(int code) { return error_text(code); }
 

@@ -1,4 +1,7 @@
 // The symbols of one fake library, as its vendor and version have them. FAKE_CUDA, FAKE_HIP or neither is defined.
+#include <cstdlib>
+#include <vector>
+
 #include "support/fakes/nccl_core.hpp"
 
 using namespace anyccl::fake;
@@ -101,6 +104,38 @@ FAKE_EXPORT int ncclCommDeregister(void* /*comm*/, void* /*handle*/) { return en
 FAKE_EXPORT int ncclCommRegister(void* /*comm*/, void* buffer, size_t /*bytes*/, void** handle) {
   *handle = buffer;
   return enter(__func__);
+}
+#endif
+
+#if FAKE_VERSION >= 22902
+// Ranks must be processes. As in the real library, a window that cannot be had is null and no error.
+FAKE_EXPORT int ncclCommWindowRegister(void* comm, void* buffer, size_t /*bytes*/, void** window, int /*flags*/) {
+  *window = nullptr;
+  if (std::getenv("NCCL_WIN_ENABLE") != nullptr) return 0;
+  const GpuHooks& gpu = *kVariant.gpu();
+  const auto size = static_cast<size_t>(size_of(comm));
+  const auto rank = static_cast<size_t>(rank_of(comm));
+  void* table = nullptr;
+  gpu.allocate(&table, size * sizeof(IpcHandle));
+  auto* const handles = reinterpret_cast<IpcHandle*>(gpu.translate(table, size * sizeof(IpcHandle)));
+  gpu.export_memory(&handles[rank], buffer);
+  const int result =
+      ncclAllGather(static_cast<IpcHandle*>(table) + rank, table, sizeof(IpcHandle), ANYCCL_U8, comm, nullptr);
+  gpu.synchronize(nullptr);
+  auto* const peers = new std::vector<void*>(size, buffer);
+  for (size_t peer = 0; peer < size; ++peer) {
+    if (peer != rank) gpu.import_memory(&(*peers)[peer], handles[peer], 0);
+  }
+  *window = peers;
+  return result;
+}
+FAKE_EXPORT int ncclCommWindowDeregister(void* /*comm*/, void* window) {
+  delete static_cast<std::vector<void*>*>(window);
+  return enter(__func__);
+}
+FAKE_EXPORT int ncclGetPeerDevicePointer(void* window, size_t offset, int peer, void** out) {
+  *out = static_cast<char*>(static_cast<std::vector<void*>*>(window)->at(static_cast<size_t>(peer))) + offset;
+  return 0;
 }
 #endif
 // NOLINTEND(readability-identifier-naming)

@@ -1,7 +1,5 @@
 #include "runtime/backends/shm/shm_backend.hpp"
 
-#include <sys/sysinfo.h>
-
 #include "runtime/backends/shm/collective.hpp"
 #include "runtime/backends/shm/transfer.hpp"
 
@@ -55,11 +53,7 @@ class ShmBackend final : public HostBackend {
   }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override {
-    // The kernel does not count shared pages until they are touched, and would then kill the process.
-    struct sysinfo memory = {};
-    if (sysinfo(&memory) == 0 && bytes / memory.mem_unit > memory.totalram + memory.totalswap) {
-      fail(ANYCCL_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes: that is more memory than this host has");
-    }
+    check_fits_in_memory(bytes);
     return std::make_unique<SharedBuffer>(team().arena(), bytes);
   }
 

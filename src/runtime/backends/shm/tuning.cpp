@@ -5,14 +5,13 @@
 #include <cstdint>
 
 #include "base/environment.hpp"
-#include "runtime/comm/failure.hpp"
+#include "runtime/comm/overrides.hpp"
 
 namespace anyccl::runtime::shm {
 namespace {
 
 constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
-constexpr size_t kNever = SIZE_MAX;
 
 constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 9> kSettings = {{
     {"piece", &Tuning::piece},
@@ -36,23 +35,6 @@ bool is_amd() {
 #endif
 }
 
-void apply_override(Tuning& tuning, const std::string& item) {
-  const size_t equals = std::min(item.find('='), item.size());
-  const std::string_view name = base::trim(std::string_view(item).substr(0, equals));
-  const std::string_view text = base::trim(std::string_view(item).substr(std::min(equals + 1, item.size())));
-  const std::optional<size_t> value = text == "never" ? kNever : base::parse_number<size_t>(text);
-  std::vector<std::string> names;
-  for (const auto& [known, field] : kSettings) {
-    if (known == name && value) {
-      tuning.*field = *value;
-      return;
-    }
-    names.emplace_back(known);
-  }
-  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_SHM_TUNING has '", item,
-       "'; expected NAME=BYTES or NAME=never, with NAME one of ", base::join(names, ", "));
-}
-
 }  // namespace
 
 Tuning tuning_for(size_t ranks, bool crowded, const std::string& overrides) {
@@ -69,9 +51,7 @@ Tuning tuning_for(size_t ranks, bool crowded, const std::string& overrides) {
       .streaming_from = 8 * kMiB,
       .one_way_streaming_from = is_amd() ? 64 * kKiB : kNever,
   };
-  for (const std::string& item : base::split(overrides, ',')) {
-    if (!base::trim(item).empty()) apply_override(tuning, item);
-  }
+  apply_overrides("ANYCCL_SHM_TUNING", overrides, kSettings, tuning);
   tuning.piece =
       std::clamp(tuning.piece, ranks * kCacheLine, ranks == 2 ? kSlotBytes / 2 : kSlotBytes) / kCacheLine * kCacheLine;
   tuning.direct_piece = std::clamp(tuning.direct_piece, kCacheLine, 64 * kMiB) / kCacheLine * kCacheLine;

@@ -1,11 +1,12 @@
-#include "runtime/backends/vendor/tracker.hpp"
+#include "runtime/queue/tracker.hpp"
 
+#include <algorithm>
 #include <utility>
 
-namespace anyccl::runtime::vendor {
+namespace anyccl::runtime {
 namespace {
 
-// Beyond this, the newest event is recorded again and stands for several calls.
+// Beyond this, the newest event is recorded again and stands for several calls on its stream.
 constexpr size_t kMostPending = 256;
 
 enum ReplayState : uint32_t { kIdle = 0, kRunning = 1, kSeenRunning = 2 };
@@ -13,7 +14,9 @@ enum ReplayState : uint32_t { kIdle = 0, kRunning = 1, kSeenRunning = 2 };
 }  // namespace
 
 Tracker::Tracker(Gpu* gpu, CallRecord& calls)
-    : gpu_(gpu), calls_(calls), replay_word_(gpu != nullptr ? gpu->take_word() : nullptr) {}
+    : gpu_(gpu),
+      calls_(calls),
+      replay_word_(gpu != nullptr ? new(gpu->take_pinned()) std::atomic<uint32_t>(0) : nullptr) {}
 
 void Tracker::release_events() {
   if (gpu_ == nullptr) return;
@@ -22,20 +25,21 @@ void Tracker::release_events() {
     if (pending.event != nullptr) gpu_->destroy_event(pending.event);
   }
   for (void* event : std::exchange(spare_events_, {})) gpu_->destroy_event(event);
-  if (!ever_captured_) gpu_->return_word(replay_word_);  // A graph may outlive its communicator.
+  if (!ever_captured_) gpu_->return_pinned(replay_word_);  // A graph may outlive its communicator.
 }
 
-Tracker::Ticket Tracker::before(uint64_t number, void* stream) {
+Tracker::Ticket Tracker::before(uint64_t number, void* stream, bool reports_stalls) {
   const bool captured = gpu_ != nullptr && gpu_->is_capturing(stream);
-  if (captured) {
+  const bool marks_replay = captured && !reports_stalls;
+  if (marks_replay) {
     ever_captured_ = true;
     gpu_->write_word(replay_word_, kRunning, stream);
   }
-  return {number, calls_.collective_count(), stream, captured};
+  return {number, calls_.collective_count(), stream, captured, marks_replay};
 }
 
 void Tracker::after(const Ticket& ticket) {
-  if (ticket.captured) gpu_->write_word(replay_word_, kIdle, ticket.stream);
+  if (ticket.marks_replay) gpu_->write_word(replay_word_, kIdle, ticket.stream);
   add(ticket, gpu_ != nullptr && !ticket.captured);
 }
 
@@ -49,7 +53,8 @@ void Tracker::add(const Ticket& ticket, bool on_stream) {
     calls_.mark_finished(ticket.number);
     return;
   }
-  if (on_stream && pending_.size() < kMostPending) pending_.push_back({});
+  if (on_stream && (pending_.size() < kMostPending || pending_.back().stream != ticket.stream))
+    pending_.push_back({0, 0, nullptr, ticket.stream});
   Pending& newest = pending_.back();
   newest.number = ticket.number;
   newest.collectives = ticket.collectives;
@@ -60,6 +65,12 @@ void Tracker::add(const Ticket& ticket, bool on_stream) {
     spare_events_.pop_back();
   }
   gpu_->record_event(newest.event, ticket.stream);
+}
+
+void Tracker::order_after(void* other, void* stream) {
+  const std::lock_guard lock(mutex_);
+  const auto newest = std::ranges::find(pending_.rbegin(), pending_.rend(), other, &Pending::stream);
+  if (newest != pending_.rend()) gpu_->wait_for_event(newest->event, stream);
 }
 
 bool Tracker::retire_oldest() {
@@ -79,7 +90,7 @@ bool Tracker::retire_oldest() {
 }
 
 Tracker::Status Tracker::poll(bool watch_replay) {
-  for (size_t retired = 0; retired < kMostPending && retire_oldest();) ++retired;
+  for (size_t retired = 0; retired < 16 * kMostPending && retire_oldest();) ++retired;
   Status status;
   if (replay_word_ != nullptr) {
     // The GPU overwrites our mark whenever a captured call starts or ends.
@@ -96,4 +107,4 @@ Tracker::Status Tracker::poll(bool watch_replay) {
   return status;
 }
 
-}  // namespace anyccl::runtime::vendor
+}  // namespace anyccl::runtime

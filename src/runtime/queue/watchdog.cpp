@@ -1,12 +1,11 @@
-#include "runtime/backends/vendor/watchdog.hpp"
-
-#include <cstdlib>
+#include "runtime/queue/watchdog.hpp"
 
 #include "base/threads.hpp"
 #include "runtime/comm/log.hpp"
+#include "runtime/gpu/exit.hpp"
 #include "runtime/team/faults.hpp"
 
-namespace anyccl::runtime::vendor {
+namespace anyccl::runtime {
 namespace {
 
 using base::Clock;
@@ -20,37 +19,30 @@ constexpr auto kWaitForCalls = 250ms;
 constexpr auto kWaitForClose = 5s;
 constexpr auto kWaitForAbort = 1s;
 
-// Drivers are torn down at exit, and must not be called from then on.
-std::atomic<bool> process_is_exiting = false;
-
 }  // namespace
 
-Watchdog::Watchdog(const Target& target, std::shared_ptr<Team> team, void* handle, bool owned)
-    : target_(target),
-      team_(std::move(team)),
-      connection_(target, team_, handle, owned),
-      tracker_(target.gpu, team_->calls()),
-      comparer_(*team_) {}
+Watchdog::Watchdog(Gpu* gpu, std::shared_ptr<Team> team, std::shared_ptr<Engine> engine)
+    : gpu_(gpu), team_(std::move(team)), engine_(std::move(engine)), tracker_(gpu, team_->calls()), comparer_(*team_) {}
 
-std::shared_ptr<Watchdog> Watchdog::start(const Target& target, std::shared_ptr<Team> team, void* handle, bool owned) {
-  [[maybe_unused]] static const int kRegistered = std::atexit([] { process_is_exiting.store(true); });
-  auto watchdog = std::make_shared<Watchdog>(target, std::move(team), handle, owned);
+std::shared_ptr<Watchdog> Watchdog::start(Gpu* gpu, std::shared_ptr<Team> team, std::shared_ptr<Engine> engine) {
+  process_is_exiting();
+  auto watchdog = std::make_shared<Watchdog>(gpu, std::move(team), std::move(engine));
   base::start_background_thread("anyccl-watchdog", [watchdog] { watchdog->run(); });
   return watchdog;
 }
 
 void Watchdog::run() {
   try {
-    const Gpu::Scope scope(target_.gpu);
-    if (target_.gpu != nullptr) target_.gpu->tolerate_captures();
+    const Gpu::Scope scope(gpu_);
+    if (gpu_ != nullptr) gpu_->tolerate_captures();
     watch();
-    if (process_is_exiting.load()) return enter(Stage::over);
+    if (process_is_exiting()) return enter(Stage::over);
     enter(Stage::ending);
     if (team_->faulted()) {
       team_->dump_once();
-      connection_.abort();
-    } else {
-      connection_.close();
+      if (engine_) engine_->abort();
+    } else if (engine_) {
+      engine_->close();
     }
     tracker_.release_events();
   } catch (...) {
@@ -60,11 +52,11 @@ void Watchdog::run() {
 }
 
 void Watchdog::watch() {
-  for (bool retiring = false; !process_is_exiting.load() && !team_->faulted() && !letting_go_.load();) {
+  for (bool retiring = false; !process_is_exiting() && !team_->faulted() && !letting_go_.load();) {
     try {
       if (!inspect() && retiring) return;
     } catch (...) {
-      if (!process_is_exiting.load()) team_->raise(current_failure());
+      if (!process_is_exiting()) team_->raise(current_failure());
       return;
     }
     std::unique_lock lock(mutex_);
@@ -85,7 +77,7 @@ bool Watchdog::inspect() {
     if (!busy) return false;
     ++heartbeat_;
   }
-  connection_.check_async_error();
+  if (engine_) engine_->check_async_error();
   if (!stalled_since_) stalled_since_ = now;
   const Clock::duration stalled = now - *stalled_since_;
   if (stalled >= kPeriod) team_->show_stall(suspects(*team_), {}, *stalled_since_);
@@ -103,17 +95,22 @@ void Watchdog::enter(Stage stage) {
   changed_.notify_all();
 }
 
-void Watchdog::retire() {
-  std::unique_lock lock(mutex_);
-  retiring_ = true;
-  changed_.notify_all();
-  const bool is_ending = changed_.wait_for(lock, kWaitForCalls, [&] { return stage_ != Stage::watching; });
-  // An adopted handle goes back to its owner now, with whatever is still queued on it.
-  letting_go_.store(!connection_.owned());
-  const auto limit = team_->faulted() && connection_.owned() ? kWaitForAbort : kWaitForClose;
-  if ((is_ending || letting_go_.load()) && changed_.wait_for(lock, limit, [&] { return stage_ == Stage::over; }))
-    return;
-  log_line("the communicator is still busy, and will be ended in the background");
+void Watchdog::keep(std::shared_ptr<void> resource) {
+  const std::lock_guard lock(mutex_);
+  kept_ = std::move(resource);
 }
 
-}  // namespace anyccl::runtime::vendor
+bool Watchdog::retire() {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(retiring_, true)) return stage_ == Stage::over;
+  changed_.notify_all();
+  const bool is_ending = changed_.wait_for(lock, kWaitForCalls, [&] { return stage_ != Stage::watching; });
+  const bool owned = !engine_ || engine_->owned();
+  letting_go_.store(!owned);
+  const auto limit = team_->faulted() && owned ? kWaitForAbort : kWaitForClose;
+  if ((is_ending || !owned) && changed_.wait_for(lock, limit, [&] { return stage_ == Stage::over; })) return true;
+  log_line("the communicator is still busy, and will be ended in the background");
+  return false;
+}
+
+}  // namespace anyccl::runtime

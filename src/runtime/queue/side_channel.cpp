@@ -1,11 +1,11 @@
-#include "runtime/backends/vendor/side_channel.hpp"
+#include "runtime/queue/side_channel.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "runtime/team/faults.hpp"
 
-namespace anyccl::runtime::vendor {
+namespace anyccl::runtime {
 namespace {
 
 anyccl_collective opposite(const RecordedCall& transfer) {
@@ -143,4 +143,4 @@ MemberSet suspects(const Team& team) {
   return blamed;
 }
 
-}  // namespace anyccl::runtime::vendor
+}  // namespace anyccl::runtime

@@ -7,12 +7,12 @@
 #include "runtime/gpu/gpu.hpp"
 #include "runtime/team/call_record.hpp"
 
-namespace anyccl::runtime::vendor {
+namespace anyccl::runtime {
 
 // Follows queued calls to their end, and keeps the call record's `started` and `finished` up to date.
 //
 // An event follows each queued call. The host never sees a graph's replays, so a captured call is put between two
-// writes to a word of host memory. The library runs a communicator's calls in order, so one queue and one word do.
+// writes to a word of host memory. A communicator's calls run in order, so one queue and one word do.
 class Tracker {
  public:
   // `gpu` is null for a library that works on host memory, and so finishes before it returns.
@@ -26,13 +26,18 @@ class Tracker {
     uint64_t collectives;  // How many there were, up to and including this call.
     void* stream;
     bool captured;
+    bool marks_replay = false;
   };
 
   // Around the library's call, with the GPU current.
-  Ticket before(uint64_t number, void* stream);
+  // Kernels that report their own stalls need no writes around their replays, which cost more than a small collective.
+  Ticket before(uint64_t number, void* stream, bool reports_stalls = false);
   void after(const Ticket& ticket);
   // For a call that left nothing on a stream.
   void after_host_work(uint64_t number);
+
+  // Makes `stream` wait for the unfinished calls on `other`.
+  void order_after(void* other, void* stream);
 
   struct Status {
     uint64_t finished_collectives = 0;
@@ -47,6 +52,7 @@ class Tracker {
     uint64_t number;
     uint64_t collectives;
     void* event;  // Null: over as soon as those before it are.
+    void* stream;
   };
 
   void add(const Ticket& ticket, bool on_stream);
@@ -62,4 +68,4 @@ class Tracker {
   uint64_t finished_collectives_ = 0;
 };
 
-}  // namespace anyccl::runtime::vendor
+}  // namespace anyccl::runtime

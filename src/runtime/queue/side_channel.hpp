@@ -1,9 +1,9 @@
-// What the call records of a team say about work that the vendor's library runs: who disagrees, lags or is needed.
+// What the call records of a team say about work that is queued on a GPU: who disagrees, lags or is needed.
 #pragma once
 
 #include "runtime/team/team.hpp"
 
-namespace anyccl::runtime::vendor {
+namespace anyccl::runtime {
 
 // Only the two ends of a part of an all_to_all_v know its size, so they compare it like a send and its receive.
 void record_parts(const Team& team, const Call& call);
@@ -35,4 +35,4 @@ MemberSet lost_and_needed(const Team& team, uint64_t finished_collectives, bool 
 // Whom to blame when this rank's calls do not finish.
 MemberSet suspects(const Team& team);
 
-}  // namespace anyccl::runtime::vendor
+}  // namespace anyccl::runtime

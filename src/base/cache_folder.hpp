@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/environment.hpp"
+
+namespace anyccl::base {
+
+// It may not exist yet. Nothing if the environment names none, not even a home.
+inline std::optional<std::string> cache_folder() {
+  if (std::optional<std::string> own = environment("ANYCCL_CACHE_DIR")) return own;
+  if (const std::optional<std::string> caches = environment("XDG_CACHE_HOME")) return *caches + "/anyccl";
+  if (const std::optional<std::string> home = environment("HOME")) return *home + "/.cache/anyccl";
+  return std::nullopt;
+}
+
+}  // namespace anyccl::base

@@ -1,0 +1,121 @@
+// The algorithms. Each rank folds in the order of the ranks, whatever the order of arrival.
+//
+// In place is safe because a thread writes a pack only after that pack's own input has been read: by this thread, or
+// by the rank that the result came from.
+#pragma once
+
+#include "device/direct/links.hpp"
+
+namespace anyccl::device::direct {
+
+inline constexpr int kNobody = -1;
+
+// Sends each slice of the input to its owner.
+template <class Variant, class Link>
+ANYCCL_DEVICE void scatter(const Arguments& call, Link& link, Range range, int skipped) {
+  for_each_batch<Variant>(range, [&](auto& batch) ANYCCL_INLINED {
+    batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
+      if (rank != skipped)
+        batch.packs[u][rank] = Variant::load(span_of(call, call.in, rank, rank, range), batch.index(u));
+    });
+    batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
+      if (rank != skipped) link.send(rank, 0, batch.index(u), batch.packs[u][rank]);
+    });
+    return true;
+  });
+}
+
+// Works out this rank's slice, stores it in `out`, and sends it on if the call gathers.
+template <class Variant, class Link>
+ANYCCL_DEVICE bool complete_own_slice(const Arguments& call, Link& link, Range range, char* out, int skipped) {
+  const Span source = span_of(call, call.in, call.rank, call.reduces != 0 ? call.rank : 0, range);
+  const Span target = span_of(call, out, call.rank, call.gathers != 0 ? call.rank : 0, range);
+  return for_each_batch<Variant>(range, [&](auto& batch) ANYCCL_INLINED {
+    Pack own[Variant::kUnroll];
+    ANYCCL_UNROLL
+    for (unsigned u = 0; u < Variant::kUnroll; ++u) own[u] = Variant::load(source, batch.index(u));
+    if (call.reduces != 0) {
+      if (!link.receive(0, batch, call.rank)) return false;
+      batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
+        if (rank == call.rank) batch.packs[u][rank] = own[u];
+      });
+      ANYCCL_UNROLL
+      for (unsigned u = 0; u < Variant::kUnroll; ++u) {
+        if (batch.has(u)) own[u] = Variant::fold(call, batch.packs[u]);
+      }
+    }
+    if (call.gathers != 0) {
+      batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
+        if (rank != skipped) link.send(rank, static_cast<int>(call.reduces), batch.index(u), own[u]);
+      });
+    }
+    ANYCCL_UNROLL
+    for (unsigned u = 0; u < Variant::kUnroll; ++u) Variant::store(target, batch.index(u), own[u]);
+    return true;
+  });
+}
+
+template <class Variant, class Link>
+ANYCCL_DEVICE bool collect_other_slices(const Arguments& call, Link& link, Range range) {
+  return for_each_batch<Variant>(range, [&](auto& batch) ANYCCL_INLINED {
+    if (!link.receive(static_cast<int>(call.reduces), batch, call.rank)) return false;
+    batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
+      if (rank != call.rank)
+        Variant::store(span_of(call, call.out, rank, rank, range), batch.index(u), batch.packs[u][rank]);
+    });
+    return true;
+  });
+}
+
+// For any buffers.
+template <class Variant, class Link>
+ANYCCL_DEVICE void exchange_through(const Arguments& call) {
+  Link link(call);
+  for_each_range(call, [&](Range range) ANYCCL_INLINED {
+    link.start(range);
+    if (call.reduces != 0) {
+      scatter<Variant>(call, link, range, call.rank);
+      if (!link.flush()) return false;
+    }
+    if (!complete_own_slice<Variant>(call, link, range, call.out, call.rank)) return false;
+    return call.gathers == 0 || (link.flush() && collect_other_slices<Variant>(call, link, range));
+  });
+  link.finish();
+}
+
+// For symmetric buffers: reads the peers' inputs and writes their outputs where they lie.
+template <class Variant>
+ANYCCL_DEVICE void exchange_in_place(const Arguments& call) {
+  BlockBarrier<Variant::kRanks> barrier(call);
+  if (!barrier.pass(false)) return;
+  for_each_range(call, [&](Range range) ANYCCL_INLINED {
+    return for_each_batch<Variant>(range, [&](auto& batch) ANYCCL_INLINED {
+      if (call.reduces != 0) {
+        batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
+          const Span source = span_of(call, call.inputs[rank], call.rank, call.rank, range);
+          batch.packs[u][rank] = Variant::load(source, batch.index(u));
+        });
+      } else {
+        ANYCCL_UNROLL
+        for (unsigned u = 0; u < Variant::kUnroll; ++u)
+          batch.packs[u][0] = Variant::load(span_of(call, call.in, call.rank, 0, range), batch.index(u));
+      }
+      ANYCCL_UNROLL
+      for (unsigned u = 0; u < Variant::kUnroll; ++u) {
+        if (!batch.has(u)) continue;
+        const Pack result = call.reduces != 0 ? Variant::fold(call, batch.packs[u]) : batch.packs[u][0];
+        if (call.gathers == 0) Variant::store(span_of(call, call.out, call.rank, 0, range), batch.index(u), result);
+        ANYCCL_UNROLL
+        for (int rank = 0; rank < Variant::kRanks; ++rank) {
+          if (call.gathers != 0 && rank < call.size)
+            Variant::store(span_of(call, call.outputs[rank], call.rank, call.rank, range), batch.index(u), result);
+        }
+      }
+      return true;
+    });
+  });
+  barrier.pass(call.gathers != 0);
+  barrier.finish();
+}
+
+}  // namespace anyccl::device::direct

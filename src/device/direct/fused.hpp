@@ -1,0 +1,38 @@
+// All-reduce by packets, whose last phase goes row by row straight into the norm.
+#pragma once
+
+#include "device/direct/collectives.hpp"
+#include "device/direct/norm.hpp"
+
+namespace anyccl::device::direct {
+
+// Rows are whole packs. A rank sends to itself too, since other blocks need the data.
+template <int Ranks>
+ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
+  using Variant = Fast<Ranks>;
+  PacketLink<Ranks> link(call);
+  for_each_range(call, [&](Range range) ANYCCL_INLINED {
+    link.start(range);
+    scatter<Variant>(call, link, range, call.gathers != 0 ? call.rank : kNobody);
+    return call.gathers == 0 || complete_own_slice<Variant>(call, link, range, nullptr, kNobody);
+  });
+
+  link.start({});
+  const auto slice_packs = static_cast<uint32_t>(call.packs);
+  with_common_format(call.dtype, [&](auto format) ANYCCL_INLINED {
+    using Format = decltype(format);
+    const uint64_t row_packs = call.norm.columns * Format::kBytes / kPackBytes;
+    for (uint64_t row = block_index(); row < call.norm.rows; row += block_count()) {
+      normalise_row<Format, true>(call.norm, row, call.out, [&](uint64_t pack) ANYCCL_INLINED {
+        const auto index = static_cast<uint32_t>(row * row_packs + pack);
+        if (call.gathers != 0) return link.receive_one(1, static_cast<int>(index / slice_packs), index % slice_packs);
+        Batch<Ranks, 1> batch(index, index + 1);
+        link.receive(0, batch, kNobody);
+        return Variant::template fold_as<Format>(call, batch.packs[0]);
+      });
+    }
+  });
+  link.finish();
+}
+
+}  // namespace anyccl::device::direct

@@ -1,0 +1,23 @@
+#include "runtime/backends/hybrid/tune.hpp"
+
+#include "runtime/api/boundary.hpp"
+#include "runtime/comm/group.hpp"
+
+using namespace anyccl::runtime;
+
+anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, const char** report) {
+  return guarded([&] {
+    thread_local std::string text;
+    if (report != nullptr) *report = nullptr;
+    Group::check_closed("comm_tune");
+    Communicator& communicator = unwrap("comm_tune", comm);
+    auto* const backend = dynamic_cast<hybrid::HybridBackend*>(&communicator.backend());
+    if (backend == nullptr) {
+      fail(ANYCCL_UNSUPPORTED, "comm_tune: the communicator is on the ", communicator.backend().name(),
+           " back end; create it on a GPU with `backend` set to hybrid");
+    }
+    const Communicator::Turn turn(communicator);
+    text = hybrid::tune(*backend, max_bytes);
+    if (report != nullptr) *report = text.c_str();
+  });
+}

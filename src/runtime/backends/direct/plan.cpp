@@ -1,0 +1,119 @@
+#include "runtime/backends/direct/plan.hpp"
+
+#include "base/align.hpp"
+#include "device/direct/arguments.hpp"
+#include "runtime/comm/overrides.hpp"
+
+namespace anyccl::runtime::direct {
+namespace {
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kMiB = 1024 * kKiB;
+constexpr size_t kPack = 16;
+constexpr size_t kWarp = 32;
+// Kernels count the bytes of a range in 32 bits.
+constexpr size_t kLargestChunk = 64 * kMiB;
+
+constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 10> kSettings = {{
+    {"blocks", &Tuning::blocks},
+    {"block_bytes", &Tuning::block_bytes},
+    {"one_shot_to", &Tuning::one_shot_to},
+    {"packets_to", &Tuning::packets_to},
+    {"symmetric_from", &Tuning::symmetric_from},
+    {"fused_rows", &Tuning::fused_rows},
+    {"box", &Tuning::box},
+    {"staging", &Tuning::staging},
+    {"streams", &Tuning::streams},
+    {"first_epoch", &Tuning::first_epoch},
+}};
+
+// Each byte travels with one of flag.
+bool fits_in_box(const Tuning& tuning, const Plan& plan, size_t ranks) {
+  const size_t phases = plan.reduces && plan.gathers ? 2 : 1;
+  return plan.packs <= tuning.box / (phases * ranks * 2 * kPack);
+}
+
+Plan slices_of(const Call& call, size_t ranks, bool one_shot) {
+  Plan plan = {};
+  plan.reduces = traits(call.kind).reduces;
+  plan.gathers = call.kind != ANYCCL_REDUCE_SCATTER && !one_shot;
+  plan.extent = larger_buffer(call, ranks);
+  const bool cuts_the_buffer = plan.reduces && plan.gathers;
+  plan.slice_bytes = cuts_the_buffer ? base::round_up(base::divide_up(call.bytes(), ranks), kPack) : call.bytes();
+  plan.stride = one_shot ? 0 : plan.slice_bytes;
+  // A barrier is one pack with nothing in it.
+  plan.packs = std::max<size_t>(base::divide_up(plan.slice_bytes, kPack), 1);
+  return plan;
+}
+
+bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % kPack == 0; }
+
+}  // namespace
+
+size_t Tuning::stage_packs(size_t ranks) const { return std::max<size_t>(staging / (blocks * 2 * ranks * kPack), 1); }
+
+Tuning tuning_for(size_t ranks, size_t room, const std::string& overrides) {
+  // Measured; docs/performance.md has the method.
+  Tuning tuning{.blocks = 32,
+                .block_bytes = 1 * kKiB,
+                .one_shot_to = ranks <= 2   ? 1 * kMiB
+                               : ranks <= 4 ? 64 * kKiB
+                                            : 16 * kKiB,
+                .packets_to = 1 * kMiB,
+                .symmetric_from = 512 * kKiB,
+                .fused_rows = 2,
+                .box = 4 * kMiB,
+                .staging = 16 * kMiB,
+                .streams = 3,
+                .first_epoch = 1};
+  apply_overrides("ANYCCL_DIRECT_TUNING", overrides, kSettings, tuning);
+  tuning.blocks = std::clamp<size_t>(std::min(tuning.blocks, room), 1, device::direct::kMostBlocks);
+  tuning.block_bytes = std::clamp(tuning.block_bytes, kPack, kLargestChunk);
+  tuning.fused_rows = std::min<size_t>(tuning.fused_rows, UINT32_MAX);
+  tuning.box = base::round_up(std::clamp(tuning.box, 1 * kKiB, 256 * kMiB), 256);
+  tuning.staging = std::min(tuning.staging, 1024 * kMiB);
+  tuning.streams = std::min<size_t>(tuning.streams, (1 << DirectPath::kChannelBits) - 1);
+  // Zeroed boxes must not look like the packets of an early call.
+  tuning.first_epoch = std::clamp<size_t>(tuning.first_epoch, 1, UINT32_MAX - 8);
+  return tuning;
+}
+
+bool supports(anyccl_collective kind) {
+  return traits(kind).reduces || kind == ANYCCL_ALL_GATHER || kind == ANYCCL_BARRIER;
+}
+
+bool could_be_symmetric(const Tuning& tuning, const Call& call, size_t ranks) {
+  return call.kind != ANYCCL_REDUCE && call.count != 0 && larger_buffer(call, ranks) >= tuning.symmetric_from;
+}
+
+Plan plan_for(const Tuning& tuning, const Call& call, size_t ranks, bool symmetric) {
+  const size_t bytes = larger_buffer(call, ranks);
+  const bool wants_packets = !symmetric && bytes <= tuning.packets_to;
+  const bool has_one_shot = call.kind == ANYCCL_ALL_REDUCE || call.kind == ANYCCL_REDUCE;
+  Plan plan = slices_of(call, ranks, wants_packets && has_one_shot && bytes <= tuning.one_shot_to);
+  if (!fits_in_box(tuning, plan, ranks)) plan = slices_of(call, ranks, false);
+  plan.algorithm = symmetric ? Algorithm::symmetric : Algorithm::staged;
+  if (wants_packets && fits_in_box(tuning, plan, ranks)) plan.algorithm = Algorithm::packets;
+
+  const size_t even_share = base::round_up(base::divide_up(plan.packs, tuning.blocks), kWarp);
+  const size_t largest = plan.algorithm == Algorithm::staged ? tuning.stage_packs(ranks) : kLargestChunk;
+  plan.chunk = std::min(std::max(even_share, tuning.block_bytes / kPack), largest);
+  plan.blocks = std::min(base::divide_up(plan.packs, plan.chunk), tuning.blocks);
+  return plan;
+}
+
+bool is_fast(const Plan& plan, const Call& call) {
+  const bool common_type = call.dtype == ANYCCL_F32 || call.dtype == ANYCCL_BF16 || call.dtype == ANYCCL_F16;
+  const bool common_op = call.op == ANYCCL_SUM || call.op == ANYCCL_AVG;
+  return (!plan.reduces || (common_type && common_op)) && call.bytes() % kPack == 0 && is_aligned(call.in) &&
+         is_aligned(call.out);
+}
+
+bool is_fusable(const Tuning& tuning, const Plan& plan, const Call& call) {
+  const Norm& norm = *call.norm;
+  return plan.algorithm == Algorithm::packets && is_fast(plan, call) && is_aligned(norm.residual) &&
+         is_aligned(norm.weight) && norm.columns * traits(call.dtype).bytes % kPack == 0 &&
+         norm.rows <= tuning.fused_rows * tuning.blocks;
+}
+
+}  // namespace anyccl::runtime::direct

@@ -1,0 +1,55 @@
+#include "runtime/gpu/peer_access.hpp"
+
+#include "runtime/comm/failure.hpp"
+#include "runtime/comm/log.hpp"
+
+namespace anyccl::runtime {
+
+using namespace driver_abi;
+
+void* allocate_for_peers(Gpu& gpu, size_t bytes) {
+  if (gpu.vendor() == Vendor::nvidia) return gpu.allocate(bytes);
+  // HIP's ordinary memory is coherent only between kernels.
+  const Gpu::Scope scope(&gpu);
+  void* memory = nullptr;
+  gpu.driver().check(gpu.driver().calls().hip_allocate(&memory, bytes, kHipUncached),
+                     base::concat("allocate ", bytes, " uncached bytes on ", gpu.name()).c_str());
+  return memory;
+}
+
+void enable_peer_access(Gpu& gpu, Gpu& peer) {
+  if (&gpu == &peer) return;
+  const Gpu::Scope scope(&gpu);
+  const DriverCalls& calls = gpu.driver().calls();
+  const bool nvidia = gpu.vendor() == Vendor::nvidia;
+  const int result = nvidia ? calls.cuda_enable_peer(peer.context(), 0) : calls.hip_enable_peer(peer.ordinal(), 0);
+  if (result != 0 && !nvidia) calls.hip_clear_error();
+  if (result != kPeerAlreadyEnabled)
+    gpu.driver().check(result, base::concat("let ", gpu.name(), " reach ", peer.name()).c_str());
+}
+
+IpcHandle export_memory(Gpu& gpu, void* memory) {
+  const Gpu::Scope scope(&gpu);
+  IpcHandle handle = {};
+  gpu.driver().check(gpu.driver().calls().ipc_export(&handle, memory), "share memory with other processes");
+  return handle;
+}
+
+void* import_memory(Gpu& gpu, const IpcHandle& handle) {
+  const Gpu::Scope scope(&gpu);
+  void* memory = nullptr;
+  gpu.driver().check(gpu.driver().calls().ipc_open(&memory, handle, kIpcEnablesPeers),
+                     "map another process's memory (the GPUs need peer access, and both must be visible)");
+  return memory;
+}
+
+void close_import(Gpu& gpu, void* memory) noexcept {
+  try {
+    const Gpu::Scope scope(&gpu);
+    gpu.driver().check(gpu.driver().calls().ipc_close(memory), "unmap another process's memory");
+  } catch (const std::exception& error) {
+    log_line(error.what());
+  }
+}
+
+}  // namespace anyccl::runtime

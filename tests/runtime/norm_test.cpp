@@ -1,0 +1,141 @@
+// anyccl_all_reduce_rms_norm, bit for bit against docs/numerics.md.
+#include <cmath>
+
+#include "base/environment.hpp"
+#include "base/hash.hpp"
+#include "support/numbers.hpp"
+#include "support/platform.hpp"
+
+namespace anyccl::test {
+namespace {
+
+constexpr float kEpsilon = 1e-5F;
+constexpr int kResidual = 100;
+constexpr int kWeight = 101;
+
+using Bytes = std::vector<std::byte>;
+
+// The ranks' inputs are eighths, so that a vendor's sum is exact too.
+double value_at(int source, size_t index) {
+  const uint64_t random = base::mix(static_cast<uint64_t>(source), index);
+  return source < kResidual ? static_cast<double>(random % 31) / 8 - 2
+                            : static_cast<double>(random >> 11) * 0x1p-51 - 2;
+}
+
+Bytes make_values(int source, size_t count, anyccl_dtype dtype) {
+  Bytes bytes(count * width_of(dtype));
+  for (size_t i = 0; i < count; ++i) store_bits(bytes.data(), i, dtype, encode_float(dtype, value_at(source, i)));
+  return bytes;
+}
+
+// The residual and the output.
+std::pair<Bytes, Bytes> reference(int ranks, size_t rows, size_t columns, anyccl_dtype dtype) {
+  const auto rounded = [&](double value) {
+    return static_cast<float>(decode_float(dtype, encode_float(dtype, value)));
+  };
+  std::pair results(Bytes(rows * columns * width_of(dtype)), Bytes(rows * columns * width_of(dtype)));
+  std::vector<float> row(columns);
+  for (size_t first = 0; first < rows * columns; first += columns) {
+    std::array<float, 512> lanes{};
+    for (size_t i = 0; i < columns; ++i) {
+      double sum = 0;
+      for (int rank = 0; rank < ranks; ++rank) sum += value_at(rank, first + i);
+      row[i] = rounded(rounded(sum) + rounded(value_at(kResidual, first + i)));
+      const volatile float square = row[i] * row[i];
+      lanes[i * width_of(dtype) / 16 % lanes.size()] += square;
+    }
+    std::array<float, 32> groups{};
+    for (size_t lane = 0; lane < lanes.size(); ++lane) groups[lane % groups.size()] += lanes[lane];
+    float squares = 0;
+    for (const float group : groups) squares += group;
+    const float scale = 1 / std::sqrt(squares / static_cast<float>(columns) + kEpsilon);
+    for (size_t i = 0; i < columns; ++i) {
+      store_bits(results.first.data(), first + i, dtype, encode_float(dtype, row[i]));
+      store_bits(results.second.data(), first + i, dtype,
+                 encode_float(dtype, row[i] * scale * rounded(value_at(kWeight, i))));
+    }
+  }
+  return results;
+}
+
+std::vector<Platform> norm_platforms() {
+  std::vector<Platform> platforms = direct_platforms();
+  Platform wide = platforms[1];
+  wide.name = "wide_" + wide.name;
+  wide.tuning = "one_shot_to=20000,box=262144,staging=65536";
+  platforms.push_back(wide);
+  std::ranges::copy(unless_overridden({platform_named("shm"), platform_named("nccl"), platform_named("host_library")}),
+                    std::back_inserter(platforms));
+  return platforms;
+}
+
+class Norm : public testing::TestWithParam<Platform> {};
+
+TEST_P(Norm, GivesTheSpecifiedBits) {
+  GetParam().run(3, [](Communicator& comm) {
+    constexpr size_t kRoom = 1 << 18;
+    const Stream stream = comm.stream();
+    SymmetricHeap heap(comm, GetParam().is_vendor() ? 0 : 4 * kRoom);
+    const Buffer<std::byte> ordinary = GetParam().is_vendor() ? comm.alloc<std::byte>(4 * kRoom) : Buffer<std::byte>();
+    const std::span<std::byte> memory = GetParam().is_vendor() ? ordinary : heap.alloc<std::byte>(4 * kRoom);
+    size_t variant = 0;
+    for (const anyccl_dtype dtype : {ANYCCL_F32, ANYCCL_BF16, ANYCCL_F16}) {
+      for (const auto& [rows, columns] : {std::pair<size_t, size_t>{0, 8},
+                                          {3, 0},
+                                          {1, 1},
+                                          {2, 32},
+                                          {5, 264},
+                                          {3, 101},
+                                          {1, 4096},
+                                          {2, 8712},
+                                          {70, 64}}) {
+        ++variant;
+        const size_t count = rows * columns;
+        const size_t bytes = count * width_of(dtype);
+        const auto in = memory.subspan(variant % 4 == 3 ? width_of(dtype) : 0, bytes);
+        const auto out = variant % 2 == 0 ? in : memory.subspan(kRoom, bytes);
+        const auto residual = memory.subspan(2 * kRoom, bytes);
+        const auto weight = memory.subspan(3 * kRoom, columns * width_of(dtype));
+        comm.copy(in, std::span<const std::byte>(make_values(comm.rank(), count, dtype)), stream);
+        comm.copy(residual, std::span<const std::byte>(make_values(kResidual, count, dtype)), stream);
+        comm.copy(weight, std::span<const std::byte>(make_values(kWeight, columns, dtype)), stream);
+        const auto call = [&, rows = rows, columns = columns] {
+          check(anyccl_all_reduce_rms_norm(comm.get(), in.data(), residual.data(), weight.data(), out.data(), rows,
+                                           columns, kEpsilon, dtype, stream));
+        };
+        variant % 5 == 0 ? group(call) : call();
+        const auto [expected_residual, expected_out] = reference(comm.size(), rows, columns, dtype);
+        EXPECT_TRUE(download(comm, residual, stream) == expected_residual) << rows << " x " << columns << " " << dtype;
+        EXPECT_TRUE(download(comm, out, stream) == expected_out) << rows << " x " << columns << " " << dtype;
+      }
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Norm, testing::ValuesIn(norm_platforms()), testing::PrintToStringParamName());
+
+TEST(NormArguments, AreCheckedBeforeAnythingIsTouched) {
+  LocalRanks comms(1);
+  std::vector<float> data(64, 1);
+  float* const at = data.data();
+  const auto error = [&](float* residual, float* weight, size_t rows, float epsilon, anyccl_dtype dtype) {
+    return error_of(
+        anyccl_all_reduce_rms_norm(comms[0].get(), at, residual, weight, at, rows, 4, epsilon, dtype, nullptr));
+  };
+  EXPECT_THAT(error(at + 16, at + 32, 2, 0, ANYCCL_I32),
+              fails_with(ANYCCL_INVALID_ARGUMENT, {"all_reduce_rms_norm", "not int32"}));
+  EXPECT_THAT(error(at + 16, at + 32, 2, NAN, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"`epsilon`"}));
+  EXPECT_THAT(error(at + 4, at + 32, 2, 0, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"`residual` overlaps"}));
+  EXPECT_THAT(error(at + 16, at + 20, 2, 0, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"`weight` overlaps"}));
+  EXPECT_THAT(error(nullptr, at + 32, 2, 0, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"`residual` is null"}));
+  EXPECT_THAT(error(at + 16, at + 32, SIZE_MAX / 2, 0, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"overflows"}));
+  EXPECT_THAT(data, testing::Each(1));
+
+  const std::span<float> all(data);
+  comms[0].all_reduce_rms_norm(all.first(8), all.subspan(16, 8), all.subspan(32, 4), all.first(8), 0);
+  EXPECT_THAT(all.subspan(16, 8), testing::Each(2));
+  EXPECT_THAT(all.first(8), testing::Each(1));
+}
+
+}  // namespace
+}  // namespace anyccl::test
