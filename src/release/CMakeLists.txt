@@ -8,6 +8,7 @@ add_library(anyccl_release STATIC
   fatbin/bundle.cpp
   fatbin/code.cpp
   fatbin/compare/compare.cpp
+  fatbin/compare/constant_layout.cpp
   fatbin/compare/contents.cpp
   fatbin/compare/image.cpp
   fatbin/compare/instruction.cpp

@@ -202,3 +202,51 @@ def test_an_odd_number_of_zeros_between_functions(tmp_path):
         (tmp_path / "a.s").write_text("\n".join([*lines, '.section .hip_fatbin,"a"', f".zero {9000 * side + 9}", ""]))
         run("gcc", "-shared", "-s", "-Wl,-z,noexecstack", "a.s", "-o", side, cwd=tmp_path)
     fatbin("compare", tmp_path / "0", tmp_path / "1")
+
+
+def with_constants(folder, name, constants, kind):
+    """A stripped binary that uses the constants labelled a, h and z."""
+    use = "mov ${}, %edi" if kind == "-no-pie" else "lea {}(%rip), %rdi"
+    lines = [".globl _start", "_start:", *map(use.format, "ahz"), ".section .rodata", ".balign 32", constants, ""]
+    (folder / "a.s").write_text("\n".join(lines))
+    run("gcc", kind, "-nostdlib", "-s", "-Wl,-z,noexecstack", "a.s", "-o", name, cwd=folder)
+    return folder / name
+
+
+A, Z = 'a: .asciz "first";', 'z: .asciz "last";'
+LONG, SHORT = 'h: .asciz "__hip_cuid_0123456789abcdef";', 'h: .asciz "__hip_cuid_fedcba987654321";'
+TABLE, OTHER_TABLE = ".balign 16; .long 1, 2, 3, 4;", ".balign 16; .long 1, 2, 3, 5;"
+UNUSED = '.asciz "unused";'
+
+
+@pytest.mark.parametrize("kind", ["-shared", "-no-pie"])
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        (A + LONG + TABLE + Z, A + SHORT + TABLE + Z, 0),
+        (LONG + A + TABLE + Z, SHORT + A + TABLE + Z, 0),
+        (A + LONG + TABLE + Z, SHORT + A + TABLE + Z, 0),
+        (A + LONG + UNUSED + Z, SHORT + A + UNUSED + Z, 0),
+        (UNUSED + A + Z + LONG, SHORT + UNUSED + A + Z, 0),
+        (A + LONG + TABLE + Z, A + SHORT + OTHER_TABLE + Z, 1),
+        (A + LONG + TABLE + Z, SHORT + A + OTHER_TABLE + Z, 1),
+        (A + LONG + UNUSED + Z, SHORT + A + '.asciz "unusEd";' + Z, 1),
+        (LONG + A + ".byte 0, 1;" + Z, SHORT + A + ".byte 1, 0;" + Z, 1),
+        (LONG + A + ".byte 1;" + Z, LONG + A + ".byte 0, 1;" + Z, 1),
+        ("a: .fill 5000, 1, 65; .short 66;" + LONG + Z, SHORT + "a: .fill 5000, 1, 65; .short 67;" + Z, 1),
+        (LONG + A + UNUSED + Z, SHORT + A + Z + UNUSED, 3),
+    ],
+    ids=lambda value: value if isinstance(value, int) else "",
+)
+def test_what_follows_a_string_is_compared_wherever_a_hash_moves_it(tmp_path, first, second, status, kind):
+    pair = [with_constants(tmp_path, name, constants, kind) for name, constants in (("0", first), ("1", second))]
+    for order in (pair, pair[::-1]):
+        fatbin("compare", *order, status=status)
+
+
+def test_files_of_other_kinds(tools, tmp_path):
+    (tmp_path / "a.c").write_text("int f(void) { return 1; }")
+    run("gcc", "-m32", "-c", "a.c", cwd=tmp_path)
+    fatbin("compare", tmp_path / "a.o", shutil.copy(tmp_path / "a.o", tmp_path / "b.o"))
+    run("ar", "qcs", "a.a", "a.o", cwd=tmp_path)
+    assert "on one side only" in fatbin("compare", tmp_path / "a.a", tools.runtime, status=1).stdout

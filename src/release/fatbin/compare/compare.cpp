@@ -72,7 +72,7 @@ Comparison judge(const Image& a, const Image& b) {
 
 Comparison compare_elf(Bytes first, Bytes second) {
   if (!Elf::is_readable_kind(first) || !Elf::is_readable_kind(second))
-    return undecided("is not a 64-bit little-endian file");
+    return first == second ? Comparison{{}, {}, 1} : undecided("is not a 64-bit little-endian file");
   const Elf a = within("the first", [&] { return Elf(first); });
   const Elf b = within("the second", [&] { return Elf(second); });
   if (a.header().e_machine != b.header().e_machine || a.header().e_type != b.header().e_type)
@@ -164,6 +164,7 @@ Comparison compare_entries(const fs::path& first, const fs::path& second) {
 
 Comparison compare_binaries(Bytes a, Bytes b) {
   if (is_archive(a) && is_archive(b)) return compare_by_name(members_of(a), members_of(b), compare_members);
+  if (is_archive(a) || is_archive(b)) return different("is a static archive on one side only");
   return compare_members(a, b);
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "release/fatbin/bundle.hpp"
+#include "release/fatbin/compare/constant_layout.hpp"
 #include "release/fatbin/compare/instruction.hpp"
 #include "release/fatbin/compare/names.hpp"
 #include "release/fatbin/container.hpp"
@@ -19,25 +20,15 @@ constexpr size_t kMostMismatches = 1000;
 constexpr int kMostPasses = 8;
 constexpr int kDeepestSlot = 4;
 
-// An address in each file.
-struct Pair {
-  uint64_t a;
-  uint64_t b;
-
-  Pair operator+(uint64_t offset) const { return {a + offset, b + offset}; }
-  Pair operator+(Pair other) const { return {a + other.a, b + other.b}; }
-  auto operator<=>(const Pair&) const = default;
-};
-
 template <class Number>
 Pair numbers_at(Bytes a, Bytes b, uint64_t offset) {
   return {static_cast<uint64_t>(read<Number>(a, offset, "data")),
           static_cast<uint64_t>(read<Number>(b, offset, "data"))};
 }
 
-bool is_zeros(Bytes bytes) { return bytes.find_first_not_of('\0') == Bytes::npos; }
-
-std::string_view without_padding(std::string_view bytes) { return bytes.substr(0, bytes.find_last_not_of('\0') + 1); }
+bool same_but_for_hashes(Bytes a, Bytes b) {
+  return may_hold_hash(a) && without_padding(without_hashes(a)) == without_padding(without_hashes(b));
+}
 
 // The text at the start of `bytes`, if they begin with a string.
 std::optional<std::string> string_at(Bytes bytes) {
@@ -138,7 +129,7 @@ class Lockstep {
       return true;
     // They are the same if their contents turn out to be.
     if (a != nullptr && b != nullptr && a->role == Role::constants && a->name == b->name) {
-      users_.try_emplace(target, user_);
+      if (users_.try_emplace(target, user_).second) new_uses_.push_back(target);
       return true;
     }
     const std::optional<uint64_t> slot_a = a_.slot_for(target.a);
@@ -246,32 +237,54 @@ class Lockstep {
     return same;
   }
 
-  // Each constant that is used reaches up to the next one that is.
+  // Nothing says where a constant ends, so all up to the next used one is compared with it. Where that fails, what
+  // follows it may be something else that lies at another distance.
   void compare_constants(const Region& a, const Region& b) {
-    std::vector<Pair> starts;
-    std::set<uint64_t> cuts_a = {a.address + a.size};
-    std::set<uint64_t> cuts_b = {b.address + b.size};
+    std::vector<Pair> uses;
     for (auto use = users_.lower_bound({a.address, 0}); use != users_.end() && a.holds(use->first.a); ++use) {
-      if (!b.holds(use->first.b)) continue;
-      starts.push_back(use->first);
-      cuts_a.insert(use->first.a);
-      cuts_b.insert(use->first.b);
+      if (b.holds(use->first.b)) uses.push_back(use->first);
     }
-    if (!cuts_a.contains(a.address) || !cuts_b.contains(b.address)) starts.push_back({a.address, b.address});
-    bool shifted = false;
-    for (const Pair start : starts) {
-      const Bytes first = a.bytes.substr(start.a - a.address, *cuts_a.upper_bound(start.a) - start.a);
-      const Bytes second = b.bytes.substr(start.b - b.address, *cuts_b.upper_bound(start.b) - start.b);
-      shifted |= start.a - a.address != start.b - b.address;
-      if (may_hold_hash(first) && without_padding(without_hashes(first)) == without_padding(without_hashes(second)))
-        continue;
-      const size_t common = std::min(first.size(), second.size());
-      if (compare_bytes(start, first.substr(0, common), second.substr(0, common), Role::constants) &&
-          !(is_zeros(first.substr(common)) && is_zeros(second.substr(common)))) {
-        add(Nature::doubtful, describe_data(start, 0));
-      }
+    const ConstantLayout layout(a, b, uses);
+    std::vector<Stretch> rests;
+    for (const Stretch& stretch : layout.stretches()) {
+      const Stretch rest = stretch.after(compare_head(stretch, layout.is_rigid(stretch)));
+      if (!is_zeros(rest.a) || !is_zeros(rest.b)) rests.push_back(rest);
     }
-    if (shifted && !may_shift(a)) add(Nature::doubtful, {"section", a.name, "has its constants in other places"});
+    for (const Stretch& rest : layout.realigned(std::move(rests))) {
+      const Stretch excess = rest.after(rest.common());
+      if (!same_but_for_hashes(rest.a, rest.b) && same_content(rest) && !(is_zeros(excess.a) && is_zeros(excess.b)))
+        add(Nature::doubtful, is_zeros(excess.a) ? Difference{"data", b_.describe(excess.start.b), "has no partner"}
+                                                 : Difference{"data", a_.describe(excess.start.a), "has no partner"});
+    }
+    if (layout.has_shifted() && !may_shift(a))
+      add(Nature::doubtful, {"section", a.name, "has its constants in other places"});
+  }
+
+  bool same_content(const Stretch& stretch) {
+    const uint64_t size = stretch.common().a;
+    return compare_bytes(stretch.start, stretch.a.substr(0, size), stretch.b.substr(0, size), Role::constants);
+  }
+
+  // Returns how much of each side has been compared.
+  Pair compare_head(const Stretch& stretch, bool is_rigid) {
+    if (same_but_for_hashes(stretch.a, stretch.b)) return stretch.size();
+    const Bytes text_a = text_at(stretch.a, 0);
+    const Bytes text_b = text_at(stretch.b, 0);
+    const Pair head{text_a.size() + 1, text_b.size() + 1};
+    const Named* named = a_.named_at(stretch.start.a);
+    const bool is_string = string_at(stretch.a) && string_at(stretch.b) && head.a <= stretch.a.size() &&
+                           head.b <= stretch.b.size() &&
+                           (named == nullptr || named->address + named->size <= stretch.start.a + head.a);
+
+    const size_t mismatches = mismatches_.size();
+    new_uses_.clear();
+    if (same_content(stretch)) return stretch.common();
+    if (!is_string || (is_rigid && head.a == head.b && !may_hold_hash(text_a))) return stretch.size();
+    // What was found out of step means nothing.
+    mismatches_.resize(mismatches);
+    for (const Pair use : new_uses_) users_.erase(use);
+    if (without_hashes(text_a) != without_hashes(text_b)) add(Nature::value, describe_data(stretch.start, 0));
+    return head;
   }
 
   // How many bytes at `at` are an address that stands for the same thing in both; 0 if none.
@@ -356,6 +369,7 @@ class Lockstep {
   bool constants_may_shift_;
   uint64_t user_ = 0;               // The instruction that is being compared.
   std::map<Pair, uint64_t> users_;  // The constants that are used, each with the first instruction that does.
+  std::vector<Pair> new_uses_;      // Those of them that a comparison has added which may be taken back.
   std::vector<Mismatch> mismatches_;
 };
 
