@@ -168,3 +168,13 @@ def test_refusals_leave_nothing_behind(tools, hip_objects, tmp_path):
     assert "no database named 'blas'" in fatbin("split", source, "-o", out, "--split-databases=blas", status=2).stderr
     (source / "artifact_manifest.txt").write_text("libs/../../outside\n")
     assert "not a folder inside" in fatbin("split", source, "-o", out, status=1).stderr
+
+
+def test_a_prefix_behind_a_link_cannot_lead_back_to_the_input(tools, hip_objects, tmp_path):
+    files = {"stage/file": b"", "real/sub/lib.so": tools.link(hip_objects, "-shared")}
+    source = artifact(tmp_path, files, b"stage\nstage/link/sub\n")
+    (source / "stage/link").symlink_to(source / "real")
+    before = files_in(source)
+    result = fatbin("split", source, "-o", tmp_path / "out", status=None)
+    assert files_in(source) == before
+    assert (result.returncode, "behind the link" in result.stderr) == (1, True)

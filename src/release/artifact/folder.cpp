@@ -42,9 +42,15 @@ std::vector<std::string> list_prefix(const fs::path& folder, const std::string& 
     const std::string path = entry->path().lexically_relative(root);
     if (std::ranges::count(prefixes, base::concat(prefix, "/", path)) != 0) {
       entry.disable_recursion_pending();
-    } else {
-      paths.push_back(path);
+      continue;
     }
+    // A copy of the link may lead back to the original, which a copy of that prefix would then be written over.
+    const auto is_behind = [&](const std::string& other) {
+      return other.starts_with(base::concat(prefix, "/", path, "/"));
+    };
+    if (entry->is_symlink() && std::ranges::any_of(prefixes, is_behind))
+      refuse("a prefix lies behind the link ", entry->path().string(), "; name the folder itself in ", kManifest);
+    paths.push_back(path);
   }
   std::ranges::sort(paths);
   return paths;
