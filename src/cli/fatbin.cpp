@@ -57,12 +57,9 @@ std::vector<Gpu> gpus_named(const std::vector<std::string>& names) try {
 }
 
 Json summarise(const Inventory& inventory) {
-  const auto in_natural_order = [](const auto& a, const auto& b) {
-    const int order = strverscmp(a.first.c_str(), b.first.c_str());
-    return order != 0 ? order < 0 : a.second < b.second;
-  };
   using Key = std::pair<std::string, std::pair<bool, Kind>>;
-  std::map<Key, std::pair<size_t, uint64_t>, decltype(in_natural_order)> totals;
+  using Total = std::pair<size_t, uint64_t>;
+  std::map<Key, Total> totals;
   size_t units = 0;
   size_t compressed = 0;
   for (const Inventory::Part& part : inventory.parts) {
@@ -81,7 +78,11 @@ Json summarise(const Inventory& inventory) {
                   {"compressed_units", compressed},
                   {"split", inventory.is_split},
                   {"code", Json::array()}};
-  for (const auto& [key, total] : totals) {
+  // So that sm_90 comes before sm_100.
+  std::vector<std::pair<Key, Total>> rows(totals.begin(), totals.end());
+  std::ranges::stable_sort(
+      rows, [](const auto& a, const auto& b) { return strverscmp(a.first.first.c_str(), b.first.first.c_str()) < 0; });
+  for (const auto& [key, total] : rows) {
     summary["code"].push_back({{"architecture", key.first},
                                {"kind", name_of(key.second.second)},
                                {"link_input", key.second.first},

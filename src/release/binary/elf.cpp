@@ -85,21 +85,23 @@ const std::vector<Elf::Symbol>& Elf::symbols(const Section& table) const {
   return symbols;
 }
 
-const std::vector<Elf::Relocation>& Elf::relocations() const {
-  if (relocations_) return *relocations_;
+std::vector<Elf::Relocation> Elf::relocations(const Section* of) const {
   std::vector<Relocation> all;
   for (const Section& table : sections_) {
     // A linked file may still have the linker's own input, which the loader does not read.
     if (table.sh_type != SHT_RELA || (!is_object() && !table.is_allocated())) continue;
     if (is_object() && table.sh_info >= sections_.size()) refuse("corrupt: ", table.name, " applies to no section");
+    if (of != nullptr && is_object() && table.sh_info != of->index) continue;
     const std::vector<Symbol>& known = symbols(linked(table));
-    for (const Located<Elf64_Rela>& entry : entries<Elf64_Rela>(table)) {
+    for (uint64_t at = 0; at + sizeof(Elf64_Rela) <= table.bytes.size(); at += sizeof(Elf64_Rela)) {
+      const Located<Elf64_Rela> entry{read<Elf64_Rela>(table.bytes, at, table.name), table.sh_offset + at};
+      if (of != nullptr && !is_object() && entry.r_offset - of->sh_addr >= of->sh_size) continue;
       const uint64_t index = ELF64_R_SYM(entry.r_info);
       if (index != 0 && index >= known.size()) refuse("corrupt: ", table.name, " refers to a symbol that is not there");
       all.push_back({entry, &table, index != 0 ? &known[index] : nullptr});
     }
   }
-  return *(relocations_ = std::move(all));
+  return all;
 }
 
 uint32_t Elf::relative_type() const {

@@ -55,9 +55,10 @@ class Elf {
   size_t names_section() const { return names_section_; }
   const Section* section_named(std::string_view name) const;
 
-  // These are read on first use.
+  // They are read on first use.
   const std::vector<Symbol>& symbols(const Section& table) const;
-  const std::vector<Relocation>& relocations() const;
+  // All, or those that apply to a section.
+  std::vector<Relocation> relocations(const Section* of = nullptr) const;
 
   // The type of the relocation that adds the load address; 0 for a processor that we do not know.
   uint32_t relative_type() const;
@@ -82,7 +83,6 @@ class Elf {
   std::vector<Section> sections_;
   std::vector<Elf64_Phdr> segments_;
   mutable std::vector<std::vector<Symbol>> symbols_;
-  mutable std::optional<std::vector<Relocation>> relocations_;
 };
 
 }  // namespace anyccl::release

@@ -28,4 +28,13 @@ class MappedFile {
   mode_t permissions_;
 };
 
+// As read(), but through the `source` that the bytes lie in, if there is one.
+template <class Value>
+Value peek(Bytes bytes, uint64_t offset, std::string_view what, const MappedFile* source) {
+  if (source == nullptr) return read<Value>(bytes, offset, what);
+  Value value{};
+  source->peek(slice(bytes, offset, sizeof value, what), &value);
+  return value;
+}
+
 }  // namespace anyccl::release

@@ -33,20 +33,19 @@ Kind kind_of(uint16_t kind) {
 
 }  // namespace
 
-bool is_container(Bytes bytes) { return bytes.starts_with(bytes_of(kMagic)); }
+bool is_container(Bytes bytes, const MappedFile* source) {
+  return bytes.size() >= sizeof kMagic && peek<uint32_t>(bytes, 0, "an NVIDIA container", source) == kMagic;
+}
 
 Unit read_container(Bytes bytes, const MappedFile* source) {
-  const auto header = read<Header>(bytes, 0, "an NVIDIA container");
+  const auto header = peek<Header>(bytes, 0, "an NVIDIA container", source);
   if (header.version != 1 || header.header_size < sizeof header)
     refuse("an NVIDIA container has version ", header.version, " and a header of ", header.header_size,
            " bytes; expected 1 and 16");
   const Bytes body = slice(bytes, header.header_size, header.body_size, "an NVIDIA container");
   Unit unit{Format::container, bytes.substr(0, header.header_size + body.size())};
   for (uint64_t at = header.header_size; at < unit.bytes.size(); at += unit.codes.back().size) {
-    EntryHeader entry{};
-    const Bytes place = slice(unit.bytes, at, sizeof entry, "an entry of an NVIDIA container");
-    source != nullptr ? source->peek(place, &entry)
-                      : static_cast<void>(std::memcpy(&entry, place.data(), sizeof entry));
+    const auto entry = peek<EntryHeader>(unit.bytes, at, "an entry of an NVIDIA container", source);
     if (entry.header_size < sizeof entry) refuse("corrupt: an entry of an NVIDIA container has too short a header");
     slice(unit.bytes, at + entry.header_size, entry.payload_size, "an entry of an NVIDIA container");
     const char* variant = (entry.flags & kThisGpuAlone) != 0 ? "a" : (entry.flags & kThisFamily) != 0 ? "f" : "";

@@ -6,8 +6,8 @@
 
 namespace anyccl::release::fatbin {
 
-bool is_container(Bytes bytes);
-// The one at the start of `bytes`. It is faster with the `source` that they lie in.
+// Both look at the start of `bytes`, and are faster with the `source` that those lie in.
+bool is_container(Bytes bytes, const MappedFile* source = nullptr);
 Unit read_container(Bytes bytes, const MappedFile* source);
 Patchwork prune_container(const Unit& unit, const Selection& kept);
 

@@ -91,7 +91,7 @@ Patchwork host_part(const FatBinary& binary, const Marker& marker) {
   for (size_t i = 0; i < wrappers.size(); ++i) {
     editor.overwrite(wrappers[i].file_offset, WrapperRecord{WrapperRecord::kKpack, wrappers[i].version, section.sh_addr,
                                                             binary.unit_of_wrapper[i]});
-    if (const Elf::Relocation* relocation = wrappers[i].relocation) {
+    if (const std::optional<Elf::Relocation>& relocation = wrappers[i].relocation) {
       editor.overwrite(relocation->file_offset,
                        Elf64_Rela{relocation->r_offset, elf.relative_type(), static_cast<int64_t>(section.sh_addr)});
     }

@@ -39,12 +39,18 @@ void add_elf(Inventory& inventory, std::string name, Bytes file, const MappedFil
 
 std::vector<Unit> read_units(Bytes bytes, const MappedFile* source) {
   std::vector<Unit> units;
-  for (size_t at = bytes.find_first_not_of('\0'); at != Bytes::npos;
-       at = bytes.find_first_not_of('\0', at + units.back().bytes.size())) {
+  for (size_t at = 0; at < bytes.size();) {
     const Bytes rest = bytes.substr(at);
-    if (!is_container(rest) && !is_bundle(rest))
+    // Containers come first, since the other tests touch the page.
+    if (is_container(rest, source)) {
+      at += units.emplace_back(read_container(rest, source)).bytes.size();
+    } else if (is_bundle(rest)) {
+      at += units.emplace_back(read_bundle(rest)).bytes.size();
+    } else if (rest.front() == '\0') {
+      at = bytes.find_first_not_of('\0', at);
+    } else {
       refuse("corrupt: at offset ", at, " there is neither an AMD bundle nor an NVIDIA container");
-    units.push_back(is_container(rest) ? read_container(rest, source) : read_bundle(rest));
+    }
   }
   return units;
 }

@@ -161,11 +161,10 @@ Patchwork prune(Bytes file, std::span<const Gpu> gpus) {
     result = ElfPruner(elf, gpus).run();
   } else if (is_archive(file)) {
     result = rewrite_archive(file, [&](const ArchiveMember& member) {
-      Patchwork content;
-      if (!Elf::has_magic(member.content)) content.add_view(member.content);
-      return content.size() != 0 || member.content.empty()
-                 ? content
-                 : within(member.name, [&] { return prune(member.content, gpus); });
+      if (Elf::has_magic(member.content)) return within(member.name, [&] { return prune(member.content, gpus); });
+      Patchwork same;
+      same.add_view(member.content);
+      return same;
     });
   } else if (Kpack::has_magic(file)) {
     refuse("a .kpack is split by architecture already; delete those that are not needed");

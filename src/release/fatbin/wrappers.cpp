@@ -18,12 +18,9 @@ std::optional<uint64_t> target_of(const Elf& elf, const Elf::Relocation& relocat
 std::vector<Wrapper> read_wrappers(const Elf& elf, std::string_view name) {
   const Elf::Section* section = elf.section_named(name);
   if (section == nullptr) return {};
-  std::map<uint64_t, const Elf::Relocation*> by_position;
-  for (const Elf::Relocation& relocation : elf.relocations()) {
-    const uint64_t position = relocation.r_offset - (elf.is_object() ? 0 : section->sh_addr);
-    if (position < section->sh_size && (!elf.is_object() || relocation.table->sh_info == section->index))
-      by_position[position] = &relocation;
-  }
+  std::map<uint64_t, Elf::Relocation> by_position;
+  for (const Elf::Relocation& relocation : elf.relocations(section))
+    by_position[relocation.r_offset - (elf.is_object() ? 0 : section->sh_addr)] = relocation;
   std::vector<Wrapper> wrappers;
   for (uint64_t at = 0; at < section->bytes.size();) {
     // Linkers may pad between them.
@@ -34,7 +31,7 @@ std::vector<Wrapper> read_wrappers(const Elf& elf, std::string_view name) {
     Wrapper wrapper{{read<WrapperRecord>(section->bytes, at, name), section->sh_offset + at}};
     if (const auto found = by_position.find(at + offsetof(WrapperRecord, pointer)); found != by_position.end()) {
       wrapper.relocation = found->second;
-      wrapper.target = target_of(elf, *found->second);
+      wrapper.target = target_of(elf, found->second);
     } else {
       wrapper.target = elf.offset_of(wrapper.pointer, 1);
     }

@@ -25,7 +25,7 @@ struct WrapperRecord {
 };
 
 struct Wrapper : Located<WrapperRecord> {
-  const Elf::Relocation* relocation = nullptr;  // Of the pointer.
+  std::optional<Elf::Relocation> relocation{};  // Of the pointer.
   std::optional<uint64_t> target{};             // Where it points in the file, if it does.
 };
 
