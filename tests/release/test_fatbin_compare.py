@@ -250,3 +250,22 @@ def test_files_of_other_kinds(tools, tmp_path):
     fatbin("compare", tmp_path / "a.o", shutil.copy(tmp_path / "a.o", tmp_path / "b.o"))
     run("ar", "qcs", "a.a", "a.o", cwd=tmp_path)
     assert "on one side only" in fatbin("compare", tmp_path / "a.a", tools.runtime, status=1).stdout
+
+
+def test_debug_files_prove_nothing(tools, tmp_path):
+    folders = [tmp_path / "0", tmp_path / "1"]
+    for side, folder in enumerate(folders):
+        folder.mkdir()
+        (tmp_path / "a.c").write_text(f"int f(void) {{ return {side + 1}; }}")
+        run("gcc", "-g", "-O2", "-shared", "a.c", "-o", "a.so", cwd=tmp_path)
+        run("objcopy", "--only-keep-debug", tmp_path / "a.so", folder / "a.debug")
+    assert "only debug information" in fatbin("compare", *(f / "a.debug" for f in folders), status=3).stdout
+    fatbin("compare", *folders, status=3)
+    for folder in folders:
+        shutil.copy(tools.runtime, folder)
+    assert fatbin_json("compare", *folders)["binaries"] == 1
+
+
+def test_a_folder_needs_another(tools, tmp_path):
+    assert "typo does not exist" in fatbin("compare", tmp_path, tmp_path / "typo", status=1).stderr
+    assert "two files, or two folders" in fatbin("compare", tools.runtime, tmp_path, status=1).stderr

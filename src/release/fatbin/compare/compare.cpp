@@ -70,6 +70,14 @@ Comparison judge(const Image& a, const Image& b) {
   return result;
 }
 
+// It describes the sections of code, but lacks their content.
+bool is_debug_file(Bytes file) {
+  if (!Elf::is_readable_kind(file)) return false;
+  const Elf elf(file);
+  const Elf::Section* text = elf.section_named(".text");
+  return text != nullptr && text->sh_type == SHT_NOBITS;
+}
+
 Comparison compare_elf(Bytes first, Bytes second) {
   if (!Elf::is_readable_kind(first) || !Elf::is_readable_kind(second))
     return first == second ? Comparison{{}, {}, 1} : undecided("is not a 64-bit little-endian file");
@@ -77,6 +85,8 @@ Comparison compare_elf(Bytes first, Bytes second) {
   const Elf b = within("the second", [&] { return Elf(second); });
   if (a.header().e_machine != b.header().e_machine || a.header().e_type != b.header().e_type)
     return different("is for another processor, or is another kind of ELF file");
+  if (is_debug_file(first) || is_debug_file(second))
+    return undecided("has only debug information; compare the binaries");
   if (first == second) return {{}, {}, 1};
   if (a.header().e_machine != EM_X86_64) return undecided("is not for x86-64");
   if (a.sections().empty() || b.sections().empty()) return undecided("has no section table");
@@ -156,6 +166,7 @@ Comparison compare_entries(const fs::path& first, const fs::path& second) {
   }
   const MappedFile a(first);
   const MappedFile b(second);
+  if (is_debug_file(a.bytes()) && is_debug_file(b.bytes())) return {};
   if (is_binary(a.bytes()) && is_binary(b.bytes())) return compare_binaries(a.bytes(), b.bytes());
   return a.bytes() == b.bytes() ? Comparison() : different("differs");
 }
@@ -173,6 +184,10 @@ Comparison compare_paths(const std::string& a, const std::string& b) {
     const Comparison result = compare_by_name(host_files(a), host_files(b), compare_entries);
     const bool proves_nothing = result.binaries == 0 && result.verdict() == Comparison::Verdict::same;
     return proves_nothing ? Comparison{{}, {{"file", "", "has no host code at all"}}, 0} : result;
+  }
+  if (fs::is_directory(a) || fs::is_directory(b)) {
+    const std::string& other = fs::is_directory(a) ? b : a;
+    refuse(other, fs::exists(other) ? " is not a folder; give two files, or two folders" : " does not exist");
   }
   const MappedFile first(a);
   const MappedFile second(b);
