@@ -12,3 +12,7 @@ target_link_libraries(all_reduce PRIVATE anyccl::anyccl)
 add_executable(average_gradients average_gradients.cpp)
 target_compile_features(average_gradients PRIVATE cxx_std_20)
 target_link_libraries(average_gradients PRIVATE anyccl::anyccl)
+
+add_executable(ring ring.cpp)
+target_compile_features(ring PRIVATE cxx_std_20)
+target_link_libraries(ring PRIVATE anyccl::anyccl)

@@ -307,10 +307,10 @@ TEST_P(Primitives, StreamsHaveTheirOwnFlagsAndGraphsReplay) {
     int stand_in = 0;
     void* const other = on_gpu ? static_cast<void*>(own) : &stand_in;
     const auto launch_other = [&] { bench.launch(KERNEL(count_kernel), 1, {.choice = 1}, other); };
-    const std::optional<Graph> graph = on_gpu ? std::optional(bench.comm.capture(other, launch_other)) : std::nullopt;
+    const Graph graph = on_gpu ? bench.comm.capture(other, launch_other) : Graph(nullptr);
     bench.line_up();
     for (int i = 0; i < 7; ++i) {
-      graph ? graph->launch(other) : launch_other();
+      on_gpu ? graph.launch(other) : launch_other();
       if (i < 4) bench.launch(KERNEL(count_kernel), 1, {.choice = 0});
     }
     bench.comm.wait(own);

@@ -117,7 +117,7 @@ TEST(Heaps, AllocationsAndContextsAreChecked) {
 TEST(Heaps, MemoryOutlivesItsCommunicatorAndItsOwnersHeap) {
   run_ranks(2, [](int rank) {
     Communicator host;
-    std::optional<Communicator> comm(std::in_place);
+    auto comm = std::make_unique<Communicator>();
     std::optional<SymmetricHeap> heap(std::in_place, *comm, 256);
     const std::span<int> value = heap->alloc<int>(1);
     value[0] = 7 + rank;
@@ -136,7 +136,10 @@ TEST(Heaps, ARankThatNeverCreatesIsNamed) {
     Communicator comm;
     comm.barrier();
     comm.set_timeout(0.3);
-    if (rank == 1) return ASSERT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));
+    if (rank == 1) {
+      EXPECT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));
+      return;
+    }
     EXPECT_THAT(creation_error(comm, 1), fails_with(ANYCCL_TIMEOUT, {"in heap_create, waiting for rank 1"}));
   });
 }

@@ -1,5 +1,5 @@
 // Ranks that only the network reaches, through NVSHMEM's device functions. To have them, include <nvshmem.h> and
-// <nvshmemx.h> first, or define ANYCCL_DEVICE_NVSHMEM; and link NVSHMEM's device library.
+// <nvshmemx.h> first and link libnvshmem_device.a; or define ANYCCL_DEVICE_NVSHMEM and link libnvshmem_device.bc.
 #ifndef ANYCCL_DEVICE_NETWORK_HPP_
 #define ANYCCL_DEVICE_NETWORK_HPP_
 
