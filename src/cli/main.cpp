@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 
 #include "anyccl/anyccl.h"
@@ -89,6 +90,8 @@ int main(int argc, char** argv) {
     return kWrongUsage;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "anyccl: %s\n", anyccl::base::printable(error.what()).c_str());
-    return kFailure;
+    // After a fault a vendor's library may still be aborting on another thread, and would crash in the exit handlers.
+    std::fflush(stdout);
+    std::_Exit(kFailure);
   }
 }

@@ -270,9 +270,11 @@ class Primitives : public testing::TestWithParam<Provider> {
   // Rank 0 runs a kernel that fails, while the others do nothing until they hear of that.
   static void expect_failure(Failing what, anyccl_status status, const std::vector<std::string>& phrases,
                              const std::vector<int>& blamed) {
+    const Shared<std::atomic<int>> ready;
     on_each_rank([&](Bench& bench) {
-      bench.line_up();
+      ++*ready;
       if (bench.comm.rank() == 0) {
+        ASSERT_TRUE(eventually([&] { return ready->load() == kRanks; }));
         bench.comm.set_timeout(0.3);
         bench.launch(KERNEL(failing_kernel), 1, {.choice = what});
       } else {
@@ -343,10 +345,12 @@ TEST_P(KernelErrors, MisuseIsReported) {
 }
 
 TEST_P(KernelErrors, AnAbortEndsAWaitingKernel) {
-  on_each_rank([](Bench& bench) {
-    bench.line_up();
+  const Shared<std::atomic<int>> ready;
+  on_each_rank([&](Bench& bench) {
+    ++*ready;
     if (bench.comm.rank() == 2) {
-      std::this_thread::sleep_for(200ms);
+      ASSERT_TRUE(eventually([&] { return ready->load() == kRanks; }));
+      std::this_thread::sleep_for(50ms);
       bench.comm.abort();
     } else {
       bench.launch(KERNEL(failing_kernel), 1, {.choice = kBarrier});

@@ -152,4 +152,5 @@ def test_refusals_leave_everything_as_it_was(tools, hip_objects, tmp_path):
     (tmp_path / "damaged").write_bytes(damaged)
     assert "its hash" in fatbin("prune", tmp_path / "damaged", "--keep=gfx942", "-o", output, status=1).stderr
     assert output.read_text() == "precious"
+    output = tmp_path / "new folder" / "lib.so"
     assert "1 of 3 units had no code for gfx1100" in fatbin("prune", library, "--keep=gfx1100", "-o", output).stderr

@@ -24,6 +24,12 @@ ANYCCL_DIMENSIONS(nctaid)
 #undef ANYCCL_DIMENSIONS
 #undef ANYCCL_SPECIAL_REGISTER
 
+#if defined(ANYCCL_FLAT_GRID)  // A promise that y and z are 1.
+ANYCCL_DEVICE unsigned thread_index() { return special::tid_x(); }
+ANYCCL_DEVICE unsigned thread_count() { return special::ntid_x(); }
+ANYCCL_DEVICE unsigned block_index() { return special::ctaid_x(); }
+ANYCCL_DEVICE unsigned block_count() { return special::nctaid_x(); }
+#else
 ANYCCL_DEVICE unsigned thread_index() {
   return special::tid_x() + special::ntid_x() * (special::tid_y() + special::ntid_y() * special::tid_z());
 }
@@ -32,6 +38,7 @@ ANYCCL_DEVICE unsigned block_index() {
   return special::ctaid_x() + special::nctaid_x() * (special::ctaid_y() + special::nctaid_y() * special::ctaid_z());
 }
 ANYCCL_DEVICE unsigned block_count() { return special::nctaid_x() * special::nctaid_y() * special::nctaid_z(); }
+#endif
 
 // Not the `.aligned` forms: the threads of a warp leave a spin at different times.
 ANYCCL_DEVICE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }

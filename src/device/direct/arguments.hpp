@@ -43,6 +43,7 @@ struct Arguments {
   anyccl_op op;
   uint32_t reduces;
   uint32_t gathers;
+  uint32_t overlaps;  // The next kernel may start, up to its own wait, while this one runs.
 
   uint32_t first_epoch;
   uint32_t box_bytes;

@@ -67,6 +67,41 @@ ANYCCL_DEVICE bool collect_other_slices(const Arguments& call, Link& link, Range
   });
 }
 
+// The whole input to every rank, for a call whose grid covers it at once.
+template <int Ranks>
+ANYCCL_DEVICE void send_whole_input(const Arguments& call, const PacketLink<Ranks>& link, int skipped) {
+  const uint32_t first = block_index() * call.chunk;
+  ANYCCL_KEEP_ROLLED
+  for (uint32_t pack = first + thread_index(); pack < first + call.chunk && pack < call.packs; pack += thread_count()) {
+    const Pack value = load_pack(call.in + pack * kPackBytes);
+    ANYCCL_UNROLL
+    for (int rank = 0; rank < Ranks; ++rank) {
+      if (rank < call.size && rank != skipped) link.send(rank, 0, pack, value);
+    }
+  }
+}
+
+// What exchange_through does for a one-shot all-reduce, in a few hundred instructions. A tiny call's time goes mostly
+// into fetching and issuing them.
+template <int Ranks, class Format>
+ANYCCL_DEVICE void one_shot(const Arguments& call) {
+  const PacketLink<Ranks> link(call);
+  send_whole_input(call, link, call.rank);
+  link.finish();
+  const uint32_t first = block_index() * call.chunk;
+  ANYCCL_KEEP_ROLLED
+  for (uint32_t pack = first + thread_index(); pack < first + call.chunk && pack < call.packs; pack += thread_count()) {
+    Batch<Ranks, 1> batch(pack, pack + 1);
+    const Pack own = load_pack(call.in + pack * kPackBytes);
+    if (!link.receive(0, batch, call.rank)) return;
+    ANYCCL_UNROLL
+    for (int rank = 0; rank < Ranks; ++rank) {
+      if (rank == call.rank) batch.packs[0][rank] = own;
+    }
+    store_pack(call.out + pack * kPackBytes, Fast<Ranks>::template fold_as<Format>(call, batch.packs[0]));
+  }
+}
+
 // For any buffers.
 template <class Variant, class Link>
 ANYCCL_DEVICE void exchange_through(const Arguments& call) {

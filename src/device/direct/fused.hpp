@@ -9,15 +9,20 @@ namespace anyccl::device::direct {
 // Rows are whole packs. A rank sends to itself too, since other blocks need the data.
 template <int Ranks>
 ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
-  using Variant = Fast<Ranks>;
+  using Variant = Fast<Ranks, 1>;
   PacketLink<Ranks> link(call);
-  for_each_range(call, [&](Range range) ANYCCL_INLINED {
-    link.start(range);
-    scatter<Variant>(call, link, range, call.gathers != 0 ? call.rank : kNobody);
-    return call.gathers == 0 || complete_own_slice<Variant>(call, link, range, nullptr, kNobody);
-  });
+  if (call.gathers == 0) {
+    send_whole_input(call, link, kNobody);
+  } else {
+    for_each_range(call, [&](Range range) ANYCCL_INLINED {
+      link.start(range);
+      scatter<Variant>(call, link, range, call.rank);
+      return complete_own_slice<Variant>(call, link, range, nullptr, kNobody);
+    });
+    link.start({});
+  }
+  link.finish();
 
-  link.start({});
   const auto slice_packs = static_cast<uint32_t>(call.packs);
   with_common_format(call.dtype, [&](auto format) ANYCCL_INLINED {
     using Format = decltype(format);
@@ -32,7 +37,6 @@ ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
       });
     }
   });
-  link.finish();
 }
 
 }  // namespace anyccl::device::direct

@@ -21,6 +21,7 @@ class BlockBarrier {
     sync_block();
     const auto size = static_cast<unsigned>(call_.size);
     const auto me = static_cast<unsigned>(call_.rank);
+    ANYCCL_KEEP_ROLLED
     for (unsigned peer = thread_index(); peer < size; peer += thread_count()) {
       if (peer == me) continue;
       uint64_t* const flag = &channel_of(peer)->arrivals[block_index()][me];
@@ -31,6 +32,7 @@ class BlockBarrier {
       }
     }
     bool arrived = true;
+    ANYCCL_KEEP_ROLLED
     for (unsigned peer = thread_index(); arrived && peer < size; peer += thread_count()) {
       if (peer == me) continue;
       arrived = await(&call_.own->arrivals[block_index()][peer], Compare::ge, round_, static_cast<int>(peer),
@@ -56,6 +58,16 @@ class BlockBarrier {
   const Arguments& call_;
   uint64_t round_;
 };
+
+// A word that no call has used for 2^32 epochs would look fresh, so old ones get a recent epoch now and then. Peers may
+// be writing this call's packets, or the next one's.
+ANYCCL_OUTLINED void refresh(uint64_t* words, uint32_t count, uint32_t epoch) {
+  ANYCCL_KEEP_ROLLED
+  for (uint32_t i = block_index() * thread_count() + thread_index(); i < count; i += block_count() * thread_count()) {
+    const uint64_t word = load_relaxed(words + i);
+    if (static_cast<uint32_t>(word >> 32) - epoch > 1) compare_exchange(words + i, word, uint64_t{epoch - 2} << 32);
+  }
+}
 
 // Flag in data: each 8-byte word holds 4 bytes and the call's epoch, so a receiver needs no fence and no barrier.
 //
@@ -103,10 +115,13 @@ class PacketLink {
     return value;
   }
 
+  // At any point of the call, by all threads.
   ANYCCL_DEVICE void finish() const {
-    if ((epoch_ + kRefreshLead) % kRefreshEvery == 0) refresh();
+    if ((epoch_ + kRefreshLead) % kRefreshEvery == 0)
+      refresh(reinterpret_cast<uint64_t*>(boxes(call_.own)), call_.box_bytes / 4, epoch_);
     sync_block();
     // Blocks that this call lacks must keep count too.
+    ANYCCL_KEEP_ROLLED
     for (unsigned block = block_index() + thread_index() * block_count(); block < kMostBlocks;
          block += thread_count() * block_count()) {
       call_.own->epochs[block] = calls_ + 1;
@@ -145,17 +160,6 @@ class PacketLink {
       stale |= static_cast<uint32_t>(words[i] >> 32) ^ epoch_;
     }
     return stale == 0;
-  }
-
-  // A word that no call has used for 2^32 epochs would look fresh, so old ones get a recent epoch now and then. Peers
-  // may be writing this call's packets, or the next one's.
-  ANYCCL_DEVICE void refresh() const {
-    auto* const words = reinterpret_cast<uint64_t*>(boxes(call_.own));
-    const uint32_t count = call_.box_bytes / 4;
-    for (uint32_t i = block_index() * thread_count() + thread_index(); i < count; i += block_count() * thread_count()) {
-      const uint64_t word = load_relaxed(words + i);
-      if (static_cast<uint32_t>(word >> 32) - epoch_ > 1) compare_exchange(words + i, word, uint64_t{epoch_ - 2} << 32);
-    }
   }
 
   const Arguments& call_;

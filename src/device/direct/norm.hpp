@@ -31,8 +31,10 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
     return WholePacks ? store_pack(start + at, value) : store_part(start + at, bytes - at, value);
   };
 
+  ANYCCL_KEEP_ROLLED
   for (unsigned lane = thread_index(); lane < RowMemory::kLanes; lane += thread_count()) {
     float squares = 0;
+    ANYCCL_KEEP_ROLLED
     for (uint64_t pack = lane; pack < packs; pack += RowMemory::kLanes) {
       const uint64_t at = pack * kPackBytes;
       const Pack before = load(residual, at);
@@ -52,6 +54,7 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
     memory.lanes[lane] = squares;
   }
   sync_block();
+  ANYCCL_KEEP_ROLLED
   for (unsigned group = thread_index(); group < RowMemory::kGroups; group += thread_count()) {
     float squares = 0;
     ANYCCL_UNROLL
@@ -66,7 +69,9 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
   const float scale = divide(1.0F, square_root(add(divide(squares, static_cast<float>(norm.columns)), norm.epsilon)));
 
   // Each thread meets its own packs again.
+  ANYCCL_KEEP_ROLLED
   for (unsigned lane = thread_index(); lane < RowMemory::kLanes; lane += thread_count()) {
+    ANYCCL_KEEP_ROLLED
     for (uint64_t pack = lane; pack < packs; pack += RowMemory::kLanes) {
       const uint64_t at = pack * kPackBytes;
       const bool kept = pack < RowMemory::kKept;
@@ -81,13 +86,15 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
 }
 
 // After an all-reduce into `out`.
+template <bool WholePacks>
 ANYCCL_DEVICE void normalise_rows(const Norm& norm, char* out, anyccl_dtype dtype) {
   with_common_format(dtype, [&](auto format) ANYCCL_INLINED {
     using Format = decltype(format);
     const uint64_t bytes = norm.columns * Format::kBytes;
     for (uint64_t row = block_index(); row < norm.rows; row += block_count()) {
-      normalise_row<Format, false>(norm, row, out, [&](uint64_t pack) ANYCCL_INLINED {
-        return load_part(out + row * bytes + pack * kPackBytes, bytes - pack * kPackBytes);
+      normalise_row<Format, WholePacks>(norm, row, out, [&](uint64_t pack) ANYCCL_INLINED {
+        const char* const at = out + row * bytes + pack * kPackBytes;
+        return WholePacks ? load_pack(at) : load_part(at, bytes - pack * kPackBytes);
       });
     }
   });

@@ -42,11 +42,11 @@ ANYCCL_DEVICE Span span_of(const Arguments& call, const char* buffer, int owner,
 }
 
 // Whole, aligned packs; and sums or averages of float32, bfloat16 or float16.
-template <int Ranks>
+// By default about eight loads of each thread are under way at once.
+template <int Ranks, unsigned Unroll = unsigned{kMostRanks / Ranks}>
 struct Fast {
   static constexpr int kRanks = Ranks;
-  // About eight loads of each thread are under way at once.
-  static constexpr unsigned kUnroll = kMostRanks / Ranks;
+  static constexpr unsigned kUnroll = Unroll;
 
   static ANYCCL_DEVICE Pack load(Span span, uint32_t pack) {
     return pack * kPackBytes < span.bytes ? load_pack(span.data + pack * kPackBytes) : Pack{};

@@ -192,6 +192,8 @@ PruneReport prune_file(const std::string& input, const std::string& output, std:
     }
     const Patchwork content = prune(file.bytes(), gpus);
     report.bytes_after = content.size();
+    std::error_code reported_below;
+    std::filesystem::create_directories(std::filesystem::path(output).parent_path(), reported_below);
     base::NewFile copy(output, file.permissions());
     content.write_to([&](Bytes piece) { copy.append(piece); });
     copy.flush();

@@ -28,6 +28,8 @@ DriverCalls resolve(Vendor vendor, const base::SharedLibrary& library) {
   ANYCCL_GPU_CALLS(ANYCCL_NEED_SHARED)
   if (vendor == Vendor::nvidia) {
     ANYCCL_CUDA_CALLS(ANYCCL_NEED_OWN)
+#define ANYCCL_LOOK_FOR(field, name, parameters) library.find(#name, calls.field);
+    ANYCCL_OPTIONAL_CUDA_CALLS(ANYCCL_LOOK_FOR)
   } else {
     ANYCCL_HIP_CALLS(ANYCCL_NEED_OWN)
     need("hipGetErrorString", calls.hip_error_text);

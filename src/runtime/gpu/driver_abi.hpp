@@ -58,6 +58,9 @@
   X(cuda_enable_peer, cuCtxEnablePeerAccess, (void*, unsigned))               \
   X(cuda_error_text, cuGetErrorString, (int, const char**))
 
+// From CUDA 11.8 on.
+#define ANYCCL_OPTIONAL_CUDA_CALLS(X) X(cuda_launch, cuLaunchKernelEx, (const CudaLaunch*, void*, void**, void**))
+
 #define ANYCCL_HIP_CALLS(X)                                                                \
   X(device_current, hipGetDevice, (int*))                                                  \
   X(hip_synchronize, hipDeviceSynchronize, ())                                             \
@@ -73,6 +76,20 @@ namespace anyccl::runtime {
 
 struct IpcHandle {
   std::array<char, 64> bytes;
+};
+
+struct CudaLaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct CudaLaunch {
+  std::array<unsigned, 3> blocks;
+  std::array<unsigned, 3> threads;
+  unsigned shared_bytes;
+  void* stream;
+  CudaLaunchAttribute* attributes;
+  unsigned attribute_count;
 };
 
 struct HipPointerAttributes {
@@ -98,6 +115,7 @@ inline constexpr int kCaptureThreadLocal = 1;
 inline constexpr int kCaptureRelaxed = 2;
 inline constexpr unsigned kIpcEnablesPeers = 1;
 inline constexpr int kCudaProcessorCount = 16;
+inline constexpr int kCudaProgrammaticLaunch = 6;
 inline constexpr int kHipProcessorCount = 63;
 inline constexpr unsigned kHipUncached = 3;
 inline constexpr int kCudaAttributeMemoryType = 2;
@@ -115,6 +133,7 @@ struct DriverCalls {
 #define ANYCCL_OWN_FIELD(field, name, parameters) int(*field) parameters = nullptr;
   ANYCCL_GPU_CALLS(ANYCCL_SHARED_FIELD)
   ANYCCL_CUDA_CALLS(ANYCCL_OWN_FIELD)
+  ANYCCL_OPTIONAL_CUDA_CALLS(ANYCCL_OWN_FIELD)
   ANYCCL_HIP_CALLS(ANYCCL_OWN_FIELD)
 #undef ANYCCL_SHARED_FIELD
 #undef ANYCCL_OWN_FIELD

@@ -18,10 +18,20 @@ void* load_kernel(Gpu& gpu, const void* image, const char* name) {
   return kernel;
 }
 
-void launch_kernel(const Gpu& gpu, void* kernel, unsigned blocks, unsigned threads, const void* argument,
-                   void* stream) {
+bool can_start_early(const Gpu& gpu) {
+  constexpr int kFirstToCaptureThem = 12030;
+  return gpu.driver().calls().cuda_launch != nullptr && gpu.capability() >= 90 &&
+         gpu.driver().version() >= kFirstToCaptureThem;
+}
+
+void launch_kernel(const Gpu& gpu, void* kernel, Grid grid, const void* argument, void* stream) {
+  const DriverCalls& calls = gpu.driver().calls();
   void* parameter = const_cast<void*>(argument);
-  gpu.driver().check(gpu.driver().calls().launch(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &parameter, nullptr),
+  CudaLaunchAttribute early{driver_abi::kCudaProgrammaticLaunch, {1}};
+  const CudaLaunch launch{{grid.blocks, 1, 1}, {grid.threads, 1, 1}, 0, stream, &early, 1};
+  gpu.driver().check(grid.starts_early
+                         ? calls.cuda_launch(&launch, kernel, &parameter, nullptr)
+                         : calls.launch(kernel, grid.blocks, 1, 1, grid.threads, 1, 1, 0, stream, &parameter, nullptr),
                      "launch a kernel");
 }
 

@@ -18,11 +18,16 @@ std::string_view target_of(const Gpu& gpu) {
   return gpu.capability() == 95 ? "gfx950" : "";
 }
 
-const KernelImage& image_for(const Gpu& gpu, std::string_view module) {
-  const std::string_view target = target_of(gpu);
+const KernelImage* find_image(std::string_view target, std::string_view module) {
   for (const KernelImage* image = kKernelImages; image->data != nullptr; ++image) {
-    if (image->target == target && image->module == module) return *image;
+    if (image->target == target && image->module == module) return image;
   }
+  return nullptr;
+}
+
+const KernelImage& image_for(const Gpu& gpu, std::string_view module) {
+  const std::string_view target = starts_early(gpu, module) ? "ptx90" : target_of(gpu);
+  if (const KernelImage* image = find_image(target, module)) return *image;
   if (target.empty()) {
     fail(ANYCCL_UNAVAILABLE, "anyccl's own kernels need sm_70 or later, gfx90a, gfx942 or gfx950, and ", gpu.model(),
          " is none of these");
@@ -40,6 +45,10 @@ std::vector<std::string> kernel_targets() {
     if (std::ranges::count(targets, image->target) == 0) targets.emplace_back(image->target);
   }
   return targets;
+}
+
+bool starts_early(const Gpu& gpu, std::string_view module) {
+  return can_start_early(gpu) && find_image("ptx90", module) != nullptr;
 }
 
 void check_has_kernels(const Gpu& gpu) { image_for(gpu, "norm"); }

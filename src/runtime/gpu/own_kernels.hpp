@@ -11,7 +11,7 @@ namespace anyccl::runtime {
 
 struct KernelImage {
   const char* module;
-  const char* target;  // "ptx", or an AMD architecture.
+  const char* target;  // "ptx", "ptx90", or an AMD architecture.
   const char* data;
 };
 // Generated. It ends with a null entry.
@@ -22,6 +22,9 @@ std::vector<std::string> kernel_targets();
 
 // Throws ANYCCL_UNAVAILABLE, with the remedy, unless this build has kernels for the GPU.
 void check_has_kernels(const Gpu& gpu);
+
+// Whether the module's kernels wait for the one before them themselves.
+bool starts_early(const Gpu& gpu, std::string_view module);
 
 // The kernel anyccl_<name>_<module>.
 void* own_kernel(Gpu& gpu, std::string_view name, std::string_view module);

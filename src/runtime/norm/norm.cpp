@@ -12,17 +12,25 @@ namespace {
 
 constexpr size_t kMostBlocks = 65536;
 
-void* kernel_on(Gpu& gpu) {
-  thread_local std::map<const Gpu*, void*> kernels;
-  void*& kernel = kernels[&gpu];
-  if (kernel == nullptr) kernel = own_kernel(gpu, "rows", "norm");
-  return kernel;
+void* kernel_on(Gpu& gpu, bool whole_packs) {
+  thread_local std::map<const Gpu*, std::array<void*, 2>> known;
+  std::array<void*, 2>& kernels = known[&gpu];
+  if (kernels[0] == nullptr) kernels = {own_kernel(gpu, "ragged", "norm"), own_kernel(gpu, "aligned", "norm")};
+  return kernels[whole_packs ? 1 : 0];
 }
 
 }  // namespace
 
+bool has_whole_packs(const Call& call) {
+  const auto address = [](const void* buffer) { return reinterpret_cast<uintptr_t>(buffer); };
+  const size_t row_bytes = call.norm->columns * traits(call.dtype).bytes;
+  return (address(call.out) | address(call.norm->residual) | address(call.norm->weight) | row_bytes) %
+             device::kPackBytes ==
+         0;
+}
+
 void check_norm_possible(Device& device) {
-  if (Gpu* gpu = device.as_gpu()) kernel_on(*gpu);
+  if (Gpu* gpu = device.as_gpu()) kernel_on(*gpu, true);
 }
 
 void finish_norm(Backend& backend, const Call& call) {
@@ -33,11 +41,11 @@ void finish_norm(Backend& backend, const Call& call) {
   arguments.norm = norm_arguments(*call.norm);
   if (Gpu* gpu = backend.device().as_gpu()) {
     const Gpu::Scope scope(gpu);
-    launch_kernel(*gpu, kernel_on(*gpu), static_cast<unsigned>(std::min(call.norm->rows, kMostBlocks)),
-                  device::direct::kThreads, &arguments, call.stream);
+    const Grid grid{static_cast<unsigned>(std::min(call.norm->rows, kMostBlocks)), device::direct::kThreads};
+    launch_kernel(*gpu, kernel_on(*gpu, has_whole_packs(call)), grid, &arguments, call.stream);
   } else {
     const IeeeMode mode;
-    device::direct::normalise_rows(arguments.norm, arguments.out, arguments.dtype);
+    device::direct::normalise_rows<false>(arguments.norm, arguments.out, arguments.dtype);
   }
 }
 

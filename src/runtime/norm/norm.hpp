@@ -11,6 +11,9 @@ inline device::direct::Norm norm_arguments(const Norm& norm) {
           norm.epsilon};
 }
 
+// Whether all rows of the norm are aligned multiples of 16 bytes.
+bool has_whole_packs(const Call& call);
+
 // Before the all-reduce: throws if the device cannot do it, and loads the kernel. Loading may wait for the GPU.
 void check_norm_possible(Device& device);
 

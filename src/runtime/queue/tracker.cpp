@@ -30,7 +30,7 @@ void Tracker::release_events() {
 
 Tracker::Ticket Tracker::before(uint64_t number, void* stream, bool reports_stalls) {
   const bool captured = gpu_ != nullptr && gpu_->is_capturing(stream);
-  const bool marks_replay = captured && !reports_stalls;
+  const bool marks_replay = captured && marks_replays_ && !reports_stalls;
   if (marks_replay) {
     ever_captured_ = true;
     gpu_->write_word(replay_word_, kRunning, stream);

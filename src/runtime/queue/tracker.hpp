@@ -36,6 +36,9 @@ class Tracker {
   // For a call that left nothing on a stream.
   void after_host_work(uint64_t number);
 
+  // For a caller that waits for each of its replays under the deadline.
+  void mark_replays(bool wanted) { marks_replays_ = wanted; }
+
   // Makes `stream` wait for the unfinished calls on `other`.
   void order_after(void* other, void* stream);
 
@@ -62,6 +65,7 @@ class Tracker {
   CallRecord& calls_;
   std::atomic<uint32_t>* replay_word_;
   std::atomic<bool> ever_captured_ = false;
+  bool marks_replays_ = true;
   std::mutex mutex_;
   std::deque<Pending> pending_;
   std::vector<void*> spare_events_;

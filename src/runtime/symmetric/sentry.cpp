@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 constexpr auto kPeriod = 25ms;
 // A peer may exit just after its last signal, which a kernel that shares its GPU sees only at its next turn.
 constexpr auto kLostAfter = 250ms;
+// A waiting kernel may be off its GPU, or its core, for several periods.
+constexpr auto kRemembered = 200ms;
 
 static_assert(sizeof(device::Watch) <= Gpu::kPinnedBytes);
 
@@ -30,6 +32,12 @@ MemberSet members_among(const Team& team, const std::vector<int>& ranks) {
     if (const std::optional<size_t> member = team.member_of(rank)) members.add(*member);
   }
   return members;
+}
+
+// A wait for any rank is in vain once all are gone.
+MemberSet lost_among(const Team& team, const std::vector<int>& ranks) {
+  const bool any_will_do = std::ranges::count(ranks, device::kAnyRank) != 0 && team.is_whole();
+  return any_will_do && team.gone(team.peers()) == team.peers() ? team.peers() : team.gone(members_among(team, ranks));
 }
 
 }  // namespace
@@ -69,37 +77,43 @@ void Sentry::run() {
 void Sentry::inspect() {
   const auto timeout = std::chrono::nanoseconds(team_->patience().timeout).count();
   shared(watch_->timeout_ns).store(static_cast<uint64_t>(timeout));
+  const Clock::time_point now = Clock::now();
+  collect_stalls(now);
   raise_report();
   if (team_->faulted()) return shared(watch_->abort).store(1);
 
-  collect_stalls();
-  const Clock::time_point now = Clock::now();
   if (awaited_.empty()) {
+    lost_since_.reset();
     if (std::exchange(stalled_since_, std::nullopt)) team_->show_stall({}, {}, {});
     return;
   }
-  const MemberSet members = members_among(*team_, awaited_);
   if (!stalled_since_) stalled_since_ = now;
-  team_->show_stall(members, {}, *stalled_since_);
+  team_->show_stall(members_among(*team_, awaited_since({})), {}, *stalled_since_);
 
-  MemberSet lost = team_->gone(members);
-  if (awaited_[0] == device::kAnyRank && team_->is_whole() && team_->gone(team_->peers()) == team_->peers())
-    lost = team_->peers();
-  if (lost.empty()) return lost_since_.reset();
+  if (lost_among(*team_, awaited_since({})).empty()) return lost_since_.reset();
   if (!lost_since_) lost_since_ = now;
-  if (now - *lost_since_ < kLostAfter) return;
+  const MemberSet lost = lost_among(*team_, awaited_since(*lost_since_ + kLostAfter));
+  if (lost.empty()) return;
   team_->raise(lost_fault(*team_, lost, "a kernel"));
   shared(watch_->abort).store(1);
 }
 
-void Sentry::collect_stalls() {
-  awaited_.clear();
+void Sentry::collect_stalls(Clock::time_point now) {
   for (int rank = device::kAnyRank; rank < std::min(team_->card().size, device::kMaxRanks); ++rank) {
     const auto flag = shared(watch_->stalled[1 + rank]);
     if (flag.load() == 0) continue;
     flag.store(0);
-    awaited_.push_back(rank);
+    awaited_[rank] = now;
   }
+  std::erase_if(awaited_, [&](const auto& entry) { return now - entry.second > kRemembered; });
+}
+
+std::vector<int> Sentry::awaited_since(Clock::time_point time) const {
+  std::vector<int> ranks;
+  for (const auto& [rank, last] : awaited_) {
+    if (last >= time) ranks.push_back(rank);
+  }
+  return ranks;
 }
 
 void Sentry::raise_report() {
@@ -144,7 +158,7 @@ Failure Sentry::fault_for(Problem problem, int rank, uint32_t detail) {
                          activity, ", which does not say from which rank (ANYCCL_TIMEOUT sets the deadline)")};
   }
   // Other threads may have been waiting for other ranks.
-  std::vector<int> ranks = awaited_;
+  std::vector<int> ranks = awaited_since({});
   ranks.push_back(rank);
   std::vector<int> elsewhere;
   std::ranges::copy_if(ranks, std::back_inserter(elsewhere),
@@ -154,7 +168,9 @@ Failure Sentry::fault_for(Problem problem, int rank, uint32_t detail) {
 
 void Sentry::heed_report() {
   const std::lock_guard lock(mutex_);
-  if (team_) raise_report();
+  if (!team_ || shared(watch_->report).load() == 0) return;
+  collect_stalls(Clock::now());
+  raise_report();
 }
 
 bool Sentry::is_sound() {

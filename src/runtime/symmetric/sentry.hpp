@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -40,7 +41,8 @@ class Sentry {
   void inspect();
   void raise_report();
   Failure fault_for(device::Problem problem, int rank, uint32_t detail);
-  void collect_stalls();
+  void collect_stalls(base::Clock::time_point now);
+  std::vector<int> awaited_since(base::Clock::time_point time) const;
 
   Gpu* gpu_;
   Limits limits_;
@@ -51,7 +53,7 @@ class Sentry {
   std::condition_variable stopped_;
   std::shared_ptr<Team> team_;
   bool sound_ = true;
-  std::vector<int> awaited_;  // Ranks, or kAnyRank, as of the last look.
+  std::map<int, base::Clock::time_point> awaited_;  // When a kernel last said that it waits for a rank, or kAnyRank.
   std::optional<base::Clock::time_point> stalled_since_;
   std::optional<base::Clock::time_point> lost_since_;
 };

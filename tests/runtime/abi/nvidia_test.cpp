@@ -14,6 +14,7 @@ namespace {
 
 using namespace runtime::driver_abi;
 using namespace runtime::vendor;
+using runtime::CudaLaunch;
 using runtime::IpcHandle;
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -31,6 +32,11 @@ ANYCCL_NCCL_REQUIRED_CALLS(CHECK_NCCL)
 ANYCCL_NCCL_OPTIONAL_CALLS(CHECK_NCCL)
 ANYCCL_GPU_CALLS(CHECK_SHARED)
 ANYCCL_CUDA_CALLS(CHECK_CUDA)
+ANYCCL_OPTIONAL_CUDA_CALLS(CHECK_CUDA)
+static_assert(offsetof(CudaLaunch, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
+static_assert(offsetof(runtime::CudaLaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(sizeof(runtime::CudaLaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(kCudaProgrammaticLaunch == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 
 template <class... Values>
 std::vector<int> numbers(Values... values) {

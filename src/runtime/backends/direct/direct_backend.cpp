@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/align.hpp"
 #include "base/environment.hpp"
 #include "runtime/backends/direct/workspace.hpp"
 #include "runtime/gpu/launch.hpp"
@@ -203,15 +204,22 @@ class DirectBackend final : public QueuedBackend {
       if (placement.in) arguments.inputs[rank] = placement.in->peers[rank] + placement.in->offset_of(call.in);
       if (placement.out) arguments.outputs[rank] = placement.out->peers[rank] + placement.out->offset_of(call.out);
     }
-    void* kernel = workspace_->kernel(plan.algorithm, is_fast(plan, call));
-    size_t blocks = plan.blocks;
+    const bool fast = is_fast(plan, call);
+    void* kernel =
+        is_one_shot(plan, call) ? workspace_->one_shot_kernel(call.dtype) : workspace_->kernel(plan.algorithm, fast);
+    // Threads that would find no work only make the launch slower.
+    Grid grid{static_cast<unsigned>(plan.blocks),
+              static_cast<unsigned>(std::min<size_t>(base::round_up(plan.chunk, 64), device::direct::kThreads))};
     if (call.norm != nullptr && is_fusable(tuning(), plan, call)) {
       arguments.norm = norm_arguments(*call.norm);
       kernel = workspace_->fused_kernel();
       // Packets do not depend on the grid.
-      blocks = std::max(blocks, std::min(call.norm->rows, tuning().blocks));
+      grid = {static_cast<unsigned>(std::clamp(call.norm->rows, plan.blocks, tuning().blocks)),
+              device::direct::kThreads};
     }
-    launch_kernel(gpu_, kernel, static_cast<unsigned>(blocks), device::direct::kThreads, &arguments, call.stream);
+    grid.starts_early = fast && workspace_->may_overlap(grid.blocks);
+    arguments.overlaps = grid.starts_early ? 1 : 0;
+    launch_kernel(gpu_, kernel, grid, &arguments, call.stream);
   }
 
   Gpu& gpu_;

@@ -3,6 +3,7 @@
 #include "base/align.hpp"
 #include "device/direct/arguments.hpp"
 #include "runtime/comm/overrides.hpp"
+#include "runtime/norm/norm.hpp"
 
 namespace anyccl::runtime::direct {
 namespace {
@@ -14,13 +15,14 @@ constexpr size_t kWarp = 32;
 // Kernels count the bytes of a range in 32 bits.
 constexpr size_t kLargestChunk = 64 * kMiB;
 
-constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 10> kSettings = {{
+constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 11> kSettings = {{
     {"blocks", &Tuning::blocks},
     {"block_bytes", &Tuning::block_bytes},
     {"one_shot_to", &Tuning::one_shot_to},
     {"packets_to", &Tuning::packets_to},
     {"symmetric_from", &Tuning::symmetric_from},
     {"fused_rows", &Tuning::fused_rows},
+    {"overlap", &Tuning::overlap},
     {"box", &Tuning::box},
     {"staging", &Tuning::staging},
     {"streams", &Tuning::streams},
@@ -54,14 +56,16 @@ size_t Tuning::stage_packs(size_t ranks) const { return std::max<size_t>(staging
 
 Tuning tuning_for(size_t ranks, size_t room, const std::string& overrides) {
   // Measured; docs/performance.md has the method.
+  const auto by_ranks = [&](size_t two, size_t four, size_t eight) {
+    return ranks <= 2 ? two : ranks <= 4 ? four : eight;
+  };
   Tuning tuning{.blocks = 32,
                 .block_bytes = 1 * kKiB,
-                .one_shot_to = ranks <= 2   ? 1 * kMiB
-                               : ranks <= 4 ? 64 * kKiB
-                                            : 16 * kKiB,
+                .one_shot_to = by_ranks(1024, 256, 64) * kKiB,
                 .packets_to = 1 * kMiB,
-                .symmetric_from = 512 * kKiB,
+                .symmetric_from = by_ranks(1024, 256, 128) * kKiB,
                 .fused_rows = 2,
+                .overlap = 1,
                 .box = 4 * kMiB,
                 .staging = 16 * kMiB,
                 .streams = 3,
@@ -109,11 +113,13 @@ bool is_fast(const Plan& plan, const Call& call) {
          is_aligned(call.out);
 }
 
+bool is_one_shot(const Plan& plan, const Call& call) {
+  return call.kind == ANYCCL_ALL_REDUCE && !plan.gathers && is_fast(plan, call);
+}
+
 bool is_fusable(const Tuning& tuning, const Plan& plan, const Call& call) {
-  const Norm& norm = *call.norm;
-  return plan.algorithm == Algorithm::packets && is_fast(plan, call) && is_aligned(norm.residual) &&
-         is_aligned(norm.weight) && norm.columns * traits(call.dtype).bytes % kPack == 0 &&
-         norm.rows <= tuning.fused_rows * tuning.blocks;
+  return plan.algorithm == Algorithm::packets && is_fast(plan, call) && has_whole_packs(call) &&
+         call.norm->rows <= tuning.fused_rows * tuning.blocks;
 }
 
 }  // namespace anyccl::runtime::direct

@@ -15,6 +15,7 @@ struct Tuning {
   size_t packets_to;      // Flag in data up to this, and staging above.
   size_t symmetric_from;  // Symmetric buffers are used in place from this on.
   size_t fused_rows;      // The norm is fused up to this many rows for each block.
+  size_t overlap;         // 0: no kernel starts before the one before it has ended.
   size_t box;             // Each of a channel's two boxes for packets.
   size_t staging;         // Of a channel.
   size_t streams;         // How many streams may capture calls.
@@ -48,8 +49,9 @@ struct Plan {
 bool could_be_symmetric(const Tuning& tuning, const Call& call, size_t ranks);
 Plan plan_for(const Tuning& tuning, const Call& call, size_t ranks, bool symmetric);
 
-// Whether this rank can run the plan with the fast kernels, and with the one that fuses the norm.
+// Whether this rank can run the plan with the fast kernels; with the tiny one; and with the one that fuses the norm.
 bool is_fast(const Plan& plan, const Call& call);
+bool is_one_shot(const Plan& plan, const Call& call);
 bool is_fusable(const Tuning& tuning, const Plan& plan, const Call& call);
 
 }  // namespace anyccl::runtime::direct

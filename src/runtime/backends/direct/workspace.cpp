@@ -6,6 +6,7 @@
 #include "base/align.hpp"
 #include "runtime/gpu/exit.hpp"
 #include "runtime/gpu/own_kernels.hpp"
+#include "runtime/norm/norm.hpp"
 
 namespace anyccl::runtime::direct {
 
@@ -16,12 +17,11 @@ Workspace::Workspace(const std::shared_ptr<Team>& team, Gpu& gpu, const std::str
   const size_t ranks = team->size();
   const size_t sharers = count_sharers(agreement, gpu).most_anywhere;
   // A block takes a whole processor.
-  const size_t room =
-      std::ranges::min(agreement.gather([&] { return static_cast<size_t>(gpu.processor_count()); })) / sharers;
+  room_ = std::ranges::min(agreement.gather([&] { return static_cast<size_t>(gpu.processor_count()); })) / sharers;
   const std::vector<Tuning> tunings = agreement.gather([&] {
     free_parked_regions();
     load_kernels(gpu, ranks);
-    return tuning_ = tuning_for(ranks, room, overrides);
+    return tuning_ = tuning_for(ranks, room_, overrides);
   });
   if (const auto other = std::ranges::adjacent_find(tunings, std::not_equal_to()); other != tunings.end()) {
     const auto rank = static_cast<int>(other - tunings.begin());
@@ -52,7 +52,10 @@ void Workspace::load_kernels(Gpu& gpu, size_t ranks) {
     kernels_[1][i] = own_kernel(gpu, kNames[i], fast);
   }
   fused_ = own_kernel(gpu, "fused", fast);
-  own_kernel(gpu, "rows", "norm");
+  for (const anyccl_dtype dtype : {ANYCCL_F32, ANYCCL_BF16, ANYCCL_F16})
+    one_shots_[static_cast<size_t>(dtype)] = own_kernel(gpu, base::concat("one_shot_", traits(dtype).name), fast);
+  starts_early_ = starts_early(gpu, fast);
+  check_norm_possible(gpu);
 }
 
 size_t Workspace::channel_bytes(size_t ranks) const {

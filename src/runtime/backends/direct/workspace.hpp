@@ -22,6 +22,9 @@ class Workspace {
 
   void* kernel(Algorithm algorithm, bool fast) const { return kernels_[fast ? 1 : 0][static_cast<size_t>(algorithm)]; }
   void* fused_kernel() const { return fused_; }
+  void* one_shot_kernel(anyccl_dtype dtype) const { return one_shots_[static_cast<size_t>(dtype)]; }
+  // Of the fast kernels. A kernel that waits to begin holds its processors, which peers on the GPU must not need.
+  bool may_overlap(size_t blocks) const { return starts_early_ && tuning_.overlap != 0 && 2 * blocks <= room_; }
   // With all but the call's own fields.
   const device::direct::Arguments& arguments(size_t channel) const { return channels_[channel]; }
 
@@ -36,6 +39,9 @@ class Workspace {
   Tuning tuning_ = {};
   std::array<std::array<void*, 3>, 2> kernels_{};
   void* fused_ = nullptr;
+  std::array<void*, kDtypes.size()> one_shots_{};
+  bool starts_early_ = false;
+  size_t room_ = 0;
   std::shared_ptr<Region> region_;
   std::shared_ptr<Sentry> sentry_;
   std::vector<device::direct::Arguments> channels_;

@@ -93,7 +93,11 @@ std::string tune(HybridBackend& backend, size_t max_bytes) {
   std::array<std::unique_ptr<Buffer>, 2> ordinary_buffers;
   Gpu& gpu = *backend.device().as_gpu();
   void* const stream = gpu.create_stream();
-  const base::ScopeExit destroy_stream([&] {
+  // The marks would make the vendor's calls look slower than they are outside graphs.
+  Tracker& tracker = backend.direct().watchdog()->tracker();
+  tracker.mark_replays(false);
+  const base::ScopeExit clean_up([&] {
+    tracker.mark_replays(true);
     backend.direct().forget_captures(stream);
     gpu.destroy_stream(stream);
   });
