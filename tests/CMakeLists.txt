@@ -21,6 +21,13 @@ function(anyccl_add_tests name)
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # So that sanitizers find their hooks.
   # Optimising the tests themselves costs more time than it saves.
   target_compile_options(${name} PRIVATE -O1)
+  if(ANYCCL_SANITIZE MATCHES "address")
+    # Instrumenting GoogleTest's macros doubles the time to compile them. These two hold code of the product's headers.
+    set(plain ${arg_SOURCES})
+    list(FILTER plain INCLUDE REGEX "_test[.]cpp$")
+    list(FILTER plain EXCLUDE REGEX "cpp_api|primitives")
+    set_source_files_properties(${plain} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+  endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()
 

@@ -44,7 +44,7 @@ std::string measure(const Arguments& given) {
     throw UsageError(launched != 0
                          ? fmt::format("--ranks is {}, but the launcher has started {}", given.ranks, launched)
                          : "--ranks must be 1 or more");
-  if (process == 0) fmt::print(stderr, "Timing direct beside vendor; this takes about a minute.\n");
+  if (process == 0) fmt::print(stderr, "Timing direct beside vendor; this takes up to a minute.\n");
   if (launched != 0) {
     const std::string report = Communicator(options).tune(max_bytes);
     return process == 0 ? report : "";

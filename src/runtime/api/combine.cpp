@@ -31,6 +31,7 @@ std::unique_ptr<Backend> combine_if_wanted(const Recipe& recipe, std::unique_ptr
   Team& team = backend->team();
   Gpu& gpu = *recipe.target.gpu;
   const Settings& settings = recipe.settings;
+  const std::shared_ptr<Watchdog> watchdog = static_cast<QueuedBackend&>(*backend).watchdog();
   if (const std::optional<std::string> obstacle = direct::obstacle_for(team)) {
     if (settings.combining == Combining::always) fail(ANYCCL_UNSUPPORTED, *obstacle);
     return backend;
@@ -39,6 +40,10 @@ std::unique_ptr<Backend> combine_if_wanted(const Recipe& recipe, std::unique_ptr
   Agreement agreement(team, "creating the communicator");
   const std::vector<Wish> wishes =
       agreement.gather([&] { return Wish{settings.combining, settings.deterministic, gpu.identity()}; });
+  // Graphs with marks deadlock when the ranks that replay them share one CUDA context.
+  team.peers().for_each([&](size_t member) {
+    if (team.shares_process(member) && wishes[member].gpu == gpu.identity()) watchdog->tracker().mark_replays(false);
+  });
   const bool required = std::ranges::count(wishes, Combining::always, &Wish::combining) != 0;
   const bool deterministic = std::ranges::any_of(wishes, &Wish::deterministic);
   if (std::ranges::count(wishes, Combining::never, &Wish::combining) != 0) {
@@ -53,8 +58,7 @@ std::unique_ptr<Backend> combine_if_wanted(const Recipe& recipe, std::unique_ptr
 
   std::unique_ptr<QueuedBackend> kernels;
   try {
-    kernels = direct::make_backend(backend->shared_team(), gpu, recipe.tuning_overrides,
-                                   static_cast<QueuedBackend&>(*backend).watchdog());
+    kernels = direct::make_backend(backend->shared_team(), gpu, recipe.tuning_overrides, watchdog);
   } catch (const Failure& failure) {
     // All ranks get here alike. The vendor back end then refuses what `deterministic` forbids it.
     if (required || team.faulted() || failure.status() == ANYCCL_MISMATCH) throw;

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "runtime/gpu/gpu.hpp"
@@ -36,8 +37,8 @@ class Tracker {
   // For a call that left nothing on a stream.
   void after_host_work(uint64_t number);
 
-  // For a caller that waits for each of its replays under the deadline.
-  void mark_replays(bool wanted) { marks_replays_ = wanted; }
+  // Without the marks, a replay is under a deadline only while somebody waits for it. Returns the setting before.
+  bool mark_replays(bool wanted) { return std::exchange(marks_replays_, wanted); }
 
   // Makes `stream` wait for the unfinished calls on `other`.
   void order_after(void* other, void* stream);

@@ -95,9 +95,9 @@ std::string tune(HybridBackend& backend, size_t max_bytes) {
   void* const stream = gpu.create_stream();
   // The marks would make the vendor's calls look slower than they are outside graphs.
   Tracker& tracker = backend.direct().watchdog()->tracker();
-  tracker.mark_replays(false);
+  const bool marked = tracker.mark_replays(false);
   const base::ScopeExit clean_up([&] {
-    tracker.mark_replays(true);
+    tracker.mark_replays(marked);
     backend.direct().forget_captures(stream);
     gpu.destroy_stream(stream);
   });
