@@ -51,11 +51,13 @@ ANYCCL_DEVICE void store_part(char* at, size_t bytes, Pack pack) {
   }
 }
 
-// Returns how many bytes it has copied: all but less than one unit.
+// Returns how many bytes it has copied: all but less than one unit. `Item` is a number, since clang would take a struct
+// through the stack.
 template <class Item>
 ANYCCL_DEVICE size_t copy_units(void* to, const void* from, size_t bytes) {
-  auto* const target = static_cast<Item*>(to);
-  const auto* const source = static_cast<const Item*>(from);
+  using Aliased __attribute__((may_alias)) = Item;
+  Aliased* const target = static_cast<Aliased*>(to);
+  const Aliased* const source = static_cast<const Aliased*>(from);
   const size_t count = bytes / sizeof(Item);
   const size_t step = thread_count();
   size_t i = thread_index();
@@ -73,9 +75,9 @@ ANYCCL_DEVICE size_t copy_units(void* to, const void* from, size_t bytes) {
 ANYCCL_DEVICE void copy_in_block(void* to, const void* from, size_t bytes) {
   size_t done = 0;
   if (is_aligned(to, kPackBytes) && is_aligned(from, kPackBytes)) {
-    done = copy_units<Unit<kPackBytes>>(to, from, bytes);
+    done = copy_units<__uint128_t>(to, from, bytes);
   } else if (is_aligned(to, 4) && is_aligned(from, 4)) {
-    done = copy_units<Unit<4>>(to, from, bytes);
+    done = copy_units<uint32_t>(to, from, bytes);
   }
   copy_units<char>(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, bytes - done);
 }
