@@ -6,6 +6,7 @@ add_library(anyccl_cli STATIC
   bench/rank.cpp
   bench/report.cpp
   bench/runner.cpp
+  bitcode_report.cpp
   doctor.cpp
   job/cores.cpp
   job/job.cpp
@@ -30,3 +31,6 @@ endif()
 add_executable(anyccl_command main.cpp)
 target_link_libraries(anyccl_command PRIVATE anyccl_cli)
 set_target_properties(anyccl_command PROPERTIES OUTPUT_NAME anyccl)
+if(TARGET anyccl_bitcode)
+  add_dependencies(anyccl_command anyccl_bitcode)
+endif()

@@ -4,6 +4,7 @@
 
 #include "anyccl/anyccl.hpp"
 #include "base/text.hpp"
+#include "cli/bitcode_report.hpp"
 #include "cli/json_output.hpp"
 #include "cli/release_tools.hpp"
 
@@ -102,6 +103,12 @@ void print_library(const char* title, const Json& library) {
   }
 }
 
+void print_bitcode(const Json& bitcode) {
+  if (!bitcode["error"].is_null()) return fmt::print("Bitcode for Triton: {}\n", text(bitcode["error"]));
+  fmt::print("Bitcode for Triton: LLVM {}, for {}, in {}\n", bitcode["llvm"].get<int>(),
+             base::join(bitcode["targets"].get<std::vector<std::string>>(), ", "), text(bitcode["folder"]));
+}
+
 void print_report(const Json& report) {
   fmt::print("anyccl {}\n", text(report["version"]));
   const Json& cpu = report["cpu"];
@@ -122,6 +129,7 @@ void print_report(const Json& report) {
   print_library("NCCL", report["libraries"]["nccl"]);
   print_driver("HIP", report["drivers"]["hip"]);
   print_library("RCCL", report["libraries"]["rccl"]);
+  print_bitcode(report["bitcode"]);
   for (const Json& test : report["self_tests"]) {
     fmt::print("Self-test, all-reduce on {} x {}: {}\n", test["ranks"].get<int>(), text(test["device"]),
                test["error"].is_null() ? "passed" : "FAILED: " + text(test["error"]));
@@ -133,6 +141,7 @@ int examine(bool as_json, bool skip_self_test) {
   if (facts == nullptr) throw std::runtime_error(anyccl_last_error());
   Json report = Json::parse(facts);
   const bool lacks_code = find_missing_code(report);
+  report["bitcode"] = bitcode_report();
   report["self_tests"] = skip_self_test ? Json::array() : self_tests(report);
   if (as_json) {
     print_json(report);

@@ -71,6 +71,28 @@ TEST(Doctor, ANamedLibraryThatIsMissingIsNull) {
   EXPECT_THAT(report["drivers"]["cuda"]["error"], HasSubstr("no device"));
 }
 
+// With bitcode from that LLVM, beside a Triton whose own is a snapshot of 23.
+std::string bitcode_line(int llvm, const std::string& change = "") {
+  const Outcome run = shell(std::string(kPrelude) + "llvm=" + std::to_string(llvm) + R"sh(
+    mkdir -p bitcode env/lib/python3.12/site-packages/triton/_C
+    printf 'LLVM version \0x\0LLVM version 23.0.0git\0' > env/lib/python3.12/site-packages/triton/_C/libtriton.so
+    echo '{"version": 1, "llvm": '$llvm', "files": {"sm_80": {"name": "a.bc"}}}' > bitcode/bitcode.json
+    touch bitcode/a.bc
+    export ANYCCL_BITCODE_DIR=bitcode VIRTUAL_ENV=env
+    )sh" + change + "\ndoctor --no-self-test > report && grep ^Bitcode report");
+  EXPECT_EQ(run.status, 0) << run.errors;
+  return run.out;
+}
+
+TEST(Doctor, NamesTheRemedyForBitcodeThatIsMissingOrTooNew) {
+  EXPECT_EQ(bitcode_line(22), "Bitcode for Triton: LLVM 22, for sm_80, in bitcode\n");
+  EXPECT_THAT(bitcode_line(23), HasSubstr("libtriton.so reads only that of LLVM 22 and earlier. Use a newer Triton"));
+  EXPECT_THAT(bitcode_line(22, "rm -r env"), HasSubstr("Triton 3.6 reads only that of LLVM 21"));
+  EXPECT_THAT(bitcode_line(19, "rm -r bitcode"), HasSubstr("install clang-19 or set LLVM_ROOT"));
+  EXPECT_THAT(bitcode_line(19, "rm bitcode/a.bc"), HasSubstr("a.bc is missing; install anyccl again"));
+  EXPECT_THAT(bitcode_line(19, "echo [ > bitcode/bitcode.json"), HasSubstr("install anyccl again"));
+}
+
 TEST(Doctor, AFailedSelfTestExitsWithOne) {
   const Outcome run = shell(std::string(kPrelude) + "FAKE_NCCL_CORRUPT=1 ANYCCL_NCCL_LIBRARY=$FAKES/nccl-22809 doctor");
   EXPECT_EQ(run.status, 1);
