@@ -1,7 +1,7 @@
 """Collectives through one API on NCCL, RCCL and CPUs. `import anyccl.torch` adds a torch.distributed back end."""
 
 from anyccl import _native
-from anyccl._communicator import Communicator, Graph, group, split_all
+from anyccl._communicator import Communicator, Graph, group, heap_all, split_all
 from anyccl._create import init, init_all
 from anyccl._errors import (
     AbortedError,
@@ -14,6 +14,7 @@ from anyccl._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from anyccl._heap import Heap
 from anyccl._machine import LauncherPlace, available, jobs_report, launcher_place, machine_report
 from anyccl._mailbox import Mailbox, Request
 from anyccl._native import host_id, unique_id
@@ -26,6 +27,7 @@ __all__ = [
     "Communicator",
     "Error",
     "Graph",
+    "Heap",
     "InvalidArgumentError",
     "LauncherPlace",
     "Mailbox",
@@ -38,6 +40,7 @@ __all__ = [
     "UnsupportedError",
     "available",
     "group",
+    "heap_all",
     "host_id",
     "init",
     "init_all",

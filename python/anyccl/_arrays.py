@@ -156,12 +156,12 @@ def empty_like(array: Any, shape: Sequence[int], stream: Any) -> Any:
 
 
 def allocate(
-    raw: Callable[[Sequence[int], int, int], Any], shape: int | Sequence[int], dtype: Any, on_gpu: bool
+    function: str, raw: Callable[[Sequence[int], int, int], Any], shape: int | Sequence[int], dtype: Any, on_gpu: bool
 ) -> Any:
     """Dresses memory from `raw(shape, DLPack's type code, bits)` as an array of the framework of `dtype`."""
     extents = [int(extent) for extent in shape] if isinstance(shape, Sequence) else [int(shape)]
     if min(extents, default=0) < 0:
-        raise InvalidArgumentError(f"empty: the shape {shape} has a negative extent")
+        raise InvalidArgumentError(f"{function}: the shape {shape} has a negative extent")
     if torch := _framework("torch", "dtype", dtype):
         count = math.prod(extents)
         memory = torch.from_dlpack(raw([max(count, 1) * dtype.itemsize], _UINT, 8))
@@ -172,8 +172,19 @@ def allocate(
     dtype = numpy.dtype(dtype)
     code = _DLPACK_CODES.get(dtype.name, _DLPACK_CODES.get(dtype.kind))
     if dtype.hasobject or (on_gpu and (code is None or not dtype.isnative)):
-        raise UnsupportedError(f"empty: this device has no arrays of {dtype}")
+        raise UnsupportedError(f"{function}: this device has no arrays of {dtype}")
     if not on_gpu:
         return numpy.ndarray(extents, dtype, raw([max(math.prod(extents) * dtype.itemsize, 1)], _UINT, 8))
     assert code is not None
     return raw(extents, code, 8 * dtype.itemsize)
+
+
+def moved(array: Any, move: Callable[[Any], Any]) -> Any:
+    """The same kind of array at another address. `move` takes and gives an object with DLPack, or gives None."""
+    if numpy := _framework("numpy", "ndarray", array):
+        # As bytes, since DLPack lacks many of NumPy's types.
+        memory = move(array[..., None].view(numpy.uint8))
+        return None if memory is None else numpy.asarray(memory).view(array.dtype)[..., 0]
+    framework = _torch_of(array) or _cupy_of(array)
+    memory = move(array.detach() if _torch_of(array) else array)
+    return memory if memory is None or framework is None else framework.from_dlpack(memory)

@@ -1,9 +1,12 @@
 import contextlib
+import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 from anyccl import _arrays, _native
 from anyccl._errors import InvalidArgumentError
+from anyccl._heap import Heap, HeapSettings, Provider
 from anyccl._mailbox import Mailbox
 
 Array: TypeAlias = Any
@@ -63,6 +66,30 @@ class Communicator:
         if out is None:
             out = array
         self._run(_ALL_REDUCE, array, out, op, 0, stream)
+        return out
+
+    def all_reduce_rms_norm(
+        self,
+        array: Array,
+        residual: Array,
+        weight: Array,
+        epsilon: float = 1e-6,
+        *,
+        out: Array = None,
+        stream: Stream = None,
+    ) -> Array:
+        """Adds the sum of the ranks' arrays to `residual`, and gives that one's RMSNorm. In place by default.
+
+        The norm runs over the last axes, which have the shape of `weight`.
+        """
+        if out is None:
+            out = array
+        shape, row = _arrays.shape_of(array), _arrays.shape_of(weight)
+        if not row or shape[-len(row) :] != row:
+            raise InvalidArgumentError(
+                f"all_reduce_rms_norm: the shape {shape} does not end in that of `weight`, {row}"
+            )
+        self._native.all_reduce_rms_norm(array, residual, weight, out, epsilon, stream)
         return out
 
     def reduce(self, array: Array, root: int = 0, op: Op = "sum", *, out: Array = None, stream: Stream = None) -> Array:
@@ -162,6 +189,29 @@ class Communicator:
         """Collective. Tagged messages that finish in the background, between CPU ranks of one host."""
         return Mailbox(_native.Mailbox(self._native))
 
+    def heap(
+        self,
+        bytes: int,
+        provider: Provider | None = None,
+        *,
+        signals: int = 0,
+        barriers: int = 0,
+        streams: int = 0,
+        force_network: bool = False,
+    ) -> Heap:
+        """Collective. Symmetric memory, with room for `bytes` on each rank. The rest are anyccl_heap_options."""
+        settings = HeapSettings(bytes, provider, signals, barriers, streams, force_network)
+        return Heap(_native.Heap.create(self._native, settings), self)
+
+    def tune(self, max_bytes: int = 0) -> dict[str, Any]:
+        """Collective, on the "hybrid" back end. Times "direct" against "vendor", and stores where each is faster.
+
+        It goes up to `max_bytes`, by default 64 MiB, and returns the measurements.
+        """
+        if max_bytes < 0:
+            raise InvalidArgumentError(f"tune: `max_bytes` cannot be {max_bytes}")
+        return dict(json.loads(os.fsdecode(self._native.tune(max_bytes))))
+
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """Collective. Ranks of one colour form a communicator, ordered by key and then by rank. None gives None."""
         native = self._native.split(_NO_COLOR if color is None else color, key)
@@ -177,7 +227,7 @@ class Communicator:
         A `torch.dtype` gives a tensor. Any other gives a NumPy array on the host, and on a GPU an object for
         `cupy.from_dlpack`.
         """
-        return _arrays.allocate(self._native.allocate, shape, dtype, self.device != "cpu")
+        return _arrays.allocate("empty", self._native.allocate, shape, dtype, self.device != "cpu")
 
     def register(self, array: Array) -> None:
         """Offers your own array for zero-copy transfers. It is kept until `deregister` or `close`."""
@@ -267,3 +317,9 @@ def split_all(
     wishes = zip(comms, colors, [0] * len(comms) if keys is None else keys, strict=True)
     natives = _native.split_all([(c._native, _NO_COLOR if color is None else color, key) for c, color, key in wishes])
     return [None if native is None else Communicator(native) for native in natives]
+
+
+def heap_all(comms: Sequence[Communicator], bytes: int, provider: Provider | None = None, **options: Any) -> list[Heap]:
+    """`Communicator.heap`, for one thread that drives all ranks."""
+    natives = _native.Heap.create_all([comm._native for comm in comms], HeapSettings(bytes, provider, **options))
+    return [Heap(native, comm) for native, comm in zip(natives, comms, strict=True)]

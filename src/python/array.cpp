@@ -96,6 +96,14 @@ void refuse(const char* function, const std::string& why, anyccl_status status) 
   throw Error(status, std::string(function) + ": " + why);
 }
 
+size_t bytes_of(const char* function, const std::vector<size_t>& shape, uint8_t bits) {
+  size_t bytes = bits / 8U;
+  for (const size_t extent : shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) refuse(function, "the size overflows");
+  }
+  return bytes;
+}
+
 Place Place::named(const std::string& device) {
   const size_t colon = device.find(':');
   if (colon == std::string::npos) return {};
@@ -106,6 +114,11 @@ std::string Place::name() const {
   if (type == dlpack::kCpu) return "cpu";
   if (type != dlpack::kCuda && type != dlpack::kRocm) return "a device of DLPack's type " + std::to_string(type);
   return (type == dlpack::kCuda ? "cuda:" : "hip:") + std::to_string(ordinal);
+}
+
+void* Place::stream_for(nb::handle array, nb::handle stream) const {
+  if (!on_gpu()) return nullptr;
+  return reinterpret_cast<void*>(nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, ordinal)));
 }
 
 anyccl_op Element::translate(const char* function, anyccl_op op) const {

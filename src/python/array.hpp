@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "anyccl/anyccl.hpp"
 #include "python/dlpack.hpp"
@@ -16,6 +17,17 @@ nb::object array_helper(const char* name);
 
 [[noreturn]] void refuse(const char* function, const std::string& why, anyccl_status status = ANYCCL_INVALID_ARGUMENT);
 
+// An attribute of one of the package's dataclasses of settings.
+template <class Value>
+Value setting(const char* function, nb::handle settings, const char* name) {
+  Value value{};
+  if (!nb::try_cast(settings.attr(name), value))
+    refuse(function, std::string("`") + name + "` cannot be " + nb::repr(settings.attr(name)).c_str());
+  return value;
+}
+
+size_t bytes_of(const char* function, const std::vector<size_t>& shape, uint8_t bits);
+
 struct Place {
   dlpack::DeviceType type = dlpack::kCpu;
   int ordinal = 0;
@@ -23,6 +35,8 @@ struct Place {
   static Place named(const std::string& device);
   std::string name() const;
   bool on_gpu() const { return type != dlpack::kCpu; }
+  // `stream` is None (the current one of the framework of `array`, which may be None too), a handle, or a stream.
+  void* stream_for(nb::handle array, nb::handle stream) const;
   bool operator==(const Place&) const = default;
 };
 

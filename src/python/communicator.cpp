@@ -22,9 +22,16 @@ class Arguments {
   Output out() const { return out_ ? out_->array().view() : Output(); }
   Input in() const { return in_ ? in_->array().view() : in_place_ ? out() : Output(); }
   Element element() const { return in_ ? in_->array().element : out_ ? out_->array().element : Element(); }
+  // An array beside those two, with the same type of element.
+  Output add(const char* function, const char* name, nb::handle array, Access access, Place place, void* stream) {
+    const Array& added = others_.emplace_back(function, name, array, access, place, stream).array();
+    if (added.element != element()) refuse(function, std::string("`array` and `") + name + "` differ in element type");
+    return added.view();
+  }
   bool clashes_with(const Arguments& other) const { return out_ && other.out_ && out_->clashes_with(*other.out_); }
   void write_back() const {
     if (out_) out_->write_back();
+    for (const Operand& other : others_) other.write_back();
   }
 
  private:
@@ -32,6 +39,7 @@ class Arguments {
   bool in_place_;
   std::optional<Operand> in_;
   std::optional<Operand> out_;
+  std::vector<Operand> others_;
 };
 
 struct OpenGroup {
@@ -79,11 +87,6 @@ anyccl_op op_named(const char* function, nb::handle name) {
 
 NativeCommunicator::NativeCommunicator(Communicator comm)
     : Closable(CommunicatorWithStreams(std::move(comm))), place_(Place::named(use()->device())) {}
-
-void* NativeCommunicator::stream_for(nb::handle array, nb::handle stream) const {
-  if (!place_.on_gpu()) return nullptr;
-  return reinterpret_cast<void*>(nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, place_.ordinal)));
-}
 
 void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::handle op_name, int root,
                              nb::handle stream_object) const {
@@ -140,6 +143,32 @@ void NativeCommunicator::run_uneven(int collective, nb::handle in, Counts send_c
   });
 }
 
+void NativeCommunicator::all_reduce_rms_norm(nb::handle in, nb::handle residual_object, nb::handle weight_object,
+                                             nb::handle out, float epsilon, nb::handle stream_object) const {
+  const char* const function = "all_reduce_rms_norm";
+  void* const stream = stream_for(in, stream_object);
+  Arguments arguments(function, use(), in, out, Access::write, place_, stream);
+  if (arguments.element().kind != Element::Kind::number)
+    refuse(function, "expected elements of float32, float16 or bfloat16", ANYCCL_UNSUPPORTED);
+  const Output residual = arguments.add(function, "residual", residual_object, Access::write, place_, stream);
+  const Output weight = arguments.add(function, "weight", weight_object, Access::read, place_, stream);
+  const size_t count = arguments.in().count;
+  const size_t rows = weight.count == 0 ? 0 : count / weight.count;
+  if (residual.count != count || arguments.out().count != count || rows * weight.count != count)
+    refuse(function, "`array`, `residual` and `out` must have as many elements, in rows as long as `weight`");
+  submit(arguments, [&](const Arguments& a) {
+    check(anyccl_all_reduce_rms_norm(a.comm().get(), a.in().data, residual.data, weight.data, a.out().data, rows,
+                                     weight.count, epsilon, weight.dtype, stream));
+  });
+}
+
+nb::bytes NativeCommunicator::tune(size_t max_bytes) const {
+  const auto comm = use();
+  const char* report = nullptr;
+  without_gil([&] { check(anyccl_comm_tune(comm->get(), max_bytes, &report)); });
+  return nb::bytes(report);
+}
+
 void NativeCommunicator::wait(nb::handle stream_object) const {
   void* const stream = stream_for(nb::none(), stream_object);
   const auto comm = use();
@@ -169,10 +198,7 @@ void NativeCommunicator::set_registered(nb::handle object, bool registered) cons
 }
 
 nb::ndarray<nb::array_api> NativeCommunicator::allocate(const Counts& shape, uint8_t dlpack_code, uint8_t bits) const {
-  size_t bytes = bits / 8U;
-  for (const size_t extent : shape) {
-    if (__builtin_mul_overflow(bytes, extent, &bytes)) refuse("empty", "the size overflows");
-  }
+  const size_t bytes = bytes_of("empty", shape, bits);
   const auto comm = use();
   void* data = nullptr;
   without_gil([&] { check(anyccl_alloc(comm->get(), bytes, &data)); });

@@ -26,6 +26,9 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   // Counts and offsets are in the arrays' own elements. `send_counts` is ignored for all_gather_v.
   void run_uneven(int collective, nb::handle in, Counts send_counts, Counts send_offsets, nb::handle out,
                   Counts recv_counts, Counts recv_offsets, nb::handle stream) const;
+  void all_reduce_rms_norm(nb::handle in, nb::handle residual, nb::handle weight, nb::handle out, float epsilon,
+                           nb::handle stream) const;
+  nb::bytes tune(size_t max_bytes) const;
 
   void wait(nb::handle stream) const;
   void copy(nb::handle to, nb::handle from, nb::handle stream) const;
@@ -35,7 +38,7 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   Graph capture(nb::handle stream, const nb::callable& calls) const;
 
   // `array` may be None.
-  void* stream_for(nb::handle array, nb::handle stream) const;
+  void* stream_for(nb::handle array, nb::handle stream) const { return place_.stream_for(array, stream); }
 
  private:
   Place place_;

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "python/communicator.hpp"
+#include "python/heap.hpp"
 
 namespace anyccl::python {
 namespace {
@@ -39,10 +40,7 @@ class ReadOptions {
  private:
   template <class Value>
   Value field(const char* name) const {
-    Value value{};
-    if (!nb::try_cast(settings_.attr(name), value))
-      refuse("init", std::string("`") + name + "` cannot be " + nb::repr(settings_.attr(name)).c_str());
-    return value;
+    return setting<Value>("init", settings_, name);
   }
 
   // The settings keep the string alive.
@@ -165,6 +163,9 @@ void define_communicator(nb::module_& module) {
            nb::arg().none())
       .def("run_uneven", &Self::run_uneven, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
+      .def("all_reduce_rms_norm", &Self::all_reduce_rms_norm, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("tune", &Self::tune)
       .def("wait", &Self::wait, nb::arg().none())
       .def("copy", &Self::copy, nb::arg(), nb::arg(), nb::arg().none())
       .def("set_registered", &Self::set_registered)
@@ -209,6 +210,19 @@ void define_mailbox(nb::module_& module) {
       .def("close", &Self::close);
 }
 
+void define_heap(nb::module_& module) {
+  using Self = NativeHeap;
+  nb::class_<Self>(module, "Heap")
+      .def_static("create", &Self::create)
+      .def_static("create_all", &Self::create_all)
+      .def("facts", &Self::facts)
+      .def("allocate", &Self::allocate)
+      .def("peer", &Self::peer, nb::arg().none(), nb::arg())
+      .def("context", &Self::context, nb::arg().none())
+      .def("prepare_module", &Self::prepare_module)
+      .def("check_grid", &Self::check_grid);
+}
+
 void define_functions(nb::module_& module) {
   module.def("create", create)
       .def("create_all", create_all)
@@ -242,5 +256,6 @@ NB_MODULE(_native, module) {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(begin_exit));
   define_communicator(module);
   define_mailbox(module);
+  define_heap(module);
   define_functions(module);
 }
