@@ -6,12 +6,12 @@ import pytest
 import anyccl
 from support import EXAMPLES
 
-sys.path.append(str(EXAMPLES / "torch"))
+sys.path += [str(EXAMPLES / "torch"), str(EXAMPLES / "triton")]
 os.environ.setdefault("ANYCCL_TIMEOUT", "120")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-pytest.register_assert_rewrite("random_calls")
+pytest.register_assert_rewrite("random_calls", "triton_checks")
 
-collect_ignore = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu.py"]
+collect_ignore = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu.py", "test_real_gpu_triton.py"]
 
 
 @pytest.fixture

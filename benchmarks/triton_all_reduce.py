@@ -1,0 +1,96 @@
+"""The one-shot all-reduce of examples/triton beside the `direct` back end's, with all ranks on one GPU.
+
+Both are replayed from graphs, in turns, on the same symmetric input. The example gets the best of a few block sizes.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # Or two ranks' streams may share a queue.
+sys.path.append(str(Path(__file__).parents[1] / "examples" / "triton"))
+
+import torch
+import triton
+
+import anyccl
+from one_shot import all_reduce
+
+CALLS = 200
+SHAPES = [(256, 1), (512, 4), (1024, 8), (2048, 8)]  # Elements and warps of a program.
+Call = Callable[[anyccl.Heap, torch.Tensor, torch.Tensor], Any]
+
+
+def direct(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
+    heap.comm.all_reduce(x, out=out)
+
+
+def example(block: int, warps: int) -> Call:
+    return lambda heap, x, out: all_reduce[(triton.cdiv(len(x), block),)](heap, x, out, len(x), block, num_warps=warps)
+
+
+class Ranks:
+    def __init__(self, size: int) -> None:
+        self.comms = anyccl.init_all(["cuda:0"] * size, backend="direct")
+        self.heaps = anyccl.heap_all(self.comms, 16 << 20)
+        self.streams = [torch.cuda.ExternalStream(comm.create_stream()) for comm in self.comms]
+
+    def compare(self, calls: list[Call], count: int, dtype: torch.dtype, rounds: int) -> list[float]:
+        """The median of each call's microseconds."""
+        inputs = [heap.zeros(count, dtype) for heap in self.heaps]
+        outputs = [heap.zeros(count, dtype) for heap in self.heaps]
+        graphs = [self._capture(call, inputs, outputs) for call in calls]
+        times: list[list[float]] = [[] for _ in calls]
+        for _ in range(rounds):
+            for of_ranks, measured in zip(graphs, times, strict=True):
+                expected = sum(x.normal_().float() for x in inputs).to(dtype)
+                torch.cuda.synchronize()
+                measured.append(self._time(of_ranks))
+                if not all(torch.equal(out, expected) for out in outputs):
+                    sys.exit(f"wrong sums of {count} x {dtype} on {len(self.comms)} ranks")
+        return [statistics.median(measured) for measured in times]
+
+    def _capture(self, call: Call, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[anyccl.Graph]:
+        graphs = []
+        for stream, *arguments in zip(self.streams, self.heaps, inputs, outputs, strict=True):
+            with torch.cuda.stream(stream):
+                comm = arguments[0].comm
+                graphs.append(comm.capture(lambda given=arguments: [call(*given) for _ in range(CALLS)], stream))
+        return graphs
+
+    def _time(self, graphs: list[anyccl.Graph]) -> float:
+        """The first replay brings the ranks into step, and the second is timed."""
+        marks = [[torch.cuda.Event(enable_timing=True) for _ in graphs] for _ in range(2)]
+        for events in marks:
+            for graph, stream, event in zip(graphs, self.streams, events, strict=True):
+                graph.launch(stream)
+                event.record(stream)
+        for comm, stream in zip(self.comms, self.streams, strict=True):
+            comm.wait(stream)
+        return max(start.elapsed_time(end) for start, end in zip(*marks, strict=True)) * 1000 / CALLS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[2, 4, 8])
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    print(f"{torch.cuda.get_device_name(0)}, Triton {triton.__version__}; microseconds for a call\n")
+    print("| Ranks | Type | KiB | direct | Triton | Ratio | Block, warps |\n|---|---|---|---|---|---|---|")
+    calls = [direct, *(example(*shape) for shape in SHAPES)]
+    for size in options.ranks:
+        ranks = Ranks(size)
+        for dtype in (torch.float32, torch.bfloat16):
+            for kib in (1, 8, 64):
+                ours, *others = ranks.compare(calls, kib * 1024 // dtype.itemsize, dtype, options.rounds)
+                best, (block, warps) = min(zip(others, SHAPES, strict=True))
+                name = str(dtype).removeprefix("torch.")
+                print(f"| {size} | {name} | {kib} | {ours:.2f} | {best:.2f} | {best / ours:.2f} | {block}, {warps} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""An all-reduce in which each rank reads all others: anyccl run -n 4 -- python one_shot.py"""
+
+import torch
+import triton
+import triton.language as tl
+
+import anyccl
+import anyccl.triton as ccl
+
+
+@ccl.jit
+def all_reduce(heap, x, out, n, BLOCK: tl.constexpr):
+    """`x` lies in the heap, and an earlier kernel has written it."""
+    ccl.arrive(heap, order="relaxed")
+    sources = ccl.peer_pointers(heap, x)
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if ccl.await_arrivals(heap):
+        total = tl.load(sources[0] + offsets, offsets < n).to(tl.float32)
+        for peer in tl.static_range(1, ccl.size(heap)):  # In one order, so that all ranks get the same bits.
+            total += tl.load(sources[peer] + offsets, offsets < n).to(tl.float32)
+        tl.store(out + offsets, total, offsets < n)
+        ccl.barrier(heap, order="relaxed")  # No rank may change its `x` while another still reads it.
+
+
+def main() -> None:
+    comm = anyccl.init("gpu", backend="direct")
+    torch.cuda.set_device(int(comm.device.partition(":")[2]))
+    heap = comm.heap(1 << 20)
+    x = heap.zeros(10_000, torch.float32).fill_(comm.rank + 1)
+    out = torch.empty_like(x)
+    all_reduce[(triton.cdiv(len(x), 1024),)](heap, x, out, len(x), BLOCK=1024)
+    comm.wait()  # Raises if a rank has not arrived.
+    print(f"rank {comm.rank}: the sums are {out.unique().tolist()}")
+
+
+if __name__ == "__main__":
+    main()
