@@ -75,8 +75,12 @@ endforeach()
 # anyccl_compile_for_device(OUTPUT SOURCE FLAG...): follows the headers that SOURCE includes.
 function(anyccl_compile_for_device output source)
   cmake_path(GET output FILENAME name)
+  # Past the driver, which in clang 22 ignores -MF for device code.
+  set(dependencies -dependency-file ${CMAKE_CURRENT_BINARY_DIR}/${name}.d -MT)
+  string(REPLACE " " "\\ " escaped_output "${output}")
+  list(APPEND dependencies "${escaped_output}")
+  list(TRANSFORM dependencies PREPEND "-Xclang;")
   add_custom_command(OUTPUT ${output}
-    COMMAND ${ANYCCL_CLANG} ${ANYCCL_DEVICE_FLAGS} ${ARGN} -MD -MT ${output} -MF ${CMAKE_CURRENT_BINARY_DIR}/${name}.d
-      ${source} -o ${output}
+    COMMAND ${ANYCCL_CLANG} ${ANYCCL_DEVICE_FLAGS} ${ARGN} ${dependencies} ${source} -o ${output}
     DEPENDS ${source} DEPFILE ${CMAKE_CURRENT_BINARY_DIR}/${name}.d COMMENT "Building device code ${name}" VERBATIM)
 endfunction()
