@@ -41,7 +41,7 @@ class Driver:
         self.utils = types.SimpleNamespace(
             load_binary=lambda *_: (MODULE, FUNCTION, 32, 0, 1024),
             unload_module=lambda module: None,
-            get_device_properties=lambda device: {"max_shared_mem": 1 << 17},
+            get_device_properties=lambda device: {"max_shared_mem": 227 << 10},
         )
 
     @property

@@ -46,7 +46,7 @@ def configure(source, build, *options, **environment):
 
 
 def test_the_build_follows_the_architectures_and_the_headers(tmp_path):
-    source, build = tmp_path / "source", tmp_path / "build"
+    source, build = tmp_path / "the source", tmp_path / "the build"
     for folder in ("cmake", "include", "src"):
         shutil.copytree(ROOT / folder, source / folder)
     shutil.copy(ROOT / "CMakeLists.txt", source)

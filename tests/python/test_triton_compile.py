@@ -23,7 +23,7 @@ import ring
 import triton_kernels as kernels
 from anyccl.triton._bitcode import BITCODE
 from fake_triton import FUNCTION, MODULE, TARGETS, Heap, Tensor
-from support import run_python
+from support import FULL, run_python
 
 F32, F16, BF16, I32, I64 = map(Tensor, ("float32", "float16", "bfloat16", "int32", "int64"))
 USES = {
@@ -199,6 +199,24 @@ def test_misuse_fails_at_compile_time(gpu, case, message):
 def test_clusters_are_refused(gpu):
     with pytest.raises(CompilationError, match="needs num_ctas=1"):
         kernels.fence_only[(2,)](Heap(), "sys", num_ctas=2)
+
+
+@ccl.jit
+def specialised(heap, x, k):
+    tiles = tl.make_tensor_descriptor(x, [128, k], [k, 1], [128, 64])
+    total = tl.zeros((128, 128), tl.float32)
+    for first in tl.range(0, k, 64, warp_specialize=True):
+        tile = tiles.load([0, first])
+        total = tl.dot(tile, tile.T, total)
+    tl.store(x + tl.arange(0, 128), tl.sum(total, 0))
+    ccl.barrier(heap)
+
+
+@pytest.mark.skipif(not FULL, reason="it takes long to compile")
+def test_specialised_warps_are_refused(gpu):
+    gpu.target, gpu.device = GPUTarget("cuda", 100, 32), len(TARGETS)
+    with pytest.raises(anyccl.UnsupportedError, match="need all warps"):
+        compiled(gpu, specialised, F16, 1024)
 
 
 def test_a_launch_gets_its_streams_context(gpu):
