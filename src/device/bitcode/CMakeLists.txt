@@ -25,10 +25,16 @@ foreach(target IN LISTS nvidia_targets)
   list(APPEND files ${file})
 endforeach()
 
+# Triton chooses the version of the code object, and the link fails if the bitcode names another.
+set(any_code_object "")
+if(ANYCCL_CLANG_VERSION GREATER 14)
+  set(any_code_object -Xclang -mcode-object-version=none)
+endif()
 foreach(target IN LISTS ANYCCL_AMD_TARGETS)
   set(file ${folder}/anyccl_device_${target}.bc)
   # Without -fgpu-rdc, clang drops functions that no kernel calls.
-  anyccl_compile_for_device(${file} ${exports} ${ANYCCL_AMD_FLAGS} --offload-arch=${target} -fgpu-rdc -emit-llvm -c)
+  anyccl_compile_for_device(${file} ${exports} ${ANYCCL_AMD_FLAGS} --offload-arch=${target} -fgpu-rdc -emit-llvm -c
+    ${any_code_object})
   list(APPEND files ${file})
 endforeach()
 
