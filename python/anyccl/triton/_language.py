@@ -67,8 +67,10 @@ def peer_pointers(heap: Heap, symmetric: Pointer, _semantic: Any = None, _genera
     """`peer_pointer` for each rank. With the look-ups out of the way, loads from all ranks are under way at once."""
     call = Call("peer_pointers", heap, _semantic)
     call.element("symmetric", symmetric)
-    compiler = {"_semantic": _semantic, "_generator": _generator}
-    return tl.tuple([peer_pointer(heap, symmetric, peer, **compiler) for peer in range(call.size)])
+    look_up = Call("unchecked_peer_pointer", heap, _semantic)
+    addresses = [look_up(symmetric=symmetric, peer=peer) for peer in range(call.size)]
+    Call("peer_pointer", heap, _semantic)(symmetric=symmetric, peer=0)  # It reports an address outside the heap.
+    return tl.tuple([_inline(_generator, _tiles.aligned_like, address, symmetric) for address in addresses])
 
 
 @primitive

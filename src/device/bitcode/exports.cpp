@@ -38,9 +38,9 @@ ANYCCL_DEVICE uint32_t sum_of_word(const Heap& heap, Address symmetric, anyccl_d
 }  // namespace
 
 #define ANYCCL_CHOICE(type, name, constant, value) static_assert(constant == static_cast<type>(value))
-#define ANYCCL_EXPORT(result, name, ...) \
-  extern "C"                             \
-      __attribute__((device, always_inline)) result anyccl_##name(Address context, Feature features, ##__VA_ARGS__)
+#define ANYCCL_EXPORT(result, name, ...)                                  \
+  extern "C" __attribute__((device, always_inline)) result anyccl_##name( \
+      Address context, [[maybe_unused]] Feature features, ##__VA_ARGS__)
 #define HEAP Heap(pointer(context), features)
 
 ANYCCL_CHOICE(Feature, "network", kNetwork, 1);
@@ -87,6 +87,12 @@ ANYCCL_EXPORT(Bool, reachable, int32_t peer) { return HEAP.reachable(peer); }
 
 ANYCCL_EXPORT(Address, peer_pointer, Address symmetric, int32_t peer) {
   return address_of(HEAP.peer_pointer(pointer(symmetric), peer));
+}
+// Without branches, so that the look-ups of all ranks overlap. The caller has checked both arguments.
+ANYCCL_EXPORT(Address, unchecked_peer_pointer, Address symmetric, int32_t peer) {
+  const Context& known = *pointer<Context>(context);
+  const Address offset = symmetric - address_of(known.base);
+  return known.peers[peer] != nullptr ? address_of(known.peers[peer]) + offset : 0;
 }
 ANYCCL_EXPORT(Address, signal_pointer, int32_t peer) { return address_of(HEAP.signal_pointer(peer)); }
 ANYCCL_EXPORT(Address, multicast_pointer, Address symmetric) {
