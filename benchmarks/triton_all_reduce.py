@@ -58,8 +58,10 @@ class Ranks:
         graphs = []
         for stream, *arguments in zip(self.streams, self.heaps, inputs, outputs, strict=True):
             with torch.cuda.stream(stream):
+                call(*arguments)  # It loads the kernel, which a capture may not.
                 comm = arguments[0].comm
                 graphs.append(comm.capture(lambda given=arguments: [call(*given) for _ in range(CALLS)], stream))
+        self._wait()
         return graphs
 
     def _time(self, graphs: list[anyccl.Graph]) -> float:
@@ -69,9 +71,12 @@ class Ranks:
             for graph, stream, event in zip(graphs, self.streams, events, strict=True):
                 graph.launch(stream)
                 event.record(stream)
+        self._wait()
+        return max(start.elapsed_time(end) for start, end in zip(*marks, strict=True)) * 1000 / CALLS
+
+    def _wait(self) -> None:
         for comm, stream in zip(self.comms, self.streams, strict=True):
             comm.wait(stream)
-        return max(start.elapsed_time(end) for start, end in zip(*marks, strict=True)) * 1000 / CALLS
 
 
 def main() -> None:
