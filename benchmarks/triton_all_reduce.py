@@ -8,6 +8,7 @@ import os
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,8 @@ import triton
 import anyccl
 from one_shot import all_reduce
 
-CALLS = 200
-SHAPES = [(256, 1), (512, 4), (1024, 8), (2048, 8)]  # Elements and warps of a program.
+CALLS = 100
+SHAPES = [(256, 2), (1024, 8), (2048, 8)]  # Elements and warps of a program.
 Call = Callable[[anyccl.Heap, torch.Tensor, torch.Tensor], Any]
 
 
@@ -30,7 +31,15 @@ def direct(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
 
 
 def example(block: int, warps: int) -> Call:
-    return lambda heap, x, out: all_reduce[(triton.cdiv(len(x), block),)](heap, x, out, len(x), block, num_warps=warps)
+    slots: dict[anyccl.Heap, torch.Tensor] = {}
+
+    def call(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
+        programs = triton.cdiv(len(x), block)
+        if heap not in slots:
+            slots[heap] = heap.zeros((programs, 2, block), x.dtype)
+        all_reduce[(programs,)](heap, x, out, slots[heap], len(x), block, num_warps=warps)
+
+    return call
 
 
 class Ranks:
@@ -55,14 +64,15 @@ class Ranks:
         return [statistics.median(measured) for measured in times]
 
     def _capture(self, call: Call, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[anyccl.Graph]:
-        graphs = []
-        for stream, *arguments in zip(self.streams, self.heaps, inputs, outputs, strict=True):
-            with torch.cuda.stream(stream):
-                call(*arguments)  # It loads the kernel, which a capture may not.
-                comm = arguments[0].comm
-                graphs.append(comm.capture(lambda given=arguments: [call(*given) for _ in range(CALLS)], stream))
+        def repeat(rank: int, times: int) -> None:
+            with torch.cuda.stream(self.streams[rank]):
+                for _ in range(times):
+                    call(self.heaps[rank], inputs[rank], outputs[rank])
+
+        for comm in self.comms:
+            repeat(comm.rank, 1)  # It loads the kernel, which a capture may not.
         self._wait()
-        return graphs
+        return [comm.capture(partial(repeat, comm.rank, CALLS), self.streams[comm.rank]) for comm in self.comms]
 
     def _time(self, graphs: list[anyccl.Graph]) -> float:
         """The first replay brings the ranks into step, and the second is timed."""
@@ -86,11 +96,11 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{torch.cuda.get_device_name(0)}, Triton {triton.__version__}; microseconds for a call\n")
     print("| Ranks | Type | KiB | direct | Triton | Ratio | Block, warps |\n|---|---|---|---|---|---|---|")
-    calls = [direct, *(example(*shape) for shape in SHAPES)]
     for size in options.ranks:
         ranks = Ranks(size)
         for dtype in (torch.float32, torch.bfloat16):
             for kib in (1, 8, 64):
+                calls = [direct, *(example(*shape) for shape in SHAPES)]
                 ours, *others = ranks.compare(calls, kib * 1024 // dtype.itemsize, dtype, options.rounds)
                 best, (block, warps) = min(zip(others, SHAPES, strict=True))
                 name = str(dtype).removeprefix("torch.")

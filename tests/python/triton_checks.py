@@ -160,10 +160,15 @@ def one_shot_example(me):
     heap, n = me.new_heap(), 10_001
     if heap.needs_network:
         return
-    data = torch.randn(n, generator=torch.Generator().manual_seed(me.rank))
-    x, out = heap.zeros(n, torch.float32).copy_(data), zeros(n, torch.float32)
-    me.launch(one_shot.all_reduce, (triton.cdiv(n, 1024),), heap, x, out, n, 1024, times=5)
-    assert torch.equal(out.cpu(), me.host.all_reduce(data))
+    data = torch.randn((20, n), generator=torch.Generator().manual_seed(me.rank))
+    rows, grid = [row.cuda() for row in data], (triton.cdiv(n, 1024),)
+    slots = heap.zeros((*grid, 2, 1024), torch.float32)
+    one_shot.all_reduce.warmup(heap, rows[0], rows[0], slots, n, 1024, grid=grid)
+    me.meet()
+    for row in rows:
+        one_shot.all_reduce[grid](heap, row, row, slots, n, 1024)
+    me.meet()
+    assert torch.equal(torch.stack(rows).cpu(), me.host.all_reduce(data))
 
 
 def ring_example(me):

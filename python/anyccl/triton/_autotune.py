@@ -78,13 +78,15 @@ class Autotuner(KernelInterface):
         return launch(chosen[key], warmup)
 
     def _choose(self, comm: Communicator, launch: Callable[..., Any], restored: Sequence[Any]) -> triton.Config:
-        if driver.active.get_device_interface().is_current_stream_capturing():
+        gpu = driver.active.get_device_interface()
+        if gpu.is_current_stream_capturing():
             raise InvalidArgumentError(
                 f"{self._name}: cannot autotune while a graph is captured; launch it once before"
             )
+        # All loading comes before the first collective: it waits for the GPU, and so for ranks that are threads.
+        gpu._sleep(0)
         configs = self._fit_on_all_ranks(comm, launch)
         copies = [tensor.clone() for tensor in restored]
-        comm.barrier()
         times = _maximum(comm, [self._time(comm, config, launch) for config in configs])
         for tensor, copy in zip(restored, copies, strict=True):
             tensor.copy_(copy)
