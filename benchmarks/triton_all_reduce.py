@@ -1,6 +1,7 @@
 """The one-shot all-reduce of examples/triton beside the `direct` back end's, with all ranks on one GPU.
 
-Both are replayed from graphs, in turns, on the same symmetric input. The example gets the best of a few block sizes.
+Both are replayed from graphs, in turns, on the same two symmetric inputs.
+The example gets the best of a few block sizes.
 """
 
 import argparse
@@ -30,14 +31,9 @@ def direct(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
     heap.comm.all_reduce(x, out=out)
 
 
-def example(block: int, warps: int) -> Call:
-    slots: dict[anyccl.Heap, torch.Tensor] = {}
-
+def example(block: int, warps: int, alternates: bool) -> Call:
     def call(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
-        programs = triton.cdiv(len(x), block)
-        if heap not in slots:
-            slots[heap] = heap.zeros((programs, 2, block), x.dtype)
-        all_reduce[(programs,)](heap, x, out, slots[heap], len(x), block, num_warps=warps)
+        all_reduce[(triton.cdiv(len(x), block),)](heap, x, out, len(x), block, alternates, num_warps=warps)
 
     return call
 
@@ -50,13 +46,13 @@ class Ranks:
 
     def compare(self, calls: list[Call], count: int, dtype: torch.dtype, rounds: int) -> list[float]:
         """The median of each call's microseconds."""
-        inputs = [heap.zeros(count, dtype) for heap in self.heaps]
+        inputs = [heap.zeros((2, count), dtype) for heap in self.heaps]
         outputs = [heap.zeros(count, dtype) for heap in self.heaps]
         graphs = [self._capture(call, inputs, outputs) for call in calls]
         times: list[list[float]] = [[] for _ in calls]
         for _ in range(rounds):
             for of_ranks, measured in zip(graphs, times, strict=True):
-                expected = sum(x.normal_().float() for x in inputs).to(dtype)
+                expected = sum(x.normal_()[(CALLS - 1) % 2].float() for x in inputs).to(dtype)
                 torch.cuda.synchronize()
                 measured.append(self._time(of_ranks))
                 if not all(torch.equal(out, expected) for out in outputs):
@@ -66,8 +62,8 @@ class Ranks:
     def _capture(self, call: Call, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[anyccl.Graph]:
         def repeat(rank: int, times: int) -> None:
             with torch.cuda.stream(self.streams[rank]):
-                for _ in range(times):
-                    call(self.heaps[rank], inputs[rank], outputs[rank])
+                for turn in range(times):
+                    call(self.heaps[rank], inputs[rank][turn % 2], outputs[rank])
 
         for comm in self.comms:
             repeat(comm.rank, 1)  # It loads the kernel, which a capture may not.
@@ -95,16 +91,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     print(f"{torch.cuda.get_device_name(0)}, Triton {triton.__version__}; microseconds for a call\n")
-    print("| Ranks | Type | KiB | direct | Triton | Ratio | Block, warps |\n|---|---|---|---|---|---|---|")
+    print("| Ranks | Type | KiB | direct | Triton, two buffers | Ratio | Triton, one buffer | Ratio |")
+    print("|---" * 8 + "|")
+    calls = [direct, *(example(*shape, alternates) for alternates in (True, False) for shape in SHAPES)]
     for size in options.ranks:
         ranks = Ranks(size)
         for dtype in (torch.float32, torch.bfloat16):
             for kib in (1, 8, 64):
-                calls = [direct, *(example(*shape) for shape in SHAPES)]
                 ours, *others = ranks.compare(calls, kib * 1024 // dtype.itemsize, dtype, options.rounds)
-                best, (block, warps) = min(zip(others, SHAPES, strict=True))
-                name = str(dtype).removeprefix("torch.")
-                print(f"| {size} | {name} | {kib} | {ours:.2f} | {best:.2f} | {best / ours:.2f} | {block}, {warps} |")
+                two, one = min(others[: len(SHAPES)]), min(others[len(SHAPES) :])
+                figures = " | ".join(f"{figure:.2f}" for figure in (ours, two, two / ours, one, one / ours))
+                print(f"| {size} | {str(dtype).removeprefix('torch.')} | {kib} | {figures} |")
 
 
 if __name__ == "__main__":

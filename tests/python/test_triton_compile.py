@@ -34,7 +34,7 @@ USES = {
     kernels.barriers: (I32, I32),
     kernels.multicast: (BF16, BF16, BF16, 100, 128),
     kernels.block_all_reduce: (F32, F32, 100, "sum"),
-    one_shot.all_reduce: (F32, F32, F32, 4096, 1024),
+    one_shot.all_reduce: (F32, F32, 4096, 1024),
     ring.pass_on: (F32, F32, F32, 5000, 2, 1024),
     gather_matmul.gather_matmul: (F16, F16, F16, F16, 256, 512, 1024, 64),
 }
@@ -116,7 +116,7 @@ def test_peer_pointers_keep_their_alignment_and_claim_no_more(gpu):
     assert has_vector_loads(16)
     if gpu.target.backend == "cuda":  # AMD's vector loads need no alignment.
         assert not has_vector_loads(3)
-        assert assembly(gpu, one_shot.all_reduce, *USES[one_shot.all_reduce]).count("ld.global.v4.b32") >= 2 * (1 + 4)
+        assert assembly(gpu, one_shot.all_reduce, *USES[one_shot.all_reduce]).count("ld.global.v4.b32") == 2 * 4
 
 
 def test_multimem_is_used_only_with_hardware_for_it(gpu):

@@ -1,5 +1,7 @@
 """What each rank does to check the primitives and the examples on a real GPU. Ranks may be threads or processes."""
 
+import itertools
+
 import pytest
 import torch
 import triton
@@ -161,14 +163,16 @@ def one_shot_example(me):
     if heap.needs_network:
         return
     data = torch.randn((20, n), generator=torch.Generator().manual_seed(me.rank))
-    rows, grid = [row.cuda() for row in data], (triton.cdiv(n, 1024),)
-    slots = heap.zeros((*grid, 2, 1024), torch.float32)
-    one_shot.all_reduce.warmup(heap, rows[0], rows[0], slots, n, 1024, grid=grid)
-    me.meet()
-    for row in rows:
-        one_shot.all_reduce[grid](heap, row, row, slots, n, 1024)
-    me.meet()
-    assert torch.equal(torch.stack(rows).cpu(), me.host.all_reduce(data))
+    rows, expected, grid = data.cuda(), me.host.all_reduce(data), (triton.cdiv(n, 1024),)
+    for alternates in (False, True):
+        buffers = [heap.zeros(n, torch.float32) for _ in range(1 + alternates)]
+        outputs = [zeros(n, torch.float32) for _ in rows]
+        one_shot.all_reduce.warmup(heap, buffers[0], outputs[0], n, 1024, alternates, grid=grid)
+        me.meet()
+        for x, row, out in zip(itertools.cycle(buffers), rows, outputs):
+            one_shot.all_reduce[grid](heap, x.copy_(row), out, n, 1024, alternates)
+        me.meet()
+        assert torch.equal(torch.stack(outputs).cpu(), expected)
 
 
 def ring_example(me):
