@@ -13,9 +13,9 @@ from support import FAKES, run_python
 LIBRARIES = {"cuda": FAKES / "nccl-22809/libnccl.so.2", "hip": FAKES / "rccl-22803/librccl.so.1"}
 
 
-def init_on_fake(vendor):
+def init_on_fake(vendor, **options):
     ctypes.CDLL(str(FAKES / "cuda/libcuda.so.1"))
-    return anyccl.init(vendor, library=LIBRARIES[vendor])
+    return anyccl.init(vendor, library=LIBRARIES[vendor], **options)
 
 
 @pytest.mark.parametrize("vendor", LIBRARIES)
@@ -68,6 +68,31 @@ def test_a_producer_hears_on_which_stream_its_array_is_used(vendor, default_stre
         assert asked == [default_stream, FrameworksStream.ptr]
 
     anyccl.spawn(work, 1)
+
+
+@pytest.mark.parametrize("vendor", LIBRARIES)
+def test_a_heap_has_views_of_peers_and_a_context_for_each_stream(vendor):
+    def work():
+        comm = init_on_fake(vendor)
+        heap, stream = comm.heap(4096), comm.create_stream()
+        assert heap.context(stream) == heap.context(stream) != heap.context()
+        mine = heap.zeros((2, 3), "int32")
+        comm.copy(mine, np.full(6, comm.rank + 1, "int32"))
+        comm.barrier()
+        theirs = comm.copy(np.empty(6, "int32"), heap.peer(mine, 1 - comm.rank))
+        comm.barrier()
+        comm.wait()
+        return heap.provider, theirs.tolist()
+
+    assert anyccl.spawn(work, 2) == [("ipc", [2] * 6), ("ipc", [1] * 6)]
+
+
+def test_tuning_gives_all_ranks_one_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYCCL_CACHE_DIR", str(tmp_path))
+    first, second = anyccl.spawn(lambda: init_on_fake("cuda", backend="hybrid").tune(1024), 2)
+    assert first == second
+    assert {row["choice"] for row in first["results"]} <= {"direct", "vendor"}
+    assert first["results"]
 
 
 def test_the_nccl_is_the_one_that_pytorch_would_load(tmp_path):

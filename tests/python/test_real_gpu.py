@@ -65,7 +65,22 @@ def check_cupy(comm):
         assert comm.all_reduce(shared, "prod").tolist() == [[4] * 3] * 2
 
 
-@pytest.mark.parametrize("check", [check_pytorch, check_cupy])
+def check_heap(comm):
+    import cupy
+
+    heap = comm.heap(1 << 20)
+    x, counts = heap.zeros((4, 256), torch.bfloat16), cupy.from_dlpack(heap.zeros(6, "int32"))
+    x += comm.rank + 1
+    heap.peer(counts[::2], 1 - comm.rank)[...] = comm.rank + 1
+    residual = torch.ones_like(x)
+    comm.all_reduce_rms_norm(x, residual, torch.full_like(x[0], 5), 0)
+    comm.barrier()
+    comm.wait()
+    assert (x.unique().tolist(), residual.unique().tolist()) == ([5], [4])
+    assert counts.tolist() == [2 - comm.rank, 0] * 3
+
+
+@pytest.mark.parametrize("check", [check_pytorch, check_cupy, check_heap])
 def test_tensors_on_their_frameworks_stream(check):
     def work():
         with anyccl.init(share_the_gpu()) as comm:
