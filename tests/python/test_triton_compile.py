@@ -119,6 +119,30 @@ def test_peer_pointers_keep_their_alignment_and_claim_no_more(gpu):
         assert assembly(gpu, one_shot.all_reduce, *USES[one_shot.all_reduce]).count("ld.global.v4.b32") == 2 * 4
 
 
+@ccl.jit
+def wait_then_load(heap, x, out, steps, IN_LOOP: tl.constexpr):
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    source = x + tile
+    total = tl.zeros((32, 32), tl.float32)
+    if IN_LOOP:
+        for step in range(steps):
+            ccl.wait(heap, 0, ">", step)
+            values = tl.load(source + step * 1024)
+            total = tl.dot(values, values, total)
+    else:
+        ccl.wait(heap, 0, ">", 0)
+        total += tl.load(source)
+    tl.store(out + tile, total)
+
+
+@both_vendors
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_triton_moves_no_load_above_a_wait(gpu, in_loop):
+    code = compiled(gpu, wait_then_load, F16, F32, 100, in_loop).asm["ttgir"]
+    steps = re.findall(r"anyccl_wait|tt\.load|buffer_load|async_copy_global", code)
+    assert steps in (["anyccl_wait", "tt.load"], ["anyccl_wait", "buffer_load"])
+
+
 def test_multimem_is_used_only_with_hardware_for_it(gpu):
     code = assembly(gpu, kernels.multicast, *USES[kernels.multicast], has_multicast=True)
     assert "multimem.ld_reduce.relaxed.sys.global.add.acc::f32.bf16x2" in code

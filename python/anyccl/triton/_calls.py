@@ -12,6 +12,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _NUMBERS = {"int32_t": tl.int32, "uint32_t": tl.uint32, "uint64_t": tl.uint64, "Address": tl.uint64}
 # These neither report a wrong argument nor read what changes, so Triton may move and merge them.
 _PURE = {"rank", "size", "world_rank", "reachable"}
+# Loads must stay below these. Triton's prefetching and scheduling heed only barriers of its own.
+_ACQUIRING = {"wait", "barrier", "await_arrivals", "all_reduce", "get", "fence", "quiet", "reset_signal"}
 
 
 class KernelHeap(NamedTuple):
@@ -110,4 +112,6 @@ class Call:
         signature = tuple(operand.dtype for operand in operands)
         overloads = {signature: (f"anyccl_{self.function}", _NUMBERS.get(export["result"], tl.int32))}
         result = tl.core.extern_elementwise("", "", operands, overloads, self.function in _PURE, _semantic=semantic)
+        if self.function in _ACQUIRING:
+            semantic.debug_barrier()
         return semantic.cast(result, tl.int1) if export["result"] == "Bool" else result
