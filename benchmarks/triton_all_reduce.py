@@ -1,7 +1,7 @@
 """The one-shot all-reduce of examples/triton beside the `direct` back end's, with all ranks on one GPU.
 
 Both are replayed from graphs, in turns, on the same two symmetric inputs.
-The example gets the best of a few block sizes.
+The example gets the better of two block sizes.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import anyccl
 from one_shot import all_reduce
 
 CALLS = 100
-SHAPES = [(256, 2), (1024, 8), (2048, 8)]  # Elements and warps of a program.
+WARPS = [2, 8]  # Of a program, whose threads each take 16 bytes.
 Call = Callable[[anyccl.Heap, torch.Tensor, torch.Tensor], Any]
 
 
@@ -31,9 +31,13 @@ def direct(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
     heap.comm.all_reduce(x, out=out)
 
 
-def example(block: int, warps: int, alternates: bool) -> Call:
+def example(warps: int, alternates: bool) -> Call:
+    # The back end starts its kernels early on these GPUs too.
+    options = {"launch_pdl": True} if torch.version.cuda and torch.cuda.get_device_capability() >= (9, 0) else {}
+
     def call(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
-        all_reduce[(triton.cdiv(len(x), block),)](heap, x, out, len(x), block, alternates, num_warps=warps)
+        block = warps * 32 * 16 // x.itemsize
+        all_reduce[(triton.cdiv(len(x), block),)](heap, x, out, len(x), block, alternates, num_warps=warps, **options)
 
     return call
 
@@ -93,13 +97,13 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name(0)}, Triton {triton.__version__}; microseconds for a call\n")
     print("| Ranks | Type | KiB | direct | Triton, two buffers | Ratio | Triton, one buffer | Ratio |")
     print("|---" * 8 + "|")
-    calls = [direct, *(example(*shape, alternates) for alternates in (True, False) for shape in SHAPES)]
+    calls = [direct, *(example(warps, alternates) for alternates in (True, False) for warps in WARPS)]
     for size in options.ranks:
         ranks = Ranks(size)
         for dtype in (torch.float32, torch.bfloat16):
             for kib in (1, 8, 64):
                 ours, *others = ranks.compare(calls, kib * 1024 // dtype.itemsize, dtype, options.rounds)
-                two, one = min(others[: len(SHAPES)]), min(others[len(SHAPES) :])
+                two, one = min(others[: len(WARPS)]), min(others[len(WARPS) :])
                 figures = " | ".join(f"{figure:.2f}" for figure in (ours, two, two / ours, one, one / ours))
                 print(f"| {size} | {str(dtype).removeprefix('torch.')} | {kib} | {figures} |")
 

@@ -14,10 +14,10 @@ def all_reduce(heap, x, out, n, BLOCK: tl.constexpr, ALTERNATES: tl.constexpr = 
 
     ALTERNATES promises that it stays unchanged until after the next launch, as when two buffers take turns.
     """
-    ccl.arrive(heap, order="relaxed")
     sources = ccl.peer_pointers(heap, x)
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    if ccl.await_arrivals(heap):
+    ccl.await_earlier_kernels(heap)  # So that it may be launched with launch_pdl=True.
+    if ccl.barrier(heap, order="relaxed"):
         total = tl.load(sources[0] + offsets, offsets < n).to(tl.float32)
         for peer in tl.static_range(1, ccl.size(heap)):  # In one order, so that all ranks get the same bits.
             total += tl.load(sources[peer] + offsets, offsets < n).to(tl.float32)

@@ -150,6 +150,15 @@ def test_multimem_is_used_only_with_hardware_for_it(gpu):
     assert "multimem" not in assembly(gpu, kernels.multicast, *USES[kernels.multicast])
 
 
+def test_a_kernel_that_starts_early_waits_before_it_signals(gpu):
+    def steps(**options):
+        code = one_shot.all_reduce[(1,)](Heap(), *USES[one_shot.all_reduce], **options).asm["ptx"]
+        return re.findall(r"griddepcontrol\.\w+|barrier\.sync", code)
+
+    assert steps(launch_pdl=True)[:3] == ["griddepcontrol.wait", "griddepcontrol.launch_dependents", "barrier.sync"]
+    assert set(steps()) == {"barrier.sync"}
+
+
 def test_subnormals_are_the_users_choice(gpu):
     assert "bar" in kernels.fence_only[(1,)](Heap(), "sys", enable_reflect_ftz=False).asm["ptx"]
 

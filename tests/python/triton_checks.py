@@ -167,10 +167,11 @@ def one_shot_example(me):
     for alternates in (False, True):
         buffers = [heap.zeros(n, torch.float32) for _ in range(1 + alternates)]
         outputs = [zeros(n, torch.float32) for _ in rows]
-        one_shot.all_reduce.warmup(heap, buffers[0], outputs[0], n, 1024, alternates, grid=grid)
+        options = {"launch_pdl": alternates and torch.cuda.get_device_capability() >= (9, 0)}
+        one_shot.all_reduce.warmup(heap, buffers[0], outputs[0], n, 1024, alternates, grid=grid, **options)
         me.meet()
         for x, row, out in zip(itertools.cycle(buffers), rows, outputs):
-            one_shot.all_reduce[grid](heap, x.copy_(row), out, n, 1024, alternates)
+            one_shot.all_reduce[grid](heap, x.copy_(row), out, n, 1024, alternates, **options)
         me.meet()
         assert torch.equal(torch.stack(outputs).cpu(), expected)
 

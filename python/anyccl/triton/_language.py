@@ -258,6 +258,22 @@ def quiet(heap: Heap, _semantic: Any = None) -> None:
     Call("quiet", heap, _semantic)()
 
 
+@primitive
+def await_earlier_kernels(heap: Heap, _semantic: Any = None) -> None:
+    """With NVIDIA's `launch_pdl=True`, waits for the stream's earlier kernels and lets the next start. Else nothing.
+
+    Only ranks and pointers may be asked for before it.
+    """
+    Call("await_earlier_kernels", heap, _semantic)
+    if getattr(_semantic.builder.options, "launch_pdl", False):
+        from triton.language.extra import cuda
+
+        # In this order, or ever more waiting kernels would fill the GPU.
+        cuda.gdc_wait(_semantic=_semantic)
+        cuda.gdc_launch_dependents(_semantic=_semantic)
+        _semantic.debug_barrier()
+
+
 # ---- Barriers. One program of each rank uses an index at a time; the default is the program's number ----
 
 
