@@ -3,6 +3,9 @@
 //
 // All threads of a block make each call. The first two arguments are the context and a constant set of features, so
 // that routes which the heap lacks fold away. Triton needs a result from every call, and counts no shared memory here.
+
+// Triton's blocks have one dimension. Its grids may have more, but no export asks for a block's number.
+#define ANYCCL_FLAT_GRID
 #include "anyccl/device.hpp"
 
 using namespace anyccl::device;
@@ -30,6 +33,23 @@ ANYCCL_DEVICE uint64_t once_for_block(Address symmetric, uint32_t bytes, Atomic 
   if (bytes == 4) return atomic(pointer<uint32_t>(symmetric), uint32_t{});
   return atomic(pointer<uint64_t>(symmetric), uint64_t{});
 }
+
+#if defined(__HIP__)
+// Here a wait may change the context.
+template <class Use>
+ANYCCL_DEVICE Bool with_context_read(const Context* known, Feature features, Use use) {
+  return use(Heap(known, features));
+}
+#else
+// Reads the context once and all at once, where a barrier would read it field by field, and again after each signal.
+// Not ANYCCL_DEVICE: `__restrict` works only if this is optimised before it is inlined.
+template <class Use>
+__attribute__((device)) inline Bool with_context_read(const Context* __restrict known, Feature features, Use use) {
+  asm volatile("" ::"r"(known->rank), "r"(known->size), "r"(known->barrier_count), "l"(known->base), "l"(known->bytes),
+               "l"(known->arrivals), "l"(known->sent));
+  return use(Heap(known, features));
+}
+#endif
 
 ANYCCL_DEVICE uint32_t sum_of_word(const Heap& heap, Address symmetric, anyccl_dtype dtype) {
   return heap.multicast_load_sum(pointer(symmetric), dtype, 4).words[0];
@@ -188,7 +208,10 @@ ANYCCL_EXPORT(Nothing, arrive, uint32_t index, Team team, Order order) {
   return 0;
 }
 ANYCCL_EXPORT(Bool, await_arrivals, uint32_t index, Team team) { return HEAP.await_arrivals(index, team); }
-ANYCCL_EXPORT(Bool, barrier, uint32_t index, Team team, Order order) { return HEAP.barrier(index, team, order); }
+ANYCCL_EXPORT(Bool, barrier, uint32_t index, Team team, Order order) {
+  return with_context_read(pointer<Context>(context), features,
+                           [=](const Heap& heap) ANYCCL_INLINED { return heap.barrier(index, team, order); });
+}
 ANYCCL_EXPORT(uint64_t, barriers_passed, uint32_t index) { return HEAP.barriers_passed(index); }
 
 ANYCCL_EXPORT(Bool, all_reduce, Address source, Address to, uint64_t count, anyccl_dtype dtype, anyccl_op op,
