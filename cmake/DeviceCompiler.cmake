@@ -58,8 +58,9 @@ set(ANYCCL_DEVICE_FLAGS -std=c++17 -O3 -ffreestanding -ffp-contract=off -fno-exc
 if(ANYCCL_WERROR)
   list(APPEND ANYCCL_DEVICE_FLAGS -Werror)
 endif()
-# The path names no toolkit, so that the PTX version does not depend on one that happens to be installed.
-set(ANYCCL_NVIDIA_FLAGS -x cuda -nocudainc -nocudalib --cuda-path=/nonexistent)
+# The path names no toolkit, so that the PTX version does not depend on one that happens to be installed. clang then
+# asks for PTX 4.2, which from version 22 on it refuses for our GPUs.
+set(ANYCCL_NVIDIA_FLAGS -x cuda -nocudainc -nocudalib --cuda-path=/nonexistent -Xclang -target-feature -Xclang -ptx42)
 set(ANYCCL_AMD_FLAGS -x hip -nogpuinc -nogpulib --no-gpu-bundle-output)
 
 foreach(architecture IN LISTS ANYCCL_AMD_ARCHITECTURES)

@@ -15,9 +15,8 @@ file(MAKE_DIRECTORY ${folder})
 foreach(target IN LISTS nvidia_targets)
   set(text ${CMAKE_CURRENT_BINARY_DIR}/${target}.ll)
   set(file ${folder}/anyccl_device_${target}.bc)
-  # Without a toolkit clang asks for PTX 4.2, which from version 22 on it refuses for these GPUs.
   anyccl_compile_for_device(${text} ${exports} ${ANYCCL_NVIDIA_FLAGS} --cuda-gpu-arch=${target} -emit-llvm -S
-    -Xclang -target-feature -Xclang -ptx42 -DANYCCL_DEVICE_NVSHMEM -DANYCCL_HAS_MULTIMEM=true)
+    -DANYCCL_DEVICE_NVSHMEM -DANYCCL_HAS_MULTIMEM=true)
   add_custom_command(OUTPUT ${file}
     COMMAND ${CMAKE_COMMAND} -DCLANG=${ANYCCL_CLANG} -DINPUT=${text} -DOUTPUT=${file}
       -P ${CMAKE_CURRENT_SOURCE_DIR}/AssembleForNvidia.cmake

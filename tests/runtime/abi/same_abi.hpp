@@ -13,7 +13,9 @@ concept Complete = requires { sizeof(T); } && !std::is_void_v<T>;
 
 template <class Ours, class Theirs>
 constexpr bool same_value_abi() {
-  if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
+  if constexpr (std::is_void_v<Ours> || std::is_void_v<Theirs>) {
+    return std::is_same_v<Ours, Theirs>;
+  } else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
     using OurTarget = std::remove_cv_t<std::remove_pointer_t<Ours>>;
     using TheirTarget = std::remove_cv_t<std::remove_pointer_t<Theirs>>;
     if constexpr (std::is_void_v<OurTarget> || !Complete<TheirTarget>) {

@@ -63,7 +63,7 @@ Tuning tuning_for(size_t ranks, size_t room, const std::string& overrides) {
                 .block_bytes = 1 * kKiB,
                 .one_shot_to = by_ranks(1024, 256, 64) * kKiB,
                 .packets_to = 1 * kMiB,
-                .symmetric_from = by_ranks(1024, 256, 128) * kKiB,
+                .symmetric_from = by_ranks(1024, 256, 64) * kKiB,
                 .fused_rows = 2,
                 .overlap = 1,
                 .box = 4 * kMiB,
