@@ -292,7 +292,7 @@ void run() {
   for (const std::string& tuning : settings.also) job.tunings.push_back(job.tunings[0] + "," + tuning);
   const std::string common = base::environment("ANYCCL_DIRECT_TUNING").value_or("");
   for (const std::string& tuning : job.tunings) {
-    setenv("ANYCCL_DIRECT_TUNING", (common + "," + tuning).c_str(), 1);
+    setenv("ANYCCL_DIRECT_TUNING", fmt::format("{},{}", common, tuning).c_str(), 1);
     Options options;
     options.device = "cuda:0";
     options.backend = "direct";

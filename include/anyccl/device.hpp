@@ -271,7 +271,7 @@ class BasicHeap {
   }
   template <class T>
   ANYCCL_DEVICE T* moved(T* symmetric, char* base) const {
-    return base != nullptr ? static_cast<T*>(static_cast<void*>(base + offset_of(symmetric))) : nullptr;
+    return base != nullptr ? reinterpret_cast<T*>(base + offset_of(symmetric)) : nullptr;
   }
 
   template <class T>

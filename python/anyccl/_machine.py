@@ -40,7 +40,7 @@ def _is_loaded(soname: str) -> bool:
 
 
 def available(backend: str, collective: str | None = None, dtype: str = "float32", op: str = "sum") -> bool:
-    """Whether "shm", "mpi", "vendor", "nccl" or "rccl" works here, or can run that collective.
+    """Whether "shm", "mpi", "vendor", "direct", "hybrid", "nccl" or "rccl" works here, or can run that collective.
 
     Asking about a GPU back end starts its driver, which a process forked afterwards cannot use.
     """

@@ -103,6 +103,13 @@ void print_library(const char* title, const Json& library) {
   }
 }
 
+void print_kernels(const Json& direct) {
+  const auto targets = direct["targets"].get<std::vector<std::string>>();
+  fmt::print("Kernels of the direct back end: {}\n",
+             targets.empty() ? "none; install clang-19 and lld-19 or set LLVM_ROOT, and build again"
+                             : base::join(targets, ", "));
+}
+
 void print_bitcode(const Json& bitcode) {
   if (!bitcode["error"].is_null()) return fmt::print("Bitcode for Triton: {}\n", text(bitcode["error"]));
   fmt::print("Bitcode for Triton: LLVM {}, for {}, in {}\n", bitcode["llvm"].get<int>(),
@@ -129,6 +136,7 @@ void print_report(const Json& report) {
   print_library("NCCL", report["libraries"]["nccl"]);
   print_driver("HIP", report["drivers"]["hip"]);
   print_library("RCCL", report["libraries"]["rccl"]);
+  print_kernels(report["direct"]);
   print_bitcode(report["bitcode"]);
   for (const Json& test : report["self_tests"]) {
     fmt::print("Self-test, all-reduce on {} x {}: {}\n", test["ranks"].get<int>(), text(test["device"]),

@@ -25,9 +25,8 @@ struct Provider {
   bool network = false;  // Forced on a GPU, and faked on the host.
 };
 
-void PrintTo(const Provider& provider, std::ostream* stream) {
-  *stream << provider.name;
-}  // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming)
+void PrintTo(const Provider& provider, std::ostream* stream) { *stream << provider.name; }
 
 std::vector<Provider> providers() {
   if (!base::environment("ANYCCL_TEST_GPU")) {

@@ -9,12 +9,12 @@ using namespace anyccl::device::direct;
 namespace {
 
 // From sm_90 on, a kernel can be launched while the one before it still runs, which hides about a microsecond.
-[[maybe_unused]] ANYCCL_DEVICE const Arguments& after_previous_kernel(const Arguments& call) {
+[[maybe_unused]] ANYCCL_DEVICE const Arguments& after_previous_kernel(const Arguments* call) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (call.overlaps != 0) asm volatile("griddepcontrol.launch_dependents;");
+  if (call->overlaps != 0) asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  return call;
+  return *call;
 }
 
 }  // namespace
@@ -30,21 +30,23 @@ namespace {
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses, performance-unnecessary-value-param)
-#define ANYCCL_COLLECTIVES(suffix, Variant)                                              \
-  ANYCCL_ENTRY(anyccl_packets_##suffix) {                                                \
-    exchange_through<Variant, PacketLink<Variant::kRanks>>(after_previous_kernel(call)); \
-  }                                                                                      \
-  ANYCCL_ENTRY(anyccl_staged_##suffix) {                                                 \
-    exchange_through<Variant, StagedLink<Variant::kRanks>>(after_previous_kernel(call)); \
-  }                                                                                      \
-  ANYCCL_ENTRY(anyccl_symmetric_##suffix) { exchange_in_place<Variant>(after_previous_kernel(call)); }
+#define ANYCCL_COLLECTIVES(suffix, Variant)                                               \
+  ANYCCL_ENTRY(anyccl_packets_##suffix) {                                                 \
+    exchange_through<Variant, PacketLink<Variant::kRanks>>(after_previous_kernel(&call)); \
+  }                                                                                       \
+  ANYCCL_ENTRY(anyccl_staged_##suffix) {                                                  \
+    exchange_through<Variant, StagedLink<Variant::kRanks>>(after_previous_kernel(&call)); \
+  }                                                                                       \
+  ANYCCL_ENTRY(anyccl_symmetric_##suffix) { exchange_in_place<Variant>(after_previous_kernel(&call)); }
 
-#define ANYCCL_FAST_KERNELS(ranks)                                                                                     \
-  ANYCCL_COLLECTIVES(fast##ranks, Fast<ranks>)                                                                         \
-  ANYCCL_ENTRY(anyccl_one_shot_float32_fast##ranks) { one_shot<ranks, Float32Format>(after_previous_kernel(call)); }   \
-  ANYCCL_ENTRY(anyccl_one_shot_bfloat16_fast##ranks) { one_shot<ranks, BFloat16Format>(after_previous_kernel(call)); } \
-  ANYCCL_ENTRY(anyccl_one_shot_float16_fast##ranks) { one_shot<ranks, Float16Format>(after_previous_kernel(call)); }   \
-  ANYCCL_ENTRY(anyccl_fused_fast##ranks) { all_reduce_and_normalise<ranks>(after_previous_kernel(call)); }
+#define ANYCCL_FAST_KERNELS(ranks)                                                                                    \
+  ANYCCL_COLLECTIVES(fast##ranks, Fast<ranks>)                                                                        \
+  ANYCCL_ENTRY(anyccl_one_shot_float32_fast##ranks) { one_shot<ranks, Float32Format>(after_previous_kernel(&call)); } \
+  ANYCCL_ENTRY(anyccl_one_shot_bfloat16_fast##ranks) {                                                                \
+    one_shot<ranks, BFloat16Format>(after_previous_kernel(&call));                                                    \
+  }                                                                                                                   \
+  ANYCCL_ENTRY(anyccl_one_shot_float16_fast##ranks) { one_shot<ranks, Float16Format>(after_previous_kernel(&call)); } \
+  ANYCCL_ENTRY(anyccl_fused_fast##ranks) { all_reduce_and_normalise<ranks>(after_previous_kernel(&call)); }
 
 #if defined(ANYCCL_MODULE_ALL) || defined(ANYCCL_MODULE_FAST2)
 ANYCCL_FAST_KERNELS(2)

@@ -1,7 +1,6 @@
 // The `nvshmem` provider. NVSHMEM has one world for each process, which the first heap starts unless the program has.
 #include <algorithm>
 #include <bitset>
-#include <functional>
 
 #include "base/environment.hpp"
 #include "base/threads.hpp"
@@ -54,7 +53,8 @@ void check(int result, const char* function) {
 // NVSHMEM's collective calls have no deadline, so they run on a thread that is left behind if the team faults.
 class BlockingCall final : public Operation {
  public:
-  BlockingCall(Team& team, Gpu& gpu, std::function<void*()> call) : Operation(team) {
+  template <class Function>
+  BlockingCall(Team& team, Gpu& gpu, Function call) : Operation(team) {
     base::start_background_thread("anyccl-nvshmem", [state = state_, &gpu, call = std::move(call)] {
       try {
         const Gpu::Scope scope(&gpu);

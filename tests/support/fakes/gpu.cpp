@@ -233,7 +233,7 @@ int export_memory(IpcHandle* handle, void* pointer) {
   const auto [bytes, backing] = block->second;
   const int file = memfd_create("fake-gpu", MFD_CLOEXEC);
   if (ftruncate(file, static_cast<off_t>(bytes)) != 0) return 2;
-  mmap(backing, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+  if (mmap(backing, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) return 2;
   std::memset(backing, 0xcd, std::min<size_t>(bytes, 1 << 16));
   *handle = {{static_cast<uint64_t>(getpid()), static_cast<uint64_t>(file), bytes}};
   return 0;
