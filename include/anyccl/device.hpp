@@ -18,8 +18,8 @@ namespace anyccl::device {
 // `lsa` is the ranks around this one that loads and stores reach.
 enum class Team : int32_t { world = 0, lsa = 1 };
 enum class SignalOp : int32_t { set = 0, add = 1 };
-// What peers see after a barrier. `relaxed` promises only what earlier kernels wrote, and that this block has finished
-// reading; it is much cheaper.
+// What peers see after a barrier. `relaxed` is much cheaper. It publishes only what earlier kernels wrote, and covers
+// only those loads whose values the block has already used.
 enum class Order : int32_t { release = 0, relaxed = 1 };
 
 // What a kernel's build can use.
@@ -86,16 +86,12 @@ class BasicHeap {
 
   // [block] `from` may be reused on return. The data has arrived after a signal to that rank, a barrier or quiet().
   ANYCCL_DEVICE void put(void* symmetric_to, const void* from, size_t bytes, int peer) const {
-    sync_block();
-    const Route route = route_to(peer, symmetric_to, bytes);
-    if (route == Route::memory) copy_in_block(moved(symmetric_to, context_->peers[peer]), from, bytes);
-    if (route == Route::network) Net::put(symmetric_to, from, bytes, peer);
-    sync_block();
+    try_put(symmetric_to, from, bytes, peer);
   }
   // [block] The data is there on return.
   ANYCCL_DEVICE void get(void* to, const void* symmetric_from, size_t bytes, int peer) const {
     sync_block();
-    const Route route = route_to(peer, symmetric_from, bytes);
+    const Route route = route_of_copy(peer, symmetric_from, to, bytes);
     if (route == Route::memory) copy_in_block(to, moved(symmetric_from, context_->peers[peer]), bytes);
     if (route == Route::network) Net::get(to, symmetric_from, bytes, peer);
     sync_block();
@@ -103,8 +99,7 @@ class BasicHeap {
   // [block]
   ANYCCL_DEVICE void put_signal(void* symmetric_to, const void* from, size_t bytes, int peer, uint32_t index,
                                 uint64_t value, SignalOp op = SignalOp::set) const {
-    put(symmetric_to, from, bytes, peer);
-    if (thread_index() == 0) thread_signal(peer, index, value, op);
+    if (try_put(symmetric_to, from, bytes, peer) && thread_index() == 0) thread_signal(peer, index, value, op);
   }
 
   // ---- Atomics on 32- and 64-bit integers, by one thread: relaxed, at system scope. They return the old value ----
@@ -166,7 +161,7 @@ class BasicHeap {
     if (!check_signal(index) || (from != kAnyRank && !check_rank(from))) return false;
     const Deadline deadline(context_->watch, Problem::signal_timeout, index);
     const bool arrived = await(context_->signals + index, compare, value, from, deadline);
-    order_aliases();
+    after_wait(context_->signals + index);
     return arrived;
   }
 
@@ -225,7 +220,7 @@ class BasicHeap {
       const Deadline deadline(context_->watch, Problem::barrier_timeout, index);
       arrived = route_to(peer, context_->base, 0) != Route::none &&
                 await(context_->arrivals + slot, Compare::ge, context_->sent[slot], peer, deadline);
-      order_aliases();
+      after_wait(context_->arrivals + slot);
     }
     return agree(arrived);
   }
@@ -317,6 +312,25 @@ class BasicHeap {
     if (!check_rank(peer) || !check_range(symmetric, bytes)) return Route::none;
     if (context_->peers[peer] != nullptr) return Route::memory;
     return check(has_network(), Problem::unreachable, static_cast<uint32_t>(peer)) ? Route::network : Route::none;
+  }
+
+  ANYCCL_DEVICE Route route_of_copy(int peer, const void* symmetric, const void* local, size_t bytes) const {
+    const Route route = route_to(peer, symmetric, bytes);
+    return route == Route::network && !check_range(local, bytes) ? Route::none : route;
+  }
+
+  ANYCCL_DEVICE bool try_put(void* symmetric_to, const void* from, size_t bytes, int peer) const {
+    sync_block();
+    const Route route = route_of_copy(peer, symmetric_to, from, bytes);
+    if (route == Route::memory) copy_in_block(moved(symmetric_to, context_->peers[peer]), from, bytes);
+    if (route == Route::network) Net::put(symmetric_to, from, bytes, peer);
+    sync_block();
+    return route != Route::none;
+  }
+
+  ANYCCL_DEVICE void after_wait(uint64_t* flag) const {
+    order_aliases();
+    if (has_network()) Net::see_arrived_data(flag);
   }
 
   // For ranks that a barrier has shown to be reached in one way or the other.

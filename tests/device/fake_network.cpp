@@ -48,6 +48,7 @@ void nvshmemx_signal_op(uint64_t* signal, uint64_t value, int op, int rank) {
 }
 void nvshmem_fence() { fence(Scope::system); }
 void nvshmem_quiet() { fence(Scope::system); }
+int nvshmem_uint64_test(uint64_t* at, int /*compare*/, uint64_t value) { return poll(at) >= value ? 1 : 0; }
 uint8_t nvshmem_uint8_g(const uint8_t* at, int rank) { return *remote(at, rank); }
 void nvshmem_uint8_p(uint8_t* at, uint8_t value, int rank) { *remote(at, rank) = value; }
 uint32_t nvshmem_uint32_g(const uint32_t* at, int rank) { return *remote(at, rank); }

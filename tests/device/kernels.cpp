@@ -156,7 +156,10 @@ extern "C" ANYCCL_KERNEL void failing_kernel(Job job) {
   if (job.choice == kBadSignal) passed = heap.wait(1024, Compare::eq, 0);
   if (job.choice == kBadBarrier) passed = heap.barrier(1024);
   if (job.choice == kBadAddress) passed = heap.peer_pointer(&outside, 0) != nullptr;
-  if (job.choice == kBadLength) heap.put(job.data, job.data, size_t{1} << 40, 0);
+  if (job.choice == kBadLength) {
+    heap.put_signal(job.data, job.data, size_t{1} << 40, 0, 9, 1);
+    passed = load_relaxed(heap.signal_pointer(0) + 9) != 0;
+  }
   if (thread_index() == 0) words_of(job)[0] = passed ? 2 : 1;
 }
 

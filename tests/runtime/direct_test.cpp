@@ -216,6 +216,47 @@ TEST(Direct, SplitsShrinksAndWorksBetweenProcesses) {
   });
 }
 
+// The two kernels race by design, so the sanitizers leave this out.
+TEST(Direct, GraphsOfOneStreamThatReplayAtOnceAreReported) {
+  const Shared<std::atomic<bool>> launched;
+  const Platform platform = as_processes();
+  run_ranks(2, [&](int rank) {
+    Communicator comm(platform.set_up(rank));
+    const std::array streams = {comm.stream(), comm.stream()};
+    const std::array graphs = {comm.capture(streams[0], [&] { comm.barrier(streams[0]); }),
+                               comm.capture(streams[0], [&] { comm.barrier(streams[0]); })};
+    if (rank == 1) {
+      ASSERT_TRUE(eventually([&] { return launched->load(); }));
+      std::this_thread::sleep_for(1s);
+    }
+    const Error error = error_of([&] {
+      for (size_t i = 0; i < 2; ++i) graphs[i].launch(streams[rank == 0 ? i : 0]);
+      launched->store(true);
+      for (const Stream& stream : streams) comm.wait(stream);
+    });
+    if (rank == 0) {
+      EXPECT_THAT(error, fails_with(ANYCCL_ABORTED, {"captured on the same stream"}));
+    }
+  });
+}
+
+TEST(Direct, AReplayOutlivesItsCommunicator) {
+  const Shared<std::atomic<int>> ready;
+  as_threads().run(2, [&](Communicator& whole) {
+    const Stream stream = whole.stream();
+    const Buffer<float> data = upload(whole, std::vector<float>(64, 1));
+    {
+      Communicator comm = *whole.split(0);
+      const Graph graph = comm.capture(stream, [&] { comm.all_reduce(data, ANYCCL_SUM, stream); });
+      ++*ready;
+      ASSERT_TRUE(eventually([&] { return ready->load() == 2; }));
+      if (comm.rank() == 1) std::this_thread::sleep_for(300ms);
+      graph.launch(stream);
+    }
+    EXPECT_THAT(download(whole, data, stream), Each(2));
+  });
+}
+
 // Small and large calls wait in different ways.
 class DirectFaults : public testing::TestWithParam<size_t> {};
 
@@ -227,7 +268,11 @@ TEST_P(DirectFaults, ARankThatNeverReplaysIsNamed) {
     const SymmetricHeap line_up(comm, 0);
     comm.set_timeout(0.5);
     if (comm.rank() != 1) graph.launch(stream);
-    // Nobody waits on the host: the kernel itself must tell.
+    // A program that knows nothing of anyccl_wait learns of it as soon as its stream is idle.
+    if (comm.rank() != 1) {
+      symbol_in<int(void*)>("libcuda.so.1", "cuStreamSynchronize")(stream);
+      EXPECT_EQ(anyccl_comm_status(comm.get()), ANYCCL_TIMEOUT);
+    }
     ASSERT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));
     const Error error = error_of([&] { comm.wait(stream); });
     EXPECT_THAT(error, fails_with(ANYCCL_TIMEOUT, {"waiting for rank 1"}));

@@ -1,5 +1,5 @@
 // Symmetric heaps from the host's side: the host provider, and the others on fake GPUs.
-#include <csignal>
+#include <thread>
 
 #include "support/platform.hpp"
 
@@ -102,6 +102,9 @@ TEST(Heaps, AllocationsAndContextsAreChecked) {
       EXPECT_THAT(error_of([&] { heap.alloc<char>(200); }),
                   fails_with(ANYCCL_MISMATCH, {"200 bytes on rank 1 but 100"}));
     }
+    void* const per_thread = reinterpret_cast<void*>(2);
+    SymmetricHeap other(comm, 0);
+    std::jthread([&, own = other.context(per_thread)] { EXPECT_NE(other.context(per_thread), own); }).join();
     std::array<char, 3> streams{};
     EXPECT_NE(heap.context(streams.data()), heap.context(&streams[1]));
     EXPECT_EQ(heap.context(&streams[1]), heap.context(&streams[1]));
@@ -128,6 +131,20 @@ TEST(Heaps, MemoryOutlivesItsCommunicatorAndItsOwnersHeap) {
     if (rank == 1) {
       EXPECT_EQ(*first, 7);
     }
+  });
+}
+
+TEST(Heaps, AWindowKeepsTheLibrarysCommunicatorAlive) {
+  Platform platform = platform_named("nccl");
+  platform.fake = "nccl-23203";
+  run_ranks(2, [&](int rank) {
+    auto comm = std::make_unique<Communicator>(platform.set_up(rank));
+    auto heap = std::make_unique<SymmetricHeap>(*comm, 1, with_provider("nccl"));
+    const auto times_called = symbol_in<int(const char*)>(fake_path(platform.fake), "fake_times_called");
+    comm.reset();
+    EXPECT_EQ(times_called("ncclCommDestroy"), 0);
+    heap.reset();
+    EXPECT_TRUE(eventually([&] { return times_called("ncclCommDestroy") == 1; }));
   });
 }
 

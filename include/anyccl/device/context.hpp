@@ -24,6 +24,7 @@ enum class Problem : uint8_t {
   no_such_barrier = 6,     // detail: that barrier.
   not_symmetric = 7,       // An address lies outside the heap.
   unreachable = 8,         // Only the network reaches the rank, and the kernel was built without it.
+  concurrent_calls = 9,    // Two of anyccl's own kernels ran at once on one set of flags.
 };
 
 // Host memory through which waiting kernels and the host reach each other. Only plain loads and stores touch it,

@@ -28,6 +28,7 @@ ANYCCL_IMPORT void nvshmemx_getmem_block(void* to, const void* from, size_t byte
 ANYCCL_IMPORT void nvshmemx_signal_op(uint64_t* signal, uint64_t value, int op, int rank);
 ANYCCL_IMPORT void nvshmem_fence();
 ANYCCL_IMPORT void nvshmem_quiet();
+ANYCCL_IMPORT int nvshmem_uint64_test(uint64_t* at, int compare, uint64_t value);
 ANYCCL_IMPORT uint8_t nvshmem_uint8_g(const uint8_t* at, int rank);
 ANYCCL_IMPORT void nvshmem_uint8_p(uint8_t* at, uint8_t value, int rank);
 ANYCCL_IMPORT uint32_t nvshmem_uint32_g(const uint32_t* at, int rank);
@@ -67,6 +68,11 @@ struct Network {
   }
   static ANYCCL_DEVICE void quiet() {
     if constexpr (Linked) nvshmem_quiet();
+  }
+  // On some systems a network card's writes are ordered with a flag only once NVSHMEM itself has seen that flag.
+  static ANYCCL_DEVICE void see_arrived_data(uint64_t* flag) {
+    constexpr int kAtLeast = 5;
+    if constexpr (Linked) nvshmem_uint64_test(flag, kAtLeast, 0);
   }
 
   // Word by word, since NVSHMEM's other reads need a registered buffer to land in.

@@ -17,6 +17,7 @@ struct alignas(256) Channel {
   uint64_t rounds[kMostBlocks];        // The barriers that each block has passed.
   uint32_t epochs[kMostBlocks];        // The calls by packets so far; each block reads a copy of its own.
   uint32_t failed;
+  uint32_t busy;
 };
 
 struct Norm {

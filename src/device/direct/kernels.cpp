@@ -8,13 +8,20 @@ using namespace anyccl::device::direct;
 
 namespace {
 
-// From sm_90 on, a kernel can be launched while the one before it still runs, which hides about a microsecond.
-[[maybe_unused]] ANYCCL_DEVICE const Arguments& after_previous_kernel(const Arguments* call) {
+template <void (*Collective)(const Arguments&)>
+ANYCCL_DEVICE void run(const Arguments& call) {
+  // From sm_90 on, a kernel can be launched while the one before it still runs, which hides most of a microsecond.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (call->overlaps != 0) asm volatile("griddepcontrol.launch_dependents;");
+  if (call.overlaps != 0) asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  return *call;
+  // The host cannot see graphs that share a channel being replayed at once. The answer is needed only at the end, so
+  // asking delays nothing.
+  const bool checks = block_index() == 0 && thread_index() == 0;
+  const uint32_t was_busy = checks ? exchange(&call.own->busy, 1U) : 0;
+  Collective(call);
+  if (was_busy != 0) report(call.watch, Problem::concurrent_calls, kAnyRank, 0);
+  if (checks) store_relaxed(&call.own->busy, 0U);
 }
 
 }  // namespace
@@ -30,23 +37,17 @@ namespace {
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses, performance-unnecessary-value-param)
-#define ANYCCL_COLLECTIVES(suffix, Variant)                                               \
-  ANYCCL_ENTRY(anyccl_packets_##suffix) {                                                 \
-    exchange_through<Variant, PacketLink<Variant::kRanks>>(after_previous_kernel(&call)); \
-  }                                                                                       \
-  ANYCCL_ENTRY(anyccl_staged_##suffix) {                                                  \
-    exchange_through<Variant, StagedLink<Variant::kRanks>>(after_previous_kernel(&call)); \
-  }                                                                                       \
-  ANYCCL_ENTRY(anyccl_symmetric_##suffix) { exchange_in_place<Variant>(after_previous_kernel(&call)); }
+#define ANYCCL_COLLECTIVES(suffix, Variant)                                                                    \
+  ANYCCL_ENTRY(anyccl_packets_##suffix) { run<exchange_through<Variant, PacketLink<Variant::kRanks>>>(call); } \
+  ANYCCL_ENTRY(anyccl_staged_##suffix) { run<exchange_through<Variant, StagedLink<Variant::kRanks>>>(call); }  \
+  ANYCCL_ENTRY(anyccl_symmetric_##suffix) { run<exchange_in_place<Variant>>(call); }
 
-#define ANYCCL_FAST_KERNELS(ranks)                                                                                    \
-  ANYCCL_COLLECTIVES(fast##ranks, Fast<ranks>)                                                                        \
-  ANYCCL_ENTRY(anyccl_one_shot_float32_fast##ranks) { one_shot<ranks, Float32Format>(after_previous_kernel(&call)); } \
-  ANYCCL_ENTRY(anyccl_one_shot_bfloat16_fast##ranks) {                                                                \
-    one_shot<ranks, BFloat16Format>(after_previous_kernel(&call));                                                    \
-  }                                                                                                                   \
-  ANYCCL_ENTRY(anyccl_one_shot_float16_fast##ranks) { one_shot<ranks, Float16Format>(after_previous_kernel(&call)); } \
-  ANYCCL_ENTRY(anyccl_fused_fast##ranks) { all_reduce_and_normalise<ranks>(after_previous_kernel(&call)); }
+#define ANYCCL_FAST_KERNELS(ranks)                                                                   \
+  ANYCCL_COLLECTIVES(fast##ranks, Fast<ranks>)                                                       \
+  ANYCCL_ENTRY(anyccl_one_shot_float32_fast##ranks) { run<one_shot<ranks, Float32Format>>(call); }   \
+  ANYCCL_ENTRY(anyccl_one_shot_bfloat16_fast##ranks) { run<one_shot<ranks, BFloat16Format>>(call); } \
+  ANYCCL_ENTRY(anyccl_one_shot_float16_fast##ranks) { run<one_shot<ranks, Float16Format>>(call); }   \
+  ANYCCL_ENTRY(anyccl_fused_fast##ranks) { run<all_reduce_and_normalise<ranks>>(call); }
 
 #if defined(ANYCCL_MODULE_ALL) || defined(ANYCCL_MODULE_FAST2)
 ANYCCL_FAST_KERNELS(2)

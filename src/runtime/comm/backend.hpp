@@ -62,6 +62,8 @@ class Backend {
   virtual void run(const Call& call) = 0;
   virtual GroupRunner& group_runner() = 0;
   virtual void wait(void* stream) = 0;
+  // From any thread: makes a fault of what its kernels have just reported.
+  virtual void heed_reports() {}
   // From any thread, once the team has been told.
   virtual void after_abort() {}
 

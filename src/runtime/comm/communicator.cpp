@@ -42,6 +42,7 @@ std::vector<std::shared_ptr<Sentry>> Communicator::sentries() const {
 
 void Communicator::check_health() const {
   for (const std::shared_ptr<Sentry>& sentry : sentries()) sentry->heed_report();
+  if (!inherited()) backend_->heed_reports();
   team().throw_if_faulted();
 }
 

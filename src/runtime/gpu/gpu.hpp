@@ -10,6 +10,12 @@
 
 namespace anyccl::runtime {
 
+// Tells streams apart. The handle of the per-thread stream, 2 for both vendors, names another on each thread.
+inline const void* identity_of(void* stream) {
+  thread_local const char own = 0;
+  return reinterpret_cast<uintptr_t>(stream) == 2 ? &own : stream;
+}
+
 // One GPU of either vendor. On CUDA it uses the primary context, which NCCL and PyTorch share.
 class Gpu final : public Device {
  public:

@@ -53,8 +53,8 @@ void Tracker::add(const Ticket& ticket, bool on_stream) {
     calls_.mark_finished(ticket.number);
     return;
   }
-  if (on_stream && (pending_.size() < kMostPending || pending_.back().stream != ticket.stream))
-    pending_.push_back({0, 0, nullptr, ticket.stream});
+  if (on_stream && (pending_.size() < kMostPending || pending_.back().stream != identity_of(ticket.stream)))
+    pending_.push_back({0, 0, nullptr, identity_of(ticket.stream)});
   Pending& newest = pending_.back();
   newest.number = ticket.number;
   newest.collectives = ticket.collectives;
@@ -67,7 +67,7 @@ void Tracker::add(const Ticket& ticket, bool on_stream) {
   gpu_->record_event(newest.event, ticket.stream);
 }
 
-void Tracker::order_after(void* other, void* stream) {
+void Tracker::order_after(const void* other, void* stream) {
   const std::lock_guard lock(mutex_);
   const auto newest = std::ranges::find(pending_.rbegin(), pending_.rend(), other, &Pending::stream);
   if (newest != pending_.rend()) gpu_->wait_for_event(newest->event, stream);

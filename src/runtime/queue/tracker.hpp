@@ -40,8 +40,8 @@ class Tracker {
   // Without the marks, a replay is under a deadline only while somebody waits for it. Returns the setting before.
   bool mark_replays(bool wanted) { return std::exchange(marks_replays_, wanted); }
 
-  // Makes `stream` wait for the unfinished calls on `other`.
-  void order_after(void* other, void* stream);
+  // Makes `stream` wait for the unfinished calls on the stream with that identity.
+  void order_after(const void* other, void* stream);
 
   struct Status {
     uint64_t finished_collectives = 0;
@@ -55,8 +55,8 @@ class Tracker {
   struct Pending {
     uint64_t number;
     uint64_t collectives;
-    void* event;  // Null: over as soon as those before it are.
-    void* stream;
+    void* event;         // Null: over as soon as those before it are.
+    const void* stream;  // Its identity.
   };
 
   void add(const Ticket& ticket, bool on_stream);

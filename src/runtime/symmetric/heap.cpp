@@ -197,12 +197,12 @@ void* Heap::allocate(size_t bytes) {
 
 void* Heap::context_for(void* stream) {
   const std::lock_guard lock(mutex_);
-  const auto index = static_cast<size_t>(std::ranges::find(streams_, stream) - streams_.begin());
+  const auto index = static_cast<size_t>(std::ranges::find(streams_, identity_of(stream)) - streams_.begin());
   if (index == static_cast<size_t>(shape_.streams)) {
     fail(ANYCCL_INVALID_ARGUMENT, "heap_context: the heap has flags for ", shape_.streams,
          " streams, and this is one more; raise its `streams` option");
   }
-  if (index == streams_.size()) streams_.push_back(stream);
+  if (index == streams_.size()) streams_.push_back(identity_of(stream));
   return region_->base + contexts_offset() + index * kContextBytes;
 }
 

@@ -69,7 +69,7 @@ class Heap : public anyccl_heap {
   mutable std::mutex mutex_;
   size_t used_ = 0;
   size_t allocations_ = 0;
-  std::vector<void*> streams_;
+  std::vector<const void*> streams_;
 };
 
 }  // namespace anyccl::runtime

@@ -143,6 +143,10 @@ Failure Sentry::fault_for(Problem problem, int rank, uint32_t detail) {
       return misuse("needs rank ", detail,
                     ", which loads and stores do not reach; that takes the nvshmem provider, and a kernel that links "
                     "NVSHMEM's device library");
+    case Problem::concurrent_calls:
+      return misuse(
+          "ran beside another that was captured on the same stream; replay such graphs one after another, or "
+          "capture them on different streams");
     case Problem::signal_timeout:
       activity = base::concat("a kernel's wait for signal ", detail);
       break;

@@ -1,5 +1,6 @@
 // The symbols of one fake library, as its vendor and version have them. FAKE_CUDA, FAKE_HIP or neither is defined.
 #include <cstdlib>
+#include <list>
 #include <vector>
 
 #include "support/fakes/nccl_core.hpp"
@@ -122,17 +123,15 @@ FAKE_EXPORT int ncclCommWindowRegister(void* comm, void* buffer, size_t /*bytes*
   const int result =
       ncclAllGather(static_cast<IpcHandle*>(table) + rank, table, sizeof(IpcHandle), ANYCCL_U8, comm, nullptr);
   gpu.synchronize(nullptr);
-  auto* const peers = new std::vector<void*>(size, buffer);
+  static std::list<std::vector<void*>> windows;
+  auto* const peers = &windows.emplace_back(size, buffer);
   for (size_t peer = 0; peer < size; ++peer) {
     if (peer != rank) gpu.import_memory(&(*peers)[peer], handles[peer], 0);
   }
   *window = peers;
   return result;
 }
-FAKE_EXPORT int ncclCommWindowDeregister(void* /*comm*/, void* window) {
-  delete static_cast<std::vector<void*>*>(window);
-  return enter(__func__);
-}
+FAKE_EXPORT int ncclCommWindowDeregister(void* /*comm*/, void* /*window*/) { return enter(__func__); }
 FAKE_EXPORT int ncclGetPeerDevicePointer(void* window, size_t offset, int peer, void** out) {
   *out = static_cast<char*>(static_cast<std::vector<void*>*>(window)->at(static_cast<size_t>(peer))) + offset;
   return 0;

@@ -5,6 +5,7 @@
 #include "base/align.hpp"
 #include "base/environment.hpp"
 #include "runtime/backends/direct/workspace.hpp"
+#include "runtime/gpu/exit.hpp"
 #include "runtime/gpu/launch.hpp"
 #include "runtime/gpu/own_kernels.hpp"
 #include "runtime/norm/norm.hpp"
@@ -66,6 +67,8 @@ class DirectBackend final : public QueuedBackend {
   DirectBackend& operator=(const DirectBackend&) = delete;
   ~DirectBackend() override {
     if (watchdog()->retire()) {
+      // The watchdog does not see replays. They end under the sentry's deadline.
+      if (!capturing_streams_.empty() && !team().faulted() && !process_is_exiting()) gpu_.drain();
       workspace_->release(true);
     } else {
       watchdog()->keep(std::move(workspace_));
@@ -80,7 +83,7 @@ class DirectBackend final : public QueuedBackend {
 
   // Only the newest channel can go without renumbering others.
   void forget_captures(void* stream) override {
-    if (!capturing_streams_.empty() && capturing_streams_.back() == stream) capturing_streams_.pop_back();
+    if (!capturing_streams_.empty() && capturing_streams_.back() == identity_of(stream)) capturing_streams_.pop_back();
   }
 
   void check(const Call& call, BufferSizes sizes) const override {
@@ -103,8 +106,8 @@ class DirectBackend final : public QueuedBackend {
     or_fault([&] {
       Tracker& tracker = watchdog()->tracker();
       const Tracker::Ticket ticket = tracker.before(team().calls().add(signature).number, call.stream, true);
-      if (channel == 0 && call.stream != last_stream_)
-        tracker.order_after(std::exchange(last_stream_, call.stream), call.stream);
+      if (channel == 0 && identity_of(call.stream) != last_stream_)
+        tracker.order_after(std::exchange(last_stream_, identity_of(call.stream)), call.stream);
       if (call.count != 0 || call.kind == ANYCCL_BARRIER) launch(call, channel, placement);
       follow(ticket);
     });
@@ -118,9 +121,10 @@ class DirectBackend final : public QueuedBackend {
   void wait(void* stream) override {
     await_stream(stream);
     // A kernel that gives up leaves the stream idle too.
-    workspace_->sentry().heed_report();
+    heed_reports();
     team().throw_if_faulted();
   }
+  void heed_reports() override { workspace_->sentry().heed_report(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override {
     return std::make_unique<GpuBuffer>(gpu_, std::max<size_t>(bytes, 1));
@@ -142,7 +146,8 @@ class DirectBackend final : public QueuedBackend {
   const Tuning& tuning() const { return workspace_->tuning(); }
 
   bool has_channel_for(void* stream) const {
-    if (capturing_streams_.size() < tuning().streams || std::ranges::count(capturing_streams_, stream) != 0)
+    if (capturing_streams_.size() < tuning().streams ||
+        std::ranges::count(capturing_streams_, identity_of(stream)) != 0)
       return true;
     const Gpu::Scope scope(&gpu_);
     return !gpu_.is_capturing(stream);
@@ -155,10 +160,11 @@ class DirectBackend final : public QueuedBackend {
   }
 
   size_t claim_channel(void* stream) {
-    const auto index = static_cast<size_t>(std::ranges::find(capturing_streams_, stream) - capturing_streams_.begin());
+    const auto index =
+        static_cast<size_t>(std::ranges::find(capturing_streams_, identity_of(stream)) - capturing_streams_.begin());
     // The calls of a group are all checked before the first runs.
     if (index == tuning().streams) refuse_another_stream();
-    if (index == capturing_streams_.size()) capturing_streams_.push_back(stream);
+    if (index == capturing_streams_.size()) capturing_streams_.push_back(identity_of(stream));
     return 1 + index;
   }
 
@@ -226,8 +232,8 @@ class DirectBackend final : public QueuedBackend {
   std::string overrides_;
   std::shared_ptr<Workspace> workspace_;
   std::vector<std::weak_ptr<const Region>> heaps_;
-  std::vector<void*> capturing_streams_;
-  void* last_stream_ = nullptr;
+  std::vector<const void*> capturing_streams_;
+  const void* last_stream_ = nullptr;
 };
 
 GpuDriver& driver_for(const DeviceName& name) {

@@ -80,7 +80,6 @@ void Workspace::lay_out_channels(const Team& team) {
 }
 
 void Workspace::release(bool may_wait) {
-  // The sentry stays on guard while freeing waits for replays.
   release_region(std::move(region_), may_wait && sentry_->is_sound() && !process_is_exiting());
   if (sentry_) sentry_->stop();
 }

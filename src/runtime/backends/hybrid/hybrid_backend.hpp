@@ -34,6 +34,7 @@ class HybridBackend final : public Backend {
     vendor_->wait(stream);
     direct_->wait(stream);
   }
+  void heed_reports() override { direct_->heed_reports(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return vendor_->allocate(bytes); }
   void register_buffer(void* buffer, size_t bytes) override { vendor_->register_buffer(buffer, bytes); }
