@@ -19,6 +19,12 @@ add_library(anyccl_cli STATIC
   tune.cpp)
 target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_libraries)
 
+if(ANYCCL_SANITIZE)
+  # Optimising nlohmann-json and CLI11 with instrumentation takes minutes.
+  set_source_files_properties(bench/report.cpp bitcode_report.cpp doctor.cpp fatbin.cpp main.cpp plot.cpp status.cpp
+    status/records.cpp tune.cpp PROPERTIES COMPILE_OPTIONS -O0)
+endif()
+
 if(ANYCCL_RELEASE_TOOLS)
   target_sources(anyccl_cli PRIVATE fatbin.cpp)
   target_link_libraries(anyccl_cli PRIVATE anyccl_release)

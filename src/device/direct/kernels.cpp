@@ -15,8 +15,8 @@ ANYCCL_DEVICE void run(const Arguments& call) {
   asm volatile("griddepcontrol.wait;" ::: "memory");
   if (call.overlaps != 0) asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  // The host cannot see graphs that share a channel being replayed at once. The answer is needed only at the end, so
-  // asking delays nothing.
+  // The host cannot see graphs that share a channel being replayed at once. The answer is looked at only at the
+  // end, and costs the smallest calls a quarter of a microsecond.
   const bool checks = block_index() == 0 && thread_index() == 0;
   const uint32_t was_busy = checks ? exchange(&call.own->busy, 1U) : 0;
   Collective(call);
