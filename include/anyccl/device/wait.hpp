@@ -44,7 +44,7 @@ class Deadline {
   // After each poll that found `rank` missing. False: give up.
   ANYCCL_DEVICE bool allows_waiting_for(int rank) {
     pause(spins_);
-    // A look at the host's memory takes microseconds, so short waits never take one.
+    // A GPU's look at the host's memory takes microseconds, so short waits never take one.
     if (++spins_ % kSpinsPerLook != 0) return true;
     const uint64_t now = nanoseconds();
     if (start_ == 0) start_ = now;
@@ -57,7 +57,11 @@ class Deadline {
   }
 
  private:
+#if defined(ANYCCL_ON_HOST)
+  static constexpr uint32_t kSpinsPerLook = 1;  // On a busy host, each pause can last milliseconds.
+#else
   static constexpr uint32_t kSpinsPerLook = 256;
+#endif
   static constexpr uint64_t kStalledAfterNs = 1000000;
 
   Watch* watch_;
