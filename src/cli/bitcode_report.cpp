@@ -9,6 +9,7 @@
 #include "anyccl/anyccl.h"
 #include "base/environment.hpp"
 #include "base/files.hpp"
+#include "base/path_list.hpp"
 #include "base/shared_library.hpp"
 #include "base/text.hpp"
 
@@ -20,20 +21,16 @@ namespace fs = std::filesystem;
 constexpr int kManifestVersion = 1;
 constexpr int kLlvmOfOldestTriton = 21;
 
-std::vector<std::string> path_list(const char* variable) {
-  return base::split(base::environment(variable).value_or(""), ':');
-}
-
 // The compiler of the Triton that Python would import.
 std::optional<std::string> find_triton(const fs::path& library_folder) {
   std::vector<std::pair<std::string, std::string>> places;
-  for (const std::string& folder : path_list("PYTHONPATH")) places.emplace_back(folder, "");
+  for (const std::string& folder : base::path_list("PYTHONPATH")) places.emplace_back(folder, "");
   places.emplace_back(library_folder.parent_path().parent_path(), "");  // From site-packages/anyccl/lib.
   std::vector<std::string> prefixes;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const auto prefix = base::environment(variable)) prefixes.push_back(*prefix);
   }
-  for (const std::string& folder : path_list("PATH")) {
+  for (const std::string& folder : base::path_list("PATH")) {
     if (!base::find_paths(folder, "python3").empty()) prefixes.push_back(folder + "/..");
   }
   for (const std::string& prefix : prefixes) {

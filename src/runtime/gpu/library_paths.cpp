@@ -8,6 +8,7 @@
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
+#include "base/path_list.hpp"
 #include "base/text.hpp"
 
 namespace anyccl::runtime {
@@ -21,18 +22,12 @@ constexpr const char* kDebianLibraries = "/usr/lib/aarch64-linux-gnu";
 constexpr const char* kDebianLibraries = "/usr/lib/x86_64-linux-gnu";
 #endif
 
-std::vector<std::string> path_list(const char* variable) {
-  std::vector<std::string> folders = base::split(base::environment(variable).value_or(""), ':');
-  std::erase(folders, "");
-  return folders;
-}
-
 class Candidates {
  public:
   explicit Candidates(const LibraryKind& kind) : kind_(kind) {
-    for (const std::string& folder : path_list("PYTHONPATH")) add_wheels(folder, "", "PYTHONPATH");
+    for (const std::string& folder : base::path_list("PYTHONPATH")) add_wheels(folder, "", "PYTHONPATH");
     // In the Python package, this library is in site-packages/anyccl/lib.
-    const fs::path own_file = base::path_of_code(reinterpret_cast<const void*>(&path_list));
+    const fs::path own_file = base::path_of_code(reinterpret_cast<const void*>(&candidate_paths));
     const fs::path package = own_file.lexically_normal().parent_path().parent_path();
     if (package.filename() == "anyccl") add_wheels(package.parent_path(), "", "beside the anyccl package");
     for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
@@ -41,7 +36,7 @@ class Candidates {
     if (const auto prefix = base::environment("CONDA_PREFIX")) add_folder(*prefix + "/lib", "CONDA_PREFIX");
     add_active_python();
 
-    for (const std::string& folder : path_list("LD_LIBRARY_PATH")) add_folder(folder, "LD_LIBRARY_PATH");
+    for (const std::string& folder : base::path_list("LD_LIBRARY_PATH")) add_folder(folder, "LD_LIBRARY_PATH");
     add(kind.soname, "the dynamic loader");
 
     if (const auto prefix = base::environment(kind.home_variable)) add_folder(*prefix + "/lib", kind.home_variable);
@@ -73,7 +68,7 @@ class Candidates {
   }
 
   void add_active_python() {
-    for (const std::string& folder : path_list("PATH")) {
+    for (const std::string& folder : base::path_list("PATH")) {
       if (access((folder + "/python3").c_str(), F_OK) != 0) continue;
       const std::string prefix = (fs::path(folder) / "..").lexically_normal().parent_path();
       const std::optional<std::string> home = base::environment("HOME");

@@ -22,11 +22,9 @@ void* kernel_on(Gpu& gpu, bool whole_packs) {
 }  // namespace
 
 bool has_whole_packs(const Call& call) {
-  const auto address = [](const void* buffer) { return reinterpret_cast<uintptr_t>(buffer); };
-  const size_t row_bytes = call.norm->columns * traits(call.dtype).bytes;
-  return (address(call.out) | address(call.norm->residual) | address(call.norm->weight) | row_bytes) %
-             device::kPackBytes ==
-         0;
+  const auto aligned = [](const void* buffer) { return device::is_aligned(buffer, device::kPackBytes); };
+  return aligned(call.out) && aligned(call.norm->residual) && aligned(call.norm->weight) &&
+         call.norm->columns * traits(call.dtype).bytes % device::kPackBytes == 0;
 }
 
 void check_norm_possible(Device& device) {

@@ -1,5 +1,6 @@
 #include "runtime/backends/direct/plan.hpp"
 
+#include "anyccl/device/copy.hpp"
 #include "base/align.hpp"
 #include "device/direct/arguments.hpp"
 #include "runtime/comm/overrides.hpp"
@@ -10,7 +11,7 @@ namespace {
 
 constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
-constexpr size_t kPack = 16;
+constexpr size_t kPack = device::kPackBytes;
 constexpr size_t kWarp = 32;
 // Kernels count the bytes of a range in 32 bits.
 constexpr size_t kLargestChunk = 64 * kMiB;
@@ -47,8 +48,6 @@ Plan slices_of(const Call& call, size_t ranks, bool one_shot) {
   plan.packs = std::max<size_t>(base::divide_up(plan.slice_bytes, kPack), 1);
   return plan;
 }
-
-bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % kPack == 0; }
 
 }  // namespace
 
@@ -109,8 +108,8 @@ Plan plan_for(const Tuning& tuning, const Call& call, size_t ranks, bool symmetr
 bool is_fast(const Plan& plan, const Call& call) {
   const bool common_type = call.dtype == ANYCCL_F32 || call.dtype == ANYCCL_BF16 || call.dtype == ANYCCL_F16;
   const bool common_op = call.op == ANYCCL_SUM || call.op == ANYCCL_AVG;
-  return (!plan.reduces || (common_type && common_op)) && call.bytes() % kPack == 0 && is_aligned(call.in) &&
-         is_aligned(call.out);
+  return (!plan.reduces || (common_type && common_op)) && call.bytes() % kPack == 0 &&
+         device::is_aligned(call.in, kPack) && device::is_aligned(call.out, kPack);
 }
 
 bool is_one_shot(const Plan& plan, const Call& call) {

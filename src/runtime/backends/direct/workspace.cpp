@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "anyccl/device/platform.hpp"
 #include "base/align.hpp"
 #include "runtime/gpu/exit.hpp"
 #include "runtime/gpu/own_kernels.hpp"
@@ -59,7 +60,7 @@ void Workspace::load_kernels(Gpu& gpu, size_t ranks) {
 }
 
 size_t Workspace::channel_bytes(size_t ranks) const {
-  const size_t staging = tuning_.blocks * 2 * ranks * tuning_.stage_packs(ranks) * 16;
+  const size_t staging = tuning_.blocks * 2 * ranks * tuning_.stage_packs(ranks) * device::kPackBytes;
   return base::round_up(sizeof(Channel) + 2 * tuning_.box + staging, alignof(Channel));
 }
 
