@@ -3,9 +3,9 @@
 # shellcheck disable=SC2034 # The lists are for ./dev.
 
 build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev libzstd-dev zlib1g-dev libssl-dev
-  libzydis-dev clang-19 lld-19)
+  libzydis-dev libtomlplusplus-dev libre2-dev libpugixml-dev libarchive-dev libcurl4-openssl-dev clang-19 lld-19)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
-  iproute2 hostname python3-pip ccache git clang-tools-19 patchelf librocrand1)
+  iproute2 hostname python3-pip ccache git clang-tools-19 patchelf librocrand1 curl zstd xz-utils graphviz)
 python_packages=(python3-dev python3-venv)
 lint_packages=(clang-format-19 shellcheck git)
 oldest_torch=torch==2.11.0
@@ -63,6 +63,21 @@ need_python() {
   "$folder/bin/uv" pip install --quiet --python "$folder" -r $requirements "$@" >&2 ||
     "$folder/bin/pip" install --quiet --disable-pip-version-check -r $requirements "$@" >&2
   echo "$wanted" > "$folder/installed"
+}
+
+# need_conda PACKAGE...: installs these from conda-forge in .cache/conda. Outside CI, tests skip without them.
+need_conda() {
+  local folder=.cache/conda installer
+  [[ $(cat "$folder/installed" 2> /dev/null) != "$*" ]] || return 0
+  if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+    echo "Install micromamba, for the tests that need these from conda-forge: $*" >&2
+    [[ -z ${CI:-} ]]
+    return
+  fi
+  echo "Installing from conda-forge into $folder: $*" >&2
+  rm -rf "$folder"
+  "$installer" create --yes --quiet --prefix "$PWD/$folder" --override-channels --channel conda-forge "$@" >&2
+  echo "$*" > "$folder/installed"
 }
 
 # From version 21 it skips system headers, which makes it four times as fast.

@@ -76,6 +76,16 @@ void NewFile::commit() {
     throw_errno("cannot write ", path_);
 }
 
+bool NewFile::commit_if_absent() {
+  flush();
+  if (close(file_.release()) != 0) throw_errno("cannot write ", path_);
+  // Some file systems have only the first, and NFS has only the second.
+  if (renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0) return true;
+  if (errno != EEXIST && link(temporary_.c_str(), path_.c_str()) == 0) return true;
+  if (errno != EEXIST) throw_errno("cannot write ", path_);
+  return false;
+}
+
 void replace_file(const std::string& path, std::string_view content) {
   struct stat existing = {};
   if (lstat(path.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode)) {

@@ -35,6 +35,8 @@ class NewFile {
   const std::string& temporary_path() const { return temporary_; }
   void flush();
   void commit();
+  // False if the name is taken.
+  bool commit_if_absent();
 
  private:
   std::string path_;

@@ -50,7 +50,7 @@ JsonText::JsonText(double value) {
   encoded_.assign(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
 }
 
-JsonText JsonText::object(std::initializer_list<std::pair<std::string_view, JsonText>> members) {
+JsonText JsonText::object(const Members& members) {
   JsonText json;
   json.encoded_ = '{';
   for (const auto& [key, value] : members) json.append(JsonText(key).encoded_ + ':' + value.encoded_);

@@ -1,8 +1,8 @@
-// Writes JSON for libanyccl, which may not link a JSON library. Programs read it with a real one.
+// Writes JSON for libanyccl, which may not link a JSON library, and for files that a real one would make slow to
+// compile.
 #pragma once
 
 #include <concepts>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,7 +30,8 @@ class JsonText {
     encoded_ += ']';
   }
 
-  static JsonText object(std::initializer_list<std::pair<std::string_view, JsonText>> members);
+  using Members = std::vector<std::pair<std::string_view, JsonText>>;
+  static JsonText object(const Members& members);
 
   const std::string& str() const { return encoded_; }
 

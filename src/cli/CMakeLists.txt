@@ -21,12 +21,25 @@ target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_librar
 
 if(ANYCCL_SANITIZE)
   # Optimising nlohmann-json and CLI11 with instrumentation takes minutes.
-  set_source_files_properties(bench/report.cpp bitcode_report.cpp doctor.cpp fatbin.cpp main.cpp plot.cpp status.cpp
+  set_source_files_properties(bench/report.cpp bitcode_report.cpp doctor.cpp release/fatbin.cpp main.cpp plot.cpp status.cpp
     status/records.cpp tune.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()
 
 if(ANYCCL_RELEASE_TOOLS)
-  target_sources(anyccl_cli PRIVATE fatbin.cpp)
+  target_sources(anyccl_cli PRIVATE
+    release/artifact_files.cpp
+    release/artifact_transfer.cpp
+    release/commands.cpp
+    release/fatbin.cpp
+    release/progress.cpp
+    release/project.cpp
+    release/stage_args.cpp
+    release/stage_build.cpp
+    release/stage_describe.cpp
+    release/stage_jobs.cpp
+    release/store_arguments.cpp)
+  set_source_files_properties(release/stage_build.cpp PROPERTIES
+    COMPILE_DEFINITIONS ANYCCL_BIN_TO_STAGES_MODULE="${ANYCCL_BIN_TO_STAGES_MODULE}")
   target_link_libraries(anyccl_cli PRIVATE anyccl_release)
 else()
   target_sources(anyccl_cli PRIVATE no_release_tools.cpp)

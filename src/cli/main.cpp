@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <span>
 
 #include "anyccl/anyccl.h"
 #include "base/text.hpp"
@@ -31,6 +32,20 @@ void add_flag(CLI::App& app, const Flag& flag) {
       flag.value);
 }
 
+// CLI11 takes them in reverse. It would give --flag= the next argument as its value, though CI passes empty ones so.
+std::vector<std::string> for_parser(std::span<const std::string> arguments) {
+  std::vector<std::string> words;
+  bool has_flags = true;
+  for (const std::string& argument : arguments) {
+    has_flags = has_flags && argument != "--";
+    const bool is_empty = has_flags && argument.starts_with("--") && argument.find('=') == argument.size() - 1;
+    words.push_back(is_empty ? argument.substr(0, argument.size() - 1) : argument);
+    if (is_empty) words.emplace_back();
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
 int dispatch(const std::vector<std::string>& arguments) {
   std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command(), tune_command()};
   std::ranges::copy(release_commands(), std::back_inserter(commands));
@@ -44,6 +59,8 @@ int dispatch(const std::vector<std::string>& arguments) {
     CLI::App* parser = (words.size() == 1 ? &app : parsers.at(words[0]))->add_subcommand(words.back(), command.summary);
     parsers[command.name] = parser->require_subcommand(0, 1);
     parser->footer("Example:\n  " + command.example)->prefix_command(command.takes_program);
+    // Setting up the flags of all commands would take milliseconds.
+    if (std::ranges::count(arguments, words.back()) == 0) continue;
     for (const Flag& flag : command.flags) add_flag(*parser, flag);
   }
 
@@ -53,7 +70,7 @@ int dispatch(const std::vector<std::string>& arguments) {
   const bool takes_program = first != commands.end() && first->takes_program;
   const auto dashes = takes_program ? std::ranges::find(arguments, "--") : arguments.end();
   try {
-    app.parse(std::vector<std::string>(std::make_reverse_iterator(dashes), arguments.rend() - 1));
+    app.parse(for_parser({arguments.begin() + 1, dashes}));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     throw UsageError(error.what());

@@ -1,10 +1,20 @@
 add_library(anyccl_release STATIC
+  artifact/checksum.cpp
+  artifact/descriptor.cpp
   artifact/folder.cpp
+  artifact/name.cpp
+  artifact/output_tree.cpp
+  artifact/pack.cpp
+  artifact/shards.cpp
+  artifact/tar_reader.cpp
+  artifact/tar_writer.cpp
+  artifact/unpack.cpp
   binary/archive.cpp
   binary/compression.cpp
   binary/elf.cpp
   binary/elf_editor.cpp
   binary/mapped_file.cpp
+  digest.cpp
   fatbin/bundle.cpp
   fatbin/code.cpp
   fatbin/compare/compare.cpp
@@ -21,8 +31,41 @@ add_library(anyccl_release STATIC
   fatbin/kpack.cpp
   fatbin/prune.cpp
   fatbin/split.cpp
-  fatbin/wrappers.cpp)
+  fatbin/wrappers.cpp
+  input/findings.cpp
+  input/pattern.cpp
+  input/text_file.cpp
+  input/toml_table.cpp
+  open_file.cpp
+  stage/build.cpp
+  store/cache.cpp
+  store/fetch.cpp
+  store/folder_store.cpp
+  store/github.cpp
+  store/http.cpp
+  store/listings.cpp
+  store/push.cpp
+  store/runs.cpp
+  store/s3_store.cpp
+  store/selection.cpp
+  store/store.cpp
+  store/web_store.cpp
+  topology/check.cpp
+  topology/cmake.cpp
+  topology/families.cpp
+  topology/graph.cpp
+  topology/matrix.cpp
+  topology/projects.cpp
+  topology/read_topology.cpp
+  topology/test_table.cpp
+  topology/topology.cpp)
 target_link_libraries(anyccl_release PUBLIC anyccl_base anyccl_command_libraries PRIVATE anyccl_release_libraries)
+
+file(READ topology/therock_families.toml families)
+file(CONFIGURE OUTPUT therock_families.inc CONTENT "R\"toml(${families})toml\"" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS topology/therock_families.toml)
+set_source_files_properties(topology/families.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+set_source_files_properties(input/toml_table.cpp PROPERTIES COMPILE_DEFINITIONS "TOML_HEADER_ONLY=0;TOML_SHARED_LIB=1")
 
 # For ./dev fuzz.
 if(ANYCCL_SANITIZE MATCHES "fuzzer-no-link")

@@ -8,10 +8,10 @@
 
 namespace anyccl::release {
 
-// Calls `work(i)` for each i below `count`, on a few threads. After an exception no more calls begin, and it is
-// rethrown.
+// Calls `work(i)` for each i below `count`, on at most so many threads. After an exception no more calls begin, and
+// it is rethrown.
 template <class Work>
-void for_each_in_parallel(size_t count, Work work, size_t most_threads = 4) {
+void for_each_on_threads(size_t count, size_t most_threads, Work work) {
   std::atomic<size_t> next = 0;
   const auto serve = [&] {
     try {
@@ -21,11 +21,17 @@ void for_each_in_parallel(size_t count, Work work, size_t most_threads = 4) {
       throw;
     }
   };
-  const size_t threads = std::min<size_t>({count, most_threads, std::thread::hardware_concurrency()});
+  const size_t threads = std::min(count, most_threads);
   std::vector<std::future<void>> helpers;
   for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, serve));
   serve();
   for (std::future<void>& helper : helpers) helper.get();
+}
+
+// For work that keeps a core busy.
+template <class Work>
+void for_each_in_parallel(size_t count, Work work, size_t most_threads = 4) {
+  for_each_on_threads(count, std::min<size_t>(most_threads, std::thread::hardware_concurrency()), work);
 }
 
 }  // namespace anyccl::release

@@ -1,8 +1,57 @@
+import os
+from pathlib import Path
+
 import pytest
 
-pytest.register_assert_rewrite("formats", "toolchain")
+pytest.register_assert_rewrite("archives", "formats", "servers", "toolchain")
 
-from toolchain import Toolchain, kernel_source  # noqa: E402
+from servers import Minio, MockServer  # noqa: E402
+from toolchain import ROOT, Toolchain, kernel_source  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path_factory):
+    """No test may see a real credential or cache, or reach any server but its own."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "GH_", "GITHUB_", "THEROCK_", "RELEASE_TYPE")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("ANYCCL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("ANYCCL_RETRY_WAIT", "0.01")
+
+
+@pytest.fixture(scope="session")
+def therock():
+    if "ANYCCL_TEST_DATA" not in os.environ:
+        pytest.skip("ANYCCL_TEST_DATA does not name the folder with TheRock's files")
+    return Path(os.environ["ANYCCL_TEST_DATA"]) / "therock"
+
+
+@pytest.fixture(scope="session")
+def conda_programs():
+    folder = ROOT / ".cache/conda/bin"
+    if not folder.exists() and "CI" not in os.environ:
+        pytest.skip("./dev found no micromamba, mamba or conda to install MinIO and actionlint with")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def minio_server(conda_programs, tmp_path_factory):
+    with Minio(conda_programs / "minio", tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def minio(minio_server, own_environment, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio_server.url)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", Minio.USER)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", Minio.PASSWORD)
+    return minio_server
+
+
+@pytest.fixture
+def server():
+    with MockServer() as mock:
+        yield mock
 
 
 @pytest.fixture(scope="session")

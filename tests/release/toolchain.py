@@ -38,12 +38,20 @@ def run(*command, status=0, **options):
     return result
 
 
+def anyccl(*arguments, status=0, **options):
+    return run(BUILD / "bin/anyccl", *arguments, status=status, timeout=120, **options)
+
+
+def anyccl_json(*arguments, **options):
+    return json.loads(anyccl(*arguments, "--json", **options).stdout)
+
+
 def fatbin(*arguments, status=0):
-    return run(BUILD / "bin/anyccl", "fatbin", *arguments, status=status, timeout=120)
+    return anyccl("fatbin", *arguments, status=status)
 
 
 def fatbin_json(*arguments, status=0):
-    return json.loads(fatbin(*arguments, "--json", status=status).stdout)
+    return anyccl_json("fatbin", *arguments, status=status)
 
 
 def listing(path):

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/environment.hpp"
-#include "base/text.hpp"
+#include "base/size.hpp"
 #include "cli/command.hpp"
 
 namespace anyccl::cli::bench {
@@ -110,15 +110,9 @@ void plan_device(Plan& plan) {
 }  // namespace
 
 size_t parse_size(const char* flag, const std::string& given) {
-  std::string text = base::lower_case(base::trim(given));
-  if (text.ends_with("ib")) text.resize(text.size() - 2);
-  if (text.ends_with('b')) text.pop_back();
-  const size_t unit = text.empty() ? std::string::npos : std::string_view("kmg").find(text.back());
-  if (unit != std::string::npos) text.pop_back();
-  const double scale = unit == std::string::npos ? 1 : static_cast<double>(size_t{1} << (10 * (unit + 1)));
-  const double bytes = base::parse_number<double>(text).value_or(-1) * scale;
-  if (bytes >= 0 && bytes <= 0x1p50) return static_cast<size_t>(bytes);
-  throw UsageError(base::concat(flag, " is '", given, "'; expected a size such as 8, 4K, 1.5M or 2G"));
+  const std::optional<uint64_t> bytes = base::parse_size(given);
+  if (!bytes) throw UsageError(base::not_a_size(flag, given));
+  return *bytes;
 }
 
 double Collective::bus_factor(int ranks) const {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/files.hpp"
-#include "release/binary/bytes.hpp"
+#include "release/input/text_file.hpp"
+#include "release/refusal.hpp"
 
 namespace anyccl::release::artifact {
 
@@ -12,25 +12,38 @@ namespace fs = std::filesystem;
 
 std::vector<std::string> read_manifest(const fs::path& folder) {
   const std::string path = folder / kManifest;
-  std::optional<std::string> text = base::read_file(path);
-  if (!text)
-    refuse("cannot read ", path, ": ", base::errno_text(errno), "; is ", folder.string(), " an artifact's folder?");
-  if (text->starts_with("\xEF\xBB\xBF")) text->erase(0, 3);
-  if (text->find('\0') != std::string::npos) refuse(path, " is not in UTF-8");
-  std::ranges::replace(*text, '\r', '\n');
+  if (!fs::exists(path)) refuse("there is no ", path, "; is ", folder.string(), " an artifact's folder?");
+  return parse_manifest(read_text_file(path), path);
+}
+
+std::vector<std::string> parse_manifest(const std::string& text, const std::string& origin) {
   std::vector<std::string> prefixes;
-  for (const std::string& line : base::split(*text, '\n')) {
+  for (const std::string& line : base::split(clean_text(text, origin), '\n')) {
     if (base::trim(line).empty()) continue;
     const fs::path prefix = (fs::path(base::trim(line)) / "").lexically_normal().parent_path();
     if (prefix.empty() || prefix.is_absolute() || *prefix.begin() == "..")
-      refuse(path, ": the prefix '", base::trim(line), "' is not a folder inside the artifact");
+      refuse(origin, ": the prefix '", base::trim(line), "' is not a folder inside the artifact");
     if (std::ranges::count(prefixes, prefix.string()) == 0) prefixes.push_back(prefix);
   }
   return prefixes;
 }
 
+std::string manifest_text(const std::vector<std::string>& prefixes) { return base::join(prefixes, "\n") + "\n"; }
+
 void write_manifest(const fs::path& folder, const std::vector<std::string>& prefixes) {
-  base::replace_file(folder / kManifest, base::join(prefixes, "\n") + "\n");
+  base::replace_file(folder / kManifest, manifest_text(prefixes));
+}
+
+void expect_replaceable(const fs::path& place) {
+  const fs::file_status status = fs::symlink_status(place);
+  if (fs::exists(status) && !(fs::is_directory(status) && (fs::is_empty(place) || fs::exists(place / kManifest))))
+    refuse(place.string(), " is in the way, and is no artifact");
+}
+
+void move_into_place(const fs::path& made, const fs::path& place) {
+  expect_replaceable(place);
+  if (fs::exists(place)) fs::rename(place, made.string() + ".old");
+  fs::rename(made, place);
 }
 
 std::vector<std::string> list_prefix(const fs::path& folder, const std::string& prefix,

@@ -4,39 +4,16 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 
-#include "base/text.hpp"
+#include "release/refusal.hpp"
 
 namespace anyccl::release {
 
 static_assert(std::endian::native == std::endian::little, "all formats here are little-endian");
 
 using Bytes = std::string_view;
-
-// A file that cannot be used, or a request that cannot be met. The message says why.
-class Refusal : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... why) {
-  throw Refusal(base::concat(why...));
-}
-
-// Puts `where` in front of the refusals of `action`.
-template <class Action>
-auto within(std::string_view where, Action action) {
-  try {
-    return action();
-  } catch (const Refusal& refusal) {
-    if (where.empty()) throw;
-    refuse(where, ": ", refusal.what());
-  }
-}
 
 inline Bytes slice(Bytes bytes, uint64_t offset, uint64_t size, std::string_view what) {
   if (offset > bytes.size() || size > bytes.size() - offset) {

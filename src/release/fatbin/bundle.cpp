@@ -110,27 +110,6 @@ Table read_table(const Unit& unit) {
   return table;
 }
 
-}  // namespace
-
-class Md5 {
- public:
-  Md5() {
-    if (!context_ || EVP_DigestInit_ex(context_.get(), EVP_md5(), nullptr) != 1)
-      refuse("OpenSSL offers no MD5, which compressed bundles need");
-  }
-  void add(Bytes bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-  std::string first_bytes() {
-    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-    EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
-    return {digest.begin(), digest.begin() + kHashBytes};
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
-
-namespace {
-
 // A plain bundle with some of another's entries.
 class Rebundling {
  public:
@@ -183,7 +162,7 @@ class Rebundling {
 // The version stays, since an older runtime reads no newer one.
 Patchwork compress(const Rebundling& bundle, uint16_t version) {
   std::string stream;
-  Md5 hash;
+  Digest hash(Digest::Kind::md5);
   Compressor compressor(bundle.size(), [&](Bytes piece) { stream += piece; }, true);
   const Sink sink = [&](Bytes piece) {
     hash.add(piece);
@@ -192,7 +171,7 @@ Patchwork compress(const Rebundling& bundle, uint16_t version) {
   bundle.write(sink, sink);
   const auto field = [&](uint64_t size) { return bytes_of(size).substr(0, version == 3 ? 8 : 4); };
   const std::string start = std::string(kCompressedMagic) + bytes_of(version) + bytes_of(uint16_t{1});
-  const std::string end = field(bundle.size()) + hash.first_bytes();
+  const std::string end = field(bundle.size()) + hash.bytes().substr(0, kHashBytes);
   const uint64_t total = start.size() + field(0).size() + end.size() + stream.size();
   Patchwork result(start + (version == 1 ? "" : field(total)) + end);
   result.add_own(std::move(stream));
@@ -250,7 +229,7 @@ BundleReader::BundleReader(const Unit& unit, Hash hash) : bytes_(unit.bytes) {
   if (unit.format != Format::compressed_bundle) return;
   const Compressed compressed = read_compressed(unit.bytes);
   expander_.emplace(compressed.codec, compressed.stream);
-  if (hash == Hash::checked) hash_ = std::make_shared<Md5>();
+  if (hash == Hash::checked) hash_ = std::make_shared<Digest>(Digest::Kind::md5);
 }
 
 void BundleReader::read(uint64_t offset, uint64_t size, const Sink& sink) {
@@ -270,7 +249,7 @@ void BundleReader::finish() {
   if (!hash_) return;
   const Compressed compressed = read_compressed(bytes_);
   expand(compressed.raw_size - expander_->produced(), nullptr);
-  if (!expander_->next(1).empty() || hash_->first_bytes() != compressed.hash)
+  if (!expander_->next(1).empty() || hash_->bytes().substr(0, kHashBytes) != compressed.hash)
     refuse("corrupt: a compressed bundle's content does not match its hash");
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "release/binary/compression.hpp"
+#include "release/digest.hpp"
 #include "release/fatbin/unit.hpp"
 
 namespace anyccl::release::fatbin {
@@ -17,8 +18,6 @@ Unit read_bundle(Bytes bytes);
 std::optional<Code> code_for_id(std::string_view id);
 
 Patchwork prune_bundle(const Unit& unit, const Selection& kept);
-
-class Md5;
 
 // Gives a bundle's codes, which must be asked for in their order.
 class BundleReader {
@@ -36,7 +35,7 @@ class BundleReader {
 
   Bytes bytes_;
   std::optional<Expander> expander_;
-  std::shared_ptr<Md5> hash_;
+  std::shared_ptr<Digest> hash_;
 };
 
 }  // namespace anyccl::release::fatbin

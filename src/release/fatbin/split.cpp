@@ -3,31 +3,30 @@
 #include <algorithm>
 #include <set>
 
-#include "base/hash.hpp"
-#include "base/scope_exit.hpp"
 #include "release/artifact/folder.hpp"
+#include "release/artifact/name.hpp"
 #include "release/binary/mapped_file.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/host_rewrite.hpp"
+#include "release/folders.hpp"
 #include "release/parallel.hpp"
 
 namespace anyccl::release::fatbin {
 namespace {
 
 namespace fs = std::filesystem;
+using artifact::kGeneric;
 
-constexpr const char* kGeneric = "generic";
 // Units are compressed side by side, in memory, until they hold this much. A larger one goes straight to its files.
 constexpr uint64_t kBatchBytes = uint64_t{32} << 20;
 
 std::string group_of(const SplitRequest& request) {
   std::string group = request.group;
   if (group.empty()) {
-    const std::vector<std::string> fields = base::split(fs::canonical(request.artifact).filename().string(), '_');
-    if (fields.size() != 3)
-      refuse(request.artifact, " is not named NAME_COMPONENT_FAMILY; give --artifact-prefix NAME_COMPONENT");
-    group = fields[0] + "_" + fields[1];
+    const auto name = artifact::ArtifactName::parse(fs::canonical(request.artifact).filename().string());
+    if (!name) refuse(request.artifact, " is not named NAME_COMPONENT_FAMILY; give --artifact-prefix NAME_COMPONENT");
+    group = name->group();
   }
   if (group.find_first_of("/@") != std::string::npos) refuse("'", group, "' cannot begin an artifact's name");
   return group;
@@ -212,24 +211,14 @@ class Splitter {
   bool dropped_code_ = false;
 };
 
-bool contains(const fs::path& folder, const fs::path& path) {
-  const fs::path relative = fs::weakly_canonical(path).lexically_relative(fs::weakly_canonical(folder));
-  return !relative.empty() && *relative.begin() != "..";
-}
-
 }  // namespace
 
 SplitReport split_artifact(const SplitRequest& request) {
   artifact::read_manifest(request.artifact);
-  if (contains(request.artifact, fs::absolute(request.output)))
+  if (lies_within(request.output, request.artifact))
     refuse(request.output, " lies in the input, which is never changed; name another folder");
-  const fs::path staging = fs::path(request.output) / (".tmp-" + base::hex(base::random_token()));
-  fs::create_directories(staging);
-  const base::ScopeExit clean_up([&] {
-    std::error_code ignored;
-    fs::remove_all(staging, ignored);
-  });
-  SplitReport report = Splitter(request, staging).run();
+  const ScratchFolder staging(request.output);
+  SplitReport report = Splitter(request, staging.path()).run();
 
   const auto place_of = [&](const SplitReport::Artifact& made) {
     return request.output / fs::path(made.path).filename();
@@ -237,14 +226,13 @@ SplitReport split_artifact(const SplitRequest& request) {
   for (const SplitReport::Artifact& made : report.artifacts) {
     const fs::path place = place_of(made);
     if (!fs::exists(fs::symlink_status(place))) continue;
-    if (contains(place, request.artifact))
+    if (lies_within(request.artifact, place))
       refuse("the result ", place.string(), " would replace the input; name another output folder");
-    if (!fs::exists(place / artifact::kManifest)) refuse(place.string(), " is in the way, and is no artifact");
+    artifact::expect_replaceable(place);
   }
   for (SplitReport::Artifact& made : report.artifacts) {
     const fs::path place = place_of(made);
-    if (fs::exists(place)) fs::rename(place, made.path + ".old");
-    fs::rename(made.path, place);
+    artifact::move_into_place(made.path, place);
     made.path = place;
   }
   return report;

@@ -134,16 +134,13 @@ Comparison compare_members(Bytes a, Bytes b) {
 
 bool is_binary(Bytes file) { return Elf::has_magic(file) || is_archive(file); }
 
-bool is_only_for_gpus(const fs::directory_entry& entry, const std::string& path) {
+bool is_only_for_gpus(const std::string& path, Bytes head) {
   if (std::ranges::any_of(database_names(),
                           [&](const std::string& name) { return database_processor(name, path).has_value(); }))
     return true;
-  if (entry.is_symlink()) return false;
-  const MappedFile file(entry.path());
-  const Bytes bytes = file.bytes();
-  if (Kpack::has_magic(bytes) || is_bundle(bytes) || is_container(bytes)) return true;
-  if (!Elf::has_magic(bytes) || bytes.size() < sizeof(Elf64_Ehdr)) return false;
-  const uint16_t machine = read<Elf64_Ehdr>(bytes, 0, path).e_machine;
+  if (Kpack::has_magic(head) || is_bundle(head) || is_container(head)) return true;
+  if (!Elf::has_magic(head) || head.size() < sizeof(Elf64_Ehdr)) return false;
+  const uint16_t machine = read<Elf64_Ehdr>(head, 0, path).e_machine;
   return machine == EM_AMDGPU || machine == EM_CUDA;
 }
 
@@ -151,9 +148,10 @@ std::map<std::string, fs::path> host_files(const std::string& folder) {
   std::map<std::string, fs::path> files;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     const std::string path = entry.path().lexically_relative(folder);
-    // Debug files are named after build ids, which cover the GPU's code too.
-    if (("/" + path).find("/.build-id/") != std::string::npos) continue;
-    if ((entry.is_symlink() || entry.is_regular_file()) && !is_only_for_gpus(entry, path)) files[path] = entry.path();
+    if (is_named_by_build_id(path) || !(entry.is_symlink() || entry.is_regular_file())) continue;
+    const bool for_gpus =
+        entry.is_symlink() ? is_only_for_gpus(path, {}) : is_only_for_gpus(path, MappedFile(entry.path()).bytes());
+    if (!for_gpus) files[path] = entry.path();
   }
   return files;
 }
@@ -177,6 +175,10 @@ Comparison compare_binaries(Bytes a, Bytes b) {
   if (is_archive(a) && is_archive(b)) return compare_by_name(members_of(a), members_of(b), compare_members);
   if (is_archive(a) || is_archive(b)) return different("is a static archive on one side only");
   return compare_members(a, b);
+}
+
+bool is_host_binary(const std::string& path, Bytes head) {
+  return is_binary(head) && !is_only_for_gpus(path, head) && !is_named_by_build_id(path);
 }
 
 Comparison compare_paths(const std::string& a, const std::string& b) {

@@ -11,4 +11,12 @@ struct Difference {
   std::string file{};  // Within the folders or archives that are compared.
 };
 
+// As one line, without its file.
+inline std::string describe(const Difference& item) {
+  constexpr size_t kLongestName = 200;
+  if (item.kind == "file") return item.detail;
+  const std::string name = item.name.size() > kLongestName ? item.name.substr(0, kLongestName) + "..." : item.name;
+  return item.kind + " " + (item.kind == "string" ? '"' + name + '"' : name) + " " + item.detail;
+}
+
 }  // namespace anyccl::release::fatbin

@@ -6,9 +6,10 @@
 #include <set>
 
 #include "cli/json_output.hpp"
+#include "cli/release/commands.hpp"
 #include "cli/release_tools.hpp"
+#include "release/artifact/shards.hpp"
 #include "release/binary/mapped_file.hpp"
-#include "release/fatbin/compare/compare.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/prune.hpp"
 #include "release/fatbin/split.hpp"
@@ -30,30 +31,15 @@ struct Arguments {
   bool json = false;
 };
 
-std::string size_text(uint64_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  return size < 1e3   ? fmt::format("{} B", bytes)
-         : size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3)
-                      : fmt::format("{:.1f} MB", size / 1e6);
-}
-
-// Lists may also be given as CMake and CI matrices have them.
-std::vector<std::string> items_of(const std::vector<std::string>& given) {
-  std::string all = base::join(given, ",");
-  std::ranges::replace(all, ';', ',');
-  std::vector<std::string> items;
-  for (const std::string& item : base::split(all, ',')) {
-    if (!base::trim(item).empty()) items.emplace_back(base::trim(item));
-  }
+Names nonempty_list(const Names& given) {
+  Names items = items_of(given);
   if (items.empty() && !given.empty()) throw UsageError("a list on the command line is empty");
   return items;
 }
 
-std::vector<Gpu> gpus_named(const std::vector<std::string>& names) try {
-  const std::vector<std::string> items = items_of(names);
-  return {items.begin(), items.end()};
-} catch (const release::Refusal& refusal) {
-  throw UsageError(refusal.what());
+std::vector<Gpu> gpus_named(const Names& names) {
+  const Names items = nonempty_list(names);
+  return as_usage([&] { return std::vector<Gpu>(items.begin(), items.end()); });
 }
 
 Json summarise(const Inventory& inventory) {
@@ -139,7 +125,7 @@ int list(const Arguments& given) {
     }
     if (!given.json) print_listing(entry);
   }
-  if (given.json) print_json({{"files", files}});
+  if (given.json) print_json(Json{{"files", files}});
   return unmet ? kFailure : unknown ? kUndecided : kSuccess;
 }
 
@@ -154,7 +140,7 @@ int prune(const Arguments& given) {
                  gpus[i].name());
   }
   if (given.json) {
-    print_json({{"output", given.output}, {"bytes_before", report.bytes_before}, {"bytes", report.bytes_after}});
+    print_json(Json{{"output", given.output}, {"bytes_before", report.bytes_before}, {"bytes", report.bytes_after}});
   } else {
     fmt::print("{}: {}, from {}\n", printable(given.output), size_text(report.bytes_after),
                size_text(report.bytes_before));
@@ -166,9 +152,12 @@ int split(const Arguments& given) {
   if (given.folder.empty()) throw UsageError("split needs an artifact's folder");
   if (given.compression != "zstd" && given.compression != "none")
     throw UsageError("--compression takes zstd or none, not " + given.compression);
-  SplitRequest request{given.folder,         given.output,
-                       given.group,          items_of(given.databases),
-                       items_of(given.gpus), given.compression == "zstd" ? KpackScheme::zstd : KpackScheme::none};
+  SplitRequest request{given.folder,
+                       given.output,
+                       given.group,
+                       nonempty_list(given.databases),
+                       nonempty_list(given.gpus),
+                       given.compression == "zstd" ? KpackScheme::zstd : KpackScheme::none};
   for (const std::string& name : request.databases) {
     if (std::ranges::count(database_names(), name) == 0)
       throw UsageError(
@@ -182,7 +171,7 @@ int split(const Arguments& given) {
     if (!given.json) fmt::print("{}: {} code objects, {} files\n", printable(path), code_objects, files);
   }
   if (given.json) {
-    print_json({{"artifacts", artifacts}, {"binaries", report.binaries}});
+    print_json(Json{{"artifacts", artifacts}, {"binaries", report.binaries}});
   } else {
     fmt::print("Binaries split and checked: {}\n", report.binaries);
   }
@@ -191,22 +180,18 @@ int split(const Arguments& given) {
 
 void print_differences(const std::vector<Difference>& differences) {
   constexpr size_t kMostLines = 30;
-  constexpr size_t kLongestName = 200;
   for (const Difference& item : std::span(differences).first(std::min(differences.size(), kMostLines))) {
-    std::string name = item.name.size() > kLongestName ? item.name.substr(0, kLongestName) + "..." : item.name;
-    if (item.kind == "string") name = fmt::format("\"{}\"", name);
-    const std::string what = item.kind == "file"
-                                 ? (item.file.empty() ? "the input" : item.file)
-                                 : fmt::format("{}{}{} {}", item.file, item.file.empty() ? "" : ": ", item.kind, name);
-    fmt::print("  {} {}\n", printable(what), printable(item.detail));
+    const std::string where = item.kind == "file" ? (item.file.empty() ? "the input" : item.file) + " "
+                                                  : item.file + (item.file.empty() ? "" : ": ");
+    print_line("  " + where + describe(item));
   }
   if (differences.size() > kMostLines)
     fmt::print("  and {} more, which --json lists\n", differences.size() - kMostLines);
 }
 
 int compare(const Arguments& given) {
-  if (given.paths.size() != 2) throw UsageError("compare takes two files, or two folders");
-  const Comparison result = compare_paths(given.paths[0], given.paths[1]);
+  if (given.paths.size() != 2) throw UsageError("compare takes two binaries, folders or archives");
+  const Comparison result = release::artifact::compare_builds(given.paths[0], given.paths[1]);
   const auto verdict = static_cast<size_t>(result.verdict());
   const auto as_json = [](const std::vector<Difference>& differences) {
     Json list = Json::array();
@@ -215,10 +200,10 @@ int compare(const Arguments& given) {
     return list;
   };
   if (given.json) {
-    print_json({{"verdict", std::array{"same", "undecided", "different"}[verdict]},
-                {"binaries", result.binaries},
-                {"differences", as_json(result.differences)},
-                {"doubts", as_json(result.doubts)}});
+    print_json(Json{{"verdict", std::array{"same", "undecided", "different"}[verdict]},
+                    {"binaries", result.binaries},
+                    {"differences", as_json(result.differences)},
+                    {"doubts", as_json(result.doubts)}});
   } else {
     if (result.verdict() == Comparison::Verdict::same) fmt::print("The host code is the same.\n");
     if (!result.differences.empty()) fmt::print("The host code differs:\n");
@@ -231,11 +216,8 @@ int compare(const Arguments& given) {
 
 }  // namespace
 
-std::vector<Command> release_commands() {
+Commands fatbin_commands() {
   const auto given = std::make_shared<Arguments>();
-  const auto with_arguments = [&](int (*action)(const Arguments&)) {
-    return [given, action](const Invocation&) { return action(*given); };
-  };
   const Flag json{"--json", "", "Print JSON", &given->json};
   return {
       {.name = "fatbin",
@@ -250,7 +232,7 @@ std::vector<Command> release_commands() {
                  {"--require", "ARCH", "Exit with 1 unless this GPU can run all of each file; may be repeated",
                   &given->gpus},
                  json},
-       .run = with_arguments(list)},
+       .run = with_arguments(given, list)},
       {.name = "fatbin prune",
        .summary = "Copy a file with only the GPU code that some GPUs need",
        .example = "anyccl fatbin prune libnccl.so.2 --keep sm_90 -o small/libnccl.so.2",
@@ -258,7 +240,7 @@ std::vector<Command> release_commands() {
                  {"--keep", "ARCH", "A GPU, such as sm_90 or gfx942:xnack-; may be repeated", &given->gpus, true},
                  {"-o,--output", "FILE", "The copy", &given->output, true},
                  json},
-       .run = with_arguments(prune)},
+       .run = with_arguments(given, prune)},
       {.name = "fatbin split",
        .summary = "Split an artifact into a generic one and one for each AMD architecture, in kpack's format",
        .example = "anyccl fatbin split artifacts/rccl_lib_gfx94X-dcgpu -o split",
@@ -272,12 +254,12 @@ std::vector<Command> release_commands() {
                   "Keep only the code with these names; name generic code, such as gfx11-generic, too", &given->gpus},
                  {"--compression", "HOW", "zstd (default) or none", &given->compression},
                  json},
-       .run = with_arguments(split)},
+       .run = with_arguments(given, split)},
       {.name = "fatbin compare",
        .summary = "Tell whether two builds have the same host code: exit 0 if so, 1 if not, 3 if undecided",
        .example = "anyccl fatbin compare gfx942/librccl.so gfx1100/librccl.so",
-       .flags = {{"paths", "A B", "Two binaries, or two folders", &given->paths, true}, json},
-       .run = with_arguments(compare)},
+       .flags = {{"paths", "A B", "Two binaries; or two folders or archives", &given->paths, true}, json},
+       .run = with_arguments(given, compare)},
   };
 }
 

@@ -1,0 +1,16 @@
+cmake_path(SET base_prefix NORMALIZE "${CMAKE_CURRENT_LIST_DIR}/../../..")
+find_library(HIP_LIBRARY amdhip64)
+
+# Compiles a target's sources as HIP, for the GPU_TARGETS that the super-project chose.
+function(use_hip target)
+  list(TRANSFORM GPU_TARGETS PREPEND --offload-arch= OUTPUT_VARIABLE architectures)
+  target_compile_options(${target} PRIVATE -x hip -nogpuinc -nogpulib ${architectures})
+  target_include_directories(${target} PRIVATE "${base_prefix}/include")
+  target_link_libraries(${target} PRIVATE "${base_prefix}/lib/libbase.so")
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" BUILD_WITH_INSTALL_RPATH ON)
+  if(HIP_LIBRARY)
+    target_link_libraries(${target} PRIVATE "${HIP_LIBRARY}")
+  else()
+    target_link_options(${target} PRIVATE LINKER:--unresolved-symbols=ignore-all)
+  endif()
+endfunction()

@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.22)
+project(ring_tests CXX)
+find_package(base REQUIRED)
+find_library(RING_LIBRARY ring REQUIRED)
+find_path(RING_HEADERS ring.hpp REQUIRED)
+
+add_executable(ring-test ring_test.cpp)
+target_include_directories(ring-test PRIVATE "${RING_HEADERS}")
+target_link_libraries(ring-test PRIVATE "${RING_LIBRARY}")
+use_hip(ring-test)
+install(TARGETS ring-test)

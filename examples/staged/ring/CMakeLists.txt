@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.22)
+project(ring CXX)
+find_package(base REQUIRED)
+
+add_library(ring SHARED ring.cpp)
+use_hip(ring)
+if(gfx942 IN_LIST GPU_TARGETS)
+  target_compile_definitions(ring PRIVATE HAS_GFX942)
+endif()
+install(TARGETS ring)
+install(FILES ring.hpp TYPE INCLUDE)

@@ -1,0 +1,74 @@
+#include "cli/release/commands.hpp"
+
+#include <fcntl.h>
+
+#include "base/environment.hpp"
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "cli/json_output.hpp"
+#include "cli/release_tools.hpp"
+
+namespace anyccl::cli {
+
+Commands release_commands() {
+  Commands all = {
+      {.name = "stage",
+       .summary = "Plan and run a staged build for several GPU families",
+       .example = "anyccl stage matrix --topology BUILD_TOPOLOGY.toml",
+       .flags = {},
+       .run = nullptr},
+      {.name = "artifact",
+       .summary = "Pack, unpack, push, fetch and find a build's artifacts",
+       .example = "anyccl artifact fetch --run-id 20792676051 --amdgpu-families gfx94X-dcgpu --flatten -o rocm",
+       .flags = {},
+       .run = nullptr}};
+  for (const auto some : {fatbin_commands, stage_args_commands, stage_description_commands, stage_job_commands,
+                          stage_build_commands, artifact_file_commands, artifact_transfer_commands})
+    std::ranges::move(some(), std::back_inserter(all));
+  return all;
+}
+
+Names items_of(const Names& given) {
+  std::string all = base::join(given, ",");
+  std::ranges::replace_if(
+      all, [](char c) { return std::string_view("; \t\r\n").find(c) != std::string_view::npos; }, ',');
+  Names items = base::split(all, ',');
+  std::erase(items, "");
+  return items;
+}
+
+std::string platform_named(const std::string& given) {
+  std::string platform = base::lower_case(base::trim(given));
+  if (platform != "linux" && platform != "windows")
+    throw UsageError("--platform takes linux or windows, not '" + given + "'");
+  return platform;
+}
+
+std::string size_text(uint64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  return size < 1e3   ? fmt::format("{} B", bytes)
+         : size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3)
+                      : fmt::format("{:.1f} MB", size / 1e6);
+}
+
+void print_line(const std::string& text) { fmt::print("{}\n", base::printable(text)); }
+void print_note(const std::string& text) { fmt::print(stderr, "{}\n", base::printable(text)); }
+void print_warning(const std::string& text) { print_note("anyccl: warning: " + text); }
+void print_json(const JsonText& value) { print_json(Json::parse(value.str())); }
+
+void set_github_outputs(const std::vector<std::pair<std::string, std::string>>& outputs) {
+  const std::optional<std::string> path = base::environment("GITHUB_OUTPUT");
+  if (!path) throw std::runtime_error("--gha-output needs GITHUB_OUTPUT to name a file");
+  std::string text;
+  for (const auto& [name, value] : outputs) {
+    // A line break in a value would begin another output.
+    const std::string end = "anyccl-" + base::hex(base::random_token());
+    text += value.find_first_of("\r\n") == std::string::npos
+                ? base::concat(name, "=", value, "\n")
+                : base::concat(name, "<<", end, "\n", value, "\n", end, "\n");
+  }
+  const base::Descriptor file(open(path->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (!file || !base::write_all(file.get(), text)) base::throw_errno("cannot write ", *path);
+}
+
+}  // namespace anyccl::cli

@@ -1,0 +1,60 @@
+// What the release tools' commands share.
+#pragma once
+
+#include <memory>
+
+#include "base/json_text.hpp"
+#include "cli/command.hpp"
+#include "release/lists.hpp"
+#include "release/refusal.hpp"
+
+namespace anyccl::cli {
+
+using Commands = std::vector<Command>;
+using base::JsonText;
+using release::Names;
+
+Commands fatbin_commands();
+Commands stage_args_commands();
+Commands stage_description_commands();
+Commands stage_job_commands();
+Commands stage_build_commands();
+Commands artifact_file_commands();
+Commands artifact_transfer_commands();
+
+// A command's `run`, which keeps alive what its flags point into.
+template <class Arguments>
+auto with_arguments(std::shared_ptr<Arguments> given, int (*action)(const Arguments&)) {
+  return [given = std::move(given), action](const Invocation&) { return action(*given); };
+}
+
+inline std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Flag>& more) {
+  flags.insert(flags.end(), more.begin(), more.end());
+  return flags;
+}
+
+// What `action` refuses is a fault of the command line.
+template <class Action>
+auto as_usage(Action action) {
+  try {
+    return action();
+  } catch (const release::Refusal& refusal) {
+    throw UsageError(refusal.what());
+  }
+}
+
+// The items of lists as people, CMake and CI write them: with commas, semicolons or spaces between.
+Names items_of(const Names& given);
+// "linux" or "windows", in any case.
+std::string platform_named(const std::string& given);
+
+std::string size_text(uint64_t bytes);
+// Text from elsewhere cannot drive the terminal through these.
+void print_line(const std::string& text);
+void print_note(const std::string& text);
+void print_warning(const std::string& text);
+void print_json(const JsonText& value);
+// Appends to the file that GITHUB_OUTPUT names.
+void set_github_outputs(const std::vector<std::pair<std::string, std::string>>& outputs);
+
+}  // namespace anyccl::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <mutex>
+
+#include "base/clock.hpp"
+#include "release/reporter.hpp"
+
+namespace anyccl::cli {
+
+// On standard error: a bar on a terminal, and elsewhere a line every ten seconds.
+class Progress : public release::Reporter {
+ public:
+  Progress();
+  ~Progress() override { erase_bar(); }
+
+  void note(const std::string& text) override;
+  void warn(const std::string& text) override;
+  void advance(int64_t expected, int64_t done) override;
+
+ private:
+  void erase_bar();
+
+  std::mutex mutex_;
+  bool is_terminal_;
+  bool shows_bar_ = false;
+  int64_t expected_ = 0;
+  int64_t done_ = 0;
+  base::Clock::time_point start_;
+  base::Clock::time_point shown_at_;
+};
+
+}  // namespace anyccl::cli

@@ -1,0 +1,154 @@
+// In flags, standard output and exit status, this is TheRock's configure_stage.py.
+#include "base/files.hpp"
+#include "cli/release/project.hpp"
+#include "release/topology/cmake.hpp"
+#include "release/topology/projects.hpp"
+
+namespace anyccl::cli {
+namespace {
+
+using namespace release::topology;
+using base::concat;
+
+struct Arguments {
+  ProjectArguments project;
+  std::string stage;
+  std::string families;
+  std::string dist_families;
+  std::string output_file;
+  std::string build_folder;
+  Names projects;
+  bool manylinux = false;
+  bool comments = false;
+  bool one_line = false;
+  bool prints = false;
+  bool github_output = false;
+  bool lists_stages = false;
+  bool lists_projects = false;
+  bool skip_stages = false;
+};
+
+int list_stages(const Topology& topology) {
+  print_note("Available build stages:");
+  for (const Stage& stage : topology.stages)
+    print_note(concat("  ", stage.name, " (", stage.type, "): ", stage.description));
+  return kSuccess;
+}
+
+int list_projects(const Topology& topology, const Projects& projects) {
+  print_note("Available projects (artifact: subprojects -> cmake flag):");
+  const Names names = release::names_of(topology.artifacts);
+  for (const std::string& name : NameSet(names.begin(), names.end())) {
+    const Artifact& artifact = *release::find_named(topology.artifacts, name);
+    const NameSet aliases = projects.aliases_of(artifact);
+    print_note(concat("  ", name,
+                      aliases.empty() ? "" : " [" + base::join({aliases.begin(), aliases.end()}, ", ") + "]", " -> ",
+                      topology.cmake_prefix, "_ENABLE_", artifact.feature));
+  }
+  return kSuccess;
+}
+
+int print_unneeded_stages(const Topology& topology, const NameSet& needed) {
+  Names stages = release::names_of(topology.stages);
+  std::erase_if(stages, [&](const std::string& name) { return needed.contains(name); });
+  std::ranges::sort(stages);
+  print_line(base::join(stages, ","));
+  return kSuccess;
+}
+
+// The lists go to CMake as they are, but it is cheaper to hear of a mistake now.
+void warn_of_families(const char* flag, const std::string& list, const FamilyTable& table) {
+  if (list.find_first_of(", ") != std::string::npos)
+    return print_warning(concat(flag, " goes to CMake as it is, which needs ; between families"));
+  for (const std::string& name : items_of({list})) {
+    const std::optional<std::string> spelt = table.spell(name);
+    if (spelt != name)
+      print_warning(
+          concat(flag, " has '", name, "', which is no family", spelt ? "; did you mean '" + *spelt + "'?" : ""));
+  }
+}
+
+std::string admitted_families(const Topology& topology, const Stage& stage, const std::string& list) {
+  const std::optional<Names> admitted =
+      list.empty() ? std::nullopt : topology.filter_families(stage, base::split(list, ';'));
+  if (admitted && admitted->empty())
+    print_warning(concat("restrict_dist_families_regex leaves no family of '", list, "' for the stage ", stage.name));
+  return admitted ? base::join(*admitted, ";") : list;
+}
+
+std::string subject_of(const Arguments& given) {
+  if (given.projects.empty()) return given.stage;
+  Names projects;
+  std::ranges::transform(given.projects, std::back_inserter(projects), project_in);
+  return concat(given.stage.empty() ? "" : "stage " + given.stage + " + ", "projects: ", base::join(projects, ", "));
+}
+
+int args(const Arguments& given) {
+  const Project project(given.project, Project::Rigour::as_therock);
+  const Topology& topology = project.topology;
+  if (given.lists_stages) return list_stages(topology);
+  if (given.lists_projects) return list_projects(topology, Projects(topology, given.build_folder));
+  if (given.skip_stages && given.projects.empty()) throw UsageError("--skip-stages requires --projects");
+  if (given.stage.empty() && given.projects.empty())
+    throw UsageError(
+        "--stage or --projects is required unless --list-stages, --list-projects, or --skip-stages is specified");
+  const Stage* stage = given.stage.empty() ? nullptr : &project.stage(given.stage);
+
+  CMakeRequest request{topology.cmake_prefix, given.families, given.dist_families, {}, given.manylinux};
+  if (given.projects.empty()) {
+    request.features = stage_features(topology, *stage, given.project.platform);
+  } else {
+    const Projects projects(topology, given.build_folder);
+    as_usage([&] { projects.expect(given.projects); });
+    if (given.skip_stages) return print_unneeded_stages(topology, projects.needed_stages(given.projects));
+    request.features = projects.features(given.projects, given.project.platform);
+  }
+  warn_of_families("--amdgpu-families", given.families, project.families);
+  warn_of_families("--dist-amdgpu-families", given.dist_families, project.families);
+  if (!release::has(kPlatforms, given.project.platform))
+    print_warning("--platform is neither linux nor windows, so no feature is left out for it");
+  if (stage != nullptr) request.dist_families = admitted_families(topology, *stage, given.dist_families);
+  const bool one_line = given.one_line || given.github_output;
+  if (given.comments && !one_line) request.comment_subject = subject_of(given);
+
+  const std::string text = base::join(cmake_arguments(request), one_line ? " " : "\n");
+  if (given.github_output) {
+    const Names requirements = stage != nullptr ? topology.python_requires(*stage) : Names();
+    set_github_outputs({{"cmake_args", text}, {"pip_install_cmd", base::join(requirements, " ")}});
+  } else if (!given.output_file.empty()) {
+    base::replace_file(given.output_file, text + "\n");
+  } else {
+    std::puts(text.c_str());
+  }
+  return kSuccess;
+}
+
+}  // namespace
+
+Commands stage_args_commands() {
+  const auto given = std::make_shared<Arguments>();
+  const std::vector<Flag> flags = {
+      {"--stage", "NAME", "The stage", &given->stage},
+      {"--amdgpu-families", "LIST", "The job's own families, with ; between", &given->families},
+      {"--dist-amdgpu-families", "LIST", "All the families that ship, with ; between", &given->dist_families},
+      {"--cmake-prefix", "NAME", "How the variables begin (default: the topology's, or else THEROCK)",
+       &given->project.cmake_prefix},
+      {"--manylinux", "", "Add the Python interpreters of a manylinux image", &given->manylinux},
+      {"--comments", "", "Add comments", &given->comments},
+      {"--oneline", "", "Put all on one line", &given->one_line},
+      {"--print", "", "Print them (the default)", &given->prints},
+      {"--output-cmake-args", "FILE", "Write them there", &given->output_file},
+      {"--gha-output", "", "Set the step's outputs cmake_args and pip_install_cmd", &given->github_output},
+      {"--projects", "NAME...", "Enable these projects in place of the stage's features", &given->projects},
+      {"--build-dir", "DIR", "A build folder with an artifact_subprojects.json", &given->build_folder},
+      {"--skip-stages", "", "Print the stages that the projects do not need", &given->skip_stages},
+      {"--list-stages", "", "List the stages, on standard error", &given->lists_stages},
+      {"--list-projects", "", "List the projects, on standard error", &given->lists_projects}};
+  return {{.name = "stage args",
+           .summary = "Print a stage's CMake arguments, as TheRock's configure_stage.py does",
+           .example = "anyccl stage args --stage comm-libs --dist-amdgpu-families 'gfx94X-dcgpu;gfx1151'",
+           .flags = given->project.flags() + flags,
+           .run = with_arguments(given, args)}};
+}
+
+}  // namespace anyccl::cli

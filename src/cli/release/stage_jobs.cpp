@@ -1,0 +1,215 @@
+// The commands that derive CI's jobs.
+#include "cli/release/project.hpp"
+#include "release/topology/matrix.hpp"
+#include "release/topology/projects.hpp"
+#include "release/topology/test_table.hpp"
+
+namespace anyccl::cli {
+namespace {
+
+using namespace release::topology;
+using base::concat;
+using release::has;
+
+struct Arguments {
+  ProjectArguments project;
+  Names families;
+  std::string event;
+  Names projects;
+  Names labels;
+  std::string tests;
+  std::string test_type = "standard";
+  bool workflow = false;
+  bool github_output = false;
+  bool json = false;
+};
+
+// The families named, and those of the event. With neither, a pull request's.
+Names chosen_families(const Arguments& given, const FamilyTable& table, const std::string& platform) {
+  const Names named = as_usage([&] { return table.resolve(items_of(given.families)); });
+  Names families;
+  if (!given.event.empty() || named.empty()) {
+    const auto event = given.event.empty() ? kEventNames.begin() : std::ranges::find(kEventNames, given.event);
+    if (event == kEventNames.end())
+      throw UsageError(concat("--event takes ", base::join(kEventNames, ", "), ", not '", given.event, "'"));
+    families = table.built_for(static_cast<Event>(event - kEventNames.begin()), platform);
+  }
+  for (const std::string& family : named) {
+    const CiFamily* row = release::find_named(table.ci, family);
+    if (row != nullptr && !row->platforms.contains(platform)) {
+      print_warning(concat(family, " is left out: the family table does not have it on ", platform));
+    } else {
+      release::add_new(families, {family});
+    }
+  }
+  if (families.empty())
+    throw UsageError("there is no GPU family for " + platform + "; name some with --amdgpu-families");
+  return families;
+}
+
+JsonText json_of(const Matrix& matrix, const FamilyTable& table) {
+  std::vector<JsonText> stages;
+  for (const PlannedStage& stage : matrix.stages) {
+    std::vector<JsonText> jobs;
+    for (const BuildJob& job : stage.jobs) {
+      const Names targets = table.targets_of(stage.per_arch ? Names{job.family} : stage.dist_families);
+      jobs.push_back(JsonText::object({{"name", job.name},
+                                       {"stage", stage.name},
+                                       {"amdgpu_family", job.family},
+                                       {"amdgpu_targets", base::join(targets, ",")},
+                                       {"dist_amdgpu_families", base::join(stage.dist_families, ";")},
+                                       {"needs", job.needs}}));
+    }
+    stages.push_back(JsonText::object({{"name", stage.name},
+                                       {"type", stage.per_arch ? "per-arch" : "generic"},
+                                       {"level", stage.level},
+                                       {"needs", stage.needs},
+                                       {"jobs", jobs}}));
+  }
+  std::vector<JsonText> omitted;
+  std::ranges::transform(matrix.omitted, std::back_inserter(omitted), [](const Matrix::Omission& omission) {
+    return JsonText::object({{"name", omission.stage}, {"reason", omission.reason}});
+  });
+  return JsonText::object({{"platform", matrix.platform},
+                           {"dist_amdgpu_families", base::join(matrix.dist_families, ";")},
+                           {"stages", stages},
+                           {"omitted", omitted}});
+}
+
+void print_matrix(Matrix matrix) {
+  std::ranges::stable_sort(matrix.stages, {}, &PlannedStage::level);
+  for (const PlannedStage& stage : matrix.stages) {
+    const bool is_filtered = !stage.per_arch && stage.dist_families != matrix.dist_families;
+    for (const BuildJob& job : stage.jobs) {
+      print_line(concat(stage.level + 1, ". ", job.name,
+                        is_filtered ? ", for " + base::join(stage.dist_families, ", ") : "",
+                        job.needs.empty() ? "" : ", after ", base::join(job.needs, ", ")));
+    }
+  }
+  for (const Matrix::Omission& omission : matrix.omitted)
+    print_line(concat("-- ", omission.stage, ": ", omission.reason));
+}
+
+int matrix(const Arguments& given) {
+  const Project project(given.project, Project::Rigour::checked);
+  const std::string platform = platform_named(given.project.platform);
+  std::optional<NameSet> wanted;
+  if (const Names names = items_of(given.projects); !names.empty()) {
+    const Projects projects(project.topology);
+    as_usage([&] { projects.expect(names); });
+    wanted = projects.needed_stages(names);
+  }
+  const Matrix planned =
+      plan_matrix(project.topology, platform, chosen_families(given, project.families, platform), wanted);
+  for (const Matrix::Omission& omission : planned.omitted) {
+    if (omission.is_surprising) print_warning(concat("the stage ", omission.stage, " has no job: ", omission.reason));
+  }
+  if (given.github_output) set_github_outputs({{"matrix", json_of(planned, project.families).str()}});
+  if (given.workflow) {
+    std::fputs(workflow_of(planned, project.topology.file).c_str(), stdout);
+  } else if (given.json) {
+    print_json(json_of(planned, project.families));
+  } else {
+    print_matrix(planned);
+  }
+  return kSuccess;
+}
+
+// The jobs that a list selects: all of them, if it is empty or has a star.
+Names selected_by(const Names& lists, const std::vector<TestJob>& jobs) {
+  const Names known = release::names_of(jobs);
+  Names names = items_of(lists);
+  if (names.empty() || has(names, "*")) return known;
+  for (std::string& name : names) {
+    if (name.starts_with("test:")) name.erase(0, name.find(':') + 1);
+    const auto found = std::ranges::find(known, base::lower_case(name), base::lower_case);
+    if (found == known.end())
+      throw UsageError(concat("there is no test job '", name, "'", release::suggest(name, known)));
+    name = *found;
+  }
+  return names;
+}
+
+int tests(const Arguments& given) {
+  const std::string platform = platform_named(given.project.platform);
+  const std::string path =
+      !given.tests.empty() ? given.tests : Project(given.project, Project::Rigour::as_therock).topology.tests_file;
+  if (path.empty()) throw UsageError("the topology names no table of tests; give --tests FILE");
+  const FamilyTable table = family_table(given.project);
+  release::Findings findings;
+  const std::vector<TestJob> jobs = read_test_table(path, findings);
+  check_test_table(jobs, table);
+  refuse_findings(findings, release::Severity::error);
+  const Names by_project = selected_by(given.projects, jobs);
+  const Names by_label = selected_by(given.labels, jobs);
+
+  std::vector<JsonText> sanity;
+  std::vector<JsonText> others;
+  for (const std::string& family : chosen_families(given, table, platform)) {
+    for (const TestJob& job : jobs) {
+      // The others wait for it, so no selection leaves it out.
+      const bool is_sanity = job.name == "sanity";
+      if (!runs_on(job, platform, family, table) ||
+          !(is_sanity || (has(by_project, job.name) && has(by_label, job.name))))
+        continue;
+      const TestJob::OnPlatform& there = job.platforms.at(platform);
+      const int64_t shards = base::lower_case(given.test_type) == "quick" ? 1 : there.shards;
+      for (int64_t shard = 1; shard <= shards; ++shard) {
+        (is_sanity ? sanity : others)
+            .push_back(
+                JsonText::object({{"name", job.name},
+                                  {"job_name", there.job_name},
+                                  {"platform", platform},
+                                  {"amdgpu_family", family},
+                                  {"test_type", given.test_type},
+                                  {"shard", shard},
+                                  {"total_shards", shards},
+                                  {"multi_gpu", there.multi_gpu.has_value()},
+                                  {"extra", JsonText::object(JsonText::Members(job.extra.begin(), job.extra.end()))}}));
+      }
+      if (!given.json) {
+        print_line(concat(family, ": ", there.job_name, shards > 1 ? concat(", in ", shards, " shards") : "",
+                          there.multi_gpu ? ", on several GPUs" : ""));
+      }
+    }
+  }
+  if (given.github_output) set_github_outputs({{"sanity", JsonText(sanity).str()}, {"jobs", JsonText(others).str()}});
+  if (given.json) print_json(JsonText::object({{"sanity", sanity}, {"jobs", others}}));
+  return kSuccess;
+}
+
+}  // namespace
+
+Commands stage_job_commands() {
+  const auto given = std::make_shared<Arguments>();
+  const std::vector<Flag> common =
+      given->project.flags() +
+      std::vector<Flag>{
+          {"--amdgpu-families", "LIST...", "GPU families or targets", &given->families},
+          {"--event", "NAME",
+           "The families that CI builds on pull_request (the default without a list), push or schedule", &given->event},
+          {"--json", "", "Print JSON", &given->json}};
+  return {
+      {.name = "stage matrix",
+       .summary = "Derive the build jobs of CI, and their order",
+       .example = "anyccl stage matrix --event push --workflow > .github/workflows/stages.yml",
+       .flags =
+           common +
+           std::vector<Flag>{{"--projects", "NAME...", "Only the stages that these need", &given->projects},
+                             {"--workflow", "", "Print a reusable workflow for GitHub Actions", &given->workflow},
+                             {"--gha-output", "", "Set the step's output matrix to the JSON", &given->github_output}},
+       .run = with_arguments(given, matrix)},
+      {.name = "stage tests",
+       .summary = "Derive the test jobs of CI from a table of tests",
+       .example = "anyccl stage tests --tests tests.toml --amdgpu-families gfx94X-dcgpu",
+       .flags = common +
+                std::vector<Flag>{
+                    {"--tests", "FILE", "The table (default: the topology's)", &given->tests},
+                    {"--projects", "NAME...", "Only these jobs", &given->projects},
+                    {"--labels", "NAME...", "Of those, only these, with or without test: in front", &given->labels},
+                    {"--test-type", "NAME", "Handed on to the jobs (standard); quick has one shard", &given->test_type},
+                    {"--gha-output", "", "Set the step's outputs sanity and jobs", &given->github_output}},
+       .run = with_arguments(given, tests)}};
+}
+
+}  // namespace anyccl::cli

@@ -1,0 +1,108 @@
+#include "cli/release/store_arguments.hpp"
+
+#include <array>
+
+#include "base/environment.hpp"
+#include "release/input/size.hpp"
+
+namespace anyccl::cli {
+
+using namespace release::store;
+using base::environment;
+using release::artifact::Compression;
+using release::artifact::Layout;
+
+std::vector<Flag> StoreArguments::flags() {
+  return {
+      {"--store", "LOCATION", "A folder, s3://BUCKET/PREFIX or a URL; it may have {run} and {platform} in it", &store},
+      {"--run-id", "ID", "The run of CI (default: THEROCK_RUN_ID, GITHUB_RUN_ID or local)", &run_id},
+      {"--repo", "OWNER/NAME",
+       "The run's repository (ROCm/TheRock); without --store, it picks one of TheRock's buckets", &repository},
+      {"--download-cache-dir", "DIR", "The cache (default: ANYCCL_CACHE_DIR)", &cache},
+      {"--connections", "N", "Transfers at once (8)", &connections}};
+}
+
+Address StoreArguments::address(const std::string& platform, bool is_by_run) const {
+  Address result{store, repository.empty() ? kTheRock : repository, platform_named(platform)};
+  if (store.empty()) result.store = environment("THEROCK_LOCAL_STAGING_DIR").value_or("");
+  is_by_run = is_by_run || store.empty() || !run_id.empty();
+  if (is_by_run && !result.store.empty() && result.store.find("{run}") == std::string::npos &&
+      result.store.find("{commit}") == std::string::npos)
+    result.store += result.store.ends_with('/') ? "{run}-{platform}" : "/{run}-{platform}";
+  return result;
+}
+
+Names StoreArguments::locations(const std::string& platform) const {
+  const Address where = address(platform);
+  std::optional<std::string> run = run_id.empty() ? environment("THEROCK_RUN_ID") : run_id;
+  if (!run) run = environment("GITHUB_RUN_ID");
+  if (where.store.empty() && !run) throw UsageError("say where the artifacts are, with --store or --run-id");
+  return as_usage([&] { return locations_of(where, run.value_or("local")); });
+}
+
+size_t StoreArguments::checked_connections() const {
+  if (connections < 1 || connections > 64) throw UsageError("--connections must be from 1 to 64");
+  return static_cast<size_t>(connections);
+}
+
+std::vector<Flag> PushArguments::flags() {
+  return {{"--overwrite", "", "Replace what is there under the same name", &overwrite},
+          {"--trust-shards", "", "Do not compare the shards' host code", &trusts_shards}};
+}
+
+PushOptions PushArguments::options(const StoreArguments& place) const {
+  return {overwrite, trusts_shards, place.checked_connections()};
+}
+
+std::unique_ptr<Store> store_to_push_to(const StoreArguments& given, const std::string& platform, Cache& cache,
+                                        release::Reporter& reporter) {
+  if (given.address(platform).store.empty()) throw UsageError("say where the artifacts go, with --store");
+  std::unique_ptr<Store> store = open_store(given.locations(platform)[0], cache, reporter);
+  if (store->location().starts_with("http://") || store->location().starts_with("https://"))
+    throw UsageError(store->location() + " can only be read; push to a folder, or to s3://BUCKET/PREFIX");
+  return store;
+}
+
+void print_pushed(const std::vector<Pushed>& pushed, const std::string& location, bool json) {
+  constexpr std::array kKeys = {"uploaded", "already-there", "same-host-code"};
+  constexpr std::array kWords = {"uploaded", "already there", "another shard's is there, with the same host code"};
+  std::vector<JsonText> list;
+  for (const auto& [name, bytes, outcome] : pushed) {
+    const auto index = static_cast<size_t>(outcome);
+    list.push_back(JsonText::object({{"name", name}, {"bytes", bytes}, {"outcome", kKeys[index]}}));
+    if (!json) print_line(base::concat(name, " (", size_text(bytes), "): ", kWords[index]));
+  }
+  if (json) print_json(JsonText::object({{"location", location}, {"archives", list}}));
+}
+
+std::vector<Flag> UnpackArguments::flags() {
+  return {{"-o,--output-dir", "DIR", "Where the files go", &output, true},
+          {"--flatten", "", "Merge all into one installation, without their prefixes", &flatten},
+          {"--bootstrap", "", "Merge all into a build folder, and mark their prefixes as prebuilt", &bootstrap},
+          {"--max-size", "SIZE", "Refuse to unpack more (1T)", &most_bytes},
+          {"--max-members", "N", "Refuse to unpack more files (5000000)", &most_members}};
+}
+
+Layout UnpackArguments::layout() const {
+  if (flatten && bootstrap) throw UsageError("give --flatten or --bootstrap, not both");
+  if (output.empty()) throw UsageError("-o needs a folder");
+  return flatten ? Layout::flatten : bootstrap ? Layout::bootstrap : Layout::extract;
+}
+
+release::artifact::Amounts UnpackArguments::limits() const {
+  if (most_members < 1) throw UsageError("--max-members must be at least 1");
+  release::artifact::Amounts amounts{.members = static_cast<uint64_t>(most_members)};
+  if (!most_bytes.empty()) amounts.bytes = as_usage([&] { return release::parse_size("--max-size", most_bytes); });
+  return amounts;
+}
+
+Flag compression_flag(std::string& value) { return {"--compression", "HOW", "zstd (default) or xz", &value}; }
+
+Compression compression_named(const std::string& given) {
+  const std::string name = base::lower_case(given);
+  if (!release::has({"", "zstd", "zst", "xz"}, name))
+    throw UsageError("--compression takes zstd or xz, not '" + given + "'");
+  return name == "xz" ? Compression::xz : Compression::zstd;
+}
+
+}  // namespace anyccl::cli

@@ -1,0 +1,38 @@
+#include "release/artifact/checksum.hpp"
+
+#include <filesystem>
+
+#include "release/digest.hpp"
+#include "release/input/text_file.hpp"
+
+namespace anyccl::release::artifact {
+
+std::string parse_checksum(const std::string& text, const std::string& origin) {
+  std::string digest = base::lower_case(base::trim(clean_text(text, origin)));
+  digest.resize(std::min(digest.size(), digest.find_first_of(" \t\n")));
+  if (digest.size() != 64 || digest.find_first_not_of("0123456789abcdef") != std::string::npos)
+    refuse(origin, " does not begin with a SHA-256 digest");
+  return digest;
+}
+
+void commit_with_checksum(base::NewFile& archive, const std::string& path, const std::string& sha256) {
+  // An archive without a checksum is better than one with its predecessor's.
+  std::filesystem::remove(path + kChecksumExtension);
+  archive.commit();
+  base::replace_file(path + kChecksumExtension, sha256 + "\n");
+}
+
+void verify_checksum(const OpenFile& archive, const std::string& sha256) {
+  const std::string actual = sha256_of(archive);
+  if (actual != sha256)
+    refuse(archive.name(), " does not match its checksum: its SHA-256 is ", actual, ", not ", sha256);
+}
+
+OpenFile open_archive(const std::string& path) {
+  OpenFile archive(path);
+  const std::string checksum = path + kChecksumExtension;
+  if (std::filesystem::exists(checksum)) verify_checksum(archive, parse_checksum(read_text_file(checksum), checksum));
+  return archive;
+}
+
+}  // namespace anyccl::release::artifact

@@ -1,0 +1,182 @@
+#include "release/artifact/descriptor.hpp"
+
+#include <map>
+#include <set>
+
+#include "release/artifact/folder.hpp"
+#include "release/artifact/name.hpp"
+#include "release/input/pattern.hpp"
+#include "release/input/toml_table.hpp"
+
+namespace anyccl::release::artifact {
+namespace {
+
+namespace fs = std::filesystem;
+using base::concat;
+
+struct Rule {
+  bool matches(const std::string& path) const {
+    return forced.is_found_in(path) || ((!included || included->is_found_in(path)) && !excluded.is_found_in(path));
+  }
+
+  std::string prefix;
+  Pattern forced;
+  std::optional<Pattern> included;  // With no pattern at all, everything is.
+  Pattern excluded;
+  bool is_optional;
+};
+
+struct Component {
+  std::string name;
+  Names default_patterns;
+  Names extends = {};  // It leaves what those have taken.
+  std::vector<Rule> rules = {};
+};
+
+std::vector<Component> standard_components() {
+  return {{"lib", {"**/*.dll", "**/*.dylib", "**/*.dylib.*", "**/*.so", "**/*.so.*"}},
+          {"run", {}, {"lib"}},
+          {"dbg", {".build-id/**/*.debug"}, {"run"}},
+          {"dev",
+           {"**/*.a", "**/*.lib", "**/cmake/**", "**/include/**", "**/share/modulefiles/**", "**/pkgconfig/**"},
+           {"dbg"}},
+          {"doc", {"**/share/doc/**"}, {"dev"}},
+          {"test", {}, {"doc"}}};
+}
+
+Rule read_rule(const TomlTable& table, const Component& component, const DescriptorRequest& request) {
+  table.expect_keys({"include", "exclude", "force_include", "default_patterns", "optional"});
+  const Place place = table.place();
+  const Names prefix = parse_manifest(table.name(), concat(place.file, ":", place.line));
+  if (prefix.size() != 1) refuse(place.file, ":", place.line, ": '", table.name(), "' is no prefix");
+  Names forced = table.text_or_list("force_include");
+  const std::string kpack = concat(".kpack/", request.name, "_", component.name);
+  add_new(forced, {kpack + ".kpm", kpack + "_*.kpack"});
+  Names included = table.text_or_list("include");
+  if (table.flag("default_patterns").value_or(true)) add_new(included, component.default_patterns);
+  std::optional<bool> is_optional = table.flag_if_so("optional");
+  if (!is_optional) {
+    const auto is_here = [&](const std::string& system) { return base::lower_case(system) == request.platform; };
+    is_optional = std::ranges::any_of(table.text_or_list("optional"), is_here);
+  }
+  return {prefix[0], Pattern::of_globs(forced),
+          included.empty() ? std::nullopt : std::optional(Pattern::of_globs(included)),
+          Pattern::of_globs(table.text_or_list("exclude")), *is_optional};
+}
+
+class Scanner {
+ public:
+  Scanner(const DescriptorRequest& request, Reporter& reporter) : request_(request), reporter_(reporter) {
+    Findings findings;
+    const TomlTable root = TomlTable::read(request.descriptor, findings);
+    root.expect_keys({"options", "components"});
+    root.table("options").expect_keys({"unmatched_include", "unmatched_exclude"});
+    const std::vector<TomlTable> tables = root.table("components").tables();
+    for (const TomlTable& table : tables) {
+      declared_.push_back(table.name());
+      if (find_named(components_, table.name()) == nullptr) components_.push_back({table.name(), {}});
+    }
+    for (const TomlTable& table : tables) read_component(table);
+    if (tables.empty()) root.report(Severity::error, "it has no components");
+    refuse_findings(findings, Severity::error);
+  }
+
+  std::vector<Fileset> filesets() {
+    std::vector<Fileset> result;
+    for (const std::string& component : request_.components.empty() ? declared_ : request_.components) {
+      if (find_named(components_, component) == nullptr)
+        refuse(request_.descriptor, " has no component '", component, "'", suggest(component, names_of(components_)));
+      Fileset& fileset = result.emplace_back(scan(component).fileset);
+      fileset.name = concat(request_.name, "_", component, "_", request_.family);
+      if (!ArtifactName::parse(fileset.name))
+        refuse("'", fileset.name, "' cannot name an artifact: its three parts cannot be empty, or hold _ or /");
+    }
+    return result;
+  }
+
+ private:
+  struct Scanned {
+    Fileset fileset;
+    // The prefix of each path that it or one that it extends has taken.
+    std::map<std::string, std::string> taken;
+  };
+
+  void read_component(const TomlTable& table) {
+    Component& component = *std::ranges::find(components_, table.name(), &Component::name);
+    if (table.has("extends")) component.extends = table.text_or_list("extends");
+    for (const std::string& other : component.extends) {
+      if (find_named(components_, other) == nullptr)
+        table.report(Severity::error, concat("it extends '", other, "', which is no component"), "extends", other);
+    }
+    for (const std::string& key : table.keys()) {
+      if (table.has_table(key)) {
+        component.rules.push_back(read_rule(table.table(key), component, request_));
+      } else if (key != "extends") {
+        table.report(Severity::error, concat("unknown key '", key, "'; expected extends, or a table for a prefix"),
+                     key);
+      }
+    }
+  }
+
+  const Names* listing(const Rule& rule) {
+    const fs::path folder = fs::path(request_.root) / rule.prefix;
+    if (!fs::is_directory(folder)) {
+      if (!rule.is_optional && warned_.insert(folder).second)
+        reporter_.warn(concat(request_.descriptor, " names ", folder.string(), ", which does not exist"));
+      return nullptr;
+    }
+    if (!listings_.contains(rule.prefix)) listings_[rule.prefix] = list_prefix(request_.root, rule.prefix, {});
+    return &listings_[rule.prefix];
+  }
+
+  void take(const Rule& rule, const Names& paths, Scanned& result) {
+    add_new(result.fileset.prefixes, {rule.prefix});
+    std::set<std::string> chosen;
+    for (const std::string& path : paths) {
+      if (!rule.matches(path)) continue;
+      const auto [owner, is_new] = result.taken.try_emplace(path, rule.prefix);
+      const fs::path source = fs::path(request_.root) / rule.prefix / path;
+      if (is_new) {
+        for (fs::path step = path; !step.empty() && chosen.insert(step).second;) step = step.parent_path();
+      } else if (owner->second != rule.prefix && !fs::is_directory(fs::symlink_status(source)) &&
+                 warned_.insert(source).second) {
+        reporter_.warn(concat(source.string(), " is left out, since ", owner->second, " has that path too"));
+      }
+    }
+    for (const std::string& path : chosen)
+      result.fileset.paths.push_back((fs::path(rule.prefix) / path).lexically_normal());
+  }
+
+  const Scanned& scan(const std::string& name) {
+    if (scanned_.contains(name)) return scanned_.at(name);
+    if (!begun_.insert(name).second)
+      refuse(request_.descriptor, ": the component ", name, " extends itself, in a cycle");
+    const Component& component = *find_named(components_, name);
+    Scanned result{{"", request_.root, {}, {}}, {}};
+    for (const std::string& other : component.extends) result.taken.merge(std::map(scan(other).taken));
+    for (const Rule& rule : component.rules) {
+      if (const Names* paths = listing(rule)) take(rule, *paths, result);
+    }
+    return scanned_[name] = std::move(result);
+  }
+
+  const DescriptorRequest& request_;
+  Reporter& reporter_;
+  std::vector<Component> components_ = standard_components();
+  Names declared_;
+  std::map<std::string, Names> listings_;
+  std::map<std::string, Scanned> scanned_;
+  std::set<std::string> begun_;
+  std::set<std::string> warned_;
+};
+
+}  // namespace
+
+std::vector<Fileset> apply_descriptor(const DescriptorRequest& request, Reporter& reporter) {
+  std::vector<Fileset> filesets = Scanner(request, reporter).filesets();
+  if (std::ranges::all_of(filesets, [](const Fileset& fileset) { return fileset.prefixes.empty(); }))
+    refuse("none of the prefixes of ", request.descriptor, " exists in ", request.root, "; is that the build folder?");
+  return filesets;
+}
+
+}  // namespace anyccl::release::artifact

@@ -1,0 +1,20 @@
+// TheRock's artifact descriptors: which of the files that subprojects install go into which component.
+#pragma once
+
+#include "release/artifact/pack.hpp"
+#include "release/reporter.hpp"
+
+namespace anyccl::release::artifact {
+
+struct DescriptorRequest {
+  std::string descriptor;
+  std::string root;  // The build folder, which the descriptor's prefixes lie in.
+  std::string name;
+  std::string family;
+  Names components;  // By default, those that the descriptor names.
+  std::string platform = "linux";
+};
+
+std::vector<Fileset> apply_descriptor(const DescriptorRequest& request, Reporter& reporter);
+
+}  // namespace anyccl::release::artifact

@@ -1,0 +1,128 @@
+#include "release/artifact/unpack.hpp"
+
+#include "release/artifact/checksum.hpp"
+#include "release/artifact/folder.hpp"
+#include "release/folders.hpp"
+#include "release/lists.hpp"
+#include "release/parallel.hpp"
+
+namespace anyccl::release::artifact {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kPrebuilt = ".prebuilt";
+
+Names read_prefixes(TarReader& reader) {
+  constexpr uint64_t kMostBytes = 1 << 20;
+  std::optional<Member> first = reader.next();
+  if (first && first->path.empty()) first = reader.next();
+  if (!first || first->path != kManifest || first->kind != Member::Kind::file)
+    refuse("its first member must be ", kManifest, first ? ", not " + first->path : "");
+  if (first->size > kMostBytes) refuse(kManifest, " is larger than 1 MiB");
+  std::string text;
+  reader.read([&](Bytes piece) { text += piece; });
+  return parse_manifest(text, kManifest);
+}
+
+std::optional<std::string> below_prefix(const std::string& path, const Names& prefixes) {
+  for (const std::string& prefix : prefixes) {
+    if (prefix == ".") return path;
+    if (path.size() > prefix.size() && path[prefix.size()] == '/' && path.starts_with(prefix))
+      return path.substr(prefix.size() + 1);
+  }
+  return std::nullopt;
+}
+
+// TheRock stores no member for a prefix or the folders above it, but tar does.
+bool leads_to_prefix(const Member& member, const Names& prefixes) {
+  const auto lies_below = [&](const std::string& prefix) { return (prefix + "/").starts_with(member.path + "/"); };
+  return member.kind == Member::Kind::folder && (member.path.empty() || std::ranges::any_of(prefixes, lies_below));
+}
+
+}  // namespace
+
+Unpacker::Unpacker(std::string output, Layout layout, Amounts limits)
+    : output_(std::move(output)), layout_(layout), limits_(limits), tree_(output_) {}
+
+void Unpacker::count(const Member& member) {
+  if (++members_ > limits_.members)
+    refuse("there are more members than the limit of ", limits_.members, " (--max-members)");
+  if (member.size > limits_.bytes || (bytes_ += member.size) > limits_.bytes)
+    refuse("with ", member.path, ", the unpacked size passes the limit of ", limits_.bytes, " bytes (--max-size)");
+}
+
+void Unpacker::add(const OpenFile& archive) {
+  within(archive.name(), [&] { layout_ == Layout::extract ? extract(archive) : merge(archive); });
+}
+
+void Unpacker::extract(const OpenFile& archive) {
+  std::string name = fs::path(archive.name()).filename();
+  name.resize(std::min(name.size(), name.rfind(".tar")));
+  if (name.find_first_not_of('.') == std::string::npos) refuse("it has no name to give its folder");
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!folders_.insert(name).second) refuse("another archive is extracted to ", name, " too");
+  }
+  const fs::path place = fs::path(output_) / name;
+  expect_replaceable(place);
+  const ScratchFolder scratch(output_);
+  OutputTree tree(scratch.path() / name);
+  OutputTree::Writer writer(tree, archive.name());
+  TarReader reader(archive);
+  while (const std::optional<Member> member = reader.next()) {
+    count(*member);
+    writer.add(*member, [&](const Sink& sink) { reader.read(sink); });
+  }
+  move_into_place(scratch.path() / name, place);
+}
+
+void Unpacker::merge(const OpenFile& archive) {
+  TarReader reader(archive);
+  const Names prefixes = read_prefixes(reader);
+  OutputTree::Writer writer(tree_, archive.name());
+  if (layout_ == Layout::bootstrap) {
+    if (has(prefixes, ".")) refuse("its prefix . would empty the whole output folder");
+    const std::scoped_lock lock(mutex_);
+    for (const std::string& prefix : prefixes) {
+      if (!folders_.insert(prefix).second) continue;
+      writer.clear(prefix);
+      fs::remove(fs::path(output_) / (prefix + kPrebuilt));
+    }
+  }
+  const auto place_of = [&](const std::string& path) {
+    const std::optional<std::string> below = below_prefix(path, prefixes);
+    if (!below) refuse(path, " lies outside the prefixes of ", kManifest);
+    return layout_ == Layout::flatten ? *below : path;
+  };
+  while (std::optional<Member> member = reader.next()) {
+    count(*member);
+    if (leads_to_prefix(*member, prefixes)) continue;
+    member->path = place_of(member->path);
+    if (member->kind == Member::Kind::hard_link) member->target = place_of(member->target);
+    writer.add(*member, [&](const Sink& sink) { reader.read(sink); });
+  }
+}
+
+Amounts Unpacker::finish() {
+  if (layout_ == Layout::bootstrap) {
+    // Last, so that a build never takes half a prefix for a whole one.
+    OutputTree::Writer writer(tree_, "the bootstrap");
+    for (const std::string& prefix : folders_) writer.add({prefix + kPrebuilt}, [](const Sink&) {});
+  }
+  return {bytes_, members_};
+}
+
+Amounts unpack_archives(const Names& paths, const std::string& output, Layout layout, Amounts limits) {
+  // The largest first, so that the threads end together.
+  std::vector<std::pair<uint64_t, std::string>> archives;
+  archives.reserve(paths.size());
+  for (const std::string& path : paths) archives.emplace_back(OpenFile(path).size(), path);
+  std::ranges::sort(archives, std::greater());
+  archives.erase(std::unique(archives.begin(), archives.end()), archives.end());
+  Unpacker unpacker(output, layout, limits);
+  for_each_in_parallel(archives.size(), [&](size_t i) { unpacker.add(open_archive(archives[i].second)); }, 8);
+  return unpacker.finish();
+}
+
+}  // namespace anyccl::release::artifact

@@ -1,0 +1,59 @@
+#include "release/input/pattern.hpp"
+
+#include <re2/re2.h>
+
+#include "release/refusal.hpp"
+
+namespace anyccl::release {
+namespace {
+
+std::string expression_of(const std::string& glob) {
+  const Names names = base::split(glob, '/');
+  std::string expression;
+  bool needs_slash = false;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const bool spans = names[i] == "**" && names.size() > 1;
+    if (spans && i + 1 == names.size()) return expression + (needs_slash ? "(?:/.*)?" : ".*");
+    if (needs_slash) expression += '/';
+    needs_slash = !spans;
+    if (spans) {
+      expression += "(?:.*/)?";
+      continue;
+    }
+    for (const char c : names[i]) expression += c == '*' || c == '?' ? "[^/]*" : RE2::QuoteMeta(std::string(1, c));
+  }
+  return expression;
+}
+
+}  // namespace
+
+Pattern::Pattern(const std::string& expression) {
+  RE2::Options options(RE2::Latin1);  // Names of files are bytes.
+  options.set_log_errors(false);
+  options.set_dot_nl(true);
+  compiled_ = std::make_shared<RE2>(expression, options);
+  if (!compiled_->ok()) {
+    refuse("'", expression, "' is not a regular expression: ", compiled_->error(),
+           compiled_->error_code() == RE2::ErrorBadPerlOp ? " (RE2's syntax has no look-ahead or look-behind)" : "");
+  }
+}
+
+Pattern Pattern::of_globs(const Names& globs) {
+  Names expressions;
+  for (const std::string& glob : globs) expressions.push_back(expression_of(glob));
+  return Pattern("^(?:" + base::join(expressions, "|") + ")$");
+}
+
+bool Pattern::is_found_in(std::string_view text) const {
+  return RE2::PartialMatch({text.data(), text.size()}, *compiled_);
+}
+
+Names Pattern::captures_in(std::string_view text) const {
+  Names captures;
+  re2::StringPiece rest(text.data(), text.size());
+  for (std::string capture; RE2::FindAndConsume(&rest, *compiled_, &capture) && !capture.empty();)
+    captures.push_back(capture);
+  return captures;
+}
+
+}  // namespace anyccl::release

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "release/lists.hpp"
+
+namespace re2 {
+class RE2;
+}
+
+namespace anyccl::release {
+
+class Pattern {
+ public:
+  // A regular expression in RE2's syntax. Refuses any other.
+  explicit Pattern(const std::string& expression);
+  // Matches a whole path by any of TheRock's globs: `*` and `?` stay within a name, and `**` spans folders.
+  static Pattern of_globs(const Names& globs);
+
+  bool is_found_in(std::string_view text) const;
+  // What the first group matches, each time that the pattern is found.
+  Names captures_in(std::string_view text) const;
+
+ private:
+  std::shared_ptr<const re2::RE2> compiled_;
+};
+
+}  // namespace anyccl::release

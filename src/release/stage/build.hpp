@@ -1,0 +1,29 @@
+// One job of a staged build: fetch, configure, build, split, pack and push.
+#pragma once
+
+#include "release/artifact/tar.hpp"
+#include "release/store/push.hpp"
+#include "release/topology/families.hpp"
+#include "release/topology/topology.hpp"
+
+namespace anyccl::release::stage {
+
+struct BuildRequest {
+  std::string stage;
+  std::string platform;
+  Names families;  // The job's own; none in a generic stage.
+  Names dist_families;
+  std::string source_folder;
+  std::string build_folder;
+  Names cmake_arguments;
+  Names excluded_artifacts;   // Neither needed nor expected.
+  std::string module_folder;  // Where AnycclStagesConfig.cmake is.
+  artifact::Compression compression = artifact::Compression::zstd;
+  store::PushOptions push = {};
+};
+
+// CMake's output goes to standard error.
+std::vector<store::Pushed> build_stage(const topology::Topology& topology, const topology::FamilyTable& families,
+                                       const BuildRequest& request, store::Store& store, Reporter& reporter);
+
+}  // namespace anyccl::release::stage

@@ -1,0 +1,268 @@
+#include "release/store/http.hpp"
+
+#include <curl/curl.h>
+
+#include <cmath>
+#include <exception>
+#include <thread>
+
+#include "base/clock.hpp"
+#include "base/environment.hpp"
+#include "base/hash.hpp"
+#include "base/scope_exit.hpp"
+#include "release/late_library.hpp"
+
+namespace anyccl::release::store {
+namespace {
+
+using base::concat;
+
+struct Libcurl {
+  static const Libcurl& get() {
+    static const Libcurl functions;
+    return functions;
+  }
+  Libcurl() { global_init(CURL_GLOBAL_DEFAULT); }
+
+  LateLibrary library{"libcurl.so.4", "libcurl4-openssl-dev"};
+  ANYCCL_LATE_FUNCTION(curl, easy_cleanup);
+  ANYCCL_LATE_FUNCTION(curl, easy_init);
+  ANYCCL_LATE_FUNCTION(curl, easy_perform);
+  ANYCCL_LATE_FUNCTION(curl, easy_reset);
+  ANYCCL_LATE_FUNCTION(curl, easy_setopt);
+  ANYCCL_LATE_FUNCTION(curl, easy_strerror);
+  ANYCCL_LATE_FUNCTION(curl, global_init);
+  ANYCCL_LATE_FUNCTION(curl, slist_append);
+  ANYCCL_LATE_FUNCTION(curl, slist_free_all);
+};
+
+double seconds_setting(const char* name, double usual) {
+  const std::optional<std::string> text = base::environment(name);
+  const double seconds = text ? base::parse_number<double>(*text).value_or(-1) : usual;
+  if (std::isnan(seconds) || seconds < 0 || seconds > 86400)
+    refuse(name, " must be a number of seconds up to 86400, not '", text.value_or(""), "'");
+  return seconds;
+}
+
+bool is_lasting(CURLcode code) {
+  return code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT || code == CURLE_TOO_MANY_REDIRECTS ||
+         code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+}
+
+class Exchange {
+ public:
+  explicit Exchange(const Request& request) : request_(request) {}
+
+  Response run() {
+    curl_slist* headers = nullptr;
+    const base::ScopeExit clean_up([&] {
+      curl_.easy_reset(handle());
+      curl_.slist_free_all(headers);
+    });
+    for (const std::string& header : request_.headers) headers = curl_.slist_append(headers, header.c_str());
+    set(CURLOPT_HTTPHEADER, headers);
+    std::string reason(CURL_ERROR_SIZE, '\0');
+    set(CURLOPT_ERRORBUFFER, reason.data());
+    set_destination();
+    set_callbacks();
+
+    const CURLcode code = curl_.easy_perform(handle());
+    if (failure_) std::rethrow_exception(failure_);
+    const std::string url = public_url(request_.url);
+    if (code != CURLE_OK) {
+      const std::string message = concat(url, ": ", reason[0] != '\0' ? reason.c_str() : curl_.easy_strerror(code));
+      if (is_lasting(code)) throw Unreachable(message);
+      throw Transient(message);
+    }
+    const long status = response_.status;
+    // GitHub's 429 comes with rules of its own.
+    if (status == 408 || (status == 429 && response_.header("x-ratelimit-limit").empty()) ||
+        (status >= 500 && status != 501))
+      throw Transient(concat(url, " answered ", status),
+                      base::parse_number<unsigned>(response_.header("retry-after")).value_or(0));
+    take({});
+    return std::move(response_);
+  }
+
+ private:
+  // One for each thread, which keeps its connections open.
+  CURL* handle() const {
+    thread_local const std::unique_ptr<CURL, void (*)(CURL*)> own(curl_.easy_init(), curl_.easy_cleanup);
+    return own.get();
+  }
+
+  template <class Value>
+  void set(CURLoption option, Value value) const {
+    const CURLcode code = curl_.easy_setopt(handle(), option, value);
+    if (code != CURLE_OK) refuse("libcurl refuses its option ", option, ": ", curl_.easy_strerror(code));
+  }
+
+  void set_destination() const {
+    const auto patience = std::lround(std::max(seconds_setting("ANYCCL_HTTP_TIMEOUT", 60), 1.0));
+    set(CURLOPT_URL, request_.url.c_str());
+    set(CURLOPT_PROTOCOLS_STR, "http,https");
+    set(CURLOPT_REDIR_PROTOCOLS_STR, request_.url.starts_with("https:") ? "https" : "http,https");
+    set(CURLOPT_FOLLOWLOCATION, request_.key || request_.method != "GET" ? 0L : 1L);
+    set(CURLOPT_MAXREDIRS, 10L);
+    set(CURLOPT_USERAGENT, "anyccl");
+    set(CURLOPT_NOSIGNAL, 1L);
+    set(CURLOPT_BUFFERSIZE, 256L << 10);
+    set(CURLOPT_CONNECTTIMEOUT, patience);
+    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+    set(CURLOPT_LOW_SPEED_TIME, patience);
+    if (const auto bundle = base::environment("CURL_CA_BUNDLE")) set(CURLOPT_CAINFO, bundle->c_str());
+    if (request_.key) {
+      set(CURLOPT_AWS_SIGV4, concat("aws:amz:", request_.key->region, ":s3").c_str());
+      set(CURLOPT_USERNAME, request_.key->id.c_str());
+      set(CURLOPT_PASSWORD, request_.key->secret.c_str());
+    }
+    if (request_.upload) {
+      set(CURLOPT_UPLOAD, 1L);
+      set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request_.upload->size));
+    } else if (request_.method != "GET") {
+      if (request_.method != "DELETE") set(CURLOPT_POSTFIELDS, request_.body.c_str());
+      set(CURLOPT_CUSTOMREQUEST, request_.method.c_str());
+    }
+  }
+
+  // No exception may pass through libcurl.
+  template <size_t (Exchange::*kAction)(char*, size_t)>
+  static size_t callback(char* data, size_t size, size_t count, void* self) {
+    auto* exchange = static_cast<Exchange*>(self);
+    try {
+      return (exchange->*kAction)(data, size * count);
+    } catch (...) {
+      exchange->failure_ = std::current_exception();
+      return CURL_READFUNC_ABORT;
+    }
+  }
+
+  void set_callbacks() {
+    set(CURLOPT_HEADERFUNCTION, callback<&Exchange::on_header>);
+    set(CURLOPT_WRITEFUNCTION, callback<&Exchange::on_body>);
+    set(CURLOPT_READFUNCTION, callback<&Exchange::on_upload>);
+    for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA}) set(option, this);
+  }
+
+  size_t on_header(char* data, size_t size) {
+    const std::string_view line(data, size);
+    if (line.starts_with("HTTP/")) {
+      response_ = {base::parse_number<long>(line.substr(line.find(' ') + 1, 3)).value_or(0), {}, {}};
+    } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+      response_.headers[base::lower_case(line.substr(0, colon))] = base::trim(line.substr(colon + 1));
+    }
+    return size;
+  }
+
+  size_t on_body(char* data, size_t size) {
+    take({data, size});
+    return size;
+  }
+
+  size_t on_upload(char* data, size_t size) {
+    if (!request_.upload) return 0;
+    const auto& [file, offset, total, on_sent] = *request_.upload;
+    size = file->read_at(offset + sent_, data, std::min<uint64_t>(size, total - sent_));
+    sent_ += size;
+    on_sent(size);
+    return size;
+  }
+
+  void take(Bytes piece) {
+    constexpr size_t kMostBytes = size_t{64} << 20;
+    if (request_.receive && response_.is_success()) {
+      if (!sink_) sink_ = request_.receive(response_);
+      return sink_(piece);
+    }
+    response_.body += piece;
+    if (response_.body.size() > kMostBytes) throw Unreachable(public_url(request_.url) + " answers with over 64 MiB");
+  }
+
+  const Libcurl& curl_ = Libcurl::get();
+  const Request& request_;
+  Response response_;
+  Sink sink_;
+  uint64_t sent_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+std::string Response::header(const std::string& lower_case_name) const {
+  const auto found = headers.find(lower_case_name);
+  return found != headers.end() ? found->second : "";
+}
+
+Response send(const Request& request) {
+  for (const std::string& header : request.headers) {
+    if (base::printable(header) != header)
+      refuse("the header ", header.substr(0, header.find(':')), " would hold a control character");
+  }
+  return Exchange(request).run();
+}
+
+void retry(Reporter& reporter, const std::function<void()>& attempt, const std::function<bool()>& has_progressed) {
+  constexpr int kMostTries = 6;
+  constexpr double kLongestWait = 300;
+  const double first_wait = seconds_setting("ANYCCL_RETRY_WAIT", 0.5);
+  for (int tries = 1;; ++tries) {
+    try {
+      return attempt();
+    } catch (const Transient& error) {
+      if (has_progressed && has_progressed()) tries = 1;
+      if (tries == kMostTries) throw Unreachable(concat(error.what(), " (tried ", tries, " times)"));
+      if (error.least_wait > kLongestWait)
+        throw Unreachable(concat(error.what(), "; try again in ", std::lround(error.least_wait / 60), " minutes"));
+      // Jobs that failed together should not come back together.
+      const double jitter = 1 + static_cast<double>(base::random_token() % 100) / 400;
+      const double wait = std::max(error.least_wait, std::ldexp(first_wait, tries - 1) * jitter);
+      reporter.note(concat(error.what(), "; trying again in ", std::round(wait * 10) / 10, " s"));
+      std::this_thread::sleep_for(base::from_seconds(wait));
+    }
+  }
+}
+
+Response send_patiently(const Request& request, Reporter& reporter) {
+  Response response;
+  retry(reporter, [&] { response = send(request); });
+  return response;
+}
+
+std::string percent_encode(std::string_view text, std::string_view kept) {
+  std::string encoded;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (std::isalnum(byte) != 0 || c == '-' || c == '.' || c == '_' || c == '~' ||
+        kept.find(c) != std::string_view::npos) {
+      encoded += c;
+    } else {
+      encoded += {'%', "0123456789ABCDEF"[byte >> 4], "0123456789ABCDEF"[byte & 15]};
+    }
+  }
+  return encoded;
+}
+
+std::string percent_decode(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    unsigned char byte = 0;
+    const char* digits = text.data() + i + 1;
+    const bool is_escape =
+        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    decoded += is_escape ? static_cast<char>(byte) : text[i];
+    if (is_escape) i += 2;
+  }
+  return decoded;
+}
+
+std::string origin_of(const std::string& url) { return url.substr(0, url.find_first_of("/?#", url.find("://") + 3)); }
+
+std::string public_url(const std::string& url) {
+  std::string shown = url.substr(0, url.find('?'));
+  const size_t host = shown.find("://") + 3;
+  if (const size_t at = origin_of(shown).rfind('@'); at != std::string::npos && at >= host)
+    shown.erase(host, at + 1 - host);
+  return shown;
+}
+
+}  // namespace anyccl::release::store

@@ -1,0 +1,78 @@
+#include "release/store/listings.hpp"
+
+#include <pugixml.hpp>
+#include <set>
+
+#include "release/input/pattern.hpp"
+
+namespace anyccl::release::store {
+namespace {
+
+// HTML is not XML, but an attribute's character references are the same in both.
+std::string without_references(const std::string& text) {
+  pugi::xml_document document;
+  return document.load_string(("<a>" + text + "</a>").c_str()) ? document.first_child().child_value() : text;
+}
+
+}  // namespace
+
+Names linked_files(const std::string& page) {
+  static const Pattern link(R"re((?i)<a\s(?:[^>]*\s)?href\s*=\s*("[^"]*"|'[^']*'|[^\s>]+))re");
+  Names names;
+  for (std::string target : link.captures_in(page)) {
+    if (target[0] == '"' || target[0] == '\'') target = target.substr(1, target.size() - 2);
+    target = without_references(target);
+    target.resize(std::min(target.size(), target.find_first_of("?#")));
+    if (target.starts_with("./")) target.erase(0, 2);
+    const bool is_absolute = target.starts_with('/') || target.find("://") != std::string::npos;
+    const std::string name = percent_decode(is_absolute ? target.substr(target.rfind('/') + 1) : target);
+    if (!name.empty() && name.find('/') == std::string::npos) names.push_back(name);
+  }
+  return names;
+}
+
+S3Error parse_s3_error(const std::string& body) {
+  pugi::xml_document document;
+  document.load_buffer(body.data(), body.size());
+  return {document.child("Error").child_value("Code"), document.child("Error").child_value("Message")};
+}
+
+std::string s3_field(const std::string& body, const char* name) {
+  pugi::xml_document document;
+  document.load_buffer(body.data(), body.size());
+  return document.document_element().child_value(name);
+}
+
+std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(const std::string& query)>& ask,
+                                                   const std::string& prefix, Reporter& reporter, Response& refusal) {
+  std::vector<StoredFile> files;
+  std::set<std::string> tokens;
+  for (std::string token;;) {
+    pugi::xml_document document;
+    Response response;
+    retry(reporter, [&] {
+      // In alphabetical order, as a signature needs them.
+      response = ask((token.empty() ? "" : "continuation-token=" + percent_encode(token) + "&") +
+                     "delimiter=%2F&list-type=2&prefix=" + percent_encode(prefix));
+      const bool is_whole =
+          document.load_buffer(response.body.data(), response.body.size()) && document.child("ListBucketResult");
+      if (response.is_success() && !is_whole) throw Transient("the listing of " + prefix + " is broken");
+    });
+    if (!response.is_success()) {
+      refusal = std::move(response);
+      return std::nullopt;
+    }
+    const pugi::xml_node result = document.child("ListBucketResult");
+    for (const pugi::xml_node& item : result.children("Contents")) {
+      const std::string key = item.child_value("Key");
+      if (key.starts_with(prefix) && key.find('/', prefix.size()) == std::string::npos)
+        files.push_back({key.substr(prefix.size()), base::parse_number<uint64_t>(item.child_value("Size"))});
+    }
+    if (!result.child("IsTruncated").text().as_bool()) return files;
+    token = result.child_value("NextContinuationToken");
+    if (token.empty() || !tokens.insert(token).second)
+      throw Unreachable("the listing of " + prefix + " does not go on to its end");
+  }
+}
+
+}  // namespace anyccl::release::store

@@ -1,0 +1,151 @@
+#include "release/store/push.hpp"
+
+#include <sys/mman.h>
+
+#include <map>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "release/artifact/checksum.hpp"
+#include "release/artifact/name.hpp"
+#include "release/artifact/shards.hpp"
+#include "release/digest.hpp"
+#include "release/parallel.hpp"
+
+namespace anyccl::release::store {
+namespace {
+
+using artifact::ArtifactName;
+using Outcome = Pushed::Outcome;
+
+struct Item {
+  std::string path;
+  ArtifactName name;
+  std::string sha256;
+  Pushed result;
+};
+
+class Pusher {
+ public:
+  Pusher(Store& store, const PushOptions& options, Reporter& reporter)
+      : store_(store), options_(options), reporter_(reporter) {}
+
+  std::vector<Pushed> run(const Names& archives) {
+    for (const std::string& path : archives) {
+      const ArtifactName name = ArtifactName::of_path(path);
+      if (name.extension.empty()) refuse(path, " is neither a .tar.zst nor a .tar.xz");
+      items_.push_back({path, name, "", {name.stem() + name.extension}});
+    }
+    for (const StoredFile& file : store_.list({})) {
+      const std::optional<ArtifactName> name = ArtifactName::parse(file.name);
+      if (name && !name->extension.empty()) stored_.emplace_back(*name, file);
+    }
+    for_each_in_parallel(items_.size(), [&](size_t i) { decide(i); });
+    for (const Item& item : items_) {
+      if (item.result.outcome == Outcome::uploaded) reporter_.advance(static_cast<int64_t>(item.result.bytes), 0);
+    }
+    // Another job may be pushing the same generic archives just now. If they turn out to differ, none of our GPU code
+    // may be left beside its host code.
+    for (const bool generic : {true, false}) {
+      for_each_on_threads(items_.size(), options_.connections, [&](size_t i) {
+        if (items_[i].name.is_generic() == generic && items_[i].result.outcome == Outcome::uploaded) upload(items_[i]);
+      });
+    }
+    std::vector<Pushed> results;
+    std::ranges::transform(items_, std::back_inserter(results), &Item::result);
+    return results;
+  }
+
+ private:
+  Outcome judge(const OpenFile& ours, const OpenFile& theirs) const {
+    const bool is_same = artifact::expect_alike(ours, theirs, options_.trusts_shards) == artifact::Likeness::same_files;
+    return is_same ? Outcome::already_there : Outcome::same_host_code;
+  }
+
+  void yield_to(const StoredFile& stored, Item& item) {
+    const std::optional<std::string> sha256 = store_.checksum(stored.name);
+    item.result.outcome = Outcome::already_there;
+    if (sha256 == item.sha256) return;
+    const OpenFile theirs = store_.open(stored);
+    item.result.outcome = judge(OpenFile(item.path), theirs);
+    // Whoever pushed it may have been stopped between the two files.
+    if (!sha256) put_checksum(stored.name, sha256_of(theirs));
+  }
+
+  void decide(size_t index) {
+    Item& item = items_[index];
+    const OpenFile archive = artifact::open_archive(item.path);
+    item.sha256 = sha256_of(archive);
+    item.result.bytes = archive.size();
+    for (size_t i = 0; i < index; ++i) {
+      if (items_[i].name.stem() != item.name.stem()) continue;
+      item.result.outcome = judge(archive, OpenFile(items_[i].path));
+      return;
+    }
+    for (const auto& [name, file] : stored_) {
+      if (name.stem() == item.name.stem() && !options_.overwrite) return yield_to(file, item);
+    }
+    if (!item.name.is_generic() && !options_.trusts_shards) compare_with_a_sibling(index, archive);
+  }
+
+  // All that are there agree with each other, so one of them speaks for all.
+  void compare_with_a_sibling(size_t index, const OpenFile& archive) {
+    const ArtifactName& own = items_[index].name;
+    const auto is_sibling = [&](const ArtifactName& other) {
+      return other.group() == own.group() && !other.is_generic() && other.family != own.family;
+    };
+    const auto is_replaced = [&](const ArtifactName& other) {
+      return options_.overwrite &&
+             std::ranges::any_of(items_, [&](const Item& item) { return item.name.stem() == other.stem(); });
+    };
+    std::vector<std::function<OpenFile()>> siblings;
+    for (size_t i = 0; i < index; ++i) {
+      if (is_sibling(items_[i].name)) siblings.emplace_back([this, i] { return OpenFile(items_[i].path); });
+    }
+    for (const auto& stored : stored_) {
+      if (is_sibling(stored.first) && !is_replaced(stored.first))
+        siblings.emplace_back([&] { return store_.open(stored.second); });
+    }
+    if (siblings.empty() || !artifact::has_host_code(archive)) return;
+    for (const auto& open : siblings) {
+      const OpenFile sibling = open();
+      if (artifact::has_host_code(sibling)) return artifact::expect_same_host_code(archive, sibling);
+    }
+  }
+
+  void put_checksum(const std::string& archive, const std::string& sha256) {
+    const std::string text = sha256 + "\n";
+    const OpenFile file(archive + artifact::kChecksumExtension,
+                        base::Descriptor(memfd_create("checksum", MFD_CLOEXEC)));
+    if (!base::write_all(file.descriptor(), text)) base::throw_errno("cannot write ", file.name());
+    reporter_.advance(std::ssize(text), 0);
+    store_.put(file.name(), file, sha256_of(text), true);
+  }
+
+  void upload(Item& item) {
+    const std::string& name = item.result.name;
+    // Only with `overwrite` are there any. No archive is ever beside another's checksum.
+    for (const auto& [other, file] : stored_) {
+      if (other.stem() != item.name.stem()) continue;
+      store_.remove(file.name + artifact::kChecksumExtension);
+      if (file.name != name) store_.remove(file.name);
+    }
+    if (!store_.put(name, OpenFile(item.path), item.sha256, options_.overwrite)) return yield_to({name}, item);
+    put_checksum(name, item.sha256);
+    reporter_.note("pushed " + name);
+  }
+
+  Store& store_;
+  const PushOptions& options_;
+  Reporter& reporter_;
+  std::vector<Item> items_;
+  std::vector<std::pair<ArtifactName, StoredFile>> stored_;
+};
+
+}  // namespace
+
+std::vector<Pushed> push_archives(Store& store, const Names& archives, const PushOptions& options, Reporter& reporter) {
+  return Pusher(store, options, reporter).run(archives);
+}
+
+}  // namespace anyccl::release::store

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <mutex>
+
+#include "release/store/web_store.hpp"
+
+namespace anyccl::release::store {
+
+// Requests are signed if AWS's variables hold a key, and are anonymous otherwise.
+class S3Store : public WebStore {
+ public:
+  S3Store(const std::string& bucket_and_prefix, Cache& cache, Reporter& reporter);
+
+  std::vector<StoredFile> list(const Names& groups) override;
+  bool put(const std::string& name, const OpenFile& content, const std::string& sha256, bool overwrite) override;
+  void remove(const std::string& name) override;
+
+ private:
+  Response ask(const std::string& name, Request request) override;
+  Response ask_bucket(const std::string& key, const std::string& query, Request request);
+  // Retries, and throws unless the answer is a success or says that the name is taken.
+  Response change(const std::string& name, const std::string& query, const Request& request);
+  Response upload(const std::string& name, const std::string& query, Names headers, Request::Upload part);
+  Response upload_in_parts(const std::string& name, const OpenFile& content, const Names& conditions,
+                           uint64_t part_bytes);
+
+  std::string bucket_;
+  std::string prefix_;
+  std::optional<std::string> endpoint_;
+  std::optional<std::string> key_id_;
+  std::optional<std::string> secret_;
+  std::mutex mutex_;
+  std::string region_;  // A server may correct it.
+};
+
+}  // namespace anyccl::release::store

@@ -1,0 +1,146 @@
+#include "release/store/selection.hpp"
+
+#include "release/artifact/name.hpp"
+#include "release/fatbin/code.hpp"
+#include "release/input/pattern.hpp"
+
+namespace anyccl::release::store {
+namespace {
+
+using artifact::ArtifactName;
+using base::concat;
+
+struct Archive {
+  ArtifactName name;
+  StoredFile file;
+};
+
+std::string bare(const std::string& family) { return base::lower_case(fatbin::processor_of(family)); }
+
+class Selector {
+ public:
+  Selector(const std::vector<StoredFile>& files, const Selection& selection) : selection_(selection) {
+    std::map<std::string, Archive> by_stem;
+    for (const StoredFile& file : files) {
+      const std::optional<ArtifactName> name = ArtifactName::parse(file.name);
+      if (name && !name->extension.empty() &&
+          (name->extension == artifact::kZstdExtension || !by_stem.contains(name->stem())))
+        by_stem[name->stem()] = {*name, file};
+    }
+    for (auto& [stem, archive] : by_stem) all_.push_back(std::move(archive));
+    for (const std::string& family : selection.families) {
+      for (const std::string& name : selection.table->targets_of({family})) spellings_[family].push_back(bare(name));
+      spellings_[family].push_back(bare(family));
+    }
+  }
+
+  std::vector<StoredFile> run() {
+    if (all_.empty() && !selection_.needs) refuse("there are no artifacts");
+    std::vector<Archive> offered = all_;
+    std::erase_if(offered, [&](const Archive& archive) { return !is_asked_for(archive.name); });
+    narrow_by_patterns(offered);
+    std::vector<Archive> chosen = offered;
+    std::erase_if(chosen, [&](const Archive& archive) {
+      const auto is_hit = [&](const std::string& family) { return is_for(archive, family); };
+      return !archive.name.is_generic() && std::ranges::none_of(selection_.families, is_hit);
+    });
+
+    if (selection_.needs) {
+      for (const Selection::Need& need : *selection_.needs) check(need);
+    } else {
+      for (const std::string& family : selection_.families) check_family(offered, family, "there is nothing");
+    }
+    for (const std::string& include : selection_.includes) check_include(chosen, include);
+    if (lacks_.empty() && chosen.empty() && !selection_.needs)
+      lacks_.push_back("nothing is selected" + families_among(offered));
+    if (!lacks_.empty()) refuse(base::join(lacks_, "; "));
+    std::vector<StoredFile> files;
+    std::ranges::transform(chosen, std::back_inserter(files), &Archive::file);
+    return files;
+  }
+
+ private:
+  bool is_asked_for(const ArtifactName& name) const {
+    const auto& needs = selection_.needs;
+    return (!needs || std::ranges::count(*needs, name.name, &Selection::Need::artifact) != 0) &&
+           (selection_.components.empty() || has(selection_.components, name.component)) &&
+           !has(selection_.excluded_components, name.component) && !has(selection_.excluded_artifacts, name.name);
+  }
+
+  void narrow_by_patterns(std::vector<Archive>& archives) const {
+    const std::vector<Pattern> includes(selection_.includes.begin(), selection_.includes.end());
+    const std::vector<Pattern> excludes(selection_.excludes.begin(), selection_.excludes.end());
+    std::erase_if(archives, [&](const Archive& archive) {
+      const auto is_hit = [&](const Pattern& pattern) { return pattern.is_found_in(archive.file.name); };
+      return (!includes.empty() && std::ranges::none_of(includes, is_hit)) || std::ranges::any_of(excludes, is_hit);
+    });
+  }
+
+  bool is_for(const Archive& archive, const std::string& family) const {
+    return family == "all" || has(spellings_.at(family), bare(archive.name.family));
+  }
+
+  static std::string families_among(const std::vector<Archive>& archives) {
+    Names families;
+    for (const Archive& archive : archives) {
+      if (!archive.name.is_generic()) add_new(families, {archive.name.family});
+    }
+    return families.empty() ? "" : " (only for " + base::join(families, ", ") + ")";
+  }
+
+  // Archives that are all generic serve every family.
+  void check_family(const std::vector<Archive>& archives, const std::string& family, const std::string& lack) {
+    const auto serves = [&](const Archive& archive) { return !archive.name.is_generic() && is_for(archive, family); };
+    const std::string others = families_among(archives);
+    if (!others.empty() && std::ranges::none_of(archives, serves))
+      lacks_.push_back(concat(lack, " for ", family, others));
+  }
+
+  void check_include(const std::vector<Archive>& chosen, const std::string& include) {
+    const Pattern pattern(include);
+    const auto is_hit = [&](const Archive& archive) { return pattern.is_found_in(archive.file.name); };
+    if (std::ranges::any_of(chosen, is_hit)) return;
+    std::vector<Archive> elsewhere;
+    std::ranges::copy_if(all_, std::back_inserter(elsewhere), is_hit);
+    lacks_.push_back(concat("nothing selected matches '", include, "'", families_among(elsewhere)));
+  }
+
+  void check(const Selection::Need& need) {
+    if (!need.is_required || has(selection_.excluded_artifacts, need.artifact)) return;
+    std::vector<Archive> own = all_;
+    std::erase_if(own, [&](const Archive& archive) { return archive.name.name != need.artifact; });
+    const std::string lack = "the needed artifact " + need.artifact + " is missing";
+    if (own.empty()) lacks_.push_back(lack);
+    for (const std::string& family : need.families) check_family(own, family, lack);
+    if (selection_.families.empty() && !own.empty() &&
+        std::ranges::none_of(own, &ArtifactName::is_generic, &Archive::name))
+      lacks_.push_back(lack + families_among(own));
+  }
+
+  const Selection& selection_;
+  std::vector<Archive> all_;
+  std::map<std::string, Names> spellings_;
+  Names lacks_;
+};
+
+}  // namespace
+
+std::vector<Selection::Need> needs_of(const topology::Topology& topology, const topology::Stage& stage,
+                                      const std::string& platform, const Names& families) {
+  std::vector<Selection::Need> needs;
+  for (const topology::Artifact* artifact : topology.artifacts_named(topology.inbound(stage))) {
+    const topology::Stage* producer = topology.producer(*artifact);
+    // A filter finds families, so it can be wrong about a bare target; that only spares it the check.
+    const Names built =
+        producer != nullptr ? topology.filter_families(*producer, families).value_or(families) : families;
+    needs.push_back(
+        {artifact->name, artifact->is_expected_on(platform), artifact->is_target_specific() ? built : Names()});
+  }
+  return needs;
+}
+
+std::vector<StoredFile> select_archives(const std::vector<StoredFile>& files, const Selection& selection) {
+  return Selector(files, selection).run();
+}
+
+}  // namespace anyccl::release::store

@@ -1,0 +1,134 @@
+#include "release/topology/matrix.hpp"
+
+#include <ranges>
+
+#include "base/json_text.hpp"
+#include "base/text.hpp"
+
+namespace anyccl::release::topology {
+namespace {
+
+using base::concat;
+
+bool builds_anything(const Topology& topology, const Stage& stage, const std::string& platform) {
+  return std::ranges::any_of(topology.artifacts_named(topology.produced(stage)),
+                             [&](const Artifact* artifact) { return artifact->is_expected_on(platform); });
+}
+
+BuildJob job_of(const PlannedStage& stage, const std::string& family, const Matrix& earlier) {
+  BuildJob job{family.empty() ? stage.name : concat(stage.name, " (", family, ")"), family, {}};
+  for (const std::string& needed : stage.needs) {
+    for (const BuildJob& other : find_named(earlier.stages, needed)->jobs) {
+      if (family.empty() || other.family.empty() || other.family == family) job.needs.push_back(other.name);
+    }
+  }
+  return job;
+}
+
+// JSON is YAML too. Actions would evaluate an expression even in quotes.
+std::string yaml(const base::JsonText& value) {
+  std::string text = value.str();
+  constexpr std::string_view kEscaped = "${{ '${{' }}";
+  for (size_t at = 0; (at = text.find("${{", at)) != std::string::npos; at += kEscaped.size())
+    text.replace(at, 3, kEscaped);
+  return text;
+}
+
+// An id cannot begin with a digit.
+std::string job_id(const std::string& stage) {
+  return std::isdigit(static_cast<unsigned char>(stage[0])) ? "_" + stage : stage;
+}
+
+}  // namespace
+
+Matrix plan_matrix(const Topology& topology, const std::string& platform, const Names& families,
+                   const std::optional<NameSet>& wanted) {
+  const std::vector<const Stage*> order = topology.build_order();
+  NameSet needed = wanted.value_or(NameSet());
+  for (const Stage* stage : std::views::reverse(order)) {
+    if (wanted && !needed.contains(stage->name)) continue;
+    needed.insert(stage->name);
+    for (const std::string& earlier : topology.needs(*stage)) needed.insert(earlier);
+  }
+
+  Matrix matrix{platform, families, {}, {}};
+  Names impossible;
+  for (const Stage* stage : order) {
+    PlannedStage planned{stage->name,
+                         stage->is_per_arch(),
+                         0,
+                         topology.needs(*stage),
+                         topology.filter_families(*stage, families).value_or(families),
+                         {}};
+    const auto blocker = std::ranges::find_first_of(planned.needs, impossible);
+    if (!needed.contains(stage->name)) {
+      matrix.omitted.push_back({stage->name, "the projects do not need it"});
+    } else if (!builds_anything(topology, *stage, platform)) {
+      matrix.omitted.push_back({stage->name, "it builds nothing on " + platform});
+    } else if (planned.dist_families.empty() || blocker != planned.needs.end()) {
+      matrix.omitted.push_back({stage->name,
+                                planned.dist_families.empty()
+                                    ? "its filter admits none of " + base::join(families, ", ")
+                                    : "it needs " + *blocker,
+                                true});
+      impossible.push_back(stage->name);
+    } else {
+      std::erase_if(planned.needs, [&](const std::string& name) { return find_named(matrix.stages, name) == nullptr; });
+      for (const std::string& name : planned.needs)
+        planned.level = std::max(planned.level, find_named(matrix.stages, name)->level + 1);
+      for (const std::string& family : planned.per_arch ? planned.dist_families : Names{""})
+        planned.jobs.push_back(job_of(planned, family, matrix));
+      matrix.stages.push_back(std::move(planned));
+    }
+  }
+  return matrix;
+}
+
+std::string workflow_of(const Matrix& matrix, const std::string& topology_file) {
+  std::string text = R"(# Written by `anyccl stage matrix --workflow`.
+name: Staged build
+on:
+  workflow_call:
+    inputs:
+      store:
+        description: Where the jobs pass artifacts to each other, such as s3://bucket/{run}-{platform}
+        type: string
+        required: true
+      runner:
+        description: The label of machines that have anyccl, the compilers, and access to the store
+        type: string
+        required: true
+permissions:
+  contents: read
+env:
+  STORE: ${{ inputs.store }}
+)";
+  text += concat("  TOPOLOGY: ", yaml(topology_file), "\n  PLATFORM: ", yaml(matrix.platform),
+                 "\n  DIST_FAMILIES: ", yaml(base::join(matrix.dist_families, ";")), "\njobs:\n");
+  for (const PlannedStage& stage : matrix.stages) {
+    Names needs;
+    std::ranges::transform(stage.needs, std::back_inserter(needs), job_id);
+    text += concat("  ", yaml(job_id(stage.name)), ":\n    runs-on: ${{ inputs.runner }}\n");
+    if (!needs.empty()) text += concat("    needs: ", yaml(needs), "\n");
+    if (stage.per_arch)
+      text += concat(
+          "    strategy:\n      fail-fast: false\n      matrix:\n        family: ", yaml(stage.dist_families), "\n");
+    text += concat("    env:\n      STAGE: ", yaml(stage.name),
+                   "\n      FAMILY: ", stage.per_arch ? "${{ matrix.family }}" : "\"\"", R"(
+    steps:
+      - uses: actions/checkout@v5
+      - name: Check out the stage's submodules
+        run: anyccl stage list --topology "$TOPOLOGY" --stage "$STAGE" --platform "$PLATFORM" --only submodules |
+          xargs -r -I '{}' git config -f .gitmodules 'submodule.{}.path' |
+          xargs -r -d '\n' git submodule update --init --depth 1 --
+        shell: bash
+      - name: Build
+        run: anyccl stage build --topology "$TOPOLOGY" --stage "$STAGE" --platform "$PLATFORM" --store "$STORE"
+          --amdgpu-families "$FAMILY" --dist-amdgpu-families "$DIST_FAMILIES"
+        shell: bash
+)");
+  }
+  return text;
+}
+
+}  // namespace anyccl::release::topology

@@ -1,0 +1,43 @@
+// The CI jobs that build a topology.
+#pragma once
+
+#include "release/topology/topology.hpp"
+
+namespace anyccl::release::topology {
+
+struct BuildJob {
+  std::string name;
+  std::string family;  // Empty in a generic stage.
+  Names needs;
+};
+
+struct PlannedStage {
+  std::string name;
+  bool per_arch = false;
+  size_t level = 0;  // Stages of one level can run side by side.
+  Names needs;
+  Names dist_families;  // Those that its filter admits.
+  std::vector<BuildJob> jobs;
+};
+
+struct Matrix {
+  struct Omission {
+    std::string stage;
+    std::string reason;
+    bool is_surprising = false;
+  };
+
+  std::string platform;
+  Names dist_families;
+  std::vector<PlannedStage> stages;  // Each after those it needs.
+  std::vector<Omission> omitted;
+};
+
+// With `wanted`, only for those stages and the ones that they need.
+Matrix plan_matrix(const Topology& topology, const std::string& platform, const Names& families,
+                   const std::optional<NameSet>& wanted);
+
+// A reusable GitHub Actions workflow that runs `anyccl stage build` for each job.
+std::string workflow_of(const Matrix& matrix, const std::string& topology_file);
+
+}  // namespace anyccl::release::topology

@@ -1,0 +1,173 @@
+"""Servers on loopback: a real MinIO, and a mock for GitHub and for faults."""
+
+import contextlib
+import hashlib
+import http.server
+import itertools
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+import urllib.parse
+from dataclasses import dataclass, field
+
+from toolchain import run
+
+
+class Minio:
+    USER, PASSWORD = "tester", "not/a+real:secret"
+
+    def __init__(self, program, folder):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.url = f"http://{address}"
+        self._numbers = itertools.count()
+        settings = {
+            "MINIO_ROOT_USER": self.USER,
+            "MINIO_ROOT_PASSWORD": self.PASSWORD,
+            "MINIO_SITE_REGION": "us-east-2",
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "HOME": str(folder),
+            "PATH": os.environ["PATH"],
+        }
+        command = [program, "server", "--quiet", "--address", address, folder / "data"]
+        self._process = subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL)
+
+    def __enter__(self):
+        deadline = time.monotonic() + 60
+        while self.curl("", status=None).returncode != 0:
+            if time.monotonic() > deadline or self._process.poll() is not None:
+                self.__exit__()
+                raise RuntimeError("MinIO did not start")
+            time.sleep(0.1)
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    def curl(self, path, *flags, status=0):
+        signed = ["--aws-sigv4", "aws:amz:us-east-2:s3", "--user", f"{self.USER}:{self.PASSWORD}"]
+        signed += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
+        return run(
+            "curl", "-sS", "--noproxy", "*", "--fail-with-body", *signed, *flags, f"{self.url}/{path}", status=status
+        )
+
+    def bucket(self, *anonymous_actions, name=None):
+        name = name or f"bucket-{next(self._numbers)}"
+        self.curl(name, "-X", "PUT")
+        resources = {"GetObject": f"arn:aws:s3:::{name}/*", "ListBucket": f"arn:aws:s3:::{name}"}
+        statements = [
+            {
+                "Effect": "Allow",
+                "Principal": {"AWS": ["*"]},
+                "Action": [f"s3:{action}"],
+                "Resource": [resources[action]],
+            }
+            for action in anonymous_actions
+        ]
+        if statements:
+            policy = json.dumps({"Version": "2012-10-17", "Statement": statements})
+            self.curl(f"{name}?policy=", "-X", "PUT", "--data-binary", policy)
+        return name
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)
+    cut_at: int | None = None  # The connection ends after so many bytes of the body,
+    stall: threading.Event | None = None  # once this is set.
+
+
+@dataclass
+class Asked:
+    path: str
+    query: dict
+    headers: dict
+
+
+class MockServer:
+    """Serves `files`, with ranges. A path's `faults` come first, one for each request: a reply, or a function that
+    takes the request and the right reply."""
+
+    def __init__(self):
+        self.files, self.faults, self.requests = {}, {}, []
+        mock = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def log_message(self, *_):
+                pass
+
+            def do_GET(self):
+                url = urllib.parse.urlsplit(self.path)
+                query = dict(urllib.parse.parse_qsl(url.query))
+                reply = mock.answer(Asked(urllib.parse.unquote_plus(url.path), query, dict(self.headers)))
+                with contextlib.suppress(ConnectionError):
+                    self.send_response(reply.status)
+                    for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
+                        self.send_header(name, str(value))
+                    self.end_headers()
+                    self.wfile.write(reply.body[: reply.cut_at])
+                if reply.stall:
+                    reply.stall.wait(60)
+                self.close_connection = reply.cut_at is not None
+
+        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,)).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def answer(self, asked):
+        self.requests.append(asked)
+        reply = self._right_reply(asked)
+        if not self.faults.get(asked.path):
+            return reply
+        fault = self.faults[asked.path].pop(0)
+        return fault(asked, reply) if callable(fault) else fault
+
+    def _right_reply(self, asked):
+        content = self.files.get(asked.path)
+        if content is None:
+            return Reply(404)
+        if callable(content):
+            return content(asked)
+        headers = {"ETag": f'"{hashlib.md5(content).hexdigest()}"'}
+        if "Range" not in asked.headers:
+            return Reply(200, content, headers)
+        start = int(asked.headers["Range"].removeprefix("bytes=").removesuffix("-"))
+        if start >= len(content):
+            return Reply(416)
+        headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        return Reply(206, content[start:], headers)
+
+    def publish(self, folder, prefix="/run", index="index.html"):
+        names = sorted(path.name for path in folder.iterdir())
+        self.files |= {f"{prefix}/{name}": (folder / name).read_bytes() for name in names}
+        rows = "".join(f'<tr><td><a class=file href="{urllib.parse.quote(name)}">{name}</a><td>1 MB' for name in names)
+        self.files[f"{prefix}/{index}"] = f'<table><a href="logs/a_b_generic.tar.zst">logs</a>{rows}</table>'.encode()
+        return self.url + prefix
+
+    def asked_for(self, path):
+        return [asked for asked in self.requests if asked.path == path]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
