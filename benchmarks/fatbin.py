@@ -1,13 +1,11 @@
 """Times `anyccl fatbin` beside cat, cp and zstd: fatbin.py LIBNCCL. The files are in the page cache."""
 
 import random
-import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from commands import compare
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests/release"))
@@ -18,34 +16,6 @@ from toolchain import BUILD, Toolchain, run  # noqa: E402
 FATBIN = [BUILD / "bin/anyccl", "fatbin"]
 ARCHITECTURES = ["gfx90a", "gfx942", "gfx950", "gfx1100"]
 ROCRAND = next(Path("/usr/lib").glob("*/librocrand.so.1"))
-
-
-def measure(command: list[object], output: Path) -> float:
-    shutil.rmtree(output) if output.is_dir() else output.unlink(missing_ok=True)
-    start = time.perf_counter()
-    subprocess.run([str(part) for part in command], stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - start
-
-
-def private_megabytes(command: list[object]) -> float:
-    """The peak of its anonymous memory, sampled every millisecond."""
-    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
-    peak = 0
-    while process.poll() is None:
-        status = Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")[2].split()
-        peak = max(peak, int(status[0]) if status else 0)
-        time.sleep(0.001)
-    return peak / 1000
-
-
-def compare(title: str, ours: list[object], theirs: list[object], output: Path, rounds: int = 7) -> None:
-    times = [(measure(ours, output), measure(theirs, output)) for _ in range(rounds + 1)][1:]
-    own, other = (statistics.median(column) for column in zip(*times, strict=True))
-    ratio = statistics.median(a / b for a, b in times)
-    measure(["true"], output)
-    print(
-        f"{title:<36}{ratio:6.2f} of {theirs[0]}'s time ({own:.3f} / {other:.3f} s), {private_megabytes(ours):.0f} MB"
-    )
 
 
 def synthetic_artifact(work: Path, bundles: int, compress: bool) -> tuple[Path, Path]:

@@ -28,3 +28,18 @@ if(ANYCCL_SANITIZE)
     add_compile_options(-Wno-tsan)
   endif()
 endif()
+
+# Compiles the sources in each of a target's top folders as one unit, which takes less than half the time: most of it
+# goes into the same headers and templates. So private names must differ within a folder. A file that has options of its
+# own stays apart.
+function(anyccl_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    set(folder top)
+    if(source MATCHES "^([a-z_]+)/")
+      set(folder ${CMAKE_MATCH_1})
+    endif()
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${ANYCCL_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()

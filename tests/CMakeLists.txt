@@ -19,14 +19,14 @@ function(anyccl_add_tests name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} anyccl_test_support GTest::gtest_main)
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # So that sanitizers find their hooks.
+  anyccl_compile_by_folder(${name})
   # Optimising the tests themselves costs more time than it saves.
   target_compile_options(${name} PRIVATE -O1)
   if(ANYCCL_SANITIZE MATCHES "address")
-    # Instrumenting GoogleTest's macros doubles the time to compile them. These two hold code of the product's headers.
-    set(plain ${arg_SOURCES})
-    list(FILTER plain INCLUDE REGEX "_test[.]cpp$")
-    list(FILTER plain EXCLUDE REGEX "cpp_api|primitives")
-    set_source_files_properties(${plain} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+    # Instrumenting GoogleTest's macros doubles the time to compile them. A few files hold code of the product's headers.
+    target_compile_options(${name} PRIVATE -fno-sanitize=all)
+    list(FILTER arg_SOURCES INCLUDE REGEX "^device/|cpp_api")
+    set_source_files_properties(${arg_SOURCES} PROPERTIES COMPILE_OPTIONS -fsanitize=${ANYCCL_SANITIZE})
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()
@@ -106,6 +106,7 @@ if(ANYCCL_NVIDIA_WHEELS)
   target_include_directories(abi_tests SYSTEM PRIVATE ${nvidia_includes})
   target_compile_definitions(abi_tests PRIVATE
     __HIP_PLATFORM_AMD__ REAL_NCCL_LIBRARY="${ANYCCL_NVIDIA_WHEELS}/nvidia/nccl/lib/libnccl.so.2")
+  set_target_properties(abi_tests PROPERTIES UNITY_BUILD OFF) # The two vendors' headers define the same names.
   target_compile_options(abi_tests PRIVATE -Wno-deprecated-declarations)
 endif()
 

@@ -19,12 +19,6 @@ add_library(anyccl_cli STATIC
   tune.cpp)
 target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_libraries)
 
-if(ANYCCL_SANITIZE)
-  # Optimising nlohmann-json and CLI11 with instrumentation takes minutes.
-  set_source_files_properties(bench/report.cpp bitcode_report.cpp doctor.cpp release/fatbin.cpp main.cpp plot.cpp status.cpp
-    status/records.cpp tune.cpp PROPERTIES COMPILE_OPTIONS -O0)
-endif()
-
 if(ANYCCL_RELEASE_TOOLS)
   target_sources(anyccl_cli PRIVATE
     release/artifact_files.cpp
@@ -38,18 +32,24 @@ if(ANYCCL_RELEASE_TOOLS)
     release/stage_describe.cpp
     release/stage_jobs.cpp
     release/store_arguments.cpp)
-  set_source_files_properties(release/stage_build.cpp PROPERTIES
-    COMPILE_DEFINITIONS ANYCCL_BIN_TO_STAGES_MODULE="${ANYCCL_BIN_TO_STAGES_MODULE}")
+  target_compile_definitions(anyccl_cli PRIVATE ANYCCL_BIN_TO_STAGES_MODULE="${ANYCCL_BIN_TO_STAGES_MODULE}")
   target_link_libraries(anyccl_cli PRIVATE anyccl_release)
 else()
   target_sources(anyccl_cli PRIVATE no_release_tools.cpp)
   set_source_files_properties(no_release_tools.cpp PROPERTIES
     COMPILE_DEFINITIONS ANYCCL_RELEASE_PACKAGES="${ANYCCL_RELEASE_PACKAGES}")
 endif()
+anyccl_compile_by_folder(anyccl_cli)
 
 add_executable(anyccl_command main.cpp)
 target_link_libraries(anyccl_command PRIVATE anyccl_cli)
 set_target_properties(anyccl_command PROPERTIES OUTPUT_NAME anyccl)
 if(TARGET anyccl_bitcode)
   add_dependencies(anyccl_command anyccl_bitcode)
+endif()
+
+if(ANYCCL_SANITIZE)
+  # Optimising nlohmann-json and CLI11 with instrumentation takes minutes.
+  target_compile_options(anyccl_cli PRIVATE -O0)
+  target_compile_options(anyccl_command PRIVATE -O0)
 endif()

@@ -13,7 +13,7 @@
 namespace anyccl::cli {
 namespace {
 
-struct Arguments {
+struct TuneArguments {
   int ranks = 0;
   std::string device = "gpu";
   std::string max_bytes = "64M";
@@ -32,7 +32,7 @@ int count_gpus(const std::string& device) {
 }
 
 // The report; empty on the launcher's other ranks.
-std::string measure(const Arguments& given) {
+std::string measure(const TuneArguments& given) {
   const size_t max_bytes = bench::parse_size("--max-bytes", given.max_bytes);
   Options options;
   options.device = given.device.c_str();
@@ -70,7 +70,7 @@ void print_table(const Json& report) {
              base::printable(report["table"].get<std::string>()));
 }
 
-int run_tune(const Arguments& given) {
+int run_tune(const TuneArguments& given) {
   const std::string report = measure(given);
   if (report.empty()) return kSuccess;
   if (given.json) {
@@ -84,7 +84,7 @@ int run_tune(const Arguments& given) {
 }  // namespace
 
 Command tune_command() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<TuneArguments>();
   return {
       .name = "tune",
       .summary = "Measure where anyccl's own GPU kernels beat NCCL or RCCL on this machine, and use them there",

@@ -59,13 +59,18 @@ add_library(anyccl_release STATIC
   topology/read_topology.cpp
   topology/test_table.cpp
   topology/topology.cpp)
+anyccl_compile_by_folder(anyccl_release)
 target_link_libraries(anyccl_release PUBLIC anyccl_base anyccl_command_libraries PRIVATE anyccl_release_libraries)
+target_include_directories(anyccl_release PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(anyccl_release PRIVATE TOML_HEADER_ONLY=0 TOML_SHARED_LIB=1)
+if(ANYCCL_SANITIZE AND NOT ANYCCL_SANITIZE MATCHES "fuzzer")
+  # Optimising with instrumentation would treble the time to compile.
+  target_compile_options(anyccl_release PRIVATE -O0)
+endif()
 
 file(READ topology/therock_families.toml families)
 file(CONFIGURE OUTPUT therock_families.inc CONTENT "R\"toml(${families})toml\"" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS topology/therock_families.toml)
-set_source_files_properties(topology/families.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
-set_source_files_properties(input/toml_table.cpp PROPERTIES COMPILE_DEFINITIONS "TOML_HEADER_ONLY=0;TOML_SHARED_LIB=1")
 
 # For ./dev fuzz.
 if(ANYCCL_SANITIZE MATCHES "fuzzer-no-link")

@@ -106,6 +106,7 @@ add_library(anyccl_runtime OBJECT
   team/report.cpp
   team/survivors.cpp
   team/team.cpp)
+anyccl_compile_by_folder(anyccl_runtime)
 target_include_directories(anyccl_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(anyccl_runtime PRIVATE ANYCCL_VERSION_TEXT="${PROJECT_VERSION}")
 target_link_libraries(anyccl_runtime PUBLIC anyccl_base anyccl_kernels anyccl_kernel_images)

@@ -20,14 +20,14 @@ constexpr const char* kPrelude = R"sh(
   export LD_LIBRARY_PATH=$FAKES/cuda:$FAKES/hip FAKE_GPU_COUNT=2
 )sh";
 
-json report_of(const std::string& script) {
+json doctor_report(const std::string& script) {
   const Outcome run = shell(kPrelude + script + " doctor --json");
   EXPECT_EQ(run.status, 0) << run.out << run.errors;
   return json::parse(run.out);
 }
 
 TEST(Doctor, TheActiveEnvironmentShadowsCondaAndTheLoader) {
-  const json report = report_of(R"sh(
+  const json report = doctor_report(R"sh(
     put nccl-22809 'my [env]/lib/python3.12/site-packages/nvidia/nccl/lib'; put nccl-21803 conda/lib; put nccl-21803 system
     VIRTUAL_ENV="$PWD/my [env]" CONDA_PREFIX=$PWD/conda LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD/system)sh");
   const json& nccl = report["libraries"]["nccl"];
@@ -40,7 +40,7 @@ TEST(Doctor, TheActiveEnvironmentShadowsCondaAndTheLoader) {
 }
 
 TEST(Doctor, SaysWhyEachPathFailed) {
-  const json nccl = report_of(R"sh(
+  const json nccl = doctor_report(R"sh(
     mkdir broken; echo junk > broken/libnccl.so.2; put nccl-21701 old; put nccl-21803 good
     LD_LIBRARY_PATH=$PWD/empty:$PWD/broken:$PWD/old:$PWD/good:$LD_LIBRARY_PATH)sh")["libraries"]["nccl"];
   EXPECT_EQ(nccl["tried"][0]["error"], "no such file");
@@ -52,17 +52,17 @@ TEST(Doctor, SaysWhyEachPathFailed) {
 
 TEST(Doctor, FindsRcclInWheelsAndUnderRocmPath) {
   const std::string with_nccl = " ANYCCL_NCCL_LIBRARY=$FAKES/nccl-22809";
-  EXPECT_EQ(report_of("put rccl-22005 rocm/lib; ROCM_PATH=$PWD/rocm" + with_nccl)["libraries"]["rccl"]["version"],
+  EXPECT_EQ(doctor_report("put rccl-22005 rocm/lib; ROCM_PATH=$PWD/rocm" + with_nccl)["libraries"]["rccl"]["version"],
             "2.20.5");
   const json report =
-      report_of("put rccl-22803 site/_rocm_sdk_libraries_gfx94X_dcgpu/lib; PYTHONPATH=$PWD/site" + with_nccl);
+      doctor_report("put rccl-22803 site/_rocm_sdk_libraries_gfx94X_dcgpu/lib; PYTHONPATH=$PWD/site" + with_nccl);
   EXPECT_EQ(report["libraries"]["rccl"]["version"], "2.28.3");
   EXPECT_EQ(report["drivers"]["hip"]["version"], "6.3");
   EXPECT_EQ(report["self_tests"].size(), 3);
 }
 
 TEST(Doctor, ANamedLibraryThatIsMissingIsNull) {
-  const json report = report_of(R"(FAKE_GPU_COUNT=0 ANYCCL_NCCL_LIBRARY=$'/no/"\xff\n')");
+  const json report = doctor_report(R"(FAKE_GPU_COUNT=0 ANYCCL_NCCL_LIBRARY=$'/no/"\xff\n')");
   const json& nccl = report["libraries"]["nccl"];
   EXPECT_EQ(nccl["path"], nullptr);
   EXPECT_EQ(nccl["version"], nullptr);

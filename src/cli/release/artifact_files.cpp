@@ -8,7 +8,7 @@ namespace {
 
 using namespace release::artifact;
 
-struct Arguments {
+struct FileArguments {
   Names inputs;
   DescriptorRequest descriptor{"", ".", "", "generic", {}};
   std::string output;
@@ -17,7 +17,7 @@ struct Arguments {
   bool json = false;
 };
 
-std::vector<Fileset> described_filesets(const Arguments& given) {
+std::vector<Fileset> described_filesets(const FileArguments& given) {
   DescriptorRequest request = given.descriptor;
   if (request.name.empty()) throw UsageError("--descriptor needs the artifact's --name");
   request.components = items_of(request.components);
@@ -26,7 +26,7 @@ std::vector<Fileset> described_filesets(const Arguments& given) {
   return apply_descriptor(request, progress);
 }
 
-int pack(const Arguments& given) {
+int pack(const FileArguments& given) {
   const Compression compression = compression_named(given.compression);
   if (given.inputs.empty() == given.descriptor.descriptor.empty())
     throw UsageError("pack takes artifacts' folders, or --descriptor");
@@ -41,7 +41,7 @@ int pack(const Arguments& given) {
   return kSuccess;
 }
 
-int collect(const Arguments& given) {
+int collect(const FileArguments& given) {
   if (given.descriptor.descriptor.empty()) throw UsageError("collect needs --descriptor");
   std::vector<JsonText> list;
   for (const Fileset& fileset : described_filesets(given)) {
@@ -53,7 +53,7 @@ int collect(const Arguments& given) {
   return kSuccess;
 }
 
-int unpack(const Arguments& given) {
+int unpack(const FileArguments& given) {
   const auto [bytes, members] =
       unpack_archives(given.inputs, given.unpack.output, given.unpack.layout(), given.unpack.limits());
   if (given.json) {
@@ -67,7 +67,7 @@ int unpack(const Arguments& given) {
 }  // namespace
 
 Commands artifact_file_commands() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<FileArguments>();
   const Flag json{"--json", "", "Print JSON", &given->json};
   const std::vector<Flag> described = {
       {"-o,--output-dir", "DIR", "Where the artifacts go", &given->output, true},

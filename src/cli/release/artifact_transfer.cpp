@@ -19,7 +19,7 @@ using namespace release::artifact;
 using namespace release::store;
 using base::concat;
 
-struct Arguments {
+struct TransferArguments {
   ProjectArguments project;
   StoreArguments place;
   PushArguments push;
@@ -61,7 +61,7 @@ Names artifacts_among(const Names& inputs) {
 }
 
 // Only what the stage produces, and all of that.
-void narrow_to_stage(Names& paths, const Arguments& given) {
+void narrow_to_stage(Names& paths, const TransferArguments& given) {
   const Project project(given.project, Project::Rigour::as_therock);
   const release::topology::NameSet produced = project.topology.produced(project.stage(given.stage));
   const auto artifact_of = [](const std::string& path) { return ArtifactName::of_path(path).name; };
@@ -75,7 +75,7 @@ void narrow_to_stage(Names& paths, const Arguments& given) {
   if (!missing.empty()) release::refuse("the stage ", given.stage, " did not produce ", base::join(missing, ", "));
 }
 
-int push(const Arguments& given) {
+int push(const TransferArguments& given) {
   const Compression compression = compression_named(given.compression);
   Progress progress;
   Cache cache(given.place.cache, progress);
@@ -98,7 +98,7 @@ int push(const Arguments& given) {
 // What fetch and find share: from the flags to a build, and the archives wanted of it.
 class Lookup {
  public:
-  Lookup(const Arguments& given, Progress& progress)
+  Lookup(const TransferArguments& given, Progress& progress)
       : given_(given), progress_(progress), cache_(given.place.cache, progress), table_(family_table(given.project)) {
     selection_ = {&table_,
                   {},
@@ -147,7 +147,7 @@ class Lookup {
   }
 
  private:
-  const Arguments& given_;
+  const TransferArguments& given_;
   Progress& progress_;
   Cache cache_;
   release::topology::FamilyTable table_;
@@ -187,7 +187,7 @@ JsonText json_of(const CommitSearch& search, const std::vector<StoredFile>& arch
                            {"rejected", rejected}});
 }
 
-int fetch(const Arguments& given) {
+int fetch(const TransferArguments& given) {
   if (given.keeps_archives && (given.unpack.flatten || given.unpack.bootstrap))
     throw UsageError("--no-extract goes with neither --flatten nor --bootstrap");
   FetchRequest request{given.unpack.output, given.unpack.layout(), given.unpack.limits(),
@@ -211,7 +211,7 @@ int fetch(const Arguments& given) {
   return kSuccess;
 }
 
-int find(const Arguments& given) {
+int find(const TransferArguments& given) {
   Progress progress;
   Lookup lookup(given, progress);
   if (lookup.selection().families.empty()) lookup.selection().families = {"all"};
@@ -233,7 +233,7 @@ int find(const Arguments& given) {
 }  // namespace
 
 Commands artifact_transfer_commands() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<TransferArguments>();
   const std::vector<Flag> common =
       given->place.flags() + given->project.flags() +
       std::vector<Flag>{{"--exclude-artifacts", "LIST", "Neither take nor expect these", &given->excluded_artifacts},

@@ -20,7 +20,7 @@ namespace {
 using namespace release::fatbin;
 using base::printable;
 
-struct Arguments {
+struct FatbinArguments {
   std::vector<std::string> paths;
   std::vector<std::string> gpus;
   std::vector<std::string> databases;
@@ -102,7 +102,7 @@ void print_listing(const Json& file) {
   }
 }
 
-int list(const Arguments& given) {
+int list(const FatbinArguments& given) {
   const std::vector<Gpu> gpus = gpus_named(given.gpus);
   Json files = Json::array();
   bool unmet = false;
@@ -129,7 +129,7 @@ int list(const Arguments& given) {
   return unmet ? kFailure : unknown ? kUndecided : kSuccess;
 }
 
-int prune(const Arguments& given) {
+int prune(const FatbinArguments& given) {
   if (given.paths.size() != 1) throw UsageError("prune takes one file");
   const std::vector<Gpu> gpus = gpus_named(given.gpus);
   const PruneReport report = prune_file(given.paths[0], given.output, gpus);
@@ -148,7 +148,7 @@ int prune(const Arguments& given) {
   return kSuccess;
 }
 
-int split(const Arguments& given) {
+int split(const FatbinArguments& given) {
   if (given.folder.empty()) throw UsageError("split needs an artifact's folder");
   if (given.compression != "zstd" && given.compression != "none")
     throw UsageError("--compression takes zstd or none, not " + given.compression);
@@ -189,7 +189,7 @@ void print_differences(const std::vector<Difference>& differences) {
     fmt::print("  and {} more, which --json lists\n", differences.size() - kMostLines);
 }
 
-int compare(const Arguments& given) {
+int compare(const FatbinArguments& given) {
   if (given.paths.size() != 2) throw UsageError("compare takes two binaries, folders or archives");
   const Comparison result = release::artifact::compare_builds(given.paths[0], given.paths[1]);
   const auto verdict = static_cast<size_t>(result.verdict());
@@ -217,7 +217,7 @@ int compare(const Arguments& given) {
 }  // namespace
 
 Commands fatbin_commands() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<FatbinArguments>();
   const Flag json{"--json", "", "Print JSON", &given->json};
   return {
       {.name = "fatbin",

@@ -10,7 +10,7 @@ namespace {
 using namespace release::topology;
 using base::concat;
 
-struct Arguments {
+struct CMakeArguments {
   ProjectArguments project;
   std::string stage;
   std::string families;
@@ -76,14 +76,14 @@ std::string admitted_families(const Topology& topology, const Stage& stage, cons
   return admitted ? base::join(*admitted, ";") : list;
 }
 
-std::string subject_of(const Arguments& given) {
+std::string subject_of(const CMakeArguments& given) {
   if (given.projects.empty()) return given.stage;
   Names projects;
   std::ranges::transform(given.projects, std::back_inserter(projects), project_in);
   return concat(given.stage.empty() ? "" : "stage " + given.stage + " + ", "projects: ", base::join(projects, ", "));
 }
 
-int args(const Arguments& given) {
+int args(const CMakeArguments& given) {
   const Project project(given.project, Project::Rigour::as_therock);
   const Topology& topology = project.topology;
   if (given.lists_stages) return list_stages(topology);
@@ -126,7 +126,7 @@ int args(const Arguments& given) {
 }  // namespace
 
 Commands stage_args_commands() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<CMakeArguments>();
   const std::vector<Flag> flags = {
       {"--stage", "NAME", "The stage", &given->stage},
       {"--amdgpu-families", "LIST", "The job's own families, with ; between", &given->families},

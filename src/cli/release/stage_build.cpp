@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Arguments {
+struct BuildArguments {
   ProjectArguments project;
   StoreArguments place;
   PushArguments push;
@@ -25,7 +25,7 @@ struct Arguments {
   bool json = false;
 };
 
-int build(const Arguments& given) {
+int build(const BuildArguments& given) {
   const Project project(given.project, Project::Rigour::checked);
   const std::string platform = platform_named(given.project.platform);
   const Names families = project.families_named(given.families);
@@ -57,7 +57,7 @@ int build(const Arguments& given) {
 }  // namespace
 
 Commands stage_build_commands() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<BuildArguments>();
   const std::vector<Flag> flags = {
       {"--stage", "NAME", "The stage", &given->stage, true},
       {"--amdgpu-families", "FAMILY", "The job's family, in a per-arch stage", &given->families},

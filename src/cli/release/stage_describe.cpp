@@ -12,7 +12,7 @@ using base::concat;
 using release::Finding;
 using release::Severity;
 
-struct Arguments {
+struct DescriptionArguments {
   ProjectArguments project;
   std::string stage;
   std::string tests;
@@ -22,7 +22,7 @@ struct Arguments {
   bool json = false;
 };
 
-int check(const Arguments& given) {
+int check(const DescriptionArguments& given) {
   Project project(given.project, Project::Rigour::none);
   release::Findings& findings = project.findings();
   const Topology& topology = project.topology;
@@ -69,7 +69,7 @@ std::vector<std::pair<std::string, Names>> lists_of(const Topology& topology, co
           {"python_requires", topology.python_requires(stage)}};
 }
 
-int list(const Arguments& given) {
+int list(const DescriptionArguments& given) {
   const Project project(given.project, Project::Rigour::as_therock);
   if (!given.only.empty() && (given.stage.empty() || given.json))
     throw UsageError("--only needs --stage, and takes no --json");
@@ -95,7 +95,7 @@ int list(const Arguments& given) {
   return kSuccess;
 }
 
-int graph(const Arguments& given) {
+int graph(const DescriptionArguments& given) {
   const std::string format = base::lower_case(given.format);
   if (format != "mermaid" && format != "dot")
     throw UsageError("--format takes mermaid or dot, not '" + given.format + "'");
@@ -104,7 +104,7 @@ int graph(const Arguments& given) {
   return kSuccess;
 }
 
-int families(const Arguments& given) {
+int families(const DescriptionArguments& given) {
   const FamilyTable table = family_table(given.project);
   std::vector<JsonText> rows;
   for (const auto& [name, targets] : table.families) {
@@ -120,7 +120,7 @@ int families(const Arguments& given) {
   return kSuccess;
 }
 
-int cmake(const Arguments& given) {
+int cmake(const DescriptionArguments& given) {
   const Project project(given.project, Project::Rigour::checked);
   std::fputs(cmake_variables(project.topology, project.families, platform_named(given.project.platform)).c_str(),
              stdout);
@@ -130,7 +130,7 @@ int cmake(const Arguments& given) {
 }  // namespace
 
 Commands stage_description_commands() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<DescriptionArguments>();
   const std::vector<Flag> common = given->project.flags();
   const Flag json{"--json", "", "Print JSON", &given->json};
   return {{.name = "stage check",

@@ -11,7 +11,7 @@ using namespace release::topology;
 using base::concat;
 using release::has;
 
-struct Arguments {
+struct JobArguments {
   ProjectArguments project;
   Names families;
   std::string event;
@@ -25,7 +25,7 @@ struct Arguments {
 };
 
 // The families named, and those of the event. With neither, a pull request's.
-Names chosen_families(const Arguments& given, const FamilyTable& table, const std::string& platform) {
+Names chosen_families(const JobArguments& given, const FamilyTable& table, const std::string& platform) {
   const Names named = as_usage([&] { return table.resolve(items_of(given.families)); });
   Names families;
   if (!given.event.empty() || named.empty()) {
@@ -90,7 +90,7 @@ void print_matrix(Matrix matrix) {
     print_line(concat("-- ", omission.stage, ": ", omission.reason));
 }
 
-int matrix(const Arguments& given) {
+int matrix(const JobArguments& given) {
   const Project project(given.project, Project::Rigour::checked);
   const std::string platform = platform_named(given.project.platform);
   std::optional<NameSet> wanted;
@@ -130,7 +130,7 @@ Names selected_by(const Names& lists, const std::vector<TestJob>& jobs) {
   return names;
 }
 
-int tests(const Arguments& given) {
+int tests(const JobArguments& given) {
   const std::string platform = platform_named(given.project.platform);
   const std::string path =
       !given.tests.empty() ? given.tests : Project(given.project, Project::Rigour::as_therock).topology.tests_file;
@@ -181,7 +181,7 @@ int tests(const Arguments& given) {
 }  // namespace
 
 Commands stage_job_commands() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<JobArguments>();
   const std::vector<Flag> common =
       given->project.flags() +
       std::vector<Flag>{

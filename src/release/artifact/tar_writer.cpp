@@ -9,7 +9,6 @@
 #include "release/artifact/tar.hpp"
 
 namespace anyccl::release::artifact {
-namespace {
 
 // libarchive's own filter cannot set the size of a job, which decides both the bytes and the memory.
 class ZstdStream {
@@ -42,8 +41,6 @@ class ZstdStream {
   std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> context_{ZSTD_createCCtx(), ZSTD_freeCCtx};
   std::string block_ = std::string(256 << 10, '\0');
 };
-
-}  // namespace
 
 struct TarWriter::State {
   la_ssize_t emit(Bytes bytes) noexcept {

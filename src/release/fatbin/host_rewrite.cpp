@@ -13,26 +13,26 @@
 namespace anyccl::release::fatbin {
 namespace {
 
-struct Found {
+struct Lookup {
   const Kpack* kpack;
   const Code* code;
 };
 
-std::optional<Found> look_up(const Marker& marker, const std::string& key, const std::string& gpu,
-                             const FindKpack& find) {
+std::optional<Lookup> look_up(const Marker& marker, const std::string& key, const std::string& gpu,
+                              const FindKpack& find) {
   for (const std::string& name : lookup_names(gpu)) {
     for (std::string path : marker.search_paths) {
       if (const size_t at = path.find(Marker::kArchitecture); at != std::string::npos)
         path.replace(at, Marker::kArchitecture.size(), name);
       const Kpack* kpack = find(path);
       if (kpack == nullptr || std::ranges::count(kpack->architectures(), name) == 0) continue;
-      if (const Code* code = kpack->find(key, name)) return Found{kpack, code};
+      if (const Code* code = kpack->find(key, name)) return Lookup{kpack, code};
     }
   }
   return std::nullopt;
 }
 
-bool has_same_bytes(const Found& found, BundleReader& reader, const Code& original) {
+bool has_same_bytes(const Lookup& found, BundleReader& reader, const Code& original) {
   Bytes stored = found.kpack->stored(*found.code);
   std::optional<Expander> expander;
   if (found.kpack->scheme() == KpackScheme::zstd) expander.emplace(Codec::zstd, stored);
@@ -118,7 +118,7 @@ void verify_split(const FatBinary& original, Bytes host, const std::function<boo
     BundleReader reader(original.units[unit], BundleReader::Hash::checked);
     for (const Code& code : original.units[unit].codes) {
       if (!wanted(code)) continue;
-      const std::optional<Found> found = look_up(marker, marker.key(index), code.architecture, find);
+      const std::optional<Lookup> found = look_up(marker, marker.key(index), code.architecture, find);
       if (!found || !has_same_bytes(*found, reader, code))
         refuse("after the split, the runtime would not find the code of ", marker.key(index), " for ",
                code.architecture);
