@@ -17,7 +17,7 @@ SYSTEM = next(Path("/usr/lib").glob("*/librocrand.so.1")).parent
 # Real files, as a GPU stack's artifacts have them: large libraries, programs, and many small headers.
 SOURCES = {
     "llvm_lib": sorted(SYSTEM.glob("libLLVM.so.19*")),
-    "clang_lib": sorted(Path("/usr/lib/llvm-19/lib").glob("libclang-cpp.so.*")),
+    "clang_lib": [Path("/usr/lib/llvm-19/lib/libclang-cpp.so.19.1").resolve()],
     "rand_lib": sorted(SYSTEM.glob("librocrand.so.*")),
     "gcc_run": sorted(Path("/usr/lib/gcc").glob("*/*/cc1*")),
     "clang_dev": [Path("/usr/lib/llvm-19/lib/clang")],
@@ -46,7 +46,7 @@ def several_archives(work: Path) -> None:
     for folder, (name, sources) in zip(folders, SOURCES.items(), strict=True):
         (folder / "stage" / name).mkdir()
         run("cp", "-a", *sources, folder / "stage" / name)
-        run("cp", "-a", folder / "stage/.", expected)
+        run("cp", "-aT", folder / "stage", expected)
 
     script = 'mkdir "$0"; for f; do tar -I "zstd -T0" -cf "$0/${f##*/}.tar.zst" -C "$f" artifact_manifest.txt stage; done'
     ours = [ANYCCL, "artifact", "pack", *folders, "-o", out]
