@@ -48,7 +48,9 @@ def several_archives(work: Path) -> None:
         run("cp", "-a", *sources, folder / "stage" / name)
         run("cp", "-aT", folder / "stage", expected)
 
-    script = 'mkdir "$0"; for f; do tar -I "zstd -T0" -cf "$0/${f##*/}.tar.zst" -C "$f" artifact_manifest.txt stage; done'
+    script = (
+        'mkdir "$0"; for f; do tar -I "zstd -T0" -cf "$0/${f##*/}.tar.zst" -C "$f" artifact_manifest.txt stage; done'
+    )
     ours = [ANYCCL, "artifact", "pack", *folders, "-o", out]
     compare(f"pack, {megabytes(*folders)} MB", ours, ["sh", "-c", script, out, *folders], out)
     shutil.move(out, archives)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+
 from archives import checksum_file, read_tree, write_archive, write_build
 from servers import Reply, wait_until
 from toolchain import BUILD, anyccl
@@ -54,6 +55,15 @@ def test_index_pages(server, tmp_path, index):
         "a_lib_generic",
         "a_lib_gfx942:xnack+",
     ]
+
+
+def test_the_page_of_a_targets_family_or_one_that_is_named(server, tmp_path):
+    write_build(tmp_path / "built", "a_lib_generic", "a_lib_gfx942")
+    store = server.publish(tmp_path / "built", index="index-gfx94X-dcgpu.html")
+    server.files["/run/"] = lambda _: Reply(403)
+    assert len(fetch(store, tmp_path / "target", "--amdgpu-targets=gfx942")) == 2
+    assert len(fetch(f"{store}/index-gfx94X-dcgpu.html", tmp_path / "named")) == 1
+    assert "403; there is no index.html there either" in fetch(store, tmp_path / "none", status=1)
 
 
 def test_downloads_run_side_by_side(server, tmp_path):

@@ -5,6 +5,7 @@ import os
 import time
 
 import pytest
+
 from archives import Program, read_tree, write_build, write_tree
 from servers import MockServer, Reply
 from toolchain import anyccl, anyccl_json

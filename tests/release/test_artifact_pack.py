@@ -2,6 +2,7 @@ import os
 import random
 
 import pytest
+
 from archives import (
     FOLDER,
     MANIFEST,
@@ -156,6 +157,12 @@ def test_globs(tmp_path, glob, matches):
     descriptor = f'[components.mine."p"]\ninclude = "{glob}"'
     collect(tmp_path, descriptor, [f"p/{path}" for path in ("top", ".dot", "a/one.c", "a/[x]", "a/b/top")])
     assert components(tmp_path / "out") == {"mine": [f"p/{path}" for path in matches]}
+
+
+def test_prefixes_that_are_nested_or_all_optional(tmp_path):
+    collect(tmp_path, "[components.run.p]\n[components.run.'p/inner']", ["p/a", "p/inner/b"])
+    collect(tmp_path, "[components.test.absent]\noptional = true", [])
+    assert components(tmp_path / "out") == {"run": ["p/a", "p/inner/b"], "test": []}
 
 
 def test_claims(tmp_path):

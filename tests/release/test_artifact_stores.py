@@ -4,6 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from archives import MANIFEST, Program, checksum_file, read_tree, write_archive, write_build, write_tree
 from toolchain import ROOT, anyccl, anyccl_json, fatbin, kernel_source
 
@@ -86,6 +87,9 @@ def test_selection(tmp_path):
         "find", store, "--amdgpu-families=gfx942,gfx950"
     )
     assert "nothing selected matches 'blas'" in refusal_of("find", store, "rccl", "blas")
+    warning = refusal_of("find", store, "--amdgpu-families=gfx1100", status=0)
+    assert warning == "anyccl: warning: fft has no GPU code for gfx1100 (only for gfx94X-dcgpu)\n"
+    assert "no component 'dve'; did you mean 'dev'" in refusal_of("find", store, "--components=lib,dve")
     assert "there are no artifacts" in refusal_of("find", tmp_path / "nowhere")
     assert "not a regular expression" in refusal_of("find", store, "*", status=2)
 
@@ -167,6 +171,41 @@ def test_shards_that_were_split(store, shards, tmp_path):
     }
     assert "function tuning" in refusal_of("push", store, tmp_path / "2")
     assert selected(store) == ["x_lib_generic", "x_lib_gfx1100", "x_lib_gfx942"]
+
+
+def test_a_binary_that_only_one_shard_has(shards, tmp_path):
+    renamed = write_archive(
+        tmp_path / "x_lib_gfx908.tar.zst", {"p/other.so": (shards[0] / "p/lib/libx.so").read_bytes()}
+    )
+    assert "p/other.so is in only one" in refusal_of("push", tmp_path / "store", renamed, shards[0], shards[2])
+
+
+def test_split_shards_cannot_be_undermined(shards, tmp_path):
+    for i, shard in enumerate(shards):
+        fatbin("split", shard, "-o", tmp_path / str(i))
+    push(tmp_path / "split", tmp_path / "0")
+    assert "one shard was split" in refusal_of("push", tmp_path / "split", shards[2])
+    push(tmp_path / "whole", shards[2])
+    assert "one shard was split" in refusal_of("push", tmp_path / "whole", tmp_path / "0")
+    assert "x_lib_gfx942 stays in the store" in refusal_of("push", tmp_path / "split", tmp_path / "2", "--overwrite")
+    push(tmp_path / "split", tmp_path / "1", "--overwrite")
+
+
+def test_a_folder_beside_its_archive_must_agree_with_it(tmp_path):
+    write_build(tmp_path / "built", "a_lib_generic")
+    (tmp_path / "built/a_lib_generic").mkdir()
+    assert push(tmp_path / "first", tmp_path / "built") == {"a_lib_generic.tar.zst": "uploaded"}
+    write_tree(tmp_path / "built/a_lib_generic", {MANIFEST: b"p\n", "p/a_lib_generic": b"stale"})
+    assert "different content" in refusal_of("push", tmp_path / "second", tmp_path / "built")
+
+
+def test_a_target_neutral_artifact_of_a_per_arch_stage_is_needed_for_each_family(tmp_path):
+    topology = tmp_path / "topology.toml"
+    text = EXAMPLE.read_text().replace('type = "target-specific"', "", 1)
+    topology.write_text(text.replace('specific"\nartifact_deps = ["base"]', 'specific"\nartifact_deps = ["scale"]'))
+    write_build(tmp_path / "store", "base_lib_generic", "scale_lib_gfx950-dcgpu")
+    flags = ["--topology", topology, "--stage=comm-libs", "--amdgpu-families=gfx94x"]
+    assert "scale is missing for gfx94X-dcgpu" in refusal_of("find", tmp_path / "store", *flags)
 
 
 def test_the_same_host_code_is_not_enough_with_gpu_code_beside_it(shards, tmp_path):

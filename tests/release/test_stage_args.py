@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+
 from toolchain import ROOT, anyccl, anyccl_json
 
 EXAMPLE = ROOT / "examples/staged/BUILD_TOPOLOGY.toml"

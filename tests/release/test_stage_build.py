@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+
 from toolchain import BUILD, ROOT, anyccl, anyccl_json, fatbin, listing, run
 
 FAMILIES = "gfx94X-dcgpu;gfx90a;gfx1151"
@@ -74,6 +75,7 @@ def test_a_collective_library_cannot_be_built_for_each_family(project, tmp_path)
     )
     edit(project / "CMakeLists.txt", " USE_DIST_AMDGPU_TARGETS", "")
     edit(project / "CMakeLists.txt", "ring/artifact.toml TARGET_NEUTRAL", "ring/artifact.toml")
+    edit(project / "BUILD_TOPOLOGY.toml", 'artifact_deps = ["base"]', "")  # The groups' own are enough.
     assert "the needed artifact base is missing" in build(project, store, "comm-libs", "gfx90a", status=1).stderr
     build(project, store, "base")
     # One folder serves both, to show that nothing of the first family is left in the second.

@@ -1,4 +1,5 @@
 import pytest
+
 from toolchain import ROOT, anyccl, anyccl_json
 
 # Each line with a remark must get one finding: its severity, and words of its message.
@@ -143,6 +144,18 @@ def test_other_commands_refuse_a_faulty_topology(tmp_path):
         "toml:4: artifact_groups.b: the group is in no stage"
         in anyccl("stage", "matrix", status=1, cwd=tmp_path).stderr
     )
+
+
+def test_a_file_that_cannot_be_read_is_one_finding_among_the_rest(tmp_path):
+    settings = '[anyccl]\ntests = "absent.toml"\nfamilies = "broken.toml"\n'
+    (tmp_path / "BUILD_TOPOLOGY.toml").write_text(SOUND + "[artifact_groups.b]\n" + settings)
+    (tmp_path / "broken.toml").write_text("\n[families")
+    findings = anyccl_json("stage", "check", status=1, cwd=tmp_path)["findings"]
+    assert [(f["file"], f["line"]) for f in findings] == [
+        ("BUILD_TOPOLOGY.toml", 4),
+        ("absent.toml", 0),
+        ("broken.toml", 2),
+    ]
 
 
 def test_a_table_from_a_later_release(tmp_path):

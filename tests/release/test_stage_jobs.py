@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+
 from toolchain import ROOT, anyccl, anyccl_json, run
 
 EXAMPLE = ROOT / "examples/staged/BUILD_TOPOLOGY.toml"
@@ -129,6 +130,17 @@ def test_workflows_pass_actionlint(conda_programs, therock, chain, tmp_path):
         run(conda_programs / "actionlint", tmp_path / "stages.yml")
     assert re.findall(r"needs: (.*)", text) == ['["_1st"]', '["upper"]']
     assert "${{ github.token }}" not in text
+
+
+def test_a_workflow_names_its_files_from_the_repositorys_root(chain):
+    (chain.parent / ".git").mkdir()
+    text = anyccl("stage", "matrix", "--workflow", cwd=chain.parent / ".git").stdout
+    assert 'TOPOLOGY: "BUILD_TOPOLOGY.toml"\n  FAMILY_TABLE: "families.toml"' in text
+
+
+def test_a_family_that_an_earlier_stage_filters_out_waits_for_all_of_it(chain):
+    chain.write_text(CHAIN.replace("lower = { type", 'lower = { restrict_dist_families_regex = "hop", type'))
+    assert dict(needs_of_jobs(matrix(chain, "--event=push")))["upper (ampere)"] == ["1st (hopper)"]
 
 
 def test_graphs(therock, chain):

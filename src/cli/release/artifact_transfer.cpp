@@ -48,11 +48,8 @@ Names artifacts_among(const Names& inputs) {
       continue;
     }
     Names inside = base::find_paths(input, "*");
-    // TheRock keeps an archive beside its folder.
     std::erase_if(inside, [](const std::string& path) {
-      return fs::is_directory(path)
-                 ? !fs::exists(fs::path(path) / kManifest)
-                 : archive_extension(path).empty() || fs::is_directory(path.substr(0, path.rfind(".tar")));
+      return fs::is_directory(path) ? !fs::exists(fs::path(path) / kManifest) : archive_extension(path).empty();
     });
     if (inside.empty()) release::refuse(input, " has no archive and no artifact's folder in it");
     paths.insert(paths.end(), inside.begin(), inside.end());
@@ -124,8 +121,9 @@ class Lookup {
 
   CommitSearch search() {
     if (given_.commit.empty())
-      return {
-          "", open_build(given_.place.locations(given_.project.platform), selection_.families, cache_, progress_), {}};
+      return {"",
+              open_build(given_.place.locations(given_.project.platform), index_groups(selection_), cache_, progress_),
+              {}};
     const Address address = given_.place.address(given_.project.platform, true);
     const bool is_therock = base::lower_case(address.repository) == base::lower_case(kTheRock);
     const auto find_lack = [&](const std::vector<StoredFile>& files) -> std::optional<std::string> {
@@ -138,12 +136,15 @@ class Lookup {
     };
     return find_build(
         {address, given_.commit, given_.workflow.empty() && is_therock ? "multi_arch_ci.yml" : given_.workflow,
-         selection_.families, given_.takes_pull_requests, find_lack},
+         index_groups(selection_), given_.takes_pull_requests, find_lack},
         cache_, progress_);
   }
 
   std::vector<StoredFile> archives_of(const Build& build) const {
-    return release::within(build.store->location(), [&] { return select_archives(build.files, selection_); });
+    const Selected selected =
+        release::within(build.store->location(), [&] { return select_archives(build.files, selection_); });
+    for (const std::string& warning : selected.warnings) progress_.warn(warning);
+    return selected.archives;
   }
 
  private:

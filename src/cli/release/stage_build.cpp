@@ -65,7 +65,7 @@ Commands stage_build_commands() {
       {"--source-dir", "DIR", "The CMake project (default: the topology's folder)", &given->source_folder},
       {"--build-dir", "DIR", "The build folder (default: build/STAGE or build/STAGE-FAMILY)", &given->build_folder},
       {"--cmake-prefix", "NAME", "How the project's variables begin", &given->project.cmake_prefix},
-      {"--exclude-artifacts", "LIST", "Neither fetch nor expect these", &given->excluded_artifacts},
+      {"--exclude-artifacts", "LIST", "Neither fetch nor push these", &given->excluded_artifacts},
       compression_flag(given->compression),
       {"--json", "", "Print JSON", &given->json},
       {"cmake-arguments", "ARGUMENT", "After --, for configuring", &given->cmake_arguments}};

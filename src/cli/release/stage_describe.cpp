@@ -26,8 +26,6 @@ int check(const DescriptionArguments& given) {
   Project project(given.project, Project::Rigour::none);
   release::Findings& findings = project.findings();
   const Topology& topology = project.topology;
-  if (topology.stages.empty())
-    findings.push_back({Severity::error, {topology.file, 1}, "it has no [build_stages.NAME]"});
   const std::string tests = given.tests.empty() ? topology.tests_file : given.tests;
   if (!tests.empty()) check_test_table(read_test_table(tests, findings), project.families);
   const auto key = [](const Finding& each) { return std::tie(each.place.file, each.place.line, each.message); };
@@ -39,7 +37,7 @@ int check(const DescriptionArguments& given) {
     const char* level = severity == Severity::warning ? "warning" : "error";
     list.push_back(
         JsonText::object({{"severity", level}, {"file", place.file}, {"line", place.line}, {"message", message}}));
-    if (!given.json) print_line(concat(place.file, ":", place.line, ": ", level, ": ", message));
+    if (!given.json) print_line(concat(lead_of(place), level, ": ", message));
   }
   const auto warnings = std::ranges::count(findings, Severity::warning, &Finding::severity);
   const auto errors = std::ssize(findings) - warnings;

@@ -1,4 +1,6 @@
 // The commands that derive CI's jobs.
+#include <filesystem>
+
 #include "cli/release/project.hpp"
 #include "release/topology/matrix.hpp"
 #include "release/topology/projects.hpp"
@@ -90,6 +92,18 @@ void print_matrix(Matrix matrix) {
     print_line(concat("-- ", omission.stage, ": ", omission.reason));
 }
 
+// As a job finds it, in the root of its checkout.
+std::string from_repository(const std::string& path) {
+  namespace fs = std::filesystem;
+  if (path.empty()) return path;
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path));
+  for (fs::path folder = whole; folder != folder.root_path();) {
+    folder = folder.parent_path();
+    if (fs::exists(folder / ".git")) return whole.lexically_relative(folder);
+  }
+  return fs::relative(whole);
+}
+
 int matrix(const JobArguments& given) {
   const Project project(given.project, Project::Rigour::checked);
   const std::string platform = platform_named(given.project.platform);
@@ -106,7 +120,10 @@ int matrix(const JobArguments& given) {
   }
   if (given.github_output) set_github_outputs({{"matrix", json_of(planned, project.families).str()}});
   if (given.workflow) {
-    std::fputs(workflow_of(planned, project.topology.file).c_str(), stdout);
+    std::fputs(
+        workflow_of(planned, from_repository(project.topology.file), from_repository(project.topology.families_file))
+            .c_str(),
+        stdout);
   } else if (given.json) {
     print_json(json_of(planned, project.families));
   } else {

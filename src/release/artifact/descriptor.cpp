@@ -91,6 +91,9 @@ class Scanner {
       if (!ArtifactName::parse(fileset.name))
         refuse("'", fileset.name, "' cannot name an artifact: its three parts cannot be empty, or hold _ or /");
     }
+    if (listings_.empty() && !warned_.empty())
+      refuse("none of the prefixes of ", request_.descriptor, " exists in ", request_.root,
+             "; is that the build folder?");
     return result;
   }
 
@@ -111,6 +114,7 @@ class Scanner {
     for (const std::string& key : table.keys()) {
       if (table.has_table(key)) {
         component.rules.push_back(read_rule(table.table(key), component, request_));
+        add_new(prefixes_, {component.rules.back().prefix});
       } else if (key != "extends") {
         table.report(Severity::error, concat("unknown key '", key, "'; expected extends, or a table for a prefix"),
                      key);
@@ -125,7 +129,7 @@ class Scanner {
         reporter_.warn(concat(request_.descriptor, " names ", folder.string(), ", which does not exist"));
       return nullptr;
     }
-    if (!listings_.contains(rule.prefix)) listings_[rule.prefix] = list_prefix(request_.root, rule.prefix, {});
+    if (!listings_.contains(rule.prefix)) listings_[rule.prefix] = list_prefix(request_.root, rule.prefix, prefixes_);
     return &listings_[rule.prefix];
   }
 
@@ -164,6 +168,7 @@ class Scanner {
   Reporter& reporter_;
   std::vector<Component> components_ = standard_components();
   Names declared_;
+  Names prefixes_;
   std::map<std::string, Names> listings_;
   std::map<std::string, Scanned> scanned_;
   std::set<std::string> begun_;
@@ -173,10 +178,7 @@ class Scanner {
 }  // namespace
 
 std::vector<Fileset> apply_descriptor(const DescriptorRequest& request, Reporter& reporter) {
-  std::vector<Fileset> filesets = Scanner(request, reporter).filesets();
-  if (std::ranges::all_of(filesets, [](const Fileset& fileset) { return fileset.prefixes.empty(); }))
-    refuse("none of the prefixes of ", request.descriptor, " exists in ", request.root, "; is that the build folder?");
-  return filesets;
+  return Scanner(request, reporter).filesets();
 }
 
 }  // namespace anyccl::release::artifact

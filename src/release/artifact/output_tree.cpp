@@ -181,7 +181,11 @@ void OutputTree::Writer::add(const Member& member, const Content& content) {
                ? openat(place.folder, as, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, member.is_executable ? 0777 : 0666)
                : linkat(original.folder, original.name.c_str(), place.folder, as, 0);
   };
-  const auto fail = [&] { refuse_errno(tree_.root_ + "/" + member.path); };
+  const auto fail = [&] {
+    if (errno == EISDIR)
+      refuse("the folder ", tree_.root_, "/", member.path, " is in the way; remove it, or unpack elsewhere");
+    refuse_errno(tree_.root_ + "/" + member.path);
+  };
   // What is there stays until its successor is whole, and is never written through.
   std::string made_as = place.name;
   int made = make(made_as.c_str());

@@ -48,6 +48,14 @@ std::map<std::string, Entry> entries_of(const OpenFile& archive) {
   });
 }
 
+// Each gets an empty entry for what only the other has.
+auto paired_entries(const OpenFile& a, const OpenFile& b) {
+  std::pair pair(entries_of(a), entries_of(b));
+  for (const auto& [path, entry] : pair.first) pair.second.try_emplace(path);
+  for (const auto& [path, entry] : pair.second) pair.first.try_emplace(path);
+  return pair;
+}
+
 class Extracted {
  public:
   explicit Extracted(const OpenFile& archive) {
@@ -77,6 +85,11 @@ std::string some_of(Names items) {
   return base::join(items, "; ");
 }
 
+[[noreturn]] void refuse_shards(const OpenFile& a, const OpenFile& b, const Names& differences) {
+  refuse("the host code of ", a.name(), " and ", b.name(), " differs (", some_of(differences),
+         "). Build it once, in a generic stage, for all families");
+}
+
 void expect_same_binaries(const OpenFile& a, const OpenFile& b, const Extracted& first, const Extracted& second,
                           const Names& paths) {
   Names differences;
@@ -87,10 +100,7 @@ void expect_same_binaries(const OpenFile& a, const OpenFile& b, const Extracted&
       for (const fatbin::Difference& item : *from) to->push_back(base::concat(path, ": ", fatbin::describe(item)));
     }
   }
-  if (!differences.empty()) {
-    refuse("the host code of ", a.name(), " and ", b.name(), " differs (", some_of(differences),
-           "). Build it once, in a generic stage, for all families");
-  }
+  if (!differences.empty()) refuse_shards(a, b, differences);
   if (!doubts.empty()) {
     refuse("it cannot be decided whether ", a.name(), " and ", b.name(), " have the same host code (", some_of(doubts),
            "). If you know that they do, pass --trust-shards");
@@ -107,24 +117,29 @@ Comparison compare_builds(const std::string& a, const std::string& b) {
   return fatbin::compare_paths(first ? first->folder().string() : a, second ? second->folder().string() : b);
 }
 
-bool has_host_code(const OpenFile& archive) {
-  return std::ranges::any_of(entries_of(archive), [](const auto& entry) { return entry.second.is_host_binary; });
+Names host_binaries(const OpenFile& archive) {
+  Names paths;
+  for (const auto& [path, entry] : entries_of(archive)) {
+    if (entry.is_host_binary) paths.push_back(path);
+  }
+  return paths;
 }
 
 void expect_same_host_code(const OpenFile& a, const OpenFile& b) {
-  std::map<std::string, Entry> others = entries_of(b);
+  auto [mine, others] = paired_entries(a, b);
   Names binaries;
-  for (const auto& [path, entry] : entries_of(a)) {
-    if (entry.is_host_binary && others[path].is_host_binary && entry != others[path]) binaries.push_back(path);
+  Names unpaired;
+  for (const auto& [path, entry] : mine) {
+    if (entry.is_host_binary != others[path].is_host_binary) unpaired.push_back(path + " is in only one");
+    if (entry.is_host_binary && entry != others[path]) binaries.push_back(path);
   }
+  if (!unpaired.empty()) refuse_shards(a, b, unpaired);
   if (!binaries.empty()) expect_same_binaries(a, b, Extracted(a), Extracted(b), binaries);
 }
 
 Likeness expect_alike(const OpenFile& a, const OpenFile& b, bool trusts_shards) {
-  std::map<std::string, Entry> mine = entries_of(a);
-  std::map<std::string, Entry> others = entries_of(b);
+  auto [mine, others] = paired_entries(a, b);
   if (mine == others) return Likeness::same_files;
-  for (const auto& [path, entry] : others) mine.try_emplace(path);
 
   const bool may_be_shards = ArtifactName::of_path(a.name()).is_generic();
   Names binaries;

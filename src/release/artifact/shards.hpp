@@ -2,6 +2,7 @@
 #pragma once
 
 #include "release/fatbin/compare/compare.hpp"
+#include "release/lists.hpp"
 #include "release/open_file.hpp"
 
 namespace anyccl::release::artifact {
@@ -9,9 +10,9 @@ namespace anyccl::release::artifact {
 // As fatbin::compare_paths, but either side may also be an archive.
 fatbin::Comparison compare_builds(const std::string& a, const std::string& b);
 
-bool has_host_code(const OpenFile& archive);
+Names host_binaries(const OpenFile& archive);
 
-// Two families' archives, which were not split. Refuses them unless the binaries in both have the same host code.
+// Refuses two archives unless they have the same binaries, with the same host code. Other files may differ.
 void expect_same_host_code(const OpenFile& a, const OpenFile& b);
 
 enum class Likeness { same_files, same_host_code };

@@ -27,13 +27,16 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+std::string lead_of(const Place& place) {
+  return place.line != 0 ? base::concat(place.file, ":", place.line, ": ") : "";
+}
+
 void refuse_findings(const Findings& findings, Severity least) {
   const auto is_grave = [&](const Finding& finding) { return finding.severity >= least; };
   const auto first = std::ranges::find_if(findings, is_grave);
   if (first == findings.end()) return;
   const auto others = std::ranges::count_if(findings, is_grave) - 1;
-  refuse(first->place.file, ":", first->place.line, ": ", first->message,
-         others != 0 ? base::concat(" (and ", others, " more)") : "");
+  refuse(lead_of(first->place), first->message, others != 0 ? base::concat(" (and ", others, " more)") : "");
 }
 
 std::optional<std::string> closest(std::string_view typed, const Names& known) {

@@ -12,7 +12,7 @@ enum class Severity { warning, error, unusable };
 
 struct Place {
   std::string file;
-  unsigned line = 0;
+  unsigned line = 0;  // None for a file that cannot be read, whose finding names it.
 };
 
 struct Finding {
@@ -22,6 +22,9 @@ struct Finding {
 };
 
 using Findings = std::vector<Finding>;
+
+// "FILE:LINE: ", or nothing.
+std::string lead_of(const Place& place);
 
 // Refuses with the first finding that is as grave as `least`.
 void refuse_findings(const Findings& findings, Severity least);

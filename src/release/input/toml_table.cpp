@@ -21,15 +21,23 @@ struct TomlTable::Node {
   Findings* findings;
 };
 
-TomlTable TomlTable::read(const std::string& path, Findings& findings) {
+TomlTable TomlTable::unreadable(const Place& place, const std::string& why, Findings& findings) {
+  findings.push_back({Severity::unusable, place, why});
+  return {std::make_shared<Node>(Node{nullptr, nullptr, place.file, "", &findings}), ""};
+}
+
+TomlTable TomlTable::read(const std::string& path, Findings& findings) try {
   return parse(read_text_file(path), path, findings);
+} catch (const Refusal& refusal) {
+  return unreadable({path, 0}, refusal.what(), findings);
 }
 
 TomlTable TomlTable::parse(std::string_view text, const std::string& origin, Findings& findings) try {
   const auto document = std::make_shared<const toml::table>(toml::parse(text));
   return {std::make_shared<Node>(Node{document, document.get(), origin, "", &findings}), ""};
 } catch (const toml::parse_error& error) {
-  refuse(origin, ":", error.source().begin.line, ": this is not TOML: ", error.description());
+  return unreadable({origin, error.source().begin.line}, base::concat("this is not TOML: ", error.description()),
+                    findings);
 }
 
 Names TomlTable::keys() const {
@@ -117,6 +125,7 @@ Place TomlTable::place(std::string_view key, std::string_view item) const {
 
 void TomlTable::report(Severity severity, const std::string& message, std::string_view key,
                        std::string_view item) const {
+  if (!node_->document) return;
   node_->findings->push_back(
       {severity, place(key, item), node_->path.empty() ? message : node_->path + ": " + message});
 }

@@ -11,7 +11,7 @@ namespace anyccl::release {
 // counts as absent. An absent table is empty.
 class TomlTable {
  public:
-  // Both refuse what is not TOML. `findings` must outlive all the tables.
+  // What cannot be read is one finding, and an empty table that takes no more. `findings` must outlive all the tables.
   static TomlTable read(const std::string& path, Findings& findings);
   static TomlTable parse(std::string_view text, const std::string& origin, Findings& findings);
 
@@ -43,6 +43,7 @@ class TomlTable {
  private:
   struct Node;
   TomlTable(std::shared_ptr<const Node> node, std::string name) : node_(std::move(node)), name_(std::move(name)) {}
+  static TomlTable unreadable(const Place& place, const std::string& why, Findings& findings);
   template <class Value>
   std::optional<Value> value(std::string_view key, const char* expected) const;
 

@@ -50,10 +50,13 @@ class Job {
                                      .excluded_artifacts = request_.excluded_artifacts,
                                      .needs = store::needs_of(topology_, stage_, request_.platform, families)};
     // Even with nothing to fetch: a store that cannot be reached should not come to light after hours of building.
-    const std::vector<store::StoredFile> files = store.list(families);
-    const auto archives = within(store.location(), [&] { return store::select_archives(files, selection); });
+    const std::vector<store::StoredFile> files = store.list(store::index_groups(selection));
+    const auto [archives, warnings] =
+        within(store.location(), [&] { return store::select_archives(files, selection); });
+    for (const std::string& warning : warnings) reporter_.warn(warning);
     if (!archives.empty()) reporter_.note(concat("== Fetching ", archives.size(), " archives from ", store.location()));
-    store::fetch_archives(store, archives, {folder_, artifact::Layout::bootstrap}, reporter_);
+    store::fetch_archives(store, archives, {folder_, artifact::Layout::bootstrap, {}, request_.push.connections},
+                          reporter_);
   }
 
   void compile() const {

@@ -16,7 +16,7 @@ struct BuildRequest {
   std::string source_folder;
   std::string build_folder;
   Names cmake_arguments;
-  Names excluded_artifacts;   // Neither needed nor expected.
+  Names excluded_artifacts;   // Neither fetched nor pushed.
   std::string module_folder;  // Where AnycclStagesConfig.cmake is.
   artifact::Compression compression = artifact::Compression::zstd;
   store::PushOptions push = {};

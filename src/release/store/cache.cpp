@@ -63,7 +63,10 @@ std::optional<OpenFile> Cache::obtain(const std::string& name, const std::option
                                       const std::function<void(const OpenFile&)>& complete) {
   if (folder_.empty()) refuse("there is no folder for downloads; set ANYCCL_CACHE_DIR");
   make_folder(folder_);
-  if (auto found = sha256 ? find(name, *sha256) : std::nullopt) return found;
+  if (auto found = sha256 ? find(name, *sha256) : std::nullopt) {
+    std::call_once(trimmed_, [&] { trim(); });  // The limit may have been lowered.
+    return found;
+  }
   const std::string path = folder_ / (sha256.value_or(base::hex(base::random_token())) + kPart);
   OpenFile part = lock_part(name, path);
   if (!sha256) {

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <mutex>
+#include <optional>
 
 #include "release/open_file.hpp"
 #include "release/reporter.hpp"
@@ -28,6 +30,7 @@ class Cache {
   std::filesystem::path folder_;
   uint64_t most_bytes_;
   Reporter& reporter_;
+  std::once_flag trimmed_;
 };
 
 }  // namespace anyccl::release::store

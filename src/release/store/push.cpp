@@ -85,31 +85,63 @@ class Pusher {
     for (const auto& [name, file] : stored_) {
       if (name.stem() == item.name.stem() && !options_.overwrite) return yield_to(file, item);
     }
-    if (!item.name.is_generic() && !options_.trusts_shards) compare_with_a_sibling(index, archive);
+    if (!options_.trusts_shards) compare_with_siblings(index, archive);
   }
 
-  // All that are there agree with each other, so one of them speaks for all.
-  void compare_with_a_sibling(size_t index, const OpenFile& archive) {
+  struct Sibling {
+    ArtifactName name;
+    std::function<OpenFile()> open;
+  };
+
+  // The other archives of its component that the store will hold, as far as they come before it.
+  std::vector<Sibling> siblings_of(size_t index) {
     const ArtifactName& own = items_[index].name;
-    const auto is_sibling = [&](const ArtifactName& other) {
-      return other.group() == own.group() && !other.is_generic() && other.family != own.family;
-    };
-    const auto is_replaced = [&](const ArtifactName& other) {
-      return options_.overwrite &&
-             std::ranges::any_of(items_, [&](const Item& item) { return item.name.stem() == other.stem(); });
-    };
-    std::vector<std::function<OpenFile()>> siblings;
-    for (size_t i = 0; i < index; ++i) {
-      if (is_sibling(items_[i].name)) siblings.emplace_back([this, i] { return OpenFile(items_[i].path); });
+    std::vector<Sibling> siblings;
+    for (size_t i = 0; i < index; ++i)
+      siblings.push_back({items_[i].name, [this, i] { return OpenFile(items_[i].path); }});
+    for (const auto& [name, file] : stored_) {
+      const auto replaces = [stem = name.stem()](const Item& item) { return item.name.stem() == stem; };
+      if (!options_.overwrite || std::ranges::none_of(items_, replaces))
+        siblings.push_back({name, [this, stored = file] { return store_.open(stored); }});
     }
-    for (const auto& stored : stored_) {
-      if (is_sibling(stored.first) && !is_replaced(stored.first))
-        siblings.emplace_back([&] { return store_.open(stored.second); });
-    }
-    if (siblings.empty() || !artifact::has_host_code(archive)) return;
-    for (const auto& open : siblings) {
+    std::erase_if(siblings, [&](const Sibling& other) {
+      return other.name.group() != own.group() || other.name.family == own.family;
+    });
+    return siblings;
+  }
+
+  void compare_with_siblings(size_t index, const OpenFile& archive) {
+    const ArtifactName& own = items_[index].name;
+    const std::vector<Sibling> siblings = siblings_of(index);
+    const Names binaries = siblings.empty() ? Names() : artifact::host_binaries(archive);
+    if (binaries.empty()) return;
+    if (own.is_generic()) compare_with_predecessor(own, archive, siblings);
+    // The families' archives agree with each other, so one of them speaks for all.
+    bool has_seen_a_family = false;
+    for (const auto& [name, open] : siblings) {
+      if (has_seen_a_family && !name.is_generic()) continue;
       const OpenFile sibling = open();
-      if (artifact::has_host_code(sibling)) return artifact::expect_same_host_code(archive, sibling);
+      const Names theirs = artifact::host_binaries(sibling);
+      has_seen_a_family = has_seen_a_family || (!name.is_generic() && (own.is_generic() || !theirs.empty()));
+      if (!own.is_generic() && !name.is_generic()) {
+        if (!theirs.empty()) artifact::expect_same_host_code(archive, sibling);
+      } else if (const auto both = std::ranges::find_first_of(binaries, theirs); both != binaries.end()) {
+        refuse(archive.name(), " and ", sibling.name(), " both have ", *both,
+               ": one shard was split, and the other was not");
+      }
+    }
+  }
+
+  // GPU code that stays in the store was built with the host code that is about to be overwritten.
+  void compare_with_predecessor(const ArtifactName& own, const OpenFile& archive,
+                                const std::vector<Sibling>& siblings) {
+    const auto stays = std::ranges::find_if(siblings, [&](const Sibling& sibling) {
+      return std::ranges::none_of(items_, [&](const Item& item) { return item.name.stem() == sibling.name.stem(); });
+    });
+    for (const auto& stored : stored_) {
+      if (stays == siblings.end() || stored.first.stem() != own.stem()) continue;
+      within(stays->name.stem() + " stays in the store (if it is to be rebuilt too, pass --trust-shards)",
+             [&] { artifact::expect_same_host_code(archive, store_.open(stored.second)); });
     }
   }
 

@@ -76,7 +76,7 @@ std::vector<StoredFile> S3Store::list(const Names& groups) {
   auto files =
       list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, reporter(), refusal);
   if (!files && parse_s3_error(refusal.body).code == "AccessDenied") files = list_from_pages(groups);
-  if (!files) fail("", refusal);
+  if (!files) fail_to_list(refusal);
   return std::move(*files);
 }
 

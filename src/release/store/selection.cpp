@@ -34,7 +34,7 @@ class Selector {
     }
   }
 
-  std::vector<StoredFile> run() {
+  Selected run() {
     if (all_.empty() && !selection_.needs) refuse("there are no artifacts");
     std::vector<Archive> offered = all_;
     std::erase_if(offered, [&](const Archive& archive) { return !is_asked_for(archive.name); });
@@ -48,15 +48,22 @@ class Selector {
     if (selection_.needs) {
       for (const Selection::Need& need : *selection_.needs) check(need);
     } else {
-      for (const std::string& family : selection_.families) check_family(offered, family, "there is nothing");
+      for (const std::string& family : selection_.families) check_family(offered, family, "there is nothing", lacks_);
+      std::map<std::string, std::vector<Archive>> by_artifact;
+      for (const Archive& archive : offered) by_artifact[archive.name.name].push_back(archive);
+      for (const auto& [name, own] : by_artifact) {
+        for (const std::string& family : selection_.families)
+          check_family(own, family, name + " has no GPU code", warnings_);
+      }
     }
+    check_components();
     for (const std::string& include : selection_.includes) check_include(chosen, include);
     if (lacks_.empty() && chosen.empty() && !selection_.needs)
       lacks_.push_back("nothing is selected" + families_among(offered));
     if (!lacks_.empty()) refuse(base::join(lacks_, "; "));
     std::vector<StoredFile> files;
     std::ranges::transform(chosen, std::back_inserter(files), &Archive::file);
-    return files;
+    return {files, warnings_};
   }
 
  private:
@@ -89,11 +96,22 @@ class Selector {
   }
 
   // Archives that are all generic serve every family.
-  void check_family(const std::vector<Archive>& archives, const std::string& family, const std::string& lack) {
+  void check_family(const std::vector<Archive>& archives, const std::string& family, const std::string& lack,
+                    Names& lacks) const {
     const auto serves = [&](const Archive& archive) { return !archive.name.is_generic() && is_for(archive, family); };
     const std::string others = families_among(archives);
     if (!others.empty() && std::ranges::none_of(archives, serves))
-      lacks_.push_back(concat(lack, " for ", family, others));
+      lacks.push_back(concat(lack, " for ", family, others));
+  }
+
+  void check_components() {
+    Names known = {"lib", "run", "dbg", "dev", "doc", "test"};
+    for (const Archive& archive : all_) add_new(known, {archive.name.component});
+    for (const Names* names : {&selection_.components, &selection_.excluded_components}) {
+      for (const std::string& name : *names) {
+        if (!has(known, name)) lacks_.push_back(concat("there is no component '", name, "'", suggest(name, known)));
+      }
+    }
   }
 
   void check_include(const std::vector<Archive>& chosen, const std::string& include) {
@@ -111,7 +129,9 @@ class Selector {
     std::erase_if(own, [&](const Archive& archive) { return archive.name.name != need.artifact; });
     const std::string lack = "the needed artifact " + need.artifact + " is missing";
     if (own.empty()) lacks_.push_back(lack);
-    for (const std::string& family : need.families) check_family(own, family, lack);
+    for (const std::string& family : need.families) check_family(own, family, lack, lacks_);
+    if (!need.families.empty() && !own.empty() && need.is_split && families_among(own).empty())
+      warnings_.push_back(need.artifact + " is target-specific, but has only generic archives");
     if (selection_.families.empty() && !own.empty() &&
         std::ranges::none_of(own, &ArtifactName::is_generic, &Archive::name))
       lacks_.push_back(lack + families_among(own));
@@ -121,6 +141,7 @@ class Selector {
   std::vector<Archive> all_;
   std::map<std::string, Names> spellings_;
   Names lacks_;
+  Names warnings_;
 };
 
 }  // namespace
@@ -133,13 +154,25 @@ std::vector<Selection::Need> needs_of(const topology::Topology& topology, const 
     // A filter finds families, so it can be wrong about a bare target; that only spares it the check.
     const Names built =
         producer != nullptr ? topology.filter_families(*producer, families).value_or(families) : families;
-    needs.push_back(
-        {artifact->name, artifact->is_expected_on(platform), artifact->is_target_specific() ? built : Names()});
+    const bool is_by_family = artifact->is_target_specific() || (producer != nullptr && producer->is_per_arch());
+    needs.push_back({artifact->name, artifact->is_expected_on(platform), artifact->is_target_specific(),
+                     is_by_family ? built : Names()});
   }
   return needs;
 }
 
-std::vector<StoredFile> select_archives(const std::vector<StoredFile>& files, const Selection& selection) {
+Names index_groups(const Selection& selection) {
+  Names groups = selection.families;
+  for (const topology::CiFamily& row : selection.table->ci) {
+    const Names targets = selection.table->targets_of({row.name});
+    const auto is_among = [&](const std::string& asked) { return asked == "all" || has(targets, bare(asked)); };
+    if (std::ranges::any_of(selection.families, is_among)) add_new(groups, {row.name});
+  }
+  std::erase(groups, "all");
+  return groups;
+}
+
+Selected select_archives(const std::vector<StoredFile>& files, const Selection& selection) {
   return Selector(files, selection).run();
 }
 

@@ -11,6 +11,7 @@ struct Selection {
   struct Need {
     std::string artifact;
     bool is_required;
+    bool is_split;
     Names families;  // Those that it must have code for, if it has any family's.
   };
 
@@ -29,7 +30,15 @@ struct Selection {
 std::vector<Selection::Need> needs_of(const topology::Topology& topology, const topology::Stage& stage,
                                       const std::string& platform, const Names& families);
 
-// Sorted by name; of two compressions, zstd. Refuses if anything that was asked for is missing.
-std::vector<StoredFile> select_archives(const std::vector<StoredFile>& files, const Selection& selection);
+struct Selected {
+  std::vector<StoredFile> archives;  // Sorted by name; of two compressions, zstd.
+  Names warnings;                    // Of GPU code that may be missing by accident, or on purpose.
+};
+
+// Refuses if anything that was asked for is missing.
+Selected select_archives(const std::vector<StoredFile>& files, const Selection& selection);
+
+// For Store::list: the families asked for, and those under which CI builds the targets asked for.
+Names index_groups(const Selection& selection);
 
 }  // namespace anyccl::release::store

@@ -26,7 +26,10 @@ WebStore::WebStore(std::string url, Cache& cache, Reporter& reporter)
     : url_(std::move(url)), cache_(cache), reporter_(reporter) {
   if (url_.starts_with("http") && url_.find_first_of("?#") != std::string::npos)
     refuse(location(), ": a store's URL names a folder, and has no ? or #");
-  if (url_.ends_with(".html")) url_.resize(url_.rfind('/'));
+  if (url_.ends_with(".html")) {
+    named_page_ = percent_decode(url_.substr(url_.rfind('/') + 1));
+    url_.resize(url_.rfind('/'));
+  }
   if (!url_.ends_with('/')) url_ += '/';
 }
 
@@ -57,10 +60,19 @@ std::optional<std::vector<StoredFile>> WebStore::list_from_pages(const Names& gr
     for (std::string& name : linked_files(response.body)) files->push_back({std::move(name)});
     return true;
   };
+  if (!named_page_.empty() && read_page(named_page_)) return files;
   const auto found =
       std::ranges::count_if(groups, [&](const std::string& group) { return read_page("index-" + group + ".html"); });
   if (found == 0 || found != std::ssize(groups)) read_page("index.html");
   return files;
+}
+
+void WebStore::fail_to_list(const Response& response) const try {
+  fail("", response);
+} catch (const Unreachable& error) {
+  if (response.status != 403) throw;
+  throw Unreachable(
+      concat(error.what(), "; there is no index.html there either, or index-FAMILY.html for the families asked for"));
 }
 
 std::vector<StoredFile> WebStore::list(const Names& groups) {
@@ -84,9 +96,9 @@ std::vector<StoredFile> WebStore::list(const Names& groups) {
     Response refusal;
     if (auto files = list_bucket(ask_bucket, percent_decode(path.substr(prefix)), reporter_, refusal))
       return std::move(*files);
-    fail("", refusal);
+    fail_to_list(refusal);
   }
-  if (page.status != 404) fail("", page);
+  if (page.status != 404) fail_to_list(page);
   return {};
 }
 

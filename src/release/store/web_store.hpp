@@ -24,12 +24,14 @@ class WebStore : public Store {
   // What the index pages link to. Nothing if there is no such page.
   std::optional<std::vector<StoredFile>> list_from_pages(const Names& groups);
   [[noreturn]] void fail(const std::string& name, const Response& response) const;
+  [[noreturn]] void fail_to_list(const Response& response) const;
   Reporter& reporter() const { return reporter_; }
 
  private:
   void download(const StoredFile& file, const OpenFile& part, bool is_checked);
 
   std::string url_;
+  std::string named_page_;
   Cache& cache_;
   Reporter& reporter_;
 };

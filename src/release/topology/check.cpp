@@ -131,7 +131,8 @@ class Checker {
     }
     Names admitted = names_of(families_.families);
     std::erase_if(admitted, [&](const std::string& family) { return !filter->is_found_in(family); });
-    if (admitted.empty()) return group.source.report(error, "the filter admits no GPU family", kKey);
+    if (admitted.empty() && !families_.families.empty())
+      return group.source.report(error, "the filter admits no GPU family", kKey);
 
     // AMD's data-centre GPUs are the dcgpu families, and most of the gfx9 series.
     Names integrated = admitted;
@@ -147,11 +148,16 @@ class Checker {
   // TheRock's CMake declares a stage's features group by group, and needs each before its users.
   void check_order(const Artifact& artifact) const {
     const Stage* stage = topology_.producer(artifact);
-    const auto position = [&](const Artifact& each) { return std::pair(std::ranges::find(stage->groups, each.group), &each); };
+    const auto position = [&](const Artifact& each) {
+      return std::pair(std::ranges::find(stage->groups, each.group), &each);
+    };
     for (const std::string& name : artifact.dependencies) {
       const Artifact* other = find_named(topology_.artifacts, name);
-      if (other == nullptr || stage == nullptr || topology_.producer(*other) != stage || position(*other) <= position(artifact)) continue;
-      artifact.source.report(warning, name + " comes after its user in the stage, which TheRock's CMake refuses", "artifact_deps", name);
+      if (other == nullptr || stage == nullptr || topology_.producer(*other) != stage ||
+          position(*other) <= position(artifact))
+        continue;
+      artifact.source.report(warning, name + " comes after its user in the stage, which TheRock's CMake refuses",
+                             "artifact_deps", name);
     }
   }
 

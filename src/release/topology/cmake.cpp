@@ -79,6 +79,13 @@ std::string cmake_variables(const Topology& topology, const FamilyTable& familie
     const NameSet needed = topology.closure({artifact.name}, &Artifact::dependencies);
     set("ARTIFACT_" + artifact.name + "_FEATURE", {artifact.feature});
     set("ARTIFACT_" + artifact.name + "_NEEDS", {needed.begin(), needed.end()});
+    const Group* group = find_named(topology.groups, artifact.group);
+    NameSet seen = needed;
+    for (const Artifact& other : topology.artifacts) {
+      if (group != nullptr && has(group->dependencies, other.group)) seen.insert(other.name);
+    }
+    seen = topology.closure(std::move(seen), &Artifact::dependencies);
+    set("ARTIFACT_" + artifact.name + "_SEES", {seen.begin(), seen.end()});
     set("ARTIFACT_" + artifact.name + "_AVAILABLE", {artifact.is_expected_on(platform) ? "ON" : "OFF"});
   }
   set("FAMILIES", names_of(families.families));

@@ -18,8 +18,11 @@ bool builds_anything(const Topology& topology, const Stage& stage, const std::st
 BuildJob job_of(const PlannedStage& stage, const std::string& family, const Matrix& earlier) {
   BuildJob job{family.empty() ? stage.name : concat(stage.name, " (", family, ")"), family, {}};
   for (const std::string& needed : stage.needs) {
-    for (const BuildJob& other : find_named(earlier.stages, needed)->jobs) {
-      if (family.empty() || other.family.empty() || other.family == family) job.needs.push_back(other.name);
+    const PlannedStage& before = *find_named(earlier.stages, needed);
+    // Where a filter has left this family out, the other jobs make the generic archives.
+    const bool has_own = before.per_arch && has(before.dist_families, family);
+    for (const BuildJob& other : before.jobs) {
+      if (!has_own || other.family == family) job.needs.push_back(other.name);
     }
   }
   return job;
@@ -84,7 +87,7 @@ Matrix plan_matrix(const Topology& topology, const std::string& platform, const 
   return matrix;
 }
 
-std::string workflow_of(const Matrix& matrix, const std::string& topology_file) {
+std::string workflow_of(const Matrix& matrix, const std::string& topology_file, const std::string& families_file) {
   std::string text = R"(# Written by `anyccl stage matrix --workflow`.
 name: Staged build
 on:
@@ -103,7 +106,8 @@ permissions:
 env:
   STORE: ${{ inputs.store }}
 )";
-  text += concat("  TOPOLOGY: ", yaml(topology_file), "\n  PLATFORM: ", yaml(matrix.platform),
+  text += concat("  TOPOLOGY: ", yaml(topology_file), "\n  FAMILY_TABLE: ", yaml(families_file),
+                 "\n  PLATFORM: ", yaml(matrix.platform),
                  "\n  DIST_FAMILIES: ", yaml(base::join(matrix.dist_families, ";")), "\njobs:\n");
   for (const PlannedStage& stage : matrix.stages) {
     Names needs;
@@ -124,7 +128,7 @@ env:
         shell: bash
       - name: Build
         run: anyccl stage build --topology "$TOPOLOGY" --stage "$STAGE" --platform "$PLATFORM" --store "$STORE"
-          --amdgpu-families "$FAMILY" --dist-amdgpu-families "$DIST_FAMILIES"
+          --family-table "$FAMILY_TABLE" --amdgpu-families "$FAMILY" --dist-amdgpu-families "$DIST_FAMILIES"
         shell: bash
 )");
   }

@@ -37,7 +37,8 @@ struct Matrix {
 Matrix plan_matrix(const Topology& topology, const std::string& platform, const Names& families,
                    const std::optional<NameSet>& wanted);
 
-// A reusable GitHub Actions workflow that runs `anyccl stage build` for each job.
-std::string workflow_of(const Matrix& matrix, const std::string& topology_file);
+// A reusable GitHub Actions workflow that runs `anyccl stage build` for each job. The files are named from the root
+// of the repository.
+std::string workflow_of(const Matrix& matrix, const std::string& topology_file, const std::string& families_file);
 
 }  // namespace anyccl::release::topology

@@ -99,6 +99,7 @@ std::vector<TestJob> read_test_table(const std::string& path, Findings& findings
 }
 
 void check_test_table(const std::vector<TestJob>& jobs, const FamilyTable& families) {
+  if (families.families.empty()) return;
   for (const TestJob& job : jobs) {
     for (const auto& [platform, there] : job.platforms) {
       check_list(job, "include_family", there.include_family, platform, families);

@@ -102,7 +102,7 @@ struct Topology {
   std::string tests_file;
 };
 
-// Refuses only what is not TOML. `findings` must outlive the result.
+// `findings` must outlive the result.
 Topology read_topology(const std::string& path, Findings& findings);
 
 // Each starts and ends with the same name.
