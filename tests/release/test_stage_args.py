@@ -122,8 +122,9 @@ def test_files_as_people_save_them(small, text):
         (SMALL.encode() + b'artifact_deps = "base"\n', "toml:9: artifacts.some-lib: artifact_deps must be a list"),
         (SMALL.replace("dcgpu", "(?!igpu)").encode(), "no look-ahead"),
         (b"#" * 5_000_000, "limit of 4 MiB"),
+        (b"", "it has no table [build_stages.NAME]"),
     ],
-    ids=["utf-16", "syntax", "type", "regex", "size"],
+    ids=["utf-16", "syntax", "type", "regex", "size", "empty"],
 )
 def test_a_file_that_cannot_be_used(small, content, message):
     small.write_bytes(content)

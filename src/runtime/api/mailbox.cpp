@@ -16,14 +16,14 @@ struct anyccl_mailbox {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-anyccl_mailbox& unwrap(const char* function, anyccl_mailbox* mailbox) {
+anyccl_mailbox& unwrap_mailbox(const char* function, anyccl_mailbox* mailbox) {
   non_null(function, "mailbox", mailbox)->communicator->check_not_inherited();
   return *mailbox;
 }
 
 anyccl_status post(const char* function, anyccl_mailbox* handle, const Call& call, int tag, anyccl_ticket* ticket) {
   return guarded([&] {
-    anyccl_mailbox& mailbox = unwrap(function, handle);
+    anyccl_mailbox& mailbox = unwrap_mailbox(function, handle);
     non_null(function, "ticket", ticket);
     Call checked = call;
     if (call.kind == ANYCCL_RECV && call.root == ANYCCL_ANY_RANK) checked.root = 0;
@@ -56,12 +56,12 @@ anyccl_status anyccl_mailbox_destroy(anyccl_mailbox* mailbox) {
 }
 
 anyccl_status anyccl_mailbox_abort(anyccl_mailbox* mailbox) {
-  const anyccl_status usable = guarded([&] { unwrap("mailbox_abort", mailbox); });
+  const anyccl_status usable = guarded([&] { unwrap_mailbox("mailbox_abort", mailbox); });
   return usable == ANYCCL_OK ? anyccl_comm_abort(mailbox->communicator.get()) : usable;
 }
 
 anyccl_status anyccl_mailbox_set_timeout(anyccl_mailbox* mailbox, double seconds) {
-  const anyccl_status usable = guarded([&] { unwrap("mailbox_set_timeout", mailbox); });
+  const anyccl_status usable = guarded([&] { unwrap_mailbox("mailbox_set_timeout", mailbox); });
   return usable == ANYCCL_OK ? anyccl_comm_set_timeout(mailbox->communicator.get(), seconds) : usable;
 }
 
@@ -78,13 +78,13 @@ anyccl_status anyccl_mailbox_recv(anyccl_mailbox* mailbox, void* out, size_t cou
 anyccl_status anyccl_mailbox_test(anyccl_mailbox* mailbox, anyccl_ticket ticket, int* done) {
   return guarded([&] {
     non_null("mailbox_test", "done", done);
-    *done = unwrap("mailbox_test", mailbox).messages.test(ticket) ? 1 : 0;
+    *done = unwrap_mailbox("mailbox_test", mailbox).messages.test(ticket) ? 1 : 0;
   });
 }
 
 anyccl_status anyccl_mailbox_wait(anyccl_mailbox* mailbox, anyccl_ticket ticket, int* peer) {
   return guarded([&] {
-    const int other_end = unwrap("mailbox_wait", mailbox).messages.wait(ticket);
+    const int other_end = unwrap_mailbox("mailbox_wait", mailbox).messages.wait(ticket);
     if (peer != nullptr) *peer = other_end;
   });
 }
