@@ -29,6 +29,6 @@ class LateLibrary {
 
 // A member that holds the function PREFIX_NAME, in a struct whose first member is the LateLibrary `library`.
 #define ANYCCL_LATE_FUNCTION(prefix, name) \
-  decltype(&prefix##_##name) name = library.function<decltype(prefix##_##name)>(#prefix "_" #name)
+  decltype(&prefix##_##name) const name = library.function<decltype(prefix##_##name)>(#prefix "_" #name)
 
 }  // namespace anyccl::release

@@ -134,7 +134,7 @@ int matrix(const JobArguments& given) {
 
 // The jobs that a list selects: all of them, if it is empty or has a star.
 Names selected_by(const Names& lists, const std::vector<TestJob>& jobs) {
-  const Names known = release::names_of(jobs);
+  Names known = release::names_of(jobs);
   Names names = items_of(lists);
   if (names.empty() || has(names, "*")) return known;
   for (std::string& name : names) {

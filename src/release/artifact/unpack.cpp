@@ -48,7 +48,8 @@ Unpacker::Unpacker(std::string output, Layout layout, Amounts limits)
 void Unpacker::count(const Member& member) {
   if (++members_ > limits_.members)
     refuse("there are more members than the limit of ", limits_.members, " (--max-members)");
-  if (member.size > limits_.bytes || (bytes_ += member.size) > limits_.bytes)
+  const uint64_t before = bytes_.fetch_add(member.size);
+  if (member.size > limits_.bytes || before + member.size > limits_.bytes)
     refuse("with ", member.path, ", the unpacked size passes the limit of ", limits_.bytes, " bytes (--max-size)");
 }
 

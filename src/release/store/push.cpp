@@ -97,6 +97,7 @@ class Pusher {
   std::vector<Sibling> siblings_of(size_t index) {
     const ArtifactName& own = items_[index].name;
     std::vector<Sibling> siblings;
+    siblings.reserve(index + stored_.size());
     for (size_t i = 0; i < index; ++i)
       siblings.push_back({items_[i].name, [this, i] { return OpenFile(items_[i].path); }});
     for (const auto& [name, file] : stored_) {

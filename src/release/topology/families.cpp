@@ -36,7 +36,7 @@ CiFamily read_ci_family(const TomlTable& table, const FamilyTable& known) {
 }  // namespace
 
 std::optional<std::string> FamilyTable::spell(const std::string& typed) const {
-  const std::string lowered = base::lower_case(typed);
+  std::string lowered = base::lower_case(typed);
   const std::string processor = fatbin::processor_of(lowered);
   for (const Family& family : families) {
     if (base::lower_case(family.name) == lowered) return family.name;
