@@ -161,6 +161,7 @@ def test_refusals_leave_nothing_behind(tools, hip_objects, tmp_path):
     (source / "libs/b/stage/cut.so").unlink()
     assert "lies in the input" in fatbin("split", source, "-o", source / "out", status=1).stderr
     (out / "demo_lib_gfx942").mkdir()
+    (out / "demo_lib_gfx942/mine").touch()
     assert "is in the way" in fatbin("split", source, "-o", out, status=1).stderr
     assert len(list(out.iterdir())) == 1
     source = source.rename(tmp_path / "demo_lib_gfx942")
