@@ -7,6 +7,7 @@
 #include "base/hash.hpp"
 #include "cli/json_output.hpp"
 #include "cli/release_tools.hpp"
+#include "release/topology/topology.hpp"
 
 namespace anyccl::cli {
 
@@ -39,7 +40,7 @@ Names items_of(const Names& given) {
 
 std::string platform_named(const std::string& given) {
   std::string platform = base::lower_case(base::trim(given));
-  if (platform != "linux" && platform != "windows")
+  if (!release::has(release::topology::kPlatforms, platform))
     throw UsageError("--platform takes linux or windows, not '" + given + "'");
   return platform;
 }

@@ -22,6 +22,12 @@ void commit_with_checksum(base::NewFile& archive, const std::string& path, const
   base::replace_file(path + kChecksumExtension, sha256 + "\n");
 }
 
+std::optional<std::string> read_checksum(const std::string& archive) {
+  const std::string path = archive + kChecksumExtension;
+  if (!std::filesystem::exists(path)) return std::nullopt;
+  return parse_checksum(read_text_file(path), path);
+}
+
 void verify_checksum(const OpenFile& archive, const std::string& sha256) {
   const std::string actual = sha256_of(archive);
   if (actual != sha256)
@@ -30,8 +36,7 @@ void verify_checksum(const OpenFile& archive, const std::string& sha256) {
 
 OpenFile open_archive(const std::string& path) {
   OpenFile archive(path);
-  const std::string checksum = path + kChecksumExtension;
-  if (std::filesystem::exists(checksum)) verify_checksum(archive, parse_checksum(read_text_file(checksum), checksum));
+  if (const std::optional<std::string> sha256 = read_checksum(path)) verify_checksum(archive, *sha256);
   return archive;
 }
 

@@ -3,7 +3,6 @@
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
 #include "release/folders.hpp"
-#include "release/input/text_file.hpp"
 
 namespace anyccl::release::store {
 
@@ -22,9 +21,7 @@ std::vector<StoredFile> FolderStore::list(const Names& /*groups*/) {
 }
 
 std::optional<std::string> FolderStore::checksum(const std::string& archive) {
-  const std::string path = folder_ / (archive + artifact::kChecksumExtension);
-  if (!fs::exists(path)) return std::nullopt;
-  return artifact::parse_checksum(read_text_file(path), path);
+  return artifact::read_checksum(folder_ / archive);
 }
 
 OpenFile FolderStore::open(const StoredFile& archive) {

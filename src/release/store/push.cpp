@@ -74,8 +74,10 @@ class Pusher {
 
   void decide(size_t index) {
     Item& item = items_[index];
-    const OpenFile archive = artifact::open_archive(item.path);
-    item.sha256 = sha256_of(archive);
+    const OpenFile archive(item.path);
+    const std::optional<std::string> recorded = artifact::read_checksum(item.path);
+    if (recorded) artifact::verify_checksum(archive, *recorded);
+    item.sha256 = recorded ? *recorded : sha256_of(archive);
     item.result.bytes = archive.size();
     for (size_t i = 0; i < index; ++i) {
       if (items_[i].name.stem() != item.name.stem()) continue;
