@@ -222,12 +222,6 @@ void retry(Reporter& reporter, const std::function<void()>& attempt, const std::
   }
 }
 
-Response send_patiently(const Request& request, Reporter& reporter) {
-  Response response;
-  retry(reporter, [&] { response = send(request); });
-  return response;
-}
-
 std::string percent_encode(std::string_view text, std::string_view kept) {
   std::string encoded;
   for (const char c : text) {

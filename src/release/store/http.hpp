@@ -62,7 +62,6 @@ Response send(const Request& request);
 
 // Repeats `attempt` after a Transient, with growing waits. One that `has_progressed` does not count against the limit.
 void retry(Reporter& reporter, const std::function<void()>& attempt, const std::function<bool()>& has_progressed = {});
-Response send_patiently(const Request& request, Reporter& reporter);
 
 // All but letters, digits, -._~ and `kept`.
 std::string percent_encode(std::string_view text, std::string_view kept = "");
