@@ -1,0 +1,87 @@
+// A Kalman filter for one account of a benchmark's runs: a size of step, a pace of drift, and which runs were outliers
+// or came after a sudden shift of the machine's level.
+//
+// A value is the machine's level, plus the step if the commit has it, plus noise. Variances are multiples of the
+// noise's, which is unknown and integrated out, so the values may have any unit and scale.
+#pragma once
+
+#include <cmath>
+
+namespace anyccl::release::bisect::noisy {
+
+// How fast the machine drifts, as standard deviations.
+struct Pace {
+  double prior = 0;
+  double level_per_run = 0;
+  double first_slope = 0;
+  double slope_per_run = 0;
+};
+
+struct Track {
+  const Pace* pace = nullptr;
+  double prior_step_variance = 0;
+
+  // The estimates. The slope is the level's change per run.
+  double level = 0;
+  double slope = 0;
+  double step = 0;
+  // Their covariances.
+  double level_level = 0;
+  double level_slope = 0;
+  double level_step = 0;
+  double slope_slope = 0;
+  double slope_step = 0;
+  double step_step = 0;
+
+  double errors = 0;      // How many predictions were checked.
+  double squares = 0;     // The sum of their errors squared, each over its variance.
+  double log_factor = 0;  // The prior, and all of the likelihood that does not depend on `squares`.
+  double log_weight = 0;
+
+  double noise_variance() const { return squares / errors; }
+  double mean(bool new_side) const { return new_side ? level + step : level; }
+  double variance_of_mean(bool new_side) const {
+    return new_side ? level_level + 2 * level_step + step_step : level_level;
+  }
+
+  // Nothing is known about the level before the first value.
+  void begin(bool new_side, double value, double variance) {
+    step_step = prior_step_variance;
+    slope_slope = pace->first_slope * pace->first_slope;
+    level = value;
+    level_level = new_side ? variance + step_step : variance;
+    level_step = new_side ? -step_step : 0;
+    log_weight = log_factor;
+  }
+
+  void update(bool new_side, double value, double variance, double rounding_variance) {
+    const double with_level = new_side ? level_level + level_step : level_level;
+    const double with_slope = new_side ? level_slope + slope_step : level_slope;
+    const double with_step = new_side ? level_step + step_step : level_step;
+    const double precision = 1 / (variance_of_mean(new_side) + variance);
+    const double error = value - mean(new_side);
+    level += with_level * precision * error;
+    slope += with_slope * precision * error;
+    step += with_step * precision * error;
+    level_level -= with_level * precision * with_level;
+    level_slope -= with_level * precision * with_slope;
+    level_step -= with_level * precision * with_step;
+    slope_slope -= with_slope * precision * with_slope;
+    slope_step -= with_slope * precision * with_step;
+    step_step -= with_step * precision * with_step;
+    ++errors;
+    squares += error * error * precision + rounding_variance;
+    log_factor += std::log(precision) / 2;
+    log_weight = log_factor - errors / 2 * std::log(squares);
+  }
+
+  void move_to_next_run() {
+    level += slope;
+    level_level += 2 * level_slope + slope_slope + pace->level_per_run * pace->level_per_run;
+    level_slope += slope_slope;
+    level_step += slope_step;
+    slope_slope += pace->slope_per_run * pace->slope_per_run;
+  }
+};
+
+}  // namespace anyccl::release::bisect::noisy
