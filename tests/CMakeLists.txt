@@ -112,6 +112,7 @@ endif()
 
 # The other tests of the release tools are in Python, and use the command.
 if(TARGET anyccl_release)
+  anyccl_add_tests(release_tests SOURCES release/bisect_search_test.cpp LIBRARIES anyccl_release)
   add_executable(fatbin_replay release/fuzz/fatbin_fuzzer.cpp)
   target_link_libraries(fatbin_replay PRIVATE anyccl_release)
   file(GLOB findings CONFIGURE_DEPENDS release/fuzz/findings/*)

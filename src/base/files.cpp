@@ -98,6 +98,12 @@ void replace_file(const std::string& path, std::string_view content) {
   file.commit();
 }
 
+void expect_writable(const std::string& path) {
+  if (path.empty() || access(path.c_str(), W_OK) == 0) return;
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + ".";
+  if (access(folder.c_str(), W_OK) != 0) throw_errno("cannot write ", path);
+}
+
 std::vector<std::string> find_paths(const std::string& directory, std::string_view pattern) {
   std::string whole;
   for (const char c : directory) {

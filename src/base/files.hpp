@@ -50,6 +50,9 @@ class NewFile {
 // is.
 void replace_file(const std::string& path, std::string_view content);
 
+// Throws now if a file could not be written after long work. An empty path stands for no file.
+void expect_writable(const std::string& path);
+
 // What matches the wildcards of `pattern` under `directory`, whose own name is taken literally. Sorted.
 std::vector<std::string> find_paths(const std::string& directory, std::string_view pattern);
 

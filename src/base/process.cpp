@@ -7,7 +7,6 @@
 #include <csignal>
 #include <cstring>
 
-#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
 
@@ -35,15 +34,18 @@ std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
 
 }  // namespace
 
-pid_t spawn(const Command& command) {
-  const std::vector<std::string> variables = child_environment(command);
-  const std::vector<char*> environment = pointers_to(variables);
-  const std::vector<char*> arguments = pointers_to(command.arguments);
-  // It closes when the program starts, and carries errno if it does not.
+std::pair<Descriptor, Descriptor> make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot create a pipe");
-  const Descriptor verdict(ends[0]);
-  Descriptor reporter(ends[1]);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+pid_t spawn(const Command& command) {
+  const std::vector<std::string> variables = child_environment(command);
+  std::vector<char*> environment = pointers_to(variables);
+  const std::vector<char*> arguments = pointers_to(command.arguments);
+  // It closes when the program starts, and carries errno if it does not.
+  auto [verdict, reporter] = make_pipe();
 
   const pid_t pid = fork();
   if (pid < 0) throw_errno("cannot start a process");
@@ -55,7 +57,8 @@ pid_t spawn(const Command& command) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
-    execvpe(arguments[0], arguments.data(), environment.data());
+    environ = environment.data();  // execvpe would search this process's PATH.
+    execvp(arguments[0], arguments.data());
     const int reason = errno;
     _exit(write(reporter.get(), &reason, sizeof reason) > 0 ? 127 : 126);
   }

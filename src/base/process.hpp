@@ -9,10 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "base/descriptor.hpp"
+
 namespace anyccl::base {
 
 struct Command {
-  std::vector<std::string> arguments;  // The first is looked up in PATH.
+  std::vector<std::string> arguments;  // The first is looked up in the PATH that it gets.
   // Changes to this process's environment. Nothing removes a variable.
   std::map<std::string, std::optional<std::string>> environment;
   // Descriptors for its standard streams; -1 shares ours.
@@ -22,6 +24,9 @@ struct Command {
   // Runs in the child before the program does, so it may make only async-signal-safe calls.
   std::function<void()> prepare;
 };
+
+// The end to read, and the end to write. A program that is started inherits neither.
+std::pair<Descriptor, Descriptor> make_pipe();
 
 // Starts it with no signal blocked. Throws std::system_error if the program cannot be run.
 pid_t spawn(const Command& command);

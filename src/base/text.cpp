@@ -38,6 +38,18 @@ std::string lower_case(std::string_view text) {
   return lowered;
 }
 
+std::string replace_all(std::string text, std::string_view old, std::string_view replacement) {
+  size_t at = old.empty() ? std::string::npos : text.find(old);
+  if (at == std::string::npos) return text;
+  std::string result;
+  size_t done = 0;
+  for (; at != std::string::npos; at = text.find(old, done)) {
+    result.append(text, done, at - done).append(replacement);
+    done = at + old.size();
+  }
+  return result.append(text, done);
+}
+
 std::string hex(uint64_t value) {
   std::string digits(16, '0');
   for (size_t i = digits.size(); i-- > 0; value >>= 4) digits[i] = "0123456789abcdef"[value & 15];

@@ -23,6 +23,7 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 std::vector<std::string> split(std::string_view text, char separator);
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
+std::string replace_all(std::string text, std::string_view old, std::string_view replacement);
 std::string hex(uint64_t value);
 
 // The number that is the whole of `text`, white space aside.

@@ -16,6 +16,7 @@ add_library(anyccl_cli STATIC
   status.cpp
   status/diagnosis.cpp
   status/records.cpp
+  svg.cpp
   tune.cpp)
 target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_libraries)
 
@@ -23,6 +24,12 @@ if(ANYCCL_RELEASE_TOOLS)
   target_sources(anyccl_cli PRIVATE
     release/artifact_files.cpp
     release/artifact_transfer.cpp
+    release/bisect/arguments.cpp
+    release/bisect/chart.cpp
+    release/bisect/commands.cpp
+    release/bisect/markdown.cpp
+    release/bisect/plan.cpp
+    release/bisect/report.cpp
     release/commands.cpp
     release/fatbin.cpp
     release/progress.cpp

@@ -1,23 +1,15 @@
-#include <unistd.h>
-
 #include <filesystem>
 #include <memory>
 
 #include "anyccl/anyccl.hpp"
-#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 #include "cli/bench/runner.hpp"
 #include "cli/command.hpp"
 #include "cli/job/job.hpp"
 
 namespace anyccl::cli {
 namespace {
-
-// Better now than after the measurements.
-void check_writable(const std::string& path) {
-  if (path.empty() || access(path.c_str(), W_OK) == 0) return;
-  if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0)
-    base::throw_errno("cannot write ", path);
-}
 
 int run_bench(const bench::Arguments& given, const Invocation& invocation) {
   const bench::Plan plan = bench::make_plan(given);
@@ -28,8 +20,8 @@ int run_bench(const bench::Arguments& given, const Invocation& invocation) {
     throw UsageError(base::concat("--ranks is ", given.ranks, ", but the launcher has started ", launched));
   }
   if (process == 0) {
-    check_writable(given.json_file);
-    check_writable(given.plot_file);
+    base::expect_writable(given.json_file);
+    base::expect_writable(given.plot_file);
   }
   const bool wants_a_peer = plan.device == "cpu" && given.threads * given.ranks_per_thread == 1;
   const int processes = given.ranks != 0 ? given.ranks : 1 + static_cast<int>(wants_a_peer);

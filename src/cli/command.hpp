@@ -39,6 +39,8 @@ struct Command {
   std::function<int(const Invocation&)> run;
   bool takes_program = false;
   bool ignores_arguments = false;
+  // Of all its errors, if its caller would take 1 or 2 for a result.
+  std::optional<int> code_of_errors = {};
 };
 
 Command run_command();

@@ -46,7 +46,17 @@ std::vector<std::string> for_parser(std::span<const std::string> arguments) {
   return words;
 }
 
-int dispatch(const std::vector<std::string>& arguments) {
+// Null if the arguments begin with no command's name.
+const Command* command_named(const std::vector<Command>& commands, const std::vector<std::string>& arguments) {
+  for (const Command& command : commands) {
+    const std::vector<std::string> words = base::split(command.name, ' ');
+    if (command.run && words.size() < arguments.size() && std::equal(words.begin(), words.end(), arguments.begin() + 1))
+      return &command;
+  }
+  return nullptr;
+}
+
+int dispatch(const std::vector<std::string>& arguments, std::optional<int>& code_of_errors) {
   std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command(), tune_command()};
   std::ranges::copy(release_commands(), std::back_inserter(commands));
   CLI::App app("Collectives through one API on NCCL, RCCL and CPUs.", "anyccl");
@@ -65,9 +75,10 @@ int dispatch(const std::vector<std::string>& arguments) {
   }
 
   // CLI11 would read meaning into a program's own arguments, so it never sees those after "--".
-  const auto first = std::ranges::find(commands, arguments.size() > 1 ? arguments[1] : "", &Command::name);
-  if (first != commands.end() && first->ignores_arguments) return first->run({});
-  const bool takes_program = first != commands.end() && first->takes_program;
+  const Command* named = command_named(commands, arguments);
+  if (named != nullptr && named->ignores_arguments) return named->run({});
+  if (named != nullptr) code_of_errors = named->code_of_errors;
+  const bool takes_program = named != nullptr && named->takes_program;
   const auto dashes = takes_program ? std::ranges::find(arguments, "--") : arguments.end();
   try {
     app.parse(for_parser({arguments.begin() + 1, dashes}));
@@ -97,18 +108,19 @@ int dispatch(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   using namespace anyccl::cli;
+  std::optional<int> code_of_errors;
   try {
-    const int code = dispatch({argv, argv + argc});
+    const int code = dispatch({argv, argv + argc}, code_of_errors);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       throw std::runtime_error("cannot write to standard output");
     return code;
   } catch (const UsageError& error) {
     std::fprintf(stderr, "anyccl: %s\nRun with --help for more.\n", anyccl::base::printable(error.what()).c_str());
-    return kWrongUsage;
+    return code_of_errors.value_or(kWrongUsage);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "anyccl: %s\n", anyccl::base::printable(error.what()).c_str());
     // After a fault a vendor's library may still be aborting on another thread, and would crash in the exit handlers.
     std::fflush(stdout);
-    std::_Exit(kFailure);
+    std::_Exit(code_of_errors.value_or(kFailure));
   }
 }

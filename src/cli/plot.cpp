@@ -6,8 +6,15 @@
 #include <array>
 #include <cmath>
 
+#include "cli/svg.hpp"
+
 namespace anyccl::cli {
 namespace {
+
+using svg::Axis;
+using svg::kColors;
+using svg::label;
+using svg::line;
 
 constexpr double kPanelWidth = 470;
 constexpr double kLeft = 62;
@@ -16,54 +23,16 @@ constexpr double kTop = 66;
 constexpr double kInnerHeight = 260;
 constexpr double kLegendTop = kTop + kInnerHeight + 62;
 constexpr double kLegendRow = 18;
-// Okabe and Ito's colours, which stay apart for colour-blind readers.
-constexpr std::array<const char*, 7> kColors = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
-                                                "#e69f00", "#56b4e9", "#000000"};
-
-std::string label(double x, double y, const char* anchor, std::string_view text, const char* style = "") {
-  std::string escaped;
-  for (const char c : text) {
-    const bool plain = c >= ' ' && c <= '~';  // Other bytes could make the file ill-formed.
-    if (c == '<' || c == '>' || c == '&') {
-      escaped += fmt::format("&#{};", static_cast<int>(c));
-    } else {
-      escaped += plain ? c : '?';
-    }
-  }
-  return fmt::format("<text x=\"{:.1f}\" y=\"{:.1f}\" text-anchor=\"{}\"{}>{}</text>\n", x, y, anchor, style, escaped);
-}
-
-std::string line(double x1, double y1, double x2, double y2, const std::string& style = R"(stroke="#ddd")") {
-  return fmt::format("<line x1=\"{:.1f}\" y1=\"{:.1f}\" x2=\"{:.1f}\" y2=\"{:.1f}\" {}/>\n", x1, y1, x2, y2, style);
-}
 
 std::string stroke(size_t series) {
   return fmt::format(R"(stroke="{}" stroke-width="2"{})", kColors[series % kColors.size()],
                      series / kColors.size() % 2 == 1 ? R"( stroke-dasharray="6 3")" : "");
 }
 
-// In the units in which ticks are evenly spaced.
-struct Axis {
-  double low;
-  double high;
-  double step;
-
-  double fraction(double value) const { return (value - low) / (high - low); }
-  int steps() const { return static_cast<int>(std::floor((high - low) / step + 1e-9)); }
-};
-
 Axis whole_number_axis(double low, double high) {
   low = std::floor(low);
   high = std::max(std::ceil(high), low + 1);
   return {low, high, std::ceil((high - low) / 7)};
-}
-
-Axis axis_from_zero(double high) {
-  const double rough = std::max(high, 1e-9) / 5;
-  const double decade = std::pow(10, std::floor(std::log10(rough)));
-  double step = 10 * decade;
-  for (const double multiple : {5, 2, 1}) step = multiple * decade >= rough ? multiple * decade : step;
-  return {0, std::max(std::ceil(high / step), 1.0) * step, step};
 }
 
 std::string render_panel(const Panel& panel, const std::string& x_title, double left) {
@@ -81,7 +50,7 @@ std::string render_panel(const Panel& panel, const std::string& x_title, double 
     return svg + label(left + kInnerWidth / 2, kTop + kInnerHeight / 2, "middle", "nothing with a size to draw");
   const Axis x_axis = whole_number_axis(std::ranges::min(xs), std::ranges::max(xs));
   const Axis y_axis = panel.logarithmic ? whole_number_axis(std::ranges::min(ys), std::ranges::max(ys))
-                                        : axis_from_zero(std::ranges::max(ys));
+                                        : Axis::around(0, std::ranges::max(ys));
   const auto x_of = [&](double x) { return left + x_axis.fraction(x) * kInnerWidth; };
   const auto y_of = [&](double y) { return kTop + (1 - y_axis.fraction(y)) * kInnerHeight; };
 
@@ -102,8 +71,7 @@ std::string render_panel(const Panel& panel, const std::string& x_title, double 
       const double x = x_of(std::log2(bytes));
       const double y = y_of(scaled(value));
       path += fmt::format("{:.1f},{:.1f} ", x, y);
-      svg +=
-          fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"3\" fill=\"{}\"/>\n", x, y, kColors[i % kColors.size()]);
+      svg += svg::dot(x, y, kColors[i % kColors.size()]);
     }
     svg += fmt::format("<polyline points=\"{}\" fill=\"none\" {}/>\n", path, stroke(i));
   }
@@ -131,12 +99,7 @@ std::string render_svg(const Plot& plot) {
   const size_t legend_rows = (legend.size() + columns - 1) / columns;
   const double width = kPanelWidth * static_cast<double>(columns);
   const double height = kLegendTop + kLegendRow * static_cast<double>(legend_rows);
-  std::string svg = fmt::format(
-      "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" viewBox=\"0 0 {0} {1}\" "
-      "font-family=\"sans-serif\" "
-      "font-size=\"11\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n",
-      width, height);
-  svg += label(width / 2, 24, "middle", plot.title, R"( font-size="14")");
+  std::string svg;
   for (size_t i = 0; i < columns; ++i)
     svg += render_panel(plot.panels[i], plot.x_title, kLeft + kPanelWidth * static_cast<double>(i));
   for (size_t i = 0; i < legend.size(); ++i) {
@@ -145,7 +108,7 @@ std::string render_svg(const Plot& plot) {
     const double y = kLegendTop + kLegendRow * static_cast<double>(row);
     svg += line(x, y - 4, x + 24, y - 4, stroke(i)) + label(x + 30, y, "start", legend[i].name);
   }
-  return svg + "</svg>\n";
+  return svg::document(width, height, plot.title, svg);
 }
 
 }  // namespace anyccl::cli

@@ -14,6 +14,38 @@ add_library(anyccl_release STATIC
   binary/elf.cpp
   binary/elf_editor.cpp
   binary/mapped_file.cpp
+  bisect/bisection.cpp
+  bisect/builds/catalog.cpp
+  bisect/builds/finder.cpp
+  bisect/builds/installer.cpp
+  bisect/builds/layers.cpp
+  bisect/builds/location.cpp
+  bisect/builds/overlay.cpp
+  bisect/builds/prefetcher.cpp
+  bisect/builds/run_finder.cpp
+  bisect/builds/run_map.cpp
+  bisect/builds/scope.cpp
+  bisect/builds/source_folder.cpp
+  bisect/builds/tree_cache.cpp
+  bisect/environment.cpp
+  bisect/evidence.cpp
+  bisect/hunt.cpp
+  bisect/journal.cpp
+  bisect/plan.cpp
+  bisect/range/clone_history.cpp
+  bisect/range/github_history.cpp
+  bisect/range/range.cpp
+  bisect/search/conclusion.cpp
+  bisect/search/exact_metric.cpp
+  bisect/search/flaky.cpp
+  bisect/search/metric.cpp
+  bisect/search/next_run.cpp
+  bisect/search/plain.cpp
+  bisect/search/step_filter.cpp
+  bisect/session.cpp
+  bisect/settings.cpp
+  bisect/trial.cpp
+  capture.cpp
   digest.cpp
   fatbin/bundle.cpp
   fatbin/code.cpp
@@ -32,16 +64,21 @@ add_library(anyccl_release STATIC
   fatbin/prune.cpp
   fatbin/split.cpp
   fatbin/wrappers.cpp
+  git/repository.cpp
   input/findings.cpp
   input/pattern.cpp
   input/text_file.cpp
   input/toml_table.cpp
+  logged_run.cpp
   open_file.cpp
+  secrets.cpp
   stage/build.cpp
+  store/actions_store.cpp
   store/cache.cpp
   store/fetch.cpp
   store/folder_store.cpp
   store/github.cpp
+  store/github_api.cpp
   store/http.cpp
   store/listings.cpp
   store/push.cpp
@@ -58,7 +95,8 @@ add_library(anyccl_release STATIC
   topology/projects.cpp
   topology/read_topology.cpp
   topology/test_table.cpp
-  topology/topology.cpp)
+  topology/topology.cpp
+  tree.cpp)
 anyccl_compile_by_folder(anyccl_release)
 target_link_libraries(anyccl_release PUBLIC anyccl_base anyccl_command_libraries PRIVATE anyccl_release_libraries)
 target_include_directories(anyccl_release PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import http.client
 import http.server
 import itertools
 import json
@@ -12,6 +13,7 @@ import threading
 import time
 import urllib.parse
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from toolchain import run
 
@@ -25,6 +27,7 @@ class Minio:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         self.url = f"http://{address}"
         self._numbers = itertools.count()
+        self._buckets = set()
         settings = {
             "MINIO_ROOT_USER": self.USER,
             "MINIO_ROOT_PASSWORD": self.PASSWORD,
@@ -59,8 +62,10 @@ class Minio:
 
     def bucket(self, *anonymous_actions, name=None):
         name = name or f"bucket-{next(self._numbers)}"
-        self.curl(name, "-X", "PUT")
-        resources = {"GetObject": f"arn:aws:s3:::{name}/*", "ListBucket": f"arn:aws:s3:::{name}"}
+        if name not in self._buckets:
+            self.curl(name, "-X", "PUT")
+        self._buckets.add(name)
+        resources = {action: f"arn:aws:s3:::{name}{'' if action == 'ListBucket' else '/*'}" for action in anonymous_actions}
         statements = [
             {
                 "Effect": "Allow",
@@ -74,6 +79,20 @@ class Minio:
             policy = json.dumps({"Version": "2012-10-17", "Statement": statements})
             self.curl(f"{name}?policy=", "-X", "PUT", "--data-binary", policy)
         return name
+
+    def upload(self, bucket, folder):
+        """Anonymously, as signing each request with curl is slow. Returns the bucket."""
+        policy = self.curl(f"{bucket}?policy=", status=None)
+        self.bucket("PutObject", name=bucket)
+        connection = http.client.HTTPConnection(self.url.removeprefix("http://"))
+        with contextlib.closing(connection):
+            for path in filter(Path.is_file, folder.rglob("*")):
+                connection.request("PUT", urllib.parse.quote(f"/{bucket}/{path.relative_to(folder)}"), path.read_bytes())
+                reply = connection.getresponse()
+                assert (reply.status, reply.read()) == (200, b"")
+        restore = ["-X", "PUT", "--data-binary", policy.stdout] if policy.returncode == 0 else ["-X", "DELETE"]
+        self.curl(f"{bucket}?policy=", *restore)
+        return bucket
 
 
 @dataclass
@@ -90,6 +109,7 @@ class Asked:
     path: str
     query: dict
     headers: dict
+    method: str
 
 
 class MockServer:
@@ -110,16 +130,19 @@ class MockServer:
             def do_GET(self):
                 url = urllib.parse.urlsplit(self.path)
                 query = dict(urllib.parse.parse_qsl(url.query))
-                reply = mock.answer(Asked(urllib.parse.unquote_plus(url.path), query, dict(self.headers)))
+                reply = mock.answer(Asked(urllib.parse.unquote_plus(url.path), query, dict(self.headers), self.command))
                 with contextlib.suppress(ConnectionError):
                     self.send_response(reply.status)
                     for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
                         self.send_header(name, str(value))
                     self.end_headers()
-                    self.wfile.write(reply.body[: reply.cut_at])
+                    self.wfile.write(reply.body[: reply.cut_at] if self.command == "GET" else b"")
                 if reply.stall:
                     reply.stall.wait(60)
                 self.close_connection = reply.cut_at is not None
+
+            def do_HEAD(self):
+                self.do_GET()
 
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -162,8 +185,26 @@ class MockServer:
         self.files[f"{prefix}/{index}"] = f'<table><a href="logs/a_b_generic.tar.zst">logs</a>{rows}</table>'.encode()
         return self.url + prefix
 
+    def publish_tree(self, root):
+        """With a page for each folder, as web servers make them."""
+        for path in root.rglob("*"):
+            name = f"/{path.relative_to(root)}"
+            if path.is_file():
+                self.files[name] = path.read_bytes()
+                continue
+            links = ["../", "?C=N", "/", *(urllib.parse.quote(each.name) + "/" * each.is_dir() for each in path.iterdir())]
+            self.files[name + "/"] = "".join(f'<a href="{link}">x</a>' for link in links).encode()
+        return self.url
+
     def asked_for(self, path):
         return [asked for asked in self.requests if asked.path == path]
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except (FileNotFoundError, ProcessLookupError):
+        return True
 
 
 def wait_until(condition):

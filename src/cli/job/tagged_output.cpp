@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/process.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -16,11 +16,8 @@ constexpr size_t kLongestLine = size_t{1} << 20;
 }  // namespace
 
 TaggedOutput::TaggedOutput(std::string tag, int destination) : tag_(std::move(tag)), destination_(destination) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) base::throw_errno("cannot create a pipe");
-  reading_end_.reset(ends[0]);
-  writing_end_.reset(ends[1]);
-  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  std::tie(reading_end_, writing_end_) = base::make_pipe();
+  fcntl(reading_end_.get(), F_SETFL, O_NONBLOCK);
 }
 
 bool TaggedOutput::pump() {

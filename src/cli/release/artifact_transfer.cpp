@@ -125,7 +125,6 @@ class Lookup {
               open_build(given_.place.locations(given_.project.platform), index_groups(selection_), cache_, progress_),
               {}};
     const Address address = given_.place.address(given_.project.platform, true);
-    const bool is_therock = base::lower_case(address.repository) == base::lower_case(kTheRock);
     const auto find_lack = [&](const std::vector<StoredFile>& files) -> std::optional<std::string> {
       try {
         select_archives(files, selection_);
@@ -135,7 +134,7 @@ class Lookup {
       }
     };
     return find_build(
-        {address, given_.commit, given_.workflow.empty() && is_therock ? "multi_arch_ci.yml" : given_.workflow,
+        {address, given_.commit, given_.workflow.empty() ? usual_workflow(address.repository) : given_.workflow,
          index_groups(selection_), given_.takes_pull_requests, find_lack},
         cache_, progress_);
   }
@@ -205,7 +204,7 @@ int fetch(const TransferArguments& given) {
   if (given.json) {
     print_json(json_of(search, archives));
   } else {
-    print_line(concat(request.output, ": ", archives.size(), archives.size() == 1 ? " archive, " : " archives, ",
+    print_line(concat(request.output, ": ", counted(archives.size(), "archive"), ", ",
                       size_text(total), lookup.selection().families.empty() ? ", only generic ones" : "", ", from ",
                       search.build->store->location()));
   }
@@ -227,7 +226,7 @@ int find(const TransferArguments& given) {
                       ") ", run->url));
   }
   print_line(search.build->store->location());
-  for (const auto& [name, size] : archives) print_line(concat("  ", name, size ? " (" + size_text(*size) + ")" : ""));
+  for (const StoredFile& file : archives) print_line(concat("  ", file.name, file.size ? " (" + size_text(*file.size) + ")" : ""));
   return kSuccess;
 }
 

@@ -24,7 +24,7 @@ Commands release_commands() {
        .flags = {},
        .run = nullptr}};
   for (const auto some : {fatbin_commands, stage_args_commands, stage_description_commands, stage_job_commands,
-                          stage_build_commands, artifact_file_commands, artifact_transfer_commands})
+                          stage_build_commands, artifact_file_commands, artifact_transfer_commands, bisect_commands})
     std::ranges::move(some(), std::back_inserter(all));
   return all;
 }
@@ -49,7 +49,17 @@ std::string size_text(uint64_t bytes) {
   const auto size = static_cast<double>(bytes);
   return size < 1e3   ? fmt::format("{} B", bytes)
          : size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3)
-                      : fmt::format("{:.1f} MB", size / 1e6);
+                      : size < 1e10 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.1f} GB", size / 1e9);
+}
+
+std::string counted(size_t count, const char* thing) { return base::concat(count, " ", thing, count == 1 ? "" : "s"); }
+
+std::string column(const std::string& text, size_t width) {
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if ((text[i] & 0xc0) != 0x80) starts.push_back(i);
+  }
+  return starts.size() > width ? text.substr(0, starts[width - 3]) + "..." : text + std::string(width - starts.size(), ' ');
 }
 
 void print_line(const std::string& text) { fmt::print("{}\n", base::printable(text)); }

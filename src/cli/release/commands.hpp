@@ -21,6 +21,7 @@ Commands stage_job_commands();
 Commands stage_build_commands();
 Commands artifact_file_commands();
 Commands artifact_transfer_commands();
+Commands bisect_commands();
 
 // A command's `run`, which keeps alive what its flags point into.
 template <class Arguments>
@@ -49,6 +50,10 @@ Names items_of(const Names& given);
 std::string platform_named(const std::string& given);
 
 std::string size_text(uint64_t bytes);
+// "1 run", "2 runs".
+std::string counted(size_t count, const char* thing);
+// Cut or padded to so many characters.
+std::string column(const std::string& text, size_t width);
 // Text from elsewhere cannot drive the terminal through these.
 void print_line(const std::string& text);
 void print_note(const std::string& text);

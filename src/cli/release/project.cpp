@@ -10,8 +10,6 @@ namespace anyccl::cli {
 namespace fs = std::filesystem;
 using release::Severity;
 
-constexpr const char* kTopologyFile = "BUILD_TOPOLOGY.toml";
-
 std::vector<Flag> ProjectArguments::flags() {
   return {{"--topology", "FILE", "The topology (default: the nearest BUILD_TOPOLOGY.toml at or above this folder)",
            &topology},

@@ -7,6 +7,8 @@
 
 namespace anyccl::cli {
 
+inline constexpr const char* kTopologyFile = "BUILD_TOPOLOGY.toml";
+
 struct ProjectArguments {
   std::vector<Flag> flags();
   // The one named, or else the nearest at or above the working folder.

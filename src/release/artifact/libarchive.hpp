@@ -44,11 +44,13 @@ struct Libarchive {
   ANYCCL_LATE_FUNCTION(archive, read_next_header);
   ANYCCL_LATE_FUNCTION(archive, read_open);
   ANYCCL_LATE_FUNCTION(archive, read_open_fd);
+  ANYCCL_LATE_FUNCTION(archive, read_support_filter_bzip2);
   ANYCCL_LATE_FUNCTION(archive, read_support_filter_gzip);
   ANYCCL_LATE_FUNCTION(archive, read_support_filter_xz);
   ANYCCL_LATE_FUNCTION(archive, read_support_filter_zstd);
   ANYCCL_LATE_FUNCTION(archive, read_support_format_raw);
   ANYCCL_LATE_FUNCTION(archive, read_support_format_tar);
+  ANYCCL_LATE_FUNCTION(archive, read_support_format_zip_seekable);
   ANYCCL_LATE_FUNCTION(archive, write_add_filter_xz);
   ANYCCL_LATE_FUNCTION(archive, write_close);
   ANYCCL_LATE_FUNCTION(archive, write_data);

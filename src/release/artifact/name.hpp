@@ -1,12 +1,13 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <string_view>
+
+#include "release/lists.hpp"
 
 namespace anyccl::release::artifact {
 
 inline constexpr const char* kGeneric = "generic";
+inline const Names kComponents = {"lib", "run", "dbg", "dev", "doc", "test"};  // In the order of their claims.
 inline constexpr const char* kZstdExtension = ".tar.zst";
 inline constexpr const char* kXzExtension = ".tar.xz";
 

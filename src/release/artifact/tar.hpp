@@ -19,9 +19,12 @@ struct Member {
   std::string target = {};  // Of either link.
 };
 
+// The path in its normal form. Refuses one that could lead out of a folder; `what` is such as "the member".
+std::string inner_path(std::string_view path, const char* what);
+
 class TarReader {
  public:
-  // The file's first bytes tell its compression: zstd, xz, gzip or none.
+  // The file's first bytes tell its compression: zstd, xz, gzip, bzip2 or none. It reads a zip file too.
   explicit TarReader(const OpenFile& file);
   ~TarReader();
 

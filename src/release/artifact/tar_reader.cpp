@@ -1,24 +1,22 @@
 #include <sys/stat.h>
 
 #include <climits>
+#include <clocale>
 
+#include "base/scope_exit.hpp"
 #include "release/artifact/libarchive.hpp"
 #include "release/artifact/tar.hpp"
 #include "release/lists.hpp"
 
 namespace anyccl::release::artifact {
-namespace {
 
-std::string inner_path(const char* given, const char* what) {
-  const std::string_view path = given != nullptr ? given : "";
+std::string inner_path(std::string_view path, const char* what) {
   if (path.size() >= PATH_MAX) refuse(what, " ", path.substr(0, 80), "... has a name of over ", PATH_MAX - 1, " bytes");
   Names steps = base::split(path, '/');
   if (path.starts_with('/') || has(steps, "..")) refuse(what, " ", path, " would lie outside the output folder");
   std::erase_if(steps, [](const std::string& step) { return step.empty() || step == "."; });
   return base::join(steps, "/");
 }
-
-}  // namespace
 
 // Two readers in a row: on its own, tar's stops at the last member, before the compression's checksum.
 struct TarReader::State {
@@ -48,6 +46,7 @@ struct TarReader::State {
   const Libarchive& api = Libarchive::get();
   Libarchive::Handle stream{api.read_new(), api.read_free};
   Libarchive::Handle tar{api.read_new(), api.read_free};
+  bool is_zip = false;
   bool stream_ended = false;
   bool stream_failed = false;
   uint64_t member_size = 0;
@@ -55,13 +54,22 @@ struct TarReader::State {
 
 TarReader::TarReader(const OpenFile& file) : state_(std::make_unique<State>()) {
   const Libarchive& api = state_->api;
+  lseek(file.descriptor(), 0, SEEK_SET);
+  std::string start(4, '\0');
+  file.read_at(0, start.data(), start.size());
+  if (start == "PK\3\4") {
+    state_->is_zip = state_->stream_ended = true;
+    api.read_support_format_zip_seekable(state_->tar.get());
+    if (api.read_open_fd(state_->tar.get(), file.descriptor(), 256 << 10) != ARCHIVE_OK) state_->fail();
+    return;
+  }
   archive* stream = state_->stream.get();
+  api.read_support_filter_bzip2(stream);
   api.read_support_filter_zstd(stream);
   api.read_support_filter_xz(stream);
   api.read_support_filter_gzip(stream);
   api.read_support_format_raw(stream);
   archive_entry* whole = nullptr;
-  lseek(file.descriptor(), 0, SEEK_SET);
   state_->stream_failed = api.read_open_fd(stream, file.descriptor(), 256 << 10) != ARCHIVE_OK ||
                           api.read_next_header(stream, &whole) != ARCHIVE_OK;
   if (state_->stream_failed) state_->fail();
@@ -75,6 +83,9 @@ TarReader::~TarReader() = default;
 std::optional<Member> TarReader::next() {
   const Libarchive& api = state_->api;
   archive_entry* entry = nullptr;
+  // Of a zip file, libarchive gives no name that the locale cannot hold.
+  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const base::ScopeExit restore([before = uselocale(state_->is_zip ? utf8 : nullptr)] { uselocale(before); });
   const int result = api.read_next_header(state_->tar.get(), &entry);
   if (result == ARCHIVE_EOF) {
     state_->drain();
@@ -85,7 +96,8 @@ std::optional<Member> TarReader::next() {
       result == ARCHIVE_WARN && api.error_of(state_->tar.get()).find("convert") != std::string::npos;
   if (result != ARCHIVE_OK && !is_about_a_name) state_->fail();
 
-  Member member{inner_path(api.entry_pathname(entry), "the member")};
+  const char* path = api.entry_pathname(entry);
+  Member member{inner_path(path != nullptr ? path : "", "the member")};
   const mode_t type = api.entry_filetype(entry);
   if (const char* original = api.entry_hardlink(entry)) {
     member.kind = Member::Kind::hard_link;

@@ -54,7 +54,19 @@ void Unpacker::count(const Member& member) {
 }
 
 void Unpacker::add(const OpenFile& archive) {
-  within(archive.name(), [&] { layout_ == Layout::extract ? extract(archive) : merge(archive); });
+  within(archive.name(), [&] {
+    if (layout_ == Layout::extract) return extract(archive);
+    layout_ == Layout::merge ? write_as_it_is(archive, tree_) : write_by_prefixes(archive);
+  });
+}
+
+void Unpacker::write_as_it_is(const OpenFile& archive, OutputTree& tree) {
+  OutputTree::Writer writer(tree, archive.name());
+  TarReader reader(archive);
+  while (const std::optional<Member> member = reader.next()) {
+    count(*member);
+    writer.add(*member, [&](const Sink& sink) { reader.read(sink); });
+  }
 }
 
 void Unpacker::extract(const OpenFile& archive) {
@@ -69,16 +81,11 @@ void Unpacker::extract(const OpenFile& archive) {
   expect_replaceable(place);
   const ScratchFolder scratch(output_);
   OutputTree tree(scratch.path() / name);
-  OutputTree::Writer writer(tree, archive.name());
-  TarReader reader(archive);
-  while (const std::optional<Member> member = reader.next()) {
-    count(*member);
-    writer.add(*member, [&](const Sink& sink) { reader.read(sink); });
-  }
+  write_as_it_is(archive, tree);
   move_into_place(scratch.path() / name, place);
 }
 
-void Unpacker::merge(const OpenFile& archive) {
+void Unpacker::write_by_prefixes(const OpenFile& archive) {
   TarReader reader(archive);
   const Names prefixes = read_prefixes(reader);
   OutputTree::Writer writer(tree_, archive.name());

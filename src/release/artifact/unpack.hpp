@@ -9,6 +9,7 @@ namespace anyccl::release::artifact {
 
 enum class Layout {
   extract,    // Each archive as it is, in a new folder of its name.
+  merge,      // One tree, as tar would make it.
   flatten,    // One tree, without the prefixes: an installation.
   bootstrap,  // One tree with them, each emptied first and marked as prebuilt: a build folder.
 };
@@ -30,7 +31,8 @@ class Unpacker {
  private:
   void count(const Member& member);
   void extract(const OpenFile& archive);
-  void merge(const OpenFile& archive);
+  void write_as_it_is(const OpenFile& archive, OutputTree& tree);
+  void write_by_prefixes(const OpenFile& archive);
 
   std::string output_;
   Layout layout_;

@@ -38,6 +38,11 @@ Pattern::Pattern(const std::string& expression) {
   }
 }
 
+Pattern Pattern::by_lines(const std::string& expression) {
+  const Pattern as_typed(expression);  // For the words of a refusal.
+  return Pattern("(?m-s)" + expression);
+}
+
 Pattern Pattern::of_globs(const Names& globs) {
   Names expressions;
   for (const std::string& glob : globs) expressions.push_back(expression_of(glob));
@@ -51,9 +56,32 @@ bool Pattern::is_found_in(std::string_view text) const {
 Names Pattern::captures_in(std::string_view text) const {
   Names captures;
   re2::StringPiece rest(text.data(), text.size());
-  for (std::string capture; RE2::FindAndConsume(&rest, *compiled_, &capture) && !capture.empty();)
-    captures.push_back(capture);
+  for (std::string capture; !rest.empty();) {
+    const size_t before = rest.size();
+    if (!RE2::FindAndConsume(&rest, *compiled_, &capture)) break;
+    if (!capture.empty()) captures.push_back(capture);
+    if (rest.size() == before) rest.remove_prefix(1);
+  }
   return captures;
+}
+
+Names Pattern::groups_in(std::string_view text) const {
+  std::vector<re2::StringPiece> found(groups() + 1);
+  if (!compiled_->Match({text.data(), text.size()}, 0, text.size(), RE2::UNANCHORED, found.data(),
+                        static_cast<int>(found.size())))
+    return {};
+  return {found.begin() + 1, found.end()};
+}
+
+size_t Pattern::groups() const { return static_cast<size_t>(compiled_->NumberOfCapturingGroups()); }
+
+size_t Pattern::replace_in(std::string& text, const std::string& replacement) const {
+  return static_cast<size_t>(RE2::GlobalReplace(&text, *compiled_, replacement));
+}
+
+void Pattern::check_replacement(const std::string& replacement) const {
+  std::string error;
+  if (!compiled_->CheckRewriteString(replacement, &error)) refuse("'", replacement, "' cannot replace it: ", error);
 }
 
 }  // namespace anyccl::release

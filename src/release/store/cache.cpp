@@ -1,13 +1,10 @@
 #include "release/store/cache.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include "base/cache_folder.hpp"
 #include "release/digest.hpp"
+#include "release/file_lock.hpp"
 #include "release/folders.hpp"
 #include "release/input/size.hpp"
 
@@ -18,17 +15,11 @@ namespace fs = std::filesystem;
 
 constexpr const char* kPart = ".part";
 
-bool is_at(int file, const std::string& path) {
-  struct stat opened = {};
-  struct stat named = {};
-  return fstat(file, &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
-}
-
 }  // namespace
 
-Cache::Cache(const std::string& folder, Reporter& reporter)
-    : most_bytes_(parse_size("ANYCCL_CACHE_SIZE", base::environment("ANYCCL_CACHE_SIZE").value_or("50G"))),
-      reporter_(reporter) {
+uint64_t cache_size() { return parse_size("ANYCCL_CACHE_SIZE", base::environment("ANYCCL_CACHE_SIZE").value_or("50G")); }
+
+Cache::Cache(const std::string& folder, Reporter& reporter) : most_bytes_(cache_size()), reporter_(reporter) {
   // The number is the version of the layout.
   if (const auto root = folder.empty() ? base::cache_folder() : folder) folder_ = fs::path(*root) / "downloads-1";
 }
@@ -45,18 +36,10 @@ std::optional<OpenFile> Cache::find(const std::string& name, const std::string& 
   return file;
 }
 
-// The lock goes with the process, however that ends.
 OpenFile Cache::lock_part(const std::string& name, const std::string& path) const {
-  for (;;) {
-    base::Descriptor part(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-    if (!part) base::throw_errno("cannot write ", path);
-    if (flock(part.get(), LOCK_EX | LOCK_NB) != 0) {
-      reporter_.note("waiting for another download of " + name);
-      if (TEMP_FAILURE_RETRY(flock(part.get(), LOCK_EX)) != 0) base::throw_errno("cannot lock ", path);
-    }
-    // Its last holder may have finished it, or removed it.
-    if (is_at(part.get(), path)) return {name, std::move(part)};
-  }
+  if (base::Descriptor part = lock_file(path, LOCK_EX | LOCK_NB)) return {name, std::move(part)};
+  reporter_.note("waiting for another download of " + name);
+  return {name, lock_file(path, LOCK_EX)};
 }
 
 std::optional<OpenFile> Cache::obtain(const std::string& name, const std::optional<std::string>& sha256,

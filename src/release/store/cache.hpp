@@ -10,6 +10,9 @@
 
 namespace anyccl::release::store {
 
+// ANYCCL_CACHE_SIZE, in bytes.
+uint64_t cache_size();
+
 // Downloads, by their SHA-256, for any number of processes at once. All that it gives out has just been verified, so
 // neither a crash nor a damaged disk can put wrong content in it.
 class Cache {

@@ -3,6 +3,7 @@
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
 #include "release/folders.hpp"
+#include "release/tree.hpp"
 
 namespace anyccl::release::store {
 
@@ -14,10 +15,26 @@ std::vector<StoredFile> FolderStore::list(const Names& /*groups*/) {
   if (error && error != std::errc::no_such_file_or_directory) refuse("cannot read ", location(), ": ", error.message());
   std::vector<StoredFile> files;
   for (const fs::directory_entry& entry : entries) {
-    const uint64_t size = entry.file_size(error);
-    if (!error) files.push_back({entry.path().filename(), size});
+    if (std::optional<StoredFile> file = find(entry.path().filename())) files.push_back(std::move(*file));
   }
   return files;
+}
+
+std::vector<StoredFile> FolderStore::list_tree() {
+  std::vector<StoredFile> files;
+  if (!fs::exists(folder_)) return files;
+  for (const TreeEntry& entry : release::list_tree(folder_)) {
+    if (std::optional<StoredFile> file = find(entry.path)) files.push_back(std::move(*file));
+  }
+  return files;
+}
+
+std::optional<StoredFile> FolderStore::find(const std::string& name) {
+  std::error_code error;
+  const uint64_t size = fs::file_size(folder_ / name, error);
+  if (error == std::errc::permission_denied) refuse("cannot read ", location(), ": ", error.message());
+  if (error) return std::nullopt;
+  return StoredFile{name, size, std::to_string(fs::last_write_time(folder_ / name).time_since_epoch().count())};
 }
 
 std::optional<std::string> FolderStore::checksum(const std::string& archive) {
@@ -28,7 +45,7 @@ OpenFile FolderStore::open(const StoredFile& archive) {
   OpenFile file(folder_ / archive.name);
   if (const std::optional<std::string> sha256 = checksum(archive.name)) {
     artifact::verify_checksum(file, *sha256);
-  } else {
+  } else if (archive.checksum == StoredFile::Checksum::expected) {
     reporter_.warn(file.name() + " has no checksum file, and is not verified");
   }
   return file;

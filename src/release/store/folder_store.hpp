@@ -10,6 +10,8 @@ class FolderStore : public Store {
 
   std::string location() const override { return folder_; }
   std::vector<StoredFile> list(const Names& groups) override;
+  std::vector<StoredFile> list_tree() override;
+  std::optional<StoredFile> find(const std::string& name) override;
   std::optional<std::string> checksum(const std::string& archive) override;
   OpenFile open(const StoredFile& archive) override;
   bool put(const std::string& name, const OpenFile& content, const std::string& sha256, bool overwrite) override;

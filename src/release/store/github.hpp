@@ -1,13 +1,17 @@
-// The few questions that the tools ask GitHub.
+// The questions that the tools ask GitHub about runs.
 #pragma once
 
-#include "release/store/http.hpp"
+#include <ctime>
+
+#include "release/store/github_api.hpp"
 
 namespace anyccl::release::store {
 
+// Other events check out something else than the commit, such as its merge with a base.
+inline const Names kEventsThatBuildTheirCommit = {"push", "merge_group", "schedule", "workflow_dispatch"};
+
 struct Run {
-  // Other events check out something else than the commit, such as its merge with a base.
-  bool builds_its_commit() const;
+  bool builds_its_commit() const { return has(kEventsThatBuildTheirCommit, event); }
 
   std::string id;
   std::string commit;
@@ -19,26 +23,22 @@ struct Run {
   bool is_from_fork = false;
 };
 
-class GitHub {
+// That of a push, then any other that builds its commit; and of those, the newest.
+void sort_by_preference(std::vector<Run>& runs);
+
+class GitHub : public GitHubApi {
  public:
-  // The server is GITHUB_API_URL, or GH_HOST's, or github.com. The token is from gh's variables, or from gh itself.
-  GitHub(std::string repository, Reporter& reporter);
+  using GitHubApi::GitHubApi;
 
   // The full hash of a commit, a branch or a tag.
   std::string resolve(const std::string& revision);
-  // Newest first. Of all workflows, if none is named.
+  // Both take all workflows, if none is named.
   std::vector<Run> runs_of(const std::string& commit, const std::string& workflow);
+  std::vector<Run> runs_between(std::time_t from, std::time_t to, const std::string& event, const std::string& workflow);
 
  private:
-  Response get(const std::string& url, const std::string& what);
-
-  std::string repository_;
-  std::string api_;
-  std::optional<std::string> token_;
-  Reporter& reporter_;
+  // Nothing if the list is too long for GitHub to give whole, and `may_give_up`.
+  std::optional<std::vector<Run>> list_runs(const std::string& workflow, const std::string& filter, bool may_give_up);
 };
-
-// Refuses what is not OWNER/NAME.
-void expect_repository(const std::string& name);
 
 }  // namespace anyccl::release::store

@@ -49,6 +49,9 @@ bool is_lasting(CURLcode code) {
          code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
 }
 
+// That of the retry() which this thread is in.
+thread_local Reporter* watcher = nullptr;
+
 class Exchange {
  public:
   explicit Exchange(const Request& request) : request_(request) {}
@@ -102,7 +105,7 @@ class Exchange {
     set(CURLOPT_URL, request_.url.c_str());
     set(CURLOPT_PROTOCOLS_STR, "http,https");
     set(CURLOPT_REDIR_PROTOCOLS_STR, request_.url.starts_with("https:") ? "https" : "http,https");
-    set(CURLOPT_FOLLOWLOCATION, request_.key || request_.method != "GET" ? 0L : 1L);
+    set(CURLOPT_FOLLOWLOCATION, request_.key || !has({"GET", "HEAD"}, request_.method) ? 0L : 1L);
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_USERAGENT, "anyccl");
     set(CURLOPT_NOSIGNAL, 1L);
@@ -119,6 +122,8 @@ class Exchange {
     if (request_.upload) {
       set(CURLOPT_UPLOAD, 1L);
       set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request_.upload->size));
+    } else if (request_.method == "HEAD") {
+      set(CURLOPT_NOBODY, 1L);
     } else if (request_.method != "GET") {
       if (request_.method != "DELETE") set(CURLOPT_POSTFIELDS, request_.body.c_str());
       set(CURLOPT_CUSTOMREQUEST, request_.method.c_str());
@@ -137,11 +142,22 @@ class Exchange {
     }
   }
 
+  static int on_wait(void* self, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+    return static_cast<int>(callback<&Exchange::check_in>(nullptr, 0, 0, self));
+  }
+
+  size_t check_in(char* /*data*/, size_t /*size*/) {
+    if (reporter_ != nullptr) reporter_->check_in();
+    return 0;
+  }
+
   void set_callbacks() {
+    set(CURLOPT_NOPROGRESS, 0L);
+    set(CURLOPT_XFERINFOFUNCTION, on_wait);
     set(CURLOPT_HEADERFUNCTION, callback<&Exchange::on_header>);
     set(CURLOPT_WRITEFUNCTION, callback<&Exchange::on_body>);
     set(CURLOPT_READFUNCTION, callback<&Exchange::on_upload>);
-    for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA}) set(option, this);
+    for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_XFERINFODATA}) set(option, this);
   }
 
   size_t on_header(char* data, size_t size) {
@@ -180,6 +196,7 @@ class Exchange {
 
   const Libcurl& curl_ = Libcurl::get();
   const Request& request_;
+  Reporter* reporter_ = watcher;
   Response response_;
   Sink sink_;
   uint64_t sent_ = 0;
@@ -205,6 +222,7 @@ void retry(Reporter& reporter, const std::function<void()>& attempt, const std::
   constexpr int kMostTries = 6;
   constexpr double kLongestWait = 300;
   const double first_wait = seconds_setting("ANYCCL_RETRY_WAIT", 0.5);
+  const base::ScopeExit restore([outer = std::exchange(watcher, &reporter)] { watcher = outer; });
   for (int tries = 1;; ++tries) {
     try {
       return attempt();
@@ -217,7 +235,10 @@ void retry(Reporter& reporter, const std::function<void()>& attempt, const std::
       const double jitter = 1 + static_cast<double>(base::random_token() % 100) / 400;
       const double wait = std::max(error.least_wait, std::ldexp(first_wait, tries - 1) * jitter);
       reporter.note(concat(error.what(), "; trying again in ", std::round(wait * 10) / 10, " s"));
-      std::this_thread::sleep_for(base::from_seconds(wait));
+      for (const auto end = base::Clock::now() + base::from_seconds(wait); base::Clock::now() < end;) {
+        reporter.check_in();
+        std::this_thread::sleep_until(std::min(end, base::Clock::now() + base::from_seconds(0.1)));
+      }
     }
   }
 }

@@ -14,21 +14,38 @@ std::string without_references(const std::string& text) {
   return document.load_string(("<a>" + text + "</a>").c_str()) ? document.first_child().child_value() : text;
 }
 
-}  // namespace
-
-Names linked_files(const std::string& page) {
+Names link_targets(const std::string& page) {
   static const Pattern link(R"re((?i)<a\s(?:[^>]*\s)?href\s*=\s*("[^"]*"|'[^']*'|[^\s>]+))re");
-  Names names;
-  for (std::string target : link.captures_in(page)) {
+  Names targets = link.captures_in(page);
+  for (std::string& target : targets) {
     if (target[0] == '"' || target[0] == '\'') target = target.substr(1, target.size() - 2);
     target = without_references(target);
     target.resize(std::min(target.size(), target.find_first_of("?#")));
     if (target.starts_with("./")) target.erase(0, 2);
+  }
+  return targets;
+}
+
+}  // namespace
+
+Names linked_files(const std::string& page) {
+  Names names;
+  for (const std::string& target : link_targets(page)) {
     const bool is_absolute = target.starts_with('/') || target.find("://") != std::string::npos;
     const std::string name = percent_decode(is_absolute ? target.substr(target.rfind('/') + 1) : target);
     if (!name.empty() && name.find('/') == std::string::npos) names.push_back(name);
   }
   return names;
+}
+
+Names linked_entries(const std::string& page) {
+  std::set<std::string> names;
+  for (const std::string& target : link_targets(page)) {
+    const std::string name = percent_decode(target);
+    const std::string first = name.substr(0, name.find('/'));
+    if (!has({"", ".", ".."}, first) && name.size() <= first.size() + 1) names.insert(name);
+  }
+  return {names.begin(), names.end()};
 }
 
 S3Error parse_s3_error(const std::string& body) {
@@ -44,7 +61,7 @@ std::string s3_field(const std::string& body, const char* name) {
 }
 
 std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(const std::string& query)>& ask,
-                                                   const std::string& prefix, Reporter& reporter, Response& refusal) {
+                                                   const std::string& prefix, Depth depth, Reporter& reporter, Response& refusal) {
   std::vector<StoredFile> files;
   std::set<std::string> tokens;
   for (std::string token;;) {
@@ -53,7 +70,7 @@ std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(
     retry(reporter, [&] {
       // In alphabetical order, as a signature needs them.
       response = ask((token.empty() ? "" : "continuation-token=" + percent_encode(token) + "&") +
-                     "delimiter=%2F&list-type=2&prefix=" + percent_encode(prefix));
+                     (depth == Depth::top ? "delimiter=%2F&" : "") + "list-type=2&prefix=" + percent_encode(prefix));
       const bool is_whole =
           document.load_buffer(response.body.data(), response.body.size()) && document.child("ListBucketResult");
       if (response.is_success() && !is_whole) throw Transient("the listing of " + prefix + " is broken");
@@ -65,8 +82,10 @@ std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(
     const pugi::xml_node result = document.child("ListBucketResult");
     for (const pugi::xml_node& item : result.children("Contents")) {
       const std::string key = item.child_value("Key");
-      if (key.starts_with(prefix) && key.find('/', prefix.size()) == std::string::npos)
-        files.push_back({key.substr(prefix.size()), base::parse_number<uint64_t>(item.child_value("Size"))});
+      const bool is_too_deep = depth == Depth::top && key.find('/', prefix.size()) != std::string::npos;
+      if (!key.starts_with(prefix) || key.ends_with('/') || is_too_deep) continue;
+      files.push_back(
+          {key.substr(prefix.size()), base::parse_number<uint64_t>(item.child_value("Size")), item.child_value("ETag")});
     }
     if (!result.child("IsTruncated").text().as_bool()) return files;
     token = result.child_value("NextContinuationToken");

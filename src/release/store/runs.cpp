@@ -9,15 +9,6 @@ namespace {
 
 using base::concat;
 
-std::string filled_in(std::string text, const std::string& name, const std::string& value) {
-  for (size_t at = 0; (at = text.find(name, at)) != std::string::npos; at += value.size()) {
-    if (!Pattern(R"(^\w[\w.-]*$)").is_found_in(value))
-      refuse("'", value, "' cannot stand for ", name, " in ", public_url(text));
-    text.replace(at, name.size(), value);
-  }
-  return text;
-}
-
 // They are public, and a key for another account would only be refused.
 std::string bucket_url(const std::string& bucket) {
   const bool has_endpoint = base::environment("AWS_ENDPOINT_URL_S3") || base::environment("AWS_ENDPOINT_URL");
@@ -56,6 +47,16 @@ bool has_artifacts(const std::vector<StoredFile>& files) {
 
 }  // namespace
 
+std::string filled_in(const std::string& location, const std::string& name, const std::string& value) {
+  if (location.find(name) != std::string::npos && !Pattern(R"(^\w[\w.+-]*$)").is_found_in(value))
+    refuse("'", value, "' cannot stand for ", name, " in ", public_url(location));
+  return base::replace_all(location, name, value);
+}
+
+std::string usual_workflow(const std::string& repository) {
+  return base::lower_case(repository) == base::lower_case(kTheRock) ? "multi_arch_ci.yml" : "";
+}
+
 Names locations_of(const Address& address, const std::string& run_id, const Run* run) {
   Names locations = address.store.empty() ? therock_locations(address.repository, run) : Names{address.store};
   for (std::string& location : locations) {
@@ -88,9 +89,7 @@ CommitSearch find_build(const CommitQuery& query, Cache& cache, Reporter& report
   GitHub github(query.address.repository, reporter);
   CommitSearch search{github.resolve(query.revision), {}, {}};
   std::vector<Run> runs = github.runs_of(search.commit, query.workflow);
-  std::ranges::stable_sort(runs, {}, [](const Run& run) {
-    return run.event == "push" ? 0 : run.builds_its_commit() ? 1 : 2;
-  });
+  sort_by_preference(runs);
   for (const Run& run : runs) {
     if (!run.builds_its_commit() && !query.takes_pull_requests) {
       search.rejections.push_back(

@@ -15,6 +15,11 @@ struct Address {
   std::string platform = "linux";
 };
 
+// With `value` for each `name`, such as {run}. Refuses a value that could lead elsewhere.
+std::string filled_in(const std::string& location, const std::string& name, const std::string& value);
+// Empty where any may be the one that builds.
+std::string usual_workflow(const std::string& repository);
+
 // In the order to try them: without GitHub's word on a run, it may be a fork's, or from before the buckets were
 // renamed.
 Names locations_of(const Address& address, const std::string& run_id, const Run* run = nullptr);

@@ -74,9 +74,17 @@ Response S3Store::ask(const std::string& name, Request request) {
 std::vector<StoredFile> S3Store::list(const Names& groups) {
   Response refusal;
   auto files =
-      list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, reporter(), refusal);
+      list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, Depth::top, reporter(), refusal);
   if (!files && parse_s3_error(refusal.body).code == "AccessDenied") files = list_from_pages(groups);
   if (!files) fail_to_list(refusal);
+  return std::move(*files);
+}
+
+std::vector<StoredFile> S3Store::list_tree() {
+  Response refusal;
+  auto files = list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, Depth::all,
+                           reporter(), refusal);
+  if (!files) fail("", refusal);
   return std::move(*files);
 }
 

@@ -12,6 +12,7 @@ class S3Store : public WebStore {
   S3Store(const std::string& bucket_and_prefix, Cache& cache, Reporter& reporter);
 
   std::vector<StoredFile> list(const Names& groups) override;
+  std::vector<StoredFile> list_tree() override;
   bool put(const std::string& name, const OpenFile& content, const std::string& sha256, bool overwrite) override;
   void remove(const std::string& name) override;
 

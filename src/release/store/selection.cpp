@@ -105,7 +105,7 @@ class Selector {
   }
 
   void check_components() {
-    Names known = {"lib", "run", "dbg", "dev", "doc", "test"};
+    Names known = artifact::kComponents;
     for (const Archive& archive : all_) add_new(known, {archive.name.component});
     for (const Names* names : {&selection_.components, &selection_.excluded_components}) {
       for (const std::string& name : *names) {

@@ -10,8 +10,12 @@
 namespace anyccl::release::store {
 
 struct StoredFile {
+  enum class Checksum { expected, optional, none };
+
   std::string name;
   std::optional<uint64_t> size = {};
+  std::string version = {};  // If not empty, it changes with the content: an ETag, or a time.
+  Checksum checksum = Checksum::expected;
 };
 
 // Several threads may use one. A server that gives no answer throws Unreachable.
@@ -24,6 +28,10 @@ class Store {
   // The files directly in it; none if there is no such place. Where a server does not list, its pages
   // index-GROUP.html are read, for the `groups` given.
   virtual std::vector<StoredFile> list(const Names& groups) = 0;
+  // Those in its folders too, by their paths.
+  virtual std::vector<StoredFile> list_tree() = 0;
+  // With its size and version, as far as the store tells them. Nothing if there is no such file.
+  virtual std::optional<StoredFile> find(const std::string& name) = 0;
   // From the archive's checksum file, if it has one.
   virtual std::optional<std::string> checksum(const std::string& archive) = 0;
   // Verified against that checksum.

@@ -3,7 +3,6 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
-#include "release/store/listings.hpp"
 
 namespace anyccl::release::store {
 namespace {
@@ -12,6 +11,10 @@ using base::concat;
 
 // Without the right to list, S3 does not tell a missing file from a forbidden one.
 bool is_absent(const Response& response) { return response.status == 404 || response.status == 403; }
+
+bool is_page(const Response& response) {
+  return response.is_success() && response.body.find("<ListBucketResult") == std::string::npos;
+}
 
 // Where the body of a success begins. Some servers send a part with the status 200.
 uint64_t start_of(const Response& response) {
@@ -34,7 +37,7 @@ WebStore::WebStore(std::string url, Cache& cache, Reporter& reporter)
 }
 
 Response WebStore::ask(const std::string& name, Request request) {
-  request.url = url_ + percent_encode(name);
+  request.url = url_ + percent_encode(name, "/");
   return send(request);
 }
 
@@ -77,29 +80,57 @@ void WebStore::fail_to_list(const Response& response) const try {
 
 std::vector<StoredFile> WebStore::list(const Names& groups) {
   if (std::optional<std::vector<StoredFile>> files = list_from_pages(groups)) return std::move(*files);
+  const Response page = ask_patiently("", {});
+  if (!is_page(page)) return list_as_bucket(page, Depth::top);
+  std::vector<StoredFile> files;
+  for (std::string& name : linked_files(page.body)) files.push_back({std::move(name)});
+  return files;
+}
 
-  // It may be a bucket, which the host or the first folder names.
+std::vector<StoredFile> WebStore::list_as_bucket(const Response& page, Depth depth) {
+  if (page.header("x-amz-request-id").empty()) {
+    if (page.status != 404) fail_to_list(page);
+    return {};
+  }
+  // Either the host or the first folder names it.
   const std::string origin = origin_of(url_);
   const std::string path = url_.substr(origin.size() + 1);
   const bool host_names_bucket = origin.ends_with(".amazonaws.com") && origin.find(".s3") != std::string::npos;
-  const Response page = ask_patiently("", {});
-  if (page.is_success() && page.body.find("<ListBucketResult") == std::string::npos) {
-    std::vector<StoredFile> files;
-    for (std::string& name : linked_files(page.body)) files.push_back({std::move(name)});
-    return files;
+  const size_t prefix = host_names_bucket ? 0 : path.find('/') + 1;
+  const auto ask_bucket = [&](const std::string& query) {
+    return send({origin + "/" + path.substr(0, prefix) + "?" + query});
+  };
+  Response refusal;
+  auto files = list_bucket(ask_bucket, percent_decode(path.substr(prefix)), depth, reporter_, refusal);
+  if (!files) fail_to_list(refusal);
+  return std::move(*files);
+}
+
+std::vector<StoredFile> WebStore::list_tree() {
+  // A link on the server can lead in a circle.
+  constexpr long kMostDepth = 30;
+  std::vector<StoredFile> files;
+  for (Names folders = {""}; !folders.empty();) {
+    const std::string folder = std::move(folders.back());
+    folders.pop_back();
+    if (std::ranges::count(folder, '/') > kMostDepth) refuse(location(), folder, " is over ", kMostDepth, " folders deep");
+    const Response page = ask_patiently(folder, {});
+    if (!is_page(page) && folder.empty()) return list_as_bucket(page, Depth::all);
+    if (!is_page(page)) fail(folder, page);
+    for (const std::string& name : linked_entries(page.body))
+      name.ends_with('/') ? folders.push_back(folder + name) : files.push_back({folder + name});
   }
-  if (!page.header("x-amz-request-id").empty()) {
-    const size_t prefix = host_names_bucket ? 0 : path.find('/') + 1;
-    const auto ask_bucket = [&](const std::string& query) {
-      return send({origin + "/" + path.substr(0, prefix) + "?" + query});
-    };
-    Response refusal;
-    if (auto files = list_bucket(ask_bucket, percent_decode(path.substr(prefix)), reporter_, refusal))
-      return std::move(*files);
-    fail_to_list(refusal);
-  }
-  if (page.status != 404) fail_to_list(page);
-  return {};
+  return files;
+}
+
+std::optional<StoredFile> WebStore::find(const std::string& name) {
+  const Response response = ask_patiently(name, {.method = "HEAD"});
+  if (response.status == 404) return std::nullopt;
+  if (response.status == 405 || response.status == 501) return StoredFile{name};
+  if (!response.is_success()) fail(name, response);
+  const std::string tag = response.header("etag");
+  return StoredFile{name, base::parse_number<uint64_t>(response.header("content-length")),
+                    tag.empty() ? response.header("last-modified") : tag};
 }
 
 std::optional<std::string> WebStore::checksum(const std::string& archive) {
@@ -157,8 +188,9 @@ OpenFile WebStore::open(const StoredFile& archive) {
   // A second run of a CI job may be replacing both files just now.
   for (int tries = 0; tries < 3 && !file; ++tries) {
     if (tries != 0) reporter_.note(name + " does not match its checksum; fetching it again");
-    const std::optional<std::string> sha256 = checksum(archive.name);
-    if (!sha256) reporter_.warn(name + " has no checksum file, and is neither verified nor cached");
+    const std::optional<std::string> sha256 =
+        archive.checksum == StoredFile::Checksum::none ? std::nullopt : checksum(archive.name);
+    if (!sha256 && archive.checksum == StoredFile::Checksum::expected) reporter_.warn(name + " has no checksum file, and is neither verified nor cached");
     file = cache_.obtain(name, sha256, [&](const OpenFile& part) {
       reporter_.advance(static_cast<int64_t>(archive.size.value_or(0)), 0);
       download(archive, part, sha256.has_value());

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "release/store/http.hpp"
-#include "release/store/store.hpp"
+#include "release/store/listings.hpp"
 
 namespace anyccl::release::store {
 
@@ -12,6 +11,8 @@ class WebStore : public Store {
 
   std::string location() const override { return public_url(url_); }
   std::vector<StoredFile> list(const Names& groups) override;
+  std::vector<StoredFile> list_tree() override;
+  std::optional<StoredFile> find(const std::string& name) override;
   std::optional<std::string> checksum(const std::string& archive) override;
   OpenFile open(const StoredFile& archive) override;
   bool put(const std::string& name, const OpenFile& content, const std::string& sha256, bool overwrite) override;
@@ -28,6 +29,8 @@ class WebStore : public Store {
   Reporter& reporter() const { return reporter_; }
 
  private:
+  // `page` is what the folder's own URL answered.
+  std::vector<StoredFile> list_as_bucket(const Response& page, Depth depth);
   void download(const StoredFile& file, const OpenFile& part, bool is_checked);
 
   std::string url_;

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "release/bisect/settings.hpp"
+#include "release/reporter.hpp"
+
+namespace anyccl::cli {
+
+// Prints what a search would fetch, and returns the exit code. It downloads no build.
+int print_plan(const release::bisect::Settings& settings, bool json, release::Reporter& reporter);
+
+}  // namespace anyccl::cli

@@ -1,0 +1,204 @@
+#include "cli/release/bisect/report.hpp"
+
+#include "release/bisect/evidence.hpp"
+#include "release/bisect/vocabulary.hpp"
+#include "release/secrets.hpp"
+#include "release/shell.hpp"
+
+namespace anyccl::cli {
+namespace {
+
+namespace bisect = release::bisect;
+using base::concat;
+using release::git::short_id;
+using Verdict = bisect::Answer::Verdict;
+
+BisectReport::Level summarise(const bisect::Settings& settings, const bisect::Level& level) {
+  bisect::Evidence evidence(settings, level);
+  BisectReport::Level summary{&level, level.answer ? *level.answer : evidence.answer(), {}};
+  for (const auto& [position, result] : level.runs) {
+    using enum bisect::Result::Outcome;
+    BisectReport::Row& row = summary.rows[position];
+    // By hand, a later word corrects an earlier one.
+    if (!settings.test.is_noisy()) row = {};
+    if (result.outcome == passed) ++row.passed;
+    if (result.outcome == spoiled) ++row.spoiled;
+    if (result.outcome == measured) row.values.push_back(result.value);
+    if (result.outcome == failed || row.failed == 0) row.log = result.log;
+    if (result.outcome != failed) continue;
+    ++row.failed;
+    row.failure = result.detail;
+  }
+  for (const auto& [position, gap] : evidence.gaps()) summary.rows[position].gap = gap;
+  return summary;
+}
+
+// It runs the test once more, on the first commit that is known to show the change.
+std::string command_to_reproduce(bisect::Settings settings, const BisectReport::Level& level) {
+  const bisect::Range& range = level.record->range;
+  const size_t position = level.answer.has_seen_change ? level.answer.candidates.back() : range.commits.size() - 1;
+  const std::string& id = range.commits[position].id;
+  settings.builds.base = range.base;
+  settings.builds.workflow = range.workflow;
+  const bool has_runs = std::ranges::any_of(level.record->builds, [](const auto& entry) { return !entry.second.run.empty(); });
+  settings.builds.github = has_runs && range.github != range.repository ? range.github : "";
+  settings.test.is_flaky = false;
+  settings.test.metric.clear();
+  if (settings.test.command.empty()) settings.test.command = {"TEST"};
+  Names words = {"anyccl", "bisect", "step", "--commit=" + id,
+                 range.repository.empty() ? "--versions=" + id : "--repo=" + range.repository};
+  for (const Names& flags : {flags_of(settings.builds), flags_of(settings.test)}) words.insert(words.end(), flags.begin(), flags.end());
+  return release::without_secrets(release::shell_line(words));
+}
+
+// Never 100%, unless the test is taken at its word.
+std::string percent(double share) {
+  return share < 1 ? fmt::format("{:.1f}%", std::min(100 * share, 99.9)) : "100%";
+}
+
+JsonText json_of_row(const BisectReport::Level& level, size_t position, const BisectReport::Row& row) {
+  const bisect::Commit& commit = level.record->range.commits[position];
+  const auto text = [](const std::string& value) { return value.empty() ? JsonText() : value; };
+  const auto found = level.record->builds.find(position);
+  const bisect::UsedBuild build = found != level.record->builds.end() ? found->second : bisect::UsedBuild();
+  return JsonText::object({{"commit", commit.id}, {"position", position}, {"subject", commit.subject}, {"passed", row.passed},
+                           {"failed", row.failed}, {"spoiled", row.spoiled}, {"values", row.values}, {"log", text(row.log)},
+                           {"location", text(build.location)}, {"run", text(build.run)}});
+}
+
+JsonText::Members members_of(const BisectReport::Level& level, double confidence) {
+  const bisect::Range& range = level.record->range;
+  const bisect::Answer& answer = level.answer;
+  Names candidates;
+  for (const size_t position : answer.candidates) candidates.push_back(range.commits[position].id);
+  std::vector<JsonText> evidence;
+  std::vector<JsonText> gaps;
+  for (const auto& [position, row] : level.rows) {
+    if (row.passed + row.failed + row.spoiled + row.values.size() != 0) evidence.push_back(json_of_row(level, position, row));
+    if (!row.gap) continue;
+    gaps.push_back(JsonText::object({{"commit", range.commits[position].id}, {"kind", key_of(row.gap->kind)}, {"reason", row.gap->reason}}));
+  }
+  const bisect::Commit* culprit = answer.verdict == Verdict::culprit ? &range.commits[answer.candidates[0]] : nullptr;
+  return {{"verdict", key_of(answer.verdict)},
+          {"culprit", culprit != nullptr ? culprit->id : JsonText()},
+          {"subject", culprit != nullptr ? culprit->subject : JsonText()},
+          {"author", culprit != nullptr ? culprit->author : JsonText()},
+          {"candidates", candidates},
+          {"confidence", confidence},
+          {"repository", range.repository.empty() ? JsonText() : range.repository},
+          {"before", answer.before},
+          {"after", answer.after},
+          {"notes", answer.notes},
+          {"gaps", gaps},
+          {"evidence", evidence}};
+}
+
+}  // namespace
+
+std::string BisectReport::Row::describe() const {
+  Names parts;
+  if (!values.empty()) {
+    std::vector<double> sorted = values;
+    std::ranges::sort(sorted);
+    const double median = (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+    parts.push_back(fmt::format("{:.6g}{}", median, sorted.size() > 1 ? concat(", the median of ", sorted.size()) : ""));
+  } else if (passed + failed > 1) {
+    parts.push_back(concat("failed ", failed, " of ", passed + failed));
+  } else if (passed + failed == 1) {
+    parts.push_back(passed == 1 ? "passed" : failure.empty() ? "failed" : "failed: " + failure);
+  }
+  if (gap) parts.push_back(bisect::describe(*gap));
+  if (!gap && spoiled != 0) parts.push_back(concat(spoiled, " without a result"));
+  return base::join(parts, "; ");
+}
+
+BisectReport::BisectReport(const bisect::Record& search) : record(search) {
+  for (const bisect::Level& level : search.levels) {
+    const bisect::Answer& answer = levels.emplace_back(summarise(search.settings, level)).answer;
+    if (levels.size() == 1 || answer.has_seen_change) {
+      confidence = answer.confidence * (levels.size() == 1 ? 1 : confidence);
+      deciding_level = levels.size() - 1;
+    }
+    for (const auto& [position, build] : level.builds) downloads += build.was_fetched ? 1 : 0;
+  }
+  reproduce = command_to_reproduce(search.settings, deciding());
+}
+
+std::string BisectReport::headline(const Level& level) const {
+  const bisect::Range& range = level.record->range;
+  const bisect::Answer& answer = level.answer;
+  const std::string sought = record.settings.range.finds_fix ? "fix" : "culprit";
+  const std::string where = range.inside.empty() ? "" : " in " + range.inside;
+  const std::string how_sure = record.settings.test.is_noisy() && answer.confidence > 0
+                                   ? ", with a confidence of " + percent(std::min(answer.confidence, 0.999)) : "";
+  const size_t count = answer.candidates.size();
+  const char* kind = range.repository.empty() ? " versions" : " commits";
+  switch (answer.verdict) {
+    case Verdict::culprit:
+      return concat("The ", sought, where, " is ", range.commits[answer.candidates[0]].id, how_sure);
+    case Verdict::no_change:
+      return concat("Nothing changed", where, how_sure);
+    case Verdict::range:
+      if (answer.has_seen_change) return concat("The ", sought, where, " is one of ", count, kind, how_sure);
+      return concat("No change was seen", where, ", but ", count, " of the", kind, " cannot be ruled out");
+    case Verdict::undecided:
+      break;
+  }
+  return concat("Undecided", where, count == 0 ? "" : concat(": ", count, " of the", kind, " are suspects", how_sure));
+}
+
+std::string BisectReport::change(const Level& level) const {
+  const auto& [before, after] = std::tie(level.answer.before, level.answer.after);
+  if (!before || !after) return "";
+  const char* first = level.answer.has_seen_change ? "before" : "at the old end";
+  const char* second = level.answer.has_seen_change ? "after" : "at the new";
+  if (record.settings.test.is_flaky)
+    return fmt::format("The test fails in about {:.0f}% of runs {}, and {:.0f}% {}.", 100 * *before, first, 100 * *after, second);
+  return fmt::format("It measures about {:.4g} {}, and {:.4g} {}{}.", *before, first, *after, second,
+                     *before > 0 ? fmt::format(" ({:+.1f}%)", 100 * (*after / *before - 1)) : "");
+}
+
+std::string BisectReport::cost() const {
+  return concat(counted(record.runs(), "run"), " of the test; ", counted(downloads, "build"), " fetched.");
+}
+
+void print_text(const BisectReport& report) {
+  constexpr size_t kMostUntested = 20;
+  for (const BisectReport::Level& level : report.levels) {
+    const std::vector<bisect::Commit>& commits = level.record->range.commits;
+    const bisect::Answer& answer = level.answer;
+    print_line(report.headline(level) + (answer.verdict == Verdict::culprit && answer.confidence == 1 ? "" : "."));
+    if (const bisect::Commit* culprit = answer.verdict == Verdict::culprit ? &commits[answer.candidates[0]] : nullptr;
+        culprit != nullptr && !culprit->subject.empty())
+      print_line(concat("  ", culprit->subject, culprit->author.empty() ? "" : " (" + culprit->author + ")"));
+    if (const std::string change = report.change(level); !change.empty()) print_line(change);
+    std::map<size_t, BisectReport::Row> rows = level.rows;
+    std::erase_if(rows, [&](const auto& entry) { return entry.second.log.empty() && entry.second.gap && !level.is_candidate(entry.first); });
+    if (answer.candidates.size() <= kMostUntested) {
+      for (const size_t position : answer.candidates) rows.try_emplace(position);
+    }
+    if (!rows.empty()) print_line("");
+    for (const auto& [position, row] : rows) {
+      const bisect::Commit& commit = commits[position];
+      print_line(fmt::format("{} {:>4}  {:<10}  {}{}", level.is_candidate(position) ? '>' : ' ', position, short_id(commit.id),
+                             commit.subject.empty() ? "" : column(commit.subject, 40) + "  ", row.describe()));
+    }
+    print_line("");
+    for (const std::string& note : answer.notes) print_line(note);
+    if (!answer.notes.empty()) print_line("");
+  }
+  print_line(report.cost() + " To run it again:");
+  print_line("  " + report.reproduce);
+}
+
+JsonText json_of(const BisectReport& report, const std::string& session) {
+  std::vector<JsonText> levels;
+  levels.reserve(report.levels.size());
+  for (const BisectReport::Level& level : report.levels) levels.push_back(JsonText::object(members_of(level, level.answer.confidence)));
+  JsonText::Members members = members_of(report.deciding(), report.confidence);
+  members.insert(members.end(), {{"runs", report.record.runs()}, {"downloads", report.downloads}, {"finished", report.record.is_finished},
+                                 {"reproduce", report.reproduce}, {"session", session}, {"levels", levels}});
+  return JsonText::object(members);
+}
+
+}  // namespace anyccl::cli

@@ -1,0 +1,153 @@
+#include "release/bisect/builds/catalog.hpp"
+
+namespace anyccl::release::bisect {
+namespace {
+
+using base::concat;
+
+Names stems_of(const Parts& parts) {
+  Names stems;
+  for (const Part& part : parts) {
+    if (part.artifact) stems.push_back(part.artifact->stem());
+  }
+  return stems;
+}
+
+void append(Parts& parts, const Parts& more) { parts.insert(parts.end(), more.begin(), more.end()); }
+
+}  // namespace
+
+Catalog::Catalog(const BuildSettings& settings, const Range& range, Reporter& reporter)
+    : settings_(settings), range_(range), scope_(settings), finder_(settings, range, scope_.index_groups(), reporter) {
+  if (!range.base.empty()) {
+    base_ = finder_.base();
+    try {
+      base_->parts = scope_.select(std::move(base_->parts));
+    } catch (const Missing& missing) {
+      refuse("in the base ", base_->location, ", ", missing.what());
+    }
+  }
+  const size_t last = range.commits.size() - 1;
+  if (settings.build.empty()) {
+    const std::optional<size_t> oldest = settle_end(0, last);
+    if (oldest && *oldest != last) settle_end(last, *oldest + 1);
+  } else {
+    settle_end(0, 0);
+    settle_end(last, last);
+    known_.clear();
+  }
+
+  Parts seen = base_ ? base_->parts : Parts();
+  for (const Build& end : ends_) append(seen, scope_.select(end.parts));
+  scope_.infer_family(seen);
+  for (const std::string& include : settings.includes) {
+    const auto is_hit = [pattern = Pattern(include)](const Part& part) { return pattern.is_found_in(part.file.name); };
+    if (!ends_.empty() && std::ranges::none_of(seen, is_hit)) refuse("--include '", include, "' matches nothing");
+  }
+  if (ends_.size() < 2 || settings.takes_incomplete) return;
+  expected_ = stems_of(scope_.select(ends_[0].parts));
+  std::erase_if(expected_, [newest = stems_of(ends_[1].parts)](const std::string& stem) { return !has(newest, stem); });
+}
+
+std::optional<size_t> Catalog::settle_end(size_t from, size_t to) {
+  for (size_t position = from;; position += from < to ? 1 : size_t{0} - 1) {
+    try {
+      finder_.find(range_.commits[position], [&](const Build& build) {
+        compose(build);
+        ends_.push_back(build);
+      });
+      return position;
+    } catch (const Missing& missing) {
+      known_[position] = missing.gap();
+    } catch (const store::Unreachable& error) {
+      throw store::Unreachable(concat("could not fetch the build of ", range_.commits[position].id, ": ", error.what()));
+    }
+    if (position == to) return std::nullopt;
+  }
+}
+
+Recipe Catalog::compose(const Build& build, bool is_built_here) const {
+  Recipe recipe{{build.location, scope_.select(build.parts), build.run}, is_built_here};
+  recipe.replaced = artifacts_in(build.parts);
+  Parts of_ends;
+  for (const Build& end : ends_) append(of_ends, scope_.select(end.parts));
+  if (is_built_here) {
+    // It is taken to make what CI makes.
+    recipe.replaced = artifacts_in(of_ends);
+  } else {
+    // A run that was cancelled may have uploaded some of its archives, and the test would fail for want of the rest.
+    Names absent = expected_;
+    std::erase_if(absent, [stems = stems_of(build.parts)](const std::string& stem) { return has(stems, stem); });
+    if (!absent.empty())
+      no_build("it lacks ", base::join(absent, ", "), ", which both ends have (--allow-incomplete takes it)");
+    if (recipe.own.parts.empty() && settings_.rebuild.empty()) no_build("it holds nothing that the test needs");
+  }
+  const auto is_replaced = [&](const Part& part) { return part.artifact && has(recipe.replaced, part.artifact->name); };
+  if (base_) {
+    recipe.base = base_->parts;
+    std::erase_if(recipe.base, is_replaced);
+    const bool is_exact = are_all_artifacts(base_->parts);
+    std::ranges::copy_if(of_ends, std::back_inserter(recipe.stale),
+                         [&](const Part& part) { return !part.artifact || (!is_exact && is_replaced(part)); });
+  }
+  if (!settings_.rebuild.empty()) {
+    const bool are_known = !recipe.replaced.empty() && are_all_artifacts(build.parts);
+    const std::optional<Names> downstream = are_known ? scope_.downstream_of(recipe.replaced) : std::nullopt;
+    recipe.is_rebuilt = !downstream || !downstream->empty();
+    recipe.downstream = downstream.value_or(Names());
+  }
+  return recipe;
+}
+
+Recipe Catalog::look_up(size_t position) try {
+  Recipe recipe;
+  finder_.find(range_.commits[position], [&](const Build& build) { recipe = compose(build); });
+  return recipe;
+} catch (const Missing&) {
+  if (settings_.build.empty()) throw;
+  return compose({}, true);
+} catch (const store::Unreachable& error) {
+  throw Missing(Gap::Kind::not_fetched, error.what());
+}
+
+const Recipe& Catalog::recipe(size_t position) {
+  std::unique_lock lock(mutex_);
+  if (!known_.contains(position)) {
+    lock.unlock();
+    std::variant<Recipe, Gap> found;
+    try {
+      found = look_up(position);
+    } catch (const Missing& missing) {
+      found = missing.gap();
+    }
+    lock.lock();
+    known_.try_emplace(position, std::move(found));
+  }
+  if (const Gap* gap = std::get_if<Gap>(&known_[position])) throw Missing(gap->kind, gap->reason);
+  return std::get<Recipe>(known_[position]);
+}
+
+void Catalog::expect_builds() const {
+  if (!ends_.empty() || !settings_.build.empty()) return;
+  const auto& [position, gap] = *known_.rbegin();
+  refuse("none of the ", known_.size(), " commits has a build (", git::short_id(range_.commits[position].id), ": ",
+         std::get<Gap>(gap).reason, ")");
+}
+
+Names Catalog::lacks() const {
+  Parts all = base_ ? base_->parts : Parts();
+  for (const Build& end : ends_) append(all, end.parts);
+  if (ends_.empty() || !are_all_artifacts(all) || !settings_.rebuild.empty()) return {};
+  Names lacks;
+  for (const auto& [name, artifact] : scope_.components()) {
+    if (has(artifacts_in(all), artifact)) continue;
+    const char* remedy = settings_.topology.empty() ? "if it is a part of another artifact, give --topology; else "
+                                                    : "";
+    lacks.push_back(concat(name, name == artifact ? "" : " (in the artifact " + artifact + ")", " is missing from ",
+                           base_ ? "both the builds and the base; " : "these builds; ", remedy,
+                           "give a full build as --base, or --rebuild CMD"));
+  }
+  return lacks;
+}
+
+}  // namespace anyccl::release::bisect

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/descriptor.hpp"
+#include "release/git/repository.hpp"
+#include "release/reporter.hpp"
+
+namespace anyccl::release::bisect {
+
+// A checkout of its own, which borrows the objects of the user's clone. Files that a commit does not change keep their
+// times, and what a build has left stays, so that builds are incremental.
+class SourceFolder {
+ public:
+  SourceFolder(const git::Repository& clone, const std::string& commit, const std::filesystem::path& place,
+               Reporter& reporter);
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+  base::Descriptor lock_;
+};
+
+}  // namespace anyccl::release::bisect

@@ -1,0 +1,142 @@
+#include "release/bisect/hunt.hpp"
+
+#include "release/bisect/vocabulary.hpp"
+#include "release/secrets.hpp"
+
+namespace anyccl::release::bisect {
+namespace {
+
+using base::concat;
+
+// A journal has no password in it.
+Range with_secrets(Range range, const Settings& settings) {
+  if (range.base == without_secrets(settings.builds.base)) range.base = settings.builds.base;
+  return range;
+}
+
+}  // namespace
+
+Hunt::Hunt(const Settings& settings, Journal& journal, const Workshop& workshop, Reporter& reporter)
+    : settings_(settings),
+      journal_(journal),
+      level_(journal.record().levels.back()),
+      reporter_(reporter),
+      range_(with_secrets(level_.range, settings)),
+      prefetcher_(reporter),
+      catalog_(settings.builds, range_, prefetcher_),
+      installer_(settings.builds, range_, catalog_.scope(), workshop, prefetcher_),
+      evidence_(settings, level_) {
+  catalog_.expect_builds();
+  for (const std::string& lack : catalog_.lacks()) refuse(lack);
+  for (size_t position = 0; position < range_.commits.size(); ++position) {
+    if (installer_.is_installed(range_.commits[position])) evidence_.mark_at_hand(position);
+  }
+}
+
+void Hunt::add_gap(size_t position, const Gap& gap) {
+  prefetcher_.take_back_progress();
+  reporter_.note(concat(git::short_id(range_.commits[position].id), ": ", describe(gap)));
+  journal_.add_gap(position, gap);
+}
+
+void Hunt::add_build(size_t position, bool was_fetched) {
+  evidence_.mark_at_hand(position);
+  const auto known = level_.builds.find(position);
+  if (known != level_.builds.end() && (known->second.was_fetched || !was_fetched)) return;
+  const Build& build = catalog_.recipe(position).own;
+  journal_.add_build(position, {build.location, build.run ? build.run->id : "", build.run ? build.run->url : "", was_fetched});
+}
+
+void Hunt::stop_prefetching(std::optional<size_t> wanted) {
+  prefetcher_.stop(wanted);
+  for (const auto& [position, was_fetched] : std::exchange(prefetched_, {})) add_build(position, was_fetched);
+}
+
+bool Hunt::must_stop() {
+  constexpr int kMostFailures = 5;
+  constexpr int kMostUnmeasured = 4;
+  const auto is_unmeasured = [&](const auto& entry) {
+    return entry.second.kind == Gap::Kind::skipped && evidence_.is_untested_end(entry.first);
+  };
+  const auto is_spoiled = [](const TestRun& run) { return run.result.outcome == Result::Outcome::spoiled; };
+  if (std::cmp_greater_equal(journal_.record().runs(), settings_.effort.most_runs)) {
+    why_stopped_ = concat("The budget of ", settings_.effort.most_runs, " runs is used up; a higher --max-runs goes on from here.");
+  } else if (failures_in_a_row_ >= kMostFailures) {
+    why_stopped_ = concat(kMostFailures, " builds in a row could not be had. The same command goes on from here.");
+  } else if (!settings_.test.metric.empty() && std::ranges::count_if(evidence_.gaps(), is_unmeasured) >= kMostUnmeasured &&
+             is_spoiled(level_.runs.back())) {
+    why_stopped_ = concat("At an end, the test ", level_.runs.back().result.detail,
+                          " and measures nothing. Look for that failure first, without --metric.");
+  }
+  return !why_stopped_.empty();
+}
+
+std::optional<Candidate> Hunt::next() {
+  for (Advice advice = evidence_.advise();; advice = evidence_.advise()) {
+    stop_prefetching(advice.next);
+    if (!advice.next || must_stop()) return std::nullopt;
+    const size_t position = *advice.next;
+    const Commit& commit = range_.commits[position];
+    try {
+      Installation installation = installer_.install(commit, catalog_.recipe(position));
+      add_build(position, installation.was_fetched);
+      failures_in_a_row_ = 0;
+      return Candidate{position, std::move(installation)};
+    } catch (const Missing& missing) {
+      const Gap gap = missing.gap();
+      const bool is_at_an_end = evidence_.is_untested_end(position);
+      // The end does have a build, so no neighbour may stand in for it.
+      if (gap.kind == Gap::Kind::not_fetched && is_at_an_end)
+        throw store::Unreachable(concat("could not fetch the build of ", commit.id, ": ", gap.reason));
+      // Within the range, a stretch that does not compile is nothing odd.
+      if (gap.kind == Gap::Kind::not_fetched || (gap.kind == Gap::Kind::not_built && is_at_an_end)) ++failures_in_a_row_;
+      add_gap(position, gap);
+    }
+  }
+}
+
+void Hunt::prefetch_after(size_t position) {
+  std::vector<size_t> wanted = evidence_.worth_fetching(position);
+  for (size_t i = 0; i < wanted.size();) {
+    try {
+      catalog_.recipe(wanted[i++]);
+    } catch (const Missing& missing) {
+      if (missing.gap().kind != Gap::Kind::no_build) return;
+      add_gap(wanted[i - 1], missing.gap());
+      wanted = evidence_.worth_fetching(position);
+      i = 0;
+    }
+  }
+  std::erase_if(wanted, [&](size_t each) { return catalog_.recipe(each).is_built_here; });
+  prefetcher_.start(wanted, [this](size_t each) {
+    const bool was_fetched = installer_.fetch(catalog_.recipe(each));
+    prefetched_[each] = was_fetched;
+  });
+}
+
+Answer Hunt::answer() {
+  Answer answer = evidence_.answer();
+  if (!why_stopped_.empty()) {
+    answer.notes.push_back(why_stopped_);
+  } else if (was_cut_short()) {
+    answer.notes.emplace_back("The same command tries again what could not be fetched.");
+  }
+  return answer;
+}
+
+bool Hunt::was_cut_short() {
+  const auto could_not_be_fetched = [&](size_t position) {
+    return level_.gaps.contains(position) && level_.gaps.at(position).kind == Gap::Kind::not_fetched;
+  };
+  return !why_stopped_.empty() || std::ranges::any_of(evidence_.answer().candidates, could_not_be_fetched);
+}
+
+std::string Hunt::as_base(size_t position) try {
+  const Build& build = catalog_.recipe(position).own;
+  if (build.parts.empty() || !are_all_artifacts(build.parts)) return "";
+  return build.run && !settings_.builds.actions_artifacts.empty() ? concat(range_.github, "@", build.run->id) : build.location;
+} catch (const Missing&) {
+  return "";
+}
+
+}  // namespace anyccl::release::bisect

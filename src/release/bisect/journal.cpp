@@ -1,0 +1,248 @@
+#include "release/bisect/journal.hpp"
+
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "base/files.hpp"
+#include "release/bisect/vocabulary.hpp"
+#include "release/dates.hpp"
+#include "release/file_lock.hpp"
+#include "release/folders.hpp"
+#include "release/secrets.hpp"
+
+namespace anyccl::release::bisect {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr int kJournalVersion = 1;
+constexpr const char* kJournalFile = "journal.jsonl";
+
+// JSON holds only UTF-8, and a path or a subject may be any bytes.
+std::string to_ascii(const std::string& text) {
+  return store::percent_encode(without_secrets(text), R"( !"#$&'()*+,/:;<=>?@[\]^`{|})");
+}
+
+void change_texts(json& value, std::string (*change)(const std::string&)) {
+  if (value.is_string()) value = change(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return;
+  for (json& inner : value) change_texts(inner, change);
+}
+
+template <class Group>
+void save_fields(const Group& group, json& object) {
+  Group::fields(group, [&](const char* name, const auto& value) { object[name] = value; });
+}
+
+template <class Group>
+void load_fields(Group& group, const json& object) {
+  Group::fields(group, [&](const char* name, auto& value) {
+    if (object.contains(name)) object[name].get_to(value);
+  });
+}
+
+json range_event(const Range& range) {
+  json commits = json::array();
+  for (const auto& [id, parents, committed, author, subject] : range.commits)
+    commits.push_back({{"id", id}, {"parents", parents}, {"committed", committed}, {"author", author}, {"subject", subject}});
+  return {{"event", "range"},   {"repository", range.repository}, {"github", range.github}, {"workflow", range.workflow},
+          {"base", range.base}, {"inside", range.inside},         {"notes", range.notes},   {"commits", commits}};
+}
+
+Range range_in(const json& event) {
+  Range range{{}, event.at("repository"), event.at("github"), event.at("workflow"), event.at("base"), event.at("inside"),
+              event.at("notes")};
+  for (const json& each : event.at("commits"))
+    range.commits.push_back({each.at("id"), each.at("parents"), each.at("committed"), each.at("author"), each.at("subject")});
+  if (range.commits.size() < 2) refuse("its range has no two ends");
+  return range;
+}
+
+template <class Kind>
+Kind kind_in(const json& value, const Names& keys) {
+  const auto found = std::ranges::find(keys, value.get<std::string>());
+  if (found == keys.end()) refuse(value.dump(), " is none of ", base::join(keys, ", "));
+  return static_cast<Kind>(found - keys.begin());
+}
+
+void apply_to_level(Level& level, const std::string& name, const json& event) {
+  const auto checked = [&](size_t position) {
+    if (position >= level.range.commits.size()) refuse("position ", position, " lies outside the range");
+    return position;
+  };
+  if (name == "answer") {
+    const auto number = [&](const char* key) {
+      return event.at(key).is_null() ? std::nullopt : std::optional(event[key].get<double>());
+    };
+    level.answer = {kind_in<Answer::Verdict>(event.at("verdict"), kVerdictKeys), event.at("candidates"),
+                    event.at("confidence"), event.at("has_seen_change"), number("before"), number("after"), event.at("notes")};
+    std::ranges::for_each(level.answer->candidates, checked);
+    return;
+  }
+  const size_t position = checked(event.at("position"));
+  if (name == "run") {
+    level.runs.push_back({position, {kind_in<Result::Outcome>(event.at("outcome"), kOutcomeKeys), event.at("value"),
+                                     event.at("detail"), event.at("seconds"), event.at("log")}});
+    level.offered.reset();
+  } else if (name == "gap") {
+    level.gaps[position] = {kind_in<Gap::Kind>(event.at("kind"), kGapKeys), event.at("reason")};
+  } else if (name == "build") {
+    level.builds[position] = {event.at("location"), event.at("run"), event.at("run_url"), event.at("fetched")};
+  } else if (name == "offer") {
+    level.offered = position;
+  } else {
+    refuse("there is no event '", name, "'");
+  }
+}
+
+void apply_event(Record& record, const json& event) {
+  const std::string name = event.at("event");
+  if (name == "begin") {
+    if (event.at("version") > kJournalVersion) refuse("a newer anyccl wrote it");
+    record = {event.at("identity"), {}, {}};
+    record.settings.folder = event.at("folder");
+    const json& settings = event.at("settings");
+    load_fields(record.settings.range, settings);
+    load_fields(record.settings.builds, settings);
+    load_fields(record.settings.test, settings);
+    load_fields(record.settings.effort, settings);
+  } else if (name == "range") {
+    record.levels.push_back({range_in(event)});
+  } else if (record.levels.empty()) {
+    refuse("an event comes before its search");
+  } else if (name == "resume") {
+    load_fields(record.settings.effort, event);
+    record.is_finished = false;
+    record.levels.back().gaps.clear();
+    record.levels.back().answer.reset();
+  } else if (name == "finish") {
+    record.is_finished = true;
+  } else {
+    apply_to_level(record.levels.back(), name, event);
+  }
+}
+
+// Returns how many searches it has. A last line with no end was cut off by a crash.
+size_t replay(const fs::path& path, std::string_view text, Record& record) {
+  size_t number = 0;
+  size_t searches = 0;
+  for (const std::string& line : base::split(text.substr(0, text.rfind('\n') + 1), '\n')) {
+    const auto fail = [&, at = ++number](const char* why) {
+      refuse(path.string(), ":", at, ": cannot read the journal: ", why, "; --fresh starts over");
+    };
+    if (base::trim(line).empty()) continue;
+    try {
+      json event = json::parse(line);
+      change_texts(event, [](const std::string& each) { return store::percent_decode(each); });
+      apply_event(record, event);
+      searches += event["event"] == "begin" ? 1U : 0U;
+    } catch (const json::exception& error) {
+      fail(error.what());
+    } catch (const Refusal& error) {
+      fail(error.what());
+    }
+  }
+  return searches;
+}
+
+base::Descriptor lock_journal(const fs::path& folder) {
+  make_folder(folder);
+  // The test of a search that was killed takes a second to follow it.
+  for (int tries = 0; tries < 60; ++tries) {
+    if (base::Descriptor file = lock_file(folder / kJournalFile, LOCK_EX | LOCK_NB)) return file;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  refuse("another anyccl is running the search in ", folder.string());
+}
+
+}  // namespace
+
+Journal::Journal(fs::path folder, bool is_fresh) : folder_(std::move(folder)), file_(lock_journal(folder_)) {
+  const std::string text = is_fresh ? "" : base::read_file(folder_ / kJournalFile).value_or("");
+  searches_ = replay(folder_ / kJournalFile, text, record_);
+  if (is_fresh) remove_logs();
+  if (ftruncate(file_.get(), static_cast<off_t>(text.rfind('\n') + 1)) != 0) base::throw_errno("cannot write the journal");
+}
+
+bool Journal::exists(const fs::path& folder) { return fs::exists(folder / kJournalFile); }
+
+Record Journal::read(const fs::path& folder) {
+  Record record;
+  replay(folder / kJournalFile, base::read_file(folder / kJournalFile).value_or(""), record);
+  if (record.levels.empty()) refuse("there is no search in ", folder.string());
+  return record;
+}
+
+fs::path Journal::logs() const { return folder_ / base::concat("bisect-logs-", searches_); }
+
+void Journal::append(json event) {
+  apply_event(record_, event);
+  event["time"] = date_text(std::time(nullptr));
+  change_texts(event, to_ascii);
+  if (!base::write_all(file_.get(), event.dump() + "\n") || fdatasync(file_.get()) != 0)
+    base::throw_errno("cannot write ", (folder_ / kJournalFile).string());
+}
+
+void Journal::begin(const std::string& identity, const Settings& settings, const Range& range) {
+  json all;
+  save_fields(settings.range, all);
+  save_fields(settings.builds, all);
+  save_fields(settings.test, all);
+  save_fields(settings.effort, all);
+  append({{"event", "begin"}, {"version", kJournalVersion}, {"identity", identity}, {"folder", settings.folder}, {"settings", all}});
+  ++searches_;
+  descend(range);
+}
+
+void Journal::resume(const Effort& effort) {
+  json event = {{"event", "resume"}};
+  save_fields(effort, event);
+  append(event);
+}
+
+void Journal::descend(const Range& range) { append(range_event(range)); }
+
+void Journal::add_run(const TestRun& run) {
+  const auto& [outcome, value, detail, seconds, log] = run.result;
+  append({{"event", "run"}, {"position", run.position}, {"outcome", key_of(outcome)}, {"value", value},
+          {"detail", detail}, {"seconds", seconds}, {"log", log}});
+}
+
+void Journal::add_gap(size_t position, const Gap& gap) {
+  append({{"event", "gap"}, {"position", position}, {"kind", key_of(gap.kind)}, {"reason", gap.reason}});
+}
+
+void Journal::add_build(size_t position, const UsedBuild& build) {
+  append({{"event", "build"}, {"position", position}, {"location", build.location}, {"run", build.run},
+          {"run_url", build.run_url}, {"fetched", build.was_fetched}});
+}
+
+void Journal::offer(size_t position) { append({{"event", "offer"}, {"position", position}}); }
+
+void Journal::answer(const Answer& answer) {
+  append({{"event", "answer"},
+          {"verdict", key_of(answer.verdict)},
+          {"candidates", answer.candidates},
+          {"confidence", answer.confidence},
+          {"has_seen_change", answer.has_seen_change},
+          {"before", answer.before ? json(*answer.before) : json()},
+          {"after", answer.after ? json(*answer.after) : json()},
+          {"notes", answer.notes}});
+}
+
+void Journal::finish() { append({{"event", "finish"}}); }
+
+void Journal::remove_logs() const {
+  for (const std::string& logs : base::find_paths(folder_, "bisect-logs-*")) remove_tree(logs);
+}
+
+void Journal::erase() {
+  remove_logs();
+  fs::remove(script());
+  fs::remove(folder_ / kJournalFile);
+  std::error_code has_other_files;
+  fs::remove(folder_, has_other_files);
+}
+
+}  // namespace anyccl::release::bisect

@@ -1,0 +1,61 @@
+#include "release/bisect/session.hpp"
+
+#include "base/files.hpp"
+#include "release/digest.hpp"
+#include "release/folders.hpp"
+
+namespace anyccl::release::bisect {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path pointer_of(const fs::path& folder) {
+  return bisect_folder() / "current" / sha256_of(fs::weakly_canonical(folder).string()).substr(0, 16);
+}
+
+std::string identity_of(const Settings& settings) {
+  Names words = {settings.folder, settings.builds.build, settings.builds.rebuild};
+  for (const Names& flags : {flags_of(settings.range), flags_of(settings.builds), flags_of(settings.test)})
+    words.insert(words.end(), flags.begin(), flags.end());
+  return fingerprint(words);
+}
+
+}  // namespace
+
+std::unique_ptr<Journal> open_session(const Settings& settings, const SessionChoice& choice, Reporter& reporter) {
+  const std::string identity = identity_of(settings);
+  const fs::path folder = choice.folder.empty() ? bisect_folder() / "searches" / identity : fs::absolute(choice.folder);
+  // A range that is wrong should neither leave a folder behind, nor cost the journal that is there.
+  std::optional<Range> range;
+  if (choice.is_fresh || !Journal::exists(folder)) range = open_range(settings, reporter);
+  if (choice.is_fresh) forget_runs();
+  auto journal = std::make_unique<Journal>(folder, choice.is_fresh);
+  const Record& record = journal->record();
+  // What the test reads may have been mended since a search ended, and then its results would mislead.
+  const bool is_over = record.is_finished && record.settings.effort == settings.effort;
+  if (record.identity == identity && !record.levels.empty() && !is_over) {
+    reporter.note(base::concat("resuming after ", record.runs(), " runs (--fresh starts over), in ", folder.string()));
+    journal->resume(settings.effort);
+  } else {
+    journal->begin(identity, settings, range ? *range : open_range(settings, reporter));
+    reporter.note(base::concat("searching ", record.levels[0].range.commits.size() - 1,
+                               settings.range.versions.empty() ? " commits" : " versions", "; the journal and logs are in ",
+                               folder.string()));
+  }
+  for (const std::string& place : {settings.folder, settings.range.repository}) {
+    if (!fs::path(place).is_absolute()) continue;
+    make_folder(pointer_of(place).parent_path());
+    base::replace_file(pointer_of(place), folder.string());
+  }
+  return journal;
+}
+
+std::optional<fs::path> find_session(const fs::path& folder) {
+  for (fs::path place = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();; place = place.parent_path()) {
+    if (const std::optional<std::string> session = base::read_file(pointer_of(place)))
+      return Journal::exists(*session) ? std::optional<fs::path>(*session) : std::nullopt;
+    if (place == place.parent_path()) return std::nullopt;
+  }
+}
+
+}  // namespace anyccl::release::bisect

@@ -1,0 +1,102 @@
+"""Merges, submodules, and builds that are made on the spot."""
+
+import json
+
+import pytest
+
+from archives import read_tree, write_tree
+from bisecting import Case, tool, write_artifact
+from histories import Repository, submodule
+
+
+def test_a_merge_is_one_commit_until_the_search_descends(tmp_path):
+    case = Case(tmp_path, 4)
+    side = case.repository.line(5, first=100, branch="side", parents=[case.commits[1]])
+    merge = case.repository.commit({}, parents=[case.commits[-1], side[-1]])
+    case.commits += [merge, *case.repository.line(2), *side]
+    case.trees()
+    script = "[ $n -lt 5 ] || [ $n = 8 ] || [ $n = 9 ]"
+    report = case.run(script, "--bad=main")
+    assert report["culprit"] == merge
+    assert "--descend" in report["notes"][0]
+    assert max(case.tested()) == 7
+
+    report = case.run(script, "--bad=main", "--descend")
+    assert [level["culprit"] for level in report["levels"]] == [merge, side[2]]
+    assert (report["culprit"], report["runs"]) == (side[2], len(case.tested()))
+
+    # Neither side fails alone.
+    report = case.run("[ $n -lt 5 ] || [ $n -gt 7 ]", "--bad=main", "--descend")
+    assert (report["culprit"], report["levels"][1]["verdict"]) == (merge, "no-change")
+
+    report = case.run("[ $n -lt 3 ]", "--bad=main", "--good", side[1])
+    assert report["culprit"] == case.commits[3]
+    assert f"starts at {case.commits[1][:10]}" in report["notes"][0]
+
+
+@pytest.fixture
+def bumped(tmp_path):
+    """The super-project's builds are whole; the submodule's hold only its own artifact."""
+    case = Case(tmp_path, 0)
+    inner = Repository(tmp_path / "inner")
+    case.inner = inner.line(10, subject="Inner {}")
+    pins = [0, 0, 8, 8, 9]
+    case.commits = case.repository.commits([submodule("libs/inner", "../inner", case.inner[pin]) for pin in pins])
+    for commit, number in [*zip(case.commits, pins, strict=True), *zip(case.inner, range(10), strict=True)]:
+        write_artifact(case.store / commit, "tool_run_generic", {"bin/tool": tool(number)})
+    for commit in case.commits:
+        write_artifact(case.store / commit, "user_run_generic", {"bin/user": tool(0)})
+    case.flags[2:6] = []
+    return case
+
+
+@pytest.mark.parametrize("is_checked_out", [False, True])
+def test_the_range_of_a_bump(bumped, is_checked_out):
+    if is_checked_out:
+        bumped.repository.check_out()
+        bumped.repository.git("-c", "protocol.file.allow=always", "submodule", "update", "--init")
+        (bumped.folder / "inner").rename(bumped.folder / "gone")
+    report = bumped.run("[ $n -lt 5 ]", "--submodule=libs/inner/", "--bad", bumped.commits[2])
+    assert (report["culprit"], report["subject"], bumped.tested()[:2]) == (bumped.inner[5], "Inner 6", [0, 8])
+    unmoved = ["--submodule=libs/inner", "--bad", bumped.commits[3]]
+    assert "in both" in bumped.bisect("plan", *bumped.flags, *unmoved, status=1).stderr
+
+
+def test_descending_into_a_bump_takes_the_last_good_build_as_the_base(bumped):
+    report = bumped.run("user && [ $n -lt 5 ]", "--good", bumped.commits[0], "--descend")
+    assert [level["culprit"] for level in report["levels"]] == [bumped.commits[2], bumped.inner[5]]
+    assert f"--base={bumped.store}/{bumped.commits[1]}" in report["reproduce"]
+
+
+BUILD = """echo $ANYCCL_BISECT_COMMIT >> "$BUILT"; [ "$(git rev-parse HEAD)" = $ANYCCL_BISECT_COMMIT ] || exit 9
+    n=$(cat number); [ $n != 6 ] || { echo it does not compile; exit 2; }
+    mkdir "$ANYCCL_BISECT_PREFIX/bin"; printf '#!/bin/sh\\necho %s' $n > tool; install tool "$ANYCCL_BISECT_PREFIX/bin" """
+
+
+def test_what_has_no_build_is_built_once_and_elsewhere(tmp_path, monkeypatch):
+    case = Case(tmp_path, 12).trees(without=range(3, 10))
+    case.repository.check_out()
+    before = read_tree(case.repository.folder)
+    monkeypatch.setenv("BUILT", str(tmp_path / "built"))
+    for _ in range(2):
+        report = case.run("[ $n -lt 7 ]", "--build", BUILD, status=3)
+        assert (case.numbers(report["candidates"]), case.gaps(report)) == ([6, 7], {6: "build-failed"})
+        assert "it does not compile" in report["gaps"][0]["reason"]
+    built = [number for number in case.numbers((tmp_path / "built").read_text().split()) if number != 6]
+    assert len(built) == len(set(built))
+    assert {5, 7} <= set(built) <= set(range(3, 10))
+    assert read_tree(case.repository.folder) == before
+
+    plan = json.loads(case.bisect("plan", *case.flags, "--build", BUILD, "--json").stdout)
+    assert [commit["build"] for commit in plan["commits"]] == ["prebuilt"] * 3 + ["local"] * 7 + ["prebuilt"] * 3
+
+
+def test_building_from_a_partial_clone_with_no_store(tmp_path, monkeypatch):
+    case = Case(tmp_path, 4)
+    case.repository.git("config", "uploadpack.allowFilter", "true")
+    case.repository.git("clone", "--quiet", "--filter=blob:none", f"file://{case.repository.folder}", tmp_path / "thin")
+    monkeypatch.setenv("BUILT", str(tmp_path / "built"))
+    case.flags[-2:] = ["--repo", write_tree(tmp_path / "thin", {"number": b"edited"})]
+    assert case.run("[ $n -lt 2 ]", "--build", BUILD)["culprit"] == case.commits[2]
+    report = case.run("true", "--build", "exit 1", status=3)
+    assert (report["verdict"], report["runs"]) == ("undecided", 0)
