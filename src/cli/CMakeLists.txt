@@ -34,6 +34,9 @@ if(ANYCCL_RELEASE_TOOLS)
     release/fatbin.cpp
     release/progress.cpp
     release/project.cpp
+    release/snapshot/arguments.cpp
+    release/snapshot/changes.cpp
+    release/snapshot/inspections.cpp
     release/stage_args.cpp
     release/stage_build.cpp
     release/stage_describe.cpp

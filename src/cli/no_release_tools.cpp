@@ -14,7 +14,8 @@ std::vector<Command> release_commands() {
   return {absent("stage", "Staged builds", "anyccl stage matrix"),
           absent("artifact", "A build's artifacts", "anyccl artifact unpack rccl_lib_generic.tar.zst -o out"),
           absent("fatbin", "GPU code inside binaries", "anyccl fatbin list libnccl.so.2"),
- absent("bisect", "Find a culprit from CI's builds", "anyccl bisect run --good v1 -- ./test.sh")};
+          absent("bisect", "Find a culprit from CI's builds", "anyccl bisect run --good v1 -- ./test.sh"),
+          absent("snapshot", "Frozen sources", "anyccl snapshot status --snapshots-root lib/snapshots")};
 }
 
 std::optional<std::vector<std::string>> architectures_instead_of(const std::string& /*library*/,

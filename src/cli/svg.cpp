@@ -18,7 +18,8 @@ Axis Axis::around(double low, double high) {
 std::string document(double width, double height, std::string_view title, const std::string& body) {
   return fmt::format(
       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" viewBox=\"0 0 {0} {1}\" "
-      "font-family=\"sans-serif\" font-size=\"11\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{2}{3}</svg>\n",
+      "font-family=\"sans-serif\" font-size=\"11\">\n<rect width=\"100%\" height=\"100%\" "
+      "fill=\"white\"/>\n{2}{3}</svg>\n",
       width, height, label(width / 2, 24, "middle", title, R"( font-size="14")"), body);
 }
 

@@ -64,6 +64,8 @@ add_library(anyccl_release STATIC
   fatbin/prune.cpp
   fatbin/split.cpp
   fatbin/wrappers.cpp
+  git/blobs.cpp
+  git/lfs.cpp
   git/repository.cpp
   input/findings.cpp
   input/pattern.cpp
@@ -71,7 +73,33 @@ add_library(anyccl_release STATIC
   input/toml_table.cpp
   logged_run.cpp
   open_file.cpp
+  percent.cpp
   secrets.cpp
+  snapshot/adopt.cpp
+  snapshot/candidate.cpp
+  snapshot/change.cpp
+  snapshot/checkout.cpp
+  snapshot/commit_source.cpp
+  snapshot/content.cpp
+  snapshot/distance.cpp
+  snapshot/folder_source.cpp
+  snapshot/gate.cpp
+  snapshot/globs.cpp
+  snapshot/inference.cpp
+  snapshot/labels.cpp
+  snapshot/mentions.cpp
+  snapshot/metadata.cpp
+  snapshot/originals.cpp
+  snapshot/patches.cpp
+  snapshot/record.cpp
+  snapshot/references.cpp
+  snapshot/rewrite.cpp
+  snapshot/settings.cpp
+  snapshot/setup.cpp
+  snapshot/site.cpp
+  snapshot/stage.cpp
+  snapshot/starlark.cpp
+  snapshot/transaction.cpp
   stage/build.cpp
   store/actions_store.cpp
   store/cache.cpp

@@ -5,26 +5,15 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "release/open_file.hpp"
 
 namespace anyccl::release {
-namespace {
 
-// Unlike a pipe, it never makes its writer wait.
-OpenFile file_in_memory(std::string_view content = {}) {
+OpenFile file_in_memory(std::string_view content) {
   base::Descriptor file(memfd_create("anyccl", MFD_CLOEXEC));
   if (!file || !base::write_all(file.get(), content)) base::throw_errno("cannot make a file in memory");
   lseek(file.get(), 0, SEEK_SET);
   return {"a program's output", std::move(file)};
 }
-
-std::string content_of(const OpenFile& file) {
-  std::string content(file.size(), '\0');
-  file.read_at(0, content.data(), content.size());
-  return content;
-}
-
-}  // namespace
 
 int wait_for(pid_t child) {
   int status = 0;
@@ -37,10 +26,10 @@ Captured capture(base::Command command, std::string_view input) {
   const OpenFile output = file_in_memory();
   const OpenFile errors = file_in_memory();
   command.input = given.descriptor();
-  command.output = output.descriptor();
+  if (command.output < 0) command.output = output.descriptor();
   command.errors = errors.descriptor();
   const int status = wait_for(base::spawn(command));
-  return {status, content_of(output), content_of(errors)};
+  return {status, output.content(), errors.content()};
 }
 
 }  // namespace anyccl::release

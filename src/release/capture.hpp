@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/process.hpp"
+#include "release/open_file.hpp"
 
 namespace anyccl::release {
 
@@ -10,8 +11,11 @@ struct Captured {
   std::string errors;
 };
 
-// Runs a program to its end, with `input` to read. Throws std::system_error if it cannot be started.
+// Runs a program to its end, with `input` to read. An output that `command` names is not captured. Throws
+// std::system_error if it cannot be started.
 Captured capture(base::Command command, std::string_view input = {});
+// For a program's input or output. Unlike a pipe, it never makes its writer wait.
+OpenFile file_in_memory(std::string_view content = {});
 // Returns a child's wait status.
 int wait_for(pid_t child);
 

@@ -7,8 +7,9 @@
 namespace anyccl::release {
 
 Digest::Digest(Kind kind) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  if (!context_ || EVP_DigestInit_ex(context_.get(), kind == Kind::md5 ? EVP_md5() : EVP_sha256(), nullptr) != 1)
-    refuse("OpenSSL offers no ", kind == Kind::md5 ? "MD5" : "SHA-256");
+  const EVP_MD* const method = kind == Kind::md5 ? EVP_md5() : kind == Kind::sha1 ? EVP_sha1() : EVP_sha256();
+  if (!context_ || EVP_DigestInit_ex(context_.get(), method, nullptr) != 1)
+    refuse("OpenSSL offers no ", EVP_MD_get0_name(method));
 }
 
 void Digest::add(Bytes bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
@@ -22,7 +23,7 @@ std::string Digest::bytes() {
 
 std::string Digest::hex() {
   std::string text;
-  for (const char byte : bytes()) text += base::hex(static_cast<unsigned char>(byte)).substr(14);
+  for (const char byte : bytes()) text += {"0123456789abcdef"[(byte >> 4) & 15], "0123456789abcdef"[byte & 15]};
   return text;
 }
 

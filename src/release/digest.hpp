@@ -10,7 +10,7 @@ namespace anyccl::release {
 
 class Digest {
  public:
-  enum class Kind { md5, sha256 };
+  enum class Kind { md5, sha1, sha256 };
 
   explicit Digest(Kind kind = Kind::sha256);
   void add(Bytes bytes);

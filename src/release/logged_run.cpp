@@ -71,7 +71,8 @@ class Log {
   void finish(const std::string& remark) {
     if (!remark.empty()) pending_ += (pending_.empty() ? "" : "\n") + remark + "\n";
     pass_on(pending_.size());
-    if (!last_part_.empty()) write("\nanyccl: the output is too long, and a part of it may be left out here\n" + last_part_);
+    if (!last_part_.empty())
+      write("\nanyccl: the output is too long, and a part of it may be left out here\n" + last_part_);
   }
 
  private:

@@ -24,6 +24,12 @@ uint64_t OpenFile::size() const {
   return static_cast<uint64_t>(status.st_size);
 }
 
+std::string OpenFile::content() const {
+  std::string bytes(size(), '\0');
+  bytes.resize(read_at(0, bytes.data(), bytes.size()));
+  return bytes;
+}
+
 size_t OpenFile::read_at(uint64_t offset, char* to, size_t size) const {
   size_t filled = 0;
   while (filled < size) {

@@ -17,6 +17,7 @@ class OpenFile {
   const std::string& name() const { return name_; }
   int descriptor() const { return file_.get(); }
   uint64_t size() const;
+  std::string content() const;
   // Less than `size` only at the end.
   size_t read_at(uint64_t offset, char* to, size_t size) const;
   // Returns how much there was.

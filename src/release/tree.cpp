@@ -1,5 +1,6 @@
 #include "release/tree.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 
 #include <algorithm>
@@ -17,16 +18,30 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kNanoseconds = 1'000'000'000;
 
-void add_entries(const fs::path& root, const std::string& folder, std::vector<TreeEntry>& entries) {
-  std::error_code error;
-  const fs::directory_iterator items(root / folder, error);
-  if (error) refuse("cannot read ", (root / folder).string(), ": ", error.message());
-  for (const fs::directory_entry& item : items) {
-    const std::optional<TreeEntry> entry = find_entry(root, folder + item.path().filename().string());
-    if (!entry) continue;
-    entries.push_back(*entry);
-    if (entry->is_folder()) add_entries(root, entry->path + "/", entries);
+TreeEntry entry_of(std::string path, const struct stat& status) {
+  if (S_ISDIR(status.st_mode)) return {std::move(path), status.st_mode};
+  return {std::move(path), status.st_mode, static_cast<uint64_t>(status.st_size),
+          status.st_mtim.tv_sec * kNanoseconds + status.st_mtim.tv_nsec};
+}
+
+// Through the folder's descriptor, which is twice as fast as by whole paths.
+void add_entries(const fs::path& root, const std::string& folder, const std::function<bool(const std::string&)>& enters,
+                 std::vector<TreeEntry>& entries) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> items(opendir((root / folder).c_str()), closedir);
+  if (!items) refuse("cannot read ", (root / folder).string(), ": ", base::errno_text(errno));
+  while (const dirent* const item = (errno = 0, readdir(items.get()))) {
+    const std::string_view name = item->d_name;
+    if (name == "." || name == "..") continue;
+    std::string path = std::string(folder).append(name);
+    struct stat status = {};
+    if (fstatat(dirfd(items.get()), item->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
+      if (errno == ENOENT) continue;
+      base::throw_errno("cannot read ", (root / path).string());
+    }
+    if (S_ISDIR(status.st_mode) && (!enters || enters(path))) add_entries(root, path + "/", enters, entries);
+    entries.push_back(entry_of(std::move(path), status));
   }
+  if (errno != 0) base::throw_errno("cannot read ", (root / folder).string());
 }
 
 void copy_content(const OpenFile& from, int to, const std::string& name) {
@@ -48,16 +63,19 @@ std::optional<TreeEntry> find_entry(const fs::path& root, const std::string& pat
     if (errno != ENOENT && errno != ENOTDIR) base::throw_errno("cannot read ", (root / path).string());
     return std::nullopt;
   }
-  if (S_ISDIR(status.st_mode)) return TreeEntry{path, status.st_mode};
-  return TreeEntry{path, status.st_mode, static_cast<uint64_t>(status.st_size),
-                   status.st_mtim.tv_sec * kNanoseconds + status.st_mtim.tv_nsec};
+  return entry_of(path, status);
 }
 
-std::vector<TreeEntry> list_tree(const fs::path& root) {
+std::vector<TreeEntry> list_tree(const fs::path& root, const std::function<bool(const std::string&)>& enters) {
   std::vector<TreeEntry> entries;
-  add_entries(root, "", entries);
+  add_entries(root, "", enters, entries);
   std::ranges::sort(entries, {}, &TreeEntry::path);
   return entries;
+}
+
+void set_time(const fs::path& path, int64_t modified) {
+  const std::array<timespec, 2> times = {{{0, UTIME_OMIT}, {modified / kNanoseconds, modified % kNanoseconds}}};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
 }
 
 void copy_entry(const fs::path& root, const TreeEntry& entry, const fs::path& to) {
@@ -67,9 +85,8 @@ void copy_entry(const fs::path& root, const TreeEntry& entry, const fs::path& to
   base::Descriptor copy(open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (entry.mode & 0777) | 0600));
   if (!copy) base::throw_errno("cannot write ", to.string());
   copy_content(from, copy.get(), to);
-  const std::array<timespec, 2> times = {{{0, UTIME_OMIT}, {entry.modified / kNanoseconds, entry.modified % kNanoseconds}}};
-  futimens(copy.get(), times.data());
   if (close(copy.release()) != 0) base::throw_errno("cannot write ", to.string());
+  set_time(to, entry.modified);
 }
 
 void remove_tree(const fs::path& root) {

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -22,8 +23,10 @@ struct TreeEntry {
 };
 
 std::optional<TreeEntry> find_entry(const std::filesystem::path& root, const std::string& path);
-// Sorted by path, so each comes after its folder.
-std::vector<TreeEntry> list_tree(const std::filesystem::path& root);
+// Sorted by path, so each comes after its folder. `enters` may keep it out of some folders.
+std::vector<TreeEntry> list_tree(const std::filesystem::path& root,
+                                 const std::function<bool(const std::string&)>& enters = {});
+void set_time(const std::filesystem::path& path, int64_t modified);
 // Makes the same folder, link or file at `to`, where there must be nothing yet. A file keeps its time.
 void copy_entry(const std::filesystem::path& root, const TreeEntry& entry, const std::filesystem::path& to);
 // Even with folders in it that may not be written.

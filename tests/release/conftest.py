@@ -13,7 +13,9 @@ from toolchain import ROOT, Toolchain, kernel_source  # noqa: E402
 def own_environment(monkeypatch, tmp_path_factory):
     """No test may see a real credential or cache, or reach any server but its own."""
     for name in list(os.environ):
-        if name.startswith(("AWS_", "GH_", "GIT_", "GITHUB_", "THEROCK_", "RELEASE_TYPE")) or name.lower().endswith("_proxy"):
+        if name.startswith(("AWS_", "GH_", "GIT_", "GITHUB_", "THEROCK_", "RELEASE_TYPE")) or name.lower().endswith(
+            "_proxy"
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("ANYCCL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)

@@ -65,7 +65,9 @@ class Minio:
         if name not in self._buckets:
             self.curl(name, "-X", "PUT")
         self._buckets.add(name)
-        resources = {action: f"arn:aws:s3:::{name}{'' if action == 'ListBucket' else '/*'}" for action in anonymous_actions}
+        resources = {
+            action: f"arn:aws:s3:::{name}{'' if action == 'ListBucket' else '/*'}" for action in anonymous_actions
+        }
         statements = [
             {
                 "Effect": "Allow",
@@ -87,7 +89,9 @@ class Minio:
         connection = http.client.HTTPConnection(self.url.removeprefix("http://"))
         with contextlib.closing(connection):
             for path in filter(Path.is_file, folder.rglob("*")):
-                connection.request("PUT", urllib.parse.quote(f"/{bucket}/{path.relative_to(folder)}"), path.read_bytes())
+                connection.request(
+                    "PUT", urllib.parse.quote(f"/{bucket}/{path.relative_to(folder)}"), path.read_bytes()
+                )
                 reply = connection.getresponse()
                 assert (reply.status, reply.read()) == (200, b"")
         restore = ["-X", "PUT", "--data-binary", policy.stdout] if policy.returncode == 0 else ["-X", "DELETE"]
@@ -192,7 +196,12 @@ class MockServer:
             if path.is_file():
                 self.files[name] = path.read_bytes()
                 continue
-            links = ["../", "?C=N", "/", *(urllib.parse.quote(each.name) + "/" * each.is_dir() for each in path.iterdir())]
+            links = [
+                "../",
+                "?C=N",
+                "/",
+                *(urllib.parse.quote(each.name) + "/" * each.is_dir() for each in path.iterdir()),
+            ]
             self.files[name + "/"] = "".join(f'<a href="{link}">x</a>' for link in links).encode()
         return self.url
 

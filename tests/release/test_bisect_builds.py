@@ -45,7 +45,9 @@ def cache():
 
 
 def downloads(server):
-    return collections.Counter(asked.path for asked in server.requests if asked.path.endswith(".zst") and asked.method == "GET")
+    return collections.Counter(
+        asked.path for asked in server.requests if asked.path.endswith(".zst") and asked.method == "GET"
+    )
 
 
 @pytest.fixture
@@ -183,7 +185,9 @@ def test_families_and_platforms_stay_apart(tmp_path):
     culprits = {("linux", "gfx942"): 2, ("linux", "gfx1100"): 4, ("windows", "gfx942"): 6}
     for (platform, target), culprit in culprits.items():
         for number, commit in enumerate(case.commits):
-            write_artifact(case.store / platform / commit, f"tool_run_{target}", {"bin/tool": tool(int(number >= culprit))})
+            write_artifact(
+                case.store / platform / commit, f"tool_run_{target}", {"bin/tool": tool(int(number >= culprit))}
+            )
     case.flags[-1] = case.store / "{platform}/{commit}"
     for (platform, target), culprit in culprits.items():
         report = case.run(f"[ $n$AMDGPU_FAMILIES = 0{target} ]", "--platform", platform, "--amdgpu-family", target)
@@ -216,7 +220,10 @@ def test_each_form_in_each_place(tmp_path, minio, server, place, form):
             write_tree(case.store / commit, files)
         elif number != 1:
             folder = "lib-1.0/" if "dist" in form else ""
-            pack(case.store / form.format(commit=commit, short=commit[:7]), {folder + name: data for name, data in files.items()})
+            pack(
+                case.store / form.format(commit=commit, short=commit[:7]),
+                {folder + name: data for name, data in files.items()},
+            )
     root = str(case.store)
     if place == "s3":
         root = f"s3://{minio.upload(minio.bucket(), case.store)}"
@@ -251,7 +258,9 @@ def test_over_a_base_no_stale_file_survives(partial, form):
         flags = ["--flatten"] if form == "tree" else []
         anyccl_json("artifact", "unpack", *base.glob("*.zst"), *flags, "-o", base := partial.folder / form)
     before = read_tree(base)
-    script = "app && { [ $n = 0 ] || [ ! -e $ROCM_PATH/lib/old.so ]; } || exit 255; echo >> $ROCM_PATH/lib/app; [ $n -lt 3 ]"
+    script = (
+        "app && { [ $n = 0 ] || [ ! -e $ROCM_PATH/lib/old.so ]; } || exit 255; echo >> $ROCM_PATH/lib/app; [ $n -lt 3 ]"
+    )
     assert partial.run(script, "--base", base)["culprit"] == partial.commits[3]
     assert read_tree(base) == before
 

@@ -162,7 +162,10 @@ def test_the_bump_of_rocm_systems(github, minio, therock, tmp_path, monkeypatch)
     assert "20 of 20 have a build for gfx94X-dcgpu" in plan
     assert "rocprim, in the artifact prim, comes from the base" in plan
     without_base = [flag for flag in flags if flag != "--base" and "@" not in flag]
-    assert "rocprim, in the artifact prim, is missing" in anyccl("bisect", "plan", *without_base, cwd=work, status=1).stdout
+    assert (
+        "rocprim, in the artifact prim, is missing"
+        in anyccl("bisect", "plan", *without_base, cwd=work, status=1).stdout
+    )
     for culprit in range(1, 20):
         monkeypatch.setenv("CULPRIT", str(culprit))
         github.anonymous_left = 60

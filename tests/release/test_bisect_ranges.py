@@ -70,7 +70,8 @@ def test_descending_into_a_bump_takes_the_last_good_build_as_the_base(bumped):
 
 BUILD = """echo $ANYCCL_BISECT_COMMIT >> "$BUILT"; [ "$(git rev-parse HEAD)" = $ANYCCL_BISECT_COMMIT ] || exit 9
     n=$(cat number); [ $n != 6 ] || { echo it does not compile; exit 2; }
-    mkdir "$ANYCCL_BISECT_PREFIX/bin"; printf '#!/bin/sh\\necho %s' $n > tool; install tool "$ANYCCL_BISECT_PREFIX/bin" """
+    mkdir "$ANYCCL_BISECT_PREFIX/bin"; printf '#!/bin/sh\\necho %s' $n > tool
+    install tool "$ANYCCL_BISECT_PREFIX/bin" """
 
 
 def test_what_has_no_build_is_built_once_and_elsewhere(tmp_path, monkeypatch):

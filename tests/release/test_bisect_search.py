@@ -93,7 +93,11 @@ def test_an_end_with_no_build_has_a_stand_in(tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "verdict", "words"),
-    [("true", "no-change", "ends pass"), ("false", "no-change", "ends fail"), ("[ $n != 0 ]", "undecided", "--find-fix")],
+    [
+        ("true", "no-change", "ends pass"),
+        ("false", "no-change", "ends fail"),
+        ("[ $n != 0 ]", "undecided", "--find-fix"),
+    ],
 )
 def test_ends_that_are_not_as_said_blame_nobody(case, script, verdict, words):
     report = case.run(script, status=3)

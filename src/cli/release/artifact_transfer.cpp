@@ -204,8 +204,8 @@ int fetch(const TransferArguments& given) {
   if (given.json) {
     print_json(json_of(search, archives));
   } else {
-    print_line(concat(request.output, ": ", counted(archives.size(), "archive"), ", ",
-                      size_text(total), lookup.selection().families.empty() ? ", only generic ones" : "", ", from ",
+    print_line(concat(request.output, ": ", counted(archives.size(), "archive"), ", ", size_text(total),
+                      lookup.selection().families.empty() ? ", only generic ones" : "", ", from ",
                       search.build->store->location()));
   }
   return kSuccess;
@@ -226,7 +226,8 @@ int find(const TransferArguments& given) {
                       ") ", run->url));
   }
   print_line(search.build->store->location());
-  for (const StoredFile& file : archives) print_line(concat("  ", file.name, file.size ? " (" + size_text(*file.size) + ")" : ""));
+  for (const StoredFile& file : archives)
+    print_line(concat("  ", file.name, file.size ? " (" + size_text(*file.size) + ")" : ""));
   return kSuccess;
 }
 

@@ -22,9 +22,15 @@ Commands release_commands() {
        .summary = "Pack, unpack, push, fetch and find a build's artifacts",
        .example = "anyccl artifact fetch --run-id 20792676051 --amdgpu-families gfx94X-dcgpu --flatten -o rocm",
        .flags = {},
+       .run = nullptr},
+      {.name = "snapshot",
+       .summary = "Freeze a library's sources as stable and last-stable",
+       .example = "anyccl snapshot create --stage stable --rotate --snapshots-root comms/rcclx/snapshots",
+       .flags = {},
        .run = nullptr}};
   for (const auto some : {fatbin_commands, stage_args_commands, stage_description_commands, stage_job_commands,
-                          stage_build_commands, artifact_file_commands, artifact_transfer_commands, bisect_commands})
+                          stage_build_commands, artifact_file_commands, artifact_transfer_commands, bisect_commands,
+                          snapshot_change_commands, snapshot_inspection_commands})
     std::ranges::move(some(), std::back_inserter(all));
   return all;
 }
@@ -47,9 +53,10 @@ std::string platform_named(const std::string& given) {
 
 std::string size_text(uint64_t bytes) {
   const auto size = static_cast<double>(bytes);
-  return size < 1e3   ? fmt::format("{} B", bytes)
-         : size < 1e6 ? fmt::format("{:.1f} kB", size / 1e3)
-                      : size < 1e10 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.1f} GB", size / 1e9);
+  return size < 1e3    ? fmt::format("{} B", bytes)
+         : size < 1e6  ? fmt::format("{:.1f} kB", size / 1e3)
+         : size < 1e10 ? fmt::format("{:.1f} MB", size / 1e6)
+                       : fmt::format("{:.1f} GB", size / 1e9);
 }
 
 std::string counted(size_t count, const char* thing) { return base::concat(count, " ", thing, count == 1 ? "" : "s"); }
@@ -59,7 +66,8 @@ std::string column(const std::string& text, size_t width) {
   for (size_t i = 0; i < text.size(); ++i) {
     if ((text[i] & 0xc0) != 0x80) starts.push_back(i);
   }
-  return starts.size() > width ? text.substr(0, starts[width - 3]) + "..." : text + std::string(width - starts.size(), ' ');
+  return starts.size() > width ? text.substr(0, starts[width - 3]) + "..."
+                               : text + std::string(width - starts.size(), ' ');
 }
 
 void print_line(const std::string& text) { fmt::print("{}\n", base::printable(text)); }

@@ -22,6 +22,8 @@ Commands stage_build_commands();
 Commands artifact_file_commands();
 Commands artifact_transfer_commands();
 Commands bisect_commands();
+Commands snapshot_change_commands();
+Commands snapshot_inspection_commands();
 
 // A command's `run`, which keeps alive what its flags point into.
 template <class Arguments>

@@ -6,7 +6,8 @@ namespace anyccl::release::bisect {
 
 using base::concat;
 
-Bisection::Bisection(Settings settings, Journal& journal, std::function<void(std::string_view)> echo, Reporter& reporter)
+Bisection::Bisection(Settings settings, Journal& journal, std::function<void(std::string_view)> echo,
+                     Reporter& reporter)
     : settings_(std::move(settings)),
       journal_(journal),
       workshop_{journal.logs(), std::move(echo), journal.lock()},
@@ -21,9 +22,10 @@ std::optional<Range> Bisection::way_on(Answer& answer) try {
   if (ways.size() > 1) {
     Names paths;
     for (const WayDown& way : ways) paths.push_back(way.submodule);
-    answer.notes.push_back(paths[0].empty() ? "It merges several branches; search each with --good and --bad."
-                                            : concat("It moves the submodules ", base::join(paths, ", "),
-                                                     "; search each with --submodule PATH --bad ", range.commits[culprit].id, "."));
+    answer.notes.push_back(paths[0].empty()
+                               ? "It merges several branches; search each with --good and --bad."
+                               : concat("It moves the submodules ", base::join(paths, ", "),
+                                        "; search each with --submodule PATH --bad ", range.commits[culprit].id, "."));
     return std::nullopt;
   }
   if (!settings_.effort.descends) {

@@ -35,11 +35,13 @@ Environment::Environment(const std::string& commit, const fs::path& prefix, cons
              {"AMDGPU_FAMILIES", families.empty() ? std::nullopt : std::optional(base::join(families, ";"))}};
   Names libraries = {prefix / "lib"};
   if (fs::is_directory(prefix / "lib64")) libraries.push_back(prefix / "lib64");
-  for (const auto& [variable, name] : {std::pair("ANYCCL_NCCL_LIBRARY", "libnccl"), {"ANYCCL_RCCL_LIBRARY", "librccl"}}) {
+  for (const auto& [variable, name] :
+       {std::pair("ANYCCL_NCCL_LIBRARY", "libnccl"), {"ANYCCL_RCCL_LIBRARY", "librccl"}}) {
     const std::optional<std::string>& path = values_[variable] = find_library(prefix, name);
     if (path) add_new(libraries, {fs::path(*path).parent_path()});
   }
-  search_paths_ = {{"PATH", prefix / "bin"}, {"LD_LIBRARY_PATH", base::join(libraries, ":")}, {"CMAKE_PREFIX_PATH", prefix}};
+  search_paths_ = {
+      {"PATH", prefix / "bin"}, {"LD_LIBRARY_PATH", base::join(libraries, ":")}, {"CMAKE_PREFIX_PATH", prefix}};
 }
 
 Variables Environment::variables() const {

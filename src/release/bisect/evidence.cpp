@@ -82,8 +82,9 @@ void Evidence::note_ends(Answer& answer) const {
     const size_t end = is_old ? 0 : commits_.size() - 1;
     const size_t used = is_old ? tested_.front() : tested_.back();
     if (used == end || !gaps_.contains(end)) continue;
-    answer.notes.push_back(concat("The ", name_of_end(is_old), " end, ", id(end), ", was not tested (", describe(gaps_.at(end)),
-                                  "). Its nearest neighbour that could be, ", id(used), ", stood in for it."));
+    answer.notes.push_back(concat("The ", name_of_end(is_old), " end, ", id(end), ", was not tested (",
+                                  describe(gaps_.at(end)), "). Its nearest neighbour that could be, ", id(used),
+                                  ", stood in for it."));
   }
 }
 
@@ -97,7 +98,10 @@ void Evidence::explain_no_change(const Belief& belief, Answer& answer) const {
 
   const bool all_fail = is_plain && all_are_after != settings_.range.finds_fix;
   const char* ends = answer.candidates.empty() ? "Both ends" : "The outermost commits that could be tested";
-  answer.notes.push_back(concat(ends, !is_plain ? " behave alike." : all_fail ? " fail." : " pass.",
+  answer.notes.push_back(concat(ends,
+                                !is_plain  ? " behave alike."
+                                : all_fail ? " fail."
+                                           : " pass.",
                                 answer.candidates.empty() ? "" : " If there is a change, it lies beyond them."));
   const auto is_failure = [](const TestRun& run) { return run.result.outcome == Result::Outcome::failed; };
   if (const auto run = std::ranges::find_if(level_.runs, is_failure); all_fail && !run->result.log.empty()) {
@@ -135,12 +139,13 @@ Answer Evidence::answer() {
     answer.confidence = 0;
     if (!next) answer.notes.emplace_back("Too few commits could be tested.");
     if (!is_too_little && belief.kind == Belief::Kind::no_change)
-      answer.notes.push_back(fmt::format("So far it is likeliest that nothing changed ({:.0f}%).", 100 * belief.confidence));
+      answer.notes.push_back(
+          fmt::format("So far it is likeliest that nothing changed ({:.0f}%).", 100 * belief.confidence));
   } else if (belief.kind == Belief::Kind::reversed) {
     answer.confidence = 0;
-    answer.notes.push_back(concat("The good end fails", settings_.test.is_flaky ? " more often than the bad one"
-                                                                                : " and the bad end passes",
-                                  settings_.range.finds_fix ? "; leave out --find-fix." : "; to find the fix, give --find-fix."));
+    answer.notes.push_back(concat(
+        "The good end fails", settings_.test.is_flaky ? " more often than the bad one" : " and the bad end passes",
+        settings_.range.finds_fix ? "; leave out --find-fix." : "; to find the fix, give --find-fix."));
   } else {
     explain_no_change(belief, answer);
   }

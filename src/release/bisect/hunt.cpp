@@ -44,7 +44,8 @@ void Hunt::add_build(size_t position, bool was_fetched) {
   const auto known = level_.builds.find(position);
   if (known != level_.builds.end() && (known->second.was_fetched || !was_fetched)) return;
   const Build& build = catalog_.recipe(position).own;
-  journal_.add_build(position, {build.location, build.run ? build.run->id : "", build.run ? build.run->url : "", was_fetched});
+  journal_.add_build(position,
+                     {build.location, build.run ? build.run->id : "", build.run ? build.run->url : "", was_fetched});
 }
 
 void Hunt::stop_prefetching(std::optional<size_t> wanted) {
@@ -60,10 +61,12 @@ bool Hunt::must_stop() {
   };
   const auto is_spoiled = [](const TestRun& run) { return run.result.outcome == Result::Outcome::spoiled; };
   if (std::cmp_greater_equal(journal_.record().runs(), settings_.effort.most_runs)) {
-    why_stopped_ = concat("The budget of ", settings_.effort.most_runs, " runs is used up; a higher --max-runs goes on from here.");
+    why_stopped_ = concat("The budget of ", settings_.effort.most_runs,
+                          " runs is used up; a higher --max-runs goes on from here.");
   } else if (failures_in_a_row_ >= kMostFailures) {
     why_stopped_ = concat(kMostFailures, " builds in a row could not be had. The same command goes on from here.");
-  } else if (!settings_.test.metric.empty() && std::ranges::count_if(evidence_.gaps(), is_unmeasured) >= kMostUnmeasured &&
+  } else if (!settings_.test.metric.empty() &&
+             std::ranges::count_if(evidence_.gaps(), is_unmeasured) >= kMostUnmeasured &&
              is_spoiled(level_.runs.back())) {
     why_stopped_ = concat("At an end, the test ", level_.runs.back().result.detail,
                           " and measures nothing. Look for that failure first, without --metric.");
@@ -89,7 +92,8 @@ std::optional<Candidate> Hunt::next() {
       if (gap.kind == Gap::Kind::not_fetched && is_at_an_end)
         throw store::Unreachable(concat("could not fetch the build of ", commit.id, ": ", gap.reason));
       // Within the range, a stretch that does not compile is nothing odd.
-      if (gap.kind == Gap::Kind::not_fetched || (gap.kind == Gap::Kind::not_built && is_at_an_end)) ++failures_in_a_row_;
+      if (gap.kind == Gap::Kind::not_fetched || (gap.kind == Gap::Kind::not_built && is_at_an_end))
+        ++failures_in_a_row_;
       add_gap(position, gap);
     }
   }
@@ -134,7 +138,8 @@ bool Hunt::was_cut_short() {
 std::string Hunt::as_base(size_t position) try {
   const Build& build = catalog_.recipe(position).own;
   if (build.parts.empty() || !are_all_artifacts(build.parts)) return "";
-  return build.run && !settings_.builds.actions_artifacts.empty() ? concat(range_.github, "@", build.run->id) : build.location;
+  return build.run && !settings_.builds.actions_artifacts.empty() ? concat(range_.github, "@", build.run->id)
+                                                                  : build.location;
 } catch (const Missing&) {
   return "";
 }

@@ -8,6 +8,7 @@
 #include "release/dates.hpp"
 #include "release/file_lock.hpp"
 #include "release/folders.hpp"
+#include "release/percent.hpp"
 #include "release/secrets.hpp"
 
 namespace anyccl::release::bisect {
@@ -21,7 +22,7 @@ constexpr const char* kJournalFile = "journal.jsonl";
 
 // JSON holds only UTF-8, and a path or a subject may be any bytes.
 std::string to_ascii(const std::string& text) {
-  return store::percent_encode(without_secrets(text), R"( !"#$&'()*+,/:;<=>?@[\]^`{|})");
+  return percent_encode(without_secrets(text), R"( !"#$&'()*+,/:;<=>?@[\]^`{|})");
 }
 
 void change_texts(json& value, std::string (*change)(const std::string&)) {
@@ -45,16 +46,24 @@ void load_fields(Group& group, const json& object) {
 json range_event(const Range& range) {
   json commits = json::array();
   for (const auto& [id, parents, committed, author, subject] : range.commits)
-    commits.push_back({{"id", id}, {"parents", parents}, {"committed", committed}, {"author", author}, {"subject", subject}});
-  return {{"event", "range"},   {"repository", range.repository}, {"github", range.github}, {"workflow", range.workflow},
-          {"base", range.base}, {"inside", range.inside},         {"notes", range.notes},   {"commits", commits}};
+    commits.push_back(
+        {{"id", id}, {"parents", parents}, {"committed", committed}, {"author", author}, {"subject", subject}});
+  return {
+      {"event", "range"},   {"repository", range.repository}, {"github", range.github}, {"workflow", range.workflow},
+      {"base", range.base}, {"inside", range.inside},         {"notes", range.notes},   {"commits", commits}};
 }
 
 Range range_in(const json& event) {
-  Range range{{}, event.at("repository"), event.at("github"), event.at("workflow"), event.at("base"), event.at("inside"),
+  Range range{{},
+              event.at("repository"),
+              event.at("github"),
+              event.at("workflow"),
+              event.at("base"),
+              event.at("inside"),
               event.at("notes")};
   for (const json& each : event.at("commits"))
-    range.commits.push_back({each.at("id"), each.at("parents"), each.at("committed"), each.at("author"), each.at("subject")});
+    range.commits.push_back(
+        {each.at("id"), each.at("parents"), each.at("committed"), each.at("author"), each.at("subject")});
   if (range.commits.size() < 2) refuse("its range has no two ends");
   return range;
 }
@@ -75,15 +84,21 @@ void apply_to_level(Level& level, const std::string& name, const json& event) {
     const auto number = [&](const char* key) {
       return event.at(key).is_null() ? std::nullopt : std::optional(event[key].get<double>());
     };
-    level.answer = {kind_in<Answer::Verdict>(event.at("verdict"), kVerdictKeys), event.at("candidates"),
-                    event.at("confidence"), event.at("has_seen_change"), number("before"), number("after"), event.at("notes")};
+    level.answer = {kind_in<Answer::Verdict>(event.at("verdict"), kVerdictKeys),
+                    event.at("candidates"),
+                    event.at("confidence"),
+                    event.at("has_seen_change"),
+                    number("before"),
+                    number("after"),
+                    event.at("notes")};
     std::ranges::for_each(level.answer->candidates, checked);
     return;
   }
   const size_t position = checked(event.at("position"));
   if (name == "run") {
-    level.runs.push_back({position, {kind_in<Result::Outcome>(event.at("outcome"), kOutcomeKeys), event.at("value"),
-                                     event.at("detail"), event.at("seconds"), event.at("log")}});
+    level.runs.push_back({position,
+                          {kind_in<Result::Outcome>(event.at("outcome"), kOutcomeKeys), event.at("value"),
+                           event.at("detail"), event.at("seconds"), event.at("log")}});
     level.offered.reset();
   } else if (name == "gap") {
     level.gaps[position] = {kind_in<Gap::Kind>(event.at("kind"), kGapKeys), event.at("reason")};
@@ -134,7 +149,7 @@ size_t replay(const fs::path& path, std::string_view text, Record& record) {
     if (base::trim(line).empty()) continue;
     try {
       json event = json::parse(line);
-      change_texts(event, [](const std::string& each) { return store::percent_decode(each); });
+      change_texts(event, [](const std::string& each) { return percent_decode(each); });
       apply_event(record, event);
       searches += event["event"] == "begin" ? 1U : 0U;
     } catch (const json::exception& error) {
@@ -162,7 +177,8 @@ Journal::Journal(fs::path folder, bool is_fresh) : folder_(std::move(folder)), f
   const std::string text = is_fresh ? "" : base::read_file(folder_ / kJournalFile).value_or("");
   searches_ = replay(folder_ / kJournalFile, text, record_);
   if (is_fresh) remove_logs();
-  if (ftruncate(file_.get(), static_cast<off_t>(text.rfind('\n') + 1)) != 0) base::throw_errno("cannot write the journal");
+  if (ftruncate(file_.get(), static_cast<off_t>(text.rfind('\n') + 1)) != 0)
+    base::throw_errno("cannot write the journal");
 }
 
 bool Journal::exists(const fs::path& folder) { return fs::exists(folder / kJournalFile); }
@@ -190,7 +206,11 @@ void Journal::begin(const std::string& identity, const Settings& settings, const
   save_fields(settings.builds, all);
   save_fields(settings.test, all);
   save_fields(settings.effort, all);
-  append({{"event", "begin"}, {"version", kJournalVersion}, {"identity", identity}, {"folder", settings.folder}, {"settings", all}});
+  append({{"event", "begin"},
+          {"version", kJournalVersion},
+          {"identity", identity},
+          {"folder", settings.folder},
+          {"settings", all}});
   ++searches_;
   descend(range);
 }
@@ -205,8 +225,13 @@ void Journal::descend(const Range& range) { append(range_event(range)); }
 
 void Journal::add_run(const TestRun& run) {
   const auto& [outcome, value, detail, seconds, log] = run.result;
-  append({{"event", "run"}, {"position", run.position}, {"outcome", key_of(outcome)}, {"value", value},
-          {"detail", detail}, {"seconds", seconds}, {"log", log}});
+  append({{"event", "run"},
+          {"position", run.position},
+          {"outcome", key_of(outcome)},
+          {"value", value},
+          {"detail", detail},
+          {"seconds", seconds},
+          {"log", log}});
 }
 
 void Journal::add_gap(size_t position, const Gap& gap) {
@@ -214,8 +239,12 @@ void Journal::add_gap(size_t position, const Gap& gap) {
 }
 
 void Journal::add_build(size_t position, const UsedBuild& build) {
-  append({{"event", "build"}, {"position", position}, {"location", build.location}, {"run", build.run},
-          {"run_url", build.run_url}, {"fetched", build.was_fetched}});
+  append({{"event", "build"},
+          {"position", position},
+          {"location", build.location},
+          {"run", build.run},
+          {"run_url", build.run_url},
+          {"fetched", build.was_fetched}});
 }
 
 void Journal::offer(size_t position) { append({{"event", "offer"}, {"position", position}}); }

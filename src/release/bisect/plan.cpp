@@ -13,7 +13,8 @@ Plan::Holding holding_of(const std::string& location, const Parts& parts) {
     if (!part.store) continue;
     holding.archives.push_back(part.file.name);
     // An index page tells no exact size.
-    holding.bytes += (part.file.size ? part.file : part.store->find(part.file.name).value_or(part.file)).size.value_or(0);
+    holding.bytes +=
+        (part.file.size ? part.file : part.store->find(part.file.name).value_or(part.file)).size.value_or(0);
   }
   return holding;
 }
@@ -35,7 +36,8 @@ const char* source_of(const std::string& artifact, const Recipe& recipe) {
   if (recipe.is_rebuilt && has(recipe.downstream, artifact)) return "rebuild";
   if (has(artifacts_in(recipe.base), artifact)) return "base";
   if (recipe.is_rebuilt) return "rebuild";
-  return !recipe.is_built_here && are_all_artifacts(recipe.own.parts) && are_all_artifacts(recipe.base) ? "missing" : "unknown";
+  return !recipe.is_built_here && are_all_artifacts(recipe.own.parts) && are_all_artifacts(recipe.base) ? "missing"
+                                                                                                        : "unknown";
 }
 
 }  // namespace

@@ -39,8 +39,8 @@ std::unique_ptr<Journal> open_session(const Settings& settings, const SessionCho
   } else {
     journal->begin(identity, settings, range ? *range : open_range(settings, reporter));
     reporter.note(base::concat("searching ", record.levels[0].range.commits.size() - 1,
-                               settings.range.versions.empty() ? " commits" : " versions", "; the journal and logs are in ",
-                               folder.string()));
+                               settings.range.versions.empty() ? " commits" : " versions",
+                               "; the journal and logs are in ", folder.string()));
   }
   for (const std::string& place : {settings.folder, settings.range.repository}) {
     if (!fs::path(place).is_absolute()) continue;

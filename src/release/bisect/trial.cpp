@@ -26,7 +26,8 @@ bool asks_to_stop(int wait_status) {
 
 Pattern metric_pattern(const std::string& metric) {
   const Names keys_of_bench = {"time_us", "algbw", "busbw"};
-  Pattern pattern = Pattern::by_lines(has(keys_of_bench, metric) ? concat('"', metric, R"(":\s*([-+.\deE]+))") : metric);
+  Pattern pattern =
+      Pattern::by_lines(has(keys_of_bench, metric) ? concat('"', metric, R"(":\s*([-+.\deE]+))") : metric);
   if (pattern.groups() == 0) {
     refuse("--metric needs a group around the number, as in 'took ([0-9.]+)'; for anyccl bench --json, give ",
            base::join(keys_of_bench, ", "));
@@ -61,7 +62,8 @@ std::optional<double> Trial::measure(std::string_view output) const {
   const bool is_geometric = std::ranges::min(values) >= 0 && std::ranges::max(values) > 0;
   if (is_geometric) std::erase(values, 0.0);
   double mean = 0;
-  for (const double value : values) mean += (is_geometric ? std::log(value) : value) / static_cast<double>(values.size());
+  for (const double value : values)
+    mean += (is_geometric ? std::log(value) : value) / static_cast<double>(values.size());
   return is_geometric ? std::exp(mean) : mean;
 }
 
@@ -78,12 +80,14 @@ Result Trial::judge(const Ending& ending, std::string_view output) const {
   return {Outcome::failed, 0, how};
 }
 
-Result Trial::run(const Environment& environment, const Workshop& workshop, const std::string& name, bool is_first) const {
+Result Trial::run(const Environment& environment, const Workshop& workshop, const std::string& name,
+                  bool is_first) const {
   make_folder(workshop.logs);
   const std::string log = workshop.logs / (name + ".log");
   Ending ending;
   try {
-    ending = run_logged({settings_.command, environment.variables(), log, "", settings_.timeout, workshop.echo, workshop.lock});
+    ending = run_logged(
+        {settings_.command, environment.variables(), log, "", settings_.timeout, workshop.echo, workshop.lock});
   } catch (const std::system_error& error) {
     // The commit may be the one that lost the program.
     if (is_first || error.code() != std::errc::no_such_file_or_directory) throw;

@@ -15,7 +15,9 @@ inline const std::string& key_of(Result::Outcome outcome) { return kOutcomeKeys[
 inline const std::string& key_of(Gap::Kind kind) { return kGapKeys[static_cast<size_t>(kind)]; }
 inline const std::string& key_of(Answer::Verdict verdict) { return kVerdictKeys[static_cast<size_t>(verdict)]; }
 
-inline std::string describe(const Gap& gap) { return base::replace_all(key_of(gap.kind), "-", " ") + ": " + gap.reason; }
+inline std::string describe(const Gap& gap) {
+  return base::replace_all(key_of(gap.kind), "-", " ") + ": " + gap.reason;
+}
 
 inline std::string describe(const Result& result) {
   if (result.outcome == Result::Outcome::measured) return fmt::format("measured {:.6g}", result.value);

@@ -105,7 +105,8 @@ std::vector<Commit> Repository::list(const Names& selection) const {
     fields.resize(5);
     Names parents = base::split(fields[1], ' ');
     std::erase(parents, "");
-    commits.push_back({fields[0], parents, base::parse_number<std::time_t>(fields[2]).value_or(0), fields[3], fields[4]});
+    commits.push_back(
+        {fields[0], parents, base::parse_number<std::time_t>(fields[2]).value_or(0), fields[3], fields[4]});
   }
   return commits;
 }

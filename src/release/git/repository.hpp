@@ -37,7 +37,8 @@ class Repository {
   // From the commit's .gitmodules. Both fields are empty if that does not know the path.
   Submodule submodule(const std::string& commit, const std::string& path) const;
   // The submodule's own clone, if that is here and has all these commits.
-  std::optional<Repository> submodule_clone(const std::string& commit, const std::string& path, const Names& needed) const;
+  std::optional<Repository> submodule_clone(const std::string& commit, const std::string& path,
+                                            const Names& needed) const;
 
  private:
   std::string top_;

@@ -10,7 +10,8 @@ using base::concat;
 using nlohmann::json;
 
 ActionsStore::ActionsStore(std::shared_ptr<GitHubApi> github, const std::string& run, Cache& cache, Reporter& reporter)
-    : WebStore(concat(github->url(), "/actions/runs/", run, "/artifacts"), cache, reporter), github_(std::move(github)) {
+    : WebStore(concat(github->url(), "/actions/runs/", run, "/artifacts"), cache, reporter),
+      github_(std::move(github)) {
   static const Pattern digest("^sha256:([0-9a-f]{64})$");
   std::map<std::string, json> newest;  // Each attempt of a run may upload under the same name.
   github_->get_pages(concat("/actions/runs/", run, "/artifacts?per_page=100"), "run " + run, [&](const json& page) {
@@ -29,7 +30,8 @@ ActionsStore::ActionsStore(std::shared_ptr<GitHubApi> github, const std::string&
     }
     Artifact& artifact = artifacts_[name];
     artifact.file = {.name = name, .version = each["id"].dump()};
-    if (member_of(each, "size_in_bytes").is_number_unsigned()) artifact.file.size = each["size_in_bytes"].get<uint64_t>();
+    if (member_of(each, "size_in_bytes").is_number_unsigned())
+      artifact.file.size = each["size_in_bytes"].get<uint64_t>();
     if (const Names found = digest.captures_in(text_of(each, "digest")); !found.empty()) artifact.sha256 = found[0];
   }
 }

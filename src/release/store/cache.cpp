@@ -17,7 +17,9 @@ constexpr const char* kPart = ".part";
 
 }  // namespace
 
-uint64_t cache_size() { return parse_size("ANYCCL_CACHE_SIZE", base::environment("ANYCCL_CACHE_SIZE").value_or("50G")); }
+uint64_t cache_size() {
+  return parse_size("ANYCCL_CACHE_SIZE", base::environment("ANYCCL_CACHE_SIZE").value_or("50G"));
+}
 
 Cache::Cache(const std::string& folder, Reporter& reporter) : most_bytes_(cache_size()), reporter_(reporter) {
   // The number is the version of the layout.

@@ -4,6 +4,7 @@
 
 #include "release/dates.hpp"
 #include "release/git/commit.hpp"
+#include "release/percent.hpp"
 
 namespace anyccl::release::store {
 

@@ -34,7 +34,8 @@ class GitHub : public GitHubApi {
   std::string resolve(const std::string& revision);
   // Both take all workflows, if none is named.
   std::vector<Run> runs_of(const std::string& commit, const std::string& workflow);
-  std::vector<Run> runs_between(std::time_t from, std::time_t to, const std::string& event, const std::string& workflow);
+  std::vector<Run> runs_between(std::time_t from, std::time_t to, const std::string& event,
+                                const std::string& workflow);
 
  private:
   // Nothing if the list is too long for GitHub to give whole, and `may_give_up`.

@@ -75,9 +75,7 @@ std::string text_of(const json& object, const char* key) {
 
 std::string github_host() { return environment("GH_HOST").value_or("github.com"); }
 
-bool is_repository(const std::string& name) {
-  return Pattern(R"(^\w[\w.-]*/[\w.-]*[\w-][\w.-]*$)").is_found_in(name);
-}
+bool is_repository(const std::string& name) { return Pattern(R"(^\w[\w.-]*/[\w.-]*[\w-][\w.-]*$)").is_found_in(name); }
 
 void expect_repository(const std::string& name) {
   if (!is_repository(name)) refuse("'", public_url(name), "' is no repository; give OWNER/NAME, such as ROCm/TheRock");
@@ -106,7 +104,8 @@ const char* GitHubApi::remedy() const {
 
 Response GitHubApi::ask(Request request) {
   add_new(request.headers, {"Accept: application/vnd.github+json", "X-GitHub-Api-Version: 2022-11-28"});
-  if (token_ && origin_of(request.url) == origin_of(url_)) request.headers.push_back("Authorization: Bearer " + *token_);
+  if (token_ && origin_of(request.url) == origin_of(url_))
+    request.headers.push_back("Authorization: Bearer " + *token_);
   Response response = send(request);
   if (const auto left = base::parse_number<unsigned>(response.header("x-ratelimit-remaining"))) requests_left_ = *left;
   if (const auto wait = wait_asked_by(response))

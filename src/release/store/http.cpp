@@ -142,7 +142,8 @@ class Exchange {
     }
   }
 
-  static int on_wait(void* self, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+  static int on_wait(void* self, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
+                     curl_off_t /*sent*/) {
     return static_cast<int>(callback<&Exchange::check_in>(nullptr, 0, 0, self));
   }
 
@@ -157,7 +158,8 @@ class Exchange {
     set(CURLOPT_HEADERFUNCTION, callback<&Exchange::on_header>);
     set(CURLOPT_WRITEFUNCTION, callback<&Exchange::on_body>);
     set(CURLOPT_READFUNCTION, callback<&Exchange::on_upload>);
-    for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_XFERINFODATA}) set(option, this);
+    for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_XFERINFODATA})
+      set(option, this);
   }
 
   size_t on_header(char* data, size_t size) {
@@ -241,33 +243,6 @@ void retry(Reporter& reporter, const std::function<void()>& attempt, const std::
       }
     }
   }
-}
-
-std::string percent_encode(std::string_view text, std::string_view kept) {
-  std::string encoded;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (std::isalnum(byte) != 0 || c == '-' || c == '.' || c == '_' || c == '~' ||
-        kept.find(c) != std::string_view::npos) {
-      encoded += c;
-    } else {
-      encoded += {'%', "0123456789ABCDEF"[byte >> 4], "0123456789ABCDEF"[byte & 15]};
-    }
-  }
-  return encoded;
-}
-
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool is_escape =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += is_escape ? static_cast<char>(byte) : text[i];
-    if (is_escape) i += 2;
-  }
-  return decoded;
 }
 
 std::string origin_of(const std::string& url) { return url.substr(0, url.find_first_of("/?#", url.find("://") + 3)); }

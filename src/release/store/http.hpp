@@ -63,9 +63,6 @@ Response send(const Request& request);
 // Repeats `attempt` after a Transient, with growing waits. One that `has_progressed` does not count against the limit.
 void retry(Reporter& reporter, const std::function<void()>& attempt, const std::function<bool()>& has_progressed = {});
 
-// All but letters, digits, -._~ and `kept`.
-std::string percent_encode(std::string_view text, std::string_view kept = "");
-std::string percent_decode(std::string_view text);
 // Without a password or a query, which may be secret.
 std::string public_url(const std::string& url);
 // "https://host:port", of a URL.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "release/input/pattern.hpp"
+#include "release/percent.hpp"
 
 namespace anyccl::release::store {
 namespace {
@@ -61,7 +62,8 @@ std::string s3_field(const std::string& body, const char* name) {
 }
 
 std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(const std::string& query)>& ask,
-                                                   const std::string& prefix, Depth depth, Reporter& reporter, Response& refusal) {
+                                                   const std::string& prefix, Depth depth, Reporter& reporter,
+                                                   Response& refusal) {
   std::vector<StoredFile> files;
   std::set<std::string> tokens;
   for (std::string token;;) {
@@ -84,8 +86,8 @@ std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(
       const std::string key = item.child_value("Key");
       const bool is_too_deep = depth == Depth::top && key.find('/', prefix.size()) != std::string::npos;
       if (!key.starts_with(prefix) || key.ends_with('/') || is_too_deep) continue;
-      files.push_back(
-          {key.substr(prefix.size()), base::parse_number<uint64_t>(item.child_value("Size")), item.child_value("ETag")});
+      files.push_back({key.substr(prefix.size()), base::parse_number<uint64_t>(item.child_value("Size")),
+                       item.child_value("ETag")});
     }
     if (!result.child("IsTruncated").text().as_bool()) return files;
     token = result.child_value("NextContinuationToken");

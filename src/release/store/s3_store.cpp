@@ -4,6 +4,7 @@
 #include "release/digest.hpp"
 #include "release/input/pattern.hpp"
 #include "release/input/size.hpp"
+#include "release/percent.hpp"
 #include "release/store/listings.hpp"
 
 namespace anyccl::release::store {
@@ -73,8 +74,8 @@ Response S3Store::ask(const std::string& name, Request request) {
 
 std::vector<StoredFile> S3Store::list(const Names& groups) {
   Response refusal;
-  auto files =
-      list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, Depth::top, reporter(), refusal);
+  auto files = list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, Depth::top,
+                           reporter(), refusal);
   if (!files && parse_s3_error(refusal.body).code == "AccessDenied") files = list_from_pages(groups);
   if (!files) fail_to_list(refusal);
   return std::move(*files);

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
+#include "release/percent.hpp"
 
 namespace anyccl::release::store {
 namespace {
@@ -113,7 +114,8 @@ std::vector<StoredFile> WebStore::list_tree() {
   for (Names folders = {""}; !folders.empty();) {
     const std::string folder = std::move(folders.back());
     folders.pop_back();
-    if (std::ranges::count(folder, '/') > kMostDepth) refuse(location(), folder, " is over ", kMostDepth, " folders deep");
+    if (std::ranges::count(folder, '/') > kMostDepth)
+      refuse(location(), folder, " is over ", kMostDepth, " folders deep");
     const Response page = ask_patiently(folder, {});
     if (!is_page(page) && folder.empty()) return list_as_bucket(page, Depth::all);
     if (!is_page(page)) fail(folder, page);
@@ -190,7 +192,8 @@ OpenFile WebStore::open(const StoredFile& archive) {
     if (tries != 0) reporter_.note(name + " does not match its checksum; fetching it again");
     const std::optional<std::string> sha256 =
         archive.checksum == StoredFile::Checksum::none ? std::nullopt : checksum(archive.name);
-    if (!sha256 && archive.checksum == StoredFile::Checksum::expected) reporter_.warn(name + " has no checksum file, and is neither verified nor cached");
+    if (!sha256 && archive.checksum == StoredFile::Checksum::expected)
+      reporter_.warn(name + " has no checksum file, and is neither verified nor cached");
     file = cache_.obtain(name, sha256, [&](const OpenFile& part) {
       reporter_.advance(static_cast<int64_t>(archive.size.value_or(0)), 0);
       download(archive, part, sha256.has_value());

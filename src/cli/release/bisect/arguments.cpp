@@ -9,7 +9,8 @@ namespace fs = std::filesystem;
 namespace bisect = release::bisect;
 
 std::vector<Flag> BisectArguments::source_flags() {
-  return {{"--repo", "DIR|OWNER/NAME", "A clone (default: this folder's), or a repository on GitHub", &settings.range.repository},
+  return {{"--repo", "DIR|OWNER/NAME", "A clone (default: this folder's), or a repository on GitHub",
+           &settings.range.repository},
           {"--versions", "LIST", "Released versions in place of commits, the oldest first", &settings.range.versions}};
 }
 
@@ -19,25 +20,35 @@ std::vector<Flag> BisectArguments::end_flags() {
          std::vector<Flag>{
              {"--good", "REVISION", "A commit that passes", &range.good},
              {"--bad", "REVISION", "A commit that fails (HEAD)", &range.bad},
-             {"--submodule", "PATH", "Search the commits by which this moves from --good (the parent of --bad) to --bad", &range.submodule},
+             {"--submodule", "PATH",
+              "Search the commits by which this moves from --good (the parent of --bad) to --bad", &range.submodule},
              {"--find-fix", "", "The older end fails, and the newer passes", &range.finds_fix}};
 }
 
 std::vector<Flag> BisectArguments::build_flags() {
   bisect::BuildSettings& builds = settings.builds;
   return std::vector<Flag>{
-             {"--store", "LOCATION", "A folder, s3:// or URL with {commit} in it, or {short}, {version} or {run} (default: TheRock's buckets)", &builds.store},
-             {"--github", "OWNER/NAME", "Whose runs of CI have the builds (default: the clone's remote)", &builds.github},
-             {"--workflow", "FILE", "The runs' workflow (default: TheRock's multi_arch_ci.yml, and any for other repositories)", &builds.workflow},
-             {"--actions-artifacts", "REGEX", "Take the runs' own artifacts whose names have this in them", &builds.actions_artifacts},
+             {"--store", "LOCATION",
+              "A folder, s3:// or URL with {commit} in it, or {short}, {version} or {run} (default: TheRock's buckets)",
+              &builds.store},
+             {"--github", "OWNER/NAME", "Whose runs of CI have the builds (default: the clone's remote)",
+              &builds.github},
+             {"--workflow", "FILE",
+              "The runs' workflow (default: TheRock's multi_arch_ci.yml, and any for other repositories)",
+              &builds.workflow},
+             {"--actions-artifacts", "REGEX", "Take the runs' own artifacts whose names have this in them",
+              &builds.actions_artifacts},
              {"--build", "CMD", "Installs a commit that has no build into $ANYCCL_BISECT_PREFIX", &builds.build},
-             {"--base", "BUILD", "A full build to lay each commit's over: a location, OWNER/NAME@RUN, or a run's URL", &builds.base},
+             {"--base", "BUILD", "A full build to lay each commit's over: a location, OWNER/NAME@RUN, or a run's URL",
+              &builds.base},
              {"--rebuild", "CMD", "Rebuilds $ANYCCL_BISECT_DOWNSTREAM on top of that", &builds.rebuild},
-             {"--amdgpu-families,--amdgpu-family,--amdgpu-targets", "LIST", "GPU families or targets (default: the only one there is)", &builds.families},
+             {"--amdgpu-families,--amdgpu-family,--amdgpu-targets", "LIST",
+              "GPU families or targets (default: the only one there is)", &builds.families},
              {"--component", "NAME", "Fetch only what this needs, such as rocprim", &builds.components},
              {"--include", "REGEX", "Fetch the archives whose names have this in them", &builds.includes},
              {"--exclude", "REGEX", "Not the archives whose names have this in them", &builds.excludes},
-             {"--allow-incomplete", "", "Test a build even if it lacks an archive that both ends have", &builds.takes_incomplete}} +
+             {"--allow-incomplete", "", "Test a build even if it lacks an archive that both ends have",
+              &builds.takes_incomplete}} +
          project.flags();
 }
 
@@ -47,13 +58,14 @@ std::vector<Flag> BisectArguments::test_flags() {
 }
 
 std::vector<Flag> BisectArguments::search_flags() {
-  return {{"--flaky", "", "The test fails only now and then", &settings.test.is_flaky},
-          {"--confidence", "P", "Under noise, stop once the answer is this likely (0.95)", &settings.effort.confidence},
-          {"--max-runs", "N", "Stop after so many runs of the test (500)", &settings.effort.most_runs},
-          {"--descend", "", "Go on into a culprit that is a merge, or the bump of a submodule", &settings.effort.descends},
-          {"--session", "DIR", "Keep the journal and the logs here (default: in the cache)", &session.folder},
-          {"--fresh", "", "Forget what this search has found so far", &session.is_fresh},
-          {"-v,--verbose", "", "Show the output of tests and builds", &is_verbose}};
+  return {
+      {"--flaky", "", "The test fails only now and then", &settings.test.is_flaky},
+      {"--confidence", "P", "Under noise, stop once the answer is this likely (0.95)", &settings.effort.confidence},
+      {"--max-runs", "N", "Stop after so many runs of the test (500)", &settings.effort.most_runs},
+      {"--descend", "", "Go on into a culprit that is a merge, or the bump of a submodule", &settings.effort.descends},
+      {"--session", "DIR", "Keep the journal and the logs here (default: in the cache)", &session.folder},
+      {"--fresh", "", "Forget what this search has found so far", &session.is_fresh},
+      {"-v,--verbose", "", "Show the output of tests and builds", &is_verbose}};
 }
 
 std::vector<Flag> BisectArguments::session_flags() {
@@ -83,7 +95,8 @@ bisect::Settings BisectArguments::checked(const Names& program) const {
   if (range.versions.empty() && !settings.range.versions.empty()) throw UsageError("--versions names no version");
   if (!range.versions.empty() && !(range.repository + range.submodule).empty())
     throw UsageError("--versions goes with neither --repo nor --submodule");
-  if (!builds.store.empty() && !builds.actions_artifacts.empty()) throw UsageError("give --store or --actions-artifacts, not both");
+  if (!builds.store.empty() && !builds.actions_artifacts.empty())
+    throw UsageError("give --store or --actions-artifacts, not both");
   if (!test.metric.empty() && (test.is_flaky || !test.pattern.empty()))
     throw UsageError("--metric goes with neither --flaky nor --pattern");
   if (!(test.timeout >= 0)) throw UsageError("--timeout must be a number of seconds, or 0 for none");
@@ -106,7 +119,8 @@ bisect::Settings BisectArguments::checked(const Names& program) const {
 bisect::Settings BisectArguments::pinned(const Names& program, release::Reporter& reporter) const {
   bisect::Settings result = checked(program);
   const bisect::RangeSettings& range = result.range;
-  if (range.good.empty() && range.versions.empty() && range.submodule.empty() && !(range.finds_fix && !range.bad.empty()))
+  if (range.good.empty() && range.versions.empty() && range.submodule.empty() &&
+      !(range.finds_fix && !range.bad.empty()))
     throw UsageError("give the range: --good REVISION, --submodule PATH or --versions LIST");
   result.range = bisect::pin_ends(range, reporter);
   return result;

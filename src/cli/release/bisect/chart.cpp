@@ -35,8 +35,9 @@ std::string svg_of(const BisectReport& report) {
     const size_t first = level.answer.candidates.front();
     const size_t last = level.answer.candidates.back();
     const double middle = (x_of(first) + x_of(last)) / 2;
-    body += svg::line(middle, kTop, middle, kBottom,
-                      fmt::format(R"(stroke="#fde3c8" stroke-width="{:.1f}")", std::max(x_of(last) - x_of(first) + pitch, 3.0)));
+    body += svg::line(
+        middle, kTop, middle, kBottom,
+        fmt::format(R"(stroke="#fde3c8" stroke-width="{:.1f}")", std::max(x_of(last) - x_of(first) + pitch, 3.0)));
     const double scale = is_metric ? 1 : 100;
     for (const auto& [value, from, to] : {std::tuple(level.answer.before, size_t{0}, first - 1),
                                           std::tuple(level.answer.after, last, commits.size() - 1)}) {

@@ -80,13 +80,17 @@ int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress&
     candidate = bisect::Bisection(record.settings, journal, given.is_verbose ? show_output : nullptr, progress).next();
   }
   if (!candidate) return report(given, record, journal.folder());
-  base::replace_file(journal.script(), concat(candidate->installation.environment.script(), "export ANYCCL_BISECT_SESSION=",
-                                              release::shell_word(journal.folder()), "\n"));
+  base::replace_file(journal.script(),
+                     concat(candidate->installation.environment.script(),
+                            "export ANYCCL_BISECT_SESSION=", release::shell_word(journal.folder()), "\n"));
   journal.offer(candidate->position);
   const bisect::Commit& commit = record.levels.back().range.commits[candidate->position];
   if (given.json) {
-    print_json(JsonText::object({{"commit", commit.id}, {"subject", commit.subject}, {"prefix", candidate->installation.tree.root.string()},
-                                 {"environment", journal.script().string()}, {"session", journal.folder().string()}}));
+    print_json(JsonText::object({{"commit", commit.id},
+                                 {"subject", commit.subject},
+                                 {"prefix", candidate->installation.tree.root.string()},
+                                 {"environment", journal.script().string()},
+                                 {"session", journal.folder().string()}}));
     return kSuccess;
   }
   print_line(concat("Test ", commit.id, " ", commit.subject));
@@ -100,7 +104,8 @@ int start(const BisectArguments& given) {
   const bisect::Settings settings = given.pinned({}, progress);
   for (const std::string& flag : flags_of(settings.builds)) {
     if (release::without_secrets(flag) != flag)
-      throw UsageError(flag.substr(0, flag.find('=')) + " has a secret in it, which a search by hand would have to store");
+      throw UsageError(flag.substr(0, flag.find('=')) +
+                       " has a secret in it, which a search by hand would have to store");
   }
   return offer_next(given, *bisect::open_session(settings, given.session, progress), progress);
 }
@@ -113,8 +118,8 @@ size_t position_meant(const BisectArguments& given, const bisect::Journal& journ
     const std::string& offered = commits[*level.offered].id;
     const std::string sourced = base::environment("ANYCCL_BISECT_COMMIT").value_or(offered);
     if (sourced != offered && base::environment("ANYCCL_BISECT_SESSION") == journal.folder()) {
-      release::refuse("this shell is still set up for ", short_id(sourced), ", but the commit to test is ", short_id(offered),
-                      "; source ", journal.script().string(), " again, or name the commit");
+      release::refuse("this shell is still set up for ", short_id(sourced), ", but the commit to test is ",
+                      short_id(offered), "; source ", journal.script().string(), " again, or name the commit");
     }
     return *level.offered;
   }
@@ -122,7 +127,8 @@ size_t position_meant(const BisectArguments& given, const bisect::Journal& journ
   for (size_t position = 0; position < commits.size(); ++position) {
     const std::string& id = commits[position].id;
     if (id == given.revision) return position;
-    if (release::git::is_hash(id) && given.revision.size() >= 4 && id.starts_with(given.revision)) matches.push_back(position);
+    if (release::git::is_hash(id) && given.revision.size() >= 4 && id.starts_with(given.revision))
+      matches.push_back(position);
   }
   if (matches.size() != 1) release::refuse("'", given.revision, "' is not the hash of one commit in the range");
   return matches[0];
@@ -181,7 +187,8 @@ int show_log(const BisectArguments& given) {
 int reset(const BisectArguments& given) {
   const std::optional<fs::path> session = given.find_session();
   if (session) bisect::Journal(*session, true).erase();
-  print_line(session ? "Forgot the search in " + session->string() + "; its builds stay in the cache." : "There is no search here.");
+  print_line(session ? "Forgot the search in " + session->string() + "; its builds stay in the cache."
+                     : "There is no search here.");
   return kSuccess;
 }
 
@@ -189,39 +196,66 @@ int reset(const BisectArguments& given) {
 
 Commands bisect_commands() {
   const auto given = std::make_shared<BisectArguments>();
-  const std::vector<Flag> search = given->end_flags() + given->build_flags() + given->search_flags() + given->report_flags();
-  const std::vector<Flag> marking = std::vector<Flag>{{"commit", "HASH", "Another commit than the one to test", &given->revision}} +
-                                    given->session_flags() + given->report_flags();
-  constexpr const char* kExample = "anyccl bisect run --good v2.27 --bad main --store 'https://builds.example/{commit}' -- ./test.sh";
+  const std::vector<Flag> search =
+      given->end_flags() + given->build_flags() + given->search_flags() + given->report_flags();
+  const std::vector<Flag> marking =
+      std::vector<Flag>{{"commit", "HASH", "Another commit than the one to test", &given->revision}} +
+      given->session_flags() + given->report_flags();
+  constexpr const char* kExample =
+      "anyccl bisect run --good v2.27 --bad main --store 'https://builds.example/{commit}' -- ./test.sh";
   return {
-      {.name = "bisect", .summary = "Find the commit that broke a test or slowed it down, from CI's builds", .example = kExample, .flags = {}, .run = nullptr},
+      {.name = "bisect",
+       .summary = "Find the commit that broke a test or slowed it down, from CI's builds",
+       .example = kExample,
+       .flags = {},
+       .run = nullptr},
       {.name = "bisect run",
        .summary = "Search with a test command; the same command resumes",
        .example = kExample,
-       .flags = search + given->test_flags() +
-                std::vector<Flag>{{"--metric", "REGEX", "Find where the number in its first group changes; or time_us, algbw or busbw, of anyccl bench --json", &given->settings.test.metric},
-                                  {"--no-prefetch", "", "Fetch nothing while a test runs", &given->skips_prefetch}},
+       .flags =
+           search + given->test_flags() +
+           std::vector<Flag>{
+               {"--metric", "REGEX",
+                "Find where the number in its first group changes; or time_us, algbw or busbw, of anyccl bench --json",
+                &given->settings.test.metric},
+               {"--no-prefetch", "", "Fetch nothing while a test runs", &given->skips_prefetch}},
        .run = [given](const Invocation& invocation) { return run_search(*given, invocation); },
        .takes_program = true},
       {.name = "bisect plan",
        .summary = "Show which commits have builds, and what a search would fetch",
-       .example = "anyccl bisect plan --repo ROCm/rocm-systems --good 2789ea4 --bad 050e88e --amdgpu-family gfx94X-dcgpu",
+       .example =
+           "anyccl bisect plan --repo ROCm/rocm-systems --good 2789ea4 --bad 050e88e --amdgpu-family gfx94X-dcgpu",
        .flags = given->end_flags() + given->build_flags() +
-                std::vector<Flag>{{"--fresh", "", "Ask GitHub anew", &given->session.is_fresh}, {"--json", "", "Print JSON", &given->json}},
+                std::vector<Flag>{{"--fresh", "", "Ask GitHub anew", &given->session.is_fresh},
+                                  {"--json", "", "Print JSON", &given->json}},
        .run = with_arguments(given, plan)},
       {.name = "bisect start",
        .summary = "Begin a search by hand, and install the first commit to test",
        .example = "anyccl bisect start --good v2.27 --store 's3://builds/{commit}'",
        .flags = search,
        .run = with_arguments(given, start)},
-      {.name = "bisect good", .summary = "The test passed; install the next commit", .example = "anyccl bisect good", .flags = marking, .run = with_arguments(given, mark<Outcome::passed>)},
-      {.name = "bisect bad", .summary = "The test failed; install the next commit", .example = "anyccl bisect bad", .flags = marking, .run = with_arguments(given, mark<Outcome::failed>)},
-      {.name = "bisect skip", .summary = "The commit cannot be tested; install another", .example = "anyccl bisect skip", .flags = marking, .run = with_arguments(given, mark<Outcome::skipped>)},
+      {.name = "bisect good",
+       .summary = "The test passed; install the next commit",
+       .example = "anyccl bisect good",
+       .flags = marking,
+       .run = with_arguments(given, mark<Outcome::passed>)},
+      {.name = "bisect bad",
+       .summary = "The test failed; install the next commit",
+       .example = "anyccl bisect bad",
+       .flags = marking,
+       .run = with_arguments(given, mark<Outcome::failed>)},
+      {.name = "bisect skip",
+       .summary = "The commit cannot be tested; install another",
+       .example = "anyccl bisect skip",
+       .flags = marking,
+       .run = with_arguments(given, mark<Outcome::skipped>)},
       {.name = "bisect step",
        .summary = "Test one commit's build, with the exit codes of git bisect run",
        .example = "git bisect run anyccl bisect step --store 's3://builds/{commit}' -- ./test.sh",
-       .flags = std::vector<Flag>{{"--commit", "REVISION", "The commit (default: the one that git bisect is at)", &given->revision},
-                                  {"--find-fix", "", "Exit with 1 if the test passes, and with 0 if it fails", &given->settings.range.finds_fix}} +
+       .flags = std::vector<Flag>{{"--commit", "REVISION", "The commit (default: the one that git bisect is at)",
+                                   &given->revision},
+                                  {"--find-fix", "", "Exit with 1 if the test passes, and with 0 if it fails",
+                                   &given->settings.range.finds_fix}} +
                 given->source_flags() + given->build_flags() + given->test_flags(),
        .run = [given](const Invocation& invocation) { return step(*given, invocation); },
        .takes_program = true,
@@ -231,7 +265,11 @@ Commands bisect_commands() {
        .example = "anyccl bisect log --markdown issue.md --plot results.svg",
        .flags = given->session_flags() + given->report_flags(),
        .run = with_arguments(given, show_log)},
-      {.name = "bisect reset", .summary = "Forget the last search", .example = "anyccl bisect reset", .flags = given->session_flags(), .run = with_arguments(given, reset)}};
+      {.name = "bisect reset",
+       .summary = "Forget the last search",
+       .example = "anyccl bisect reset",
+       .flags = given->session_flags(),
+       .run = with_arguments(given, reset)}};
 }
 
 }  // namespace anyccl::cli

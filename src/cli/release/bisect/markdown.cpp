@@ -1,5 +1,7 @@
 #include "cli/release/bisect/report.hpp"
 
+#include "release/percent.hpp"
+
 namespace anyccl::cli {
 namespace {
 
@@ -34,10 +36,10 @@ std::string markdown_table(const BisectReport::Level& level) {
     const auto build = level.record->builds.find(position);
     const bool has_run = build != level.record->builds.end() && build->second.run_url.starts_with("https://");
     text += concat("| ", level.is_candidate(position) ? concat("**", position, "**") : concat(position), " | ",
-                   commit_link(range, range.commits[position].id), " | ", as_plain_markdown(range.commits[position].subject),
-                   " | ", as_plain_markdown(row.describe()), " | ",
+                   commit_link(range, range.commits[position].id), " | ",
+                   as_plain_markdown(range.commits[position].subject), " | ", as_plain_markdown(row.describe()), " | ",
                    has_run ? concat("[run ", as_plain_markdown(build->second.run), "](",
-                                    release::store::percent_encode(build->second.run_url, ":/"), ")")
+                                    release::percent_encode(build->second.run_url, ":/"), ")")
                            : "",
                    " |\n");
   }

@@ -15,34 +15,44 @@ JsonText json_of_plan(const bisect::Plan& plan) {
   for (size_t position = 0; position < plan.commits.size(); ++position) {
     const auto& [holding, gap, is_built_here] = plan.commits[position];
     const bisect::Commit& commit = plan.range.commits[position];
-    commits.push_back(JsonText::object(
-        {{"commit", commit.id},
-         {"subject", commit.subject},
-         {"build", gap ? key_of(gap->kind) : is_built_here ? "local" : "prebuilt"},
-         {"reason", gap ? gap->reason : JsonText()},
-         {"location", holding.location.empty() ? JsonText() : holding.location},
-         {"run", holding.run.empty() ? JsonText() : holding.run},
-         {"artifacts", holding.artifacts},
-         {"archives", holding.archives},
-         {"bytes", holding.bytes}}));
+    commits.push_back(JsonText::object({{"commit", commit.id},
+                                        {"subject", commit.subject},
+                                        {"build", gap             ? key_of(gap->kind)
+                                                  : is_built_here ? "local"
+                                                                  : "prebuilt"},
+                                        {"reason", gap ? gap->reason : JsonText()},
+                                        {"location", holding.location.empty() ? JsonText() : holding.location},
+                                        {"run", holding.run.empty() ? JsonText() : holding.run},
+                                        {"artifacts", holding.artifacts},
+                                        {"archives", holding.archives},
+                                        {"bytes", holding.bytes}}));
   }
   std::vector<JsonText> components;
   components.reserve(plan.components.size());
   for (const auto& [name, artifact, source] : plan.components)
     components.push_back(JsonText::object({{"name", name}, {"artifact", artifact}, {"from", source}}));
   const JsonText base = !plan.base ? JsonText()
-                                   : JsonText::object({{"location", plan.base->location}, {"artifacts", plan.base->artifacts},
-                                                       {"archives", plan.base->archives}, {"bytes", plan.base->bytes}});
-  return JsonText::object({{"commits", commits}, {"base", base}, {"components", components}, {"families", plan.families},
-                           {"downstream", plan.downstream}, {"runs", plan.runs}, {"bytes", plan.bytes},
-                           {"problems", plan.problems}, {"notes", plan.range.notes}});
+                                   : JsonText::object({{"location", plan.base->location},
+                                                       {"artifacts", plan.base->artifacts},
+                                                       {"archives", plan.base->archives},
+                                                       {"bytes", plan.base->bytes}});
+  return JsonText::object({{"commits", commits},
+                           {"base", base},
+                           {"components", components},
+                           {"families", plan.families},
+                           {"downstream", plan.downstream},
+                           {"runs", plan.runs},
+                           {"bytes", plan.bytes},
+                           {"problems", plan.problems},
+                           {"notes", plan.range.notes}});
 }
 
 // Against the artifacts that most builds hold.
 std::string describe_planned(const bisect::Plan::Entry& entry, const Names& usual) {
   if (entry.gap) return describe(*entry.gap);
   if (entry.is_built_here) return "no build: --build makes it";
-  std::string text = concat(entry.holding.run.empty() ? "" : "run " + entry.holding.run + ", ", size_text(entry.holding.bytes));
+  std::string text =
+      concat(entry.holding.run.empty() ? "" : "run " + entry.holding.run + ", ", size_text(entry.holding.bytes));
   for (const std::string& name : entry.holding.artifacts) text += release::has(usual, name) ? "" : " +" + name;
   for (const std::string& name : usual) text += release::has(entry.holding.artifacts, name) ? "" : " -" + name;
   return text;
@@ -75,11 +85,14 @@ void print_plan_text(const bisect::Plan& plan) {
   }
   for (const auto& [name, artifact, source] : plan.components) {
     print_line(concat(name, name == artifact ? "" : ", in the artifact " + artifact + ",",
-                      source == "missing" ? " is missing." : source == "unknown" ? " cannot be told from the names of the files."
-                                                                                 : " comes from the " + source + "."));
+                      source == "missing"   ? " is missing."
+                      : source == "unknown" ? " cannot be told from the names of the files."
+                                            : " comes from the " + source + "."));
   }
-  if (!plan.downstream.empty()) print_line("Downstream of what each build replaces: " + base::join(plan.downstream, ", ") + ".");
-  print_line(concat("A plain search takes up to ", counted(plan.runs, "run"), ", and their builds are about ", size_text(plan.bytes), "."));
+  if (!plan.downstream.empty())
+    print_line("Downstream of what each build replaces: " + base::join(plan.downstream, ", ") + ".");
+  print_line(concat("A plain search takes up to ", counted(plan.runs, "run"), ", and their builds are about ",
+                    size_text(plan.bytes), "."));
 }
 
 }  // namespace

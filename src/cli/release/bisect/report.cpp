@@ -40,30 +40,37 @@ std::string command_to_reproduce(bisect::Settings settings, const BisectReport::
   const std::string& id = range.commits[position].id;
   settings.builds.base = range.base;
   settings.builds.workflow = range.workflow;
-  const bool has_runs = std::ranges::any_of(level.record->builds, [](const auto& entry) { return !entry.second.run.empty(); });
+  const bool has_runs =
+      std::ranges::any_of(level.record->builds, [](const auto& entry) { return !entry.second.run.empty(); });
   settings.builds.github = has_runs && range.github != range.repository ? range.github : "";
   settings.test.is_flaky = false;
   settings.test.metric.clear();
   if (settings.test.command.empty()) settings.test.command = {"TEST"};
   Names words = {"anyccl", "bisect", "step", "--commit=" + id,
                  range.repository.empty() ? "--versions=" + id : "--repo=" + range.repository};
-  for (const Names& flags : {flags_of(settings.builds), flags_of(settings.test)}) words.insert(words.end(), flags.begin(), flags.end());
+  for (const Names& flags : {flags_of(settings.builds), flags_of(settings.test)})
+    words.insert(words.end(), flags.begin(), flags.end());
   return release::without_secrets(release::shell_line(words));
 }
 
 // Never 100%, unless the test is taken at its word.
-std::string percent(double share) {
-  return share < 1 ? fmt::format("{:.1f}%", std::min(100 * share, 99.9)) : "100%";
-}
+std::string percent(double share) { return share < 1 ? fmt::format("{:.1f}%", std::min(100 * share, 99.9)) : "100%"; }
 
 JsonText json_of_row(const BisectReport::Level& level, size_t position, const BisectReport::Row& row) {
   const bisect::Commit& commit = level.record->range.commits[position];
   const auto text = [](const std::string& value) { return value.empty() ? JsonText() : value; };
   const auto found = level.record->builds.find(position);
   const bisect::UsedBuild build = found != level.record->builds.end() ? found->second : bisect::UsedBuild();
-  return JsonText::object({{"commit", commit.id}, {"position", position}, {"subject", commit.subject}, {"passed", row.passed},
-                           {"failed", row.failed}, {"spoiled", row.spoiled}, {"values", row.values}, {"log", text(row.log)},
-                           {"location", text(build.location)}, {"run", text(build.run)}});
+  return JsonText::object({{"commit", commit.id},
+                           {"position", position},
+                           {"subject", commit.subject},
+                           {"passed", row.passed},
+                           {"failed", row.failed},
+                           {"spoiled", row.spoiled},
+                           {"values", row.values},
+                           {"log", text(row.log)},
+                           {"location", text(build.location)},
+                           {"run", text(build.run)}});
 }
 
 JsonText::Members members_of(const BisectReport::Level& level, double confidence) {
@@ -74,9 +81,11 @@ JsonText::Members members_of(const BisectReport::Level& level, double confidence
   std::vector<JsonText> evidence;
   std::vector<JsonText> gaps;
   for (const auto& [position, row] : level.rows) {
-    if (row.passed + row.failed + row.spoiled + row.values.size() != 0) evidence.push_back(json_of_row(level, position, row));
+    if (row.passed + row.failed + row.spoiled + row.values.size() != 0)
+      evidence.push_back(json_of_row(level, position, row));
     if (!row.gap) continue;
-    gaps.push_back(JsonText::object({{"commit", range.commits[position].id}, {"kind", key_of(row.gap->kind)}, {"reason", row.gap->reason}}));
+    gaps.push_back(JsonText::object(
+        {{"commit", range.commits[position].id}, {"kind", key_of(row.gap->kind)}, {"reason", row.gap->reason}}));
   }
   const bisect::Commit* culprit = answer.verdict == Verdict::culprit ? &range.commits[answer.candidates[0]] : nullptr;
   return {{"verdict", key_of(answer.verdict)},
@@ -101,7 +110,8 @@ std::string BisectReport::Row::describe() const {
     std::vector<double> sorted = values;
     std::ranges::sort(sorted);
     const double median = (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
-    parts.push_back(fmt::format("{:.6g}{}", median, sorted.size() > 1 ? concat(", the median of ", sorted.size()) : ""));
+    parts.push_back(
+        fmt::format("{:.6g}{}", median, sorted.size() > 1 ? concat(", the median of ", sorted.size()) : ""));
   } else if (passed + failed > 1) {
     parts.push_back(concat("failed ", failed, " of ", passed + failed));
   } else if (passed + failed == 1) {
@@ -130,7 +140,8 @@ std::string BisectReport::headline(const Level& level) const {
   const std::string sought = record.settings.range.finds_fix ? "fix" : "culprit";
   const std::string where = range.inside.empty() ? "" : " in " + range.inside;
   const std::string how_sure = record.settings.test.is_noisy() && answer.confidence > 0
-                                   ? ", with a confidence of " + percent(std::min(answer.confidence, 0.999)) : "";
+                                   ? ", with a confidence of " + percent(std::min(answer.confidence, 0.999))
+                                   : "";
   const size_t count = answer.candidates.size();
   const char* kind = range.repository.empty() ? " versions" : " commits";
   switch (answer.verdict) {
@@ -153,7 +164,8 @@ std::string BisectReport::change(const Level& level) const {
   const char* first = level.answer.has_seen_change ? "before" : "at the old end";
   const char* second = level.answer.has_seen_change ? "after" : "at the new";
   if (record.settings.test.is_flaky)
-    return fmt::format("The test fails in about {:.0f}% of runs {}, and {:.0f}% {}.", 100 * *before, first, 100 * *after, second);
+    return fmt::format("The test fails in about {:.0f}% of runs {}, and {:.0f}% {}.", 100 * *before, first,
+                       100 * *after, second);
   return fmt::format("It measures about {:.4g} {}, and {:.4g} {}{}.", *before, first, *after, second,
                      *before > 0 ? fmt::format(" ({:+.1f}%)", 100 * (*after / *before - 1)) : "");
 }
@@ -173,15 +185,18 @@ void print_text(const BisectReport& report) {
       print_line(concat("  ", culprit->subject, culprit->author.empty() ? "" : " (" + culprit->author + ")"));
     if (const std::string change = report.change(level); !change.empty()) print_line(change);
     std::map<size_t, BisectReport::Row> rows = level.rows;
-    std::erase_if(rows, [&](const auto& entry) { return entry.second.log.empty() && entry.second.gap && !level.is_candidate(entry.first); });
+    std::erase_if(rows, [&](const auto& entry) {
+      return entry.second.log.empty() && entry.second.gap && !level.is_candidate(entry.first);
+    });
     if (answer.candidates.size() <= kMostUntested) {
       for (const size_t position : answer.candidates) rows.try_emplace(position);
     }
     if (!rows.empty()) print_line("");
     for (const auto& [position, row] : rows) {
       const bisect::Commit& commit = commits[position];
-      print_line(fmt::format("{} {:>4}  {:<10}  {}{}", level.is_candidate(position) ? '>' : ' ', position, short_id(commit.id),
-                             commit.subject.empty() ? "" : column(commit.subject, 40) + "  ", row.describe()));
+      print_line(fmt::format("{} {:>4}  {:<10}  {}{}", level.is_candidate(position) ? '>' : ' ', position,
+                             short_id(commit.id), commit.subject.empty() ? "" : column(commit.subject, 40) + "  ",
+                             row.describe()));
     }
     print_line("");
     for (const std::string& note : answer.notes) print_line(note);
@@ -194,10 +209,15 @@ void print_text(const BisectReport& report) {
 JsonText json_of(const BisectReport& report, const std::string& session) {
   std::vector<JsonText> levels;
   levels.reserve(report.levels.size());
-  for (const BisectReport::Level& level : report.levels) levels.push_back(JsonText::object(members_of(level, level.answer.confidence)));
+  for (const BisectReport::Level& level : report.levels)
+    levels.push_back(JsonText::object(members_of(level, level.answer.confidence)));
   JsonText::Members members = members_of(report.deciding(), report.confidence);
-  members.insert(members.end(), {{"runs", report.record.runs()}, {"downloads", report.downloads}, {"finished", report.record.is_finished},
-                                 {"reproduce", report.reproduce}, {"session", session}, {"levels", levels}});
+  members.insert(members.end(), {{"runs", report.record.runs()},
+                                 {"downloads", report.downloads},
+                                 {"finished", report.record.is_finished},
+                                 {"reproduce", report.reproduce},
+                                 {"session", session},
+                                 {"levels", levels}});
   return JsonText::object(members);
 }
 

@@ -60,7 +60,8 @@ std::optional<size_t> Catalog::settle_end(size_t from, size_t to) {
     } catch (const Missing& missing) {
       known_[position] = missing.gap();
     } catch (const store::Unreachable& error) {
-      throw store::Unreachable(concat("could not fetch the build of ", range_.commits[position].id, ": ", error.what()));
+      throw store::Unreachable(
+          concat("could not fetch the build of ", range_.commits[position].id, ": ", error.what()));
     }
     if (position == to) return std::nullopt;
   }
@@ -141,8 +142,8 @@ Names Catalog::lacks() const {
   Names lacks;
   for (const auto& [name, artifact] : scope_.components()) {
     if (has(artifacts_in(all), artifact)) continue;
-    const char* remedy = settings_.topology.empty() ? "if it is a part of another artifact, give --topology; else "
-                                                    : "";
+    const char* remedy =
+        settings_.topology.empty() ? "if it is a part of another artifact, give --topology; else " : "";
     lacks.push_back(concat(name, name == artifact ? "" : " (in the artifact " + artifact + ")", " is missing from ",
                            base_ ? "both the builds and the base; " : "these builds; ", remedy,
                            "give a full build as --base, or --rebuild CMD"));

@@ -6,7 +6,8 @@
 
 namespace anyccl::release::bisect {
 
-// Where the builds of a range lie: in a store, in TheRock's buckets, or with GitHub Actions. Several threads may use one.
+// Where the builds of a range lie: in a store, in TheRock's buckets, or with GitHub Actions. Several threads may use
+// one.
 class BuildFinder {
  public:
   // `groups` is as for Store::list.

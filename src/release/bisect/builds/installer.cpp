@@ -5,6 +5,7 @@
 #include "release/digest.hpp"
 #include "release/folders.hpp"
 #include "release/parallel.hpp"
+#include "release/percent.hpp"
 #include "release/store/actions_store.hpp"
 
 namespace anyccl::release::bisect {
@@ -15,7 +16,7 @@ using base::concat;
 
 constexpr size_t kConnections = 8;
 
-std::string as_file_name(const std::string& text) { return store::percent_encode(text).substr(0, 60); }
+std::string as_file_name(const std::string& text) { return percent_encode(text).substr(0, 60); }
 
 // A folder that holds a whole build is tested where it lies.
 bool is_ready(const Recipe& recipe) {
@@ -38,8 +39,9 @@ Installer::Installer(const BuildSettings& settings, const Range& range, const Sc
   repository_ = !range.github.empty()      ? base::replace_all(range.github, "/", "-")
                 : range.repository.empty() ? "versions"
                                            : concat("clone-", sha256_of(range.repository).substr(0, 12));
-  const Names choices = {settings.store, settings.actions_artifacts, settings.build,  settings.rebuild,
-                         range.base,     range.workflow,             scope.describe()};
+  const Names choices = {
+      settings.store,  settings.actions_artifacts, settings.build, settings.rebuild, range.base, range.workflow,
+      scope.describe()};
   variant_ = concat(as_file_name(concat(settings.platform, "-", base::join(scope.families(), "-"))),
                     scope.families().empty() ? "" : "-", sha256_of(base::join(choices, "\n")).substr(0, 8));
 }

@@ -22,7 +22,8 @@ struct Installation {
 // Turns a recipe into a folder to test. Both fetch() and install() throw Missing for a fault of that commit alone.
 class Installer {
  public:
-  Installer(const BuildSettings& settings, const Range& range, const Scope& scope, Workshop workshop, Reporter& reporter);
+  Installer(const BuildSettings& settings, const Range& range, const Scope& scope, Workshop workshop,
+            Reporter& reporter);
 
   // Downloads and unpacks, and runs no command. False if all of the commit's own parts were here.
   bool fetch(const Recipe& recipe);

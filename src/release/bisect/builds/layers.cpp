@@ -83,7 +83,8 @@ std::string Layers::key_of(const Part& part) {
 }
 
 void Layers::unpack(const OpenFile& archive, const fs::path& root, bool may_nest) const {
-  const std::optional<artifact::Member> first = within(archive.name(), [&] { return artifact::TarReader(archive).next(); });
+  const std::optional<artifact::Member> first =
+      within(archive.name(), [&] { return artifact::TarReader(archive).next(); });
   const bool is_zip = start_of(archive).starts_with("PK");
   if (first && first->path == artifact::kManifest && !is_zip)
     return artifact::Unpacker(root, artifact::Layout::flatten).add(archive);

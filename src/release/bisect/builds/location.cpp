@@ -3,6 +3,7 @@
 #include "base/files.hpp"
 #include "release/artifact/folder.hpp"
 #include "release/input/pattern.hpp"
+#include "release/percent.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -87,7 +88,7 @@ Build read_location(const std::string& location, const Names& groups, store::Cac
     const bool is_encoded = is_url && !location.starts_with("s3://");
     const std::string name = location.substr(name_start);
     Build build{store::public_url(location)};
-    if (auto file = store->find(is_encoded ? store::percent_decode(name) : name))
+    if (auto file = store->find(is_encoded ? percent_decode(name) : name))
       build.parts.push_back(archive_part(std::move(*file), store));
     return build;
   }

@@ -8,7 +8,8 @@ void Overlay::add(const std::filesystem::path& root, const std::vector<TreeEntry
   roots_.push_back(root);
   for (const TreeEntry& entry : entries) {
     // So no path ever leads through a link. The character after the slash is 0.
-    if (!entry.is_folder()) entries_.erase(entries_.lower_bound(entry.path + '/'), entries_.lower_bound(entry.path + '0'));
+    if (!entry.is_folder())
+      entries_.erase(entries_.lower_bound(entry.path + '/'), entries_.lower_bound(entry.path + '0'));
     entries_[entry.path] = {roots_.size() - 1, entry};
   }
 }

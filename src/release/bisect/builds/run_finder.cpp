@@ -26,10 +26,11 @@ void RunFinder::list_in_bulk(const std::vector<const git::Commit*>& commits) {
   for (const git::Commit* end : {commits.front(), commits.back()}) {
     KnownRuns known = ask(end->id);
     store::sort_by_preference(known.runs);
-    const auto pushed = !known.runs.empty() && known.runs[0].event == "push" ? parse_date(known.runs[0].created_at)
-                                                                             : std::nullopt;
+    const auto pushed =
+        !known.runs.empty() && known.runs[0].event == "push" ? parse_date(known.runs[0].created_at) : std::nullopt;
     if (pushed) moments.push_back(*pushed);
-    if (!pushed && end == commits.back()) moments.push_back(end->committed != 0 ? end->committed + 14 * kDay : known.asked);
+    if (!pushed && end == commits.back())
+      moments.push_back(end->committed != 0 ? end->committed + 14 * kDay : known.asked);
     found.erase(end->id);
   }
   const auto [first, last] = std::ranges::minmax(moments);

@@ -64,7 +64,8 @@ Parts Scope::select(Parts parts) const {
   std::erase_if(parts, [&](const Part& part) { return !is_wanted(part); });
   // A folder, or an artifact of Actions, has no extension.
   const auto archive_name = [](const Part& part) {
-    return part.artifact->stem() + (part.artifact->extension.empty() ? artifact::kZstdExtension : part.artifact->extension);
+    return part.artifact->stem() +
+           (part.artifact->extension.empty() ? artifact::kZstdExtension : part.artifact->extension);
   };
   std::vector<store::StoredFile> files;
   for (const Part& part : parts) {
@@ -89,7 +90,8 @@ std::optional<Names> Scope::downstream_of(const Names& replaced) const {
     const bool is_needed = needed_.empty() || needed_.contains(artifact.name);
     if (!is_needed || has(replaced, artifact.name) || !artifact.is_expected_on(settings_.platform)) continue;
     const topology::NameSet upstream = topology_->closure({artifact.name}, &Artifact::dependencies);
-    if (std::ranges::find_first_of(upstream, replaced) != upstream.end()) found.emplace_back(upstream.size(), artifact.name);
+    if (std::ranges::find_first_of(upstream, replaced) != upstream.end())
+      found.emplace_back(upstream.size(), artifact.name);
   }
   // An artifact has more upstream than any that it depends on.
   std::ranges::sort(found);

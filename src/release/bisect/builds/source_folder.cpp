@@ -29,10 +29,10 @@ SourceFolder::SourceFolder(const git::Repository& clone, const std::string& comm
   std::filesystem::remove(own + "/index.lock");
 
   // As the user's clone, which may have to fetch the files, and knows their filters.
-  base::Command checkout = git::git_command({"-C", path_, "--git-dir", clone.git_folder(), "--work-tree", path_, "-c",
-                                             "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c",
-                                             "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "read-tree",
-                                             "--no-recurse-submodules", "-u", "--reset", commit});
+  base::Command checkout =
+      git::git_command({"-C", path_, "--git-dir", clone.git_folder(), "--work-tree", path_, "-c",
+                        "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false", "-c",
+                        "core.hooksPath=/dev/null", "read-tree", "--no-recurse-submodules", "-u", "--reset", commit});
   checkout.environment["GIT_INDEX_FILE"] = own + "/index";
   git::run_git(checkout);
 }

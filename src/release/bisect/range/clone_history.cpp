@@ -59,6 +59,8 @@ class CloneHistory : public History {
 
 }  // namespace
 
-std::unique_ptr<History> clone_history(git::Repository clone) { return std::make_unique<CloneHistory>(std::move(clone)); }
+std::unique_ptr<History> clone_history(git::Repository clone) {
+  return std::make_unique<CloneHistory>(std::move(clone));
+}
 
 }  // namespace anyccl::release::bisect

@@ -3,6 +3,7 @@
 
 #include "release/bisect/range/history.hpp"
 #include "release/dates.hpp"
+#include "release/percent.hpp"
 #include "release/store/github.hpp"
 
 namespace anyccl::release::bisect {
@@ -51,7 +52,7 @@ class GitHubHistory : public History {
 
   std::optional<Pin> pin(const std::string& commit, const std::string& path) override {
     const json entry =
-        github_.get(concat("/contents/", store::percent_encode(path, "/"), "?ref=", commit), path + " at " + commit);
+        github_.get(concat("/contents/", percent_encode(path, "/"), "?ref=", commit), path + " at " + commit);
     if (text_of(entry, "type") != "submodule" || !git::is_hash(text_of(entry, "sha"))) return std::nullopt;
     const std::string own_url = concat("https://", store::github_host(), "/", github_.repository());
     return Pin{text_of(entry, "sha"), git::absolute_url(text_of(entry, "submodule_git_url"), own_url)};

@@ -57,7 +57,8 @@ Bump bump_between(History& super, const std::string& older, const std::string& n
   const History::Pin before = pin_at(older);
   const History::Pin after = pin_at(newer);
   if (before.commit == after.commit)
-    refuse("the submodule ", path, " is at ", short_id(after.commit), " in both ", short_id(older), " and ", short_id(newer));
+    refuse("the submodule ", path, " is at ", short_id(after.commit), " in both ", short_id(older), " and ",
+           short_id(newer));
   Bump bump{nullptr, before.commit, after.commit, store::repository_in(after.url).value_or("")};
   const Names needed = {before.commit, after.commit};
   if (auto own = super.clone() != nullptr ? super.clone()->submodule_clone(newer, path, needed) : std::nullopt) {
@@ -66,7 +67,8 @@ Bump bump_between(History& super, const std::string& older, const std::string& n
     bump.history = github_history(bump.github, reporter);
   } else {
     if (after.url.empty()) refuse(".gitmodules has no URL for ", path);
-    bump.history = clone_history(within("the submodule " + path, [&] { return clone_in_cache(after.url, needed, reporter); }));
+    bump.history =
+        clone_history(within("the submodule " + path, [&] { return clone_in_cache(after.url, needed, reporter); }));
   }
   return bump;
 }
@@ -122,7 +124,8 @@ Range with_builds(Range range, const BuildSettings& builds) {
 }  // namespace
 
 std::unique_ptr<History> open_history(const std::string& location, Reporter& reporter) {
-  if (location.empty() || fs::exists(location)) return clone_history(git::Repository(location.empty() ? "." : location));
+  if (location.empty() || fs::exists(location))
+    return clone_history(git::Repository(location.empty() ? "." : location));
   if (const std::optional<std::string> name = store::repository_in(location)) return github_history(*name, reporter);
   if (!store::is_repository(location))
     refuse("there is no folder ", without_secrets(location), "; give a clone, or OWNER/NAME on GitHub");
@@ -133,7 +136,8 @@ RangeSettings pin_ends(RangeSettings settings, Reporter& reporter) {
   if (!settings.versions.empty()) return settings;
   const std::unique_ptr<History> history = open_history(settings.repository, reporter);
   settings.repository = history->location();
-  std::string& newer = settings.finds_fix && settings.good.empty() && !settings.bad.empty() ? settings.good : settings.bad;
+  std::string& newer =
+      settings.finds_fix && settings.good.empty() && !settings.bad.empty() ? settings.good : settings.bad;
   std::string& older = &newer == &settings.good ? settings.bad : settings.good;
   newer = history->resolve(newer.empty() ? "HEAD" : newer);
   const Names named = older.empty() ? history->describe(newer).parents : Names{older};
@@ -178,7 +182,8 @@ std::vector<WayDown> ways_down(const Range& range, size_t culprit, Reporter& rep
   // A branch may hold the bump, and will then be left through it.
   if (commit.parents.size() > 1) return std::vector<WayDown>(commit.parents.size() - 1);
   std::vector<WayDown> ways;
-  for (std::string& path : open_history(range.repository, reporter)->bumped_by(commit)) ways.push_back({std::move(path)});
+  for (std::string& path : open_history(range.repository, reporter)->bumped_by(commit))
+    ways.push_back({std::move(path)});
   return ways;
 }
 

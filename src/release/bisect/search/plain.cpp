@@ -60,13 +60,15 @@ class PlainSearch : public Search {
     }
     const std::vector<size_t> all = testable_from(commits, 0, commits.size());
     const Belief anywhere{Belief::Kind::change, 1, commits.size() - 1, 0};
-    if (!all.empty() && !before && (is_after_.empty() || all.front() < is_after_.begin()->first)) return {all.front(), anywhere};
+    if (!all.empty() && !before && (is_after_.empty() || all.front() < is_after_.begin()->first))
+      return {all.front(), anywhere};
     if (is_after_.empty()) return {std::nullopt, {Belief::Kind::no_change}};
     if (!all.empty() && all.back() > is_after_.rbegin()->first) return {all.back(), anywhere};
     const bool oldest = is_after_.begin()->second;
     const bool newest = is_after_.rbegin()->second;
     return {std::nullopt,
-            {oldest == newest ? Belief::Kind::no_change : Belief::Kind::reversed, 0, 0, 1, oldest ? 1.0 : 0.0, newest ? 1.0 : 0.0}};
+            {oldest == newest ? Belief::Kind::no_change : Belief::Kind::reversed, 0, 0, 1, oldest ? 1.0 : 0.0,
+             newest ? 1.0 : 0.0}};
   }
 
   std::vector<size_t> worth_fetching(Commits commits, size_t position) const override {
@@ -75,7 +77,8 @@ class PlainSearch : public Search {
       PlainSearch later = *this;
       later.observe(position, value);
       const std::optional<size_t> next = later.advise(commits).next;
-      if (next && commits[*next] == Availability::remote && std::ranges::count(wanted, *next) == 0) wanted.push_back(*next);
+      if (next && commits[*next] == Availability::remote && std::ranges::count(wanted, *next) == 0)
+        wanted.push_back(*next);
     }
     return wanted;
   }

@@ -1,0 +1,62 @@
+#include "cli/release/snapshot/arguments.hpp"
+
+#include <sys/stat.h>
+
+namespace anyccl::cli {
+
+namespace snapshot = release::snapshot;
+
+std::vector<Flag> SiteArguments::flags() {
+  return {{"--snapshots-root", "DIR", "The folder that has stable and last-stable", &snapshots_root, true},
+          {"--repo-root", "DIR", "The repository (default: the one around the snapshots)", &repo_root},
+          {"--json", "", "Print JSON", &json}};
+}
+
+snapshot::Site SiteArguments::site() const {
+  if (snapshots_root.empty()) throw UsageError("--snapshots-root is empty");
+  // A snapshot's permissions are the commit's, whoever makes it.
+  umask(022);
+  return {snapshots_root, repo_root};
+}
+
+std::string stage_named(const std::string& given) {
+  if (!given.empty() && !release::has(snapshot::kStages, given))
+    throw UsageError("--stage takes stable or last-stable, not '" + given + "'");
+  return given;
+}
+
+std::string commit_text(const snapshot::Metadata& metadata) {
+  if (metadata.commit == snapshot::kUnknown) return "an unknown commit";
+  const bool is_described = metadata.commit_description != snapshot::kUnknown;
+  return release::git::short_id(metadata.commit) + (is_described ? " (" + metadata.commit_description + ")" : "");
+}
+
+JsonText::Members stage_members(const std::string& stage, const snapshot::Metadata& metadata) {
+  const auto if_known = [](const std::string& text) {
+    return text.empty() || text == snapshot::kUnknown ? JsonText() : text;
+  };
+  return {{"stage", stage},
+          {"commit", if_known(metadata.commit)},
+          {"commit_date", if_known(metadata.commit_date)},
+          {"commit_description", if_known(metadata.commit_description)},
+          {"snapshot_created", if_known(metadata.snapshot_created)},
+          {"created_by", if_known(metadata.created_by)},
+          {"rotated_from", if_known(metadata.rotated_from)}};
+}
+
+JsonText::Members patch_members(const snapshot::Patch& patch) {
+  return {{"path", patch.path}, {"kind", patch.kind()}, {"accepted", patch.is_accepted}};
+}
+
+JsonText patches_json(const snapshot::Stage& stage) {
+  std::vector<JsonText> patches;
+  for (const snapshot::Patch& patch : stage.patches()) patches.push_back(JsonText::object(patch_members(patch)));
+  return patches;
+}
+
+std::string patch_line(const snapshot::Stage& stage, const snapshot::Patch& patch) {
+  return base::concat(stage.name, ": ", patch.kind() == "mode" ? "mode changed" : patch.kind(), " ",
+                      snapshot::joined(stage.record.destination, patch.path), patch.is_accepted ? " (accepted)" : "");
+}
+
+}  // namespace anyccl::cli

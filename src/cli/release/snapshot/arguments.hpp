@@ -1,0 +1,28 @@
+// What the snapshot commands share.
+#pragma once
+
+#include "cli/release/commands.hpp"
+#include "release/snapshot/stage.hpp"
+
+namespace anyccl::cli {
+
+struct SiteArguments {
+  std::vector<Flag> flags();
+  release::snapshot::Site site() const;
+
+  std::string snapshots_root;
+  std::string repo_root;
+  bool json = false;
+};
+
+// Empty stays empty.
+std::string stage_named(const std::string& given);
+// "1a2b3c4d5e (its subject)".
+std::string commit_text(const release::snapshot::Metadata& metadata);
+JsonText::Members stage_members(const std::string& stage, const release::snapshot::Metadata& metadata);
+JsonText::Members patch_members(const release::snapshot::Patch& patch);
+JsonText patches_json(const release::snapshot::Stage& stage);
+// "stable: modified src/ring.cc".
+std::string patch_line(const release::snapshot::Stage& stage, const release::snapshot::Patch& patch);
+
+}  // namespace anyccl::cli

@@ -1,0 +1,180 @@
+// The snapshot commands that only read.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "cli/release/progress.hpp"
+#include "cli/release/snapshot/arguments.hpp"
+#include "release/dates.hpp"
+#include "release/snapshot/distance.hpp"
+#include "release/snapshot/patches.hpp"
+#include "release/snapshot/setup.hpp"
+#include "release/snapshot/transaction.hpp"
+
+namespace anyccl::cli {
+namespace {
+
+namespace snapshot = release::snapshot;
+
+struct InspectionArguments {
+  SiteArguments place;
+  std::string stage;
+};
+
+// The stages, which no other command changes while this lives.
+struct Inspection {
+  explicit Inspection(const InspectionArguments& given)
+      : only(stage_named(given.stage)),
+        site(given.place.site()),
+        reading(site, snapshot::Transaction::Kind::reading, progress),
+        stages(read_stages(site, only)) {}
+
+  std::string only;
+  Progress progress;
+  snapshot::Site site;
+  snapshot::Transaction reading;
+  std::vector<snapshot::Stage> stages;
+};
+
+size_t count_drift(const std::vector<snapshot::Patch>& patches) {
+  return static_cast<size_t>(std::ranges::count(patches, false, &snapshot::Patch::is_accepted));
+}
+
+int verify_snapshots(const InspectionArguments& given) {
+  const Inspection inspection(given);
+  bool all_match = true;
+  std::vector<JsonText> stages;
+  for (const snapshot::Stage& stage : inspection.stages) {
+    const std::vector<snapshot::Patch> patches = stage.patches();
+    const std::string fault = stage.fault();
+    const bool matches = fault.empty() && count_drift(patches) == 0;
+    all_match = all_match && matches;
+    if (given.place.json) {
+      stages.push_back(JsonText::object({{"stage", stage.name},
+                                         {"ok", matches},
+                                         {"files", stage.files.size()},
+                                         {"fault", fault.empty() ? JsonText() : fault},
+                                         {"patches", patches_json(stage)}}));
+      continue;
+    }
+    if (!fault.empty()) print_line(stage.name + ": " + fault);
+    for (const snapshot::Patch& patch : patches) print_line(patch_line(stage, patch));
+    if (matches) print_line(stage.name + " is as recorded: " + counted(stage.files.size(), "file"));
+  }
+  if (given.place.json) print_json(JsonText::object({{"ok", all_match}, {"stages", stages}}));
+  if (!all_match)
+    print_note(
+        "The snapshots have drifted. `anyccl snapshot diff` shows how, and `accept` records patches that are meant.");
+  return all_match ? kSuccess : kFailure;
+}
+
+// Exact for a program, and harmless on a terminal.
+void print_diff(const std::string& diff) {
+  if (isatty(STDOUT_FILENO) == 0) return fmt::print("{}", diff);
+  for (const std::string& line : base::split(base::trim(diff), '\n')) print_line(base::replace_all(line, "\t", "    "));
+}
+
+int diff_snapshots(const InspectionArguments& given) {
+  const Inspection inspection(given);
+  const snapshot::Settings settings = settings_of_stages(inspection.site);
+  bool differs = false;
+  std::vector<JsonText> stages;
+  for (const snapshot::Stage& stage : inspection.stages) {
+    const std::vector<snapshot::Patch> patches = stage.patches();
+    const auto diffs = diffs_of(inspection.site, settings, stage, patches);
+    differs = differs || !patches.empty();
+    if (!stage.record.knows_patches)
+      print_note("Patches that " + stage.name + " had before it was adopted are unknown.");
+    std::vector<JsonText> listed;
+    for (size_t i = 0; i < patches.size(); ++i) {
+      JsonText::Members members = patch_members(patches[i]);
+      members.emplace_back("diff", diffs[i]);
+      listed.push_back(JsonText::object(members));
+      if (given.place.json) continue;
+      print_line(patch_line(stage, patches[i]));
+      print_diff(diffs[i].value_or(
+          "  Its hash differs. The lines cannot be shown, as the original is not in this repository.\n"));
+    }
+    stages.push_back(JsonText::object({{"stage", stage.name}, {"patches", listed}}));
+  }
+  if (given.place.json) print_json(JsonText::object({{"stages", stages}}));
+  return differs ? kFailure : kSuccess;
+}
+
+std::optional<int64_t> days_since(const std::string& date) {
+  const std::optional<std::time_t> moment = release::parse_date(date);
+  return moment ? std::optional(std::max<int64_t>(std::time(nullptr) - *moment, 0) / release::kDay) : std::nullopt;
+}
+
+std::string with_age(const std::string& date) {
+  const std::optional<int64_t> days = days_since(date);
+  return !days ? date
+               : date + ", " + (*days == 0 ? "less than a day" : counted(static_cast<size_t>(*days), "day")) + " ago";
+}
+
+void print_stage_status(const snapshot::Stage& stage, const std::optional<snapshot::Distance>& distance) {
+  const std::vector<snapshot::Patch> patches = stage.patches();
+  std::string from_head = "unknown, as the commit is not in this repository";
+  if (distance) {
+    from_head = counted(distance->behind, "commit") + " behind";
+    if (distance->behind > 0) from_head += base::concat(", ", distance->behind_in_source, " of them in the source");
+    if (distance->ahead > 0) from_head += base::concat("; ", distance->ahead, " ahead");
+  }
+  std::string patched = patches.empty() ? "none"
+                                        : base::concat(counted(patches.size(), "file"), ", ",
+                                                       patches.size() - count_drift(patches), " accepted");
+  if (!stage.record.knows_patches) patched += " since it was adopted; earlier ones are unknown";
+  print_line(stage.name);
+  print_line("  commit     " + commit_text(stage.metadata));
+  print_line("  committed  " + with_age(stage.metadata.commit_date));
+  print_line("  frozen     " + with_age(stage.metadata.snapshot_created) + ", by " + stage.metadata.created_by);
+  print_line("  from HEAD  " + from_head);
+  print_line("  files      " + std::to_string(stage.files.size()));
+  print_line("  patches    " + patched);
+  if (!stage.fault().empty()) print_warning(stage.name + ": " + stage.fault());
+}
+
+int show_snapshot_status(const InspectionArguments& given) {
+  const Inspection inspection(given);
+  std::vector<JsonText> stages;
+  for (const snapshot::Stage& stage : inspection.stages) {
+    const std::optional<snapshot::Distance> distance = distance_from_head(inspection.site, stage);
+    if (!given.place.json) print_stage_status(stage, distance);
+    JsonText::Members members = stage_members(stage.name, stage.metadata);
+    members.insert(members.end(), {{"age_days", days_since(stage.metadata.snapshot_created)},
+                                   {"commit_age_days", days_since(stage.metadata.commit_date)},
+                                   {"behind", distance ? distance->behind : JsonText()},
+                                   {"behind_in_source", distance ? distance->behind_in_source : JsonText()},
+                                   {"ahead", distance ? distance->ahead : JsonText()},
+                                   {"files", stage.files.size()},
+                                   {"patches_known", stage.record.knows_patches},
+                                   {"patches", patches_json(stage)}});
+    stages.push_back(JsonText::object(members));
+  }
+  if (given.place.json) print_json(JsonText::object({{"stages", stages}}));
+  return kSuccess;
+}
+
+}  // namespace
+
+Commands snapshot_inspection_commands() {
+  const auto given = std::make_shared<InspectionArguments>();
+  const std::vector<Flag> flags =
+      given->place.flags() + std::vector<Flag>{{"--stage", "STAGE", "Only this one", &given->stage}};
+  return {{.name = "snapshot verify",
+           .summary = "Check the stages against their recorded hashes; exit 1 on drift",
+           .example = "anyccl snapshot verify --snapshots-root comms/rcclx/snapshots",
+           .flags = flags,
+           .run = with_arguments(given, verify_snapshots)},
+          {.name = "snapshot diff",
+           .summary = "Show the hand patches; exit 1 if there are any",
+           .example = "anyccl snapshot diff --stage stable --snapshots-root comms/rcclx/snapshots",
+           .flags = flags,
+           .run = with_arguments(given, diff_snapshots)},
+          {.name = "snapshot status",
+           .summary = "Show each stage's commit, age, distance from HEAD and patches",
+           .example = "anyccl snapshot status --snapshots-root comms/rcclx/snapshots",
+           .flags = flags,
+           .run = with_arguments(given, show_snapshot_status)}};
+}
+
+}  // namespace anyccl::cli

@@ -1,0 +1,123 @@
+#include "release/snapshot/candidate.hpp"
+
+#include "release/folders.hpp"
+#include "release/parallel.hpp"
+#include "release/snapshot/checkout.hpp"
+#include "release/snapshot/mentions.hpp"
+#include "release/snapshot/originals.hpp"
+#include "release/snapshot/rewrite.hpp"
+#include "release/snapshot/sources.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+void keep_foreign_entry(const Stage& old, const TreeEntry& entry, const Stage& candidate) {
+  const fs::path to = candidate.folder / entry.path;
+  // The candidate's links must not lead the way.
+  for (std::string_view path = entry.path; !path.empty(); path = folder_of(path)) {
+    const std::optional<TreeEntry> there = find_entry(candidate.folder, std::string(path));
+    if (!there || (there->is_folder() && (path != entry.path || entry.is_folder()))) continue;
+    if (entry.is_folder()) return;
+    refuse((old.folder / entry.path).string(),
+           " is not of the snapshot, and is in the way of the new one; move it away");
+  }
+  make_folder(entry.is_folder() ? to : to.parent_path());
+  if (!entry.is_folder() && link((old.folder / entry.path).c_str(), to.c_str()) != 0) copy_entry(old.folder, entry, to);
+}
+
+}  // namespace
+
+Origin Origin::of_commit(const Site& site, const std::string& revision) {
+  const std::string id = site.clone().resolve(revision);
+  const Names fields =
+      base::split(site.clone().run({"rev-list", "--no-walk", "--encoding=UTF-8", "--date=format:%Y-%m-%d %H:%M %z",
+                                    "--format=%x00%cd%x00%B", id, "--"}),
+                  '\0');
+  return {Metadata::of_commit(id, fields.at(1), fields.at(2).substr(0, fields.at(2).find('\n')))};
+}
+
+Selection selection_of(const Site& site, const Settings& settings, const fs::path& source_folder) {
+  if (!source_folder.empty() && lies_within(site.root, source_folder))
+    return {settings.include, settings.exclude, path_from(source_folder, site.root)};
+  return {settings.include, settings.exclude, site.root_path ? below(settings.source, *site.root_path) : std::nullopt};
+}
+
+Stage freeze(const Site& site, const Settings& settings, const Origin& origin, const std::string& name,
+             const fs::path& folder) {
+  Stage stage{name, folder, {}, origin.metadata};
+  stage.record.commit = origin.metadata.commit;
+  stage.record.source = settings.source;
+  stage.record.destination = settings.destination;
+  const Selection selection = selection_of(site, settings, origin.folder);
+  stage.files = origin.folder.empty() ? copy_from_commit(site.clone(), stage.record.commit, settings.source, selection,
+                                                         stage.content_folder())
+                                      : copy_from_folder(origin.folder, selection, stage.content_folder());
+  for (const Glob& glob : settings.include) {
+    if (std::ranges::none_of(stage.files, [&](const auto& file) { return glob.matches(file.first); }))
+      refuse(site.shown(kSettingsFile), ": the include '", glob.text(), "' matches nothing in ", settings.source);
+  }
+  if (stage.files.empty()) refuse("no file of ", settings.source, " is left to take");
+  const Names misses = apply_rules(site, settings, name, stage.content_folder(), stage.files);
+  if (!misses.empty()) refuse(base::join(misses, "; "));
+  stage.record.files = stage.files;
+  return stage;
+}
+
+Stage copy_as(const Site& site, const Settings& settings, const Stage& original, const std::string& name,
+              const fs::path& folder) {
+  Stage copy{name, folder, original.record, original.metadata};
+  copy.files = original.files;
+  copy.metadata.commit = original.record.commit;
+  copy.metadata.rotated_from = name == kLastStable ? original.name : "";
+  const StageRenamer renamer(site, settings, original.name, name);
+  const Names paths = paths_of(copy.files);
+  make_folders(copy.content_folder(), paths);
+  for_each_in_parallel(paths.size(), [&](size_t i) {
+    const std::string& path = paths[i];
+    Version& version = copy.files.at(path);
+    std::optional<std::string> text = read_if_text(original.file(path), version.mode);
+    if (!text) {
+      copy_content(original.file(path), copy.file(path), version.mode);
+    } else if (renamer.rename_in(copy.record.destination, path, *text)) {
+      const bool is_patched = version_in(original.record.files, path) != version;
+      version = write_content(copy.file(path), version.mode, *text);
+      if (!is_patched) copy.record.files.at(path) = version;
+    } else {
+      write_content(copy.file(path), version.mode, *text);
+    }
+  });
+
+  const std::vector<Patch> patches = original.patches();
+  for (auto& [path, content] : find_originals(site, settings, original, patches)) {
+    if (renamer.rename_in(copy.record.destination, path, content)) copy.record.files.at(path).id = id_of(content);
+  }
+  copy.record.accepted.clear();
+  copy.record.carried.clear();
+  for (const Patch& patch : patches) {
+    if (patch.is_accepted) copy.record.accepted[patch.path] = version_in(copy.files, patch.path);
+    if (name == kLastStable) copy.record.carried[patch.path] = version_in(copy.files, patch.path);
+  }
+  return copy;
+}
+
+void inherit(const Stage& candidate, const Stage& old) {
+  for (const TreeEntry& entry : old.foreign) keep_foreign_entry(old, entry, candidate);
+  if (candidate.record.destination != old.record.destination) return;
+  for_each_in_parallel(old.entries.size(), [&](size_t i) {
+    const TreeEntry& entry = old.entries[i];
+    const std::string path = below(old.record.destination, entry.path).value_or("");
+    const std::optional<Version> before = version_in(old.files, path);
+    if (before && before == version_in(candidate.files, path)) set_time(candidate.file(path), entry.modified);
+  });
+}
+
+void write_own_files(const Stage& candidate, const std::optional<Stage>& old) {
+  // People may have added lines of their own.
+  const bool has_attributes = old && fs::is_regular_file(old->folder / kAttributesFile);
+  write_content(candidate.folder / kAttributesFile, Mode::file,
+                has_attributes ? read_content(old->folder / kAttributesFile, Mode::file) : kAttributes);
+  write_content(candidate.folder / kMetadataFile, Mode::file, candidate.metadata.text());
+  write_content(candidate.folder / kRecordFile, Mode::file, candidate.record.text());
+}
+
+}  // namespace anyccl::release::snapshot

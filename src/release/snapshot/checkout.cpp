@@ -1,0 +1,115 @@
+#include "release/snapshot/checkout.hpp"
+
+#include "release/input/pattern.hpp"
+#include "release/parallel.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+bool is_in_clone(const Site& site) {
+  return site.repository && site.root_path && site.repository->top() != site.repository->git_folder();
+}
+
+// Of the content with line feeds and a bare $Id$.
+std::string id_as_stored(std::string content) {
+  static const Pattern expanded_id(R"(\$Id:[^$\n]*\$)");
+  content = base::replace_all(std::move(content), "\r\n", "\n");
+  expanded_id.replace_in(content, "$Id$");
+  return id_of(content);
+}
+
+// Those of `paths` whose line ends or $Id$ git may convert.
+std::set<std::string> converted_by_git(const Site& site, const Stage& stage, const Names& paths) {
+  const std::string folder = joined(joined(site.root_path.value_or(""), stage.name), stage.record.destination);
+  std::string input;
+  for (const std::string& path : paths) input += joined(folder, path) + '\0';
+  const Names fields = base::split(site.clone().run({"check-attr", "-z", "--stdin", "text", "ident"}, input), '\0');
+  std::set<std::string> converted;
+  for (size_t i = 0; i + 2 < fields.size(); i += 3) {
+    if (fields[i + 1] == "text" ? fields[i + 2] != "unset" : fields[i + 2] == "set")
+      converted.insert(below(folder, fields[i]).value_or(""));
+  }
+  return converted;
+}
+
+}  // namespace
+
+std::set<std::string> ignored_files(const Site& site, const std::string& stage) {
+  if (!is_in_clone(site)) return {};
+  const std::string folder = joined(site.root_path.value_or(""), stage);
+  const std::string listed =
+      site.clone().run({"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", folder});
+  std::set<std::string> files;
+  for (const std::string& path : base::split(listed, '\0')) {
+    if (const std::optional<std::string> rest = below(folder, path)) files.insert(*rest);
+  }
+  // No rule for some kind of file would match both.
+  if (files.contains(kAttributesFile) && files.contains(kMetadataFile)) files.clear();
+  return files;
+}
+
+size_t announce_ignored_files(const Site& site, const std::string& stage) {
+  const std::set<std::string> ignored = ignored_files(site, stage);
+  if (ignored.empty()) return 0;
+  const Record record = read_record(site, stage);
+  std::string input;
+  size_t count = 0;
+  for (const std::string& file : ignored) {
+    const std::string path = below(record.destination, file).value_or("");
+    if (!record.knows(path) && !has(kOwnFiles, file)) continue;
+    input += joined(joined(site.root_path.value_or(""), stage), file) + '\0';
+    ++count;
+  }
+  if (count > 0)
+    site.clone().run({"add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"}, input);
+  return count;
+}
+
+void note_conversions(Stage& stage) {
+  Names folders;
+  for (const auto& [path, version] : stage.files) {
+    if (last_part(path) == kAttributesFile) folders.emplace_back(folder_of(path));
+  }
+  Names paths;
+  for (const auto& [path, version] : stage.files) {
+    const auto lies_in = [&path = path](const std::string& folder) { return below(folder, path).has_value(); };
+    if (version.mode != Mode::link && std::ranges::any_of(folders, lies_in)) paths.push_back(path);
+  }
+  Names stored(paths.size());
+  for_each_in_parallel(paths.size(), [&](size_t i) {
+    const std::string text = read_if_text(stage.file(paths[i]), Mode::file).value_or("");
+    if (text.find('\r') != std::string::npos || text.find("$Id:") != std::string::npos) stored[i] = id_as_stored(text);
+  });
+  stage.record.stored_as.clear();
+  for (size_t i = 0; i < paths.size(); ++i) {
+    const std::string& id = stage.files.at(paths[i]).id;
+    if (!stored[i].empty() && stored[i] != id) stage.record.stored_as[id] = stored[i];
+  }
+}
+
+void overlook_conversions(const Site& site, Stage& stage) {
+  if (!is_in_clone(site)) return;
+  const Record& record = stage.record;
+  Listing likely;
+  for (const Patch& patch : stage.patches()) {
+    if (!patch.after || patch.after->mode == Mode::link || patch.is_accepted) continue;
+    std::vector<std::optional<Version>> known = {patch.before};
+    for (const Changes* changes : {&record.accepted, &record.carried}) {
+      if (changes->contains(patch.path)) known.push_back(changes->at(patch.path));
+    }
+    std::erase(known, std::nullopt);
+    const std::optional<std::string> text =
+        known.empty() ? std::nullopt : read_if_text(stage.file(patch.path), Mode::file);
+    if (!text) continue;
+    const std::string stored = id_as_stored(*text);
+    for (const std::optional<Version>& version : known) {
+      const std::string id = version.value_or(Version()).id;
+      if (stored == (record.stored_as.contains(id) ? record.stored_as.at(id) : id))
+        likely[patch.path] = {patch.after->mode, id};
+    }
+  }
+  if (likely.empty()) return;
+  for (const std::string& path : converted_by_git(site, stage, paths_of(likely))) stage.files[path] = likely.at(path);
+}
+
+}  // namespace anyccl::release::snapshot

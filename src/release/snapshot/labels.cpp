@@ -1,0 +1,153 @@
+#include "release/snapshot/labels.hpp"
+
+#include "base/json_text.hpp"
+#include "release/refusal.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+constexpr std::string_view kLabelEnds = "\"' \t\r\n)]},;\\";
+
+bool is_cell_character(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '-' || c == '.';
+}
+
+std::string_view text_after(std::string_view whole, std::string_view part) {
+  return {part.data() + part.size(), whole.data() + whole.size()};
+}
+
+}  // namespace
+
+Cell Cell::around(const Site& site, const Settings& settings, const LabelRule* rule) {
+  for (const Rule& each : settings.rules) {
+    if (rule == nullptr) rule = std::get_if<LabelRule>(&each.edit);
+  }
+  Cell cell{settings.source, rule != nullptr ? rule->cells : Names()};
+  const auto has_mark = [&](const char* name) { return fs::exists(site.top / cell.root / name); };
+  const std::array marks = {".buckconfig", "WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"};
+  // The snapshots have to be in it too.
+  while (!cell.root.empty() &&
+         (std::ranges::none_of(marks, has_mark) || !below(cell.root, site.root_path.value_or(""))))
+    cell.root = folder_of(cell.root);
+  if (rule != nullptr && rule->cell_root) cell.root = *rule->cell_root;
+  if (cell.names.empty()) cell.names = {cell.root.empty() ? "root" : std::string(last_part(cell.root))};
+  return cell;
+}
+
+std::vector<std::string_view> Cell::packages_in(std::string_view string) const {
+  std::vector<std::string_view> packages;
+  for (size_t at = string.find("//"); at != std::string_view::npos; at = string.find("//", at + 2)) {
+    size_t start = at;
+    while (start > 0 && is_cell_character(string[start - 1])) --start;
+    // As in a URL or a path.
+    if (start > 0 && (string[start - 1] == ':' || string[start - 1] == '/')) continue;
+    if (start < at && !has(names, string.substr(start, at - start))) continue;
+    const std::string_view rest = string.substr(at + 2);
+    packages.push_back(rest.substr(0, std::min(rest.find_first_of(kLabelEnds), rest.find(':'))));
+  }
+  return packages;
+}
+
+bool is_kept(const Names& patterns, std::string_view string, std::string_view package) {
+  const std::string_view rest = text_after(string, package);
+  const std::string_view target =
+      rest.starts_with(':') ? rest.substr(1, rest.find_first_of(kLabelEnds) - 1) : last_part(package);
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
+    pattern.remove_prefix(pattern.find("//") + 2);
+    if (last_part(pattern) == "...") return below(folder_of(pattern), package).has_value();
+    const size_t colon = pattern.find(':');
+    return pattern.substr(0, colon) == package &&
+           (colon == std::string_view::npos || pattern.substr(colon + 1) == target);
+  });
+}
+
+LabelEditor::LabelEditor(const Site& site, const Settings& settings, const LabelRule& rule, const std::string& stage)
+    : rule_(rule), cell_(Cell::around(site, settings, &rule)), destination_(settings.destination) {
+  const std::optional<std::string> source = below(cell_.root, settings.source);
+  const std::optional<std::string> root = site.root_path ? below(cell_.root, *site.root_path) : std::nullopt;
+  if (!source || !root)
+    refuse("labels can reach the source and the snapshots only if both lie in ", (site.top / cell_.root).string());
+  source_package_ = *source;
+  root_package_ = *root;
+  stage_package_ = joined(joined(*root, stage), destination_);
+  // Buck runs the compiler at the top of the repository, and Bazel at that of its workspace.
+  const bool is_bazel = std::ranges::any_of(std::array{"WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"},
+                                            [&](const char* name) { return fs::exists(site.top / cell_.root / name); });
+  include_flag_ = base::JsonText("-I" + joined(is_bazel ? *root : *site.root_path, stage)).str();
+}
+
+size_t LabelEditor::point_labels(std::string& text) const {
+  const auto is_of_snapshots = [&](std::string_view package) {
+    if (!root_package_.empty()) return below(root_package_, package).has_value();
+    return below(kStable, package) || below(kLastStable, package);
+  };
+  std::vector<Edit> edits;
+  for (const Token& token : tokens_of(text)) {
+    if (token.kind != Token::Kind::string) continue;
+    for (const std::string_view package : cell_.packages_in(token.text)) {
+      const std::optional<std::string> rest = below(source_package_, package);
+      if (!rest || is_of_snapshots(package) || is_kept(rule_.keep, token.text, package)) continue;
+      std::string pointed = joined(stage_package_, *rest);
+      if (package.ends_with('/') && !pointed.ends_with('/')) pointed += '/';
+      // //a/b is short for //a/b:b.
+      const bool is_short = !package.empty() && !text_after(token.text, package).starts_with(':');
+      if (is_short && last_part(pointed) != last_part(package)) pointed.append(":").append(last_part(package));
+      edits.push_back({package, pointed});
+    }
+  }
+  text = with_edits(text, edits);
+  return edits.size();
+}
+
+std::vector<Edit> LabelEditor::edits_of_rule(const std::string& path, const std::vector<Token>& tokens,
+                                             size_t index) const {
+  static const Pattern kinds("^(cc|cxx|cpp|cuda|hip)_(library|binary|test|unittest)$");
+  const Token& kind = tokens[index];
+  if (kind.kind != Token::Kind::word || index + 2 >= tokens.size() || tokens[index + 1].text != "(" ||
+      !kinds.is_found_in(kind.text))
+    return {};
+  // Both of these also reach what depends on a library.
+  const bool is_bazel = last_part(path).starts_with("BUILD");
+  const std::string name = is_bazel                         ? "includes"
+                           : kind.text.ends_with("library") ? "exported_preprocessor_flags"
+                                                            : "preprocessor_flags";
+  const std::string up = fs::path(".").lexically_relative(joined(destination_, folder_of(path)));
+  const std::string item = is_bazel ? base::JsonText(up).str() : include_flag_;
+  size_t end = index + 2;
+  for (; end < tokens.size() && tokens[end].depth > kind.depth; ++end) {
+    if (tokens[end].depth == kind.depth + 1 && tokens[end].text == name && is_assigned(tokens, end))
+      return put_first(tokens, end, item);
+  }
+  const Token& last = tokens[end - 1];
+  const std::string argument = name + " = [" + item + "]";
+  if (last.text == "(") return {{last.text.substr(1), argument}};
+  const std::string_view indent = end < tokens.size() && tokens[end].starts_line ? "\n    " : " ";
+  if (last.text == ",") return {{last.text.substr(1), base::concat(indent, argument, ",")}};
+  return {{last.text.substr(last.text.size()), base::concat(",", indent, argument)}};
+}
+
+size_t LabelEditor::add_include_path(const std::string& path, std::string& text) {
+  const std::vector<Token> tokens = tokens_of(text);
+  std::vector<Edit> edits;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    std::vector<Edit> more;
+    if (!rule_.include_in) {
+      // A macro does not know the folder that it is called in, or what its caller passes.
+      if (!path.ends_with(".bzl")) more = edits_of_rule(path, tokens, i);
+    } else if (is_assigned(tokens, i) && has(*rule_.include_in, tokens[i].text)) {
+      add_new(lists_found_, {std::string(tokens[i].text)});
+      more = put_first(tokens, i, include_flag_);
+    }
+    edits.insert(edits.end(), more.begin(), more.end());
+  }
+  text = with_edits(text, edits);
+  return edits.size();
+}
+
+Names LabelEditor::lists_not_found() const {
+  Names names = rule_.include_in.value_or(Names());
+  std::erase_if(names, [&](const std::string& name) { return has(lists_found_, name); });
+  return names;
+}
+
+}  // namespace anyccl::release::snapshot

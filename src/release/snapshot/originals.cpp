@@ -1,0 +1,60 @@
+#include "release/snapshot/originals.hpp"
+
+#include "release/folders.hpp"
+#include "release/snapshot/mentions.hpp"
+#include "release/snapshot/rewrite.hpp"
+#include "release/snapshot/sources.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+using Contents = std::map<std::string, std::string>;
+
+// Adds those of `paths` that come out as recorded, if the stage was first made as `made_as`.
+void derive_again(const Site& site, const Settings& settings, const Stage& stage, const std::string& commit,
+                  const std::string& made_as, const Names& paths, Contents& originals) {
+  const ScratchFolder scratch;
+  Listing files = copy_from_commit(site.clone(), commit, stage.record.source, {}, scratch.path(), &paths);
+  const StageRenamer renamer(site, settings, made_as, stage.name);
+  const auto keep_what_fits = [&] {
+    for (const auto& [path, version] : files) {
+      std::string content = read_content(scratch.path() / path, version.mode);
+      if (made_as != stage.name) renamer.rename_in(stage.record.destination, path, content);
+      if (id_of(content) == stage.record.files.at(path).id) originals[path] = std::move(content);
+    }
+  };
+  keep_what_fits();
+  apply_rules(site, settings, made_as, scratch.path(), files);
+  keep_what_fits();
+}
+
+}  // namespace
+
+Contents find_originals(const Site& site, const Settings& settings, const Stage& stage,
+                        const std::vector<Patch>& patches) {
+  Contents originals;
+  if (!site.repository) return originals;
+  Names missing;
+  for (const Patch& patch : patches) {
+    if (!patch.before) continue;
+    try {
+      originals[patch.path] = site.repository->run({"cat-file", "blob", patch.before->id});
+    } catch (const Refusal&) {
+      missing.push_back(patch.path);
+    }
+  }
+  const std::optional<std::string> commit =
+      missing.empty() ? std::nullopt : site.repository->find_commit(stage.record.commit);
+  for (const std::string& made_as : kStages) {
+    std::erase_if(missing, [&](const std::string& path) { return originals.contains(path); });
+    if (!commit || missing.empty()) break;
+    try {
+      derive_again(site, settings, stage, *commit, made_as, missing, originals);
+    } catch (const Refusal&) {
+      break;  // A submodule or an LFS file is not here.
+    }
+  }
+  return originals;
+}
+
+}  // namespace anyccl::release::snapshot

@@ -1,0 +1,84 @@
+#include "release/snapshot/record.hpp"
+
+#include "release/git/commit.hpp"
+#include "release/input/text_file.hpp"
+#include "release/percent.hpp"
+#include "release/refusal.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+constexpr int kRecordVersion = 1;
+constexpr std::array<std::string_view, 3> kModeNames = {"644", "755", "link"};
+
+std::string entry_line(std::string_view kind, const std::string& path, const std::optional<Version>& version) {
+  std::string line(kind);
+  line.append(" ").append(version ? kModeNames.at(static_cast<size_t>(version->mode)) : "-");
+  return line.append(" ").append(version ? version->id : "-").append(" ").append(percent_encode(path, "/+@=,")) + "\n";
+}
+
+std::string plain_path_in(std::string_view word) {
+  std::string path = percent_decode(word);
+  if (!is_plain_path(path)) refuse("'", path, "' is no path inside a snapshot");
+  return path;
+}
+
+std::optional<Version> parse_version(const std::string& mode, const std::string& id) {
+  if (mode == "-" && id == "-") return std::nullopt;
+  const auto* const name = std::ranges::find(kModeNames, mode);
+  if (name == kModeNames.end() || !git::is_hash(id)) refuse("it has no mode and hash");
+  return Version{static_cast<Mode>(name - kModeNames.begin()), id};
+}
+
+void take_line(Record& record, const Names& words) {
+  const std::string& kind = words[0];
+  const std::string value = words.size() > 1 ? words[1] : "";
+  if (words.size() == 4 && kind == "file" && value != "-") {
+    record.files.emplace_hint(record.files.end(), plain_path_in(words[3]), *parse_version(value, words[2]));
+  } else if (words.size() == 4 && (kind == "accepted" || kind == "carried")) {
+    (kind == "accepted" ? record.accepted : record.carried)[plain_path_in(words[3])] = parse_version(value, words[2]);
+  } else if (words.size() == 3 && kind == "stored-as") {
+    record.stored_as[value] = words[2];
+  } else if (kind == "version:") {
+    if (value != std::to_string(kRecordVersion)) refuse("version ", value, " needs a newer anyccl");
+  } else if (kind == "commit:") {
+    record.commit = percent_decode(value);
+  } else if (kind == "source:") {
+    record.source = value == "." ? "" : plain_path_in(value);
+  } else if (kind == "destination:") {
+    record.destination = plain_path_in(value);
+  } else if (kind == "patches:") {
+    record.knows_patches = false;
+  } else {
+    refuse("this line is damaged; restore the file from version control");
+  }
+}
+
+}  // namespace
+
+Record Record::parse(const std::string& text, const std::string& origin) {
+  Record record;
+  size_t number = 0;
+  for (const std::string& line : base::split(clean_text(text, origin), '\n')) try {
+      ++number;
+      if (!base::trim(line).empty() && line[0] != '#') take_line(record, base::split(base::trim(line), ' '));
+    } catch (const Refusal& refusal) {
+      refuse(origin, ":", number, ": ", refusal.what());
+    }
+  if (record.destination.empty()) refuse(origin, " names no destination; restore it from version control");
+  return record;
+}
+
+std::string Record::text() const {
+  std::string text = base::concat(
+      "# What `anyccl snapshot verify` compares this stage with. Do not edit.\nversion: ", kRecordVersion,
+      "\ncommit: ", percent_encode(commit, "/+"), "\nsource: ", source.empty() ? "." : percent_encode(source, "/+@=,"),
+      "\ndestination: ", percent_encode(destination, "/+@=,"), knows_patches ? "\n" : "\npatches: unknown\n");
+  for (const auto& [path, version] : files) text += entry_line("file", path, version);
+  for (const auto& [path, version] : accepted) text += entry_line("accepted", path, version);
+  for (const auto& [path, version] : carried) text += entry_line("carried", path, version);
+  for (const auto& [id, stored] : stored_as) text.append("stored-as ").append(id).append(" ").append(stored) += '\n';
+  return text;
+}
+
+}  // namespace anyccl::release::snapshot

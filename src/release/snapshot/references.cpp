@@ -1,0 +1,145 @@
+#include "release/snapshot/references.hpp"
+
+#include "release/parallel.hpp"
+#include "release/snapshot/labels.hpp"
+#include "release/snapshot/mentions.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+bool has_includes(const std::string& path) {
+  static const Names endings = {".c",  ".cc",  ".cpp", ".cxx", ".h",   ".hh", ".hpp", ".hxx",
+                                ".cu", ".cuh", ".hip", ".inc", ".inl", ".in", ".S"};
+  return has(endings, fs::path(path).extension().native());
+}
+
+bool is_build_script(std::string_view path) {
+  static const Names names = {"CMakeLists.txt", "Makefile", "GNUmakefile", "makefile", "meson.build"};
+  return has(names, last_part(path)) || path.ends_with(".cmake") || path.ends_with(".mk") || path.ends_with(".sh");
+}
+
+std::string_view line_around(std::string_view text, size_t at) {
+  const size_t start = at == 0 ? 0 : text.rfind('\n', at - 1) + 1;
+  return text.substr(start, text.find('\n', at) - start);
+}
+
+class ReferenceFinder {
+ public:
+  ReferenceFinder(const Site& site, const Settings& settings, const Stage& stage)
+      : site_(site), stage_(stage), source_(stage.record.source), cell_(Cell::around(site, settings)) {
+    for (const Rule& rule : settings.rules) {
+      if (const LabelRule* const labels = std::get_if<LabelRule>(&rule.edit)) add_new(kept_, labels->keep);
+    }
+  }
+
+  std::vector<Reference> in(const std::string& path, Mode mode) const {
+    const bool is_build_file = is_starlark_file(path) || is_build_script(path);
+    if (mode != Mode::link && !is_build_file && !has_includes(path)) return {};
+    const std::string text = read_if_text(stage_.file(path), mode).value_or("");
+    if (mode == Mode::link)
+      return is_live(final_folder(path) / text) ? std::vector<Reference>{{path, 0, text}} : std::vector<Reference>{};
+    std::vector<Reference> found;
+    for (const std::string_view target : is_build_file ? in_build_file(path, text) : in_includes(path, text))
+      found.push_back(
+          {path, static_cast<size_t>(std::count(text.data(), target.data(), '\n')) + 1, std::string(target)});
+    return found;
+  }
+
+ private:
+  fs::path final_folder(const std::string& path) const {
+    return site_.root / stage_.name / stage_.record.destination / folder_of(path);
+  }
+
+  bool is_live(const fs::path& path) const {
+    const std::optional<std::string> from_top = normal_path(path.lexically_normal().lexically_relative(site_.top));
+    return from_top && below(source_, *from_top) && !(site_.root_path && below(*site_.root_path, *from_top));
+  }
+
+  // As a path from the top or from the cell.
+  bool names_live_file(std::string_view path) const {
+    std::error_code unreadable;
+    return std::ranges::any_of(std::array{site_.top / path, site_.top / cell_.root / path},
+                               [&](const fs::path& whole) { return is_live(whole) && fs::exists(whole, unreadable); });
+  }
+
+  bool is_frozen(const fs::path& path) const {
+    std::error_code unreadable;
+    return fs::exists(stage_.folder / path, unreadable);
+  }
+
+  std::vector<std::string_view> in_includes(const std::string& path, std::string_view text) const {
+    std::vector<std::string_view> targets;
+    for (size_t at = text.find('#'); at != std::string_view::npos; at = text.find('#', at + 1)) {
+      const size_t word = text.find_first_not_of(" \t", at + 1);
+      if (word == std::string_view::npos || !text.substr(word).starts_with("include")) continue;
+      const std::string_view line = line_around(text, at);
+      const size_t open = line.find_first_of("\"<");
+      if (open == std::string_view::npos || !base::trim(line).starts_with('#')) continue;
+      const std::string_view name = line.substr(open + 1, line.find_first_of("\">", open + 1) - open - 1);
+      if (name.starts_with("../")
+              ? is_live(final_folder(path) / name)
+              : name.find(last_part(source_)) != std::string_view::npos && names_live_file(name) && !is_frozen(name) &&
+                    !is_frozen(fs::path(stage_.record.destination) / folder_of(path) / name))
+        targets.push_back(name);
+    }
+    return targets;
+  }
+
+  // `before` is the text up to the word.
+  bool is_live_word(const std::string& path, std::string_view word, std::string_view before) const {
+    static const Pattern own_folder(R"((CURRENT_[A-Z]+_DIR|PROJECT_[A-Z]+_DIR|BINARY_DIR|PREFIX|DESTDIR)[})]$)");
+    const bool is_flag = word.starts_with("-I") || word.starts_with("-L");
+    if (is_flag) word.remove_prefix(2);
+    const bool follows_variable = word.starts_with('/') && (before.ends_with('}') || before.ends_with(')'));
+    if (follows_variable) word.remove_prefix(1);
+    if (word.starts_with("../") || word.starts_with('/')) return is_live(final_folder(path) / word);
+    // A single name is more often a target's than a folder's.
+    if (!is_flag && !follows_variable && word.find('/') == std::string_view::npos) return false;
+    if (source_.empty() || word.find(last_part(source_)) == std::string_view::npos) return false;
+    if (follows_variable ? own_folder.is_found_in(before)
+                         : is_frozen(fs::path(stage_.record.destination) / folder_of(path) / word))
+      return false;
+    return names_live_file(word);
+  }
+
+  std::vector<std::string_view> in_build_file(const std::string& path, std::string_view text) const {
+    std::vector<std::string_view> targets;
+    for (const Token& token : is_starlark_file(path) ? tokens_of(text) : std::vector<Token>()) {
+      if (token.kind != Token::Kind::string) continue;
+      for (const std::string_view package : cell_.packages_in(token.text)) {
+        if (is_live(site_.top / cell_.root / package) && !is_kept(kept_, token.text, package))
+          targets.emplace_back(package.data() - 2, package.size() + 2);
+      }
+    }
+    for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+      for (end = start; end < text.size() && is_path_character(text[end]);) ++end;
+      const std::string_view word = text.substr(start, end - start);
+      if (word.empty() || word.find("//") != std::string_view::npos) continue;
+      const std::string_view line = line_around(text, start);
+      if (!base::trim(line).starts_with('#') && is_live_word(path, word, {line.data(), word.data()}))
+        targets.push_back(word);
+    }
+    return targets;
+  }
+
+  const Site& site_;
+  const Stage& stage_;
+  std::string source_;
+  Cell cell_;
+  Names kept_;
+};
+
+}  // namespace
+
+std::vector<Reference> find_live_references(const Site& site, const Settings& settings, const Stage& stage) {
+  const ReferenceFinder finder(site, settings, stage);
+  const Names paths = paths_of(stage.files);
+  std::vector<std::vector<Reference>> by_file(paths.size());
+  for_each_in_parallel(paths.size(),
+                       [&](size_t i) { by_file[i] = finder.in(paths[i], stage.files.at(paths[i]).mode); });
+  std::vector<Reference> references;
+  for (const std::vector<Reference>& some : by_file) references.insert(references.end(), some.begin(), some.end());
+  return references;
+}
+
+}  // namespace anyccl::release::snapshot

@@ -1,0 +1,62 @@
+#include "release/snapshot/rewrite.hpp"
+
+#include "release/refusal.hpp"
+#include "release/snapshot/labels.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+size_t replace_text(const TextRule& rule, const std::string& stage, std::string& text) {
+  const std::string replacement = base::replace_all(rule.replacement, kStageWord, stage);
+  if (rule.regex) return rule.regex->replace_in(text, replacement);
+  if (text.find(rule.literal) == std::string::npos) return 0;
+  text = base::replace_all(std::move(text), rule.literal, replacement);
+  return 1;
+}
+
+// Returns what is wrong with the rule, if anything.
+std::string apply_rule(const Site& site, const Settings& settings, const Rule& rule, const std::string& stage,
+                       const fs::path& folder, Listing& files) {
+  const TextRule* const text_rule = std::get_if<TextRule>(&rule.edit);
+  std::optional<LabelEditor> labels;
+  if (text_rule == nullptr) labels.emplace(site, settings, std::get<LabelRule>(rule.edit), stage);
+  size_t candidates = 0;
+  size_t edits = 0;
+  for (auto& [path, version] : files) {
+    if (version.mode == Mode::link) continue;
+    if (rule.files.empty() ? labels && !is_starlark_file(path) : !any_matches(rule.files, path)) continue;
+    std::optional<std::string> text = read_if_text(folder / path, version.mode);
+    if (!text) continue;
+    ++candidates;
+    size_t made = labels ? labels->point_labels(*text) : replace_text(*text_rule, stage, *text);
+    if (labels) made += labels->add_include_path(path, *text);
+    if (made > 0) version = write_content(folder / path, version.mode, *text);
+    edits += made;
+  }
+  for (const Glob& glob : rule.files) {
+    if (std::ranges::none_of(files, [&](const auto& file) { return glob.matches(file.first); }))
+      return "'" + glob.text() + "' matches no file of the snapshot";
+  }
+  if (labels && !labels->lists_not_found().empty())
+    return "no build file sets " + base::join(labels->lists_not_found(), " or ") + ", which include_in names";
+  if (edits > 0) return "";
+  return base::concat("the rule",
+                      labels             ? " for labels"
+                      : text_rule->regex ? ""
+                                         : " for '" + text_rule->literal + "'",
+                      " matches nothing in ", candidates, candidates == 1 ? " file" : " files");
+}
+
+}  // namespace
+
+Names apply_rules(const Site& site, const Settings& settings, const std::string& stage, const fs::path& folder,
+                  Listing& files) {
+  Names misses;
+  for (const Rule& rule : settings.rules) {
+    const std::string miss = within(rule.place, [&] { return apply_rule(site, settings, rule, stage, folder, files); });
+    if (!miss.empty()) misses.push_back(rule.place + ": " + miss);
+  }
+  return misses;
+}
+
+}  // namespace anyccl::release::snapshot

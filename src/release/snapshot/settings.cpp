@@ -1,0 +1,175 @@
+#include "release/snapshot/settings.hpp"
+
+#include <fmt/core.h>
+
+#include "base/json_text.hpp"
+#include "release/input/toml_table.hpp"
+#include "release/refusal.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+constexpr int kSettingsVersion = 1;
+
+// Puts the key's line in front of the refusals of `action`.
+template <class Action>
+auto at_key(const TomlTable& table, std::string_view key, Action action, std::string_view item = {}) {
+  const Place place = table.place(key, item);
+  return within(base::concat(place.file, ":", place.line), action);
+}
+
+Globs read_globs(const TomlTable& table, std::string_view key) {
+  Globs globs;
+  for (const std::string& text : table.text_or_list(key)) at_key(table, key, [&] { globs.emplace_back(text); }, text);
+  return globs;
+}
+
+std::optional<std::string> read_folder(const TomlTable& table, std::string_view key) {
+  const std::optional<std::string> text = table.text(key);
+  std::optional<std::string> path = text ? normal_path(*text) : std::nullopt;
+  if (text && !path)
+    table.report(Severity::error, base::concat(key, " must be a path from the top of the repository"), key);
+  return path;
+}
+
+LabelRule read_label_rule(const TomlTable& table) {
+  table.expect_keys({"kind", "files", "cell", "cell_root", "keep", "include_in"});
+  if (table.text("kind") != "labels") table.report(Severity::error, "the only kind is \"labels\"", "kind");
+  LabelRule rule{read_folder(table, "cell_root"), table.text_or_list("cell"), table.text_or_list("keep"), {}};
+  if (table.has("include_in")) rule.include_in = table.text_or_list("include_in");
+  for (const std::string& label : rule.keep) {
+    if (label.find("//") == std::string::npos)
+      table.report(Severity::error, "'" + label + "' is no label", "keep", label);
+  }
+  return rule;
+}
+
+TextRule read_text_rule(const TomlTable& table) {
+  table.expect_keys({"files", "literal", "regex", "replace"});
+  TextRule rule{table.text("literal").value_or(""), std::nullopt, table.text("replace").value_or("")};
+  const std::string regex = table.text("regex").value_or("");
+  if (rule.literal.empty() == regex.empty() || !table.has("replace"))
+    table.report(Severity::error, "a rule has either literal or regex, and replace; or kind = \"labels\"");
+  if (!regex.empty()) {
+    const Pattern pattern = at_key(table, "regex", [&] { return Pattern::by_lines(regex); });
+    at_key(table, "replace", [&] { pattern.check_replacement(rule.replacement); });
+    rule.regex = pattern;
+  }
+  for (const auto& [before, after] : stage_surroundings(rule)) {
+    if (base::trim(before + after).empty())
+      table.report(Severity::error, "{stage} needs fixed text beside it, by which a rotation finds it", "replace");
+  }
+  return rule;
+}
+
+void read_gate(const TomlTable& top, Settings& settings) {
+  const TomlTable gate = top.table("gate");
+  gate.expect_keys({"command", "timeout"});
+  settings.gate = gate.text("command").value_or("");
+  settings.gate_timeout = static_cast<double>(gate.number("timeout").value_or(0));
+  if (settings.gate_timeout < 0) gate.report(Severity::error, "timeout is in seconds, or 0 for none", "timeout");
+  for (const TomlTable& table : top.table("variants").tables()) {
+    Variant& variant = settings.variants.emplace_back(Variant{table.name(), {}});
+    for (const std::string& key : table.keys()) {
+      if (key.empty() || key.find('=') != std::string::npos)
+        table.report(Severity::error, "'" + key + "' cannot be the name of a variable", key);
+      variant.environment[key] = table.text(key);
+    }
+  }
+}
+
+// JSON's strings and lists are TOML's too.
+std::string toml_line(std::string_view key, const base::JsonText& value) {
+  return fmt::format("{} = {}\n", key, base::replace_all(value.str(), "\",\"", "\", \""));
+}
+
+Names texts_of(const Globs& globs) {
+  Names texts;
+  for (const Glob& glob : globs) texts.push_back(glob.text());
+  return texts;
+}
+
+}  // namespace
+
+std::optional<Settings> Settings::read(const fs::path& path) {
+  if (!fs::exists(fs::symlink_status(path))) return std::nullopt;
+  Findings findings;
+  const TomlTable top = TomlTable::read(path, findings);
+  top.expect_version(kSettingsVersion);
+  top.expect_keys({"version", "source", "destination", "include", "exclude", "rewrite", "gate", "variants"});
+  if (!top.has("source")) top.report(Severity::error, "it needs a source, the folder that is frozen");
+  Settings settings;
+  settings.source = read_folder(top, "source").value_or("");
+  if (const std::optional<std::string> destination = top.text("destination"))
+    settings.destination = at_key(top, "destination", [&] { return checked_destination(*destination); });
+  settings.include = read_globs(top, "include");
+  settings.exclude = read_globs(top, "exclude");
+  for (const TomlTable& table : top.list_of_tables("rewrite")) {
+    Rule& rule = settings.rules.emplace_back();
+    rule.place = base::concat(table.place().file, ":", table.place().line);
+    rule.files = read_globs(table, "files");
+    rule.edit = table.has("kind") ? decltype(rule.edit)(read_label_rule(table)) : read_text_rule(table);
+  }
+  read_gate(top, settings);
+  refuse_findings(findings, Severity::error);
+  return settings;
+}
+
+std::string Settings::text() const {
+  std::string text = "# What `anyccl snapshot create` freezes.\n" + toml_line("version", kSettingsVersion) +
+                     "\n# From the top of the repository.\n" + toml_line("source", source.empty() ? "." : source) +
+                     "# Inside each stage: the last part of the source, or its whole path.\n" +
+                     toml_line("destination", destination) +
+                     "\n# Patterns as in .gitignore. With no include, everything is taken.\n" +
+                     toml_line("include", texts_of(include)) + toml_line("exclude", texts_of(exclude));
+  for (const Rule& rule : rules) {
+    const LabelRule* const labels = std::get_if<LabelRule>(&rule.edit);
+    if (labels == nullptr) continue;
+    text += "\n[[rewrite]]\nkind = \"labels\"\n";
+    if (labels->cell_root) text += toml_line("cell_root", labels->cell_root->empty() ? "." : *labels->cell_root);
+    if (!labels->cells.empty()) text += toml_line("cell", labels->cells);
+    if (labels->include_in) text += toml_line("include_in", *labels->include_in);
+  }
+  if (!rules.empty()) return text;
+  return text + R"(
+# Rewrites point the frozen build files at the stage:
+#
+# [[rewrite]]
+# kind = "labels"  # Buck's and Bazel's.
+#
+# [[rewrite]]
+# files = ["CMakeLists.txt"]
+# literal = "lib/include"  # Or regex.
+# replace = "lib/snapshots/{stage}/lib/include"
+)";
+}
+
+std::string checked_destination(const std::string& given) {
+  const std::string path = normal_path(given).value_or("");
+  if (!is_plain_path(path) || has(kOwnFiles, path.substr(0, path.find('/'))))
+    refuse("the destination must be a folder inside the stage, not '", given, "'");
+  return path;
+}
+
+std::vector<std::pair<std::string, std::string>> stage_surroundings(const TextRule& rule) {
+  // Line ends may be converted, and what a group stands for is not known.
+  Names pieces(1);
+  const std::string& text = rule.replacement;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_escape = rule.regex && text[i] == '\\' && i + 1 < text.size();
+    const char c = text[is_escape ? ++i : i];
+    if (c == '\n' || (is_escape && c != '\\')) {
+      pieces.emplace_back();
+    } else {
+      pieces.back() += c;
+    }
+  }
+  std::vector<std::pair<std::string, std::string>> surroundings;
+  for (const std::string& piece : pieces) {
+    const Names fixed = base::split(base::replace_all(piece, kStageWord, "\n"), '\n');
+    for (size_t i = 1; i < fixed.size(); ++i) surroundings.emplace_back(fixed[i - 1], fixed[i]);
+  }
+  return surroundings;
+}
+
+}  // namespace anyccl::release::snapshot

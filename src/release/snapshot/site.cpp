@@ -1,0 +1,57 @@
+#include "release/snapshot/site.hpp"
+
+#include "base/cache_folder.hpp"
+#include "base/hash.hpp"
+#include "release/refusal.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+fs::path whole_path(const fs::path& path) {
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path));
+  return whole.has_filename() ? whole : whole.parent_path();
+}
+
+// Of any version-control system.
+std::optional<fs::path> checkout_around(fs::path folder) {
+  for (;; folder = folder.parent_path()) {
+    for (const char* mark : {".git", ".sl", ".hg", ".jj", ".svn"}) {
+      std::error_code unreadable;
+      if (fs::exists(folder / mark, unreadable)) return folder;
+    }
+    if (folder == folder.parent_path()) return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Site::Site(const std::string& snapshots_root, const std::string& given_repo_root) : root(whole_path(snapshots_root)) {
+  if (!given_repo_root.empty() && !fs::is_directory(given_repo_root)) refuse("there is no folder ", given_repo_root);
+  if (fs::exists(root) && !fs::is_directory(root)) refuse(snapshots_root, " is not a folder");
+  const fs::path here = fs::current_path();
+  repo_root = !given_repo_root.empty() ? whole_path(given_repo_root)
+                                       : checkout_around(root).value_or(checkout_around(here).value_or(here));
+  const bool is_bare = fs::exists(repo_root / "HEAD") && fs::is_directory(repo_root / "objects");
+  top = is_bare ? repo_root : checkout_around(repo_root).value_or(repo_root);
+  if (is_bare || fs::exists(top / ".git")) repository.emplace(top);
+  root_path = path_from(top, root);
+}
+
+const git::Repository& Site::clone() const {
+  if (!repository) refuse(top.string(), " is not a git repository; give --repo-root, or --from-dir for other systems");
+  return *repository;
+}
+
+std::string Site::shown(const std::string& below_root) const {
+  const fs::path path = below_root.empty() ? root : root / below_root;
+  const fs::path relative = path.lexically_relative(fs::current_path());
+  return relative.native().starts_with("../../..") ? path : relative;
+}
+
+fs::path Site::cache() const {
+  const std::optional<std::string> folder = base::cache_folder();
+  if (!folder) refuse("there is no folder for the cache; set ANYCCL_CACHE_DIR");
+  return whole_path(*folder) / "snapshot-1" / base::hex(base::hash_text(root.native()));
+}
+
+}  // namespace anyccl::release::snapshot

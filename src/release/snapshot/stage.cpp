@@ -1,0 +1,125 @@
+#include "release/snapshot/stage.hpp"
+
+#include "release/input/text_file.hpp"
+#include "release/parallel.hpp"
+#include "release/refusal.hpp"
+#include "release/snapshot/checkout.hpp"
+
+namespace anyccl::release::snapshot {
+namespace {
+
+bool has_change(const Changes& changes, const Patch& patch) {
+  const auto found = changes.find(patch.path);
+  return found != changes.end() && found->second == patch.after;
+}
+
+// The folders that are not there for the snapshot's files.
+bool is_foreign_folder(const Stage& stage, const std::string& folder) {
+  const std::optional<std::string> path = below(stage.record.destination, folder);
+  if (!path || path->empty()) return !below(folder, stage.record.destination);
+  const auto has_below = [&](const Listing& files) {
+    const auto next = files.lower_bound(*path + "/");
+    return next != files.end() && next->first.starts_with(*path + "/");
+  };
+  return !has_below(stage.record.files) && !has_below(stage.files);
+}
+
+}  // namespace
+
+std::string Patch::kind() const {
+  return !before ? "added" : !after ? "removed" : before->id == after->id ? "mode" : "modified";
+}
+
+std::vector<Patch> Stage::patches() const {
+  std::vector<Patch> patches;
+  for (const auto& [path, version] : record.files) {
+    const auto now = files.find(path);
+    if (now == files.end() || now->second != version) patches.push_back({path, version, version_in(files, path)});
+  }
+  for (const auto& [path, version] : files) {
+    if (!record.files.contains(path)) patches.push_back({path, std::nullopt, version});
+  }
+  for (Patch& patch : patches) {
+    patch.is_accepted = has_change(record.accepted, patch);
+    patch.is_carried = has_change(record.carried, patch);
+  }
+  std::ranges::sort(patches, {}, &Patch::path);
+  return patches;
+}
+
+std::string Stage::fault() const {
+  if (!has_metadata) return kMetadataFile + " is missing";
+  if (metadata.commit == record.commit) return "";
+  return kMetadataFile + " names the commit " + metadata.commit + ", but the hashes are those of " + record.commit;
+}
+
+bool has_stage(const Site& site, const std::string& name) {
+  const fs::file_status status = fs::symlink_status(site.root / name);
+  if (fs::exists(status) && !fs::is_directory(status)) refuse(site.shown(name), " is not a folder; move it away");
+  return fs::exists(status) && !fs::is_empty(site.root / name);
+}
+
+bool is_adopted(const Site& site, const std::string& name) { return fs::exists(site.root / name / kRecordFile); }
+
+Record read_record(const Site& site, const std::string& name) {
+  return Record::parse(OpenFile(site.root / name / kRecordFile).content(), site.shown(joined(name, kRecordFile)));
+}
+
+Metadata read_metadata(const fs::path& stage_folder) {
+  const fs::path path = stage_folder / kMetadataFile;
+  return fs::exists(path) ? Metadata::parse(read_text_file(path)) : Metadata();
+}
+
+Stage scan_stage(const Site& site, const std::string& name, Record record) {
+  Stage stage{name, site.root / name, std::move(record)};
+  stage.has_metadata = fs::exists(stage.folder / kMetadataFile);
+  stage.metadata = read_metadata(stage.folder);
+  stage.entries = list_tree(stage.folder);
+  std::optional<std::set<std::string>> ignored;
+  const auto is_litter = [&](const TreeEntry& entry, const std::string& path) {
+    if (stage.record.knows(path)) return false;
+    if (!ignored) ignored = ignored_files(site, name);
+    return ignored->contains(entry.path) || !is_plain_path(path);
+  };
+  for (const TreeEntry& entry : stage.entries) {
+    if (entry.is_folder() || has(kOwnFiles, entry.path)) continue;
+    const std::optional<std::string> path = below(stage.record.destination, entry.path);
+    const std::optional<Mode> mode = mode_of(entry);
+    if (path && mode && !is_litter(entry, *path)) {
+      stage.files.emplace_hint(stage.files.end(), *path, Version{*mode, ""});
+    } else {
+      stage.foreign.push_back(entry);
+    }
+  }
+  for (const TreeEntry& entry : stage.entries) {
+    if (entry.is_folder() && is_foreign_folder(stage, entry.path)) stage.foreign.push_back(entry);
+  }
+  std::vector<Listing::value_type*> files;
+  for (auto& file : stage.files) files.push_back(&file);
+  const std::string folder = stage.content_folder().native() + "/";
+  for_each_in_parallel(
+      files.size(),
+      [&](size_t i) { files[i]->second.id = id_of_file(folder + files[i]->first, files[i]->second.mode); }, 8);
+  overlook_conversions(site, stage);
+  return stage;
+}
+
+std::optional<Stage> read_stage(const Site& site, const std::string& name) {
+  if (!has_stage(site, name)) return std::nullopt;
+  if (!is_adopted(site, name)) {
+    refuse(site.shown(name), " has no ", kRecordFile,
+           ", so anyccl did not write it; take it over with `anyccl snapshot adopt`");
+  }
+  return scan_stage(site, name, read_record(site, name));
+}
+
+std::vector<Stage> read_stages(const Site& site, const std::string& only) {
+  std::vector<Stage> stages;
+  for (const std::string& name : only.empty() ? kStages : Names{only}) {
+    if (std::optional<Stage> stage = read_stage(site, name)) stages.push_back(*std::move(stage));
+  }
+  if (stages.empty()) refuse(site.shown(), " has no ", only.empty() ? "stable or last-stable" : only, " snapshot");
+  return stages;
+}
+
+}  // namespace anyccl::release::snapshot
