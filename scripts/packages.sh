@@ -5,7 +5,8 @@
 build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev libzstd-dev zlib1g-dev libssl-dev
   libzydis-dev libtomlplusplus-dev libre2-dev libpugixml-dev libarchive-dev libcurl4-openssl-dev clang-19 lld-19)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
-  iproute2 hostname python3-pip ccache git clang-tools-19 patchelf librocrand1 curl zstd xz-utils graphviz)
+  iproute2 hostname python3-pip ccache git clang-tools-19 patchelf librocrand1 curl zstd xz-utils graphviz git-lfs
+  strace zsh fish)
 python_packages=(python3-dev python3-venv)
 lint_packages=(clang-format-19 shellcheck git)
 oldest_torch=torch==2.11.0
@@ -65,9 +66,10 @@ need_python() {
   echo "$wanted" > "$folder/installed"
 }
 
-# need_conda PACKAGE...: installs these from conda-forge in .cache/conda. Outside CI, tests skip without them.
+# need_conda NAME PACKAGE...: installs these from conda-forge in .cache/NAME. Outside CI, tests skip without them.
 need_conda() {
-  local folder=.cache/conda installer
+  local folder=.cache/$1 installer
+  shift
   [[ $(cat "$folder/installed" 2> /dev/null) != "$*" ]] || return 0
   if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
     echo "Install micromamba, for the tests that need these from conda-forge: $*" >&2

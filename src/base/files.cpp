@@ -13,17 +13,21 @@
 
 namespace anyccl::base {
 
-std::optional<std::string> read_file(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) return std::nullopt;
+std::optional<std::string> read_all(int fd, size_t enough) {
   std::string content;
   std::array<char, 16384> block{};
-  for (;;) {
-    const ssize_t got = read(file.get(), block.data(), block.size());
-    if (got == 0) return content;
-    if (got > 0) content.append(block.data(), static_cast<size_t>(got));
-    if (got < 0 && errno != EINTR) return std::nullopt;
+  while (content.size() < enough) {
+    const ssize_t got = TEMP_FAILURE_RETRY(read(fd, block.data(), block.size()));
+    if (got < 0) return std::nullopt;
+    if (got == 0) break;
+    content.append(block.data(), static_cast<size_t>(got));
   }
+  return content;
+}
+
+std::optional<std::string> read_file(const std::string& path, size_t enough) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file ? read_all(file.get(), enough) : std::nullopt;
 }
 
 bool write_all(int fd, std::string_view bytes) {

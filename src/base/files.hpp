@@ -12,8 +12,9 @@
 
 namespace anyccl::base {
 
-// Nothing if the file cannot be read; errno then says why.
-std::optional<std::string> read_file(const std::string& path);
+// Nothing if the file cannot be read; errno then says why. It stops soon after it has `enough` bytes.
+std::optional<std::string> read_file(const std::string& path, size_t enough = SIZE_MAX);
+std::optional<std::string> read_all(int fd, size_t enough = SIZE_MAX);
 
 // False, with errno set, if not everything was written.
 bool write_all(int fd, std::string_view bytes);

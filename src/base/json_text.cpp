@@ -7,26 +7,6 @@
 #include "base/text.hpp"
 
 namespace anyccl::base {
-namespace {
-
-// The length of the well-formed multi-byte sequence that starts `text`, or 0.
-size_t utf8_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const size_t length = 2 + static_cast<size_t>(lead >= 0xe0) + static_cast<size_t>(lead >= 0xf0);
-  if (text.size() < length) return 0;
-  uint32_t code = lead & (0xffU >> (length + 1));
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xc0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3fU);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return overlong || surrogate || code > 0x10ffff ? 0 : length;
-}
-
-}  // namespace
 
 JsonText::JsonText(std::string_view text) : encoded_("\"") {
   while (!text.empty()) {

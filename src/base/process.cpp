@@ -70,6 +70,12 @@ pid_t spawn(const Command& command) {
   throw_errno("cannot run ", command.arguments[0]);
 }
 
+int wait_for(pid_t child) {
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) throw_errno("cannot wait for a process");
+  return status;
+}
+
 char process_state(pid_t pid) {
   const std::string stat = read_file(concat("/proc/", pid, "/stat")).value_or("");
   const size_t name_end = stat.rfind(") ");

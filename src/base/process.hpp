@@ -30,6 +30,8 @@ std::pair<Descriptor, Descriptor> make_pipe();
 
 // Starts it with no signal blocked. Throws std::system_error if the program cannot be run.
 pid_t spawn(const Command& command);
+// Returns a child's wait status.
+int wait_for(pid_t child);
 
 // The letter that ps shows; 0 if there is no such process.
 char process_state(pid_t pid);

@@ -56,9 +56,36 @@ std::string hex(uint64_t value) {
   return digits;
 }
 
+size_t utf8_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0xc2 || lead > 0xf4) return 0;
+  const size_t length = 2 + static_cast<size_t>(lead >= 0xe0) + static_cast<size_t>(lead >= 0xf0);
+  if (text.size() < length) return 0;
+  uint32_t code = lead & (0xffU >> (length + 1));
+  for (size_t i = 1; i < length; ++i) {
+    const auto next = static_cast<unsigned char>(text[i]);
+    if ((next & 0xc0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3fU);
+  }
+  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
+  const bool surrogate = code >= 0xd800 && code < 0xe000;
+  return overlong || surrogate || code > 0x10ffff ? 0 : length;
+}
+
 std::string printable(std::string_view text) {
-  std::string safe(text);
-  std::ranges::replace_if(safe, [](unsigned char c) { return c < 0x20 || c == 0x7f; }, '?');
+  std::string safe;
+  while (!text.empty()) {
+    const size_t length = static_cast<unsigned char>(text[0]) < 0x80 ? 1 : utf8_length(text);
+    const std::string_view one = text.substr(0, std::max<size_t>(length, 1));
+    const auto lies_in = [&](std::string_view first, std::string_view last) { return one >= first && one <= last; };
+    // After the two ranges of controls come the line separators, the marks that reorder text, and what XML forbids.
+    const bool is_unsafe = length == 0 || one < " " || lies_in("\x7f", "\xc2\x9f") ||
+                           (one.starts_with("\xe2\x80") && one[2] >= '\xa8' && one[2] <= '\xae') ||
+                           (one.starts_with("\xe2\x81") && one[2] >= '\xa6' && one[2] <= '\xa9') ||
+                           lies_in("\xef\xbf\xbe", "\xef\xbf\xbf");
+    safe += is_unsafe ? "?" : one;
+    text.remove_prefix(one.size());
+  }
   return safe;
 }
 

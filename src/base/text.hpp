@@ -40,7 +40,10 @@ std::optional<Number> parse_number(std::string_view text) {
 // "rank 3", or "ranks 1, 4-7".
 std::string name_ranks(const std::vector<int>& sorted_ranks);
 
-// Replaces control characters, so that text from elsewhere cannot drive a terminal or start a line.
+// The length of the well-formed multi-byte sequence that starts `text`, or 0.
+size_t utf8_length(std::string_view text);
+// Replaces control characters and what is not UTF-8, so that text from elsewhere cannot drive a terminal or start a
+// line.
 std::string printable(std::string_view text);
 
 }  // namespace anyccl::base

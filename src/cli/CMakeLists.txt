@@ -4,9 +4,12 @@ add_library(anyccl_cli STATIC
   bench/pattern.cpp
   bench/plan.cpp
   bench/rank.cpp
+  bench/ratio.cpp
   bench/report.cpp
   bench/runner.cpp
+  bench/versus.cpp
   bitcode_report.cpp
+  completion.cpp
   doctor.cpp
   job/cores.cpp
   job/job.cpp

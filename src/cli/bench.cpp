@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "cli/bench/runner.hpp"
+#include "cli/bench/versus.hpp"
 #include "cli/command.hpp"
 #include "cli/job/job.hpp"
 
@@ -22,6 +23,10 @@ int run_bench(const bench::Arguments& given, const Invocation& invocation) {
   if (process == 0) {
     base::expect_writable(given.json_file);
     base::expect_writable(given.plot_file);
+  }
+  if (!given.versus.empty()) {
+    if (launched != 0) throw UsageError("--versus starts its own ranks, so it cannot run under a launcher");
+    return bench::compare_libraries(given, invocation.arguments);
   }
   const bool wants_a_peer = plan.device == "cpu" && given.threads * given.ranks_per_thread == 1;
   const int processes = given.ranks != 0 ? given.ranks : 1 + static_cast<int>(wants_a_peer);
@@ -53,6 +58,11 @@ Command bench_command() {
               {"--device", "NAME", "cpu, gpu, cuda[:N] or hip[:N] (gpu if a library is named, else cpu)",
                &given->device},
               {"--library", "PATH", "The NCCL or RCCL to measure", &given->library},
+              {"--versus", "PATH", "Measure this library in turn with --library, and compare", &given->versus},
+              {"--max-slowdown", "PERCENT", "With --versus: exit 1 if --library is surely slower by more (5)",
+               &given->max_slowdown},
+              {"--rounds", "N", "With --versus: runs of each library (12, and up to 48 while in doubt)",
+               &given->rounds},
               {"--memory", "KIND", "device; or host, which drives a named library with no GPU", &given->memory},
               {"-b,--minbytes", "SIZE", "First size (32M)", &given->min_bytes},
               {"-e,--maxbytes", "SIZE", "Last size (32M)", &given->max_bytes},

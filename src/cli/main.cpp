@@ -8,6 +8,7 @@
 
 #include "anyccl/anyccl.h"
 #include "base/text.hpp"
+#include "cli/completion.hpp"
 #include "cli/release_tools.hpp"
 
 namespace anyccl::cli {
@@ -59,7 +60,8 @@ const Command* command_named(const std::vector<Command>& commands, const std::ve
 int dispatch(const std::vector<std::string>& arguments, std::optional<int>& code_of_errors) {
   std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command(), tune_command()};
   std::ranges::copy(release_commands(), std::back_inserter(commands));
-  CLI::App app("Collectives through one API on NCCL, RCCL and CPUs.", "anyccl");
+  commands.push_back(completion_command(commands));
+  CLI::App app("Collectives through one API on NCCL, RCCL and CPUs, and the tools to ship such a library.", "anyccl");
   app.set_version_flag("--version", std::string("anyccl ") + anyccl_version());
   app.require_subcommand(0, 1);
   app.footer("Example:\n  anyccl bench all_reduce --ranks 2 -b 8 -e 1M -f 8");

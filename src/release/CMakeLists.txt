@@ -76,6 +76,7 @@ add_library(anyccl_release STATIC
   percent.cpp
   secrets.cpp
   snapshot/adopt.cpp
+  snapshot/aliases.cpp
   snapshot/candidate.cpp
   snapshot/change.cpp
   snapshot/checkout.cpp

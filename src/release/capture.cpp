@@ -1,7 +1,6 @@
 #include "release/capture.hpp"
 
 #include <sys/mman.h>
-#include <sys/wait.h>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -15,12 +14,6 @@ OpenFile file_in_memory(std::string_view content) {
   return {"a program's output", std::move(file)};
 }
 
-int wait_for(pid_t child) {
-  int status = 0;
-  if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) base::throw_errno("cannot wait for a process");
-  return status;
-}
-
 Captured capture(base::Command command, std::string_view input) {
   const OpenFile given = file_in_memory(input);
   const OpenFile output = file_in_memory();
@@ -28,7 +21,7 @@ Captured capture(base::Command command, std::string_view input) {
   command.input = given.descriptor();
   if (command.output < 0) command.output = output.descriptor();
   command.errors = errors.descriptor();
-  const int status = wait_for(base::spawn(command));
+  const int status = base::wait_for(base::spawn(command));
   return {status, output.content(), errors.content()};
 }
 

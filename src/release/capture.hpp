@@ -16,7 +16,5 @@ struct Captured {
 Captured capture(base::Command command, std::string_view input = {});
 // For a program's input or output. Unlike a pipe, it never makes its writer wait.
 OpenFile file_in_memory(std::string_view content = {});
-// Returns a child's wait status.
-int wait_for(pid_t child);
 
 }  // namespace anyccl::release

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("archives", "bisecting", "formats", "servers", "toolchain")
+pytest.register_assert_rewrite("archives", "bisecting", "formats", "servers", "snapshots", "toolchain")
 
 from servers import Minio, MockServer  # noqa: E402
+from snapshots import Project  # noqa: E402
 from toolchain import ROOT, Toolchain, kernel_source  # noqa: E402
 
 
@@ -49,6 +50,11 @@ def minio(minio_server, own_environment, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", Minio.USER)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", Minio.PASSWORD)
     return minio_server
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "repo")
 
 
 @pytest.fixture

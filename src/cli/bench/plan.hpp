@@ -15,6 +15,9 @@ struct Arguments {
   std::string device;
   std::string memory;
   std::string library;
+  std::string versus;
+  double max_slowdown = 5;
+  int rounds = 0;
   std::string min_bytes;
   std::string max_bytes;
   std::string step_bytes = "1M";

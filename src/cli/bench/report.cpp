@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "cli/json_output.hpp"
 #include "cli/plot.hpp"
 
 namespace anyccl::cli::bench {
@@ -102,7 +102,6 @@ void Report::end_table() {
 }
 
 std::string Report::json() const {
-  using Json = nlohmann::ordered_json;
   Json rows = Json::array();
   for (const Result& result : results_) {
     rows.push_back({{"collective", result.what.collective->name},
@@ -120,7 +119,7 @@ std::string Report::json() const {
   const Json all = {
       {"format_version", 1}, {"version", anyccl_version()}, {"backend", backend_}, {"description", description_},
       {"ranks", ranks_},     {"skipped", skipped_},         {"results", rows}};
-  return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_text(all);
 }
 
 void Report::finish() const {

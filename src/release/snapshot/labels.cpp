@@ -12,6 +12,11 @@ bool is_cell_character(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '-' || c == '.';
 }
 
+bool is_workspace(const fs::path& folder) {
+  return std::ranges::any_of(std::array{"WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"},
+                             [&](const char* name) { return fs::exists(folder / name); });
+}
+
 std::string_view text_after(std::string_view whole, std::string_view part) {
   return {part.data() + part.size(), whole.data() + whole.size()};
 }
@@ -23,15 +28,23 @@ Cell Cell::around(const Site& site, const Settings& settings, const LabelRule* r
     if (rule == nullptr) rule = std::get_if<LabelRule>(&each.edit);
   }
   Cell cell{settings.source, rule != nullptr ? rule->cells : Names()};
-  const auto has_mark = [&](const char* name) { return fs::exists(site.top / cell.root / name); };
-  const std::array marks = {".buckconfig", "WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"};
+  const auto is_root = [](const fs::path& folder) {
+    return fs::exists(folder / ".buckconfig") || is_workspace(folder);
+  };
   // The snapshots have to be in it too.
-  while (!cell.root.empty() &&
-         (std::ranges::none_of(marks, has_mark) || !below(cell.root, site.root_path.value_or(""))))
+  while (!cell.root.empty() && !(is_root(site.top / cell.root) && below(cell.root, site.root_path.value_or(""))))
     cell.root = folder_of(cell.root);
   if (rule != nullptr && rule->cell_root) cell.root = *rule->cell_root;
   if (cell.names.empty()) cell.names = {cell.root.empty() ? "root" : std::string(last_part(cell.root))};
   return cell;
+}
+
+std::pair<std::string, std::string> Cell::packages_of(const Site& site, const Settings& settings) const {
+  const std::optional<std::string> source = below(root, settings.source);
+  const std::optional<std::string> snapshots = site.root_path ? below(root, *site.root_path) : std::nullopt;
+  if (!source || !snapshots)
+    refuse("labels can reach the source and the snapshots only if both lie in ", (site.top / root).string());
+  return {*source, *snapshots};
 }
 
 std::vector<std::string_view> Cell::packages_in(std::string_view string) const {
@@ -63,17 +76,11 @@ bool is_kept(const Names& patterns, std::string_view string, std::string_view pa
 
 LabelEditor::LabelEditor(const Site& site, const Settings& settings, const LabelRule& rule, const std::string& stage)
     : rule_(rule), cell_(Cell::around(site, settings, &rule)), destination_(settings.destination) {
-  const std::optional<std::string> source = below(cell_.root, settings.source);
-  const std::optional<std::string> root = site.root_path ? below(cell_.root, *site.root_path) : std::nullopt;
-  if (!source || !root)
-    refuse("labels can reach the source and the snapshots only if both lie in ", (site.top / cell_.root).string());
-  source_package_ = *source;
-  root_package_ = *root;
-  stage_package_ = joined(joined(*root, stage), destination_);
+  std::tie(source_package_, root_package_) = cell_.packages_of(site, settings);
+  stage_package_ = joined(joined(root_package_, stage), destination_);
   // Buck runs the compiler at the top of the repository, and Bazel at that of its workspace.
-  const bool is_bazel = std::ranges::any_of(std::array{"WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"},
-                                            [&](const char* name) { return fs::exists(site.top / cell_.root / name); });
-  include_flag_ = base::JsonText("-I" + joined(is_bazel ? *root : *site.root_path, stage)).str();
+  const std::string root = is_workspace(site.top / cell_.root) ? root_package_ : joined(cell_.root, root_package_);
+  include_flag_ = base::JsonText("-I" + joined(root, stage)).str();
 }
 
 size_t LabelEditor::point_labels(std::string& text) const {
@@ -111,7 +118,7 @@ std::vector<Edit> LabelEditor::edits_of_rule(const std::string& path, const std:
   const std::string name = is_bazel                         ? "includes"
                            : kind.text.ends_with("library") ? "exported_preprocessor_flags"
                                                             : "preprocessor_flags";
-  const std::string up = fs::path(".").lexically_relative(joined(destination_, folder_of(path)));
+  const std::string up = base::join(Names(base::split(joined(destination_, folder_of(path)), '/').size(), ".."), "/");
   const std::string item = is_bazel ? base::JsonText(up).str() : include_flag_;
   size_t end = index + 2;
   for (; end < tokens.size() && tokens[end].depth > kind.depth; ++end) {

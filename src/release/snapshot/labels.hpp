@@ -12,6 +12,8 @@ struct Cell {
   // The one around the source: as the first rule for labels says, or else by the file that marks its root.
   static Cell around(const Site& site, const Settings& settings, const LabelRule* rule = nullptr);
 
+  // Of the source and of the snapshots root. Refuses if either lies outside it.
+  std::pair<std::string, std::string> packages_of(const Site& site, const Settings& settings) const;
   // Each package path in a string that belongs to this cell: "a/b" of "//a/b:c" and "$(location cell//a/b)".
   std::vector<std::string_view> packages_in(std::string_view string) const;
 

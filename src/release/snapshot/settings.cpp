@@ -166,7 +166,7 @@ std::vector<std::pair<std::string, std::string>> stage_surroundings(const TextRu
   }
   std::vector<std::pair<std::string, std::string>> surroundings;
   for (const std::string& piece : pieces) {
-    const Names fixed = base::split(base::replace_all(piece, kStageWord, "\n"), '\n');
+    const Names fixed = base::split(base::replace_all(piece, kStageWord, "\n") + "\n", '\n');
     for (size_t i = 1; i < fixed.size(); ++i) surroundings.emplace_back(fixed[i - 1], fixed[i]);
   }
   return surroundings;

@@ -3,10 +3,10 @@
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/path_list.hpp"
+#include "base/process.hpp"
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
 #include "release/artifact/pack.hpp"
-#include "release/capture.hpp"
 #include "release/fatbin/split.hpp"
 #include "release/folders.hpp"
 #include "release/store/fetch.hpp"
@@ -132,7 +132,7 @@ class Job {
 
  private:
   void run(const Names& command, const char* doing) const {
-    const int status = wait_for(base::spawn({command, {}, -1, STDERR_FILENO, -1, {}}));
+    const int status = base::wait_for(base::spawn({command, {}, -1, STDERR_FILENO, -1, {}}));
     if (status != 0) refuse(doing, " the stage ", stage_.name, " failed: cmake ", base::describe_end(status));
   }
 

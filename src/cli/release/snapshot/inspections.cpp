@@ -5,6 +5,7 @@
 #include "cli/release/progress.hpp"
 #include "cli/release/snapshot/arguments.hpp"
 #include "release/dates.hpp"
+#include "release/snapshot/aliases.hpp"
 #include "release/snapshot/distance.hpp"
 #include "release/snapshot/patches.hpp"
 #include "release/snapshot/setup.hpp"
@@ -18,6 +19,8 @@ namespace snapshot = release::snapshot;
 struct InspectionArguments {
   SiteArguments place;
   std::string stage;
+  std::string format;
+  snapshot::AliasRequest aliases{.name = "", .target = "", .chosen = snapshot::kStable};
 };
 
 // The stages, which no other command changes while this lives.
@@ -154,27 +157,60 @@ int show_snapshot_status(const InspectionArguments& given) {
   return kSuccess;
 }
 
+int print_snapshot_aliases(const InspectionArguments& given) {
+  if (given.format != "bazel" && given.format != "buck2")
+    throw UsageError("--format takes bazel or buck2, not '" + given.format + "'");
+  const snapshot::Site site = given.place.site();
+  Progress progress;
+  const snapshot::Transaction reading(site, snapshot::Transaction::Kind::reading, progress);
+  const snapshot::Settings settings = settings_of_stages(site);
+  if (settings.destination.empty()) release::refuse(site.shown(), " has no snapshot");
+  snapshot::AliasRequest request = given.aliases;
+  request.is_for_bazel = given.format == "bazel";
+  if (request.name.empty()) request.name = snapshot::last_part(settings.destination);
+  if (request.target.empty()) request.target = request.name;
+  if (!release::Pattern(R"(^[\w.+-]+$)").is_found_in(request.name))
+    throw UsageError("'" + request.name + "' cannot be the name of a target; give --name");
+  const std::string text = aliases_text(site, settings, request);
+  if (given.place.json) print_json(JsonText::object({{"text", text}}));
+  if (!given.place.json) fmt::print("{}", text);
+  return kSuccess;
+}
+
 }  // namespace
 
 Commands snapshot_inspection_commands() {
   const auto given = std::make_shared<InspectionArguments>();
   const std::vector<Flag> flags =
       given->place.flags() + std::vector<Flag>{{"--stage", "STAGE", "Only this one", &given->stage}};
-  return {{.name = "snapshot verify",
-           .summary = "Check the stages against their recorded hashes; exit 1 on drift",
-           .example = "anyccl snapshot verify --snapshots-root comms/rcclx/snapshots",
-           .flags = flags,
-           .run = with_arguments(given, verify_snapshots)},
-          {.name = "snapshot diff",
-           .summary = "Show the hand patches; exit 1 if there are any",
-           .example = "anyccl snapshot diff --stage stable --snapshots-root comms/rcclx/snapshots",
-           .flags = flags,
-           .run = with_arguments(given, diff_snapshots)},
-          {.name = "snapshot status",
-           .summary = "Show each stage's commit, age, distance from HEAD and patches",
-           .example = "anyccl snapshot status --snapshots-root comms/rcclx/snapshots",
-           .flags = flags,
-           .run = with_arguments(given, show_snapshot_status)}};
+  return {
+      {.name = "snapshot verify",
+       .summary = "Check the stages against their recorded hashes; exit 1 on drift",
+       .example = "anyccl snapshot verify --snapshots-root comms/rcclx/snapshots",
+       .flags = flags,
+       .run = with_arguments(given, verify_snapshots)},
+      {.name = "snapshot diff",
+       .summary = "Show the hand patches; exit 1 if there are any",
+       .example = "anyccl snapshot diff --stage stable --snapshots-root comms/rcclx/snapshots",
+       .flags = flags,
+       .run = with_arguments(given, diff_snapshots)},
+      {.name = "snapshot status",
+       .summary = "Show each stage's commit, age, distance from HEAD and patches",
+       .example = "anyccl snapshot status --snapshots-root comms/rcclx/snapshots",
+       .flags = flags,
+       .run = with_arguments(given, show_snapshot_status)},
+      {.name = "snapshot aliases",
+       .summary = "Print a build file with an alias for each version, and a selector",
+       .example =
+           "anyccl snapshot aliases --format buck2 --snapshots-root comms/rcclx/snapshots > comms/rcclx/snapshots/BUCK",
+       .flags = given->place.flags() +
+                std::vector<Flag>{
+                    {"--format", "NAME", "bazel or buck2", &given->format, true},
+                    {"--name", "NAME", "How the aliases begin (default: the source's last part)", &given->aliases.name},
+                    {"--target", "TARGET", "The library in the source, as NAME or FOLDER:NAME (default: --name)",
+                     &given->aliases.target},
+                    {"--default", "VERSION", "dev, stable (the default) or last-stable", &given->aliases.chosen}},
+       .run = with_arguments(given, print_snapshot_aliases)}};
 }
 
 }  // namespace anyccl::cli

@@ -1,0 +1,13 @@
+// The little that clang's generated code needs of HIP.
+#pragma once
+
+struct dim3 {
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  unsigned x, y, z;
+};
+
+extern "C" {
+int hipLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** arguments, unsigned long shared,
+                    void* stream);
+int __hipPushCallConfiguration(dim3 blocks, dim3 threads, unsigned long shared = 0, void* stream = nullptr);
+}
