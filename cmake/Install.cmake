@@ -23,4 +23,7 @@ if(TARGET anyccl_command)
   file(RELATIVE_PATH bindir_to_libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(anyccl_command PROPERTIES INSTALL_RPATH "$ORIGIN/${bindir_to_libdir}")
   install(TARGETS anyccl_command)
+  file(CONFIGURE OUTPUT completion.bash CONTENT "source <(anyccl completion bash)\n" @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
+    RENAME anyccl)
 endif()
