@@ -71,8 +71,8 @@ if(NOT ANYCCL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
 endif()
 
 if(ANYCCL_COMMAND)
-  anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/run_test.cpp cli/status_test.cpp
-    cli/tune_test.cpp
+  anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/run_test.cpp
+    cli/status_test.cpp cli/tune_test.cpp cli/versus_test.cpp
     LIBRARIES anyccl_cli)
   target_compile_definitions(cli_tests PRIVATE STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
   add_dependencies(cli_tests anyccl_command)
@@ -113,8 +113,5 @@ endif()
 # The other tests of the release tools are in Python, and use the command.
 if(TARGET anyccl_release)
   anyccl_add_tests(release_tests SOURCES release/bisect_search_test.cpp LIBRARIES anyccl_release)
-  add_executable(fatbin_replay release/fuzz/fatbin_fuzzer.cpp)
-  target_link_libraries(fatbin_replay PRIVATE anyccl_release)
-  file(GLOB findings CONFIGURE_DEPENDS release/fuzz/findings/*)
-  add_test(NAME Fatbin.FuzzerFindings COMMAND fatbin_replay ${findings})
+  add_subdirectory(release/fuzz)
 endif()

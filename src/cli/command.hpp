@@ -22,7 +22,7 @@ struct Flag {
   std::string names;
   std::string value_name;
   std::string help;
-  std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*> value;
+  std::variant<bool*, int*, double*, std::string*, std::optional<std::string>*, std::vector<std::string>*> value;
   bool required = false;
 };
 

@@ -14,14 +14,24 @@
 namespace anyccl::cli {
 namespace {
 
+template <class Value>
+CLI::Option* add_option(CLI::App& app, const Flag& flag, Value& value) {
+  return app.add_option(flag.names, value, flag.help);
+}
+
+// CLI11 would take an empty value for none.
+CLI::Option* add_option(CLI::App& app, const Flag& flag, std::optional<std::string>& value) {
+  return app.add_option_function<std::string>(
+      flag.names, [&value](const std::string& given) { value = given; }, flag.help);
+}
+
 void add_flag(CLI::App& app, const Flag& flag) {
   std::visit(
       [&]<class Value>(Value* value) {
         if constexpr (std::is_same_v<Value, bool>) {
           app.add_flag(flag.names, *value, flag.help);
         } else {
-          CLI::Option* option =
-              app.add_option(flag.names, *value, flag.help)->type_name(flag.value_name)->required(flag.required);
+          CLI::Option* option = add_option(app, flag, *value)->type_name(flag.value_name)->required(flag.required);
           // A list takes one value each time that its flag is given, unless its value is named "NAME...".
           if (flag.names[0] == '-' && !flag.value_name.ends_with("...")) option->allow_extra_args(false);
           // As with getopt, a later value overrides an earlier one.

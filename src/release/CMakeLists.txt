@@ -101,6 +101,7 @@ add_library(anyccl_release STATIC
   snapshot/stage.cpp
   snapshot/starlark.cpp
   snapshot/transaction.cpp
+  snapshot/view.cpp
   stage/build.cpp
   store/actions_store.cpp
   store/cache.cpp
@@ -138,11 +139,3 @@ endif()
 file(READ topology/therock_families.toml families)
 file(CONFIGURE OUTPUT therock_families.inc CONTENT "R\"toml(${families})toml\"" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS topology/therock_families.toml)
-
-# For ./dev fuzz.
-if(ANYCCL_SANITIZE MATCHES "fuzzer-no-link")
-  add_executable(fatbin_fuzzer ${PROJECT_SOURCE_DIR}/tests/release/fuzz/fatbin_fuzzer.cpp)
-  target_compile_definitions(fatbin_fuzzer PRIVATE ANYCCL_LIBFUZZER)
-  target_link_options(fatbin_fuzzer PRIVATE -fsanitize=fuzzer)
-  target_link_libraries(fatbin_fuzzer PRIVATE anyccl_release)
-endif()

@@ -108,13 +108,5 @@ TEST(Run, WrongUsageExitsWithTwo) {
   EXPECT_EQ(missing.errors, "anyccl: cannot run ./nothing: No such file or directory\n");
 }
 
-TEST(Help, EveryCommandHasAnExample) {
-  for (const char* command : {"", "run", "bench", "doctor", "status"}) {
-    const Outcome help = shell(base::concat("anyccl ", command, " --help"));
-    EXPECT_EQ(help.status, 0);
-    EXPECT_THAT(help.out, HasSubstr("Example:"));
-  }
-}
-
 }  // namespace
 }  // namespace anyccl::test

@@ -85,7 +85,10 @@ def test_cmake_builds_all_three_against_the_new_header(project, tmp_path, argume
 
 
 @pytest.mark.skipif(not (FULL and BAZEL.exists()), reason="Bazel and its JDK are installed only for --full")
-def test_bazel_builds_all_three_against_the_new_header(project, tmp_path):
+def test_bazel_builds_all_three_against_the_new_header(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(BAZEL.parents[1] / "lib/jvm"))
+    # conda-forge's Bazel unpacks helpers that do not find their libraries.
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BAZEL.parents[1] / "lib"))
     public = 'package(default_visibility = ["//visibility:public"])\n'
     own = public + 'cc_library(name = "lib", srcs = ["lib.c"], deps = ["//comms/lib:headers", "//dep"])\n'
     outside = {
@@ -106,14 +109,13 @@ def test_bazel_builds_all_three_against_the_new_header(project, tmp_path):
         rules = "".join(f"def {language}_{name}(**k): native.{language}_{name}(**k)\n" for name in names)
         files |= {f"{language}/BUILD": b"", f"{language}/defs.bzl": rules.encode()}
     stand_in = write_tree(tmp_path / "rules", files)
-    offline = ["--experimental_repository_disable_download"]
+    offline = ["--experimental_repository_disable_download", "--action_env=LD_LIBRARY_PATH"]
     offline += [f"--override_repository={name}={stand_in}" for name in ("rules_cc", "rules_java")]
     bazel = [BAZEL, "--batch", f"--output_user_root={tmp_path}/bazel"]
     for version in VERSIONS:
         choice = [f"--//comms/lib/snapshots:lib-version=//comms/lib/snapshots:lib-{version}"] * (version != "stable")
-        assert run(*bazel, "run", *offline, *choice, "//:main", cwd=project.folder / "fbcode").stdout == answer_of(
-            version
-        )
+        result = run(*bazel, "run", *offline, *choice, "//:main", cwd=project.folder / "fbcode")
+        assert result.stdout == answer_of(version)
 
 
 def test_buck2s_aliases(project):

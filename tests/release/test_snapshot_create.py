@@ -62,6 +62,19 @@ def test_create_commit_clone_verify(project, tmp_path, autocrlf):
     assert ("modified lib/run.sh" in output) or autocrlf == "true"
 
 
+@pytest.mark.parametrize("ignored", ["", "*\n!*/\n!*.c\n"])
+def test_snapshots_that_are_committed_in_another_repository(project, tmp_path, ignored):
+    project.change({".gitignore": "*.h", "a.c": "", "generated.h": ""})
+    other = Repository(tmp_path / "other")
+    (other.folder / ".gitignore").write_text(ignored)
+    flags = ["--snapshots-root", "frozen", "--repo-root", project.folder]
+    anyccl("snapshot", "create", "--stage", "stable", "--source", SOURCE, *flags, cwd=other.folder)
+    other.git("add", "--all")
+    other.git(*IDENTITY, "commit", "--message", "Snapshot")
+    git(tmp_path, "clone", other.folder, "clone")
+    anyccl("snapshot", "verify", *flags, cwd=tmp_path / "clone")
+
+
 def test_a_second_run_changes_nothing_and_unchanged_files_keep_their_times(project):
     first = project.change({"same": "1", "changes": "1", "goes/away": "1"})
     project.create()
@@ -156,7 +169,6 @@ def test_includes_and_excludes(project, settings, expected):
         ("include = [", "snapshot.toml:3"),
         ('[[rewrite]]\nregex = "("\nreplace = ""', "snapshot.toml:4: '(' is not a regular expression"),
         ('[[rewrite]]\nliteral = "1"', "snapshot.toml:3"),
-        ('[[rewrite]]\nliteral = "1"\nreplace = "{stage}"', "needs fixed text"),
         ('[[rewrite]]\nliteral = "2"\nreplace = ""', "snapshot.toml:3: the rule for '2' matches nothing in 1 file"),
         ('[[rewrite]]\nfiles = ["a", "b"]\nliteral = "1"\nreplace = ""', "'b' matches no file"),
         ('[[rewrite]]\nkind = "labels"', "the rule for labels matches nothing"),
@@ -175,6 +187,8 @@ def test_settings_that_cannot_be_met(project, settings, message):
     [
         [],
         ["--stage", "dev"],
+        ["--stage", "stable", "--commit", ""],
+        ["--stage", "stable", "--gate="],
         ["--stage", "last-stable", "--rotate"],
         ["--rotate-only", "--commit", "HEAD"],
         ["--stage", "stable", "--destination", "../x"],

@@ -124,7 +124,7 @@ def test_conflicts_change_nothing(patched, tmp_path):
     patched.change(
         {"a.cc": LINES.replace("line 2\n", "otherwise\n"), "gone": "2", "new": ("120000", f"{tmp_path}/outside")}
     )
-    assert "do not merge into the new one: a.cc, gone, new/file" in patched.refused(*CREATE, "--reapply-patches")
+    assert "do not merge into it: a.cc, gone, new/file" in patched.refused(*CREATE, "--reapply-patches")
     report = patched.json(*CREATE, "--reapply-patches", "--discard-patches")["stages"][0]
     assert (report["patches_reapplied"], report["patches_discarded"]) == (["run"], ["a.cc", "gone", "new/file"])
     assert not os.listdir(tmp_path / "outside")
@@ -154,6 +154,29 @@ def test_accepted_patches_pass_verify_and_are_still_guarded(patched):
     patched.snapshot("verify")
     edit(patched.last_stable / "a.cc", "fixed", "again")
     patched.snapshot("verify", status=1)
+
+
+def test_a_lost_patch_or_stage_is_drift(project):
+    project.change({"a": "1"})
+    project.create()
+    (project.stable / "a").write_text("2")
+    project.snapshot("accept")
+    (project.stable / "a").write_text("1")
+    assert "the accepted patch to a is gone" in project.snapshot("verify", status=1).stdout
+    project.snapshot("accept")
+    project.snapshot("rotate")
+    shutil.rmtree(project.root / "stable")
+    assert "rotated from is gone" in project.snapshot("verify", status=1).stdout
+    project.snapshot("rollback")
+    project.snapshot("verify")
+
+
+def test_standing_patches_need_no_flag(patched):
+    patched.snapshot("accept", "--standing")
+    for number in range(2):
+        patched.change({"a.cc": LINES + f"{number}\n"})
+        patched.create("--rotate")
+        assert patched.drift(status=0) == in_stage("stable") | in_stage("last-stable")
 
 
 def script_stage(project, stage, commit, metadata):
@@ -223,6 +246,29 @@ def test_adopt_recovers_hand_patches(project, history):
     assert "would drop" in the_teams_command(project, history[2], status=1).stderr
     the_teams_command(project, history[2], "--reapply-patches")
     assert (folder / "develop/a.cc").read_text() == LINES.replace("line 2\n", "fixed\n") + "2\n"
+
+
+def test_the_scripts_other_edits_stand(project, history):
+    selector = 'alias(name = "lib", actual = select({"a": "//comms/lib/snapshots/last-stable:lib"}))\n'
+    buck = f'load("@fbcode//comms/lib:config.bzl", "FLAGS")\n{LINES}'
+    buck += 'x(preprocessor_flags = F, deps = ["//comms/lib/tools:t"])\n'
+    first = project.change({"BUCK": buck + selector, "tools/BUCK": ""})
+    folder = script_stage(project, "stable", first, f"commit: {first}\n")
+    edited = buck.replace("comms/lib:", "comms/lib/snapshots/stable/comms/lib:").replace(
+        "= F,", "= COMMON_PRE_COMPILER_FLAGS + F,"
+    )
+    (folder / "BUCK").write_text(edited + 'alias(name = "lib", actual = ":lib-dev")\n')
+    edit(folder / "config.bzl", '"-DA",', '"-DA",\n    "-Wno-deprecated-this-capture",')
+    older = project.root / "last-stable"
+    shutil.copytree(folder / "develop", older / "lib/develop")
+    project.snapshot("adopt")
+    project.snapshot("verify")
+    expected = contents(folder)
+    second = project.change({"BUCK": buck.replace("line 9\n", "new\n") + selector})
+    assert "live source" not in the_teams_command(project, second).stderr
+    assert contents(folder) == expected | {"BUCK": ("100644", expected["BUCK"][1].replace(b"line 9\n", b"new\n"))}
+    assert not (older / "lib").exists()
+    project.snapshot("verify")
 
 
 def test_adopt_says_when_patches_are_unknown(project, history):

@@ -22,7 +22,9 @@ STAGE = "comms/lib/snapshots/stable/lib"
     ],
 )
 def test_labels(project, before, after):
-    project.change({"defs.bzl": f"X = [{before}]\n", "BUCK": 'Y = "//comms/lib:y"', "notes.txt": before}, CELL)
+    project.change(
+        {"defs.bzl": f"X = [{before}]\n", "BUCK": 'Y = "//comms/lib:y"', "net/BUCK": "", "notes.txt": before}, CELL
+    )
     project.check_out()
     project.configure(LABELS + 'keep = ["//comms/lib/shared/...", "//comms/lib:version"]')
     assert project.create().stderr == ""
@@ -80,13 +82,14 @@ def test_after_a_rotation_nothing_refers_to_stable(project):
         "../../@/lib",
     ]
     spared = '"snapshots/stable" comms/other/snapshots/stable/x snapshots/stable-2/x a stable sort ../stable/x'
+    spared += f" https://example.test/{ROOT}/stable/x third_party/{ROOT}/stable/y"
     text = "\n".join([*mentions, spared])
     project.change(
         {
             "notes": text.replace("@", "stable"),
             "link": ("120000", "../../stable/lib/notes"),
             "binary": f"\0{ROOT}/stable/",
-            "CMakeLists.txt": "add_library(core a.cc)\nset(NAME core)\n",
+            "CMakeLists.txt": "add_library(core a.cc)  # ABI-stable\nset(NAME core)\n",
             "BUCK": 'cxx_library(deps = ["//comms/lib:x"])',
         },
         CELL,
@@ -100,12 +103,13 @@ def test_after_a_rotation_nothing_refers_to_stable(project):
     project.configure(rules + LABELS)
     project.create()
     stable = contents(project.stable)
+    project.configure()
     project.snapshot("rotate")
     assert {path: data.decode() for path, (_, data) in contents(project.last_stable).items()} == {
         "notes": text.replace("@", "last-stable"),
         "link": "../../last-stable/lib/notes",
         "binary": f"\0{ROOT}/stable/",
-        "CMakeLists.txt": "add_library(core-last-stable a.cc)\nset(NAME last-stable_core)\n",
+        "CMakeLists.txt": "add_library(core-last-stable a.cc)  # ABI-stable\nset(NAME last-stable_core)\n",
         "BUCK": stable["BUCK"][1].decode().replace("/stable", "/last-stable"),
     }
     assert project.drift(status=0) == {}
@@ -135,7 +139,7 @@ def test_references_to_the_live_tree_are_reported(project):
     project.check_out()
     project.configure('exclude = ["tests"]', destination="comms/lib")
     references = project.json("create", "--stage", "stable")["stages"][0]["live_references"]
-    assert [tuple(each.values()) for each in references] == [
+    assert [tuple(each.values())[:3] for each in references] == [
         ("BUCK", 2, "//comms/lib/src"),
         ("BUCK", 2, "-Ifbcode/comms/lib/src"),
         ("CMakeLists.txt", 2, f"/{SOURCE}/src"),
@@ -144,3 +148,21 @@ def test_references_to_the_live_tree_are_reported(project):
         ("src/a.cc", 5, "../../../../../a.h"),
     ]
     assert "warning: stable: src/a.cc:3 refers to the live source tree" in project.create().stderr
+
+
+def test_labels_of_a_source_that_is_the_whole_workspace(project):
+    kept = '"//visibility:public", "//conditions:default", "echo // done"'
+    project.change(
+        {"MODULE.bazel": 'module(name = "own")', "BUILD": f'X = [{kept}, "@own//:a", "//tests:b"]', "tests/BUILD": ""}
+    )
+    project.check_out()
+    project.configure('exclude = ["tests"]\n' + LABELS)
+    assert "BUILD:1 refers to what the snapshot lacks: //snapshots/stable/lib/tests:b" in project.create().stderr
+    pointed = '"@own//snapshots/stable/lib:a", "//snapshots/stable/lib/tests:b"'
+    assert (project.stable / "BUILD").read_text() == f"X = [{kept}, {pointed}]"
+
+
+def test_a_link_that_no_longer_leads_anywhere_is_reported(project):
+    project.change({"dep.h": ("120000", "../dep.h")}, {"fbcode/comms/dep.h": ""})
+    project.check_out()
+    assert "dep.h refers to what the snapshot lacks: ../dep.h" in project.create().stderr

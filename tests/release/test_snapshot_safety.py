@@ -7,10 +7,11 @@ import resource
 import shutil
 import signal
 import subprocess
-import time
 
 import pytest
 
+from archives import Program, write_tree
+from servers import wait_until
 from snapshots import ROOT, SOURCE, contents
 from toolchain import BUILD, FULL, run
 
@@ -26,13 +27,6 @@ def commits(project):
     project.create("--commit", commits[0])
     project.create("--commit", commits[1], "--rotate")
     return commits
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def traced(project, *options):
@@ -140,6 +134,14 @@ def test_the_gate_sees_the_candidate_in_its_place_for_each_variant(project, comm
     assert "the gate" in project.refused("rollback", "--gate", "false")
     project.snapshot("rollback", "--no-gate")
     assert len((tmp_path / "seen").read_text().splitlines()) == 4
+
+
+def test_no_relative_path_leads_the_gate_to_the_old_stage(project, commits):
+    script = '#!/bin/sh\ncd "$(dirname "$(realpath "$0")")"; echo x > written;'
+    script += f"[ ! -e ../build ] && grep 2 ../{ROOT}/stable/lib/a"
+    write_tree(project.folder, {"ci/test": Program(script.encode()), "build/CMakeCache.txt": b""})
+    project.snapshot(*ROTATE, "--gate", "ci/test")
+    assert not (project.folder / "ci/written").exists()
 
 
 def test_a_gate_can_neither_hang_nor_wait_for_its_own_lock(project, commits):

@@ -29,31 +29,41 @@ void recover_patches(const Site& site, const Settings& settings, const std::stri
   Listing files =
       copy_from_commit(site.clone(), commit, settings.source, selection_of(site, settings, {}), scratch.path());
   const Listing untouched = files;
-  apply_rules(site, settings, stage.name, scratch.path(), files);
+  stage.record.named = apply_rules(site, settings, stage.name, scratch.path(), files).named;
   std::vector<LabelEditor> editors;
   for (const Rule& rule : settings.rules) {
     if (const LabelRule* const labels = std::get_if<LabelRule>(&rule.edit))
       editors.emplace_back(site, settings, *labels, stage.name);
   }
-  const StageRenamer rotation(site, settings, kStable, stage.name);
+  const StageRenamer rotation(site, stage.record, kStable, stage.name);
   for (auto& [path, version] : files) {
     const std::optional<Version> there = version_in(stage.files, path);
     if (!there || there == version || there->mode != version.mode) continue;
     const auto gist_at = [&, mode = version.mode, &name = path](const fs::path& file) {
       std::string text = read_content(file, mode);
-      rotation.rename_in(settings.destination, name, text);
+      rotation.rename_in(name, text);
       return is_starlark_file(name) ? gist_of(text, editors, stage.name) : Names{text};
     };
-    if (there == untouched.at(path) || gist_at(stage.file(path)) == gist_at(scratch.path() / path)) version = *there;
+    const Names gist = gist_at(stage.file(path));
+    const Names expected = gist_at(scratch.path() / path);
+    if (there == untouched.at(path) || gist == expected) {
+      version = *there;
+    } else if (is_starlark_file(path) && are_edits_of_script(expected, gist)) {
+      stage.record.accepted[path] = there;
+      stage.record.standing.insert(path);
+    }
   }
   // Again, since the record decides which ignored files and converted line ends belong to it.
   stage.record.files = files;
   stage = scan_stage(site, stage.name, stage.record);
 }
 
-Stage adopt_stage(const Site& site, const Settings& settings, const std::string& name, Reporter& reporter) {
+Stage adopt_stage(const Site& site, Settings settings, const std::string& name, Reporter& reporter) {
+  // The script has had two layouts.
   if (!fs::is_directory(site.root / name / settings.destination))
-    refuse(site.shown(name), " has no folder ", settings.destination, "; give --destination");
+    settings.destination = destination_for(site.root / name, settings.source);
+  if (settings.destination.empty())
+    refuse("cannot tell where ", site.shown(name), " has ", settings.source, "; give --destination");
   Record record;
   record.commit = read_metadata(site.root / name).commit;
   record.source = settings.source;
@@ -101,13 +111,18 @@ Adoption adopt(const Site& site, const LayoutFlags& flags, bool dry_run, Reporte
   return adoption;
 }
 
-std::vector<Stage> accept(const Site& site, const std::string& only, bool dry_run, Reporter& reporter) {
+std::vector<Stage> accept(const Site& site, const std::string& only, bool as_standing, bool dry_run,
+                          Reporter& reporter) {
   Transaction transaction(site, dry_run ? Transaction::Kind::rehearsal : Transaction::Kind::writing, reporter);
   std::vector<Stage> stages = read_stages(site, only);
   for (const Stage& before : stages) {
     Stage stage = before;
     stage.record.accepted.clear();
-    for (const Patch& patch : before.patches()) stage.record.accepted[patch.path] = patch.after;
+    stage.record.standing.clear();
+    for (const Patch& patch : before.patches()) {
+      stage.record.accepted[patch.path] = patch.after;
+      if (as_standing || before.record.standing.contains(patch.path)) stage.record.standing.insert(patch.path);
+    }
     if (stage.record == before.record) continue;
     note_conversions(stage);
     transaction.replace_file(joined(stage.name, kRecordFile), stage.record.text());

@@ -17,6 +17,7 @@ struct Adoption {
 Adoption adopt(const Site& site, const LayoutFlags& flags, bool dry_run, Reporter& reporter);
 
 // Makes the present patches no drift. Returns the stages as they were. `only` is a stage, or empty.
-std::vector<Stage> accept(const Site& site, const std::string& only, bool dry_run, Reporter& reporter);
+std::vector<Stage> accept(const Site& site, const std::string& only, bool as_standing, bool dry_run,
+                          Reporter& reporter);
 
 }  // namespace anyccl::release::snapshot

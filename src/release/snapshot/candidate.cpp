@@ -57,8 +57,9 @@ Stage freeze(const Site& site, const Settings& settings, const Origin& origin, c
       refuse(site.shown(kSettingsFile), ": the include '", glob.text(), "' matches nothing in ", settings.source);
   }
   if (stage.files.empty()) refuse("no file of ", settings.source, " is left to take");
-  const Names misses = apply_rules(site, settings, name, stage.content_folder(), stage.files);
-  if (!misses.empty()) refuse(base::join(misses, "; "));
+  const Rewriting rewriting = apply_rules(site, settings, name, stage.content_folder(), stage.files);
+  if (!rewriting.misses.empty()) refuse(base::join(rewriting.misses, "; "));
+  stage.record.named = rewriting.named;
   stage.record.files = stage.files;
   return stage;
 }
@@ -69,7 +70,7 @@ Stage copy_as(const Site& site, const Settings& settings, const Stage& original,
   copy.files = original.files;
   copy.metadata.commit = original.record.commit;
   copy.metadata.rotated_from = name == kLastStable ? original.name : "";
-  const StageRenamer renamer(site, settings, original.name, name);
+  const StageRenamer renamer(site, original.record, original.name, name);
   const Names paths = paths_of(copy.files);
   make_folders(copy.content_folder(), paths);
   for_each_in_parallel(paths.size(), [&](size_t i) {
@@ -78,7 +79,7 @@ Stage copy_as(const Site& site, const Settings& settings, const Stage& original,
     std::optional<std::string> text = read_if_text(original.file(path), version.mode);
     if (!text) {
       copy_content(original.file(path), copy.file(path), version.mode);
-    } else if (renamer.rename_in(copy.record.destination, path, *text)) {
+    } else if (renamer.rename_in(path, *text)) {
       const bool is_patched = version_in(original.record.files, path) != version;
       version = write_content(copy.file(path), version.mode, *text);
       if (!is_patched) copy.record.files.at(path) = version;
@@ -89,7 +90,7 @@ Stage copy_as(const Site& site, const Settings& settings, const Stage& original,
 
   const std::vector<Patch> patches = original.patches();
   for (auto& [path, content] : find_originals(site, settings, original, patches)) {
-    if (renamer.rename_in(copy.record.destination, path, content)) copy.record.files.at(path).id = id_of(content);
+    if (renamer.rename_in(path, content)) copy.record.files.at(path).id = id_of(content);
   }
   copy.record.accepted.clear();
   copy.record.carried.clear();

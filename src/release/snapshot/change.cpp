@@ -5,6 +5,7 @@
 #include "release/snapshot/candidate.hpp"
 #include "release/snapshot/checkout.hpp"
 #include "release/snapshot/gate.hpp"
+#include "release/snapshot/mentions.hpp"
 #include "release/snapshot/patches.hpp"
 #include "release/snapshot/transaction.hpp"
 
@@ -78,6 +79,8 @@ class Change {
         each.to_save.push_back(patch.path);
       }
     }
+    if (!each.to_save.empty())
+      reporter_.warn("the patches of the old last-stable retire with it: " + some_of(each.to_save));
     const std::vector<Fate> fates =
         carry_patches(site_, settings_, old, patches, each.candidate, options_.reapply_patches);
     StageChange& report = each.report;
@@ -91,8 +94,8 @@ class Change {
     }
     add_new(each.to_save, report.discarded);
     if (report.discarded.empty() || options_.discard_patches) return;
-    if (options_.reapply_patches) {
-      refuse("these hand patches of ", old.name, " do not merge into the new one: ", some_of(conflicts),
+    if (conflicts.size() == report.discarded.size()) {
+      refuse("the new ", old.name, " would drop hand patches that do not merge into it: ", some_of(conflicts),
              ". Nothing was changed. Make them in the source, or add --discard-patches to drop just these");
     }
     refuse("the new ", old.name, " would drop hand patches to ", some_of(report.discarded),
@@ -145,6 +148,26 @@ Transaction::Kind kind_for(const ChangeOptions& options) {
   return options.dry_run ? Transaction::Kind::rehearsal : Transaction::Kind::writing;
 }
 
+// What is not of a snapshot stays in its stage, as it is.
+void warn_of_strays(const Site& site, const Stage& stable, const std::optional<Stage>& last_stable,
+                    Reporter& reporter) {
+  Names left_behind;
+  for (const TreeEntry& entry : stable.foreign) {
+    if (!entry.is_folder() && !below(stable.record.destination, entry.path) &&
+        !find_entry(site.root / kLastStable, entry.path))
+      left_behind.push_back(entry.path);
+  }
+  if (!left_behind.empty())
+    reporter.warn("these files of stable are not of the snapshot, so they are not rotated: " + some_of(left_behind));
+  const StageRenamer renamer(site, stable.record, kStable, kLastStable);
+  for (const TreeEntry& entry : last_stable ? last_stable->foreign : std::vector<TreeEntry>()) {
+    const std::optional<Mode> mode = mode_of(entry);
+    std::string text = mode ? read_if_text(site.root / kLastStable / entry.path, *mode).value_or("") : "";
+    if (renamer.rename_in("", text))
+      reporter.warn(site.shown(joined(kLastStable, entry.path)) + " is not of the snapshot, and refers to stable");
+  }
+}
+
 // Committing a snapshot moves HEAD, but gives nothing new to freeze.
 bool differ_only_in_snapshots(const Site& site, const std::string& earlier, const std::string& commit) {
   const std::optional<std::string> id = site.repository ? site.repository->find_commit(earlier) : std::nullopt;
@@ -168,7 +191,7 @@ bool repeats(const Site& site, const Origin& origin, const Stage& old, Stage& ca
   if (!has_same_files) return has_same_commit && origin.folder.empty();
   if (!has_same_commit && !(origin.folder.empty() && differ_only_in_snapshots(site, old.record.commit, commit)))
     return false;
-  if (old.fault().empty()) {
+  if (old.has_metadata && old.metadata.commit == old.record.commit) {
     candidate.metadata = old.metadata;
     candidate.record.commit = old.record.commit;
   }
@@ -190,12 +213,18 @@ Outcome create(const Site& site, const CreateRequest& request, const ChangeOptio
   if (!origin.folder.empty()) origin.folder = source_in(site, settings, origin.folder);
 
   Stage candidate = freeze(site, settings, origin, request.stage, transaction.place_for(request.stage));
+  for (const auto& [path, version] : candidate.files) {
+    if (path.ends_with("/" + joined(kStable, kRecordFile)))
+      reporter.warn("the source has other snapshots, which are frozen with it: " + path);
+  }
   const bool is_repeated = old && repeats(site, origin, *old, candidate);
   Change change(site, settings, options, transaction, reporter);
   if (request.rotate && !old) reporter.warn("there is no stable to rotate yet");
   if (request.rotate && is_repeated) reporter.note("stable is of this commit already, so nothing is rotated.");
-  if (request.rotate && old && !is_repeated)
+  if (request.rotate && old && !is_repeated) {
+    warn_of_strays(site, *old, older, reporter);
     change.add(copy_as(site, settings, *old, kLastStable, transaction.place_for(kLastStable)), older, true);
+  }
   change.add(std::move(candidate), old, false);
   return change.finish();
 }
@@ -206,6 +235,7 @@ Outcome copy_stage_to(const Site& site, const std::string& to, const ChangeOptio
   const std::optional<Stage> old = read_stage(site, to);
   const Settings settings = settings_of_stages(site);
   Change change(site, settings, options, transaction, reporter);
+  if (to == kLastStable) warn_of_strays(site, original, old, reporter);
   change.add(copy_as(site, settings, original, to, transaction.place_for(to)), old, to == kLastStable);
   return change.finish();
 }

@@ -1,13 +1,14 @@
 #include "release/snapshot/checkout.hpp"
 
+#include "release/capture.hpp"
 #include "release/input/pattern.hpp"
 #include "release/parallel.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
 
-bool is_in_clone(const Site& site) {
-  return site.repository && site.root_path && site.repository->top() != site.repository->git_folder();
+std::string folder_in(const git::Repository& home, const Site& site, const std::string& stage) {
+  return path_from(home.top(), site.root / stage).value_or(stage);
 }
 
 // Of the content with line feeds and a bare $Id$.
@@ -20,10 +21,12 @@ std::string id_as_stored(std::string content) {
 
 // Those of `paths` whose line ends or $Id$ git may convert.
 std::set<std::string> converted_by_git(const Site& site, const Stage& stage, const Names& paths) {
-  const std::string folder = joined(joined(site.root_path.value_or(""), stage.name), stage.record.destination);
+  const std::optional<git::Repository> home = site.home();
+  if (!home) return {};
+  const std::string folder = joined(folder_in(*home, site, stage.name), stage.record.destination);
   std::string input;
   for (const std::string& path : paths) input += joined(folder, path) + '\0';
-  const Names fields = base::split(site.clone().run({"check-attr", "-z", "--stdin", "text", "ident"}, input), '\0');
+  const Names fields = base::split(home->run({"check-attr", "-z", "--stdin", "text", "ident"}, input), '\0');
   std::set<std::string> converted;
   for (size_t i = 0; i + 2 < fields.size(); i += 3) {
     if (fields[i + 1] == "text" ? fields[i + 2] != "unset" : fields[i + 2] == "set")
@@ -35,33 +38,38 @@ std::set<std::string> converted_by_git(const Site& site, const Stage& stage, con
 }  // namespace
 
 std::set<std::string> ignored_files(const Site& site, const std::string& stage) {
-  if (!is_in_clone(site)) return {};
-  const std::string folder = joined(site.root_path.value_or(""), stage);
-  const std::string listed =
-      site.clone().run({"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", folder});
+  const std::optional<git::Repository> home = site.home();
+  if (!home) return {};
+  const std::string folder = folder_in(*home, site, stage);
+  const std::string listed = home->run({"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", folder});
   std::set<std::string> files;
   for (const std::string& path : base::split(listed, '\0')) {
     if (const std::optional<std::string> rest = below(folder, path)) files.insert(*rest);
   }
-  // No rule for some kind of file would match both.
-  if (files.contains(kAttributesFile) && files.contains(kMetadataFile)) files.clear();
+  if (files.contains(kRecordFile)) {
+    base::Command check = home->command({"check-ignore", "--quiet", "--no-index", "./" + folder});
+    check.environment["GIT_LITERAL_PATHSPECS"] = std::nullopt;
+    if (capture(check).wait_status == 0) files.clear();
+  }
   return files;
 }
 
 size_t announce_ignored_files(const Site& site, const std::string& stage) {
   const std::set<std::string> ignored = ignored_files(site, stage);
-  if (ignored.empty()) return 0;
+  const std::optional<git::Repository> home = ignored.empty() ? std::nullopt : site.home();
+  if (!home) return 0;
+  const std::string folder = folder_in(*home, site, stage);
   const Record record = read_record(site, stage);
   std::string input;
   size_t count = 0;
   for (const std::string& file : ignored) {
     const std::string path = below(record.destination, file).value_or("");
     if (!record.knows(path) && !has(kOwnFiles, file)) continue;
-    input += joined(joined(site.root_path.value_or(""), stage), file) + '\0';
+    input += joined(folder, file) + '\0';
     ++count;
   }
   if (count > 0)
-    site.clone().run({"add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"}, input);
+    home->run({"add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"}, input);
   return count;
 }
 
@@ -88,7 +96,6 @@ void note_conversions(Stage& stage) {
 }
 
 void overlook_conversions(const Site& site, Stage& stage) {
-  if (!is_in_clone(site)) return;
   const Record& record = stage.record;
   Listing likely;
   for (const Patch& patch : stage.patches()) {

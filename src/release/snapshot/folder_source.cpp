@@ -6,7 +6,7 @@ namespace anyccl::release::snapshot {
 
 Listing copy_from_folder(const fs::path& source, const Selection& selection, const fs::path& to) {
   const auto is_of_version_control = [](const std::string& path) {
-    return has({".git", ".sl", ".hg", ".jj", ".svn"}, last_part(path));
+    return has(kVersionControlFolders, last_part(path));
   };
   const auto enters = [&](const std::string& path) {
     return !is_of_version_control(path) && selection.may_take_below(path);

@@ -3,36 +3,9 @@
 #include "release/folders.hpp"
 #include "release/percent.hpp"
 #include "release/snapshot/transaction.hpp"
+#include "release/snapshot/view.hpp"
 
 namespace anyccl::release::snapshot {
-namespace {
-
-// A new folder with links to what is in `real`, except on the way to the `copied` paths.
-void link_around(const fs::path& real, const fs::path& view, const Names& copied) {
-  make_folder(view);
-  std::map<std::string, Names> on_the_way;
-  for (const std::string& path : copied) {
-    const std::string first = path.substr(0, path.find('/'));
-    Names& rests = on_the_way[first];
-    if (first != path) rests.push_back(path.substr(first.size() + 1));
-  }
-  for (const fs::directory_entry& entry : fs::exists(real) ? fs::directory_iterator(real) : fs::directory_iterator()) {
-    if (!on_the_way.contains(entry.path().filename())) fs::create_symlink(entry.path(), view / entry.path().filename());
-  }
-  for (const auto& [name, rests] : on_the_way) {
-    if (!rests.empty()) link_around(real / name, view / name, rests);
-  }
-}
-
-// Copies, so that a build in the tree leaves nothing in the snapshot.
-void copy_folder(const fs::path& from, const fs::path& to) {
-  make_folder(to);
-  for (const TreeEntry& entry : list_tree(from)) {
-    if (entry.is_folder() || mode_of(entry)) copy_entry(from, entry, to / entry.path);
-  }
-}
-
-}  // namespace
 
 void pass_gate(const Site& site, const Settings& settings, const std::vector<const Stage*>& candidates, int lock,
                Reporter& reporter) {
@@ -44,13 +17,13 @@ void pass_gate(const Site& site, const Settings& settings, const std::vector<con
   for (const Variant& variant : variants) {
     const fs::path own = place / (variant.name.empty() ? "default" : "variant-" + percent_encode(variant.name));
     const fs::path view = own / "view" / site.top.filename();
-    const fs::path root = site.root_path ? view / *site.root_path : own / "snapshots";
-    Names copied;
-    for (const Stage* const candidate : candidates)
-      copied.push_back(joined(site.root_path.value_or(""), candidate->name));
-    link_around(site.top, view, site.root_path ? copied : Names());
-    if (!site.root_path) link_around(site.root, root, copied);
-    for (const Stage* const candidate : candidates) copy_folder(candidate->folder, root / candidate->name);
+    const fs::path root = root_in_view(site, view);
+    if (!make_view(site, candidates, view)) {
+      reporter.warn(
+          "the repository is too large to copy for the gate, so deep folders are links; a path that leaves one by "
+          "\"..\" "
+          "reaches the old stage");
+    }
     make_folder(own / "scratch");
 
     LoggedRun run{{"/bin/sh", "-c", "--", settings.gate}, variant.environment, own / "log"};

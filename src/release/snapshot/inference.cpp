@@ -30,14 +30,6 @@ Paths files_in(const Site& site, const std::string& commit, const std::string& f
   return files;
 }
 
-// The longest end of `source` that is a folder of the stage.
-std::string destination_for(const fs::path& stage, std::string_view source) {
-  for (; !source.empty(); source.remove_prefix(std::min(source.find('/'), source.size() - 1) + 1)) {
-    if (fs::is_directory(stage / source)) return std::string(source);
-  }
-  return "";
-}
-
 // Of the folders of the repository that the stage could be a copy of, the one that has most of its files.
 std::string likeliest_source(const Site& site, const std::string& stage) {
   const std::optional<std::string> own = commit_of_stage(site, stage);
@@ -120,6 +112,7 @@ void infer_excludes(const Site& site, const Names& stages, Settings& settings) {
 void infer_label_rule(const Site& site, const std::string& stage, Settings& settings) {
   static const Pattern label(R"(^["']@*([\w.-]*)//([^:"']*))");
   const std::string place = joined(joined(site.root_path.value_or(""), stage), settings.destination);
+  Paths packages;
   LabelRule rule{std::nullopt, {}, {}, Names()};
   for (const std::string& path : files_in(site.root / stage / settings.destination)) {
     const fs::path file = site.root / stage / settings.destination / path;
@@ -133,6 +126,7 @@ void infer_label_rule(const Site& site, const std::string& stage, Settings& sett
       if (tokens[i].text.size() > 4 && is_include_flag_of(stage, tokens[i].text) && !list.empty())
         add_new(*rule.include_in, {list});
       const Names parts = label.groups_in(tokens[i].text);
+      if (!parts.empty()) packages.insert(parts[1]);
       const size_t end =
           parts.empty() ? std::string::npos : ("/" + parts[1]).find("/" + joined(stage, settings.destination));
       if (end == std::string::npos) continue;
@@ -142,10 +136,43 @@ void infer_label_rule(const Site& site, const std::string& stage, Settings& sett
       if (!parts[0].empty()) add_new(rule.cells, {parts[0]});
     }
   }
+  // Those that were left at HEAD since the stage lacks them.
+  for (const std::string& package : packages) {
+    const std::string path = joined(rule.cell_root.value_or(""), package);
+    const std::optional<std::string> rest = below(settings.source, path);
+    if (rest && !below(site.root_path.value_or(""), path) && !fs::exists(site.top / place / *rest))
+      rule.keep.push_back("//" + package);
+  }
   if (rule.cell_root || !rule.include_in->empty()) settings.rules.push_back({site.shown(kSettingsFile), {}, rule});
 }
 
 }  // namespace
+
+std::string destination_for(const fs::path& stage, std::string_view source) {
+  for (; !source.empty(); source.remove_prefix(std::min(source.find('/'), source.size() - 1) + 1)) {
+    if (fs::is_directory(stage / source)) return std::string(source);
+  }
+  return "";
+}
+
+bool are_edits_of_script(const Names& before, const Names& after) {
+  static const Pattern own(
+      R"(COMMON_PRE_COMPILER_FLAGS|-Wno-deprecated-this-capture|-Wno-unused-exception-parameter|minimum_os_version|^.:.*-dev.$)");
+  static const Pattern incidental(R"(^(\W|load|alias|name|actual|visibility|.PUBLIC.|preprocessor_flags)$|\.bzl.$)");
+  static const Pattern selector(R"(/last-stable|manifold|target_sdk_version)");
+  const std::multiset<std::string> old_tokens(before.begin(), before.end());
+  const std::multiset<std::string> new_tokens(after.begin(), after.end());
+  Names added;
+  Names removed;
+  std::ranges::set_difference(new_tokens, old_tokens, std::back_inserter(added));
+  std::ranges::set_difference(old_tokens, new_tokens, std::back_inserter(removed));
+  const auto any_is = [](const Names& tokens, const Pattern& kind) {
+    return std::ranges::any_of(tokens, [&](const std::string& token) { return kind.is_found_in(token); });
+  };
+  return (any_is(added, own) || any_is(removed, selector)) && std::ranges::all_of(added, [&](const std::string& token) {
+           return own.is_found_in(token) || incidental.is_found_in(token);
+         });
+}
 
 std::optional<std::string> commit_of_stage(const Site& site, const std::string& stage) {
   const std::string commit = read_metadata(site.root / stage).commit;

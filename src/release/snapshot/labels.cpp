@@ -1,11 +1,13 @@
 #include "release/snapshot/labels.hpp"
 
+#include "base/files.hpp"
 #include "base/json_text.hpp"
 #include "release/refusal.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
 
+constexpr std::array kWorkspaceFiles = {"WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"};
 constexpr std::string_view kLabelEnds = "\"' \t\r\n)]},;\\";
 
 bool is_cell_character(char c) {
@@ -13,8 +15,18 @@ bool is_cell_character(char c) {
 }
 
 bool is_workspace(const fs::path& folder) {
-  return std::ranges::any_of(std::array{"WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"},
-                             [&](const char* name) { return fs::exists(folder / name); });
+  return std::ranges::any_of(kWorkspaceFiles, [&](const char* name) { return fs::exists(folder / name); });
+}
+
+// Its folder's, and those that it gives itself.
+Names names_of_cell(const fs::path& folder) {
+  static const Pattern in_buckconfig = Pattern::by_lines(R"(^\s*([\w.-]+)\s*=\s*\./?\s*$)");
+  static const Pattern in_workspace(R"re((?:^|\n)(?:module|workspace)\([^)]*?\bname\s*=\s*"([^"]+)")re");
+  Names names = {folder.filename()};
+  add_new(names, in_buckconfig.captures_in(base::read_file(folder / ".buckconfig").value_or("")));
+  for (const char* file : kWorkspaceFiles)
+    add_new(names, in_workspace.captures_in(base::read_file(folder / file).value_or("")));
+  return names;
 }
 
 std::string_view text_after(std::string_view whole, std::string_view part) {
@@ -35,7 +47,7 @@ Cell Cell::around(const Site& site, const Settings& settings, const LabelRule* r
   while (!cell.root.empty() && !(is_root(site.top / cell.root) && below(cell.root, site.root_path.value_or(""))))
     cell.root = folder_of(cell.root);
   if (rule != nullptr && rule->cell_root) cell.root = *rule->cell_root;
-  if (cell.names.empty()) cell.names = {cell.root.empty() ? "root" : std::string(last_part(cell.root))};
+  if (cell.names.empty()) cell.names = names_of_cell(site.top / cell.root);
   return cell;
 }
 
@@ -56,15 +68,23 @@ std::vector<std::string_view> Cell::packages_in(std::string_view string) const {
     if (start > 0 && (string[start - 1] == ':' || string[start - 1] == '/')) continue;
     if (start < at && !has(names, string.substr(start, at - start))) continue;
     const std::string_view rest = string.substr(at + 2);
-    packages.push_back(rest.substr(0, std::min(rest.find_first_of(kLabelEnds), rest.find(':'))));
+    const std::string_view package = rest.substr(0, std::min(rest.find_first_of(kLabelEnds), rest.find(':')));
+    // Bazel's own, and a comment in a command.
+    const bool is_no_package = package.empty()
+                                   ? !rest.starts_with(':')
+                                   : has({"visibility", "conditions", "external", "command_line_option"}, package);
+    if (!is_no_package) packages.push_back(package);
   }
   return packages;
 }
 
-bool is_kept(const Names& patterns, std::string_view string, std::string_view package) {
+std::string_view target_of(std::string_view string, std::string_view package) {
   const std::string_view rest = text_after(string, package);
-  const std::string_view target =
-      rest.starts_with(':') ? rest.substr(1, rest.find_first_of(kLabelEnds) - 1) : last_part(package);
+  return rest.starts_with(':') ? rest.substr(1, rest.find_first_of(kLabelEnds) - 1) : last_part(package);
+}
+
+bool is_kept(const Names& patterns, std::string_view string, std::string_view package) {
+  const std::string_view target = target_of(string, package);
   return std::ranges::any_of(patterns, [&](std::string_view pattern) {
     pattern.remove_prefix(pattern.find("//") + 2);
     if (last_part(pattern) == "...") return below(folder_of(pattern), package).has_value();

@@ -21,7 +21,9 @@ struct Cell {
   Names names;
 };
 
-// Whether the label with this `package`, a view of `string`, is among `patterns` such as //a:b, //a or //a/...
+// Of the label with this `package`, which is a view of `string`.
+std::string_view target_of(std::string_view string, std::string_view package);
+// Whether that label is among `patterns` such as //a:b, //a or //a/...
 bool is_kept(const Names& patterns, std::string_view string, std::string_view package);
 
 class LabelEditor {

@@ -7,24 +7,47 @@ bool is_path_character(char c) {
   return std::isalnum(byte) != 0 || byte >= 0x80 || std::string_view("/._-+").find(c) != std::string_view::npos;
 }
 
-StageRenamer::StageRenamer(const Site& site, const Settings& settings, std::string from, std::string to)
-    : from_(std::move(from)), to_(std::move(to)), root_parts_(base::split(site.root_path.value_or(site.root), '/')) {
+std::string surroundings_of(std::string_view text, size_t start, size_t end) {
+  constexpr size_t kReach = 24;
+  // Each side ends at any other stage's name, which may change too.
+  std::string_view before = text.substr(0, start);
+  before.remove_prefix(before.rfind('\n') + 1);
+  if (const size_t other = before.rfind(kStable); other != std::string_view::npos)
+    before.remove_prefix(other + kStable.size());
+  std::string_view after = text.substr(end);
+  after = after.substr(0, after.find_first_of("\r\n"));
+  after = after.substr(0, std::min({after.find(kStable), after.find(kLastStable), kReach}));
+  return id_of(std::string(before.substr(before.size() - std::min(before.size(), kReach))).append("\n").append(after))
+      .substr(0, 16);
+}
+
+StageRenamer::StageRenamer(const Site& site, const Record& record, std::string from, std::string to)
+    : record_(record),
+      from_(std::move(from)),
+      to_(std::move(to)),
+      top_name_(site.top.filename()),
+      root_parts_(base::split(site.root_path.value_or(site.root), '/')) {
   std::erase(root_parts_, "");
-  for (const Rule& rule : settings.rules) {
-    if (const TextRule* const text_rule = std::get_if<TextRule>(&rule.edit)) {
-      for (const auto& [before, after] : stage_surroundings(*text_rule))
-        surroundings_.push_back({&rule.files, before, after});
-    }
-  }
+}
+
+// Not if it is a URL, or a relative path into some other project.
+bool StageRenamer::may_lead_to_top(std::string_view lead) const {
+  size_t start = lead.size();
+  while (start > 0 && is_path_character(lead[start - 1])) --start;
+  const std::string_view word = lead.substr(start);
+  if (word.starts_with("//")) return false;
+  const bool follows_variable = start > 0 && lead[start - 1] == '$';
+  return follows_variable || last_part(word) == top_name_ || word.starts_with('/') || word.starts_with("-I/") ||
+         word.starts_with("-L/");
 }
 
 // `lead` is the text up to the slash before the stage's name, and `next` follows that name.
-bool StageRenamer::leads_to_root(std::string_view lead, char next, const std::string& file) const {
+bool StageRenamer::leads_to_root(std::string_view lead, char next, const std::string& path) const {
   if (lead.ends_with("..")) {
     size_t start = lead.size();
     while (start > 0 && (lead[start - 1] == '.' || lead[start - 1] == '/')) --start;
     const std::string_view up = lead.substr(lead[start] == '/' ? start + 1 : start);
-    return normal_path(fs::path(file).parent_path() / up) == "";
+    return normal_path(fs::path(from_) / record_.destination / folder_of(path) / up) == "";
   }
   size_t matched = 0;
   for (auto part = root_parts_.rbegin(); part != root_parts_.rend() && lead.ends_with(*part); ++part) {
@@ -42,18 +65,11 @@ bool StageRenamer::leads_to_root(std::string_view lead, char next, const std::st
   if (root_parts_.empty()) return lead.ends_with('/');
   // What is left is a label's start, a variable, or a way up; anything else names some other project's snapshots.
   const bool starts_here = lead.empty() || !is_path_character(lead.back()) || lead.back() == '/' || lead.back() == '.';
-  return matched == root_parts_.size() || (matched > 0 && starts_here);
+  return matched > 0 && (starts_here || (matched == root_parts_.size() && may_lead_to_top(lead)));
 }
 
-bool StageRenamer::was_written_by_rule(std::string_view text, size_t at, const std::string& path) const {
-  const std::string_view before = text.substr(0, at);
-  return !before.ends_with("last-") && std::ranges::any_of(surroundings_, [&](const Surrounding& each) {
-    return before.ends_with(each.before) && text.substr(at + from_.size()).starts_with(each.after) &&
-           (each.files->empty() || any_matches(*each.files, path));
-  });
-}
-
-bool StageRenamer::rename_in(const std::string& destination, const std::string& path, std::string& text) const {
+bool StageRenamer::rename_in(const std::string& path, std::string& text) const {
+  const auto written = record_.named.find(path);
   std::string result;
   size_t done = 0;
   for (size_t at = text.find(from_); at != std::string::npos; at = text.find(from_, at + 1)) {
@@ -61,9 +77,10 @@ bool StageRenamer::rename_in(const std::string& destination, const std::string& 
     // A full stop may end a sentence.
     const char next = text[end] == '.' && !is_path_character(text[end + 1]) ? ' ' : text[end];
     const bool is_whole_name = at > 0 && text[at - 1] == '/' && (next == '/' || !is_path_character(next));
-    if ((is_whole_name &&
-         leads_to_root(std::string_view(text).substr(0, at - 1), next, joined(joined(from_, destination), path))) ||
-        was_written_by_rule(text, at, path)) {
+    const std::string_view lead = std::string_view(text).substr(0, at);
+    if ((is_whole_name && leads_to_root(lead.substr(0, at - 1), next, path)) ||
+        (written != record_.named.end() && !lead.ends_with("last-") &&
+         has(written->second, surroundings_of(text, at, end)))) {
       result.append(text, done, at - done).append(to_);
       done = end;
     }

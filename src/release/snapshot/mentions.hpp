@@ -1,35 +1,33 @@
-// Finds a stage's path in text, however that begins: as a label, a flag, or a relative or absolute path.
+// Where text names a stage: in its path, however that begins, and where a rule has written it.
 #pragma once
 
-#include "release/snapshot/settings.hpp"
+#include "release/snapshot/record.hpp"
 #include "release/snapshot/site.hpp"
 
 namespace anyccl::release::snapshot {
 
 bool is_path_character(char c);
 
+// A hash of the text on either side of a stage's name, in its line. It finds the place again in a patched file.
+std::string surroundings_of(std::string_view text, size_t start, size_t end);
+
 // Makes the files of one stage those of another.
 class StageRenamer {
  public:
-  StageRenamer(const Site& site, const Settings& settings, std::string from, std::string to);
+  StageRenamer(const Site& site, const Record& record, std::string from, std::string to);
 
-  // `path` is the file's, below `destination`. Returns whether anything changed.
-  bool rename_in(const std::string& destination, const std::string& path, std::string& text) const;
+  // `path` is the file's, below the destination. Returns whether anything changed.
+  bool rename_in(const std::string& path, std::string& text) const;
 
  private:
-  bool leads_to_root(std::string_view lead, char next, const std::string& file) const;
-  bool was_written_by_rule(std::string_view text, size_t at, const std::string& path) const;
+  bool leads_to_root(std::string_view lead, char next, const std::string& path) const;
+  bool may_lead_to_top(std::string_view lead) const;
 
-  struct Surrounding {
-    const Globs* files;
-    std::string before;
-    std::string after;
-  };
-
+  const Record& record_;
   std::string from_;
   std::string to_;
+  std::string top_name_;
   Names root_parts_;
-  std::vector<Surrounding> surroundings_;
 };
 
 }  // namespace anyccl::release::snapshot

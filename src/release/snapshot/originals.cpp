@@ -15,11 +15,11 @@ void derive_again(const Site& site, const Settings& settings, const Stage& stage
                   const std::string& made_as, const Names& paths, Contents& originals) {
   const ScratchFolder scratch;
   Listing files = copy_from_commit(site.clone(), commit, stage.record.source, {}, scratch.path(), &paths);
-  const StageRenamer renamer(site, settings, made_as, stage.name);
+  const StageRenamer renamer(site, stage.record, made_as, stage.name);
   const auto keep_what_fits = [&] {
     for (const auto& [path, version] : files) {
       std::string content = read_content(scratch.path() / path, version.mode);
-      if (made_as != stage.name) renamer.rename_in(stage.record.destination, path, content);
+      if (made_as != stage.name) renamer.rename_in(path, content);
       if (id_of(content) == stage.record.files.at(path).id) originals[path] = std::move(content);
     }
   };

@@ -62,7 +62,7 @@ class PatchCarrier {
 
  private:
   Fate remove(const Patch& patch) {
-    if (!reapply_) return Fate::would_apply;
+    if (!reapply_ && !patch.is_standing) return Fate::would_apply;
     fs::remove(candidate_.file(patch.path));
     for (auto folder = folder_of(patch.path); !folder.empty(); folder = folder_of(folder))
       rmdir((candidate_.content_folder() / folder).c_str());
@@ -71,7 +71,7 @@ class PatchCarrier {
   }
 
   Fate write(const Patch& patch, Mode mode, const std::string& content) {
-    if (!reapply_) return Fate::would_apply;
+    if (!reapply_ && !patch.is_standing) return Fate::would_apply;
     make_folders(candidate_.content_folder(), {patch.path});
     candidate_.files[patch.path] = write_content(candidate_.file(patch.path), mode, content);
     return reapplied(patch);
@@ -79,6 +79,7 @@ class PatchCarrier {
 
   Fate reapplied(const Patch& patch) {
     if (patch.is_accepted) candidate_.record.accepted[patch.path] = version_in(candidate_.files, patch.path);
+    if (patch.is_standing) candidate_.record.standing.insert(patch.path);
     return Fate::reapplied;
   }
 
@@ -101,7 +102,7 @@ std::string diff_of(const Stage& stage, const Patch& patch, const std::string& o
   const std::string after =
       side("b", patch.after, patch.after ? read_content(stage.file(patch.path), patch.after->mode) : "");
   base::Command command = git::git_command({"-C", scratch.path(), "diff", "--no-index", "--no-prefix", "--no-ext-diff",
-                                            "--no-textconv", "--no-color", "--", before, after});
+                                            "--no-textconv", "--no-color", "--binary", "--", before, after});
   command.environment["GIT_CEILING_DIRECTORIES"] = scratch.path().parent_path();
   const Captured result = capture(command);
   if (base::shell_status(result.wait_status) > 1) refuse("git diff says: ", base::trim(result.errors));

@@ -14,7 +14,8 @@ std::vector<std::optional<std::string>> diffs_of(const Site& site, const Setting
 
 enum class Fate : uint8_t { contained, reapplied, would_apply, conflicts };
 
-// What becomes of each of the old stage's patches in the candidate. With `reapply`, those that merge are written.
+// What becomes of each of the old stage's patches in the candidate. Those that merge are written, if they are standing
+// or with `reapply`.
 std::vector<Fate> carry_patches(const Site& site, const Settings& settings, const Stage& old,
                                 const std::vector<Patch>& patches, Stage& candidate, bool reapply);
 

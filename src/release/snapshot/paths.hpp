@@ -23,6 +23,8 @@ inline const std::string kAttributesFile = ".gitattributes";
 // What a stage has beside its destination.
 inline const Names kOwnFiles = {kMetadataFile, kRecordFile, kAttributesFile};
 
+inline const Names kVersionControlFolders = {".git", ".sl", ".hg", ".jj", ".svn"};
+
 inline std::string joined(std::string_view folder, std::string_view path) {
   return std::string(folder).append(folder.empty() || path.empty() ? "" : "/").append(path);
 }

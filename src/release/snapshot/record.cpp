@@ -11,10 +11,12 @@ namespace {
 constexpr int kRecordVersion = 1;
 constexpr std::array<std::string_view, 3> kModeNames = {"644", "755", "link"};
 
+std::string path_word(const std::string& path) { return percent_encode(path, "/+@=,"); }
+
 std::string entry_line(std::string_view kind, const std::string& path, const std::optional<Version>& version) {
   std::string line(kind);
   line.append(" ").append(version ? kModeNames.at(static_cast<size_t>(version->mode)) : "-");
-  return line.append(" ").append(version ? version->id : "-").append(" ").append(percent_encode(path, "/+@=,")) + "\n";
+  return line.append(" ").append(version ? version->id : "-").append(" ").append(path_word(path)) + "\n";
 }
 
 std::string plain_path_in(std::string_view word) {
@@ -39,6 +41,10 @@ void take_line(Record& record, const Names& words) {
     (kind == "accepted" ? record.accepted : record.carried)[plain_path_in(words[3])] = parse_version(value, words[2]);
   } else if (words.size() == 3 && kind == "stored-as") {
     record.stored_as[value] = words[2];
+  } else if (words.size() == 2 && kind == "standing") {
+    record.standing.insert(plain_path_in(value));
+  } else if (words.size() == 3 && kind == "named") {
+    record.named[plain_path_in(words[2])].push_back(value);
   } else if (kind == "version:") {
     if (value != std::to_string(kRecordVersion)) refuse("version ", value, " needs a newer anyccl");
   } else if (kind == "commit:") {
@@ -70,13 +76,17 @@ Record Record::parse(const std::string& text, const std::string& origin) {
 }
 
 std::string Record::text() const {
-  std::string text = base::concat(
-      "# What `anyccl snapshot verify` compares this stage with. Do not edit.\nversion: ", kRecordVersion,
-      "\ncommit: ", percent_encode(commit, "/+"), "\nsource: ", source.empty() ? "." : percent_encode(source, "/+@=,"),
-      "\ndestination: ", percent_encode(destination, "/+@=,"), knows_patches ? "\n" : "\npatches: unknown\n");
+  std::string text =
+      base::concat("# What `anyccl snapshot verify` compares this stage with. Do not edit.\nversion: ", kRecordVersion,
+                   "\ncommit: ", percent_encode(commit, "/+"), "\nsource: ", source.empty() ? "." : path_word(source),
+                   "\ndestination: ", path_word(destination), knows_patches ? "\n" : "\npatches: unknown\n");
   for (const auto& [path, version] : files) text += entry_line("file", path, version);
   for (const auto& [path, version] : accepted) text += entry_line("accepted", path, version);
   for (const auto& [path, version] : carried) text += entry_line("carried", path, version);
+  for (const std::string& path : standing) text += "standing " + path_word(path) + "\n";
+  for (const auto& [path, places] : named) {
+    for (const std::string& place : places) text += base::concat("named ", place, " ", path_word(path), "\n");
+  }
   for (const auto& [id, stored] : stored_as) text.append("stored-as ").append(id).append(" ").append(stored) += '\n';
   return text;
 }

@@ -36,12 +36,15 @@ class ReferenceFinder {
     const bool is_build_file = is_starlark_file(path) || is_build_script(path);
     if (mode != Mode::link && !is_build_file && !has_includes(path)) return {};
     const std::string text = read_if_text(stage_.file(path), mode).value_or("");
-    if (mode == Mode::link)
-      return is_live(final_folder(path) / text) ? std::vector<Reference>{{path, 0, text}} : std::vector<Reference>{};
+    if (mode == Mode::link) return in_link(path, text);
     std::vector<Reference> found;
-    for (const std::string_view target : is_build_file ? in_build_file(path, text) : in_includes(path, text))
-      found.push_back(
-          {path, static_cast<size_t>(std::count(text.data(), target.data(), '\n')) + 1, std::string(target)});
+    const auto add = [&](const std::vector<std::string_view>& targets, bool is_live) {
+      for (const std::string_view target : targets)
+        found.push_back({path, static_cast<size_t>(std::count(text.data(), target.data(), '\n')) + 1,
+                         std::string(target), is_live});
+    };
+    add(is_build_file ? in_build_file(path, text) : in_includes(path, text), true);
+    if (is_starlark_file(path)) add(labels_of_nothing(text), false);
     return found;
   }
 
@@ -67,6 +70,31 @@ class ReferenceFinder {
     return fs::exists(stage_.folder / path, unreadable);
   }
 
+  std::vector<Reference> in_link(const std::string& path, const std::string& target) const {
+    if (is_live(final_folder(path) / target)) return {{path, 0, target}};
+    std::error_code unreadable;
+    const bool has_moved_away = !normal_path(fs::path(folder_of(path)) / target) &&
+                                fs::exists(site_.top / source_ / folder_of(path) / target, unreadable) &&
+                                !fs::exists((final_folder(path) / target).lexically_normal(), unreadable);
+    return has_moved_away ? std::vector<Reference>{{path, 0, target, false}} : std::vector<Reference>();
+  }
+
+  // Those into the stage, for a package or a file of macros that is left out.
+  std::vector<std::string_view> labels_of_nothing(std::string_view text) const {
+    const fs::path own = site_.root / stage_.name;
+    std::vector<std::string_view> labels;
+    for (const Token& token : tokens_of(text)) {
+      for (const std::string_view package : cell_.packages_in(token.kind == Token::Kind::string ? token.text : "")) {
+        const std::optional<std::string> inside = below(own.native(), (site_.top / cell_.root / package).native());
+        const std::string_view target = target_of(token.text, package);
+        if (!inside || package.ends_with("...") || target.starts_with("__")) continue;
+        if (!is_frozen(target.ends_with(".bzl") ? joined(*inside, target) : *inside))
+          labels.emplace_back(package.data() - 2, target.data() + target.size());
+      }
+    }
+    return labels;
+  }
+
   std::vector<std::string_view> in_includes(const std::string& path, std::string_view text) const {
     std::vector<std::string_view> targets;
     for (size_t at = text.find('#'); at != std::string_view::npos; at = text.find('#', at + 1)) {
@@ -76,7 +104,7 @@ class ReferenceFinder {
       const size_t open = line.find_first_of("\"<");
       if (open == std::string_view::npos || !base::trim(line).starts_with('#')) continue;
       const std::string_view name = line.substr(open + 1, line.find_first_of("\">", open + 1) - open - 1);
-      if (name.starts_with("../")
+      if (name.find("../") != std::string_view::npos
               ? is_live(final_folder(path) / name)
               : name.find(last_part(source_)) != std::string_view::npos && names_live_file(name) && !is_frozen(name) &&
                     !is_frozen(fs::path(stage_.record.destination) / folder_of(path) / name))

@@ -10,6 +10,7 @@ struct Reference {
   std::string path;  // Below the destination.
   size_t line = 0;   // None for a link.
   std::string target;
+  bool is_live = true;  // Or else it leads to nothing, since the snapshot lacks that or lies elsewhere.
 };
 
 // In links, #include lines and build files. The stage is taken to lie in its final place.

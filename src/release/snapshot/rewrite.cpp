@@ -2,12 +2,16 @@
 
 #include "release/refusal.hpp"
 #include "release/snapshot/labels.hpp"
+#include "release/snapshot/mentions.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
 
-size_t replace_text(const TextRule& rule, const std::string& stage, std::string& text) {
-  const std::string replacement = base::replace_all(rule.replacement, kStageWord, stage);
+// It stands for the stage's name until all rules have run.
+const std::string kStageMark = "\x1f\x1e\x1d";
+
+size_t replace_text(const TextRule& rule, std::string& text) {
+  const std::string replacement = base::replace_all(rule.replacement, "{stage}", kStageMark);
   if (rule.regex) return rule.regex->replace_in(text, replacement);
   if (text.find(rule.literal) == std::string::npos) return 0;
   text = base::replace_all(std::move(text), rule.literal, replacement);
@@ -16,7 +20,7 @@ size_t replace_text(const TextRule& rule, const std::string& stage, std::string&
 
 // Returns what is wrong with the rule, if anything.
 std::string apply_rule(const Site& site, const Settings& settings, const Rule& rule, const std::string& stage,
-                       const fs::path& folder, Listing& files) {
+                       const fs::path& folder, Listing& files, std::set<std::string>& marked) {
   const TextRule* const text_rule = std::get_if<TextRule>(&rule.edit);
   std::optional<LabelEditor> labels;
   if (text_rule == nullptr) labels.emplace(site, settings, std::get<LabelRule>(rule.edit), stage);
@@ -28,9 +32,10 @@ std::string apply_rule(const Site& site, const Settings& settings, const Rule& r
     std::optional<std::string> text = read_if_text(folder / path, version.mode);
     if (!text) continue;
     ++candidates;
-    size_t made = labels ? labels->point_labels(*text) : replace_text(*text_rule, stage, *text);
+    size_t made = labels ? labels->point_labels(*text) : replace_text(*text_rule, *text);
     if (labels) made += labels->add_include_path(path, *text);
     if (made > 0) version = write_content(folder / path, version.mode, *text);
+    if (made > 0 && text->find(kStageMark) != std::string::npos) marked.insert(path);
     edits += made;
   }
   for (const Glob& glob : rule.files) {
@@ -47,16 +52,36 @@ std::string apply_rule(const Site& site, const Settings& settings, const Rule& r
                       " matches nothing in ", candidates, candidates == 1 ? " file" : " files");
 }
 
+// Returns the surroundings of each place.
+Names name_stage(std::string& text, const std::string& stage) {
+  std::vector<size_t> starts;
+  for (size_t at = text.find(kStageMark); at != std::string::npos; at = text.find(kStageMark, at)) {
+    text.replace(at, kStageMark.size(), stage);
+    starts.push_back(at);
+  }
+  Names places;
+  for (const size_t start : starts) add_new(places, {surroundings_of(text, start, start + stage.size())});
+  return places;
+}
+
 }  // namespace
 
-Names apply_rules(const Site& site, const Settings& settings, const std::string& stage, const fs::path& folder,
-                  Listing& files) {
-  Names misses;
+Rewriting apply_rules(const Site& site, const Settings& settings, const std::string& stage, const fs::path& folder,
+                      Listing& files) {
+  Rewriting result;
+  std::set<std::string> marked;
   for (const Rule& rule : settings.rules) {
-    const std::string miss = within(rule.place, [&] { return apply_rule(site, settings, rule, stage, folder, files); });
-    if (!miss.empty()) misses.push_back(rule.place + ": " + miss);
+    const std::string miss =
+        within(rule.place, [&] { return apply_rule(site, settings, rule, stage, folder, files, marked); });
+    if (!miss.empty()) result.misses.push_back(rule.place + ": " + miss);
   }
-  return misses;
+  for (const std::string& path : marked) {
+    Version& version = files.at(path);
+    std::string text = read_content(folder / path, version.mode);
+    if (Names places = name_stage(text, stage); !places.empty()) result.named[path] = std::move(places);
+    version = write_content(folder / path, version.mode, text);
+  }
+  return result;
 }
 
 }  // namespace anyccl::release::snapshot

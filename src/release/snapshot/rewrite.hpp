@@ -6,8 +6,13 @@
 
 namespace anyccl::release::snapshot {
 
-// Applies the rules to the files in `folder`, for this stage. Returns a message for each rule that matched nothing.
-Names apply_rules(const Site& site, const Settings& settings, const std::string& stage, const fs::path& folder,
-                  Listing& files);
+struct Rewriting {
+  Names misses;                        // A message for each rule that matched nothing.
+  std::map<std::string, Names> named;  // As in a Record.
+};
+
+// To the files in `folder`, for this stage.
+Rewriting apply_rules(const Site& site, const Settings& settings, const std::string& stage, const fs::path& folder,
+                      Listing& files);
 
 }  // namespace anyccl::release::snapshot

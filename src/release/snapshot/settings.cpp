@@ -55,10 +55,6 @@ TextRule read_text_rule(const TomlTable& table) {
     at_key(table, "replace", [&] { pattern.check_replacement(rule.replacement); });
     rule.regex = pattern;
   }
-  for (const auto& [before, after] : stage_surroundings(rule)) {
-    if (base::trim(before + after).empty())
-      table.report(Severity::error, "{stage} needs fixed text beside it, by which a rotation finds it", "replace");
-  }
   return rule;
 }
 
@@ -128,6 +124,7 @@ std::string Settings::text() const {
     text += "\n[[rewrite]]\nkind = \"labels\"\n";
     if (labels->cell_root) text += toml_line("cell_root", labels->cell_root->empty() ? "." : *labels->cell_root);
     if (!labels->cells.empty()) text += toml_line("cell", labels->cells);
+    if (!labels->keep.empty()) text += toml_line("keep", labels->keep);
     if (labels->include_in) text += toml_line("include_in", *labels->include_in);
   }
   if (!rules.empty()) return text;
@@ -149,27 +146,6 @@ std::string checked_destination(const std::string& given) {
   if (!is_plain_path(path) || has(kOwnFiles, path.substr(0, path.find('/'))))
     refuse("the destination must be a folder inside the stage, not '", given, "'");
   return path;
-}
-
-std::vector<std::pair<std::string, std::string>> stage_surroundings(const TextRule& rule) {
-  // Line ends may be converted, and what a group stands for is not known.
-  Names pieces(1);
-  const std::string& text = rule.replacement;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const bool is_escape = rule.regex && text[i] == '\\' && i + 1 < text.size();
-    const char c = text[is_escape ? ++i : i];
-    if (c == '\n' || (is_escape && c != '\\')) {
-      pieces.emplace_back();
-    } else {
-      pieces.back() += c;
-    }
-  }
-  std::vector<std::pair<std::string, std::string>> surroundings;
-  for (const std::string& piece : pieces) {
-    const Names fixed = base::split(base::replace_all(piece, kStageWord, "\n") + "\n", '\n');
-    for (size_t i = 1; i < fixed.size(); ++i) surroundings.emplace_back(fixed[i - 1], fixed[i]);
-  }
-  return surroundings;
 }
 
 }  // namespace anyccl::release::snapshot

@@ -10,7 +10,6 @@
 namespace anyccl::release::snapshot {
 
 inline const std::string kSettingsFile = "snapshot.toml";
-inline const std::string kStageWord = "{stage}";
 
 struct TextRule {
   std::string literal;
@@ -54,7 +53,5 @@ struct Settings {
 
 // Refuses what would not stay inside a stage, or would collide with its own files.
 std::string checked_destination(const std::string& given);
-// For each {stage} in a replacement, the fixed text before and after it, by which a rotation finds it again.
-std::vector<std::pair<std::string, std::string>> stage_surroundings(const TextRule& rule);
 
 }  // namespace anyccl::release::snapshot

@@ -15,7 +15,7 @@ fs::path whole_path(const fs::path& path) {
 // Of any version-control system.
 std::optional<fs::path> checkout_around(fs::path folder) {
   for (;; folder = folder.parent_path()) {
-    for (const char* mark : {".git", ".sl", ".hg", ".jj", ".svn"}) {
+    for (const std::string& mark : kVersionControlFolders) {
       std::error_code unreadable;
       if (fs::exists(folder / mark, unreadable)) return folder;
     }
@@ -28,6 +28,8 @@ std::optional<fs::path> checkout_around(fs::path folder) {
 Site::Site(const std::string& snapshots_root, const std::string& given_repo_root) : root(whole_path(snapshots_root)) {
   if (!given_repo_root.empty() && !fs::is_directory(given_repo_root)) refuse("there is no folder ", given_repo_root);
   if (fs::exists(root) && !fs::is_directory(root)) refuse(snapshots_root, " is not a folder");
+  if (fs::exists(root / kRecordFile) && has(kStages, root.filename().native()))
+    refuse(snapshots_root, " is a stage; the snapshots root is the folder around it");
   const fs::path here = fs::current_path();
   repo_root = !given_repo_root.empty() ? whole_path(given_repo_root)
                                        : checkout_around(root).value_or(checkout_around(here).value_or(here));
@@ -40,6 +42,12 @@ Site::Site(const std::string& snapshots_root, const std::string& given_repo_root
 const git::Repository& Site::clone() const {
   if (!repository) refuse(top.string(), " is not a git repository; give --repo-root, or --from-dir for other systems");
   return *repository;
+}
+
+std::optional<git::Repository> Site::home() const {
+  const std::optional<fs::path> folder = checkout_around(root);
+  if (!folder || !fs::exists(*folder / ".git")) return std::nullopt;
+  return folder == top ? repository : git::Repository::at(*folder);
 }
 
 std::string Site::shown(const std::string& below_root) const {

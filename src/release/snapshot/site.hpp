@@ -12,6 +12,8 @@ struct Site {
 
   // Refuses if there is none.
   const git::Repository& clone() const;
+  // The git checkout that the snapshots are committed in, which need not be the source's.
+  std::optional<git::Repository> home() const;
   // For messages: from the working folder.
   std::string shown(const std::string& below_root = "") const;
   // This root's own folder in the cache.

@@ -41,6 +41,7 @@ std::vector<Patch> Stage::patches() const {
   }
   for (Patch& patch : patches) {
     patch.is_accepted = has_change(record.accepted, patch);
+    patch.is_standing = patch.is_accepted && record.standing.contains(patch.path);
     patch.is_carried = has_change(record.carried, patch);
   }
   std::ranges::sort(patches, {}, &Patch::path);
@@ -49,8 +50,14 @@ std::vector<Patch> Stage::patches() const {
 
 std::string Stage::fault() const {
   if (!has_metadata) return kMetadataFile + " is missing";
-  if (metadata.commit == record.commit) return "";
-  return kMetadataFile + " names the commit " + metadata.commit + ", but the hashes are those of " + record.commit;
+  if (metadata.commit != record.commit)
+    return kMetadataFile + " names the commit " + metadata.commit + ", but the hashes are those of " + record.commit;
+  for (const auto& [path, version] : record.accepted) {
+    if (version_in(files, path) == version_in(record.files, path)) return "the accepted patch to " + path + " is gone";
+  }
+  const bool lacks_stable = !metadata.rotated_from.empty() && name == kLastStable &&
+                            !fs::exists(folder.parent_path() / kStable / kRecordFile);
+  return lacks_stable ? "the stable that it was rotated from is gone" : "";
 }
 
 bool has_stage(const Site& site, const std::string& name) {

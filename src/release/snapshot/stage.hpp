@@ -15,6 +15,7 @@ struct Patch {
   std::optional<Version> before;
   std::optional<Version> after;
   bool is_accepted = false;
+  bool is_standing = false;
   bool is_carried = false;
 };
 

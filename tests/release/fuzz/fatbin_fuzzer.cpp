@@ -1,18 +1,16 @@
-// Gives arbitrary bytes to every parser of `anyccl fatbin`. Anything but a refusal is a finding.
-// With libFuzzer it searches; else it replays the files that it is given.
-#include <cstdio>
-
-#include "base/files.hpp"
+// Gives arbitrary bytes to every parser of `anyccl fatbin`.
+#include "fuzzing.hpp"
 #include "release/binary/archive.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/compare/compare.hpp"
 #include "release/fatbin/host_rewrite.hpp"
 #include "release/fatbin/prune.hpp"
 
+namespace anyccl::test {
 namespace {
 
-using namespace anyccl::release;
-using namespace anyccl::release::fatbin;
+using namespace release;
+using namespace release::fatbin;
 
 std::string flatten(const Patchwork& content) {
   std::string bytes;
@@ -20,13 +18,7 @@ std::string flatten(const Patchwork& content) {
   return bytes;
 }
 
-template <class Action>
-void unless_refused(Action action) {
-  try {
-    action();
-  } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): the expected end.
-  }
-}
+}  // namespace
 
 void exercise(Bytes file) {
   static const std::vector<Gpu> gpus = {Gpu("sm_90"), Gpu("gfx942")};
@@ -48,19 +40,4 @@ void exercise(Bytes file) {
   unless_refused([&] { compare_binaries(file, changed); });
 }
 
-}  // namespace
-
-#ifdef ANYCCL_LIBFUZZER
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {  // NOLINT(readability-identifier-naming)
-  exercise({reinterpret_cast<const char*>(data), size});
-  return 0;
-}
-#else
-int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): that is how a finding shows.
-  for (const char* path : std::span(argv + 1, argv + argc)) {
-    std::puts(path);
-    exercise(anyccl::base::read_file(path).value());
-  }
-  return argc > 1 ? 0 : 1;
-}
-#endif
+}  // namespace anyccl::test

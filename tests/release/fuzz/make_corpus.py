@@ -1,4 +1,4 @@
-"""make_corpus.py FOLDER: writes small files of every format, for the fuzzer to start from."""
+"""make_corpus.py fatbin|text FOLDER: writes small files of every format, for that fuzzer to start from."""
 
 import shutil
 import sys
@@ -7,11 +7,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import zstandard
+
 import formats
-from toolchain import MAIN, Toolchain, fatbin, kernel_source, run
+from archives import MANIFEST, HardLink, Symlink, tar_bytes
+from toolchain import MAIN, ROOT, Toolchain, fatbin, kernel_source, run
 
 
-def make_corpus(corpus, work):
+def make_binaries(corpus, work):
     tools = Toolchain(work)
     raw = formats.bundle({"gfx942": b"a" * 9, "gfx90a:xnack+": b"b" * 9000}, alignment=8)
     units = [raw, *(formats.compressed(raw, version, method) for version in (1, 2, 3) for method in ("zlib", "zstd"))]
@@ -35,5 +38,41 @@ def make_corpus(corpus, work):
         shutil.copy(work / scheme / "a_b_gfx942/p/.kpack/a_b_gfx942.kpack", corpus / scheme)
 
 
+def make_texts(corpus, _):
+    def files(*patterns):
+        return [path.read_bytes() for pattern in patterns for path in ROOT.glob(pattern)]
+
+    members = {MANIFEST: b"p\n", "p/a/b": b"x", "p/l": Symlink("a"), "p/h": HardLink("p/a/b")}
+    tar = tar_bytes(members.items())
+    # In the order of text_fuzzer.cpp's readers.
+    samples = [
+        [
+            b"2026-01-05T17:00:00.5+0100",
+            b"1.5G",
+            b"a_lib_gfx942:xnack+.tar.zst",
+            b"/a/**/[!b-c]?*",
+            b"../x",
+            b"s3://a:b@c",
+        ],
+        [
+            b"<a class=x href='a%20b&amp;.tar.zst'>a</a><A HREF=\"sub/\">",
+            b"<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken>"
+            b"<Contents><Key>a/b</Key><Size>1</Size><ETag>e</ETag></Contents></ListBucketResult>",
+        ],
+        files("examples/staged/*.toml", "src/release/topology/*.toml"),
+        files("examples/staged/*/artifact.toml"),
+        [tar, zstandard.compress(tar)],
+        files("tests/stored/bisect-1/*"),
+        files("tests/stored/snapshot-1/*/*.txt"),
+        files("tests/stored/snapshot-1/*.toml"),
+        [b'FLAGS = [\n  "a"] if x else []  # c\ncxx_library(deps = ["root//comms/lib:a", \'../../../stable/x\'],\n)'],
+        files("tests/stored/tuning-1/*"),
+        files("tests/stored/dump-1/*"),
+    ]
+    for reader, texts in enumerate(samples):
+        for number, text in enumerate(texts):
+            (corpus / f"{reader}-{number}").write_bytes(bytes([ord("a") + reader]) + text)
+
+
 with tempfile.TemporaryDirectory() as folder:
-    make_corpus(Path(sys.argv[1]), Path(folder))
+    {"fatbin": make_binaries, "text": make_texts}[sys.argv[1]](Path(sys.argv[2]), Path(folder))

@@ -45,7 +45,8 @@ JsonText::Members stage_members(const std::string& stage, const snapshot::Metada
 }
 
 JsonText::Members patch_members(const snapshot::Patch& patch) {
-  return {{"path", patch.path}, {"kind", patch.kind()}, {"accepted", patch.is_accepted}};
+  return {
+      {"path", patch.path}, {"kind", patch.kind()}, {"accepted", patch.is_accepted}, {"standing", patch.is_standing}};
 }
 
 JsonText patches_json(const snapshot::Stage& stage) {
@@ -56,7 +57,10 @@ JsonText patches_json(const snapshot::Stage& stage) {
 
 std::string patch_line(const snapshot::Stage& stage, const snapshot::Patch& patch) {
   return base::concat(stage.name, ": ", patch.kind() == "mode" ? "mode changed" : patch.kind(), " ",
-                      snapshot::joined(stage.record.destination, patch.path), patch.is_accepted ? " (accepted)" : "");
+                      snapshot::joined(stage.record.destination, patch.path),
+                      patch.is_standing   ? " (standing)"
+                      : patch.is_accepted ? " (accepted)"
+                                          : "");
 }
 
 }  // namespace anyccl::cli

@@ -11,13 +11,16 @@ namespace snapshot = release::snapshot;
 
 struct SnapshotChangeArguments {
   snapshot::ChangeOptions options() const {
-    if (no_gate && !gate.empty()) throw UsageError("--gate and --no-gate contradict each other");
-    return {dry_run, reapply_patches, discard_patches, no_gate || !gate.empty() ? std::optional(gate) : std::nullopt};
+    if (no_gate && gate) throw UsageError("--gate and --no-gate contradict each other");
+    if (gate == "") throw UsageError("--gate is empty; --no-gate skips the gate");
+    return {dry_run, reapply_patches, discard_patches, no_gate ? "" : gate};
   }
 
   SiteArguments place;
   snapshot::CreateRequest request;
-  std::string gate;
+  std::optional<std::string> gate;
+  std::optional<std::string> commit;
+  bool as_standing = false;
   bool rotate_only = false;
   bool dry_run = false;
   bool reapply_patches = false;
@@ -29,7 +32,8 @@ JsonText change_json(const snapshot::StageChange& change) {
   std::vector<JsonText> references;
   references.reserve(change.references.size());
   for (const snapshot::Reference& each : change.references)
-    references.push_back(JsonText::object({{"path", each.path}, {"line", each.line}, {"target", each.target}}));
+    references.push_back(
+        JsonText::object({{"path", each.path}, {"line", each.line}, {"target", each.target}, {"live", each.is_live}}));
   JsonText::Members members = stage_members(change.stage, change.metadata);
   members.insert(members.end(),
                  {{"previous_commit", change.previous_commit.empty() ? JsonText() : change.previous_commit},
@@ -48,8 +52,9 @@ JsonText change_json(const snapshot::StageChange& change) {
 void warn_of_references(const snapshot::StageChange& change) {
   constexpr size_t kMostShown = 20;
   for (const snapshot::Reference& each : change.references | std::views::take(kMostShown)) {
-    print_warning(base::concat(change.stage, ": ", each.path, each.line != 0 ? base::concat(":", each.line) : "",
-                               " refers to the live source tree: ", each.target));
+    print_warning(base::concat(
+        change.stage, ": ", each.path, each.line != 0 ? base::concat(":", each.line) : "",
+        each.is_live ? " refers to the live source tree: " : " refers to what the snapshot lacks: ", each.target));
   }
   if (change.references.size() > kMostShown)
     print_warning(
@@ -102,7 +107,9 @@ void check_layout_flags(const snapshot::LayoutFlags& flags) {
 }
 
 int create_snapshot(const SnapshotChangeArguments& given) {
-  const snapshot::CreateRequest& request = given.request;
+  if (given.commit == "") throw UsageError("--commit is empty");
+  snapshot::CreateRequest request = given.request;
+  request.commit = given.commit.value_or("");
   if (given.rotate_only) {
     if (!request.stage.empty() || !request.commit.empty() || !request.from_dir.empty() || request.rotate)
       throw UsageError("--rotate-only goes without --stage, --commit, --from-dir and --rotate");
@@ -149,7 +156,7 @@ int adopt_snapshots(const SnapshotChangeArguments& given) {
     const std::vector<snapshot::Patch> patches = stage.patches();
     print_line(base::concat(
         stage.name, " is ", commit_text(stage.metadata), ": ", counted(stage.files.size(), "file"), ", ",
-        stage.record.knows_patches ? std::to_string(patches.size()) + " patched by hand" : "hand patches unknown"));
+        stage.record.knows_patches ? std::to_string(patches.size()) + " patched" : "hand patches unknown"));
     for (const snapshot::Patch& patch : patches) print_line("  " + patch_line(stage, patch));
   }
   if (adoption.stages.empty()) print_line("The stages are adopted already.");
@@ -160,9 +167,9 @@ int accept_patches(const SnapshotChangeArguments& given) {
   const std::string only = stage_named(given.request.stage);
   Progress progress;
   std::vector<JsonText> accepted;
-  for (const snapshot::Stage& stage : accept(given.place.site(), only, given.dry_run, progress)) {
+  for (const snapshot::Stage& stage : accept(given.place.site(), only, given.as_standing, given.dry_run, progress)) {
     for (const snapshot::Patch& patch : stage.patches()) {
-      if (patch.is_accepted) continue;
+      if (given.as_standing ? patch.is_standing : patch.is_accepted) continue;
       accepted.push_back(JsonText::object({{"stage", stage.name}, {"path", patch.path}, {"kind", patch.kind()}}));
       if (!given.place.json)
         print_line(patch_line(stage, patch) + (given.dry_run ? " would be accepted" : " is accepted"));
@@ -195,7 +202,7 @@ Commands snapshot_change_commands() {
       {"--no-gate", "", "Skip the gate of snapshot.toml", &given->no_gate}};
   const std::vector<Flag> creating = {
       {"--stage", "STAGE", "stable or last-stable", &request.stage},
-      {"--commit", "REV", "The commit to freeze (default: HEAD)", &request.commit},
+      {"--commit", "REV", "The commit to freeze (default: HEAD)", &given->commit},
       {"--rotate", "", "First make the present stable the last-stable", &request.rotate},
       {"--rotate-only", "", "Only that, as `snapshot rotate` does", &given->rotate_only},
       {"--from-dir", "DIR", "Freeze this folder or checkout; --commit is then only recorded", &request.from_dir}};
@@ -223,7 +230,9 @@ Commands snapshot_change_commands() {
           {.name = "snapshot accept",
            .summary = "Record the present hand patches, so that verify passes with them",
            .example = "anyccl snapshot accept --stage stable --snapshots-root comms/rcclx/snapshots",
-           .flags = common + std::vector<Flag>{{"--stage", "STAGE", "Only this one", &request.stage}},
+           .flags = common + std::vector<Flag>{{"--stage", "STAGE", "Only this one", &request.stage},
+                                               {"--standing", "", "Also re-apply them to each new snapshot, unasked",
+                                                &given->as_standing}},
            .run = with_arguments(given, accept_patches)}};
 }
 

@@ -1,0 +1,166 @@
+// Gives arbitrary bytes to the parsers of text and archives. The first byte chooses one, as in make_corpus.py.
+#include <cstdlib>
+
+#include "base/files.hpp"
+#include "base/json_text.hpp"
+#include "cli/status/diagnosis.hpp"
+#include "fuzzing.hpp"
+#include "release/artifact/checksum.hpp"
+#include "release/artifact/descriptor.hpp"
+#include "release/artifact/name.hpp"
+#include "release/artifact/unpack.hpp"
+#include "release/bisect/journal.hpp"
+#include "release/dates.hpp"
+#include "release/folders.hpp"
+#include "release/git/lfs.hpp"
+#include "release/input/size.hpp"
+#include "release/percent.hpp"
+#include "release/secrets.hpp"
+#include "release/snapshot/labels.hpp"
+#include "release/snapshot/mentions.hpp"
+#include "release/snapshot/metadata.hpp"
+#include "release/snapshot/record.hpp"
+#include "release/store/listings.hpp"
+#include "release/topology/check.hpp"
+#include "release/topology/cmake.hpp"
+#include "release/topology/graph.hpp"
+#include "release/topology/test_table.hpp"
+#include "runtime/backends/hybrid/table.hpp"
+#include "runtime/comm/failure.hpp"
+
+namespace anyccl::test {
+namespace {
+
+using namespace release;
+
+class Silence : public Reporter {
+  void note(const std::string& /*text*/) override {}
+  void warn(const std::string& /*text*/) override {}
+  void advance(int64_t /*expected*/, int64_t /*done*/) override {}
+};
+
+void expect(bool condition) {
+  if (!condition) std::abort();
+}
+
+const std::filesystem::path& scratch() {
+  static const ScratchFolder folder;
+  return folder.path();
+}
+
+std::string as_file(const char* name, const std::string& text) {
+  std::filesystem::remove(scratch() / name);
+  snapshot::write_content(scratch() / name, snapshot::Mode::file, text);
+  return scratch() / name;
+}
+
+void read_words(const std::string& text) {
+  expect(percent_decode(percent_encode(text)) == text);
+  percent_decode(text);
+  const std::string safe = base::printable(text);
+  expect(base::printable(safe) == safe && nlohmann::json::parse(base::JsonText(safe).str()) == safe);
+  expect(nlohmann::json::accept(base::JsonText(text).str()));
+  without_secrets(text);
+  parse_date(text);
+  base::parse_size(text);
+  artifact::ArtifactName::parse(text);
+  git::LfsPointer::parse(text);
+  git::absolute_url(text, "https://host/a/b");
+  unless_refused([&] { artifact::parse_checksum(text, ""); });
+  unless_refused([&] { snapshot::Glob(text).may_match_below("a/b"); });
+  unless_refused([&] { Pattern::of_globs({text}); });
+}
+
+void read_page(const std::string& text) {
+  store::linked_files(text);
+  store::linked_entries(text);
+  store::parse_s3_error(text);
+  store::Response page;
+  page.status = 200;
+  page.body = text;
+  store::Response refusal;
+  Silence silence;
+  store::list_bucket([&](const std::string&) { return std::exchange(page, {}); }, "a/", store::Depth::all, silence,
+                     refusal);
+}
+
+void read_stages(const std::string& text) {
+  Findings findings;
+  static const topology::FamilyTable families = topology::read_families("", findings);
+  const std::string path = as_file("stages.toml", text);
+  unless_refused([&] { topology::read_families(path, findings).resolve({"gfx942"}); });
+  unless_refused([&] { check_test_table(topology::read_test_table(path, findings), families); });
+  findings.clear();
+  const topology::Topology topology = topology::read_topology(path, findings);
+  check_topology(topology, families);
+  refuse_findings(findings, Severity::unusable);
+  mermaid_graph(topology);
+  cmake_variables(topology, families, "linux");
+}
+
+void read_descriptor(const std::string& text) {
+  Silence silence;
+  make_folder(scratch() / "build/ring/stage");
+  artifact::apply_descriptor({as_file("artifact.toml", text), scratch() / "build", "a", "generic", {}}, silence);
+}
+
+void read_archive(const std::string& text) {
+  const ScratchFolder output(scratch());
+  const auto layout = static_cast<artifact::Layout>(text.size() % 4);
+  unless_refused<std::system_error>([&] {
+    artifact::unpack_archives({as_file("a_lib_generic.tar.zst", text)}, output.path(), layout, {1 << 20, 100});
+  });
+}
+
+void read_journal(const std::string& text) {
+  as_file("journal.jsonl", text);
+  bisect::Journal::read(scratch());
+}
+
+void read_record(const std::string& text) {
+  snapshot::Metadata::parse(text);
+  const snapshot::Record record = snapshot::Record::parse(text, "");
+  expect(snapshot::Record::parse(record.text(), "") == record);
+}
+
+void read_snapshot_settings(const std::string& text) { snapshot::Settings::read(as_file("snapshot.toml", text)); }
+
+void edit_build_file(const std::string& text) {
+  static const snapshot::Site site(scratch() / "comms/lib/snapshots", scratch());
+  snapshot::Settings settings;
+  settings.source = "comms/lib";
+  settings.destination = "lib";
+  for (const auto& lists : {std::optional<Names>(), std::optional(Names{"FLAGS", "deps"})}) {
+    const snapshot::LabelRule rule{std::nullopt, {}, {"//comms/lib:kept", "//comms/lib/a/..."}, lists};
+    snapshot::LabelEditor editor(site, settings, rule, snapshot::kStable);
+    std::string edited = text;
+    editor.point_labels(edited);
+    editor.add_include_path("BUCK", edited);
+    snapshot::Record record;
+    record.destination = "lib";
+    record.named["a/BUCK"] = {""};
+    snapshot::StageRenamer(site, record, snapshot::kStable, snapshot::kLastStable).rename_in("a/BUCK", edited);
+  }
+}
+
+void read_tuning(const std::string& text) {
+  unless_refused<runtime::Failure>([&] { runtime::hybrid::from_text(text, ""); });
+}
+
+void read_dump(const std::string& text) {
+  cli::status::Records records;
+  unless_refused<std::exception>([&] { add_report(text, records); });
+  for (const auto& [id, record] : records) diagnose(record, true);
+}
+
+}  // namespace
+
+void exercise(Bytes input) {
+  constexpr std::array kReaders = {read_words,      read_page,    read_stages, read_descriptor,
+                                   read_archive,    read_journal, read_record, read_snapshot_settings,
+                                   edit_build_file, read_tuning,  read_dump};
+  const size_t choice = input.empty() ? kReaders.size() : static_cast<size_t>(input[0] - 'a');
+  if (choice < kReaders.size()) unless_refused([&] { kReaders.at(choice)(std::string(input.substr(1))); });
+}
+
+}  // namespace anyccl::test
