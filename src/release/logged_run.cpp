@@ -8,25 +8,37 @@
 #include <array>
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/hash.hpp"
 #include "release/binary/mapped_file.hpp"
 #include "release/capture.hpp"
+#include "release/lists.hpp"
 #include "release/secrets.hpp"
 
 namespace anyccl::release {
 namespace {
 
+// As ProcessGroup::send, for when this process is gone. It gets the session and the mark.
+constexpr const char* kLeaderScript = R"sh(
+  marked() {
+    grep -lE "\) . [0-9]+ [0-9]+ $1 " /proc/[0-9]*/stat | sed 's/stat$/environ/' | xargs -r grep -lzxF "$2" | cut -d/ -f3
+  }
+  read -r _; kill -TERM 0 $(marked "$@"); sleep 1; kill -KILL $(marked "$@") 0
+)sh";
+
 // Its leader waits on a pipe from this process, and ends the group when that closes. So not even kill -9 leaves a test
-// running beside the next.
+// running beside the next. Programs such as timeout leave the group; those of this session are known by a variable
+// that only the command's descendants have.
 class ProcessGroup {
  public:
   ProcessGroup(int nowhere, int lock) {
     auto [from_us, to_leader] = base::make_pipe();
     lifeline_ = std::move(to_leader);
-    leader_ = base::spawn({{"/bin/sh", "-c", "read -r _; kill -TERM 0; sleep 1; kill -KILL 0"},
+    leader_ = base::spawn({{"/bin/sh", "-c", kLeaderScript, "sh", base::concat(getsid(0)), mark_ + "=1"},
                            {},
                            from_us.get(),
                            lock >= 0 ? lock : nowhere,
@@ -44,8 +56,22 @@ class ProcessGroup {
   }
 
   pid_t id() const { return leader_; }
+  Variables marked(Variables variables) const {
+    variables[mark_] = "1";
+    return variables;
+  }
+
+  void send(int signal) const {
+    kill(-leader_, signal);
+    for (const std::filesystem::path folder : base::find_paths("/proc", "[0-9]*")) {
+      const pid_t pid = base::parse_number<pid_t>(folder.filename().string()).value_or(0);
+      if (pid <= 0 || getsid(pid) != getsid(0) || getpgid(pid) == leader_) continue;
+      if (has(base::split(base::read_file(folder / "environ").value_or(""), '\0'), mark_ + "=1")) kill(pid, signal);
+    }
+  }
 
  private:
+  std::string mark_ = base::concat("ANYCCL_RUN_", base::random_token());
   base::Descriptor lifeline_;
   pid_t leader_;
 };
@@ -117,13 +143,14 @@ Ending run_logged(const LoggedRun& run) {
   const ProcessGroup group(nowhere.get(), run.lock);
   auto [output, input] = base::make_pipe();
   const base::Clock::time_point start = base::Clock::now();
-  const pid_t child = base::spawn({run.arguments, run.environment, nowhere.get(), input.get(), input.get(), [&] {
-                                     if (setpgid(0, group.id()) != 0 || fchdir(folder.get()) != 0) _exit(126);
-                                   }});
+  const pid_t child =
+      base::spawn({run.arguments, group.marked(run.environment), nowhere.get(), input.get(), input.get(), [&] {
+                     if (setpgid(0, group.id()) != 0 || fchdir(folder.get()) != 0) _exit(126);
+                   }});
   input.reset();
   // It may have left the group.
   const auto send = [&](int signal) {
-    kill(-group.id(), signal);
+    group.send(signal);
     kill(-child, signal);
   };
 

@@ -27,8 +27,9 @@ struct Ending {
   double seconds = 0;
 };
 
-// In a process group of its own, which ends when the command does, at the timeout, or with this process. Throws
-// std::system_error if the program cannot be started.
+// In a process group of its own, which ends when the command does, at the timeout, or with this process. So do
+// the groups that it makes, but no daemon, which has a session of its own. Throws std::system_error if the program
+// cannot be started.
 Ending run_logged(const LoggedRun& run);
 
 // The last lines of a log, on one line.
