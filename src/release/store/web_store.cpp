@@ -82,6 +82,11 @@ void WebStore::fail_to_list(const Response& response) const try {
 std::vector<StoredFile> WebStore::list(const Names& groups) {
   if (std::optional<std::vector<StoredFile>> files = list_from_pages(groups)) return std::move(*files);
   const Response page = ask_patiently("", {});
+  // This server does tell what is missing, so a 403 for an index page meant that it is forbidden.
+  if (page.status == 404 && page.header("x-amz-request-id").empty()) {
+    const std::string index = named_page_.empty() ? "index.html" : named_page_;
+    if (const Response response = ask_patiently(index, {}); response.status == 403) fail(index, response);
+  }
   if (!is_page(page)) return list_as_bucket(page, Depth::top);
   std::vector<StoredFile> files;
   for (std::string& name : linked_files(page.body)) files.push_back({std::move(name)});
