@@ -4,6 +4,7 @@ import collections
 import io
 import json
 import os
+import shlex
 import shutil
 import signal
 import tarfile
@@ -156,6 +157,28 @@ def test_an_edited_script_or_a_finished_search_starts_over(case):
         assert case.run("[ $n -lt $(cat culprit) ]")["culprit"] == case.commits[culprit]
 
 
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (["sh", "-c", "cd sub && ./check"], "sub/check"),
+        (["sh", "-c", "./check;true"], "check"),
+        (["sh", "-e", "my check"], "my check"),
+    ],
+)
+def test_a_script_is_noticed_however_it_is_named(case, command, name):
+    for text, words in ((b"true", "searching"), (b"true", "resuming"), (b"exit 0", f"a change to {name}")):
+        write_tree(case.folder, {name: text if " " in name else Program(text)})
+        assert words in case.bisect("run", *case.flags, "--max-runs=1", "--", *command, status=3).stderr
+
+
+@pytest.mark.parametrize("is_left_over", [False, True])
+def test_a_program_that_the_test_makes_does_not_count(case, is_left_over):
+    write_tree(case.folder, {"made": tool(99)} if is_left_over else {})
+    script = "cp $ROCM_PATH/bin/tool made && [ $(./made) -lt 5 ]"
+    case.run(script, "--max-runs=3", status=3)
+    assert case.run(script)["runs"] == len(case.tested()) == len(set(case.tested()))
+
+
 def test_stored_journals(tmp_path):
     session = shutil.copytree(ROOT / "tests/stored/bisect-1", tmp_path / "session")
     report = anyccl_json("bisect", "log", "--session", session)
@@ -232,6 +255,64 @@ def test_each_form_in_each_place(tmp_path, minio, server, place, form):
     case.flags[-1] = f"{root}/{form if 'whl' in form else '{commit}'}"
     report = case.run('[ $n -lt 2 ] && [ -f "$ROCM_PATH/share/é +%.txt" ]', status=3)
     assert (case.numbers(report["candidates"]), case.gaps(report)) == ([1, 2], {1: "no-build"})
+
+
+@pytest.mark.parametrize("name", ["{}.tar.gz", "{}-{}.tar.gz"])
+def test_any_archive_that_is_missing_makes_a_gap(tmp_path, name):
+    case = Case(tmp_path, 4)
+    for number, commit in enumerate(case.commits):
+        pack(case.store / commit / name.format("tools", commit), {"bin/tool": tool(number)})
+        if number != 2:
+            pack(case.store / commit / name.format("runtime", commit), {"lib/data": tool(0)})
+    report = case.run("[ $n -lt 4 ] && [ -f $ROCM_PATH/lib/data ]")
+    assert (report["culprit"], case.gaps(report)) == (case.commits[4], {2: "no-build"})
+
+
+@pytest.mark.parametrize(("name", "words"), [("build.log", "there is nothing"), ("status.json", "lacks bin/")])
+def test_what_a_failed_build_leaves_is_no_tree(tmp_path, name, words):
+    case = Case(tmp_path, 4).trees(without=[2])
+    write_tree(case.store / case.commits[2], {name: b"error"})
+    report = case.run("[ $n -lt 4 ]")
+    assert (report["culprit"], case.gaps(report)) == (case.commits[4], {2: "no-build"})
+    assert words in report["gaps"][0]["reason"]
+
+
+def test_a_remote_tree_may_have_an_archive_in_it(tmp_path, server):
+    case = Case(tmp_path, 4).trees()
+    for commit in case.commits:
+        pack(case.store / commit / "docs.tar.gz", {"readme": tool(0)})
+    case.flags[-1] = server.publish_tree(case.store) + "/{commit}"
+    assert case.run("[ $n -lt 3 ]")["culprit"] == case.commits[3]
+
+
+def test_archives_need_only_an_index_page(tmp_path, server):
+    case = Case(tmp_path, 2)
+    for number, commit in enumerate(case.commits):
+        pack(case.store / commit / "tools.tar.gz", {"bin/tool": tool(number)})
+        server.files[f"/{commit}/"] = lambda _: Reply(403)
+    assert case.serve(server).run("[ $n -lt 2 ]")["culprit"] == case.commits[2]
+
+
+def test_a_forbidden_build_is_not_a_missing_one(case, server):
+    case.serve(server)
+    server.files[f"/{case.commits[5]}/index.html"] = lambda _: Reply(403)
+    report = case.run("[ $n -lt 5 ]", status=3)
+    assert case.gaps(report) == {5: "could-not-fetch"}
+    assert "answered 403" in report["gaps"][0]["reason"]
+
+
+@pytest.mark.parametrize("by_version", [False, True])
+def test_the_command_to_reproduce_lays_out_the_same_tree(tmp_path, by_version):
+    case = Case(tmp_path, 4).trees()
+    for commit in case.commits[:2]:
+        write_tree(case.store / commit, {"lib/x": b""})
+    write_tree(tmp_path / "full", {"lib/x": b""})
+    if by_version:
+        case.flags[:6] = ["--versions", ",".join(case.commits)]
+    report = case.run("test -f $ROCM_PATH/lib/x", "--base=full")
+    assert report["culprit"] == case.commits[2]
+    again = case.bisect(*shlex.split(report["reproduce"])[2:], status=1)
+    assert again.stdout.startswith(f"{case.commits[2]}: failed")
 
 
 @pytest.fixture

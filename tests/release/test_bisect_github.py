@@ -78,6 +78,26 @@ def test_a_late_run_and_a_second_one(github, tmp_path):
     assert case.run("[ $n -lt 5 ]", "--store", case.store / "{run}")["culprit"] == case.commits[5]
 
 
+@pytest.mark.parametrize("was_dropped", [False, True])
+def test_an_end_that_is_still_uploading_has_a_stand_in(github, tmp_path, was_dropped):
+    case = on_github(tmp_path, github, 6)
+    states = {3: {"conclusion": "cancelled"}, 6: {"status": "in_progress", "conclusion": None}}
+    for number, commit in enumerate(case.commits):
+        folder = case.store / str(github.add_run(REPOSITORY, commit, **states.get(number, {})))
+        write_artifact(folder, "tool_run_generic", {"bin/tool": tool(number)})
+        if number not in states and not (was_dropped and number == 5):
+            write_artifact(folder, "data_lib_generic", {"lib/data": b""})
+    case.flags += ["--store", case.store / "{run}"]
+    if was_dropped:
+        assert case.run("[ $n -lt 6 ]")["culprit"] == case.commits[6]
+        return
+    report = case.run("[ $n -lt 2 ] && [ -f $ROCM_PATH/lib/data ]")
+    assert (report["culprit"], case.tested()[:2]) == (case.commits[2], [0, 5])
+    assert "(in_progress): it lacks data_lib_generic" in report["notes"][0]
+    report = case.run("[ $n -lt 5 ] && [ -f $ROCM_PATH/lib/data ]")
+    assert report["culprit"] == case.commits[5]
+
+
 def zipped(files):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -109,6 +129,18 @@ def test_the_artifacts_of_actions(github, server, tmp_path, monkeypatch, holds_a
     assert not any("Authorization" in asked.headers for asked in server.requests)
     stored = read_tree(Path(os.environ["ANYCCL_CACHE_DIR"])).values()
     assert not any(github.TOKEN.encode() in content for content in stored if isinstance(content, bytes))
+
+
+def test_a_cancelled_run_with_some_of_its_artifacts_is_a_gap(github, tmp_path, monkeypatch):
+    case = on_github(tmp_path, github, 4)
+    for number, commit in enumerate(case.commits):
+        run = github.add_run(REPOSITORY, commit, conclusion="cancelled" if number == 2 else "success")
+        github.add_artifact(run, "dist-tools", zipped({"bin/tool": tool(number).content}))
+        if number != 2:
+            github.add_artifact(run, "dist-runtime", zipped({"lib/data": b""}))
+    monkeypatch.setenv("GH_TOKEN", github.TOKEN)
+    report = case.run("[ $n -lt 4 ] && [ -f $ROCM_PATH/lib/data ]", "--actions-artifacts=^dist-")
+    assert (report["culprit"], case.gaps(report)) == (case.commits[4], {2: "no-build"})
 
 
 def test_a_bump_with_no_clone(github, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from archives import read_tree, write_tree
 from bisecting import Case, tool, write_artifact
 from histories import Repository, submodule
+from toolchain import anyccl
 
 
 def test_a_merge_is_one_commit_until_the_search_descends(tmp_path):
@@ -28,6 +29,7 @@ def test_a_merge_is_one_commit_until_the_search_descends(tmp_path):
     # Neither side fails alone.
     report = case.run("[ $n -lt 5 ] || [ $n -gt 7 ]", "--bad=main", "--descend")
     assert (report["culprit"], report["levels"][1]["verdict"]) == (merge, "no-change")
+    assert "only their combination fails" in report["levels"][1]["notes"][-1]
 
     report = case.run("[ $n -lt 3 ]", "--bad=main", "--good", side[1])
     assert report["culprit"] == case.commits[3]
@@ -101,3 +103,45 @@ def test_building_from_a_partial_clone_with_no_store(tmp_path, monkeypatch):
     assert case.run("[ $n -lt 2 ]", "--build", BUILD)["culprit"] == case.commits[2]
     report = case.run("true", "--build", "exit 1", status=3)
     assert (report["verdict"], report["runs"]) == ("undecided", 0)
+
+
+def test_what_is_built_belongs_to_its_folder_until_a_fresh_search(tmp_path):
+    build = 'echo $((ANYCCL_BISECT_COMMIT < $(cat culprit))) > "$ANYCCL_BISECT_PREFIX/works"'
+
+    def culprit_in(folder, culprit, *flags):
+        write_tree(tmp_path / folder, {"culprit": culprit})
+        command = [
+            "run",
+            "--json",
+            "--versions=1,2,3,4",
+            "--build",
+            build,
+            *flags,
+            "--",
+            "sh",
+            "-c",
+            "grep 1 $ROCM_PATH/works",
+        ]
+        return json.loads(anyccl("bisect", *command, cwd=tmp_path / folder).stdout)["culprit"]
+
+    assert culprit_in("one", b"2") == "2"
+    assert culprit_in("two", b"4") == "4"
+    assert culprit_in("two", b"3") == "4"
+    assert culprit_in("two", b"3", "--fresh") == "3"
+
+
+@pytest.mark.parametrize(("flags", "words"), [([], "empty"), (["--base=full"], "as it was")])
+def test_a_build_that_installs_nothing_has_failed(tmp_path, flags, words):
+    case = Case(tmp_path, 2)
+    write_tree(tmp_path / "full", {"bin/tool": tool(0)})
+    report = case.run("true", "--build", "mkdir -p $ANYCCL_BISECT_PREFIX/bin", *flags, status=3)
+    assert (report["runs"], case.gaps(report)[0]) == (0, "build-failed")
+    assert f"left $ANYCCL_BISECT_PREFIX {words}" in report["gaps"][0]["reason"]
+
+
+def test_resuming_repeats_no_build_that_failed(tmp_path, monkeypatch):
+    case = Case(tmp_path, 12).trees(without=[6])
+    monkeypatch.setenv("BUILT", str(tmp_path / "built"))
+    case.run("[ $n -lt 7 ]", "--build", BUILD, "--max-runs=3", status=3)
+    assert case.gaps(case.run("[ $n -lt 7 ]", "--build", BUILD, status=3)) == {6: "build-failed"}
+    assert (tmp_path / "built").read_text().split() == [case.commits[6]]

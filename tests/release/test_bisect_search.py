@@ -4,7 +4,10 @@ import json
 import math
 import os
 import shlex
+import shutil
+import signal
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -61,6 +64,25 @@ def test_a_hang_is_bad_and_leaves_no_process(case):
     report = case.run(f"[ $n -lt 19 ] || {{ {hang}; }}", "--timeout", 1)
     assert report["culprit"] == case.commits[19]
     wait_until(lambda: all(is_gone(pid) for pid in (case.folder / "pids").read_text().split()))
+
+
+@pytest.mark.parametrize("how", ["timeout", signal.SIGINT, signal.SIGKILL])
+def test_a_group_that_the_test_makes_ends_too(case, how):
+    pid = case.folder / "pid"
+    script = "timeout 100 sh -c 'echo $$ > pid; exec sleep 100'; exit"
+    with case.start(script, "--max-runs=1", *(["--timeout=1"] if how == "timeout" else [])) as search:
+        wait_until(lambda: pid.exists() and pid.read_text())
+        if how != "timeout":
+            search.send_signal(how)
+        search.communicate()
+    wait_until(lambda: is_gone(pid.read_text()))
+
+
+def test_a_pattern_that_never_matches_stops_the_search(case):
+    report = case.run("[ $n -lt 2 ] || { echo wrong; exit 1; }", "--pattern=wrnog", status=3)
+    assert (report["verdict"], report["runs"]) == ("undecided", 5)
+    assert "--pattern 'wrnog' never matched" in report["notes"][0]
+    assert "--flaky" not in str(report["notes"])
 
 
 def test_a_pattern_tells_the_failure_sought(case):
@@ -150,6 +172,13 @@ def test_a_flaky_test_that_nothing_changed(case):
     assert (report["verdict"], report["culprit"]) == ("no-change", None)
 
 
+def test_a_flaky_test_that_cannot_work(case):
+    report = case.run("no-such-program", "--flaky", status=3)
+    assert (report["verdict"], report["runs"]) == ("undecided", 4)
+    assert "cannot work here" in report["notes"][-1]
+    assert "cannot work here" in case.run("false", "--flaky", status=3)["notes"][-1]
+
+
 def test_a_larger_budget_goes_on(case):
     script = f"{DICE}; [ $n -lt 13 ] || [ $d -ge 60 ]"
     report = case.run(script, "--flaky", "--max-runs=6", status=3)
@@ -176,6 +205,29 @@ def test_the_json_of_bench_is_a_metric(case):
     assert report["evidence"][0]["values"] == [pytest.approx(math.prod(times) ** (1 / len(times)))]
 
 
+def test_bench_measures_the_library_of_the_build(tmp_path):
+    case = Case(tmp_path, 1).trees()
+    for commit in case.commits:
+        (case.store / commit / "lib").mkdir()
+        shutil.copy(BUILD / "lib/fakes/host-22703/libnccl.so.2", case.store / commit / "lib")
+    bench = [BUILD / "bin/anyccl", "bench", "all_reduce", "--ranks=2", "-e", 64, "--memory=host", "--json"]
+    flags = [*case.flags, "--metric=time_us", "--max-runs=4", "--json"]
+    report = json.loads(case.bisect("run", *flags, "--", *bench, status=3).stdout)
+    assert [row["commit"] for row in report["evidence"] if row["values"]] == case.commits
+    for row in report["evidence"]:
+        assert f"{case.store}/{row['commit']}/lib/libnccl.so.2" in Path(row["log"]).read_text()
+
+
+def test_a_row_that_falls_to_zero_shows(case):
+    report = case.run("echo t=0; echo t=100; echo t=$((n < 6 ? 100 : 0))", "--metric=t=(.+)")
+    assert report["culprit"] == case.commits[6]
+
+
+def test_lines_may_end_as_on_windows(case):
+    assert case.run(r"printf 't=%s\r\n' $((n < 6 ? 1 : 2))", r"--metric=^t=(\S+)$")["culprit"] == case.commits[6]
+    assert case.run(r"printf 'wrong\r\n'; [ $n -lt 6 ]", "--pattern=^wrong$")["culprit"] == case.commits[6]
+
+
 def test_a_metric_that_is_not_there(case):
     result = case.bisect("run", *case.flags, "--metric", r"took (\d+)", *case.test("echo Took 5"), status=1)
     assert "finds no number in the test's output, which ends: Took 5" in result.stderr
@@ -186,7 +238,7 @@ def test_a_metric_that_is_not_there(case):
 
 def test_reports_keep_text_as_text(tmp_path, monkeypatch):
     case = Case(tmp_path, 1)
-    subject = "<img src=x> | `a` [b](c) @team \x1b[2J \udcff $(touch owned)"
+    subject = "<img src=x> | `a` [b](c) @team \x1b[2J \udcff $(touch owned) www.a.test GH-1 #2"
     case.commits.append(case.repository.commit({"x": ""}, subject=subject))
     case.trees()
     monkeypatch.setenv("GITHUB_TOKEN", "ghp_not-a-real-token")
@@ -196,6 +248,7 @@ def test_reports_keep_text_as_text(tmp_path, monkeypatch):
     assert "\x1b" not in result.stdout + result.stderr
     markdown = (tmp_path / "issue.md").read_text(errors="replace")
     assert r"&lt;img src=x&gt; \| \`a\` \[b\](c) @&#8288;team" in markdown
+    assert r"www&#8288;.a.test GH&#8288;-1 \#&#8288;2" in markdown
     assert [line for line in markdown.splitlines() if line.startswith("```")] == ["```sh", "```"]
     ElementTree.parse(tmp_path / "plot.svg")
     assert "GITHUB_TOKEN=***" in result.stderr
@@ -204,6 +257,21 @@ def test_reports_keep_text_as_text(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{BUILD}/bin:{os.environ['PATH']}")
     again = run("bash", "-c", result.stdout.splitlines()[-1], status=1)
     assert again.stdout.startswith(f"{case.commits[2]}: failed")
+
+
+def test_a_dash_prints_a_report(case):
+    case.run("[ $n -lt 5 ]")
+    assert case.bisect("log", "--markdown", "-").stdout.startswith("### ")
+    ElementTree.fromstring(case.bisect("log", "--plot", "-").stdout)
+    assert "only one" in case.bisect("log", "--plot", "-", "--json", status=2).stderr
+    assert not (case.folder / "-").exists()
+
+
+def test_a_component_of_a_plain_tree(case):
+    assert (
+        "--component selects nothing"
+        in case.bisect("run", *case.flags, "--component=x", *case.test("[ $n = 0 ]")).stderr
+    )
 
 
 def test_by_hand(case):
@@ -224,6 +292,33 @@ def test_by_hand(case):
     assert case.commits[13] in case.bisect("good", case.commits[12][:8]).stdout.splitlines()[0]
     assert "Forgot" in case.bisect("reset").stdout
     assert "there is no search here" in case.bisect("log", status=1).stderr
+
+
+def test_later_words_by_hand(tmp_path):
+    case = Case(tmp_path, 5).trees()
+
+    def say(word, number, status=0):
+        return case.bisect(word, case.commits[number], "--json", status=status)
+
+    case.bisect("start", *case.flags)
+    for word, number in (("good", 0), ("bad", 5), ("bad", 3), ("bad", 2), ("good", 1)):
+        say(word, number)
+    assert case.numbers(json.loads(say("skip", 2, status=3).stdout)["candidates"]) == [2, 3]
+    assert "contradict" in json.loads(say("good", 4, status=3).stdout)["notes"][0]
+    assert "contradict" in say("skip", 1, status=3).stdout
+
+
+def test_a_new_search_takes_over_from_the_one_that_was_sourced(case, monkeypatch):
+    def start(*flags):
+        return json.loads(case.bisect("start", *case.flags, *flags, "--json").stdout)["session"]
+
+    older = start()
+    monkeypatch.setenv("ANYCCL_BISECT_SESSION", older)
+    newer = start("--good", case.commits[1])
+    assert json.loads(case.bisect("log", "--json").stdout)["session"] == newer
+    assert "set up for an older search" in case.bisect("good", status=1).stderr
+    case.bisect("reset", "--session", older)
+    assert json.loads(case.bisect("good", "--json").stdout)["session"] == newer
 
 
 def test_under_git_bisect(tmp_path):

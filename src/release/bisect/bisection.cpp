@@ -11,7 +11,20 @@ Bisection::Bisection(Settings settings, Journal& journal, std::function<void(std
     : settings_(std::move(settings)),
       journal_(journal),
       workshop_{journal.logs(), std::move(echo), journal.lock()},
-      reporter_(reporter) {}
+      reporter_(reporter) {
+  note_outputs();
+}
+
+void Bisection::note_outputs() {
+  const Record& record = journal_.record();
+  for (const auto& [path, hash] : Programs(record.programs)) {
+    std::error_code gone;
+    const std::filesystem::file_time_type now = std::filesystem::last_write_time(path, gone);
+    const auto known = written_.try_emplace(path, now).first;
+    // A script that changes later on is being edited.
+    if (std::exchange(known->second, now) != now && (record.runs() == 0 || is_binary(path))) journal_.add_output(path);
+  }
+}
 
 // The answer at hand stands, whatever goes wrong here.
 std::optional<Range> Bisection::way_on(Answer& answer) try {
@@ -66,7 +79,9 @@ std::optional<Candidate> Bisection::next() {
       journal_.finish();
       return std::nullopt;
     }
-    if (std::optional<Candidate> candidate = hunt_->next()) return candidate;
+    std::optional<Candidate> candidate = hunt_->next();
+    note_outputs();
+    if (candidate) return candidate;
   } while (conclude());
   return std::nullopt;
 }
@@ -84,6 +99,7 @@ void Bisection::run(bool prefetches) {
     if (!settings_.test.is_noisy()) reporter_.note(concat("run ", number, ": testing ", id, " ", commit.subject));
     const Result result = trial.run(candidate->installation.environment, workshop_, fmt::format("{:03}-{}", number, id),
                                     std::ranges::none_of(record.levels[0].runs, has_worked));
+    note_outputs();
     journal_.add_run({candidate->position, result});
     reporter_.note(fmt::format("run {}: {} {} in {:.1f} s", number, id, describe(result), result.seconds));
   }

@@ -18,12 +18,15 @@ class Bisection {
   // Records the last level's answer. True if it has opened another.
   bool conclude();
   std::optional<Range> way_on(Answer& answer);
+  // Finds the programs that the commands have written since the last call.
+  void note_outputs();
 
   Settings settings_;
   Journal& journal_;
   Workshop workshop_;
   Reporter& reporter_;
   std::optional<Hunt> hunt_;
+  std::map<std::string, std::filesystem::file_time_type> written_;
 };
 
 }  // namespace anyccl::release::bisect

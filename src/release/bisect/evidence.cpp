@@ -37,14 +37,19 @@ void Evidence::take(const TestRun& run) {
     if (result.outcome == spoiled && ++tally.spoiled_in_a_row < patience) return;
     gaps_[position] = {Gap::Kind::skipped, result.log.empty() ? "by hand" : "the test " + result.detail};
     commits_[position] = Availability::unusable;
+    // By hand, a skip takes back an earlier word.
+    if (!settings_.test.is_noisy() && std::exchange(tally.results, 0) != 0) {
+      std::erase(tested_, position);
+      search_->forget(position);
+    }
     return;
   }
   if (tally.results++ == 0) tested_.insert(std::ranges::lower_bound(tested_, position), position);
   tally.spoiled_in_a_row = 0;
   // By hand, a commit may get a result after it was skipped.
   if (gaps_.erase(position) != 0) commits_[position] = Availability::remote;
-  const bool is_sought = (result.outcome == failed) != settings_.range.finds_fix;
-  search_->observe(position, result.outcome == measured ? result.value : static_cast<double>(is_sought));
+  tally.is_sought = (result.outcome == failed) != settings_.range.finds_fix;
+  search_->observe(position, result.outcome == measured ? result.value : static_cast<double>(tally.is_sought));
 }
 
 void Evidence::catch_up() {
@@ -74,6 +79,36 @@ bool Evidence::is_untested_end(size_t position) const {
   return tested_.empty() || position < tested_.front() || position > tested_.back();
 }
 
+const TestRun* Evidence::first_run(Result::Outcome outcome) const {
+  const auto found = std::ranges::find(level_.runs, outcome, [](const TestRun& run) { return run.result.outcome; });
+  return found != level_.runs.end() ? &*found : nullptr;
+}
+
+bool Evidence::pattern_never_matched() const {
+  return !settings_.test.pattern.empty() && first_run(Result::Outcome::failed) == nullptr &&
+         first_run(Result::Outcome::spoiled) != nullptr;
+}
+
+std::string Evidence::contradiction() {
+  if (settings_.test.is_noisy()) return "";
+  catch_up();
+  Names turns_back;
+  size_t turns = 0;
+  const auto word = [&](size_t position) {
+    return concat(git::short_id(level_.range.commits[position].id),
+                  tallies_[position].is_sought != settings_.range.finds_fix ? " failed" : " passed");
+  };
+  for (size_t i = 1; i < tested_.size(); ++i) {
+    const bool was_sought = tallies_[tested_[i - 1]].is_sought;
+    if (was_sought == tallies_[tested_[i]].is_sought) continue;
+    ++turns;
+    if (was_sought) turns_back.push_back(concat(word(tested_[i - 1]), ", but the newer ", word(tested_[i])));
+  }
+  if (turns < 2) return "";
+  return concat("The results contradict each other: ", base::join(turns_back, "; "),
+                ". One is wrong, or the test is flaky, or there was more than one change.");
+}
+
 std::string Evidence::name_of_end(bool is_old) const { return is_old != settings_.range.finds_fix ? "good" : "bad"; }
 
 void Evidence::note_ends(Answer& answer) const {
@@ -81,7 +116,8 @@ void Evidence::note_ends(Answer& answer) const {
   for (const bool is_old : {true, false}) {
     const size_t end = is_old ? 0 : commits_.size() - 1;
     const size_t used = is_old ? tested_.front() : tested_.back();
-    if (used == end || !gaps_.contains(end)) continue;
+    const size_t other_end = commits_.size() - 1 - end;
+    if (used == end || used == other_end || !gaps_.contains(end)) continue;
     answer.notes.push_back(concat("The ", name_of_end(is_old), " end, ", id(end), ", was not tested (",
                                   describe(gaps_.at(end)), "). Its nearest neighbour that could be, ", id(used),
                                   ", stood in for it."));
@@ -96,18 +132,29 @@ void Evidence::explain_no_change(const Belief& belief, Answer& answer) const {
   if (!is_plain || !all_are_after) add_span(answer.candidates, tested_.back() + 1, commits_.size() - 1);
   answer.verdict = answer.candidates.empty() ? Answer::Verdict::no_change : Answer::Verdict::range;
 
-  const bool all_fail = is_plain && all_are_after != settings_.range.finds_fix;
+  const TestRun* failure = first_run(Result::Outcome::failed);
+  const bool all_fail = is_plain ? all_are_after != settings_.range.finds_fix
+                                 : failure != nullptr && first_run(Result::Outcome::passed) == nullptr;
   const char* ends = answer.candidates.empty() ? "Both ends" : "The outermost commits that could be tested";
   answer.notes.push_back(concat(ends,
                                 !is_plain  ? " behave alike."
                                 : all_fail ? " fail."
                                            : " pass.",
                                 answer.candidates.empty() ? "" : " If there is a change, it lies beyond them."));
-  const auto is_failure = [](const TestRun& run) { return run.result.outcome == Result::Outcome::failed; };
-  if (const auto run = std::ranges::find_if(level_.runs, is_failure); all_fail && !run->result.log.empty()) {
-    answer.notes.push_back(concat("Either the fault is older, or the test cannot work here. It ", run->result.detail,
-                                  "; see ", run->result.log));
+  // The level above has seen the merge differ from its first parent.
+  if (level_.range.inside.starts_with(WayDown().describe()) && answer.candidates.empty() &&
+      (!is_plain || !all_are_after)) {
+    answer.notes.push_back(concat("Neither side of the merge does it alone: only their combination ",
+                                  !settings_.test.metric.empty() ? "differs."
+                                  : settings_.range.finds_fix    ? "passes."
+                                                                 : "fails."));
+    return;
   }
+  if (all_fail && failure != nullptr && !failure->result.log.empty()) {
+    answer.notes.push_back(concat("Either the fault is older, or the test cannot work here. It ",
+                                  failure->result.detail, "; see ", failure->result.log));
+  }
+  if (pattern_never_matched()) return;
   if (!level_.range.base.empty() && settings_.builds.rebuild.empty()) {
     answer.notes.emplace_back(
         all_fail ? "The fault may be built into the base. Take a good build as the base, or rebuild with --rebuild CMD."
@@ -148,6 +195,12 @@ Answer Evidence::answer() {
         settings_.range.finds_fix ? "; leave out --find-fix." : "; to find the fix, give --find-fix."));
   } else {
     explain_no_change(belief, answer);
+  }
+  if (const std::string words = contradiction(); !words.empty()) answer.notes.push_back(words);
+  if (pattern_never_matched()) {
+    answer.notes.push_back(concat("--pattern '", settings_.test.pattern,
+                                  "' never matched the output of a failure; see ",
+                                  first_run(Result::Outcome::spoiled)->result.log));
   }
   return answer;
 }

@@ -17,6 +17,10 @@ class Evidence {
   bool is_untested_end(size_t position) const;
   // The level's own, and the commits that the test has given up on.
   const std::map<size_t, Gap>& gaps();
+  // Whether the test has failed, but never in the way that --pattern seeks.
+  bool pattern_never_matched() const;
+  // Words about results by hand that no single change explains; empty if there are none.
+  std::string contradiction();
   // Undecided, if there is still something to test.
   Answer answer();
 
@@ -24,10 +28,12 @@ class Evidence {
   struct Tally {
     size_t results = 0;
     size_t spoiled_in_a_row = 0;
+    bool is_sought = false;  // By its last result.
   };
 
   void catch_up();
   void take(const TestRun& run);
+  const TestRun* first_run(Result::Outcome outcome) const;
   std::string name_of_end(bool is_old) const;
   void note_ends(Answer& answer) const;
   void explain_no_change(const Belief& belief, Answer& answer) const;

@@ -14,6 +14,14 @@ Range with_secrets(Range range, const Settings& settings) {
   return range;
 }
 
+// However flaky a test is, a shell does not miss its program by chance.
+bool never_finds_its_program(const std::vector<TestRun>& runs) {
+  constexpr size_t kFewestRuns = 4;
+  const auto is_elsewhere = [&](const TestRun& run) { return run.position != runs[0].position; };
+  return runs.size() >= kFewestRuns && std::ranges::any_of(runs, is_elsewhere) &&
+         std::ranges::all_of(runs, [](const TestRun& run) { return run.result.could_not_start(); });
+}
+
 }  // namespace
 
 Hunt::Hunt(const Settings& settings, Journal& journal, const Workshop& workshop, Reporter& reporter)
@@ -28,6 +36,7 @@ Hunt::Hunt(const Settings& settings, Journal& journal, const Workshop& workshop,
       evidence_(settings, level_) {
   catalog_.expect_builds();
   for (const std::string& lack : catalog_.lacks()) refuse(lack);
+  if (journal.record().is_fresh && level_.builds.empty()) installer_.forget_what_was_built();
   for (size_t position = 0; position < range_.commits.size(); ++position) {
     if (installer_.is_installed(range_.commits[position])) evidence_.mark_at_hand(position);
   }
@@ -55,21 +64,25 @@ void Hunt::stop_prefetching(std::optional<size_t> wanted) {
 
 bool Hunt::must_stop() {
   constexpr int kMostFailures = 5;
-  constexpr int kMostUnmeasured = 4;
-  const auto is_unmeasured = [&](const auto& entry) {
+  constexpr int kMostSpoiled = 4;
+  const auto is_skipped_end = [&](const auto& entry) {
     return entry.second.kind == Gap::Kind::skipped && evidence_.is_untested_end(entry.first);
   };
-  const auto is_spoiled = [](const TestRun& run) { return run.result.outcome == Result::Outcome::spoiled; };
+  const bool is_spoiled_at_an_end = std::ranges::count_if(evidence_.gaps(), is_skipped_end) >= kMostSpoiled &&
+                                    level_.runs.back().result.outcome == Result::Outcome::spoiled;
   if (std::cmp_greater_equal(journal_.record().runs(), settings_.effort.most_runs)) {
     why_stopped_ = concat("The budget of ", settings_.effort.most_runs,
                           " runs is used up; a higher --max-runs goes on from here.");
   } else if (failures_in_a_row_ >= kMostFailures) {
     why_stopped_ = concat(kMostFailures, " builds in a row could not be had. The same command goes on from here.");
-  } else if (!settings_.test.metric.empty() &&
-             std::ranges::count_if(evidence_.gaps(), is_unmeasured) >= kMostUnmeasured &&
-             is_spoiled(level_.runs.back())) {
+  } else if (is_spoiled_at_an_end && !settings_.test.metric.empty()) {
     why_stopped_ = concat("At an end, the test ", level_.runs.back().result.detail,
                           " and measures nothing. Look for that failure first, without --metric.");
+  } else if (is_spoiled_at_an_end && evidence_.pattern_never_matched()) {
+    why_stopped_ = "Mend the pattern, or choose an end that fails in the way sought.";
+  } else if (settings_.test.is_flaky && never_finds_its_program(level_.runs)) {
+    const Result& last = level_.runs.back().result;
+    why_stopped_ = concat("The test cannot work here. Each run ", last.detail, "; see ", last.log);
   }
   return !why_stopped_.empty();
 }

@@ -122,15 +122,24 @@ void apply_event(Record& record, const json& event) {
     load_fields(record.settings.builds, settings);
     load_fields(record.settings.test, settings);
     load_fields(record.settings.effort, settings);
+    record.is_fresh = event.value("fresh", false);
+    for (const json& each : event.value("programs", json::array()))
+      record.programs[each.at("path").get<std::string>()] = each.at("sha256").get<std::string>();
   } else if (name == "range") {
     record.levels.push_back({range_in(event)});
   } else if (record.levels.empty()) {
     refuse("an event comes before its search");
   } else if (name == "resume") {
     load_fields(record.settings.effort, event);
+    Level& level = record.levels.back();
+    // If nothing could be tested, the fault was likely the machine's.
+    const bool builds_again = record.is_finished || level.runs.empty();
+    std::erase_if(level.gaps,
+                  [&](const auto& entry) { return builds_again || entry.second.kind != Gap::Kind::not_built; });
+    level.answer.reset();
     record.is_finished = false;
-    record.levels.back().gaps.clear();
-    record.levels.back().answer.reset();
+  } else if (name == "output") {
+    record.programs.erase(event.at("path").get<std::string>());
   } else if (name == "finish") {
     record.is_finished = true;
   } else {
@@ -200,7 +209,9 @@ void Journal::append(json event) {
     base::throw_errno("cannot write ", (folder_ / kJournalFile).string());
 }
 
-void Journal::begin(const std::string& identity, const Settings& settings, const Range& range) {
+void Journal::begin(const std::string& identity, const Settings& settings, const Range& range, bool is_fresh) {
+  json programs = json::array();
+  for (const auto& [path, hash] : programs_of(settings)) programs.push_back({{"path", path}, {"sha256", hash}});
   json all;
   save_fields(settings.range, all);
   save_fields(settings.builds, all);
@@ -210,6 +221,8 @@ void Journal::begin(const std::string& identity, const Settings& settings, const
           {"version", kJournalVersion},
           {"identity", identity},
           {"folder", settings.folder},
+          {"fresh", is_fresh},
+          {"programs", programs},
           {"settings", all}});
   ++searches_;
   descend(range);
@@ -220,6 +233,8 @@ void Journal::resume(const Effort& effort) {
   save_fields(effort, event);
   append(event);
 }
+
+void Journal::add_output(const std::string& path) { append({{"event", "output"}, {"path", path}}); }
 
 void Journal::descend(const Range& range) { append(range_event(range)); }
 

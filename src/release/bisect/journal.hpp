@@ -15,16 +15,19 @@ class Journal {
   // The last search in it, even while that runs.
   static Record read(const std::filesystem::path& folder);
   static bool exists(const std::filesystem::path& folder);
+  static std::filesystem::path script_in(const std::filesystem::path& folder) { return folder / "bisect-env.sh"; }
 
   const std::filesystem::path& folder() const { return folder_; }
   const Record& record() const { return record_; }
   std::filesystem::path logs() const;
-  std::filesystem::path script() const { return folder_ / "bisect-env.sh"; }
+  std::filesystem::path script() const { return script_in(folder_); }
   int lock() const { return file_.get(); }
 
-  void begin(const std::string& identity, const Settings& settings, const Range& range);
-  // Builds that were missing are looked for again.
+  void begin(const std::string& identity, const Settings& settings, const Range& range, bool is_fresh);
+  // Builds that were missing are looked for again. Those that failed stay so, unless the search had finished.
   void resume(const Effort& effort);
+  // One of the record's programs is written by the commands themselves.
+  void add_output(const std::string& path);
   void descend(const Range& range);
   // These are about the last level.
   void add_run(const TestRun& run);

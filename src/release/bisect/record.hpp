@@ -51,6 +51,8 @@ struct Record {
   Settings settings;
   std::vector<Level> levels;  // Each lies inside the culprit of the one before it.
   bool is_finished = false;   // Going on could tell no more.
+  bool is_fresh = false;      // It trusts nothing that an earlier search has built.
+  Programs programs = {};     // As the search began, without those that its commands write.
 };
 
 }  // namespace anyccl::release::bisect

@@ -17,7 +17,23 @@ std::string identity_of(const Settings& settings) {
   Names words = {settings.folder, settings.builds.build, settings.builds.rebuild};
   for (const Names& flags : {flags_of(settings.range), flags_of(settings.builds), flags_of(settings.test)})
     words.insert(words.end(), flags.begin(), flags.end());
-  return fingerprint(words);
+  return sha256_of(base::join(words, std::string(1, '\0'))).substr(0, 16);
+}
+
+Names changed_programs(const Record& record, const Settings& settings) {
+  Programs now = programs_of(settings);
+  Names changed;
+  for (const auto& [path, hash] : record.programs) {
+    if (now[path] != hash) changed.push_back(path);
+  }
+  return changed;
+}
+
+std::optional<fs::path> nearest_pointer(const fs::path& folder) {
+  for (fs::path place = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();; place = place.parent_path()) {
+    if (fs::exists(pointer_of(place))) return pointer_of(place);
+    if (place == place.parent_path()) return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -33,11 +49,15 @@ std::unique_ptr<Journal> open_session(const Settings& settings, const SessionCho
   const Record& record = journal->record();
   // What the test reads may have been mended since a search ended, and then its results would mislead.
   const bool is_over = record.is_finished && record.settings.effort == settings.effort;
-  if (record.identity == identity && !record.levels.empty() && !is_over) {
+  const bool is_under_way = record.identity == identity && !record.levels.empty() && !is_over;
+  const Names changed = is_under_way ? changed_programs(record, settings) : Names();
+  if (!changed.empty())
+    reporter.note(base::concat("starting over, because of a change to ", base::join(changed, ", ")));
+  if (is_under_way && changed.empty()) {
     reporter.note(base::concat("resuming after ", record.runs(), " runs (--fresh starts over), in ", folder.string()));
     journal->resume(settings.effort);
   } else {
-    journal->begin(identity, settings, range ? *range : open_range(settings, reporter));
+    journal->begin(identity, settings, range ? *range : open_range(settings, reporter), choice.is_fresh);
     reporter.note(base::concat("searching ", record.levels[0].range.commits.size() - 1,
                                settings.range.versions.empty() ? " commits" : " versions",
                                "; the journal and logs are in ", folder.string()));
@@ -50,12 +70,16 @@ std::unique_ptr<Journal> open_session(const Settings& settings, const SessionCho
   return journal;
 }
 
-std::optional<fs::path> find_session(const fs::path& folder) {
-  for (fs::path place = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();; place = place.parent_path()) {
-    if (const std::optional<std::string> session = base::read_file(pointer_of(place)))
-      return Journal::exists(*session) ? std::optional<fs::path>(*session) : std::nullopt;
-    if (place == place.parent_path()) return std::nullopt;
-  }
+std::optional<fs::path> find_session(const fs::path& folder, const std::optional<std::string>& sourced) {
+  const std::optional<fs::path> pointer = nearest_pointer(folder);
+  std::optional<std::string> started = pointer ? base::read_file(*pointer) : std::nullopt;
+  if (started && !Journal::exists(*started)) started.reset();
+  if (!sourced || !Journal::exists(*sourced)) return started;
+  std::error_code gone;
+  const bool is_superseded =
+      pointer && started &&
+      fs::last_write_time(*pointer, gone) > fs::last_write_time(Journal::script_in(*sourced), gone);
+  return is_superseded ? *started : *sourced;
 }
 
 }  // namespace anyccl::release::bisect

@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <fstream>
+
 #include "base/cache_folder.hpp"
 #include "release/digest.hpp"
+#include "release/input/pattern.hpp"
 #include "release/refusal.hpp"
 
 namespace anyccl::release::bisect {
@@ -33,11 +36,19 @@ Names changed_flags(const Group& group) {
   return words;
 }
 
-// Any other file may be one that the command writes.
-bool is_program(const fs::path& path) {
+bool begins_with(const fs::path& path, std::string_view start) {
+  std::string found(start.size(), '\0');
+  return std::ifstream(path).read(found.data(), std::ssize(found)) && found == start;
+}
+
+// Any other file may be one that the command writes. `before` is the word before it, not counting options.
+bool is_program(const fs::path& path, const std::string& before) {
+  static const Pattern interpreter(R"((?:^|/)(?:(?:ba|da|k|z)?sh|bats|python[\d.]*|pytest|perl|ruby|node|source|\.)$)");
+  static const Pattern source(R"(\.(?:sh|bash|bats|py|pl|cmake|c|cc|cpp|cu|hip)$)");
   std::error_code unreadable;
-  const bool is_script = has({".sh", ".bash", ".py", ".pl", ".cmake"}, path.extension().string());
-  return fs::is_regular_file(path, unreadable) && access(path.c_str(), is_script ? R_OK : R_OK | X_OK) == 0;
+  if (!fs::is_regular_file(path, unreadable) || access(path.c_str(), R_OK) != 0) return false;
+  return access(path.c_str(), X_OK) == 0 || source.is_found_in(path.string()) || interpreter.is_found_in(before) ||
+         begins_with(path, "#!");
 }
 
 }  // namespace
@@ -54,18 +65,38 @@ Names flags_of(const TestSettings& settings) {
   return words;
 }
 
-std::string fingerprint(const Names& words) {
-  Digest digest;
-  for (const std::string& word : words) {
-    digest.add(word + '\0');
-    Names paths = base::split(word, ' ');
-    add_new(paths, {word});
-    for (const std::string& path : paths) {
-      if (is_program(path)) digest.add(sha256_of(OpenFile(path)));
+Programs programs_named_in(const Names& command) {
+  static const Pattern shell_word(R"(([^\s;&|()<>'"`=]+))");
+  Programs programs;
+  std::vector<fs::path> folders = {""};
+  std::string before;
+  const auto look_for = [&](const std::string& word) {
+    for (const fs::path& folder : folders) {
+      const std::string path = (folder / word).lexically_normal();
+      if (!programs.contains(path) && is_program(path, before)) programs[path] = sha256_of(OpenFile(path));
+    }
+  };
+  for (const std::string& argument : command) {
+    look_for(argument);
+    for (const std::string& word : shell_word.captures_in(argument)) {
+      if (word.starts_with('-')) continue;
+      look_for(word);
+      // A subshell may have undone the last cd.
+      if (before == "cd") folders.insert(folders.end(), {word, folders.back() / word});
+      before = word;
     }
   }
-  return digest.hex().substr(0, 16);
+  return programs;
 }
+
+Programs programs_of(const Settings& settings) {
+  Programs programs = programs_named_in(settings.test.command);
+  for (const std::string& command : {settings.builds.build, settings.builds.rebuild})
+    programs.merge(programs_named_in({command}));
+  return programs;
+}
+
+bool is_binary(const fs::path& path) { return begins_with(path, "\177ELF"); }
 
 fs::path bisect_folder() {
   const std::optional<std::string> cache = base::cache_folder();

@@ -16,6 +16,7 @@ using base::concat;
 using Outcome = Result::Outcome;
 
 constexpr int kCannotBeTested = 125;
+constexpr int kNotExecutable = 126;
 constexpr int kNotFound = 127;
 
 // A shell passes on a signal as 128 plus its number. Git stops at all of those, but a crash is a result.
@@ -47,6 +48,10 @@ std::optional<double> number_in(std::string text) {
 
 }  // namespace
 
+bool Result::could_not_start() const {
+  return has({base::describe_end(W_EXITCODE(kNotExecutable, 0)), base::describe_end(W_EXITCODE(kNotFound, 0))}, detail);
+}
+
 Trial::Trial(const TestSettings& settings) : settings_(settings) {
   if (!settings.pattern.empty()) sought_ = Pattern::by_lines(settings.pattern);
   if (!settings.metric.empty()) metric_ = metric_pattern(settings.metric);
@@ -60,11 +65,13 @@ std::optional<double> Trial::measure(std::string_view output) const {
   }
   if (values.size() <= 1) return values.empty() ? std::nullopt : std::optional(values[0]);
   const bool is_geometric = std::ranges::min(values) >= 0 && std::ranges::max(values) > 0;
+  // A row that is always zero must not hide the others, and one that falls to zero must show.
+  const auto rows = static_cast<double>(values.size());
   if (is_geometric) std::erase(values, 0.0);
   double mean = 0;
   for (const double value : values)
     mean += (is_geometric ? std::log(value) : value) / static_cast<double>(values.size());
-  return is_geometric ? std::exp(mean) : mean;
+  return is_geometric ? std::exp(mean) * (static_cast<double>(values.size()) / rows) : mean;
 }
 
 Result Trial::judge(const Ending& ending, std::string_view output) const {
@@ -96,7 +103,12 @@ Result Trial::run(const Environment& environment, const Workshop& workshop, cons
   }
   if (!ending.timed_out && asks_to_stop(ending.wait_status))
     refuse("the test ", ending.describe(), ", which stops the search; its log is ", log);
-  Result result = judge(ending, MappedFile(log).bytes());
+  const MappedFile file(log);
+  const std::string_view output = file.bytes();
+  // So that $ finds the end of a line.
+  const bool has_returns = (metric_ || sought_) && output.find("\r\n") != std::string_view::npos;
+  Result result =
+      has_returns ? judge(ending, base::replace_all(std::string(output), "\r\n", "\n")) : judge(ending, output);
   if (is_first && ending.is_success() && result.outcome == Outcome::spoiled)
     refuse("--metric '", settings_.metric, "' finds no number in the test's output, which ends: ", end_of_log(log));
   result.seconds = ending.seconds;

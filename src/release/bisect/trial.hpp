@@ -14,6 +14,9 @@ struct Result {
     spoiled,  // It failed in another way than the one sought, or measured nothing.
   };
 
+  // As a shell says that it cannot find or run a program.
+  bool could_not_start() const;
+
   Outcome outcome = Outcome::passed;
   double value = 0;
   std::string detail = {};

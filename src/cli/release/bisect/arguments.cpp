@@ -1,5 +1,7 @@
 #include "cli/release/bisect/arguments.hpp"
 
+#include <array>
+
 #include "base/environment.hpp"
 #include "base/files.hpp"
 
@@ -47,7 +49,7 @@ std::vector<Flag> BisectArguments::build_flags() {
              {"--component", "NAME", "Fetch only what this needs, such as rocprim", &builds.components},
              {"--include", "REGEX", "Fetch the archives whose names have this in them", &builds.includes},
              {"--exclude", "REGEX", "Not the archives whose names have this in them", &builds.excludes},
-             {"--allow-incomplete", "", "Test a build even if it lacks an archive that both ends have",
+             {"--allow-incomplete", "", "Test a build even if it lacks an archive that the ends have",
               &builds.takes_incomplete}} +
          project.flags();
 }
@@ -64,7 +66,7 @@ std::vector<Flag> BisectArguments::search_flags() {
       {"--max-runs", "N", "Stop after so many runs of the test (500)", &settings.effort.most_runs},
       {"--descend", "", "Go on into a culprit that is a merge, or the bump of a submodule", &settings.effort.descends},
       {"--session", "DIR", "Keep the journal and the logs here (default: in the cache)", &session.folder},
-      {"--fresh", "", "Forget what this search has found so far", &session.is_fresh},
+      {"--fresh", "", "Forget what this search has found and built so far", &session.is_fresh},
       {"-v,--verbose", "", "Show the output of tests and builds", &is_verbose}};
 }
 
@@ -76,7 +78,15 @@ std::vector<Flag> BisectArguments::session_flags() {
 std::vector<Flag> BisectArguments::report_flags() {
   return {{"--json", "", "Print JSON", &json},
           {"--markdown", "FILE", "Write the report for an issue; - prints it", &markdown_file},
-          {"--plot", "FILE.svg", "Draw the results", &plot_file}};
+          {"--plot", "FILE.svg", "Draw the results; - prints it", &plot_file}};
+}
+
+void BisectArguments::check_reports() const {
+  if (std::ranges::count(std::array{json, markdown_file == "-", plot_file == "-"}, true) > 1)
+    throw UsageError("give only one of --json, --markdown - and --plot -");
+  for (const std::string& file : {markdown_file, plot_file}) {
+    if (file != "-") base::expect_writable(file);
+  }
 }
 
 bisect::Settings BisectArguments::checked(const Names& program) const {
@@ -100,12 +110,10 @@ bisect::Settings BisectArguments::checked(const Names& program) const {
   if (!test.metric.empty() && (test.is_flaky || !test.pattern.empty()))
     throw UsageError("--metric goes with neither --flaky nor --pattern");
   if (!(test.timeout >= 0)) throw UsageError("--timeout must be a number of seconds, or 0 for none");
-  if (!(effort.confidence > 0.5 && effort.confidence < 1)) throw UsageError("--confidence must lie between 0.5 and 1");
+  const bool is_probability = effort.confidence > 0.5 && effort.confidence < 1;
+  if (!is_probability) throw UsageError("--confidence must lie between 0.5 and 1");
   if (effort.most_runs < 1) throw UsageError("--max-runs must be at least 1");
-  if (json && markdown_file == "-") throw UsageError("give --json or --markdown -, not both");
-  for (const std::string& file : {markdown_file, plot_file}) {
-    if (file != "-") base::expect_writable(file);
-  }
+  check_reports();
   as_usage([&] {
     const bisect::Trial trial(result.test);
     if (!result.builds.store.empty()) bisect::check_store(result.builds.store);
@@ -119,8 +127,8 @@ bisect::Settings BisectArguments::checked(const Names& program) const {
 bisect::Settings BisectArguments::pinned(const Names& program, release::Reporter& reporter) const {
   bisect::Settings result = checked(program);
   const bisect::RangeSettings& range = result.range;
-  if (range.good.empty() && range.versions.empty() && range.submodule.empty() &&
-      !(range.finds_fix && !range.bad.empty()))
+  const bool has_older_end = !range.good.empty() || (range.finds_fix && !range.bad.empty());
+  if (!has_older_end && range.versions.empty() && range.submodule.empty())
     throw UsageError("give the range: --good REVISION, --submodule PATH or --versions LIST");
   result.range = bisect::pin_ends(range, reporter);
   return result;
@@ -128,10 +136,10 @@ bisect::Settings BisectArguments::pinned(const Names& program, release::Reporter
 
 std::optional<fs::path> BisectArguments::find_session() const {
   const std::string& clone = settings.range.repository;
-  std::optional<std::string> named = session.folder;
-  if (named->empty()) named = clone.empty() ? base::environment("ANYCCL_BISECT_SESSION") : std::nullopt;
-  if (named) return bisect::Journal::exists(*named) ? std::optional(fs::absolute(*named)) : std::nullopt;
-  return bisect::find_session(clone.empty() ? "." : clone);
+  if (!session.folder.empty())
+    return bisect::Journal::exists(session.folder) ? std::optional(fs::absolute(session.folder)) : std::nullopt;
+  if (!clone.empty()) return bisect::find_session(clone, std::nullopt);
+  return bisect::find_session(".", base::environment("ANYCCL_BISECT_SESSION"));
 }
 
 }  // namespace anyccl::cli

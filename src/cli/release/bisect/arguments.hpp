@@ -14,6 +14,8 @@ struct BisectArguments {
   std::vector<Flag> session_flags();
   std::vector<Flag> report_flags();
 
+  // Throws now if a report could not be given.
+  void check_reports() const;
   // Checked, with the lists split and the topology found. Throws UsageError.
   release::bisect::Settings checked(const Names& program = {}) const;
   // The same, with whole hashes for the ends.

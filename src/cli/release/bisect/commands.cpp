@@ -42,11 +42,13 @@ int report(const BisectArguments& given, const bisect::Record& record, const fs:
     print_json(json_of(report, session));
   } else if (given.markdown_file == "-") {
     fmt::print("{}", markdown_of(report));
+  } else if (given.plot_file == "-") {
+    fmt::print("{}", svg_of(report));
   } else {
     print_text(report);
   }
   if (!release::has({"", "-"}, given.markdown_file)) base::replace_file(given.markdown_file, markdown_of(report));
-  if (!given.plot_file.empty()) base::replace_file(given.plot_file, svg_of(report));
+  if (!release::has({"", "-"}, given.plot_file)) base::replace_file(given.plot_file, svg_of(report));
   return report.deciding().answer.verdict == bisect::Answer::Verdict::culprit ? kSuccess : kUndecided;
 }
 
@@ -56,6 +58,7 @@ const Names& test_in(const Invocation& invocation) {
 }
 
 fs::path session_of(const BisectArguments& given) {
+  given.check_reports();
   const std::optional<fs::path> folder = given.find_session();
   if (!folder) release::refuse("there is no search here; begin one with anyccl bisect start, or give --session DIR");
   return *folder;
@@ -84,6 +87,8 @@ int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress&
                      concat(candidate->installation.environment.script(),
                             "export ANYCCL_BISECT_SESSION=", release::shell_word(journal.folder()), "\n"));
   journal.offer(candidate->position);
+  if (const std::string words = bisect::Evidence(record.settings, record.levels.back()).contradiction(); !words.empty())
+    progress.note(words);
   const bisect::Commit& commit = record.levels.back().range.commits[candidate->position];
   if (given.json) {
     print_json(JsonText::object({{"commit", commit.id},
@@ -134,6 +139,15 @@ size_t position_meant(const BisectArguments& given, const bisect::Journal& journ
   return matches[0];
 }
 
+// The user may have tested either search's build.
+void expect_no_other_search(const BisectArguments& given, const bisect::Journal& journal) {
+  const std::optional<std::string> sourced = base::environment("ANYCCL_BISECT_SESSION");
+  const bool is_named = !given.session.folder.empty() || !given.settings.range.repository.empty();
+  if (is_named || !sourced || !bisect::Journal::exists(*sourced) || fs::equivalent(*sourced, journal.folder())) return;
+  release::refuse("this shell is still set up for an older search; source ", journal.script().string(),
+                  ", or go on with the older by --session ", *sourced);
+}
+
 template <Outcome kOutcome>
 int mark(const BisectArguments& given) {
   Progress progress;
@@ -141,6 +155,7 @@ int mark(const BisectArguments& given) {
   const bisect::Record& record = journal.record();
   if (record.levels.empty() || !record.settings.test.command.empty())
     release::refuse("this is no search by hand; begin one with anyccl bisect start");
+  expect_no_other_search(given, journal);
   const size_t position = position_meant(given, journal);
   if (record.levels.back().answer) journal.resume(record.settings.effort);
   journal.add_run({position, {kOutcome}});
@@ -152,6 +167,9 @@ int step(const BisectArguments& given, const Invocation& invocation) {
   const bisect::Settings settings = given.checked(test_in(invocation));
   if (!settings.range.versions.empty() && !release::has(settings.range.versions, given.revision))
     throw UsageError("--commit must name one of the --versions");
+  if (settings.range.good.empty() != settings.range.bad.empty() ||
+      (!settings.range.good.empty() && !settings.range.versions.empty()))
+    throw UsageError("--good and --bad go together, and not with --versions");
   const auto [range, position] = bisect::range_around(given.revision, settings, progress);
   const bisect::Commit& commit = range.commits[position];
   const release::ScratchFolder logs;
@@ -252,11 +270,15 @@ Commands bisect_commands() {
       {.name = "bisect step",
        .summary = "Test one commit's build, with the exit codes of git bisect run",
        .example = "git bisect run anyccl bisect step --store 's3://builds/{commit}' -- ./test.sh",
-       .flags = std::vector<Flag>{{"--commit", "REVISION", "The commit (default: the one that git bisect is at)",
-                                   &given->revision},
-                                  {"--find-fix", "", "Exit with 1 if the test passes, and with 0 if it fails",
-                                   &given->settings.range.finds_fix}} +
-                given->source_flags() + given->build_flags() + given->test_flags(),
+       .flags =
+           std::vector<Flag>{
+               {"--commit", "REVISION", "The commit (default: the one that git bisect is at)", &given->revision},
+               {"--good", "REVISION", "An end of the search, which tells what a build should hold (default: git's)",
+                &given->settings.range.good},
+               {"--bad", "REVISION", "The other end", &given->settings.range.bad},
+               {"--find-fix", "", "Exit with 1 if the test passes, and with 0 if it fails",
+                &given->settings.range.finds_fix}} +
+           given->source_flags() + given->build_flags() + given->test_flags(),
        .run = [given](const Invocation& invocation) { return step(*given, invocation); },
        .takes_program = true,
        .code_of_errors = kGitStops},

@@ -1,5 +1,6 @@
 #include "cli/release/bisect/report.hpp"
 
+#include "release/input/pattern.hpp"
 #include "release/percent.hpp"
 
 namespace anyccl::cli {
@@ -13,18 +14,20 @@ std::string as_plain_markdown(const std::string& text) {
   for (const char c : base::printable(text)) {
     if (c == '<' || c == '>' || c == '&') {
       escaped += c == '<' ? "&lt;" : c == '>' ? "&gt;" : "&amp;";
-    } else if (c == '@') {
-      escaped += "@&#8288;";
+    } else if (c == '@' || c == '#') {
+      escaped += c == '@' ? "@&#8288;" : "\\#&#8288;";
     } else {
-      if (std::string_view(R"(\`*_[]|~$#!)").find(c) != std::string_view::npos) escaped += '\\';
+      if (std::string_view(R"(\`*_[]|~$!)").find(c) != std::string_view::npos) escaped += '\\';
       escaped += c;
     }
   }
+  static const release::Pattern link_start(R"((?i)(www|\bgh)([.-]))");
+  link_start.replace_in(escaped, R"(\1&#8288;\2)");
   return base::replace_all(escaped, "://", ":&#8288;//");
 }
 
 std::string commit_link(const release::bisect::Range& range, const std::string& id) {
-  const std::string text = as_plain_markdown(release::git::short_id(id));
+  std::string text = as_plain_markdown(release::git::short_id(id));
   if (range.github.empty() || !release::git::is_hash(id)) return text;
   return concat("[", text, "](https://", release::store::github_host(), "/", range.github, "/commit/", id, ")");
 }

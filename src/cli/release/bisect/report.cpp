@@ -1,5 +1,7 @@
 #include "cli/release/bisect/report.hpp"
 
+#include <set>
+
 #include "release/bisect/evidence.hpp"
 #include "release/bisect/vocabulary.hpp"
 #include "release/secrets.hpp"
@@ -33,6 +35,20 @@ BisectReport::Level summarise(const bisect::Settings& settings, const bisect::Le
   return summary;
 }
 
+// The ends decide what a base loses, and what --build is taken to replace.
+Names range_to_reproduce(const bisect::Settings& settings, const bisect::Level& level, size_t position) {
+  const bisect::Range& range = level.range;
+  std::set<size_t> positions = {position};
+  const bool needs_ends = (!range.base.empty() || !settings.builds.build.empty()) && !level.builds.empty();
+  if (needs_ends) positions.insert({level.builds.begin()->first, level.builds.rbegin()->first});
+  Names ids;
+  for (const size_t each : positions) ids.push_back(range.commits[each].id);
+  if (range.repository.empty()) return {"--versions=" + base::join(ids, ",")};
+  if (!needs_ends) return {"--repo=" + range.repository};
+  if (settings.range.finds_fix) std::ranges::reverse(ids);
+  return {"--repo=" + range.repository, "--good=" + ids.front(), "--bad=" + ids.back()};
+}
+
 // It runs the test once more, on the first commit that is known to show the change.
 std::string command_to_reproduce(bisect::Settings settings, const BisectReport::Level& level) {
   const bisect::Range& range = level.record->range;
@@ -46,9 +62,9 @@ std::string command_to_reproduce(bisect::Settings settings, const BisectReport::
   settings.test.is_flaky = false;
   settings.test.metric.clear();
   if (settings.test.command.empty()) settings.test.command = {"TEST"};
-  Names words = {"anyccl", "bisect", "step", "--commit=" + id,
-                 range.repository.empty() ? "--versions=" + id : "--repo=" + range.repository};
-  for (const Names& flags : {flags_of(settings.builds), flags_of(settings.test)})
+  Names words = {"anyccl", "bisect", "step", "--commit=" + id};
+  for (const Names& flags :
+       {range_to_reproduce(settings, *level.record, position), flags_of(settings.builds), flags_of(settings.test)})
     words.insert(words.end(), flags.begin(), flags.end());
   return release::without_secrets(release::shell_line(words));
 }

@@ -1,17 +1,34 @@
 #include "release/bisect/builds/catalog.hpp"
 
+#include "release/bisect/builds/location.hpp"
+
 namespace anyccl::release::bisect {
 namespace {
 
 using base::concat;
 
+// What an upload may lack, by names that stay the same from commit to commit.
 Names stems_of(const Parts& parts) {
+  static const Pattern hash_or_run("[0-9a-f]{7,}");
   Names stems;
   for (const Part& part : parts) {
-    if (part.artifact) stems.push_back(part.artifact->stem());
+    if (part.artifact) {
+      stems.push_back(part.artifact->stem());
+    } else if (part.kind == Part::Kind::archive) {
+      hash_or_run.replace_in(stems.emplace_back(part.file.name), "*");
+    } else {
+      add_new(stems, installation_folders(part));
+    }
   }
   return stems;
 }
+
+Names lacked_by(const Build& build, Names stems) {
+  std::erase_if(stems, [own = stems_of(build.parts)](const std::string& stem) { return has(own, stem); });
+  return stems;
+}
+
+bool may_be_unfinished(const Build& build) { return build.run && build.run->conclusion != "success"; }
 
 void append(Parts& parts, const Parts& more) { parts.insert(parts.end(), more.begin(), more.end()); }
 
@@ -27,19 +44,15 @@ Catalog::Catalog(const BuildSettings& settings, const Range& range, Reporter& re
       refuse("in the base ", base_->location, ", ", missing.what());
     }
   }
-  const size_t last = range.commits.size() - 1;
-  if (settings.build.empty()) {
-    const std::optional<size_t> oldest = settle_end(0, last);
-    if (oldest && *oldest != last) settle_end(last, *oldest + 1);
-  } else {
-    settle_end(0, 0);
-    settle_end(last, last);
-    known_.clear();
-  }
+  settle_ends();
+  if (ends_.size() == 2 && !settings.takes_incomplete) replace_unfinished_ends();
 
   Parts seen = base_ ? base_->parts : Parts();
   for (const Build& end : ends_) append(seen, scope_.select(end.parts));
   scope_.infer_family(seen);
+  const auto has_artifacts = [](const Build& end) { return !artifacts_in(end.parts).empty(); };
+  if (!settings.components.empty() && artifacts_in(seen).empty() && std::ranges::none_of(ends_, has_artifacts))
+    reporter.note("--component selects nothing here, as these builds are not made of TheRock's artifacts");
   for (const std::string& include : settings.includes) {
     const auto is_hit = [pattern = Pattern(include)](const Part& part) { return pattern.is_found_in(part.file.name); };
     if (!ends_.empty() && std::ranges::none_of(seen, is_hit)) refuse("--include '", include, "' matches nothing");
@@ -47,6 +60,38 @@ Catalog::Catalog(const BuildSettings& settings, const Range& range, Reporter& re
   if (ends_.size() < 2 || settings.takes_incomplete) return;
   expected_ = stems_of(scope_.select(ends_[0].parts));
   std::erase_if(expected_, [newest = stems_of(ends_[1].parts)](const std::string& stem) { return !has(newest, stem); });
+}
+
+void Catalog::settle_ends() {
+  ends_.clear();
+  known_.clear();
+  const size_t last = range_.commits.size() - 1;
+  if (settings_.build.empty()) {
+    const std::optional<size_t> oldest = settle_end(0, last);
+    if (oldest && *oldest != last) settle_end(last, *oldest + 1);
+  } else {
+    settle_end(0, 0);
+    settle_end(last, last);
+    known_.clear();
+  }
+}
+
+// The newest commit's run is often still uploading.
+void Catalog::replace_unfinished_ends() {
+  for (const size_t i : {0U, 1U}) {
+    const Build& end = ends_[i];
+    const Names of_other = stems_of(scope_.select(ends_[1 - i].parts));
+    // Other archives may differ only by a version in their names.
+    const bool can_tell = are_all_artifacts(end.parts) || stems_of(scope_.select(end.parts)).size() < of_other.size();
+    if (may_be_unfinished(end) && can_tell && !lacked_by(end, of_other).empty())
+      add_new(expected_of_unfinished_, of_other);
+  }
+  if (expected_of_unfinished_.empty()) return;
+  settle_ends();
+  if (ends_.size() < 2) return;
+  // The new ends tell what to expect: an archive that a whole build lacks too was dropped on purpose.
+  expected_of_unfinished_.clear();
+  known_.clear();
 }
 
 std::optional<size_t> Catalog::settle_end(size_t from, size_t to) {
@@ -77,10 +122,10 @@ Recipe Catalog::compose(const Build& build, bool is_built_here) const {
     recipe.replaced = artifacts_in(of_ends);
   } else {
     // A run that was cancelled may have uploaded some of its archives, and the test would fail for want of the rest.
-    Names absent = expected_;
-    std::erase_if(absent, [stems = stems_of(build.parts)](const std::string& stem) { return has(stems, stem); });
+    Names absent = lacked_by(build, expected_);
+    if (may_be_unfinished(build)) add_new(absent, lacked_by(build, expected_of_unfinished_));
     if (!absent.empty())
-      no_build("it lacks ", base::join(absent, ", "), ", which both ends have (--allow-incomplete takes it)");
+      no_build("it lacks ", base::join(absent, ", "), ", which other builds have (--allow-incomplete takes it)");
     if (recipe.own.parts.empty() && settings_.rebuild.empty()) no_build("it holds nothing that the test needs");
   }
   const auto is_replaced = [&](const Part& part) { return part.artifact && has(recipe.replaced, part.artifact->name); };

@@ -34,6 +34,8 @@ class Catalog {
   Names lacks() const;
 
  private:
+  void settle_ends();
+  void replace_unfinished_ends();
   std::optional<size_t> settle_end(size_t from, size_t to);
   Recipe look_up(size_t position);
   Recipe compose(const Build& build, bool is_built_here = false) const;
@@ -43,8 +45,9 @@ class Catalog {
   Scope scope_;
   BuildFinder finder_;
   std::optional<Build> base_;
-  std::vector<Build> ends_;  // The outermost that CI has made, whole.
-  Names expected_;           // The archives that both of those have.
+  std::vector<Build> ends_;       // The outermost that CI has made, whole.
+  Names expected_;                // What both of those have.
+  Names expected_of_unfinished_;  // What a run that did not succeed must have as well.
   std::mutex mutex_;
   std::map<size_t, std::variant<Recipe, Gap>> known_;
 };

@@ -25,6 +25,21 @@ bool is_ready(const Recipe& recipe) {
          !recipe.is_rebuilt;
 }
 
+std::vector<TreeEntry> files_below(const fs::path& prefix) {
+  std::vector<TreeEntry> entries = list_tree(prefix);
+  std::erase_if(entries, std::mem_fn(&TreeEntry::is_folder));
+  return entries;
+}
+
+// A binary that the command names may be one that it makes.
+std::string fingerprint(const std::string& command) {
+  std::string text = command;
+  for (const auto& [path, hash] : programs_named_in({command})) {
+    if (!is_binary(path)) text += '\0' + hash;
+  }
+  return sha256_of(text);
+}
+
 }  // namespace
 
 Installer::Installer(const BuildSettings& settings, const Range& range, const Scope& scope, Workshop workshop,
@@ -39,15 +54,22 @@ Installer::Installer(const BuildSettings& settings, const Range& range, const Sc
   repository_ = !range.github.empty()      ? base::replace_all(range.github, "/", "-")
                 : range.repository.empty() ? "versions"
                                            : concat("clone-", sha256_of(range.repository).substr(0, 12));
-  const Names choices = {
+  Names choices = {
       settings.store,  settings.actions_artifacts, settings.build, settings.rebuild, range.base, range.workflow,
       scope.describe()};
+  // With no checkout, the commands build whatever the working folder has.
+  if (has_commands() && !has_clone()) choices.push_back(fs::current_path());
   variant_ = concat(as_file_name(concat(settings.platform, "-", base::join(scope.families(), "-"))),
                     scope.families().empty() ? "" : "-", sha256_of(base::join(choices, "\n")).substr(0, 8));
 }
 
 std::string Installer::name_of(const Commit& commit) const {
   return concat("builds/", repository_, "/", commit.id, "/", variant_);
+}
+
+void Installer::forget_what_was_built() const {
+  if (!has_commands()) return;
+  for (const Commit& commit : range_.commits) trees_.forget(name_of(commit));
 }
 
 bool Installer::fetch(const Recipe& recipe) {
@@ -85,8 +107,8 @@ std::string Installer::key_of(const Recipe& recipe) {
     for (const Part& part : *parts) key.add(layers_.key_of(part));
     key.add("\n");
   }
-  if (recipe.is_built_here) key.add(fingerprint({settings_.build}));
-  if (recipe.is_rebuilt) key.add(fingerprint({settings_.rebuild}) + base::join(recipe.downstream, " "));
+  if (recipe.is_built_here) key.add(fingerprint(settings_.build));
+  if (recipe.is_rebuilt) key.add(fingerprint(settings_.rebuild) + base::join(recipe.downstream, " "));
   return key.hex();
 }
 
@@ -107,7 +129,7 @@ void Installer::lay_out(const Recipe& recipe, const fs::path& prefix, bool will_
 
 void Installer::run_commands(const Commit& commit, const Recipe& recipe, const fs::path& prefix) {
   std::optional<SourceFolder> source;
-  if (fs::path(range_.repository).is_absolute())
+  if (has_clone())
     source.emplace(git::Repository(range_.repository), commit.id, bisect_folder() / "sources" / repository_, reporter_);
   const auto run = [&](const std::string& command, const char* flag) {
     Variables variables = Environment(commit.id, prefix, scope_.families()).variables();
@@ -122,8 +144,14 @@ void Installer::run_commands(const Commit& commit, const Recipe& recipe, const f
     if (!ending.is_success())
       throw Missing(Gap::Kind::not_built, concat("--", flag, " ", ending.describe(), ": ", end_of_log(log)));
   };
+  const std::vector<TreeEntry> before = files_below(prefix);
   if (recipe.is_built_here) run(settings_.build, "build");
   if (recipe.is_rebuilt) run(settings_.rebuild, "rebuild");
+  // The test would then find what the system or the base has.
+  if (recipe.is_built_here && files_below(prefix) == before) {
+    throw Missing(Gap::Kind::not_built, concat("--build left $ANYCCL_BISECT_PREFIX ",
+                                               before.empty() ? "empty" : "as it was", "; it must install there"));
+  }
 }
 
 Installation Installer::install(const Commit& commit, const Recipe& recipe) {
@@ -131,11 +159,11 @@ Installation Installer::install(const Commit& commit, const Recipe& recipe) {
   if (is_ready(recipe)) {
     result.tree.root = (fs::path(recipe.own.parts[0].file.name) / "").parent_path();
   } else {
-    const bool has_commands = recipe.is_built_here || recipe.is_rebuilt;
+    const bool runs_commands = recipe.is_built_here || recipe.is_rebuilt;
     result.tree = trees_.obtain(name_of(commit), key_of(recipe), [&](const fs::path& prefix) {
-      lay_out(recipe, prefix, has_commands);
-      if (has_commands) run_commands(commit, recipe, prefix);
-      return has_commands;
+      lay_out(recipe, prefix, runs_commands);
+      if (runs_commands) run_commands(commit, recipe, prefix);
+      return runs_commands;
     });
     if (result.tree.is_new) trees_.trim();
   }

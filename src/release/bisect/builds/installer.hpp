@@ -29,8 +29,12 @@ class Installer {
   bool fetch(const Recipe& recipe);
   Installation install(const Commit& commit, const Recipe& recipe);
   bool is_installed(const Commit& commit) const { return trees_.has(name_of(commit)); }
+  // Makes --build and --rebuild run again for each commit of the range.
+  void forget_what_was_built() const;
 
  private:
+  bool has_commands() const { return !settings_.build.empty() || !settings_.rebuild.empty(); }
+  bool has_clone() const { return std::filesystem::path(range_.repository).is_absolute(); }
   std::string name_of(const Commit& commit) const;
   std::string key_of(const Recipe& recipe);
   void lay_out(const Recipe& recipe, const std::filesystem::path& prefix, bool will_be_changed);

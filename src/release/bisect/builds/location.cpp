@@ -12,6 +12,8 @@ namespace fs = std::filesystem;
 using artifact::ArtifactName;
 using store::StoredFile;
 
+const Names kInstallationFolders = {"bin/", "lib/", "lib64/"};
+
 // Not each name with two underscores is an artifact's: build_linux_x86.tar.zst.
 std::optional<ArtifactName> artifact_named(const std::string& name) {
   std::optional<ArtifactName> parsed = ArtifactName::parse(name);
@@ -23,7 +25,7 @@ std::optional<ArtifactName> artifact_named(const std::string& name) {
 
 // CI leaves these even when it has built nothing.
 bool is_paperwork(const std::string& path) {
-  static const Pattern paperwork(R"(^(?:(?:logs|manifests)(?:/|$)|index[^/]*\.html$)|\.sha256sum$)");
+  static const Pattern paperwork(R"(^(?:(?:logs|manifests)(?:/|$)|index[^/]*\.html$|[^/]*\.log$)|\.sha256sum$)");
   return paperwork.is_found_in(path);
 }
 
@@ -62,6 +64,19 @@ Parts files_in(const std::shared_ptr<store::Store>& store) {
   return parts;
 }
 
+Parts parts_on_server(const std::shared_ptr<store::Store>& store, Parts archives) {
+  if (archives.empty()) return files_in(store);
+  if (!artifacts_in(archives).empty()) return archives;
+  try {
+    Parts files = files_in(store);
+    if (std::ranges::any_of(files, [](const Part& part) { return !installation_folders(part).empty(); })) return files;
+  } catch (const store::Unreachable& error) {
+    // A server with index pages may refuse to list its folders. Any other fault could hide a tree.
+    if (std::string_view(error.what()).find(" answered 40") == std::string_view::npos) throw;
+  }
+  return archives;
+}
+
 }  // namespace
 
 bool is_archive_name(std::string_view name) {
@@ -70,7 +85,17 @@ bool is_archive_name(std::string_view name) {
 }
 
 bool is_installation(const fs::path& folder) {
-  return fs::is_directory(folder / "bin") || fs::is_directory(folder / "lib") || fs::is_directory(folder / "lib64");
+  return std::ranges::any_of(kInstallationFolders,
+                             [&](const std::string& name) { return fs::is_directory(folder / name); });
+}
+
+Names installation_folders(const Part& part) {
+  Names folders;
+  std::ranges::copy_if(kInstallationFolders, std::back_inserter(folders), [&](const std::string& name) {
+    return part.kind == Part::Kind::folder ? fs::is_directory(fs::path(part.file.name) / name)
+                                           : part.file.name.starts_with(name);
+  });
+  return folders;
 }
 
 Part archive_part(StoredFile file, std::shared_ptr<store::Store> store) {
@@ -96,8 +121,8 @@ Build read_location(const std::string& location, const Names& groups, store::Cac
   Build build{store->location(), archives_in(store, groups)};
   if (build.location.find("://") == std::string::npos) {
     build.parts = parts_of_folder(fs::absolute(build.location).lexically_normal(), std::move(build.parts));
-  } else if (build.parts.empty()) {
-    build.parts = files_in(store);
+  } else {
+    build.parts = parts_on_server(store, std::move(build.parts));
   }
   return build;
 }

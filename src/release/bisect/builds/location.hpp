@@ -12,5 +12,7 @@ Part archive_part(store::StoredFile file, std::shared_ptr<store::Store> store);
 bool is_archive_name(std::string_view name);
 // Whether it has a bin, lib or lib64.
 bool is_installation(const std::filesystem::path& folder);
+// Which of those a tree has, or a file of a tree lies in, each with a slash at its end.
+Names installation_folders(const Part& part);
 
 }  // namespace anyccl::release::bisect

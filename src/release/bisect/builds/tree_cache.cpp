@@ -65,6 +65,8 @@ TreeCache::TreeCache(Reporter& reporter)
 
 bool TreeCache::has(const std::string& name) const { return fs::exists(folder_ / name / kStamp); }
 
+void TreeCache::forget(const std::string& name) const { fs::remove(folder_ / name / kStamp); }
+
 Tree TreeCache::obtain(const std::string& name, const std::string& key, const Fill& fill) {
   constexpr int kTriesInSilence = 40;
   const fs::path place = folder_ / name;

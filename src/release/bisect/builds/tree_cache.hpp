@@ -28,6 +28,8 @@ class TreeCache {
   // `name` is a relative path, and `key` stands for the content.
   Tree obtain(const std::string& name, const std::string& key, const Fill& fill);
   bool has(const std::string& name) const;
+  // The next to obtain it makes it again.
+  void forget(const std::string& name) const;
   // Removes what was used longest ago, down to ANYCCL_CACHE_SIZE.
   void trim() const;
 

@@ -160,7 +160,12 @@ Range open_range(const Settings& settings, Reporter& reporter) {
 }
 
 std::pair<Range, size_t> range_around(const std::string& revision, const Settings& settings, Reporter& reporter) {
-  if (!settings.range.versions.empty()) return {with_builds({{{revision}}}, settings.builds), 0};
+  if (const Names& versions = settings.range.versions; !versions.empty()) {
+    Range range;
+    for (const std::string& version : versions) range.commits.push_back({version});
+    return {with_builds(std::move(range), settings.builds),
+            static_cast<size_t>(std::ranges::find(versions, revision) - versions.begin())};
+  }
   const std::unique_ptr<History> history = open_history(settings.range.repository, reporter);
   const git::Repository* clone = history->clone();
   Names ids = {revision};
@@ -171,6 +176,7 @@ std::pair<Range, size_t> range_around(const std::string& revision, const Setting
     const auto bad = clone->find_commit("refs/bisect/bad");
     if (good && !good->empty() && bad) ids = {*good, ids[0], *bad};
   }
+  if (!settings.range.good.empty()) ids = {settings.range.good, ids[ids.size() / 2], settings.range.bad};
   Range range{{}, history->location(), history->github()};
   for (const std::string& id : ids) range.commits.push_back(history->describe(history->resolve(id)));
   return {with_builds(std::move(range), settings.builds), ids.size() / 2};

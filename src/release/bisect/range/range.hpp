@@ -23,7 +23,7 @@ std::unique_ptr<History> open_history(const std::string& location, Reporter& rep
 RangeSettings pin_ends(RangeSettings settings, Reporter& reporter);
 // The ends must have been pinned.
 Range open_range(const Settings& settings, Reporter& reporter);
-// Of one commit: `revision`, or the one that git bisect is at, which then has git's ends on either side.
+// Of one commit, `revision` or the one that git bisect is at, between the ends that the settings or git have.
 std::pair<Range, size_t> range_around(const std::string& revision, const Settings& settings, Reporter& reporter);
 
 // What a culprit brought in: a submodule's commits, or a merged branch.

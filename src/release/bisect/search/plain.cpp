@@ -48,6 +48,7 @@ size_t split(Commits commits, const std::vector<size_t>& open) {
 class PlainSearch : public Search {
  public:
   void observe(size_t position, double value) override { is_after_[position] = value != 0; }
+  void forget(size_t position) override { is_after_.erase(position); }
 
   Advice advise(Commits commits) const override {
     std::optional<size_t> before;

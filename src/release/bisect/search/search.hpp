@@ -52,6 +52,8 @@ class Search {
 
   // In the order of the runs. `value` is a measurement; or else 1 for the outcome sought, and 0 for the other.
   virtual void observe(size_t position, double value) = 0;
+  // Takes back a position's result, in a search that keeps only one for each.
+  virtual void forget(size_t /*position*/) {}
   virtual Advice advise(std::span<const Availability> commits) const = 0;
   // The remote builds that are likely to be wanted once `position` has been tested, the likeliest first.
   virtual std::vector<size_t> worth_fetching(std::span<const Availability> commits, size_t position) const = 0;
