@@ -36,14 +36,15 @@ std::string bash_script(const std::vector<Command>& commands) {
     cases += fmt::format("    \"{}\"*) words=\"{}\" ;;\n", command.empty() ? "" : command + " ", base::join(next, " "));
   }
   return R"sh(_anyccl() {
-  local word=${COMP_WORDS[COMP_CWORD]} before="${COMP_WORDS[*]:1:$((COMP_CWORD - 1))} " words
+  local word=${COMP_WORDS[COMP_CWORD]} before="${COMP_WORDS[*]:1:$((COMP_CWORD - 1))} " words each
   COMPREPLY=()
   [[ $before == *" -- "* ]] && return
   case $before in
 )sh" + cases +
          R"sh(  esac
-  COMPREPLY=($(compgen -W "$words" -- "$word"))
-  [[ $word == -* ]] || COMPREPLY=($(printf '%s\n' "${COMPREPLY[@]}" | grep -v '^-'))
+  for each in $words; do
+    if [[ $each == "$word"* && ($word == -* || $each != -*) ]]; then COMPREPLY+=("$each"); fi
+  done
 }
 complete -o default -F _anyccl anyccl
 )sh";

@@ -32,6 +32,7 @@ add_library(anyccl_release STATIC
   bisect/hunt.cpp
   bisect/journal.cpp
   bisect/plan.cpp
+  bisect/programs.cpp
   bisect/range/clone_history.cpp
   bisect/range/github_history.cpp
   bisect/range/range.cpp

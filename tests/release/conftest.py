@@ -5,6 +5,8 @@ import pytest
 
 pytest.register_assert_rewrite("archives", "bisecting", "formats", "servers", "snapshots", "toolchain")
 
+from archives import Program, write_tree  # noqa: E402
+from fake_github import FakeGitHub  # noqa: E402
 from servers import Minio, MockServer  # noqa: E402
 from snapshots import Project  # noqa: E402
 from toolchain import ROOT, Toolchain, kernel_source  # noqa: E402
@@ -60,6 +62,15 @@ def project(tmp_path):
 @pytest.fixture
 def server():
     with MockServer() as mock:
+        yield mock
+
+
+@pytest.fixture
+def github(server, own_environment, monkeypatch, tmp_path):
+    programs = write_tree(tmp_path / "bin", {"gh": Program(b"#!/bin/sh\nexit 1\n")})
+    monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
+    with FakeGitHub(server) as mock:
+        monkeypatch.setenv("GITHUB_API_URL", mock.url)
         yield mock
 
 

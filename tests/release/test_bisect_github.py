@@ -13,20 +13,10 @@ import pytest
 
 from archives import Program, read_tree, write_tree
 from bisecting import Case, tool, write_artifact
-from fake_github import FakeGitHub
 from servers import Reply
 from toolchain import ROOT, anyccl
 
 REPOSITORY = "team/stack"
-
-
-@pytest.fixture
-def github(server, own_environment, monkeypatch, tmp_path):
-    programs = write_tree(tmp_path / "bin", {"gh": Program(b"#!/bin/sh\nexit 1\n")})
-    monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
-    with FakeGitHub(server) as mock:
-        monkeypatch.setenv("GITHUB_API_URL", mock.url)
-        yield mock
 
 
 def on_github(folder, github, count):

@@ -29,16 +29,16 @@ def on_path(monkeypatch):
 def test_each_has_an_example_with_its_own_flags(helps):
     assert len(helps) > 35
     for command, text in helps.items():
-        words = shlex.split(text.partition("Example:\n")[2].partition(" -- ")[0])
+        words = shlex.split(text.partition("Example:\n")[2].partition(" -- ")[0].partition(" | ")[0])
         assert " ".join(command) in " ".join(words), command
         for flag in (word.partition("=")[0] for word in words if word.startswith("-")):
             assert re.search(rf"[ ,]{flag}[ ,\n]", text.partition("Example:")[0]), (command, flag)
 
 
 def test_each_that_reports_has_json(helps):
-    # These run a program, or print text for a shell or a build tool.
-    others = ["run", "completion", "stage cmake", "stage graph"]
-    assert [" ".join(command) for command, text in helps.items() if "--json" not in text] == others
+    # These run a program, print nothing, or print text for another tool.
+    others = ["bisect reset", "bisect step", "completion", "run", "stage args", "stage cmake", "stage graph"]
+    assert sorted(" ".join(command) for command, text in helps.items() if "--json" not in text) == others
 
 
 def test_wrong_usage_exits_with_2(helps):

@@ -57,6 +57,7 @@ class Scenes:
         write_tree(self.folder, {"train": Program(b'#!/bin/sh\necho "$@"')})
         (self.folder / "librccl.so.1").symlink_to(FAKES / "rccl-22803/librccl.so.1")
         self.set("FAKE_GPU_COUNT", "8")
+        self.set("LD_LIBRARY_PATH", str(FAKES / "hip"))
         for name in ("new", "old"):
             shutil.copytree(FAKES / "host-22703", self.folder / name)
         return "geometric mean"
@@ -81,7 +82,9 @@ class Scenes:
         github.commits["main"] = github.commits[commit]
         bucket = self.fixture("tmp_path") / "bucket"
         write_build(
-            bucket / f"{github.add_run('ROCm/TheRock', commit)}-linux", "rccl_lib_gfx94X-dcgpu", "base_run_generic"
+            bucket / f"{github.add_run('ROCm/TheRock', commit, workflow='multi_arch_ci.yml')}-linux",
+            "rccl_lib_gfx94X-dcgpu",
+            "base_run_generic",
         )
         minio.upload(minio.bucket("GetObject", "ListBucket", name="therock-ci-artifacts"), bucket)
         minio.bucket(name="builds")
@@ -159,7 +162,7 @@ def test_the_example_of_a_snapshots_settings(tmp_path):
 
 def test_links_lead_somewhere():
     for page, text in PAGES.items():
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", text):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]*))?\)", re.sub(r"(?s)```.*?```", "", text)):
             path = (ROOT if page == "README" else ROOT / "docs") / (target or f"{page}.md")
             assert path.exists(), (page, target)
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []

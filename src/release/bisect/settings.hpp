@@ -109,15 +109,6 @@ Names flags_of(const BuildSettings& settings);
 // They end with -- and the command.
 Names flags_of(const TestSettings& settings);
 
-// The hash of each file's content, by its path.
-using Programs = std::map<std::string, std::string>;
-
-// The programs, scripts and sources that a command names, as far as its text tells without a shell to run it.
-Programs programs_named_in(const Names& command);
-// Of the test, --build and --rebuild.
-Programs programs_of(const Settings& settings);
-bool is_binary(const std::filesystem::path& path);
-
 // Below the cache folder. The number in its name is the version of the layout.
 std::filesystem::path bisect_folder();
 

@@ -13,7 +13,8 @@ namespace anyccl::release::store {
 // A server could not be asked, or would not say. That tells nothing of what it holds.
 class Unreachable : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Unreachable(const std::string& what, long status = 0) : std::runtime_error(what), status(status) {}
+  long status;  // Of the answer, if that is the reason.
 };
 
 // Another try may work.

@@ -48,10 +48,11 @@ Response WebStore::ask_patiently(const std::string& name, const Request& request
   return response;
 }
 
-void WebStore::fail(const std::string& name, const Response& response) const {
+void WebStore::fail(const std::string& name, const Response& response, std::string_view remark) const {
   const S3Error error = parse_s3_error(response.body);
   throw Unreachable(concat(location(), name, " answered ", response.status,
-                           error.code.empty() ? "" : concat(" ", error.code, ": ", error.message)));
+                           error.code.empty() ? "" : concat(" ", error.code, ": ", error.message), remark),
+                    response.status);
 }
 
 std::optional<std::vector<StoredFile>> WebStore::list_from_pages(const Names& groups) {
@@ -71,12 +72,10 @@ std::optional<std::vector<StoredFile>> WebStore::list_from_pages(const Names& gr
   return files;
 }
 
-void WebStore::fail_to_list(const Response& response) const try {
-  fail("", response);
-} catch (const Unreachable& error) {
-  if (response.status != 403) throw;
-  throw Unreachable(
-      concat(error.what(), "; there is no index.html there either, or index-FAMILY.html for the families asked for"));
+void WebStore::fail_to_list(const Response& response) const {
+  fail("", response,
+       response.status == 403 ? "; there is no index.html there either, or index-FAMILY.html for the families asked for"
+                              : "");
 }
 
 std::vector<StoredFile> WebStore::list(const Names& groups) {

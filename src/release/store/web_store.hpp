@@ -24,7 +24,7 @@ class WebStore : public Store {
   Response ask_patiently(const std::string& name, const Request& request);
   // What the index pages link to. Nothing if there is no such page.
   std::optional<std::vector<StoredFile>> list_from_pages(const Names& groups);
-  [[noreturn]] void fail(const std::string& name, const Response& response) const;
+  [[noreturn]] void fail(const std::string& name, const Response& response, std::string_view remark = "") const;
   [[noreturn]] void fail_to_list(const Response& response) const;
   Reporter& reporter() const { return reporter_; }
 

@@ -2,6 +2,7 @@
 
 #include "release/bisect/builds/overlay.hpp"
 #include "release/bisect/builds/source_folder.hpp"
+#include "release/bisect/programs.hpp"
 #include "release/digest.hpp"
 #include "release/folders.hpp"
 #include "release/parallel.hpp"

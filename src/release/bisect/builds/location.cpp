@@ -72,7 +72,7 @@ Parts parts_on_server(const std::shared_ptr<store::Store>& store, Parts archives
     if (std::ranges::any_of(files, [](const Part& part) { return !installation_folders(part).empty(); })) return files;
   } catch (const store::Unreachable& error) {
     // A server with index pages may refuse to list its folders. Any other fault could hide a tree.
-    if (std::string_view(error.what()).find(" answered 40") == std::string_view::npos) throw;
+    if (error.status / 100 != 4) throw;
   }
   return archives;
 }
