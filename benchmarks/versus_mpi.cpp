@@ -8,6 +8,7 @@
 #include <map>
 
 #include "anyccl/anyccl.hpp"
+#include "base/files.hpp"
 #include "cli/bench/pattern.hpp"
 #include "cli/plot.hpp"
 #include "harness.hpp"
@@ -23,6 +24,7 @@ struct Settings {
   int rounds = 21;
   bool alloc = false;
   bool fresh = false;
+  std::string plot;
 };
 
 // The buffers of one library, for one collective and size. `bytes` is the input of a rank, or as near as divides.
@@ -175,6 +177,14 @@ Outcome compare(Communicator& comm, Kind kind, size_t bytes, const Settings& set
   return {median(times[0]), median(times[1]), median(ratios)};
 }
 
+std::string library_name() {
+#ifdef OPEN_MPI
+  return fmt::format("Open MPI {}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+#else
+  return "MPICH " MPICH_VERSION;
+#endif
+}
+
 int run(int argc, char** argv) {
   const std::map<std::string, Kind> kinds = {
       {"all_reduce", Kind::all_reduce},         {"all_gather", Kind::all_gather},
@@ -189,20 +199,32 @@ int run(int argc, char** argv) {
   app.add_option("--rounds", settings.rounds)->check(CLI::PositiveNumber);
   app.add_flag("--alloc", settings.alloc, "Give anyccl buffers from anyccl_alloc");
   app.add_flag("--fresh", settings.fresh, "Write to each cache line of the input before each call");
+  app.add_option("--plot", settings.plot, "Draw the times in this SVG file");
   CLI11_PARSE(app, argc, argv);
 
   Communicator comm;
+  std::vector<cli::Panel> panels;
   for (const std::string& name : settings.collectives) {
     std::string line = fmt::format("{:<19}", name);
     std::vector<double> ratios;
+    cli::Panel times{name + ", microseconds", true, {}};
+    cli::Panel lead{"times as fast", false, {}};
     for (const size_t bytes : settings.sizes) {
       const Outcome outcome = compare(comm, kinds.at(name), bytes, settings);
       ratios.push_back(outcome.ratio);
+      times.add("anyccl", static_cast<double>(bytes), outcome.ours);
+      times.add(library_name(), static_cast<double>(bytes), outcome.theirs);
+      lead.add("anyccl", static_cast<double>(bytes), outcome.ratio);
       line += fmt::format(" | {} {:.2f}x ({:.3g}/{:.3g})", cli::size_label(static_cast<double>(bytes)), outcome.ratio,
                           outcome.ours, outcome.theirs);
     }
     if (comm.rank() == 0) fmt::print("{} | geometric mean {:.2f}x\n", line, geometric_mean(ratios));
     std::fflush(stdout);
+    panels.insert(panels.end(), {times, lead});
+  }
+  if (comm.rank() == 0 && !settings.plot.empty()) {
+    const std::string title = fmt::format("Float32 on {} CPU ranks, beside {}", comm.size(), library_name());
+    base::replace_file(settings.plot, render_svg(cli::Plot{title, "bytes of each rank", panels}));
   }
   return 0;
 }

@@ -170,3 +170,9 @@ def test_links_lead_somewhere():
                 page,
                 anchor,
             )
+
+
+def test_the_reference_names_every_function():
+    functions = set(re.findall(r"ANYCCL_API[^(;#]* anyccl_(\w+)\(", (ROOT / "include/anyccl/anyccl.h").read_text()))
+    assert len(functions) > 60
+    assert functions - set(re.findall(r"`(\w+)`", PAGES["api"])) == set()
