@@ -60,7 +60,7 @@ class BasicHeap {
     return check_rank(peer) && check_range(symmetric, 0) ? moved(symmetric, context_->peers[peer]) : nullptr;
   }
   // The first of a rank's signals.
-  ANYCCL_DEVICE uint64_t* signal_pointer(int peer) const { return peer_pointer(context_->signals, peer); }
+  ANYCCL_DEVICE uint64_t* signal_pointer(int peer) const { return peer_pointer<uint64_t>(context_->signals, peer); }
   template <class T>
   ANYCCL_DEVICE T* multicast_pointer(T* symmetric) const {
     return check_range(symmetric, 0) ? moved(symmetric, context_->multicast) : nullptr;
@@ -262,7 +262,8 @@ class BasicHeap {
   ANYCCL_DEVICE bool agree(bool mine) const { return all_in_block(mine, const_cast<uint32_t*>(&context_->failed)); }
 
   ANYCCL_DEVICE uintptr_t offset_of(const void* symmetric) const {
-    return reinterpret_cast<uintptr_t>(symmetric) - reinterpret_cast<uintptr_t>(context_->base);
+    const char* const base = context_->base;
+    return reinterpret_cast<uintptr_t>(symmetric) - reinterpret_cast<uintptr_t>(base);
   }
   template <class T>
   ANYCCL_DEVICE T* moved(T* symmetric, char* base) const {

@@ -37,24 +37,29 @@ struct Watch {
   uint32_t stalled[1 + kMaxRanks];
 };
 
+// A field that stays as it is while kernels run. A build can give it a type that tells the compiler so.
+#ifndef ANYCCL_FIXED
+#define ANYCCL_FIXED(Type) Type
+#endif
+
 // One rank's view of a heap, for one stream.
 struct Context {
-  int32_t rank;
-  int32_t size;
-  int32_t lsa_first;  // The load/store team: consecutive ranks that reach each other's memory.
-  int32_t lsa_size;
-  uint32_t signal_count;
-  uint32_t barrier_count;
-  uint32_t has_network;  // NVSHMEM owns the memory.
-  uint32_t failed;       // See all_in_block.
-  char* base;
-  uint64_t bytes;
-  char* multicast;     // Null without hardware for it.
-  uint64_t* signals;   // This and the next two lie in the heap.
-  uint64_t* arrivals;  // [barrier][rank]: how often that rank has arrived.
-  uint64_t* sent;      // [barrier][rank]: how often this rank has told that one of its own arrival.
-  Watch* watch;
-  char* peers[kMaxRanks];  // Each rank's base; null if loads and stores do not reach it.
+  ANYCCL_FIXED(int32_t) rank;
+  ANYCCL_FIXED(int32_t) size;
+  ANYCCL_FIXED(int32_t) lsa_first;  // The load/store team: consecutive ranks that reach each other's memory.
+  ANYCCL_FIXED(int32_t) lsa_size;
+  ANYCCL_FIXED(uint32_t) signal_count;
+  ANYCCL_FIXED(uint32_t) barrier_count;
+  ANYCCL_FIXED(uint32_t) has_network;  // NVSHMEM owns the memory.
+  uint32_t failed;                     // See all_in_block.
+  ANYCCL_FIXED(char*) base;
+  ANYCCL_FIXED(uint64_t) bytes;
+  ANYCCL_FIXED(char*) multicast;     // Null without hardware for it.
+  ANYCCL_FIXED(uint64_t*) signals;   // This and the next two lie in the heap.
+  ANYCCL_FIXED(uint64_t*) arrivals;  // [barrier][rank]: how often that rank has arrived.
+  ANYCCL_FIXED(uint64_t*) sent;      // [barrier][rank]: how often this rank has told that one of its own arrival.
+  ANYCCL_FIXED(Watch*) watch;
+  ANYCCL_FIXED(char*) peers[kMaxRanks];  // Each rank's base; null if loads and stores do not reach it.
 };
 
 }  // namespace anyccl::device

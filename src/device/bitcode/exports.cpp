@@ -6,6 +6,8 @@
 
 // Triton's blocks have one dimension. Its grids may have more, but no export asks for a block's number.
 #define ANYCCL_FLAT_GRID
+#include "fixed.hpp"
+// After that, since it changes the context's fields.
 #include "anyccl/device.hpp"
 
 using namespace anyccl::device;
@@ -34,22 +36,14 @@ ANYCCL_DEVICE uint64_t once_for_block(Address symmetric, uint32_t bytes, Atomic 
   return atomic(pointer<uint64_t>(symmetric), uint64_t{});
 }
 
-#if defined(__HIP__)
-// Here a wait may change the context.
-template <class Use>
-ANYCCL_DEVICE Bool with_context_read(const Context* known, Feature features, Use use) {
-  return use(Heap(known, features));
-}
-#else
-// Reads the context once and all at once, where a barrier would read it field by field, and again after each signal.
-// Not ANYCCL_DEVICE: `__restrict` works only if this is optimised before it is inlined.
-template <class Use>
-__attribute__((device)) inline Bool with_context_read(const Context* __restrict known, Feature features, Use use) {
-  asm volatile("" ::"r"(known->rank), "r"(known->size), "r"(known->barrier_count), "l"(known->base), "l"(known->bytes),
-               "l"(known->arrivals), "l"(known->sent));
-  return use(Heap(known, features));
-}
+// Reads the context all at once, and where it is first used: often while the kernel before is still running.
+ANYCCL_DEVICE Heap with_context_read(const Context* known, Feature features) {
+#if !defined(__HIP__)
+  asm volatile("" ::"r"(+known->rank), "r"(+known->size), "r"(+known->barrier_count), "l"(+known->base),
+               "l"(+known->bytes), "l"(+known->arrivals), "l"(+known->sent));
 #endif
+  return Heap(known, features);
+}
 
 ANYCCL_DEVICE uint32_t sum_of_word(const Heap& heap, Address symmetric, anyccl_dtype dtype) {
   return heap.multicast_load_sum(pointer(symmetric), dtype, 4).words[0];
@@ -106,7 +100,7 @@ ANYCCL_EXPORT(int32_t, world_rank, Team team, int32_t member) { return HEAP.worl
 ANYCCL_EXPORT(Bool, reachable, int32_t peer) { return HEAP.reachable(peer); }
 
 ANYCCL_EXPORT(Address, peer_pointer, Address symmetric, int32_t peer) {
-  return address_of(HEAP.peer_pointer(pointer(symmetric), peer));
+  return address_of(with_context_read(pointer<Context>(context), features).peer_pointer(pointer(symmetric), peer));
 }
 // Without branches, so that the look-ups of all ranks overlap. The caller has checked both arguments.
 ANYCCL_EXPORT(Address, unchecked_peer_pointer, Address symmetric, int32_t peer) {
@@ -209,8 +203,7 @@ ANYCCL_EXPORT(Nothing, arrive, uint32_t index, Team team, Order order) {
 }
 ANYCCL_EXPORT(Bool, await_arrivals, uint32_t index, Team team) { return HEAP.await_arrivals(index, team); }
 ANYCCL_EXPORT(Bool, barrier, uint32_t index, Team team, Order order) {
-  return with_context_read(pointer<Context>(context), features,
-                           [=](const Heap& heap) ANYCCL_INLINED { return heap.barrier(index, team, order); });
+  return with_context_read(pointer<Context>(context), features).barrier(index, team, order);
 }
 ANYCCL_EXPORT(uint64_t, barriers_passed, uint32_t index) { return HEAP.barriers_passed(index); }
 

@@ -1,0 +1,30 @@
+// Lets the compiler keep a context's fields in registers across waits and signals, which clobber memory. It holds for
+// Triton, whose contexts come from the host, but not in general: an earlier kernel may still be writing one.
+#pragma once
+
+#if !defined(__HIP__)
+
+template <class T>
+class Fixed {
+ public:
+  __attribute__((device, always_inline)) operator T() const {
+    if constexpr (sizeof(T) == 4) {
+      return static_cast<T>(__nvvm_ldg_ui(reinterpret_cast<const unsigned*>(&value_)));
+    } else {
+      const auto bits = __nvvm_ldg_ull(reinterpret_cast<const unsigned long long*>(&value_));
+      if constexpr (__is_pointer(T)) {
+        // Through the global address space, so that accesses need not be generic.
+        return (T)(__attribute__((address_space(1))) void*)bits;
+      } else {
+        return bits;
+      }
+    }
+  }
+
+ private:
+  T value_;
+};
+
+#define ANYCCL_FIXED(Type) Fixed<Type>
+
+#endif
