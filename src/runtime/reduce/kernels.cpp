@@ -179,9 +179,14 @@ void copy_line(char* to, const char* from) {
 // The first and last line are copied unaligned, and overlap the aligned ones between them.
 template <bool Streaming>
 void copy_lines(char* to, const char* from, size_t bytes) {
+  // The processor's own prefetcher stops at each page. Ours stops at the end, beyond which a peer may be writing.
+  constexpr size_t kReadAhead = Streaming ? 512 : 1024;
   size_t done = bytes_to_next_line(to);
   if (done != 0) copy_line<false>(to, from);
-  for (; bytes - done >= kCacheLine; done += kCacheLine) copy_line<Streaming>(to + done, from + done);
+  for (; bytes - done >= kCacheLine; done += kCacheLine) {
+    if (bytes - done > kReadAhead) __builtin_prefetch(from + done + kReadAhead);
+    copy_line<Streaming>(to + done, from + done);
+  }
   if (done != bytes) copy_line<false>(to + bytes - kCacheLine, from + bytes - kCacheLine);
   if (Streaming) finish_streaming();
 }
