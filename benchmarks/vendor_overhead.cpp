@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <functional>
 
 #include "anyccl/anyccl.hpp"
 #include "base/shared_library.hpp"
@@ -35,21 +34,42 @@ NcclCalls loaded_library() {
   return calls;
 }
 
-// The watchdog needs an event of its own after each call, to see which has finished.
-std::function<void()> event_recorder(void* stream) {
-  constexpr unsigned kNoTiming = 2;
-  const auto cuda = base::SharedLibrary::already_loaded("libcuda.so.1");
-  const auto driver = cuda ? cuda : base::SharedLibrary::already_loaded("librccl.so.1");
-  int (*create)(void**, unsigned) = nullptr;
-  int (*record)(void*, void*) = nullptr;
-  if (!driver || !driver->find(cuda ? "cuEventCreate" : "hipEventCreateWithFlags", create) ||
-      !driver->find(cuda ? "cuEventRecord" : "hipEventRecord", record)) {
-    throw std::runtime_error("no GPU driver is loaded");
+// What anyccl has to ask of the driver in each call.
+class DriverCalls {
+ public:
+  explicit DriverCalls(void* stream) : stream_(stream) {
+    constexpr unsigned kNoTiming = 2;
+    const auto cuda = base::SharedLibrary::already_loaded("libcuda.so.1");
+    const auto driver = cuda ? cuda : base::SharedLibrary::already_loaded("librccl.so.1");
+    int (*create)(void**, unsigned) = nullptr;
+    if (!driver || !driver->find(cuda ? "cuEventCreate" : "hipEventCreateWithFlags", create) ||
+        !driver->find(cuda ? "cuEventRecord" : "hipEventRecord", record_) ||
+        !driver->find(cuda ? "cuCtxGetCurrent" : "hipGetDevice", current_) ||
+        !driver->find(cuda ? "cuStreamIsCapturing" : "hipStreamIsCapturing", is_capturing_)) {
+      throw std::runtime_error("no GPU driver is loaded");
+    }
+    for (void*& event : events_) expect_success(create(&event, kNoTiming));
   }
-  std::array<void*, kCallsPerBatch> events{};
-  for (void*& event : events) expect_success(create(&event, kNoTiming));
-  return [=, next = size_t{0}]() mutable { expect_success(record(events[next++ % events.size()], stream)); };
-}
+
+  // Which GPU is current, and whether a graph is being captured.
+  void ask() const {
+    void* answer = nullptr;
+    expect_success(current_(&answer));
+    expect_success(is_capturing_(stream_, &answer));
+  }
+  // The watchdog needs an event after each call, to see which has finished.
+  void record_event() { expect_success(record_(events_[next_++ % events_.size()], stream_)); }
+
+ private:
+  void* stream_;
+  int (*record_)(void*, void*) = nullptr;
+  int (*current_)(void*) = nullptr;
+  int (*is_capturing_)(void*, void*) = nullptr;
+  std::array<void*, kCallsPerBatch> events_{};
+  size_t next_ = 0;
+};
+
+enum Way : size_t { kDirectly, kWithEvent, kWithDriverCalls, kThroughAnyccl, kWays };
 
 void run() {
   Options on_gpu;
@@ -72,30 +92,29 @@ void run() {
   comm.copy(in, values, stream);
 
   // Only the queueing is timed; the batch is short enough never to fill the GPU's queue.
-  const std::function<void()> record_event = event_recorder(stream);
-  std::array<std::vector<double>, 3> times;  // Through anyccl; directly; and directly with an event after each call.
-  std::vector<double> event_costs;
-  std::vector<double> differences;
+  DriverCalls driver(stream);
+  const auto call = [&](size_t way) {
+    if (way == kThroughAnyccl) {
+      return check(anyccl_all_reduce(comm.get(), in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, stream));
+    }
+    if (way == kWithDriverCalls) driver.ask();
+    expect_success(nccl.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
+    if (way != kDirectly) driver.record_event();
+  };
+  std::vector<double> direct_times;
+  std::array<std::vector<double>, kWays> extra;
   for (size_t round = 0; round < kRounds; ++round) {
-    for (const size_t who : {round % 3, (round + 1) % 3, (round + 2) % 3}) {
+    std::array<double, kWays> times{};
+    for (size_t turn = 0; turn < kWays; ++turn) {
+      const size_t way = (round + turn) % kWays;
       comm.wait(stream);
       host.barrier();
-      times[who].push_back(
-          microseconds_of([&] {
-            for (int i = 0; i < kCallsPerBatch; ++i) {
-              if (who == 0) {
-                check(anyccl_all_reduce(comm.get(), in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, stream));
-              } else {
-                expect_success(
-                    nccl.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
-                if (who == 2) record_event();
-              }
-            }
-          }) /
-          kCallsPerBatch);
+      times[way] = microseconds_of([&] {
+        for (int i = 0; i < kCallsPerBatch; ++i) call(way);
+      });
     }
-    differences.push_back(times[0].back() - times[1].back());
-    event_costs.push_back(times[2].back() - times[1].back());
+    direct_times.push_back(times[kDirectly] / kCallsPerBatch);
+    for (size_t way = 0; way < kWays; ++way) extra[way].push_back((times[way] - times[kDirectly]) / kCallsPerBatch);
   }
 
   std::vector<float> sums(kCount);
@@ -107,8 +126,10 @@ void run() {
   }
   if (comm.rank() != 0) return;
   fmt::print(
-      "{} ranks, {}: {:.2f} us through anyccl, {:.2f} us directly, {:+.2f} us a call; an event alone {:+.2f} us\n",
-      comm.size(), comm.description(), median(times[0]), median(times[1]), median(differences), median(event_costs));
+      "{} ranks, {}: {:.2f} us directly; {:+.2f} us through anyccl, {:+.2f} for its driver calls alone, {:+.2f} for "
+      "the event alone\n",
+      comm.size(), comm.description(), median(direct_times), median(extra[kThroughAnyccl]),
+      median(extra[kWithDriverCalls]), median(extra[kWithEvent]));
 }
 
 }  // namespace
