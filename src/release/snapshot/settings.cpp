@@ -26,9 +26,9 @@ Globs read_globs(const TomlTable& table, std::string_view key) {
 
 std::optional<std::string> read_folder(const TomlTable& table, std::string_view key) {
   const std::optional<std::string> text = table.text(key);
-  std::optional<std::string> path = text ? normal_path(*text) : std::nullopt;
+  std::optional<std::string> path = text && !text->empty() ? normal_path(*text) : std::nullopt;
   if (text && !path)
-    table.report(Severity::error, base::concat(key, " must be a path from the top of the repository"), key);
+    table.report(Severity::error, base::concat(key, " must be a path from the top of the repository, or \".\""), key);
   return path;
 }
 
