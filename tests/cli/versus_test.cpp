@@ -43,7 +43,7 @@ class NoisyMachine {
   double noise(double spread) { return std::lognormal_distribution(0.0, spread)(random_); }
   double disturbance() { return noise(0.05) * (std::bernoulli_distribution(0.05)(random_) ? 2 : 1); }
 
-  std::mt19937_64 random_{1};
+  std::mt19937_64 random_{1};  // NOLINT(bugprone-random-generator-seed): so that a failure repeats.
 };
 
 TEST(Versus, ALibraryBesideItselfRarelyRaisesAnAlarm) {

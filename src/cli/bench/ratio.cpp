@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace anyccl::cli::bench {
 namespace {
@@ -15,9 +16,8 @@ long signed_rank_bound(size_t rounds, double probability) {
     for (size_t sum = rank * (rank + 1) / 2 + 1; sum-- > 0;)
       chance[sum] = (chance[sum] + (sum >= rank ? chance[sum - rank] : 0)) / 2;
   }
-  long bound = -1;
-  for (double tail = chance[0]; tail <= probability; tail += chance[static_cast<size_t>(bound + 1)]) ++bound;
-  return bound;
+  std::partial_sum(chance.begin(), chance.end(), chance.begin());
+  return std::ranges::upper_bound(chance, probability) - chance.begin() - 1;
 }
 
 // Hodges and Lehmann's estimate, which assumes no distribution and which a few disturbed runs do not move.

@@ -47,8 +47,8 @@ void prefetch_blobs(const Repository& repository, const std::string& commit, con
   const std::string remote = setting->substr(7, setting->find(".promisor ") - 7);
   const std::set<std::string> wanted(ids.begin(), ids.end());
   std::string missing;
-  for (const std::string& line :
-       base::split(repository.run({"rev-list", "--objects", "--missing=print", commit + ":" + folder}), '\n')) {
+  const std::string objects = repository.run({"rev-list", "--objects", "--missing=print", commit + ":" + folder});
+  for (const std::string& line : base::split(objects, '\n')) {
     if (line.starts_with('?') && wanted.contains(line.substr(1))) missing += line.substr(1) + "\n";
   }
   if (missing.empty()) return;

@@ -25,7 +25,8 @@ Paths files_in(const Site& site, const std::string& commit, const std::string& f
   Paths files;
   for (const git::TreeItem& item : git::list_files(site.clone(), commit, folder)) {
     const std::optional<std::string> path = below(folder, item.path);
-    if (path && !(site.root_path && !site.root_path->empty() && below(*site.root_path, item.path))) files.insert(*path);
+    const bool is_snapshot = site.root_path && !site.root_path->empty() && below(*site.root_path, item.path);
+    if (path && !is_snapshot) files.insert(*path);
   }
   return files;
 }

@@ -17,7 +17,7 @@ std::optional<Settings> stored_settings(const Site& site) {
 }
 
 std::string guess_source(const Site& site, const fs::path& folder) {
-  const std::string around = site.root_path ? std::string(folder_of(*site.root_path)) : "";
+  std::string around = site.root_path ? std::string(folder_of(*site.root_path)) : "";
   // A whole checkout has the source at its usual place.
   if (!around.empty() && (folder.empty() || fs::is_directory(folder / around))) return around;
   if (!folder.empty()) return path_from(site.top, folder).value_or(folder.filename());

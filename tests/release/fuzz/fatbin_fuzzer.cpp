@@ -20,24 +20,24 @@ std::string flatten(const Patchwork& content) {
 
 }  // namespace
 
-void exercise(Bytes file) {
+void exercise(Bytes input) {
   static const std::vector<Gpu> gpus = {Gpu("sm_90"), Gpu("gfx942")};
   unless_refused([&] {
-    coverage_of(take_inventory(file), gpus[0]);
-    take_inventory(flatten(prune(file, gpus)));
+    coverage_of(take_inventory(input), gpus[0]);
+    take_inventory(flatten(prune(input, gpus)));
   });
   unless_refused([&] {
-    const std::unique_ptr<FatBinary> binary = FatBinary::open(file);
+    const std::unique_ptr<FatBinary> binary = FatBinary::open(input);
     if (!binary) return;
     const std::string host = flatten(host_part(*binary, {{"@GFXARCH@"}, "name"}));
     verify_split(*binary, host, [](const Code&) { return true; }, [](const std::string&) { return nullptr; });
   });
-  unless_refused([&] { Marker::decode(file); });
-  // Against a copy with another byte, chosen by the file's last two.
-  if (file.size() < sizeof(uint16_t)) return;
-  std::string changed(file);
-  changed[read<uint16_t>(file, file.size() - sizeof(uint16_t), "") % file.size()] ^= 1;
-  unless_refused([&] { compare_binaries(file, changed); });
+  unless_refused([&] { Marker::decode(input); });
+  // Against a copy with another byte, chosen by the input's last two.
+  if (input.size() < sizeof(uint16_t)) return;
+  std::string changed(input);
+  changed[read<uint16_t>(input, input.size() - sizeof(uint16_t), "") % input.size()] ^= 1;
+  unless_refused([&] { compare_binaries(input, changed); });
 }
 
 }  // namespace anyccl::test
