@@ -122,6 +122,40 @@ TEST_P(Reduce, CopiesAnyLengthAtAnyAlignment) {
   }
 }
 
+#if defined(__x86_64__)
+bool upper_halves_are_clear() {
+  bool clear = false;
+  asm volatile(
+      ".irp n, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
+      "vorps %%ymm\\n, %%ymm0, %%ymm0\n"
+      ".endr\n"
+      "vextractf128 $1, %%ymm0, %%xmm0\n"
+      "vptest %%xmm0, %%xmm0\n"
+      "vzeroupper"
+      : "=@ccz"(clear)
+      :
+      : "xmm0", "memory");
+  return clear;
+}
+
+TEST_P(Reduce, LeavesTheVectorRegistersFitForSseCode) {
+  if (!__builtin_cpu_supports("avx")) GTEST_SKIP() << "this processor has no wide registers";
+  const std::vector<uint8_t> in(1024, 0x31);
+  std::vector<uint8_t> out(in.size());
+  const std::vector<const void*> sources(2, in.data());
+  upper_halves_are_clear();
+  for (int type = 0; type < 12; ++type) {
+    const auto dtype = static_cast<anyccl_dtype>(type);
+    for (size_t count = 0; count <= 100; ++count) {
+      GetParam()->fold(dtype, ANYCCL_SUM, {sources.data(), 2, count, out.data()});
+      ASSERT_TRUE(upper_halves_are_clear()) << count << " of " << anyccl_dtype_name(dtype);
+    }
+  }
+  GetParam()->copy(out.data(), in.data(), in.size(), false);
+  EXPECT_TRUE(upper_halves_are_clear());
+}
+#endif
+
 INSTANTIATE_TEST_SUITE_P(, Reduce, testing::ValuesIn(runtime::supported_kernels()),
                          [](const auto& test) { return test.param->name; });
 

@@ -167,6 +167,11 @@ void fold_any(anyccl_dtype dtype, anyccl_op op, const Fold& fold) {
   }
 }
 
+void fold(anyccl_dtype dtype, anyccl_op op, const Fold& what) {
+  fold_any(dtype, op, what);
+  leave_wide_vectors();
+}
+
 template <bool Streaming>
 void copy_line(char* to, const char* from) {
 #pragma GCC unroll 4
@@ -193,11 +198,12 @@ void copy_lines(char* to, const char* from, size_t bytes) {
 
 void copy(void* to, const void* from, size_t bytes, bool streaming) {
   (streaming ? copy_lines<true> : copy_lines<false>)(static_cast<char*>(to), static_cast<const char*>(from), bytes);
+  leave_wide_vectors();
 }
 
 }  // namespace
 }  // namespace ANYCCL_ISA
 
-const Kernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold_any, ANYCCL_ISA::copy};
+const Kernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold, ANYCCL_ISA::copy};
 
 }  // namespace anyccl::runtime

@@ -74,6 +74,14 @@ inline void finish_streaming() {
 #endif
 }
 
+// SSE code that follows is slow until the upper halves of the registers are cleared. GCC 12 forgets to, where a
+// function ends by calling one of its own file.
+inline void leave_wide_vectors() {
+#if defined(__AVX2__)
+  _mm256_zeroupper();
+#endif
+}
+
 template <class Narrow, size_t N>
 Vector<uint32_t, N> widen(Vector<Narrow, N> value) {
   using Wide = Vector<uint32_t, N>;
