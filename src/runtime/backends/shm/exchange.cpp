@@ -49,7 +49,7 @@ StagedExchange::StagedExchange(Workspace& workspace, const Call& call, size_t lo
       longest_(longest),
       piece_(std::min(longest, traits(call.kind).in.per_rank ? workspace.piece_per_peer : workspace.tuning.piece)),
       personal_(traits(call.kind).in.per_rank),
-      inlined_(piece_ * workspace.ranks <= Rounds::kInlineBytes) {}
+      inlined_(piece_ * workspace.ranks <= workspace.rounds.inline_bytes()) {}
 
 Step StagedExchange::step() {
   if (std::exchange(started_, true)) {

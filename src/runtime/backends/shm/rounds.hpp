@@ -27,11 +27,11 @@ class Rounds {
   // For what any peer may read. `bytes` decides where it lies, so writer and readers must give the same.
   // A rank may not read its own outbox back, since a peer may be writing to it by then.
   std::byte* outbox(size_t bytes) {
-    return members_ == 2 && bytes > kInlineBytes ? outbox_for(1 - me_) : shared_box(me_, round_ + 1, bytes);
+    return members_ == 2 && bytes > inline_bytes() ? outbox_for(1 - me_) : shared_box(me_, round_ + 1, bytes);
   }
   const std::byte* inbox(size_t member, size_t bytes) const {
-    return members_ == 2 && bytes > kInlineBytes ? pair_box(member, 1 - member, !swapped_)
-                                                 : shared_box(member, round_, bytes);
+    return members_ == 2 && bytes > inline_bytes() ? pair_box(member, 1 - member, !swapped_)
+                                                   : shared_box(member, round_, bytes);
   }
 
   // For what only one peer reads, up to kSlotBytes / members.
@@ -41,8 +41,8 @@ class Rounds {
   }
   const std::byte* inbox_from(size_t peer) const { return pair_box(peer, me_, !swapped_); }
 
-  // What fits beside the flag.
-  static constexpr size_t kInlineBytes = kLinePair - 24;
+  // What travels beside the flag. Two ranks get a swapped box sooner than the mailbox's second line.
+  size_t inline_bytes() const { return members_ == 2 ? kInlineBytes - kCacheLine : kInlineBytes; }
 
   void post(const Signature& signature, uint32_t flags) {
     flags |= std::exchange(next_flags_, 0);
@@ -83,6 +83,7 @@ class Rounds {
 
  private:
   static constexpr size_t kMailboxes = 4;
+  static constexpr size_t kInlineBytes = kLinePair - 24;
   static constexpr uint32_t kUsedPairBoxes = uint32_t{1} << 31;
 
   struct alignas(kLinePair) Mailbox {
