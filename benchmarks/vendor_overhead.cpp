@@ -53,7 +53,7 @@ class DriverCalls {
 
   // Which GPU is current, and whether a graph is being captured.
   void ask() const {
-    void* answer = nullptr;
+    uint64_t answer = 0;
     expect_success(current_(&answer));
     expect_success(is_capturing_(stream_, &answer));
   }
