@@ -2,10 +2,12 @@
 # What ./dev needs on Debian 12 and Ubuntu 24.04, and how it gets it.
 # shellcheck disable=SC2034 # The lists are for ./dev.
 
+# ccache is here because its later arrival would change every compile command, and so rebuild all.
 build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev libzstd-dev zlib1g-dev libssl-dev
-  libzydis-dev libtomlplusplus-dev libre2-dev libpugixml-dev libarchive-dev libcurl4-openssl-dev clang-19 lld-19)
+  libzydis-dev libtomlplusplus-dev libre2-dev libpugixml-dev libarchive-dev libcurl4-openssl-dev clang-19 lld-19
+  ccache)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
-  iproute2 hostname python3-pip ccache git clang-tools-19 patchelf librocrand1 curl zstd xz-utils graphviz git-lfs
+  iproute2 hostname python3-pip git clang-tools-19 patchelf librocrand1 curl zstd xz-utils graphviz git-lfs
   strace zsh fish llvm-19)
 python_packages=(python3-dev python3-venv)
 lint_packages=(clang-format-19 shellcheck git)
