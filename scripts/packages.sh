@@ -3,7 +3,7 @@
 # shellcheck disable=SC2034 # The lists are for ./dev.
 
 # ccache is here because its later arrival would change every compile command, and so rebuild all.
-build_packages=(g++ cmake ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev libzstd-dev zlib1g-dev libssl-dev
+build_packages=(g++ cmake make ninja-build libcli11-dev libfmt-dev nlohmann-json3-dev libzstd-dev zlib1g-dev libssl-dev
   libzydis-dev libtomlplusplus-dev libre2-dev libpugixml-dev libarchive-dev libcurl4-openssl-dev clang-19 lld-19
   ccache)
 test_packages=(libgtest-dev libgmock-dev libopenmpi-dev openmpi-bin libamdhip64-dev abigail-tools pkg-config procps
