@@ -93,7 +93,8 @@ if(TARGET anyccl_mpi AND ANYCCL_COMMAND AND NOT ANYCCL_SANITIZE STREQUAL "thread
   foreach(case IN LISTS cases)
     add_test(NAME AcrossHosts.${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/across-hosts $<TARGET_FILE_DIR:mpi_tests> ${case})
     # MPI leaks on purpose.
-    set_tests_properties(AcrossHosts.${case} PROPERTIES TIMEOUT 300 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+    set_tests_properties(AcrossHosts.${case} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
+      ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
   endforeach()
 endif()
 
