@@ -165,7 +165,7 @@ def test_includes_and_excludes(project, settings, expected):
         ('exclude = ["*"]', "no file"),
         ("exlude = []", "snapshot.toml:3: unknown key 'exlude'; did you mean 'exclude'"),
         ('exclude = ["!a"]', "snapshot.toml:3: '!a': a pattern cannot be negated"),
-        ('[[rewrite]]\nkind = "labels"\ncell_root = ""', "snapshot.toml:5: cell_root must be a path"),
+        ('[[rewrite]]\nkind = "labels"\ncell_root = ""', "snapshot.toml:5: rewrite: cell_root must be a path"),
         ("version = 2", "needs a newer anyccl"),
         ("include = [", "snapshot.toml:3"),
         ('[[rewrite]]\nregex = "("\nreplace = ""', "snapshot.toml:4: '(' is not a regular expression"),
