@@ -317,7 +317,7 @@ def test_a_new_search_takes_over_from_the_one_that_was_sourced(case, monkeypatch
     newer = start("--good", case.commits[1])
     assert json.loads(case.bisect("log", "--json").stdout)["session"] == newer
     assert "set up for an older search" in case.bisect("good", status=1).stderr
-    case.bisect("reset", "--session", older)
+    assert json.loads(case.bisect("reset", "--session", older, "--json").stdout) == {"session": older}
     assert json.loads(case.bisect("good", "--json").stdout)["session"] == newer
 
 
@@ -331,7 +331,10 @@ def test_under_git_bisect(tmp_path):
         assert f"{case.commits[4]} is the first bad commit" in output
         case.repository.git("bisect", "reset")
     options = {"cwd": case.repository.folder}
-    run(*step, "--commit", case.commits[9], "--", "true", status=125, **options)
+    for number, status, outcome in ((8, 1, "failed"), (9, 125, "no-build")):
+        flags = ["--commit", case.commits[number], "--json"]
+        told = json.loads(run(*step, *flags, *case.test("echo noise; false"), status=status, **options).stdout)
+        assert (told["commit"], told["outcome"]) == (case.commits[number], outcome)
     run(*step, "--no-such-flag", "--", "true", status=255, **options)
     run(*step, "--", "no-such-program", status=255, **options)
 

@@ -36,9 +36,7 @@ def test_each_has_an_example_with_its_own_flags(helps):
 
 
 def test_each_that_reports_has_json(helps):
-    # These run a program, print nothing, or print text for another tool.
-    others = ["bisect reset", "bisect step", "completion", "run", "stage args", "stage cmake", "stage graph"]
-    assert sorted(" ".join(command) for command, text in helps.items() if "--json" not in text) == others
+    assert sorted(command for command, text in helps.items() if "--json" not in text) == [("completion",), ("run",)]
 
 
 def test_wrong_usage_exits_with_2(helps):

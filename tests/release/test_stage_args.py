@@ -85,6 +85,29 @@ def test_families_pass_as_they_are_with_a_warning(small, families, warning):
     assert warning in result.stderr
 
 
+def test_json_has_arguments_that_need_no_shell(small):
+    flags = ["--stage", "one", "--dist-amdgpu-families", "gfx94X-dcgpu;gfx950-dcgpu", "--json"]
+    assert json.loads(args(small, *flags).stdout) == {
+        "cmake_args": [
+            "-DTHEROCK_DIST_AMDGPU_FAMILIES=gfx94X-dcgpu;gfx950-dcgpu",
+            "-DTHEROCK_ENABLE_ALL=OFF",
+            "-DTHEROCK_ENABLE_SOME_LIB=ON",
+        ],
+        "python_requires": ["-r needs.txt", "two\nlines=1"],
+    }
+    assert "no other form of output" in args(small, *flags, "--gha-output", status=2).stderr
+    unneeded = args(EXAMPLE, "--projects", "base", "--skip-stages").stdout.strip().split(",")
+    assert json.loads(args(EXAMPLE, "--projects", "base", "--skip-stages", "--json").stdout) == {
+        "skip_stages": unneeded
+    }
+
+
+@pytest.mark.parametrize("command", ["graph", "cmake"])
+def test_json_of_a_document_has_its_text(command):
+    line = ["stage", command, "--topology", EXAMPLE]
+    assert anyccl_json(*line) == {"text": anyccl(*line).stdout}
+
+
 def test_outputs(small, tmp_path, monkeypatch):
     assert args(small, "--stage", "one", "--output-cmake-args", tmp_path / "args").stdout == ""
     assert (tmp_path / "args").read_text() == "-DTHEROCK_ENABLE_ALL=OFF\n-DTHEROCK_ENABLE_SOME_LIB=ON\n"

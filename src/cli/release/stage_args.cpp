@@ -26,6 +26,7 @@ struct CMakeArguments {
   bool lists_stages = false;
   bool lists_projects = false;
   bool skip_stages = false;
+  bool json = false;
 };
 
 int list_stages(const Topology& topology) {
@@ -48,11 +49,12 @@ int list_projects(const Topology& topology, const Projects& projects) {
   return kSuccess;
 }
 
-int print_unneeded_stages(const Topology& topology, const NameSet& needed) {
+int print_unneeded_stages(const Topology& topology, const NameSet& needed, bool json) {
   Names stages = release::names_of(topology.stages);
   std::erase_if(stages, [&](const std::string& name) { return needed.contains(name); });
   std::ranges::sort(stages);
-  print_line(base::join(stages, ","));
+  if (json) print_json(JsonText::object({{"skip_stages", stages}}));
+  if (!json) print_line(base::join(stages, ","));
   return kSuccess;
 }
 
@@ -83,7 +85,28 @@ std::string subject_of(const CMakeArguments& given) {
   return concat(given.stage.empty() ? "" : "stage " + given.stage + " + ", "projects: ", base::join(projects, ", "));
 }
 
+int print_arguments(const CMakeArguments& given, CMakeRequest request, const Names& requirements) {
+  const bool one_line = given.one_line || given.github_output;
+  if (given.comments && !one_line) request.comment_subject = subject_of(given);
+  request.for_shell = !given.json;
+  const Names arguments = cmake_arguments(request);
+  const std::string text = base::join(arguments, one_line ? " " : "\n");
+  if (given.json) {
+    print_json(JsonText::object({{"cmake_args", arguments}, {"python_requires", requirements}}));
+  } else if (given.github_output) {
+    set_github_outputs({{"cmake_args", text}, {"pip_install_cmd", base::join(requirements, " ")}});
+  } else if (!given.output_file.empty()) {
+    base::replace_file(given.output_file, text + "\n");
+  } else {
+    std::puts(text.c_str());
+  }
+  return kSuccess;
+}
+
 int args(const CMakeArguments& given) {
+  if (given.json && (given.comments || given.one_line || given.github_output || !given.output_file.empty() ||
+                     given.lists_stages || given.lists_projects))
+    throw UsageError("--json goes with no other form of output, and with neither --list-stages nor --list-projects");
   const Project project(given.project, Project::Rigour::as_therock);
   const Topology& topology = project.topology;
   if (given.lists_stages) return list_stages(topology);
@@ -100,7 +123,7 @@ int args(const CMakeArguments& given) {
   } else {
     const Projects projects(topology, given.build_folder);
     as_usage([&] { projects.expect(given.projects); });
-    if (given.skip_stages) return print_unneeded_stages(topology, projects.needed_stages(given.projects));
+    if (given.skip_stages) return print_unneeded_stages(topology, projects.needed_stages(given.projects), given.json);
     request.features = projects.features(given.projects, given.project.platform);
   }
   warn_of_families("--amdgpu-families", given.families, project.families);
@@ -108,19 +131,7 @@ int args(const CMakeArguments& given) {
   if (!release::has(kPlatforms, given.project.platform))
     print_warning("--platform is neither linux nor windows, so no feature is left out for it");
   if (stage != nullptr) request.dist_families = admitted_families(topology, *stage, given.dist_families);
-  const bool one_line = given.one_line || given.github_output;
-  if (given.comments && !one_line) request.comment_subject = subject_of(given);
-
-  const std::string text = base::join(cmake_arguments(request), one_line ? " " : "\n");
-  if (given.github_output) {
-    const Names requirements = stage != nullptr ? topology.python_requires(*stage) : Names();
-    set_github_outputs({{"cmake_args", text}, {"pip_install_cmd", base::join(requirements, " ")}});
-  } else if (!given.output_file.empty()) {
-    base::replace_file(given.output_file, text + "\n");
-  } else {
-    std::puts(text.c_str());
-  }
-  return kSuccess;
+  return print_arguments(given, request, stage != nullptr ? topology.python_requires(*stage) : Names());
 }
 
 }  // namespace
@@ -143,7 +154,8 @@ Commands stage_args_commands() {
       {"--build-dir", "DIR", "A build folder with an artifact_subprojects.json", &given->build_folder},
       {"--skip-stages", "", "Print the stages that the projects do not need", &given->skip_stages},
       {"--list-stages", "", "List the stages, on standard error", &given->lists_stages},
-      {"--list-projects", "", "List the projects, on standard error", &given->lists_projects}};
+      {"--list-projects", "", "List the projects, on standard error", &given->lists_projects},
+      {"--json", "", "Print JSON", &given->json}};
   return {{.name = "stage args",
            .summary = "Print a stage's CMake arguments, as TheRock's configure_stage.py does",
            .example = "anyccl stage args --stage comm-libs --dist-amdgpu-families 'gfx94X-dcgpu;gfx1151'",

@@ -93,13 +93,18 @@ int list(const DescriptionArguments& given) {
   return kSuccess;
 }
 
+int print_document(const DescriptionArguments& given, const std::string& text) {
+  if (given.json) print_json(JsonText::object({{"text", text}}));
+  if (!given.json) std::fputs(text.c_str(), stdout);
+  return kSuccess;
+}
+
 int graph(const DescriptionArguments& given) {
   const std::string format = base::lower_case(given.format);
   if (format != "mermaid" && format != "dot")
     throw UsageError("--format takes mermaid or dot, not '" + given.format + "'");
   const Project project(given.project, Project::Rigour::as_therock);
-  std::fputs((format == "dot" ? dot_graph : mermaid_graph)(project.topology).c_str(), stdout);
-  return kSuccess;
+  return print_document(given, (format == "dot" ? dot_graph : mermaid_graph)(project.topology));
 }
 
 int families(const DescriptionArguments& given) {
@@ -120,9 +125,8 @@ int families(const DescriptionArguments& given) {
 
 int cmake(const DescriptionArguments& given) {
   const Project project(given.project, Project::Rigour::checked);
-  std::fputs(cmake_variables(project.topology, project.families, platform_named(given.project.platform)).c_str(),
-             stdout);
-  return kSuccess;
+  return print_document(given,
+                        cmake_variables(project.topology, project.families, platform_named(given.project.platform)));
 }
 
 }  // namespace
@@ -152,7 +156,7 @@ Commands stage_description_commands() {
           {.name = "stage graph",
            .summary = "Draw the stages",
            .example = "anyccl stage graph --format dot | dot -Tsvg > stages.svg",
-           .flags = common + std::vector<Flag>{{"--format", "NAME", "mermaid (default) or dot", &given->format}},
+           .flags = common + std::vector<Flag>{{"--format", "NAME", "mermaid (default) or dot", &given->format}, json},
            .run = with_arguments(given, graph)},
           {.name = "stage families",
            .summary = "List the GPU families and their targets",
@@ -163,7 +167,8 @@ Commands stage_description_commands() {
            .summary = "Print the topology as variables, for the CMake module AnycclStages",
            .example = "anyccl stage cmake --topology BUILD_TOPOLOGY.toml",
            .flags = common + std::vector<Flag>{{"--cmake-prefix", "NAME", "How the project's variables begin",
-                                                &given->project.cmake_prefix}},
+                                                &given->project.cmake_prefix},
+                                               json},
            .run = with_arguments(given, cmake)}};
 }
 

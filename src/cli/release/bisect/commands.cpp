@@ -174,18 +174,22 @@ int step(const BisectArguments& given, const Invocation& invocation) {
   const bisect::Commit& commit = range.commits[position];
   const release::ScratchFolder logs;
   const bisect::Workshop workshop{logs.path(), show_output};
+  const auto tell = [&](const std::string& outcome, const std::string& detail, const std::string& words) {
+    if (given.json) print_json(JsonText::object({{"commit", commit.id}, {"outcome", outcome}, {"detail", detail}}));
+    if (!given.json) print_line(concat(commit.id, ": ", words));
+  };
   try {
     bisect::Catalog catalog(settings.builds, range, progress);
     for (const std::string& lack : catalog.lacks()) release::refuse(lack);
     bisect::Installer installer(settings.builds, range, catalog.scope(), workshop, progress);
     const bisect::Installation installation = installer.install(commit, catalog.recipe(position));
     const bisect::Result result = bisect::Trial(settings.test).run(installation.environment, workshop, "test", true);
-    print_line(concat(commit.id, ": ", describe(result)));
+    tell(bisect::key_of(result.outcome), result.detail, describe(result));
     if (result.outcome != Outcome::passed && result.outcome != Outcome::failed) return kGitSkips;
     return (result.outcome == Outcome::passed) != settings.range.finds_fix ? kSuccess : kFailure;
   } catch (const bisect::Missing& missing) {
     if (missing.gap().kind == bisect::Gap::Kind::not_fetched) release::refuse(commit.id, ": ", describe(missing.gap()));
-    print_line(concat(commit.id, ": ", describe(missing.gap())));
+    tell(bisect::key_of(missing.gap().kind), missing.gap().reason, describe(missing.gap()));
     return kGitSkips;
   }
 }
@@ -205,8 +209,12 @@ int show_log(const BisectArguments& given) {
 int reset(const BisectArguments& given) {
   const std::optional<fs::path> session = given.find_session();
   if (session) bisect::Journal(*session, true).erase();
-  print_line(session ? "Forgot the search in " + session->string() + "; its builds stay in the cache."
-                     : "There is no search here.");
+  if (given.json) {
+    print_json(JsonText::object({{"session", session ? JsonText(session->string()) : JsonText()}}));
+  } else {
+    print_line(session ? "Forgot the search in " + session->string() + "; its builds stay in the cache."
+                       : "There is no search here.");
+  }
   return kSuccess;
 }
 
@@ -219,6 +227,7 @@ Commands bisect_commands() {
   const std::vector<Flag> marking =
       std::vector<Flag>{{"commit", "HASH", "Another commit than the one to test", &given->revision}} +
       given->session_flags() + given->report_flags();
+  const Flag json{"--json", "", "Print JSON", &given->json};
   constexpr const char* kExample =
       "anyccl bisect run --good v2.27 --bad main --store 'https://builds.example/{commit}' -- ./test.sh";
   return {
@@ -244,8 +253,7 @@ Commands bisect_commands() {
        .example =
            "anyccl bisect plan --repo ROCm/rocm-systems --good 2789ea4 --bad 050e88e --amdgpu-family gfx94X-dcgpu",
        .flags = given->end_flags() + given->build_flags() +
-                std::vector<Flag>{{"--fresh", "", "Ask GitHub anew", &given->session.is_fresh},
-                                  {"--json", "", "Print JSON", &given->json}},
+                std::vector<Flag>{{"--fresh", "", "Ask GitHub anew", &given->session.is_fresh}, json},
        .run = with_arguments(given, plan)},
       {.name = "bisect start",
        .summary = "Begin a search by hand, and install the first commit to test",
@@ -277,7 +285,8 @@ Commands bisect_commands() {
                 &given->settings.range.good},
                {"--bad", "REVISION", "The other end", &given->settings.range.bad},
                {"--find-fix", "", "Exit with 1 if the test passes, and with 0 if it fails",
-                &given->settings.range.finds_fix}} +
+                &given->settings.range.finds_fix},
+               json} +
            given->source_flags() + given->build_flags() + given->test_flags(),
        .run = [given](const Invocation& invocation) { return step(*given, invocation); },
        .takes_program = true,
@@ -290,7 +299,7 @@ Commands bisect_commands() {
       {.name = "bisect reset",
        .summary = "Forget the last search",
        .example = "anyccl bisect reset",
-       .flags = given->session_flags(),
+       .flags = given->session_flags() + std::vector<Flag>{json},
        .run = with_arguments(given, reset)}};
 }
 
