@@ -147,6 +147,8 @@ def test_targets_are_compared_without_their_features(tools, hip_objects, tmp_pat
         "no code for gfx950"
         in fatbin("split", source, "-o", tmp_path / "no", "--gpu-targets", "gfx950", status=1).stderr
     )
+    warning = fatbin("split", source, "-o", tmp_path / "some", "--gpu-targets", "gfx90a", "gfx924").stderr
+    assert warning.endswith("has no code for gfx924\n")
 
 
 def test_refusals_leave_nothing_behind(tools, hip_objects, tmp_path):

@@ -164,6 +164,8 @@ int split(const FatbinArguments& given) {
           fmt::format("there is no database named '{}'; expected {}", name, base::join(database_names(), ", ")));
   }
   const SplitReport report = split_artifact(request);
+  if (!report.absent_targets.empty())
+    print_warning(given.folder + " has no code for " + base::join(report.absent_targets, " or "));
   Json artifacts = Json::array();
   for (const auto& [path, architecture, code_objects, files] : report.artifacts) {
     artifacts.push_back(

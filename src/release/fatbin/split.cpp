@@ -56,11 +56,14 @@ class Splitter {
     if (dropped_code_ && shards_.size() == 1) refuse("it has no code for ", base::join(request_.targets, " or "));
 
     SplitReport report{{}, binaries_.size()};
+    std::set<std::string> absent = targets_;
     for (auto& [architecture, shard] : shards_) {
+      absent.erase(processor_of(architecture));
       if (shard.kpack) shard.kpack->finish();
       artifact::write_manifest(folder_of(architecture), shard.prefixes);
       report.artifacts.push_back({folder_of(architecture), architecture, shard.code_objects, shard.files});
     }
+    if (dropped_code_) report.absent_targets.assign(absent.begin(), absent.end());
     verify();
     return report;
   }

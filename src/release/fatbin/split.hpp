@@ -22,6 +22,7 @@ struct SplitReport {
   };
   std::vector<Artifact> artifacts;
   size_t binaries = 0;
+  std::vector<std::string> absent_targets = {};  // Wanted in vain, while other code was left out.
 };
 
 // Nothing is in its place until all has been written and checked. Artifacts of the same names are then replaced.
