@@ -1,10 +1,14 @@
+import contextlib
 import threading
+from collections import deque
 from typing import Any
 
 from anyccl import _native
 from anyccl._errors import AbortedError, Error
 
 _ANY_RANK = -1
+# More than the one that a post adds, but not all, which would take quadratic time.
+_DROPPED_CHECKED_PER_POST = 8
 
 
 class Request:
@@ -54,7 +58,7 @@ class Mailbox:
 
     def __init__(self, native: _native.Mailbox) -> None:
         self._native = native
-        self._dropped: list[int] = []
+        self._dropped: deque[int] = deque()
 
     def __enter__(self) -> "Mailbox":
         return self
@@ -81,7 +85,7 @@ class Mailbox:
 
     def _post(self, sends: bool, array: Any, peer: int, tag: int) -> Request:
         if self._dropped:
-            dropped, self._dropped = self._dropped, []
-            for ticket in dropped:
-                Request(self, ticket).done()  # It frees the array, or else is dropped again.
+            with contextlib.suppress(IndexError):  # Another thread may take the last.
+                for _ in range(min(len(self._dropped), _DROPPED_CHECKED_PER_POST)):
+                    Request(self, self._dropped.popleft()).done()  # It frees the array, or else is dropped again.
         return Request(self, self._native.post(sends, array, peer, tag))

@@ -1,5 +1,6 @@
 import math
 import sys
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -156,6 +157,24 @@ def test_mailboxes():
             return small.tolist(), int(large[-1]), request.wait()
 
     assert anyccl.spawn(exchange, 2)[1] == ([0, 0, 1, 0, 2, 0], 99_999, 0)
+
+
+def test_dropped_requests_go_through_and_free_their_arrays():
+    def exchange(comm):
+        with comm.mailbox() as mailbox:
+            arrays = [np.full(2000, number) for number in range(200)]
+            held = [weakref.ref(array) for array in arrays]
+            while arrays and comm.rank == 0:
+                mailbox.recv(arrays.pop(), 1)
+            comm.barrier()
+            while arrays:
+                mailbox.send(arrays.pop(), 0).wait()
+            for _ in range(50):
+                (mailbox.recv if comm.rank == 0 else mailbox.send)(np.ones(1), 1 - comm.rank).wait()
+            comm.barrier()
+            return sum(array() is not None for array in held)
+
+    assert anyccl.spawn(exchange, 2) == [0, 0]
 
 
 def test_ranks_may_come_from_mpi4py():
