@@ -1,7 +1,12 @@
 #pragma once
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <filesystem>
 
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
 #include "base/hash.hpp"
 #include "release/refusal.hpp"
 
@@ -12,6 +17,12 @@ inline void make_folder(const std::filesystem::path& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (error) refuse("cannot make the folder ", path.string(), ": ", error.message());
+}
+
+// Waits until the disk has all that was written to the file system of `folder`.
+inline void flush_file_system(const std::filesystem::path& folder) {
+  const base::Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!opened || syncfs(opened.get()) != 0) base::throw_errno("cannot flush ", folder.string(), " to disk");
 }
 
 // Whether `path` is `folder` or lies below it. Neither needs to exist.

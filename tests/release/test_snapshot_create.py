@@ -62,6 +62,18 @@ def test_create_commit_clone_verify(project, tmp_path, autocrlf):
     assert ("modified lib/run.sh" in output) or autocrlf == "true"
 
 
+def test_a_nested_working_tree_encoding_gets_a_warning_whose_advice_works(project, tmp_path):
+    rule = "*.rc working-tree-encoding=UTF-16\n"
+    project.change({"win/.gitattributes": "*.c text\n" + rule, "win/a.rc": "text\n", ".gitattributes": "# " + rule})
+    warnings = project.create().stderr
+    assert (warnings.count("working-tree-encoding"), warnings.count("win/.gitattributes sets")) == (1, 1)
+    project.configure('exclude = ["/win/.gitattributes"]')
+    assert "working-tree-encoding" not in project.create().stderr
+    project.commit_snapshots()
+    git(tmp_path, "clone", project.folder, tmp_path / "clone")
+    anyccl("snapshot", "verify", "--snapshots-root", tmp_path / "clone" / ROOT)
+
+
 @pytest.mark.parametrize("ignored", ["", "*\n!*/\n!*.c\n"])
 def test_snapshots_that_are_committed_in_another_repository(project, tmp_path, ignored):
     project.change({".gitignore": "*.h", "a.c": "", "generated.h": ""})

@@ -29,9 +29,9 @@ def commits(project):
     return commits
 
 
-def traced(project, *options):
+def traced(project, *options, flags=()):
     environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}  # The leak checker needs ptrace for itself.
-    return run("strace", "-qq", *options, *COMMAND, cwd=project.folder, status=None, env=environment)
+    return run("strace", "-qq", *options, *COMMAND, *flags, cwd=project.folder, status=None, env=environment)
 
 
 @pytest.mark.parametrize("commit", ["typo", "--all", "HEAD:fbcode"])
@@ -72,6 +72,18 @@ def test_the_same_command_after_a_kill_does_not_rotate_twice(project, commits):
     assert "stable was edited while it was being replaced" in project.snapshot(*ROTATE).stderr
     assert project.commits_of_stages() == [commits[2], commits[1]]
     assert [(path / "lib/a").read_text() for path in project.root.glob("stable.edited-*")] == ["edited meanwhile"]
+
+
+def test_copies_of_hand_patches_reach_the_disk_before_the_old_stage_goes(project, commits):
+    (project.stable / "sub/new").write_text("by hand")
+    before = contents(project.root)
+    options = ["-e", "trace=syncfs,rename,renameat,renameat2"]
+    failed = traced(project, *options, "-e", "inject=syncfs:error=EIO", flags=["--reapply-patches"])
+    assert "cannot flush" in failed.stderr
+    assert contents(project.root) == before
+    log = traced(project, *options, flags=["--reapply-patches"]).stderr
+    steps = re.findall(r'syncfs|journal"|RENAME_EXCHANGE', log)
+    assert steps == ["syncfs", 'journal"', "syncfs", "RENAME_EXCHANGE", "RENAME_EXCHANGE"]
 
 
 def test_a_write_that_fails_changes_nothing(project, commits):

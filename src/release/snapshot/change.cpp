@@ -132,6 +132,7 @@ class Change {
         site_.cache() / "replaced" / base::concat(old.name, "-", date_text(std::time(nullptr)), "-", getpid());
     make_folders(folder, paths);
     for (const std::string& path : paths) copy_content(old.file(path), folder / path, old.files.at(path).mode);
+    flush_file_system(folder);
     reporter_.note(base::concat("The ", old.record.knows_patches ? "patched " : "", "files of the old ", old.name,
                                 " are kept in ", folder.string()));
   }
@@ -216,6 +217,11 @@ Outcome create(const Site& site, const CreateRequest& request, const ChangeOptio
   for (const auto& [path, version] : candidate.files) {
     if (path.ends_with("/" + joined(kStable, kRecordFile)))
       reporter.warn("the source has other snapshots, which are frozen with it: " + path);
+  }
+  for (const std::string& path : encoding_rule_files(candidate)) {
+    reporter.warn(path +
+                  " sets a working-tree-encoding, which git would apply to the frozen files too; exclude it in " +
+                  site.shown(kSettingsFile) + " and create the stage again");
   }
   const bool is_repeated = old && repeats(site, origin, *old, candidate);
   Change change(site, settings, options, transaction, reporter);

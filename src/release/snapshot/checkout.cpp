@@ -73,6 +73,16 @@ size_t announce_ignored_files(const Site& site, const std::string& stage) {
   return count;
 }
 
+Names encoding_rule_files(const Stage& stage) {
+  Names paths;
+  for (const auto& [path, version] : stage.files) {
+    if (last_part(path) != kAttributesFile || version.mode == Mode::link) continue;
+    static const Pattern rule = Pattern::by_lines(R"(^[ \t]*[^#\s].*[ \t]working-tree-encoding=\S)");
+    if (rule.is_found_in(read_if_text(stage.file(path), version.mode).value_or(""))) paths.push_back(path);
+  }
+  return paths;
+}
+
 void note_conversions(Stage& stage) {
   Names folders;
   for (const auto& [path, version] : stage.files) {

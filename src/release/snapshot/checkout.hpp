@@ -17,6 +17,9 @@ std::set<std::string> ignored_files(const Site& site, const std::string& stage);
 // Marks the ignored files of the snapshot as to be added, with `git add --intent-to-add`. Returns how many.
 size_t announce_ignored_files(const Site& site, const std::string& stage);
 
+// The .gitattributes files that would have git take the blobs, which are UTF-8, for text in another encoding.
+Names encoding_rule_files(const Stage& stage);
+
 // Fills in `record.stored_as`.
 void note_conversions(Stage& stage);
 // A file that differs from the record only as its attributes demand counts as the recorded one.

@@ -101,6 +101,7 @@ fs::path Transaction::place_for(const std::string& stage) {
 }
 
 void Transaction::replace_stage(const std::string& stage, const std::optional<Stage>& old) {
+  replaces_patches_ |= old && (!old->record.knows_patches || !old->patches().empty());
   // With no old stage nothing is exchanged, so there is no need to tell the new one from it.
   steps_.push_back(
       {stage, state_of(old ? old->entries : std::vector<TreeEntry>()), old ? state_of(work_ / stage) : "-"});
@@ -120,7 +121,10 @@ void Transaction::commit() {
       refuse(site_.shown(step.path), " was changed while this command ran, so nothing was replaced; run it again");
     journal += base::concat("\n", step.path, " ", step.old_state, " ", step.new_state);
   }
+  // Hand patches may exist nowhere else, so their new copies must outlast a power cut. All else can be frozen again.
+  if (replaces_patches_) flush_file_system(work_);
   base::replace_file(work_ / "journal", journal);
+  if (replaces_patches_) flush_file_system(work_);
   steps_are_fresh_ = true;
   carry_out(steps_);
 }

@@ -56,6 +56,7 @@ class Transaction {
   base::Descriptor lock_;
   bool made_root_ = false;
   bool made_work_ = false;
+  bool replaces_patches_ = false;
   bool steps_are_fresh_ = false;  // Not read from a journal, so none has been taken.
   std::vector<Step> steps_;
 };
