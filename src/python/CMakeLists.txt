@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS array.cpp communicator.cpp heap.cpp interpreter.cpp
   module.cpp)
+anyccl_compile_by_folder(_native)
 target_compile_options(nanobind-static PRIVATE -w)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_native PRIVATE anyccl)
