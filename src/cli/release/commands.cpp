@@ -75,6 +75,11 @@ void print_note(const std::string& text) { fmt::print(stderr, "{}\n", base::prin
 void print_warning(const std::string& text) { print_note("anyccl: warning: " + text); }
 void print_json(const JsonText& value) { print_json(Json::parse(value.str())); }
 
+void print_document(const std::string& text, bool json) {
+  if (json) return print_json(JsonText::object({{"text", text}}));
+  fmt::print("{}", text);
+}
+
 void set_github_outputs(const std::vector<std::pair<std::string, std::string>>& outputs) {
   const std::optional<std::string> path = base::environment("GITHUB_OUTPUT");
   if (!path) throw std::runtime_error("--gha-output needs GITHUB_OUTPUT to name a file");

@@ -61,6 +61,8 @@ void print_line(const std::string& text);
 void print_note(const std::string& text);
 void print_warning(const std::string& text);
 void print_json(const JsonText& value);
+// Text for another tool: as it is, or as the `text` of an object.
+void print_document(const std::string& text, bool json);
 // Appends to the file that GITHUB_OUTPUT names.
 void set_github_outputs(const std::vector<std::pair<std::string, std::string>>& outputs);
 

@@ -136,8 +136,7 @@ int prune(const FatbinArguments& given) {
   for (size_t i = 0; i < gpus.size(); ++i) {
     const Coverage& had = report.coverage[i];
     if (had.missing() != 0)
-      fmt::print(stderr, "anyccl: warning: {} of {} units had no code for {}\n", had.missing(), had.units,
-                 gpus[i].name());
+      print_warning(fmt::format("{} of {} units had no code for {}", had.missing(), had.units, gpus[i].name()));
   }
   if (given.json) {
     print_json(Json{{"output", given.output}, {"bytes_before", report.bytes_before}, {"bytes", report.bytes_after}});

@@ -93,18 +93,13 @@ int list(const DescriptionArguments& given) {
   return kSuccess;
 }
 
-int print_document(const DescriptionArguments& given, const std::string& text) {
-  if (given.json) print_json(JsonText::object({{"text", text}}));
-  if (!given.json) std::fputs(text.c_str(), stdout);
-  return kSuccess;
-}
-
 int graph(const DescriptionArguments& given) {
   const std::string format = base::lower_case(given.format);
   if (format != "mermaid" && format != "dot")
     throw UsageError("--format takes mermaid or dot, not '" + given.format + "'");
   const Project project(given.project, Project::Rigour::as_therock);
-  return print_document(given, (format == "dot" ? dot_graph : mermaid_graph)(project.topology));
+  print_document((format == "dot" ? dot_graph : mermaid_graph)(project.topology), given.json);
+  return kSuccess;
 }
 
 int families(const DescriptionArguments& given) {
@@ -125,8 +120,9 @@ int families(const DescriptionArguments& given) {
 
 int cmake(const DescriptionArguments& given) {
   const Project project(given.project, Project::Rigour::checked);
-  return print_document(given,
-                        cmake_variables(project.topology, project.families, platform_named(given.project.platform)));
+  print_document(cmake_variables(project.topology, project.families, platform_named(given.project.platform)),
+                 given.json);
+  return kSuccess;
 }
 
 }  // namespace

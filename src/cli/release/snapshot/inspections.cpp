@@ -171,9 +171,7 @@ int print_snapshot_aliases(const InspectionArguments& given) {
   if (request.target.empty()) request.target = request.name;
   if (!release::Pattern(R"(^[\w.+-]+$)").is_found_in(request.name))
     throw UsageError("'" + request.name + "' cannot be the name of a target; give --name");
-  const std::string text = aliases_text(site, settings, request);
-  if (given.place.json) print_json(JsonText::object({{"text", text}}));
-  if (!given.place.json) fmt::print("{}", text);
+  print_document(aliases_text(site, settings, request), given.place.json);
   return kSuccess;
 }
 
