@@ -43,10 +43,12 @@ anyccl_add_tests(api_tests
     runtime/cpp_api_test.cpp
     runtime/faults/creation_test.cpp
     runtime/faults/faults_test.cpp
+    runtime/faults/signatures_test.cpp
     runtime/faults/soak_test.cpp
     runtime/mailbox_test.cpp
     runtime/rendezvous_test.cpp
     runtime/shm_test.cpp
+    runtime/submit_test.cpp
     runtime/vendor_test.cpp
   LIBRARIES anyccl_checker)
 
@@ -63,7 +65,8 @@ anyccl_add_tests(device_tests
   LIBRARIES anyccl)
 target_compile_definitions(device_tests PRIVATE ANYCCL_DEVICE_NVSHMEM STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
-anyccl_add_tests(unit_tests SOURCES runtime/launcher_test.cpp runtime/reduce_test.cpp LIBRARIES anyccl_runtime)
+anyccl_add_tests(unit_tests SOURCES runtime/launcher_test.cpp runtime/reduce_test.cpp runtime/signature_test.cpp
+  LIBRARIES anyccl_runtime)
 
 # Sanitizers and emulators allocate and make system calls of their own.
 if(NOT ANYCCL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)

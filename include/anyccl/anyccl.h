@@ -236,6 +236,39 @@ ANYCCL_API anyccl_status anyccl_send(anyccl_comm* comm, const void* in, size_t c
 ANYCCL_API anyccl_status anyccl_recv(anyccl_comm* comm, void* out, size_t count, anyccl_dtype dtype, int peer,
                                      void* stream);
 
+/* Any call above except anyccl_all_reduce_rms_norm, as data. Start from ANYCCL_CALL_INIT. */
+typedef struct anyccl_call {
+  size_t struct_size; /* sizeof(anyccl_call), so that the struct can grow. */
+  anyccl_collective collective;
+  anyccl_dtype dtype;
+  anyccl_op op;
+  int root;
+  int peer; /* The other end of a send or a receive. */
+  const void* in;
+  void* out;
+  size_t count;
+  /* The lists of the calls with uneven counts. Those of anyccl_all_gather_v go in recv_counts and recv_offsets. */
+  const size_t* send_counts;
+  const size_t* send_offsets;
+  const size_t* recv_counts;
+  const size_t* recv_offsets;
+  void* stream;
+} anyccl_call;
+
+/* clang-format off */
+#ifdef __cplusplus
+#define ANYCCL_CALL_INIT [] { anyccl_call c{}; c.struct_size = sizeof c; return c; }()
+#else
+#define ANYCCL_CALL_INIT {.struct_size = sizeof(anyccl_call)}
+#endif
+/* clang-format on */
+
+/* Does exactly what the function that `call->collective` names would do with these arguments, under the same contract.
+ * It is for bindings and benchmarks, which choose the collective at run time. Fields that the collective does not take
+ * are ignored, and the struct may be reused as soon as this returns. It also returns ANYCCL_INVALID_ARGUMENT for an
+ * unknown collective, and ANYCCL_UNSUPPORTED if a field is set that only a newer library knows. */
+ANYCCL_API anyccl_status anyccl_submit(anyccl_comm* comm, const anyccl_call* call);
+
 /* Calls between start and end progress together, on any number of communicators. Groups belong to a thread and nest;
  * the outermost end runs them. If one call was refused, none runs and the end returns that error. */
 ANYCCL_API anyccl_status anyccl_group_start(void);

@@ -1,11 +1,12 @@
 #include "python/communicator.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace anyccl::python {
 namespace {
 
-// What a call holds until it has run.
+// Keeps a call's communicator and arrays alive until the call has run.
 class Arguments {
  public:
   Arguments(const char* function, std::shared_ptr<Communicator> comm, nb::handle in, nb::handle out, Access out_access,
@@ -22,7 +23,7 @@ class Arguments {
   Output out() const { return out_ ? out_->array().view() : Output(); }
   Input in() const { return in_ ? in_->array().view() : in_place_ ? out() : Output(); }
   Element element() const { return in_ ? in_->array().element : out_ ? out_->array().element : Element(); }
-  // An array beside those two, with the same type of element.
+  // Adds an array beside the input and the output. It must have the same element type.
   Output add(const char* function, const char* name, nb::handle array, Access access, Place place, void* stream) {
     const Array& added = others_.emplace_back(function, name, array, access, place, stream).array();
     if (added.element != element()) refuse(function, std::string("`array` and `") + name + "` differ in element type");
@@ -46,7 +47,7 @@ struct OpenGroup {
   int depth = 0;
   std::vector<Arguments> calls;
 };
-// A bare pointer, since a thread's destructors run without the GIL.
+// This is a bare pointer because a thread's destructors run without the GIL, which releasing an array needs.
 thread_local OpenGroup* open_group = nullptr;
 
 template <class Call>
@@ -88,43 +89,32 @@ anyccl_op op_named(const char* function, nb::handle name) {
 NativeCommunicator::NativeCommunicator(Communicator comm)
     : Closable(CommunicatorWithStreams(std::move(comm))), place_(Place::named(use()->device())) {}
 
-void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::handle op_name, int root,
+void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::handle op_name, int root_or_peer,
                              nb::handle stream_object) const {
   const auto kind = static_cast<anyccl_collective>(collective);
   const char* const function = anyccl_collective_name(kind);
+  if (function == nullptr) refuse("run", "there is no such collective");
   void* const stream = stream_for(in.is_none() ? out : in, stream_object);
   std::shared_ptr<Communicator> owner = use();
-  if (in.is_none() && out.is_none() && kind != ANYCCL_BARRIER)
+  const detail::CollectiveTraits& traits = detail::traits(kind);
+  if (in.is_none() && out.is_none() && traits.family != detail::Family::barrier)
     throw nb::type_error((std::string(function) + ": expected an array, but got None").c_str());
-  const bool only_gives = kind == ANYCCL_BROADCAST && in.is(out) && root == owner->rank();
-  Arguments arguments(function, std::move(owner), in, out, only_gives ? Access::read : Access::write, place_, stream);
-  const bool reduces = kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER;
-  const anyccl_op op = reduces ? arguments.element().translate(function, op_named(function, op_name)) : ANYCCL_SUM;
+  const bool is_root = root_or_peer == owner->rank();
+  // The root of a broadcast in place only reads its array, which may therefore be read-only.
+  const bool only_reads = traits.family == detail::Family::broadcast && in.is(out) && is_root;
+  Arguments arguments(function, std::move(owner), in, out, only_reads ? Access::read : Access::write, place_, stream);
+  anyccl_call call = ANYCCL_CALL_INIT;
+  call.collective = kind;
+  if (traits.reduces) call.op = arguments.element().translate(function, op_named(function, op_name));
+  call.root = call.peer = root_or_peer;
+  call.stream = stream;
   submit(arguments, [&](const Arguments& a) {
-    switch (kind) {
-      case ANYCCL_ALL_REDUCE:
-        return a.comm().all_reduce(a.in(), a.out(), op, stream);
-      case ANYCCL_REDUCE:
-        return a.comm().reduce(a.in(), a.out(), op, root, stream);
-      case ANYCCL_REDUCE_SCATTER:
-        return a.comm().reduce_scatter(a.in(), a.out(), op, stream);
-      case ANYCCL_BROADCAST:
-        return a.comm().broadcast(a.in(), a.out(), root, stream);
-      case ANYCCL_ALL_GATHER:
-        return a.comm().all_gather(a.in(), a.out(), stream);
-      case ANYCCL_GATHER:
-        return a.comm().gather(a.in(), a.out(), root, stream);
-      case ANYCCL_SCATTER:
-        return a.comm().scatter(a.in(), a.out(), root, stream);
-      case ANYCCL_ALL_TO_ALL:
-        return a.comm().all_to_all(a.in(), a.out(), stream);
-      case ANYCCL_SEND:
-        return a.comm().send(a.in(), root, stream);
-      case ANYCCL_RECV:
-        return a.comm().recv(a.out(), root, stream);
-      default:
-        return a.comm().barrier(stream);
-    }
+    const Input input = a.in();
+    const Output output = a.out();
+    std::tie(call.count, call.dtype) = detail::measure(kind, input, output, a.comm().size(), is_root);
+    call.in = input.data;
+    call.out = output.data;
+    check(anyccl_submit(a.comm().get(), &call));
   });
 }
 
@@ -236,7 +226,8 @@ NativeMailbox::NativeMailbox(const NativeCommunicator& comm)
 anyccl_ticket NativeMailbox::post(bool sends, nb::handle array, int peer, int tag) {
   Operand operand(sends ? "send" : "recv", "array", array, sends ? Access::read : Access::write, {}, nullptr);
   const Output view = operand.array().view();
-  // It never waits for another rank, and keeping the GIL makes the two steps one.
+  // Posting never waits for another rank. The GIL is kept, so that no thread sees the ticket before its array is
+  // stored.
   const anyccl_ticket ticket = sends ? use()->send(view, peer, tag) : use()->recv(view, peer, tag);
   in_use_.emplace(ticket, std::move(operand));
   return ticket;

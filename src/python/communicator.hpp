@@ -1,4 +1,5 @@
-// What anyccl.Communicator and anyccl.Mailbox wrap. They give the names, defaults and documentation.
+// The native halves of anyccl.Communicator and anyccl.Mailbox. The Python classes add the names, the defaults and the
+// documentation.
 #pragma once
 
 #include <map>
@@ -14,15 +15,15 @@ struct CommunicatorWithStreams : Communicator {
   std::vector<Stream> streams;
 };
 
-// Objects for streams are None (the framework's current one), a handle, or a framework's stream.
+// A stream may be given as a handle, as a framework's stream object, or as None for the framework's current stream.
 class NativeCommunicator : public Closable<CommunicatorWithStreams> {
  public:
   using Counts = std::vector<size_t>;
 
   explicit NativeCommunicator(Communicator comm);
 
-  // A call with even counts. A buffer that this rank does not use is None.
-  void run(int collective, nb::handle in, nb::handle out, nb::handle op, int root, nb::handle stream) const;
+  // Runs any call with even counts. A buffer that this rank does not use is None.
+  void run(int collective, nb::handle in, nb::handle out, nb::handle op, int root_or_peer, nb::handle stream) const;
   // Counts and offsets are in the arrays' own elements. `send_counts` is ignored for all_gather_v.
   void run_uneven(int collective, nb::handle in, Counts send_counts, Counts send_offsets, nb::handle out,
                   Counts recv_counts, Counts recv_offsets, nb::handle stream) const;
@@ -44,7 +45,7 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   Place place_;
 };
 
-// Arrays are held until the outermost end.
+// The arrays of a group's calls are kept alive until the outermost group ends.
 void start_group();
 void end_group(bool cancelled);
 
@@ -60,7 +61,7 @@ class NativeMailbox {
   std::shared_ptr<Mailbox> use() const { return mailbox_.use(); }
 
  private:
-  std::map<anyccl_ticket, Operand> in_use_;  // It must outlive the mailbox.
+  std::map<anyccl_ticket, Operand> in_use_;  // It is declared first, so that it outlives the mailbox.
   Closable<Mailbox> mailbox_;
 };
 

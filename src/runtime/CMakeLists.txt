@@ -1,4 +1,4 @@
-# One build of the reduction kernels for each instruction set.
+# The reduction kernels are built once for each instruction set.
 add_library(anyccl_kernels STATIC)
 set_target_properties(anyccl_kernels PROPERTIES LINKER_LANGUAGE CXX)
 function(anyccl_add_kernels name table)
@@ -21,19 +21,20 @@ else()
   anyccl_add_kernels(generic kBaselineKernels)
 endif()
 
-# Objects, so that the unit tests can link what the shared library hides.
+# This is an object library, so that the unit tests can link what the shared library hides.
 add_library(anyccl_runtime OBJECT
   api/availability.cpp
   api/collectives.cpp
-  api/combine.cpp
-  api/create.cpp
-  api/derive.cpp
   api/errors.cpp
   api/heap.cpp
   api/lifecycle.cpp
   api/mailbox.cpp
   api/memory.cpp
   api/tune.cpp
+  backend/agreement.cpp
+  backend/backend.cpp
+  backend/host_backend.cpp
+  backend/queued_backend.cpp
   backends/direct/direct_backend.cpp
   backends/direct/plan.cpp
   backends/direct/workspace.cpp
@@ -61,16 +62,26 @@ add_library(anyccl_runtime OBJECT
   backends/vendor/target.cpp
   backends/vendor/vendor_backend.cpp
   backends/vendor/window.cpp
-  comm/agreement.cpp
-  comm/backend.cpp
-  comm/call.cpp
-  comm/checks.cpp
+  bootstrap/folder.cpp
+  bootstrap/launcher.cpp
+  bootstrap/local_bootstrap.cpp
+  bootstrap/local_socket.cpp
+  bootstrap/peer_info.cpp
+  comm/backend_table.cpp
+  comm/choose.cpp
   comm/communicator.cpp
-  comm/failure.cpp
+  comm/create.cpp
+  comm/derive.cpp
   comm/group.cpp
-  comm/log.cpp
-  comm/settings.cpp
+  comm/mailbox.cpp
+  comm/run_call.cpp
+  comm/setup_call.cpp
   comm/trace.cpp
+  core/checks.cpp
+  core/failure.cpp
+  core/log.cpp
+  core/settings.cpp
+  core/signature.cpp
   gpu/driver.cpp
   gpu/gpu.cpp
   gpu/host_device.cpp
@@ -78,37 +89,32 @@ add_library(anyccl_runtime OBJECT
   gpu/library_paths.cpp
   gpu/own_kernels.cpp
   gpu/peer_access.cpp
+  monitor/compare_calls.cpp
+  monitor/kernel_watch.cpp
+  monitor/monitor.cpp
+  monitor/queue_watch.cpp
+  monitor/tracker.cpp
+  node/arena.cpp
+  node/call_record.cpp
+  node/doorbell.cpp
+  node/faults.cpp
+  node/node_group.cpp
+  node/report.cpp
+  node/survivors.cpp
   norm/norm.cpp
-  progress/driver.cpp
-  progress/host_backend.cpp
-  progress/mailbox.cpp
-  queue/queued_backend.cpp
-  queue/side_channel.cpp
-  queue/tracker.cpp
-  queue/watchdog.cpp
+  progress/progress_loop.cpp
   reduce/reduce.cpp
-  rendezvous/card.cpp
-  rendezvous/folder.cpp
-  rendezvous/launcher.cpp
-  rendezvous/local_socket.cpp
-  rendezvous/meeting.cpp
-  symmetric/common_memory.cpp
   symmetric/heap.cpp
   symmetric/host.cpp
   symmetric/ipc.cpp
+  symmetric/node_memory.cpp
   symmetric/nvshmem.cpp
-  symmetric/region.cpp
-  symmetric/sentry.cpp
-  team/arena.cpp
-  team/call_record.cpp
-  team/doorbell.cpp
-  team/faults.cpp
-  team/report.cpp
-  team/survivors.cpp
-  team/team.cpp)
+  symmetric/region.cpp)
 anyccl_compile_by_folder(anyccl_runtime)
 target_include_directories(anyccl_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(anyccl_runtime PRIVATE ANYCCL_VERSION_TEXT="${PROJECT_VERSION}")
+# A switch over the collectives has no default, so that one which forgets a new collective does not compile.
+target_compile_options(anyccl_runtime PRIVATE -Werror=switch)
 target_link_libraries(anyccl_runtime PUBLIC anyccl_base anyccl_kernels anyccl_kernel_images)
 set_source_files_properties(norm/norm.cpp PROPERTIES COMPILE_OPTIONS "-fno-fast-math;-ffp-contract=off")
 
@@ -117,12 +123,12 @@ add_library(anyccl::anyccl ALIAS anyccl)
 target_link_libraries(anyccl PRIVATE anyccl_runtime)
 target_include_directories(anyccl PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# Never unloaded, because its threads and fork handlers may outlive a dlclose.
+# The library is never unloaded, because its threads and fork handlers may outlive a dlclose.
 target_link_options(anyccl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 set_target_properties(anyccl PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 if(SKBUILD)
-  # A wheel holds no links, so its one file has the soname.
+  # A wheel cannot hold symbolic links, so its one file is named after the soname.
   set_target_properties(anyccl PROPERTIES SUFFIX .so.0)
 else()
   set_target_properties(anyccl PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
@@ -143,7 +149,7 @@ if(ANYCCL_TESTS AND NOT ANYCCL_SANITIZE)
   get_target_property(api_sources anyccl_runtime SOURCES)
   list(FILTER api_sources INCLUDE REGEX "^api/")
   if(ANYCCL_UNITY)
-    # On the files themselves, the option would keep them apart.
+    # Setting the option on the source files themselves would take them out of the unity build.
     set(api_sources ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/anyccl_runtime.dir/Unity/unity_api_cxx.cxx)
   endif()
   set_source_files_properties(${api_sources} PROPERTIES COMPILE_OPTIONS -g)

@@ -133,6 +133,22 @@ TEST_F(Hybrid, DeterministicSendsFloatsToOurKernelsAlsoAfterASplit) {
   });
 }
 
+// The table sends 1 KiB to `direct` from an ordinary buffer, but to `vendor` from a symmetric one.
+TEST_F(Hybrid, RanksThatTakeDifferentRoutesAreTold) {
+  store(stored_table());
+  run_ranks(2, [&](int rank) {
+    Communicator comm(options_for(rank));
+    const Buffer<float> ordinary = comm.alloc<float>(256);
+    SymmetricHeap heap(comm, 1024);
+    { const Communicator all_have_a_heap; }
+    const Error error = error_of([&] {
+      comm.all_reduce(rank == 0 ? std::span(ordinary) : heap.alloc<float>(256));
+      comm.wait();
+    });
+    EXPECT_THAT(error, fails_with(ANYCCL_MISMATCH, {"op=sum) through direct but rank 1", "op=sum) through vendor"}));
+  });
+}
+
 TEST_F(Hybrid, TuningStoresWhatItFoundAndLaterCommunicatorsUseIt) {
   run_ranks(2, [&](int rank) {
     Communicator comm(options_for(rank, "hybrid"));

@@ -1,10 +1,10 @@
-#include "runtime/rendezvous/launcher.hpp"
+#include "runtime/bootstrap/launcher.hpp"
 
 #include <gmock/gmock.h>
 
 #include <map>
 
-#include "runtime/comm/failure.hpp"
+#include "runtime/core/failure.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -12,19 +12,19 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-Launch launch_with(const std::map<std::string, std::string>& variables) {
-  return read_launch(
+JobInfo launch_with(const std::map<std::string, std::string>& variables) {
+  return read_job_info(
       [&](const char* name) { return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt; });
 }
 
 TEST(Launcher, TheInnermostGivesAllValues) {
-  const Launch launch = launch_with({{"RANK", "1"},
-                                     {"WORLD_SIZE", "4"},
-                                     {"OMPI_COMM_WORLD_RANK", "0"},
-                                     {"OMPI_COMM_WORLD_SIZE", "2"},
-                                     {"OMPI_COMM_WORLD_LOCAL_RANK", "0"},
-                                     {"SLURM_PROCID", "7"},
-                                     {"SLURM_STEP_NUM_TASKS", "8"}});
+  const JobInfo launch = launch_with({{"RANK", "1"},
+                                      {"WORLD_SIZE", "4"},
+                                      {"OMPI_COMM_WORLD_RANK", "0"},
+                                      {"OMPI_COMM_WORLD_SIZE", "2"},
+                                      {"OMPI_COMM_WORLD_LOCAL_RANK", "0"},
+                                      {"SLURM_PROCID", "7"},
+                                      {"SLURM_STEP_NUM_TASKS", "8"}});
   EXPECT_EQ(launch.launcher, "torchrun");
   EXPECT_EQ(launch.rank, 1);
   EXPECT_EQ(launch.size, 4);
@@ -32,11 +32,11 @@ TEST(Launcher, TheInnermostGivesAllValues) {
 }
 
 TEST(Launcher, AWrapperThatCopiesMpirunsVariablesKeepsMpi) {
-  const Launch launch = launch_with({{"RANK", "1"},
-                                     {"WORLD_SIZE", "4"},
-                                     {"OMPI_COMM_WORLD_RANK", "1"},
-                                     {"OMPI_COMM_WORLD_SIZE", "4"},
-                                     {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}});
+  const JobInfo launch = launch_with({{"RANK", "1"},
+                                      {"WORLD_SIZE", "4"},
+                                      {"OMPI_COMM_WORLD_RANK", "1"},
+                                      {"OMPI_COMM_WORLD_SIZE", "4"},
+                                      {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}});
   EXPECT_TRUE(launch.by_mpi);
   EXPECT_TRUE(launch.spans_hosts());
 }
@@ -47,10 +47,10 @@ TEST(Launcher, ABatchScriptIsNoRank) {
 
 TEST(Launcher, ReadsSlurmsTasksOfEachNode) {
   for (const auto& [node, tasks] : {std::pair{"0", 4}, {"1", 4}, {"2", 3}, {"13", 1}}) {
-    const Launch launch = launch_with({{"SLURM_PROCID", "0"},
-                                       {"SLURM_STEP_NUM_TASKS", "22"},
-                                       {"SLURM_STEP_TASKS_PER_NODE", "4(x2),3,1(x11)"},
-                                       {"SLURM_NODEID", node}});
+    const JobInfo launch = launch_with({{"SLURM_PROCID", "0"},
+                                        {"SLURM_STEP_NUM_TASKS", "22"},
+                                        {"SLURM_STEP_TASKS_PER_NODE", "4(x2),3,1(x11)"},
+                                        {"SLURM_NODEID", node}});
     EXPECT_EQ(launch.local_size, tasks);
     EXPECT_TRUE(launch.spans_hosts());
   }

@@ -12,10 +12,10 @@
 namespace anyccl::test {
 namespace {
 
-using runtime::Kernels;
+using runtime::CpuKernels;
 using Columns = std::vector<std::vector<uint64_t>>;  // The bits of each rank's elements.
 
-class Reduce : public testing::TestWithParam<const Kernels*> {
+class Reduce : public testing::TestWithParam<const CpuKernels*> {
  protected:
   static std::vector<uint64_t> fold(anyccl_dtype dtype, anyccl_op op, const Columns& inputs, size_t offset = 0,
                                     bool streaming = false) {

@@ -1,4 +1,4 @@
-// A part of anyccl.hpp. Errors, element types and views.
+// A part of anyccl.hpp. It has the error class, the element types, and the views through which calls take buffers.
 #ifndef ANYCCL_CPP_TYPES_HPP_
 #define ANYCCL_CPP_TYPES_HPP_
 
@@ -13,9 +13,11 @@
 #include <vector>
 
 #include "anyccl/anyccl.h"
+#include "anyccl/cpp/collective_traits.hpp"
 
 namespace anyccl {
 
+// What the C++ API throws where the C API would return a status other than ANYCCL_OK.
 class Error : public std::runtime_error {
  public:
   Error(anyccl_status status, const std::string& message, std::vector<int> ranks = {})
@@ -30,6 +32,7 @@ class Error : public std::runtime_error {
   std::vector<int> ranks_;
 };
 
+// Throws this thread's last error as an Error, unless `status` is ANYCCL_OK.
 inline void check(anyccl_status status) {
   if (status == ANYCCL_OK) [[likely]] {
     return;
@@ -39,7 +42,8 @@ inline void check(anyccl_status status) {
   throw Error(status, anyccl_last_error(), std::move(ranks));
 }
 
-// Storage for the types that C++20 lacks. Specialise DtypeOf to use your own, such as __half.
+// These hold the bits of the element types that C++20 lacks. To use a type of your own, such as __half, specialise
+// DtypeOf for it.
 enum class Float16 : uint16_t {};
 enum class BFloat16 : uint16_t {};
 enum class Float8E4M3 : uint8_t {};
@@ -79,7 +83,7 @@ struct BasicView {
   BasicView() = default;
   BasicView(Void* first, size_t elements, anyccl_dtype type) : data(first), count(elements), dtype(type) {}
 
-  // A temporary container would be gone before a queued call ran.
+  // A temporary container is refused, because it would be gone before a queued call ran.
   template <std::ranges::contiguous_range Range, anyccl_dtype Dtype = DtypeOf<std::ranges::range_value_t<Range>>::value>
     requires std::ranges::borrowed_range<Range> &&
                  std::convertible_to<decltype(std::ranges::data(std::declval<Range&>())), Void*>
@@ -106,14 +110,14 @@ inline void expect(bool condition, const char* function, const char* requirement
   if (!condition) throw Error(ANYCCL_INVALID_ARGUMENT, std::string(function) + ": " + requirement);
 }
 
-// The count and type of a collective with even counts, once the buffers that this rank uses are seen to agree.
+// Works out the count and type of a call with even counts from its views. It throws unless the views that this rank
+// uses agree with each other.
 inline std::pair<size_t, anyccl_dtype> measure(anyccl_collective kind, Input in, Output out, int ranks, bool is_root) {
-  const bool uses_in = is_root || (kind != ANYCCL_BROADCAST && kind != ANYCCL_SCATTER);
-  const bool uses_out = is_root || (kind != ANYCCL_REDUCE && kind != ANYCCL_GATHER);
-  const bool wide_in = kind == ANYCCL_REDUCE_SCATTER || kind == ANYCCL_SCATTER || kind == ANYCCL_ALL_TO_ALL;
-  const bool wide_out = kind == ANYCCL_ALL_GATHER || kind == ANYCCL_GATHER || kind == ANYCCL_ALL_TO_ALL;
-  const size_t in_blocks = wide_in ? static_cast<size_t>(ranks) : 1;
-  const size_t out_blocks = wide_out ? static_cast<size_t>(ranks) : 1;
+  const CollectiveTraits& shape = traits(kind);
+  const bool uses_in = shape.in.used_by(is_root);
+  const bool uses_out = shape.out.used_by(is_root);
+  const size_t in_blocks = shape.in.per_rank ? static_cast<size_t>(ranks) : 1;
+  const size_t out_blocks = shape.out.per_rank ? static_cast<size_t>(ranks) : 1;
   const size_t count = uses_in ? in.count / in_blocks : out.count / out_blocks;
   if ((uses_in && in.count != count * in_blocks) || (uses_out && out.count != count * out_blocks)) [[unlikely]] {
     throw Error(ANYCCL_INVALID_ARGUMENT,

@@ -15,7 +15,7 @@ constexpr size_t kPeriod = 8191;
 
 struct Format {
   uint32_t largest_sum;  // Every whole number up to it is exact.
-  int mantissa_bits;     // 0 for integers.
+  int mantissa_bits;     // This is 0 for integers.
 };
 
 constexpr std::array<Format, 12> kFormats = {{{127, 0},
@@ -63,7 +63,7 @@ uint32_t Pattern::input(int rank, size_t index) const {
   const uint64_t own = base::mix(shared, static_cast<uint64_t>(rank));
   const uint32_t limit = format_of(dtype_).largest_sum;
   if (op_ == ANYCCL_MIN || op_ == ANYCCL_MAX) return static_cast<uint32_t>(own % (limit + 1));
-  // Where not all ranks can contribute without overflow, they take turns.
+  // If the result would overflow with every rank contributing, the ranks take turns from one element to the next.
   const auto ranks = static_cast<uint32_t>(ranks_);
   const uint64_t turn = (shared % ranks + static_cast<uint64_t>(rank)) % ranks;
   if (op_ == ANYCCL_PROD) return turn < 3 ? static_cast<uint32_t>(1 + own % 2) : 1;

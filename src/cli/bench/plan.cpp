@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "anyccl/cpp/collective_traits.hpp"
 #include "base/environment.hpp"
 #include "base/size.hpp"
 #include "cli/command.hpp"
@@ -10,27 +11,33 @@
 namespace anyccl::cli::bench {
 namespace {
 
-constexpr std::array<Collective, 12> kCollectives = {{
-    {"all_reduce", ANYCCL_ALL_REDUCE, true, false, false, false},
-    {"all_gather", ANYCCL_ALL_GATHER, false, false, false, true},
-    {"reduce_scatter", ANYCCL_REDUCE_SCATTER, true, false, true, false},
-    {"broadcast", ANYCCL_BROADCAST, false, true, false, false},
-    {"reduce", ANYCCL_REDUCE, true, true, false, false},
-    {"gather", ANYCCL_GATHER, false, true, false, true},
-    {"scatter", ANYCCL_SCATTER, false, true, true, false},
-    {"all_to_all", ANYCCL_ALL_TO_ALL, false, false, true, true},
-    {"sendrecv", ANYCCL_SEND, false, false, false, false},
-    {"all_gather_v", ANYCCL_ALL_GATHER_V, false, false, false, true},
-    {"all_to_all_v", ANYCCL_ALL_TO_ALL_V, false, false, true, true},
-    {"barrier", ANYCCL_BARRIER, false, false, false, false},
-}};
+// Every collective of the library, in the order in which "all" runs them. A send and a receive make one benchmark, and
+// the barrier comes last.
+constexpr auto kCollectives = [] {
+  std::array<Collective, detail::kCollectiveCount - 1> table{};
+  size_t filled = 0;
+  const auto add = [&](anyccl_collective kind) {
+    const detail::CollectiveTraits& traits = detail::traits(kind);
+    table[filled++] = {kind == ANYCCL_SEND ? "sendrecv" : traits.name,
+                       kind,
+                       traits.reduces,
+                       traits.rooted,
+                       traits.in.per_rank,
+                       traits.out.per_rank};
+  };
+  for (size_t i = 0; i < detail::kCollectiveCount; ++i) {
+    if (i != ANYCCL_RECV && i != ANYCCL_BARRIER) add(static_cast<anyccl_collective>(i));
+  }
+  add(ANYCCL_BARRIER);
+  return table;
+}();
 
 constexpr std::array<const char*, 12> kDtypeLabels = {"int8", "uint8", "int32",  "uint32",   "int64",  "uint64",
                                                       "half", "float", "double", "bfloat16", "f8e4m3", "f8e5m2"};
 constexpr size_t kOpCount = 5;
 constexpr size_t kMostSizes = 100'000;
 
-// "All-Reduce", "allreduce" and "all_reduce_perf" are one name.
+// Strips a name down, so that "All-Reduce", "allreduce" and "all_reduce_perf" all become the same.
 std::string plain(std::string_view name) {
   std::string letters = base::lower_case(name);
   std::erase_if(letters, [](char c) { return c == '-' || c == '_' || c == ' '; });
@@ -38,7 +45,7 @@ std::string plain(std::string_view name) {
   return letters;
 }
 
-// The indices that `given` names: one, or "all".
+// Returns the index of the choice that `given` names, or every index if it is "all".
 template <class NamesOf>
 std::vector<size_t> choose(const char* what, const std::string& given, size_t choices, NamesOf names_of) {
   std::vector<size_t> chosen;
@@ -65,7 +72,7 @@ void check_range(const char* flag, int value, int lowest, int highest = INT32_MA
 
 void plan_sizes(Plan& plan) {
   const Arguments& given = plan.given;
-  // One end alone moves the other's default out of its way.
+  // If only one end is given, the other's default gives way so that the range is not empty.
   constexpr size_t kDefault = size_t{32} << 20;
   const auto read = [](const char* flag, const std::string& text) {
     return text.empty() ? kDefault : parse_size(flag, text);

@@ -48,11 +48,11 @@ struct Collective {
   anyccl_collective kind;  // ANYCCL_SEND stands for a ring of sends and receives.
   bool reduces;
   bool rooted;
-  bool wide_in;  // The buffer has a block for each rank.
+  bool wide_in;  // This and the next say whether the buffer has a block for each rank.
   bool wide_out;
 
   bool has_in_place_form() const { return kind != ANYCCL_SEND && kind != ANYCCL_BARRIER && !(wide_in && wide_out); }
-  // Bus bandwidth over algorithm bandwidth.
+  // The ratio of bus bandwidth to algorithm bandwidth, as nccl-tests defines it.
   double bus_factor(int ranks) const;
 };
 
@@ -61,7 +61,7 @@ struct Plan {
   std::vector<const Collective*> collectives;
   std::vector<anyccl_dtype> dtypes;
   std::vector<anyccl_op> ops;
-  int root = 0;  // -1: each in turn.
+  int root = 0;  // With -1, each rank is the root in turn.
   std::vector<size_t> sizes;
   size_t step_bytes = 0;
   std::string device;
@@ -72,7 +72,7 @@ struct Plan {
 Plan make_plan(const Arguments& given);
 size_t parse_size(const char* flag, const std::string& given);
 
-// As nccl-tests spells it.
+// The type's name as nccl-tests spells it.
 const char* dtype_label(anyccl_dtype dtype);
 
 }  // namespace anyccl::cli::bench

@@ -54,7 +54,7 @@ void Rank::prepare(const Case& what, const Pattern& pattern) {
   in_ = what.in_place ? second_ + (collective.wide_out ? own_block : 0) : first_;
   out_ = second_ + (what.in_place && collective.wide_in ? own_block : 0);
 
-  const bool uneven = collective.kind == ANYCCL_ALL_GATHER_V || collective.kind == ANYCCL_ALL_TO_ALL_V;
+  const bool uneven = detail::traits(collective.kind).uneven;
   counts_.clear();
   offsets_.clear();
   for (size_t peer = 0; peer < blocks(true); ++peer) {
@@ -62,6 +62,20 @@ void Rank::prepare(const Case& what, const Pattern& pattern) {
     offsets_.push_back(peer * what.count);
   }
   own_counts_.assign(counts_.size(), counts_[static_cast<size_t>(comm_.rank())]);
+  call_ = {.struct_size = sizeof call_,
+           .collective = collective.kind,
+           .dtype = what.dtype,
+           .op = what.op,
+           .root = what.root,
+           .peer = 0,
+           .in = in_,
+           .out = out_,
+           .count = what.count,
+           .send_counts = own_counts_.data(),
+           .send_offsets = offsets_.data(),
+           .recv_counts = counts_.data(),
+           .recv_offsets = offsets_.data(),
+           .stream = stream_};
 
   write_to(out_, block * blocks(collective.wide_out),
            [](std::span<std::byte> out) { std::ranges::fill(out, std::byte{0xff}); });
@@ -70,46 +84,18 @@ void Rank::prepare(const Case& what, const Pattern& pattern) {
 }
 
 void Rank::issue() {
-  anyccl_comm* const comm = comm_.get();
-  const auto [collective, dtype, op, root, count, in_place] = case_;
-  switch (collective->kind) {
-    case ANYCCL_ALL_REDUCE:
-      return check(anyccl_all_reduce(comm, in_, out_, count, dtype, op, stream_));
-    case ANYCCL_ALL_GATHER:
-      return check(anyccl_all_gather(comm, in_, out_, count, dtype, stream_));
-    case ANYCCL_REDUCE_SCATTER:
-      return check(anyccl_reduce_scatter(comm, in_, out_, count, dtype, op, stream_));
-    case ANYCCL_BROADCAST:
-      return check(anyccl_broadcast(comm, in_, out_, count, dtype, root, stream_));
-    case ANYCCL_REDUCE:
-      return check(anyccl_reduce(comm, in_, out_, count, dtype, op, root, stream_));
-    case ANYCCL_GATHER:
-      return check(anyccl_gather(comm, in_, out_, count, dtype, root, stream_));
-    case ANYCCL_SCATTER:
-      return check(anyccl_scatter(comm, in_, out_, count, dtype, root, stream_));
-    case ANYCCL_ALL_TO_ALL:
-      return check(anyccl_all_to_all(comm, in_, out_, count, dtype, stream_));
-    case ANYCCL_BARRIER:
-      return check(anyccl_barrier(comm, stream_));
-    case ANYCCL_ALL_GATHER_V:
-      return check(anyccl_all_gather_v(comm, in_, out_, counts_.data(), offsets_.data(), dtype, stream_));
-    case ANYCCL_ALL_TO_ALL_V:
-      return check(anyccl_all_to_all_v(comm, in_, own_counts_.data(), offsets_.data(), out_, counts_.data(),
-                                       offsets_.data(), dtype, stream_));
-    case ANYCCL_SEND:
-    case ANYCCL_RECV:
-      return group([&] {
-        comm_.send({in_, case_.count, case_.dtype}, (comm_.rank() + 1) % comm_.size(), stream_);
-        comm_.recv({out_, case_.count, case_.dtype}, (comm_.rank() + comm_.size() - 1) % comm_.size(), stream_);
-      });
-  }
+  if (call_.collective != ANYCCL_SEND) return check(anyccl_submit(comm_.get(), &call_));
+  group([&] {
+    comm_.send({in_, case_.count, case_.dtype}, (comm_.rank() + 1) % comm_.size(), stream_);
+    comm_.recv({out_, case_.count, case_.dtype}, (comm_.rank() + comm_.size() - 1) % comm_.size(), stream_);
+  });
 }
 
 size_t Rank::count_wrong(const Pattern& pattern) {
   const Collective& collective = *case_.collective;
   const size_t width = anyccl_dtype_size(case_.dtype);
   const std::span<const std::byte> out = read_from(out_, case_.count * width * blocks(collective.wide_out));
-  if ((collective.kind == ANYCCL_REDUCE || collective.kind == ANYCCL_GATHER) && comm_.rank() != case_.root) return 0;
+  if (detail::traits(collective.kind).out.users == detail::Users::root && comm_.rank() != case_.root) return 0;
   const size_t first = collective.wide_in ? case_.count * static_cast<size_t>(comm_.rank()) : 0;
   if (collective.reduces) return pattern.count_wrong_reductions(out, first);
   if (collective.kind == ANYCCL_SEND)
@@ -125,7 +111,7 @@ size_t Rank::count_wrong(const Pattern& pattern) {
 
 void Rank::stage_note(std::span<const std::byte> note) {
   note_bytes_ = note.size();
-  // Every place gets it, so that a library under test that moves nothing leaves no garbage.
+  // Every rank's place gets this rank's data first, so that a broken library which moves nothing leaves no garbage.
   write_to(notes_, note_bytes_ * (blocks(true) + 1), [&](std::span<std::byte> notes) {
     for (size_t at = 0; at < notes.size(); at += note_bytes_) std::ranges::copy(note, &notes[at]);
   });

@@ -8,13 +8,13 @@
 
 namespace anyccl::cli::bench {
 
-// One measurement: half a row of the table.
+// One measurement. A row of the table has two, one out of place and one in place.
 struct Case {
   const Collective* collective;
   anyccl_dtype dtype;
   anyccl_op op;
   int root;
-  size_t count;  // As the call takes it.
+  size_t count;  // The count that the call takes, which for some collectives is per rank.
   bool in_place;
 };
 
@@ -55,6 +55,7 @@ class Rank {
   std::vector<std::byte> host_copy_;
 
   Case case_ = {};
+  anyccl_call call_ = {};
   std::byte* in_ = nullptr;
   std::byte* out_ = nullptr;
   // For the uneven collectives, odd ranks' parts are half as long.

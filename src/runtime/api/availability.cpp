@@ -1,44 +1,38 @@
 #include "base/environment.hpp"
 #include "base/json_text.hpp"
 #include "runtime/api/boundary.hpp"
-#include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/vendor/search.hpp"
-#include "runtime/backends/vendor/target.hpp"
+#include "runtime/bootstrap/launcher.hpp"
+#include "runtime/comm/backend_table.hpp"
 #include "runtime/gpu/own_kernels.hpp"
+#include "runtime/node/report.hpp"
 #include "runtime/reduce/reduce.hpp"
-#include "runtime/rendezvous/launcher.hpp"
-#include "runtime/team/report.hpp"
 
 using namespace anyccl::runtime;
 using anyccl::base::JsonText;
 
 namespace {
 
-std::string name_of(const char* backend) {
-  return anyccl::base::lower_case(non_null("backend_available", "backend", backend));
-}
+struct ProbedBackend {
+  const BackendEntry& entry;
+  Resources resources;
+};
 
-// Throws if the back end cannot be used. Returns the target of one that uses a vendor's library.
-std::optional<vendor::Target> probe(const char* backend) {
-  const std::string name = name_of(backend);
-  if (name == "direct") direct::choose_gpu({}, 0);
-  if (name == "mpi") mpi::load_module();
-  if (name == "shm" || name == "mpi" || name == "direct") return std::nullopt;
+// Throws if the back end cannot be used. "nccl" and "rccl" mean the vendor back end with that one library.
+ProbedBackend probe_by_name(const char* backend) {
+  const std::string name = anyccl::base::lower_case(non_null("backend_available", "backend", backend));
   Settings settings;
-  settings.device.is_gpu = true;
   if (name == "nccl") settings.device.vendor = Vendor::nvidia;
   if (name == "rccl") settings.device.vendor = Vendor::amd;
-  if (!settings.device.vendor && name != "vendor" && name != "hybrid") {
-    fail(ANYCCL_INVALID_ARGUMENT, "unknown back end '", backend,
-         "'; expected shm, mpi, vendor, direct, hybrid, nccl or rccl");
-  }
-  const vendor::Target target = vendor::choose_target(settings, 0);
-  if (name == "hybrid") check_has_kernels(*target.gpu);
-  return target;
+  const BackendEntry* const entry = find_backend(settings.device.vendor ? "vendor" : name);
+  if (entry == nullptr)
+    fail(ANYCCL_INVALID_ARGUMENT, "unknown back end '", backend, "'; expected ", backend_names(), ", nccl or rccl");
+  settings.device.is_gpu = entry->capabilities.on_gpu;
+  return {*entry, entry->probe(settings, 0)};
 }
 
-// What `report` gives, or an object with the error that it throws.
+// Returns what `report` returns, or an object with the error that it throws.
 template <class Report>
 JsonText or_error(Report report) {
   try {
@@ -78,13 +72,13 @@ JsonText report_search(const vendor::SearchResult& result) {
   });
 }
 
-JsonText report_launch() {
-  const Launch launch = current_launch();
+JsonText report_job_info() {
+  const JobInfo job = current_job_info();
   return JsonText::object({{"error", {}},
-                           {"name", launch.launcher.empty() ? JsonText() : launch.launcher},
-                           {"rank", launch.rank},
-                           {"size", launch.size},
-                           {"local_size", launch.local_size}});
+                           {"name", job.launcher.empty() ? JsonText() : job.launcher},
+                           {"rank", job.rank},
+                           {"size", job.size},
+                           {"local_size", job.local_size}});
 }
 
 JsonText report_machine() {
@@ -103,7 +97,7 @@ JsonText report_machine() {
              {{"error", {}}, {"module", mpi::module_path()}, {"version", mpi::load_module().name()}});
        })},
       {"direct", JsonText::object({{"targets", kernel_targets()}})},
-      {"launcher", or_error(report_launch)},
+      {"launcher", or_error(report_job_info)},
       {"drivers",
        JsonText::object({{"cuda", or_error([] { return report_driver(GpuDriver::cuda()); })}, {"hip", hip}})},
       {"libraries", JsonText::object({{"nccl", report_search(nccl)}, {"rccl", report_search(rccl)}})},
@@ -113,29 +107,27 @@ JsonText report_machine() {
 }  // namespace
 
 int anyccl_backend_available(const char* backend) {
-  return guarded([&] { probe(backend); }) == ANYCCL_OK ? 1 : 0;
+  return guarded([&] { probe_by_name(backend); }) == ANYCCL_OK ? 1 : 0;
 }
 
 int anyccl_collective_available(const char* backend, anyccl_collective collective, anyccl_dtype dtype, anyccl_op op) {
   const anyccl_status status = guarded([&] {
-    if (!in_table(kCollectives, collective))
-      fail(ANYCCL_INVALID_ARGUMENT, static_cast<int>(collective), " is not an anyccl_collective");
+    check_collective(collective);
     if (collective != ANYCCL_BARRIER) check_dtype(collective, dtype);
     if (traits(collective).reduces) check_op(collective, op);
-    const std::optional<vendor::Target> target = probe(backend);
-    if (name_of(backend) == "direct") direct::check_collective(collective);
-    if (target && traits(collective).reduces) vendor::check_reduction(*target, collective, dtype, op);
+    const auto [entry, resources] = probe_by_name(backend);
+    if (const auto check = entry.capabilities.check_collective) check(resources, collective, dtype, op);
   });
   return status == ANYCCL_OK ? 1 : 0;
 }
 
 anyccl_status anyccl_launcher_place(int* rank, int* size, int* local_rank, int* local_size) {
   return guarded([&] {
-    const Launch launch = read_launch(anyccl::base::environment);
-    if (rank != nullptr) *rank = launch.rank;
-    if (size != nullptr) *size = launch.launcher.empty() ? 0 : launch.size;
-    if (local_rank != nullptr) *local_rank = launch.local_rank.value_or(-1);
-    if (local_size != nullptr) *local_size = launch.local_size.value_or(-1);
+    const JobInfo job = read_job_info(anyccl::base::environment);
+    if (rank != nullptr) *rank = job.rank;
+    if (size != nullptr) *size = job.launcher.empty() ? 0 : job.size;
+    if (local_rank != nullptr) *local_rank = job.local_rank.value_or(-1);
+    if (local_size != nullptr) *local_size = job.local_size.value_or(-1);
   });
 }
 
@@ -146,5 +138,5 @@ const char* anyccl_machine_report() {
 
 const char* anyccl_jobs_report() {
   thread_local std::string report;
-  return guarded([] { report = report_live_teams(); }) == ANYCCL_OK ? report.c_str() : nullptr;
+  return guarded([] { report = report_live_nodes(); }) == ANYCCL_OK ? report.c_str() : nullptr;
 }

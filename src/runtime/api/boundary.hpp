@@ -1,4 +1,4 @@
-// Where exceptions end and statuses begin.
+// The boundary of the C API, where exceptions become statuses.
 #pragma once
 
 #include "runtime/comm/communicator.hpp"

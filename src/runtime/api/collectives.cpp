@@ -1,18 +1,19 @@
 #include "runtime/api/boundary.hpp"
 #include "runtime/comm/group.hpp"
+#include "runtime/core/settings.hpp"
 
 using namespace anyccl::runtime;
 
 namespace {
 
-// A refused call spoils the group that it was meant for.
+// A refused call also fails the group that it was meant for.
 template <class Action>
 anyccl_status guarded_in_group(Action action) {
   return guarded([&] {
     try {
       action();
     } catch (const std::exception&) {
-      if (Group::is_open()) Group::current().spoil(current_failure());
+      if (Group::is_open()) Group::current().mark_failed(current_failure());
       throw;
     }
   });
@@ -22,11 +23,41 @@ anyccl_status submit(anyccl_comm* comm, const Call& call) {
   return guarded_in_group([&] { unwrap(traits(call.kind).name, comm).submit(call); });
 }
 
+// Arguments that the collective does not take must not reach its signature, where the ranks would compare them.
+Call without_unused_arguments(Call call) {
+  const CollectiveTraits& collective = traits(call.kind);
+  if (collective.family == Family::barrier) return {.kind = call.kind, .stream = call.stream};
+  if (!collective.reduces) call.op = ANYCCL_SUM;
+  if (!collective.rooted) call.root = 0;
+  if (collective.family != Family::point_to_point) call.peer = 0;
+  return call;
+}
+
+void submit_described(anyccl_comm* comm, const anyccl_call& given) {
+  check_collective(given.collective);
+  const Call call = without_unused_arguments({given.collective, given.in, given.out, given.count, given.dtype, given.op,
+                                              given.root, given.peer, given.stream});
+  Communicator& communicator = unwrap(call.name(), comm);
+  if (!traits(call.kind).uneven) return communicator.submit(call);
+  communicator.submit_uneven(call, given.send_counts, given.send_offsets, given.recv_counts, given.recv_offsets);
+}
+
 }  // namespace
+
+anyccl_status anyccl_submit(anyccl_comm* comm, const anyccl_call* call) {
+  return guarded_in_group([&] {
+    if (non_null("submit", "call", call)->struct_size == sizeof(anyccl_call)) return submit_described(comm, *call);
+    anyccl_call upgraded = ANYCCL_CALL_INIT;
+    copy_known_fields("call", call, &upgraded, sizeof upgraded, "ANYCCL_CALL_INIT");
+    submit_described(comm, upgraded);
+  });
+}
 
 anyccl_status anyccl_all_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
                                 anyccl_op op, void* stream) {
-  return submit(comm, {ANYCCL_ALL_REDUCE, in, out, count, dtype, op, 0, stream});
+  return submit(
+      comm,
+      {.kind = ANYCCL_ALL_REDUCE, .in = in, .out = out, .count = count, .dtype = dtype, .op = op, .stream = stream});
 }
 
 anyccl_status anyccl_all_reduce_rms_norm(anyccl_comm* comm, const void* in, void* residual, const void* weight,
@@ -43,46 +74,67 @@ anyccl_status anyccl_all_reduce_rms_norm(anyccl_comm* comm, const void* in, void
 
 anyccl_status anyccl_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
                             anyccl_op op, int root, void* stream) {
-  return submit(comm, {ANYCCL_REDUCE, in, out, count, dtype, op, root, stream});
+  return submit(comm, {.kind = ANYCCL_REDUCE,
+                       .in = in,
+                       .out = out,
+                       .count = count,
+                       .dtype = dtype,
+                       .op = op,
+                       .root = root,
+                       .stream = stream});
 }
 
 anyccl_status anyccl_reduce_scatter(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
                                     anyccl_op op, void* stream) {
-  return submit(comm, {ANYCCL_REDUCE_SCATTER, in, out, count, dtype, op, 0, stream});
+  return submit(comm, {.kind = ANYCCL_REDUCE_SCATTER,
+                       .in = in,
+                       .out = out,
+                       .count = count,
+                       .dtype = dtype,
+                       .op = op,
+                       .stream = stream});
 }
 
 anyccl_status anyccl_broadcast(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, int root,
                                void* stream) {
-  return submit(comm, {ANYCCL_BROADCAST, in, out, count, dtype, ANYCCL_SUM, root, stream});
+  return submit(
+      comm,
+      {.kind = ANYCCL_BROADCAST, .in = in, .out = out, .count = count, .dtype = dtype, .root = root, .stream = stream});
 }
 
 anyccl_status anyccl_all_gather(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
                                 void* stream) {
-  return submit(comm, {ANYCCL_ALL_GATHER, in, out, count, dtype, ANYCCL_SUM, 0, stream});
+  return submit(comm,
+                {.kind = ANYCCL_ALL_GATHER, .in = in, .out = out, .count = count, .dtype = dtype, .stream = stream});
 }
 
 anyccl_status anyccl_all_gather_v(anyccl_comm* comm, const void* in, void* out, const size_t* counts,
                                   const size_t* offsets, anyccl_dtype dtype, void* stream) {
   return guarded_in_group([&] {
     unwrap("all_gather_v", comm)
-        .submit_uneven({ANYCCL_ALL_GATHER_V, in, out, 0, dtype, ANYCCL_SUM, 0, stream}, nullptr, nullptr, counts,
-                       offsets);
+        .submit_uneven({.kind = ANYCCL_ALL_GATHER_V, .in = in, .out = out, .dtype = dtype, .stream = stream}, nullptr,
+                       nullptr, counts, offsets);
   });
 }
 
 anyccl_status anyccl_gather(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, int root,
                             void* stream) {
-  return submit(comm, {ANYCCL_GATHER, in, out, count, dtype, ANYCCL_SUM, root, stream});
+  return submit(
+      comm,
+      {.kind = ANYCCL_GATHER, .in = in, .out = out, .count = count, .dtype = dtype, .root = root, .stream = stream});
 }
 
 anyccl_status anyccl_scatter(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, int root,
                              void* stream) {
-  return submit(comm, {ANYCCL_SCATTER, in, out, count, dtype, ANYCCL_SUM, root, stream});
+  return submit(
+      comm,
+      {.kind = ANYCCL_SCATTER, .in = in, .out = out, .count = count, .dtype = dtype, .root = root, .stream = stream});
 }
 
 anyccl_status anyccl_all_to_all(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
                                 void* stream) {
-  return submit(comm, {ANYCCL_ALL_TO_ALL, in, out, count, dtype, ANYCCL_SUM, 0, stream});
+  return submit(comm,
+                {.kind = ANYCCL_ALL_TO_ALL, .in = in, .out = out, .count = count, .dtype = dtype, .stream = stream});
 }
 
 anyccl_status anyccl_all_to_all_v(anyccl_comm* comm, const void* in, const size_t* send_counts,
@@ -90,8 +142,8 @@ anyccl_status anyccl_all_to_all_v(anyccl_comm* comm, const void* in, const size_
                                   const size_t* recv_offsets, anyccl_dtype dtype, void* stream) {
   return guarded_in_group([&] {
     unwrap("all_to_all_v", comm)
-        .submit_uneven({ANYCCL_ALL_TO_ALL_V, in, out, 0, dtype, ANYCCL_SUM, 0, stream}, send_counts, send_offsets,
-                       recv_counts, recv_offsets);
+        .submit_uneven({.kind = ANYCCL_ALL_TO_ALL_V, .in = in, .out = out, .dtype = dtype, .stream = stream},
+                       send_counts, send_offsets, recv_counts, recv_offsets);
   });
 }
 
@@ -100,11 +152,12 @@ anyccl_status anyccl_barrier(anyccl_comm* comm, void* stream) {
 }
 
 anyccl_status anyccl_send(anyccl_comm* comm, const void* in, size_t count, anyccl_dtype dtype, int peer, void* stream) {
-  return submit(comm, {ANYCCL_SEND, in, nullptr, count, dtype, ANYCCL_SUM, peer, stream});
+  return submit(comm, {.kind = ANYCCL_SEND, .in = in, .count = count, .dtype = dtype, .peer = peer, .stream = stream});
 }
 
 anyccl_status anyccl_recv(anyccl_comm* comm, void* out, size_t count, anyccl_dtype dtype, int peer, void* stream) {
-  return submit(comm, {ANYCCL_RECV, nullptr, out, count, dtype, ANYCCL_SUM, peer, stream});
+  return submit(comm,
+                {.kind = ANYCCL_RECV, .out = out, .count = count, .dtype = dtype, .peer = peer, .stream = stream});
 }
 
 anyccl_status anyccl_group_start() {
@@ -125,21 +178,18 @@ anyccl_status anyccl_run_all(anyccl_comm* const* comms, int size, anyccl_collect
                              anyccl_op op, int root, void* const* streams) {
   Group::start();
   const anyccl_status added = guarded_in_group([&] {
-    if (!in_table(kCollectives, collective) || is_transfer(collective) || is_uneven(collective)) {
+    if (!in_table(kCollectives, collective) || is_point_to_point(collective) || traits(collective).uneven) {
       fail(ANYCCL_INVALID_ARGUMENT, "run_all: it takes a collective with even counts; put other calls in a group");
     }
     if (size < 1) fail(ANYCCL_INVALID_ARGUMENT, "run_all: `size` is ", size);
     non_null("run_all", "comms", comms);
+    Call call = without_unused_arguments({.kind = collective, .count = count, .dtype = dtype, .op = op, .root = root});
     for (int i = 0; i < size; ++i) {
-      Call call{.kind = collective, .stream = streams != nullptr ? streams[i] : nullptr};
       if (collective != ANYCCL_BARRIER) {
         call.in = non_null("run_all", "inputs", inputs)[i];
         call.out = non_null("run_all", "outputs", outputs)[i];
-        call.count = count;
-        call.dtype = dtype;
       }
-      if (traits(collective).reduces) call.op = op;
-      if (traits(collective).rooted) call.root = root;
+      if (streams != nullptr) call.stream = streams[i];
       unwrap("run_all", comms[i]).submit(call);
     }
   });

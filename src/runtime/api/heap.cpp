@@ -2,9 +2,10 @@
 
 #include <cstring>
 
+#include "runtime/api/all_ranks.hpp"
 #include "runtime/api/boundary.hpp"
-#include "runtime/api/together.hpp"
 #include "runtime/comm/group.hpp"
+#include "runtime/comm/setup_call.hpp"
 
 using namespace anyccl::runtime;
 
@@ -17,10 +18,11 @@ Heap& unwrap_heap(const char* function, const anyccl_heap* heap) {
 }
 
 std::unique_ptr<Heap> create_heap(Communicator& communicator, size_t bytes, const anyccl_heap_options* options) {
-  const Communicator::Turn turn(communicator);
-  auto heap = std::make_unique<Heap>(communicator.backend(), bytes, options);
-  communicator.keep_an_eye_on(heap->sentry());
-  return heap;
+  const Communicator::CallGuard guard(communicator);
+  // The size and the options are not in the signature. The heap compares them itself, so that a difference there is an
+  // error that leaves the communicator working.
+  const SetupCall call(communicator.backend(), {.kind = CallKind::heap_create});
+  return std::make_unique<Heap>(communicator.backend(), communicator.monitor(), call.signature(), bytes, options);
 }
 
 template <class Compute>
@@ -49,14 +51,14 @@ anyccl_status anyccl_heap_create_all(anyccl_comm* const* comms, int size, size_t
     std::fill_n(non_null("heap_create_all", "out", out), size, nullptr);
     Group::check_closed("heap_create_all");
     for (int i = 0; i < size; ++i) unwrap("heap_create_all", non_null("heap_create_all", "comms", comms)[i]);
-    make_together(size, out,
-                  [&](size_t i) { return create_heap(unwrap("heap_create_all", comms[i]), bytes, options); });
+    make_for_all_ranks(size, out,
+                       [&](size_t i) { return create_heap(unwrap("heap_create_all", comms[i]), bytes, options); });
   });
 }
 
 anyccl_status anyccl_heap_destroy(anyccl_heap* heap) {
   return guarded([&] {
-    // In a forked child, letting go would act on the parent's behalf.
+    // In a forked child, destroying the heap would release memory that the parent still uses.
     if (heap != nullptr && !static_cast<Heap*>(heap)->inherited()) delete static_cast<Heap*>(heap);
   });
 }

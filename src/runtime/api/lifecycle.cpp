@@ -1,14 +1,13 @@
 #include <algorithm>
 
 #include "base/hash.hpp"
+#include "runtime/api/all_ranks.hpp"
 #include "runtime/api/boundary.hpp"
-#include "runtime/api/create.hpp"
-#include "runtime/api/derive.hpp"
-#include "runtime/api/together.hpp"
+#include "runtime/bootstrap/local_bootstrap.hpp"
+#include "runtime/bootstrap/peer_info.hpp"
+#include "runtime/comm/create.hpp"
+#include "runtime/comm/derive.hpp"
 #include "runtime/comm/group.hpp"
-#include "runtime/rendezvous/card.hpp"
-#include "runtime/rendezvous/meeting.hpp"
-#include "runtime/team/faults.hpp"
 
 using namespace anyccl::runtime;
 
@@ -24,7 +23,7 @@ const Communicator* peek(const anyccl_comm* comm) { return static_cast<const Com
 
 void clear_results(const char* function, int size, anyccl_comm** out) {
   if (size < 1) fail(ANYCCL_INVALID_ARGUMENT, function, ": `size` is ", size);
-  check_team_size(static_cast<size_t>(size));
+  check_node_size(static_cast<size_t>(size));
   std::fill_n(non_null(function, "out", out), size, nullptr);
   Group::check_closed(function);
 }
@@ -47,7 +46,7 @@ anyccl_status anyccl_host_id(char id[ANYCCL_ID_BYTES]) {
 anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** out) {
   return guarded([&] {
     clear_results("comm_create", 1, out);
-    *out = create_communicator(make_plan(read_settings(upgrade_options(options)))).release();
+    *out = create_communicator(plan_bootstrap(read_settings(upgrade_options(options)))).release();
   });
 }
 
@@ -63,12 +62,12 @@ anyccl_status anyccl_comm_create_all(const anyccl_options* options, int size, co
     const std::string id = random_id();
     own.id = id.c_str();
     own.size = size;
-    std::vector<Plan> plans;
+    std::vector<BootstrapPlan> plans;
     for (own.rank = 0; own.rank < size; ++own.rank) {
       if (devices != nullptr) own.device = devices[own.rank];
-      plans.push_back(make_plan_within_process(read_settings(own)));
+      plans.push_back(plan_bootstrap_within_process(read_settings(own)));
     }
-    make_together(size, out, [&](size_t i) { return create_communicator(plans[i]); });
+    make_for_all_ranks(size, out, [&](size_t i) { return create_communicator(plans[i]); });
   });
 }
 
@@ -76,7 +75,7 @@ anyccl_status anyccl_comm_split(anyccl_comm* comm, int color, int key, anyccl_co
   return guarded([&] {
     clear_results("comm_split", 1, out);
     check_color(color);
-    *out = split_communicator(unwrap("comm_split", comm), color, key).release();
+    *out = split_communicator(unwrap("comm_split", comm), CallKind::comm_split, color, key).release();
   });
 }
 
@@ -88,8 +87,9 @@ anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int size, const i
       unwrap("comm_split_all", non_null("comm_split_all", "comms", comms)[i]);
       check_color(non_null("comm_split_all", "colors", colors)[i]);
     }
-    make_together(size, out, [&](size_t i) {
-      return split_communicator(unwrap("comm_split_all", comms[i]), colors[i], keys != nullptr ? keys[i] : 0);
+    make_for_all_ranks(size, out, [&](size_t i) {
+      return split_communicator(unwrap("comm_split_all", comms[i]), CallKind::comm_split, colors[i],
+                                keys != nullptr ? keys[i] : 0);
     });
   });
 }
@@ -104,20 +104,16 @@ anyccl_status anyccl_comm_shrink(anyccl_comm* comm, const int* excluded, int cou
 }
 
 anyccl_status anyccl_comm_abort(anyccl_comm* comm) {
-  return guarded([&] {
-    Backend& backend = unwrap("comm_abort", comm).backend();
-    backend.team().raise(aborted_fault(backend.team(), "called anyccl_comm_abort"));
-    backend.after_abort();
-  });
+  return guarded([&] { unwrap("comm_abort", comm).abort(); });
 }
 
 anyccl_status anyccl_comm_set_timeout(anyccl_comm* comm, double seconds) {
-  return guarded([&] { unwrap("comm_set_timeout", comm).team().set_timeout(read_timeout(seconds)); });
+  return guarded([&] { unwrap("comm_set_timeout", comm).node().set_timeout(read_timeout(seconds)); });
 }
 
 anyccl_status anyccl_comm_destroy(anyccl_comm* comm) {
   return guarded([&] {
-    // In a forked child, leaving the team or stopping the watchdog would act on the parent's behalf.
+    // In a forked child, leaving the node group or stopping the monitor would act on the parent's behalf.
     if (comm == nullptr || peek(comm)->inherited()) return;
     Communicator& communicator = unwrap("comm_destroy", comm);
     if (Group::is_open() && Group::current().uses(communicator)) Group::check_closed("comm_destroy");

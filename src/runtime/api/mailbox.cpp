@@ -1,14 +1,15 @@
-#include "runtime/progress/mailbox.hpp"
+#include "runtime/comm/mailbox.hpp"
 
 #include "runtime/api/boundary.hpp"
-#include "runtime/api/derive.hpp"
+#include "runtime/comm/backend_table.hpp"
+#include "runtime/comm/derive.hpp"
 #include "runtime/comm/group.hpp"
 
 using namespace anyccl::runtime;
 
 struct anyccl_mailbox {  // NOLINT(readability-identifier-naming)
   explicit anyccl_mailbox(std::unique_ptr<Communicator> own)
-      : communicator(std::move(own)), messages(static_cast<HostBackend&>(communicator->backend())) {}
+      : communicator(std::move(own)), messages(dynamic_cast<HostBackend&>(communicator->backend())) {}
 
   std::unique_ptr<Communicator> communicator;
   Mailbox messages;
@@ -26,7 +27,7 @@ anyccl_status post(const char* function, anyccl_mailbox* handle, const Call& cal
     anyccl_mailbox& mailbox = unwrap_mailbox(function, handle);
     non_null(function, "ticket", ticket);
     Call checked = call;
-    if (call.kind == ANYCCL_RECV && call.root == ANYCCL_ANY_RANK) checked.root = 0;
+    if (call.kind == ANYCCL_RECV && call.peer == ANYCCL_ANY_RANK) checked.peer = 0;
     check_call(checked, mailbox.communicator->rank(), mailbox.communicator->size());
     *ticket = mailbox.messages.post(call, tag);
   });
@@ -39,10 +40,10 @@ anyccl_status anyccl_mailbox_create(anyccl_comm* comm, anyccl_mailbox** out) {
     *non_null("mailbox_create", "out", out) = nullptr;
     Group::check_closed("mailbox_create");
     Communicator& parent = unwrap("mailbox_create", comm);
-    if (const std::string_view backend = parent.backend().name(); backend != "shm")
+    if (const std::string_view backend = parent.backend().name(); !find_backend(backend)->capabilities.has_mailboxes)
       fail(ANYCCL_UNSUPPORTED, "mailbox_create: mailboxes need the shm back end, but this communicator is on ",
            backend);
-    *out = new anyccl_mailbox(split_communicator(parent, 0, 0));
+    *out = new anyccl_mailbox(split_communicator(parent, CallKind::mailbox_create, 0, 0));
   });
 }
 
@@ -67,12 +68,14 @@ anyccl_status anyccl_mailbox_set_timeout(anyccl_mailbox* mailbox, double seconds
 
 anyccl_status anyccl_mailbox_send(anyccl_mailbox* mailbox, const void* in, size_t count, anyccl_dtype dtype, int peer,
                                   int tag, anyccl_ticket* ticket) {
-  return post("mailbox_send", mailbox, {ANYCCL_SEND, in, nullptr, count, dtype, ANYCCL_SUM, peer}, tag, ticket);
+  return post("mailbox_send", mailbox, {.kind = ANYCCL_SEND, .in = in, .count = count, .dtype = dtype, .peer = peer},
+              tag, ticket);
 }
 
 anyccl_status anyccl_mailbox_recv(anyccl_mailbox* mailbox, void* out, size_t count, anyccl_dtype dtype, int peer,
                                   int tag, anyccl_ticket* ticket) {
-  return post("mailbox_recv", mailbox, {ANYCCL_RECV, nullptr, out, count, dtype, ANYCCL_SUM, peer}, tag, ticket);
+  return post("mailbox_recv", mailbox, {.kind = ANYCCL_RECV, .out = out, .count = count, .dtype = dtype, .peer = peer},
+              tag, ticket);
 }
 
 anyccl_status anyccl_mailbox_test(anyccl_mailbox* mailbox, anyccl_ticket ticket, int* done) {

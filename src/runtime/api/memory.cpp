@@ -8,7 +8,7 @@ using namespace anyccl::runtime;
 
 struct anyccl_graph {  // NOLINT(readability-identifier-naming)
   Gpu& gpu;
-  std::weak_ptr<const Team> team;
+  std::weak_ptr<const NodeGroup> node;
   void* executable;
 };
 
@@ -51,12 +51,11 @@ anyccl_status anyccl_free(void* buffer) {
 }
 
 anyccl_status anyccl_register(anyccl_comm* comm, void* buffer, size_t bytes) {
-  return guarded(
-      [&] { unwrap("register", comm).backend().register_buffer(non_null("register", "buffer", buffer), bytes); });
+  return guarded([&] { unwrap("register", comm).register_buffer(non_null("register", "buffer", buffer), bytes); });
 }
 
 anyccl_status anyccl_deregister(anyccl_comm* comm, void* buffer) {
-  return guarded([&] { unwrap("deregister", comm).backend().deregister_buffer(buffer); });
+  return guarded([&] { unwrap("deregister", comm).deregister_buffer(buffer); });
 }
 
 anyccl_status anyccl_copy(anyccl_comm* comm, void* to, const void* from, size_t bytes, void* stream) {
@@ -95,15 +94,15 @@ anyccl_status anyccl_graph_end(anyccl_comm* comm, void* stream, anyccl_graph** o
   return guarded([&] {
     *non_null("graph_end", "out", out) = nullptr;
     Gpu& gpu = gpu_for_graphs("graph_end", comm);
-    *out = new anyccl_graph{gpu, unwrap("graph_end", comm).lifeline(), gpu.end_capture(stream)};
+    *out = new anyccl_graph{gpu, unwrap("graph_end", comm).weak_node(), gpu.end_capture(stream)};
   });
 }
 
 anyccl_status anyccl_graph_launch(anyccl_graph* graph, void* stream) {
   return guarded([&] {
-    const std::shared_ptr<const Team> team = non_null("graph_launch", "graph", graph)->team.lock();
-    if (!team) fail(ANYCCL_INVALID_ARGUMENT, "graph_launch: the graph's communicator has been destroyed");
-    team->throw_if_faulted();
+    const std::shared_ptr<const NodeGroup> node = non_null("graph_launch", "graph", graph)->node.lock();
+    if (!node) fail(ANYCCL_INVALID_ARGUMENT, "graph_launch: the graph's communicator has been destroyed");
+    node->throw_if_faulted();
     graph->gpu.launch_graph(graph->executable, stream);
   });
 }

@@ -2,6 +2,7 @@
 
 #include "runtime/api/boundary.hpp"
 #include "runtime/comm/group.hpp"
+#include "runtime/comm/setup_call.hpp"
 
 using namespace anyccl::runtime;
 
@@ -16,8 +17,10 @@ anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, const char**
       fail(ANYCCL_UNSUPPORTED, "comm_tune: the communicator is on the ", communicator.backend().name(),
            " back end; create it on a GPU with `backend` set to hybrid");
     }
-    const Communicator::Turn turn(communicator);
-    text = hybrid::tune(*backend, max_bytes);
+    const size_t largest = hybrid::largest_tuned_size(max_bytes);
+    const Communicator::CallGuard guard(communicator);
+    const SetupCall call(*backend, {.kind = CallKind::comm_tune});
+    text = hybrid::tune(*backend, call.signature(), largest);
     if (report != nullptr) *report = text.c_str();
   });
 }

@@ -4,8 +4,6 @@
 
 #include "base/scope_exit.hpp"
 #include "runtime/comm/trace.hpp"
-#include "runtime/norm/norm.hpp"
-#include "runtime/team/faults.hpp"
 
 namespace anyccl::runtime {
 
@@ -14,14 +12,15 @@ Group& Group::current() {
   return group;
 }
 
-void Group::add(Communicator& communicator, Backend& backend, const Call& call) {
-  calls_.push_back({&backend, call});
+void Group::add(Communicator& communicator, const RoutedCall& routed) {
+  const Call& call = routed.call;
+  calls_.push_back(routed);
   if (call.norm != nullptr) calls_.back().call.norm = &norms_.emplace_back(*call.norm);
   if (call.uneven != nullptr) calls_.back().call.uneven = &parts_.emplace_back(*call.uneven);
   if (!uses(communicator)) communicators_.push_back(&communicator);
 }
 
-void Group::spoil(const Failure& failure) {
+void Group::mark_failed(const Failure& failure) {
   if (!failure_) failure_ = failure;
 }
 
@@ -49,20 +48,20 @@ void Group::end() {
   run();
 }
 
-// The group is a slice on the track of each of its communicators.
+// In the trace, the group shows as one slice on the track of each of its communicators.
 void Group::run_traced_from(size_t index) {
   if (index == communicators_.size()) return run();
   std::vector<std::string> calls;
-  for (const GroupedCall& entry : calls_) {
-    if (&entry.backend->team() == &communicators_[index]->team()) calls.push_back(describe(signature_of(entry.call)));
+  for (const RoutedCall& entry : calls_) {
+    if (&entry.node() == &communicators_[index]->node()) calls.push_back(describe(signature_of(entry.call)));
   }
-  run_traced(communicators_[index]->team(), "group", base::join(calls, "; "), [&] { run_traced_from(index + 1); });
+  run_traced(communicators_[index]->node(), "group", base::join(calls, "; "), [&] { run_traced_from(index + 1); });
 }
 
 void Group::cancel() {
   close_one("group_cancel");
   if (is_open()) {
-    spoil({ANYCCL_INVALID_ARGUMENT, "group_end: a group inside this one was cancelled"});
+    mark_failed({ANYCCL_INVALID_ARGUMENT, "group_end: a group inside this one was cancelled"});
   } else {
     clear();
   }
@@ -71,8 +70,9 @@ void Group::cancel() {
 void Group::check_own_transfers() const {
   for (const Communicator* communicator : communicators_) {
     int unreceived = 0;
-    for (const auto& [backend, call] : calls_) {
-      if (&backend->team() == &communicator->team() && is_transfer(call.kind) && call.root == communicator->rank()) {
+    for (const RoutedCall& entry : calls_) {
+      const Call& call = entry.call;
+      if (&entry.node() == &communicator->node() && is_point_to_point(call.kind) && call.peer == communicator->rank()) {
         unreceived += call.kind == ANYCCL_SEND ? 1 : -1;
       }
     }
@@ -85,38 +85,14 @@ void Group::check_own_transfers() const {
 
 void Group::run() {
   for (Communicator* communicator : communicators_) {
-    communicator->team().throw_if_faulted();
-    turns_.emplace_back(*communicator);
+    communicator->node().throw_if_faulted();
+    guards_.emplace_back(*communicator);
   }
-  for (const GroupedCall& entry : calls_) {
-    GroupRunner* runner = &entry.backend->group_runner();
-    if (std::ranges::count(runners_, runner) == 0) runners_.push_back(runner);
-  }
-  std::ranges::sort(runners_, {}, &GroupRunner::order);
-  for (auto runner = runners_.begin(); runner != runners_.end(); ++runner) {
-    batch_.clear();
-    for (const GroupedCall& entry : calls_) {
-      if (&entry.backend->group_runner() == *runner) batch_.push_back(&entry);
-    }
-    try {
-      (*runner)->run(batch_);
-    } catch (const std::exception& cause) {
-      // The peers of the calls that now never run must not be left waiting.
-      for (const GroupedCall& entry : calls_) {
-        if (std::find(runner + 1, runners_.end(), &entry.backend->group_runner()) == runners_.end()) continue;
-        entry.backend->team().raise(group_fault(entry.backend->team(), cause.what()));
-      }
-      throw;
-    }
-  }
-  for (const GroupedCall& entry : calls_) {
-    if (entry.call.norm != nullptr) finish_norm(*entry.backend, entry.call);
-  }
+  run_group(calls_);
 }
 
 void Group::clear() {
-  turns_.clear();
-  runners_.clear();
+  guards_.clear();
   calls_.clear();
   communicators_.clear();
   parts_.clear();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/comm/communicator.hpp"
+#include "runtime/comm/run_call.hpp"
 
 namespace anyccl::runtime {
 
@@ -15,14 +16,14 @@ class Group {
   static Group& current();
 
   static void start() { ++depth; }
-  void add(Communicator& communicator, Backend& backend, const Call& call);
-  // Nothing in the open group will run, and its end throws `failure`.
-  void spoil(const Failure& failure);
+  void add(Communicator& communicator, const RoutedCall& routed);
+  // After this, no call of the open group will run, and its end throws `failure`.
+  void mark_failed(const Failure& failure);
   void end();
   void cancel();
 
   bool uses(const Communicator& communicator) const;
-  // For calls that cannot wait for a group's end.
+  // Throws if a group is open. It is for functions that cannot be put off until a group's end.
   static void check_closed(const char* function);
 
  private:
@@ -34,14 +35,13 @@ class Group {
 
   static constinit inline thread_local unsigned depth = 0;
 
-  std::vector<GroupedCall> calls_;
+  std::vector<RoutedCall> calls_;
   std::vector<Communicator*> communicators_;
+  // The calls point into these two, whose elements never move.
   std::deque<UnevenParts> parts_;
   std::deque<Norm> norms_;
   std::optional<Failure> failure_;
-  std::vector<const GroupedCall*> batch_;
-  std::vector<GroupRunner*> runners_;
-  std::vector<Communicator::Turn> turns_;
+  std::vector<Communicator::CallGuard> guards_;
 };
 
 }  // namespace anyccl::runtime

@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/json_text.hpp"
-#include "runtime/comm/log.hpp"
+#include "runtime/core/log.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -20,28 +20,29 @@ using namespace std::chrono_literals;
 constexpr std::string_view kOpening = R"([{"name":"anyccl","ph":"M","pid":0,"args":{"format_version":1}})";
 constexpr std::string_view kClosing = "\n]\n";
 
-// Each process appends its events in blocks, and leaves the file valid JSON after each. One byte's lock takes turns in
-// writing; another is shared by all that trace, so that the first process of a job knows to empty the file.
+// Each process appends its events in blocks, and leaves the file as valid JSON after each block. Two bytes of the file
+// serve as locks. A process holds the first while it writes. All processes that trace share the second, so the one that
+// can take it alone knows that it is the first of its job, and empties the file.
 class TraceFile {
  public:
   explicit TraceFile(const std::string& path) : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
     if (!file_) fail(ANYCCL_INVALID_ARGUMENT, "cannot write ", path, " (ANYCCL_TRACE): ", base::errno_text(errno));
-    lock(kTurn, F_WRLCK, F_SETLKW);
+    lock(kWriter, F_WRLCK, F_SETLKW);
     if (lock(kPresence, F_WRLCK, F_SETLK) || lseek(file_.get(), 0, SEEK_END) == 0) {
       if (ftruncate(file_.get(), 0) != 0 || !base::write_all(file_.get(), base::concat(kOpening, kClosing))) {
         base::throw_errno("cannot write ", path, " (ANYCCL_TRACE)");
       }
     }
     lock(kPresence, F_RDLCK, F_SETLK);
-    lock(kTurn, F_UNLCK, F_SETLK);
+    lock(kWriter, F_UNLCK, F_SETLK);
   }
 
   bool inherited() const { return owner_.forked_since(); }
 
-  void add(const Team& team, const std::string& name, const JsonText& arguments, std::chrono::nanoseconds start,
+  void add(const NodeGroup& node, const std::string& name, const JsonText& arguments, std::chrono::nanoseconds start,
            std::chrono::nanoseconds length) {
-    const int rank = team.card().job_rank;
-    const auto track = static_cast<int>(team.header().id % 1'000'000'000);
+    const int rank = node.info().job_rank;
+    const auto track = static_cast<int>(node.header().id % 1'000'000'000);
     const std::lock_guard guard(mutex_);
     if (named_tracks_.emplace(rank, track).second) {
       const auto name_it = [&](const char* what, const std::string& label) {
@@ -54,7 +55,7 @@ class TraceFile {
       };
       name_it("process_name", base::concat("rank ", rank));
       name_it("thread_name",
-              base::concat("rank ", team.card().rank, " of ", team.card().size, " in ", base::hex(team.header().id)));
+              base::concat("rank ", node.info().rank, " of ", node.info().size, " in ", base::hex(node.header().id)));
     }
     // A double cannot hold nanoseconds since 1970.
     const auto microseconds = [](std::chrono::nanoseconds time) {
@@ -63,19 +64,19 @@ class TraceFile {
     append(R"({"ph":"X","name":)" + JsonText(name).str() + R"(,"pid":)" + std::to_string(rank) + R"(,"tid":)" +
            std::to_string(track) + R"(,"ts":)" + microseconds(start) + R"(,"dur":)" + microseconds(length) +
            R"(,"args":)" + arguments.str() + "}");
-    if (held_.size() > size_t{1} << 20 || start + length - last_write_ > 100ms) {
-      write_held();
+    if (pending_.size() > size_t{1} << 20 || start + length - last_write_ > 100ms) {
+      write_pending();
       last_write_ = start + length;
     }
   }
 
   void flush() {
     const std::lock_guard guard(mutex_);
-    write_held();
+    write_pending();
   }
 
  private:
-  enum LockByte : off_t { kTurn, kPresence };
+  enum LockByte : off_t { kWriter, kPresence };
 
   bool lock(LockByte byte, short type, int command) const {
     struct flock range = {};
@@ -85,25 +86,25 @@ class TraceFile {
     return TEMP_FAILURE_RETRY(fcntl(file_.get(), command, &range)) == 0;
   }
 
-  void append(const std::string& event) { held_.append(",\n").append(event); }
+  void append(const std::string& event) { pending_.append(",\n").append(event); }
 
-  void write_held() {
-    // A rank that was stopped during its turn must not stop the others. Their events can wait.
-    for (int tries = 0; held_.empty() || !lock(kTurn, F_WRLCK, F_SETLK); ++tries) {
-      if (held_.empty() || tries == 100) return;
+  void write_pending() {
+    // A rank that was stopped while it held the lock must not stop the others. They keep their events for a later try.
+    for (int tries = 0; pending_.empty() || !lock(kWriter, F_WRLCK, F_SETLK); ++tries) {
+      if (pending_.empty() || tries == 100) return;
       usleep(1000);
     }
     lseek(file_.get(), -std::ssize(kClosing), SEEK_END);
-    if (!base::write_all(file_.get(), held_.append(kClosing)))
+    if (!base::write_all(file_.get(), pending_.append(kClosing)))
       log_line("cannot write the trace: " + base::errno_text(errno));
-    held_.clear();
-    lock(kTurn, F_UNLCK, F_SETLK);
+    pending_.clear();
+    lock(kWriter, F_UNLCK, F_SETLK);
   }
 
   base::Descriptor file_;
   base::ProcessMark owner_;
   std::mutex mutex_;
-  std::string held_;
+  std::string pending_;
   std::chrono::nanoseconds last_write_{};
   std::set<std::pair<int, int>> named_tracks_;
 };
@@ -129,23 +130,23 @@ void flush_trace() noexcept try {
   log_line(error.what());
 }
 
-void run_traced(const Team& team, const std::string& name, const std::string& detail,
+void run_traced(const NodeGroup& node, const std::string& name, const std::string& detail,
                 const std::function<void()>& action) {
   TraceFile& file = *trace_file.load();
   if (file.inherited()) return action();
-  // The wall clock, so that the tracks of different hosts line up.
+  // The start is on the wall clock, so that the tracks of different hosts line up.
   const std::chrono::nanoseconds start = std::chrono::system_clock::now().time_since_epoch();
   const base::Clock::time_point began = base::Clock::now();
   try {
     action();
   } catch (const std::exception& error) {
-    file.add(team, name, JsonText::object({{"call", detail}, {"error", error.what()}}), start,
+    file.add(node, name, JsonText::object({{"call", detail}, {"error", error.what()}}), start,
              base::Clock::now() - began);
     file.flush();
     throw;
   }
   const base::Clock::duration length = base::Clock::now() - began;
-  file.add(team, name, JsonText::object({{"call", detail}}), start, length);
+  file.add(node, name, JsonText::object({{"call", detail}}), start, length);
 }
 
 }  // namespace anyccl::runtime

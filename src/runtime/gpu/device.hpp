@@ -12,7 +12,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // "cpu", "cuda:0" or "hip:0".
+  // Returns a name such as "cpu", "cuda:0" or "hip:0".
   virtual const std::string& name() const = 0;
   virtual Gpu* as_gpu() { return nullptr; }
 

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/fork.hpp"
-#include "runtime/comm/failure.hpp"
+#include "runtime/core/failure.hpp"
 #include "runtime/gpu/gpu.hpp"
 #include "runtime/gpu/library_paths.hpp"
 

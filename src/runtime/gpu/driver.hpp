@@ -5,25 +5,24 @@
 #include <vector>
 
 #include "base/shared_library.hpp"
+#include "runtime/core/types.hpp"
 #include "runtime/gpu/driver_abi.hpp"
 
 namespace anyccl::runtime {
 
 class Gpu;
 
-enum class Vendor { nvidia, amd };
-
-// "cuda" or "hip".
+// Returns "cuda" or "hip".
 const char* device_prefix(Vendor vendor);
 
 // A started CUDA driver or HIP runtime that has at least one GPU. It lives as long as the process.
 class GpuDriver {
  public:
-  // These throw ANYCCL_UNAVAILABLE with the reason.
+  // If the driver cannot be used, these throw ANYCCL_UNAVAILABLE with the reason.
   static GpuDriver& cuda();
   // Takes HIP from a library that is linked to it, so that both use one runtime.
   static GpuDriver& hip(const base::SharedLibrary& linked_to_hip);
-  // For work without RCCL.
+  // Searches for HIP itself, for work that does not use RCCL.
   static GpuDriver& hip();
   static bool is_linked_to_hip(const base::SharedLibrary& library);
 

@@ -58,7 +58,7 @@
   X(cuda_enable_peer, cuCtxEnablePeerAccess, (void*, unsigned))               \
   X(cuda_error_text, cuGetErrorString, (int, const char**))
 
-// From CUDA 11.8 on.
+// This exists from CUDA 11.8 on.
 #define ANYCCL_OPTIONAL_CUDA_CALLS(X) X(cuda_launch, cuLaunchKernelEx, (const CudaLaunch*, void*, void**, void**))
 
 #define ANYCCL_HIP_CALLS(X)                                                                \
@@ -101,7 +101,7 @@ struct HipPointerAttributes {
   unsigned flags;
 };
 
-// The same for both vendors, unless the name says otherwise.
+// These values are the same for both vendors, unless the name says otherwise.
 namespace driver_abi {
 inline constexpr int kOutOfMemory = 2;
 inline constexpr int kCudaStubLibrary = 34;

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "base/hash.hpp"
-#include "runtime/comm/failure.hpp"
-#include "runtime/comm/log.hpp"
+#include "runtime/core/failure.hpp"
+#include "runtime/core/log.hpp"
 
 namespace anyccl::runtime {
 
@@ -32,7 +32,7 @@ Gpu::Gpu(const GpuDriver& driver, int ordinal)
   identity_ = base::hash_text(bus.data());
 }
 
-// Retained on first use, since a context takes hundreds of megabytes on its GPU.
+// The context is retained only on first use, since it takes hundreds of megabytes on its GPU.
 void* Gpu::context() {
   void* context = context_.load(std::memory_order_acquire);
   if (context == nullptr) {
@@ -49,7 +49,8 @@ Gpu::Scope::Scope(Gpu* gpu) {
     gpu->driver_.check(calls.context_get(&previous_context_), "tell the current GPU");
     if (previous_context_ == gpu->context()) return;
     gpu->driver_.check(calls.context_set(gpu->context()), "select a GPU");
-    // A thread with no context keeps this one, as the CUDA runtime would have it, and its later calls are cheaper.
+    // A thread that had no context keeps this one, as it would with the CUDA runtime. That makes its later calls
+    // cheaper.
     if (previous_context_ == nullptr) return;
   } else {
     gpu->driver_.check(calls.device_current(&previous_ordinal_), "tell the current GPU");
@@ -173,7 +174,7 @@ bool Gpu::holds(const void* pointer) const {
   }
   HipPointerAttributes attributes = {};
   if (calls_.hip_pointer_attributes(&attributes, pointer) != 0) {
-    calls_.hip_clear_error();  // Or the caller's next launch would report it.
+    calls_.hip_clear_error();  // Otherwise the program's next launch would report this error.
     return false;
   }
   if (attributes.is_managed != 0) return true;

@@ -10,7 +10,8 @@
 
 namespace anyccl::runtime {
 
-// Tells streams apart. The handle of the per-thread stream, 2 for both vendors, names another on each thread.
+// Returns a value that tells streams apart. Their handles do not, because the handle of the per-thread stream (2 for
+// both vendors) names a different stream on each thread.
 inline const void* identity_of(void* stream) {
   thread_local const char own = 0;
   return reinterpret_cast<uintptr_t>(stream) == 2 ? &own : stream;
@@ -21,7 +22,7 @@ class Gpu final : public Device {
  public:
   Gpu(const GpuDriver& driver, int ordinal);
 
-  // Makes a GPU current on this thread for a scope. Null does nothing.
+  // Makes a GPU current on this thread for a scope. It does nothing for a null GPU.
   class Scope {
    public:
     explicit Scope(Gpu* gpu);
@@ -40,11 +41,11 @@ class Gpu final : public Device {
   Vendor vendor() const { return driver_.vendor(); }
   int ordinal() const { return ordinal_; }
   const std::string& model() const { return model_; }
-  // Major * 10 + minor: 90 for sm_90, 94 for gfx942.
+  // Ten times the major version plus the minor one, such as 90 for sm_90 and 94 for gfx942.
   int capability() const { return capability_; }
 
   int processor_count() const { return processor_count_; }
-  // The same for one card in all processes of a host.
+  // A number that is the same for one GPU in all processes of a host.
   uint64_t identity() const { return identity_; }
   const GpuDriver& driver() const { return driver_; }
   void* context();
@@ -65,13 +66,14 @@ class Gpu final : public Device {
 
   // GPU memory whose content never matters. It is never freed, because that would wait for the GPU.
   void* scratch_byte();
-  // Zeroed host memory that the GPU reaches. It is pooled, because freeing such memory waits for the GPU.
+  // take_pinned() gives this much zeroed host memory that the GPU can reach. It comes from a pool, because freeing such
+  // memory waits for the GPU.
   static constexpr size_t kPinnedBytes = 2048;
   void* take_pinned();
   void return_pinned(void* memory);
   void clear(void* memory, size_t bytes, void* stream);
 
-  // The rest are on hot paths, and leave it to the caller to hold a Scope.
+  // The remaining functions are on hot paths, so they leave it to the caller to hold a Scope.
   bool holds(const void* pointer) const;
   bool is_idle(void* stream) const;
   bool is_capturing(void* stream) const;

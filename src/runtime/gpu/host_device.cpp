@@ -1,7 +1,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/comm/failure.hpp"
+#include "runtime/core/failure.hpp"
 #include "runtime/gpu/device.hpp"
 
 namespace anyccl::runtime {

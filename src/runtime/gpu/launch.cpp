@@ -5,7 +5,7 @@
 namespace anyccl::runtime {
 
 void* load_kernel(Gpu& gpu, const void* image, const char* name) {
-  // Held while the driver compiles, so that ranks which are threads do not all do that.
+  // The mutex is held while the driver compiles, so that ranks which are threads do not all compile the same image.
   static auto* const mutex = new std::mutex;
   static auto* const modules = new std::map<std::pair<const Gpu*, const void*>, void*>;
   const std::lock_guard lock(*mutex);
@@ -18,7 +18,7 @@ void* load_kernel(Gpu& gpu, const void* image, const char* name) {
   return kernel;
 }
 
-bool can_start_early(const Gpu& gpu) {
+bool supports_pdl(const Gpu& gpu) {
   constexpr int kFirstToCaptureThem = 12030;
   return gpu.driver().calls().cuda_launch != nullptr && gpu.capability() >= 90 &&
          gpu.driver().version() >= kFirstToCaptureThem;
@@ -27,9 +27,9 @@ bool can_start_early(const Gpu& gpu) {
 void launch_kernel(const Gpu& gpu, void* kernel, Grid grid, const void* argument, void* stream) {
   const DriverCalls& calls = gpu.driver().calls();
   void* parameter = const_cast<void*>(argument);
-  CudaLaunchAttribute early{driver_abi::kCudaProgrammaticLaunch, {1}};
-  const CudaLaunch launch{{grid.blocks, 1, 1}, {grid.threads, 1, 1}, 0, stream, &early, 1};
-  gpu.driver().check(grid.starts_early
+  CudaLaunchAttribute attribute{driver_abi::kCudaProgrammaticLaunch, {1}};
+  const CudaLaunch launch{{grid.blocks, 1, 1}, {grid.threads, 1, 1}, 0, stream, &attribute, 1};
+  gpu.driver().check(grid.pdl
                          ? calls.cuda_launch(&launch, kernel, &parameter, nullptr)
                          : calls.launch(kernel, grid.blocks, 1, 1, grid.threads, 1, 1, 0, stream, &parameter, nullptr),
                      "launch a kernel");

@@ -1,4 +1,4 @@
-// Loading and launching kernels.
+// Loads and launches kernels.
 #pragma once
 
 #include "runtime/gpu/gpu.hpp"
@@ -11,16 +11,18 @@ void* load_kernel(Gpu& gpu, const void* image, const char* name);
 struct Grid {
   unsigned blocks;
   unsigned threads;
-  bool starts_early = false;  // The kernel itself waits for the one before it.
+  // With programmatic dependent launch (PDL), the kernel may start before the previous one has ended, and waits for it
+  // by itself.
+  bool pdl = false;
 };
 
-// Whether the GPU and its driver can start a kernel early, also in a graph.
-bool can_start_early(const Gpu& gpu);
+// Whether the GPU and its driver support PDL, also within a graph.
+bool supports_pdl(const Gpu& gpu);
 
-// For a kernel with one parameter. The caller holds a Scope.
+// Launches a kernel that has one parameter. The caller must hold a Scope.
 void launch_kernel(const Gpu& gpu, void* kernel, Grid grid, const void* argument, void* stream);
 
-// How many blocks of it the GPU runs at once.
+// Returns how many blocks of the kernel the GPU can run at once.
 size_t resident_blocks(Gpu& gpu, void* kernel, int threads, size_t shared_bytes);
 
 }  // namespace anyccl::runtime

@@ -1,4 +1,4 @@
-// Where a GPU vendor's libraries may lie. docs/gpus.md gives the order and its reasons.
+// Lists where a GPU vendor's libraries may lie. docs/gpus.md gives the order and its reasons.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@ namespace anyccl::runtime {
 
 struct LibraryKind {
   std::string soname;
-  std::vector<std::string> in_wheels;  // Patterns below site-packages.
+  std::vector<std::string> in_wheels;  // These are patterns for paths below site-packages.
   const char* home_variable;
   const char* usual_folder;
 };
@@ -19,12 +19,12 @@ struct LibraryKind {
 struct Attempt {
   std::string path;
   std::string source;  // Why this path was tried.
-  std::string error;   // Empty for the one that was taken.
+  std::string error;  // This is empty for the path that was taken.
 };
 
 std::vector<Attempt> candidate_paths(const LibraryKind& kind);
 
-// One that is in the process already, or else the first that loads.
+// Returns a library that is in the process already, or else the first that loads.
 std::optional<base::SharedLibrary> open_first(const std::vector<LibraryKind>& kinds);
 
 }  // namespace anyccl::runtime

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/comm/failure.hpp"
+#include "runtime/core/failure.hpp"
 #include "runtime/gpu/launch.hpp"
 
 namespace anyccl::runtime {
@@ -12,7 +12,7 @@ constexpr int kOldestNvidia = 70;
 
 std::string_view target_of(const Gpu& gpu) {
   if (gpu.vendor() == Vendor::nvidia) return gpu.capability() >= kOldestNvidia ? "ptx" : "";
-  // Other GPUs of capability 9.0 exist, whose driver then refuses the code.
+  // Other GPUs than gfx90a have capability 9.0 too. Their driver will refuse the code when it is loaded.
   if (gpu.capability() == 90) return "gfx90a";
   if (gpu.capability() == 94) return "gfx942";
   return gpu.capability() == 95 ? "gfx950" : "";
@@ -26,7 +26,7 @@ const KernelImage* find_image(std::string_view target, std::string_view module) 
 }
 
 const KernelImage& image_for(const Gpu& gpu, std::string_view module) {
-  const std::string_view target = starts_early(gpu, module) ? "ptx90" : target_of(gpu);
+  const std::string_view target = uses_pdl(gpu, module) ? "ptx90" : target_of(gpu);
   if (const KernelImage* image = find_image(target, module)) return *image;
   if (target.empty()) {
     fail(ANYCCL_UNAVAILABLE, "anyccl's own kernels need sm_70 or later, gfx90a, gfx942 or gfx950, and ", gpu.model(),
@@ -47,8 +47,8 @@ std::vector<std::string> kernel_targets() {
   return targets;
 }
 
-bool starts_early(const Gpu& gpu, std::string_view module) {
-  return can_start_early(gpu) && find_image("ptx90", module) != nullptr;
+bool uses_pdl(const Gpu& gpu, std::string_view module) {
+  return supports_pdl(gpu) && find_image("ptx90", module) != nullptr;
 }
 
 void check_has_kernels(const Gpu& gpu) { image_for(gpu, "norm"); }

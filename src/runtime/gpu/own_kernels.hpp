@@ -14,19 +14,19 @@ struct KernelImage {
   const char* target;  // "ptx", "ptx90", or an AMD architecture.
   const char* data;
 };
-// Generated. It ends with a null entry.
+// The build generates this array, which ends with a null entry.
 extern const KernelImage kKernelImages[];
 
-// "ptx", "gfx942" and so on.
+// Returns the targets for which this build has kernels, such as "ptx" and "gfx942".
 std::vector<std::string> kernel_targets();
 
 // Throws ANYCCL_UNAVAILABLE, with the remedy, unless this build has kernels for the GPU.
 void check_has_kernels(const Gpu& gpu);
 
-// Whether the module's kernels wait for the one before them themselves.
-bool starts_early(const Gpu& gpu, std::string_view module);
+// Whether the module's kernels are built for PDL on this GPU, and so wait for the previous kernel by themselves.
+bool uses_pdl(const Gpu& gpu, std::string_view module);
 
-// The kernel anyccl_<name>_<module>.
+// Loads the kernel anyccl_<name>_<module>.
 void* own_kernel(Gpu& gpu, std::string_view name, std::string_view module);
 
 }  // namespace anyccl::runtime

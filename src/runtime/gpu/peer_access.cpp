@@ -1,7 +1,7 @@
 #include "runtime/gpu/peer_access.hpp"
 
-#include "runtime/comm/failure.hpp"
-#include "runtime/comm/log.hpp"
+#include "runtime/core/failure.hpp"
+#include "runtime/core/log.hpp"
 
 namespace anyccl::runtime {
 
@@ -9,7 +9,7 @@ using namespace driver_abi;
 
 void* allocate_for_peers(Gpu& gpu, size_t bytes) {
   if (gpu.vendor() == Vendor::nvidia) return gpu.allocate(bytes);
-  // HIP's ordinary memory is coherent only between kernels.
+  // HIP's ordinary memory shows one GPU's stores to another only when a kernel ends, so this memory is uncached.
   const Gpu::Scope scope(&gpu);
   void* memory = nullptr;
   gpu.driver().check(gpu.driver().calls().hip_allocate(&memory, bytes, kHipUncached),

@@ -5,13 +5,13 @@
 
 namespace anyccl::runtime {
 
-// Gpu::free takes it back.
+// Gpu::free releases this memory.
 void* allocate_for_peers(Gpu& gpu, size_t bytes);
 
-// Within a process.
+// This is for two GPUs within one process.
 void enable_peer_access(Gpu& gpu, Gpu& peer);
 
-// Between processes.
+// These are for sharing memory between processes.
 IpcHandle export_memory(Gpu& gpu, void* memory);
 void* import_memory(Gpu& gpu, const IpcHandle& handle);
 void close_import(Gpu& gpu, void* memory) noexcept;

@@ -1,5 +1,6 @@
 #include "runtime/norm/norm.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "device/direct/norm.hpp"
@@ -31,13 +32,13 @@ void check_norm_possible(Device& device) {
   if (Gpu* gpu = device.as_gpu()) kernel_on(*gpu, true);
 }
 
-void finish_norm(Backend& backend, const Call& call) {
-  if (call.count == 0 || backend.fuses(call)) return;
+void run_norm(Device& device, const Call& call) {
+  if (call.count == 0) return;
   device::direct::Arguments arguments = {};
   arguments.out = static_cast<char*>(call.out);
   arguments.dtype = call.dtype;
   arguments.norm = norm_arguments(*call.norm);
-  if (Gpu* gpu = backend.device().as_gpu()) {
+  if (Gpu* gpu = device.as_gpu()) {
     const Gpu::Scope scope(gpu);
     const Grid grid{static_cast<unsigned>(std::min(call.norm->rows, kMostBlocks)), device::direct::kThreads};
     launch_kernel(*gpu, kernel_on(*gpu, has_whole_packs(call)), grid, &arguments, call.stream);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "device/direct/arguments.hpp"
-#include "runtime/comm/backend.hpp"
+#include "runtime/core/call.hpp"
+#include "runtime/gpu/device.hpp"
 
 namespace anyccl::runtime {
 
@@ -11,13 +12,14 @@ inline device::direct::Norm norm_arguments(const Norm& norm) {
           norm.epsilon};
 }
 
-// Whether all rows of the norm are aligned multiples of 16 bytes.
+// Whether every row of the norm is aligned to 16 bytes, and is a multiple of 16 bytes long.
 bool has_whole_packs(const Call& call);
 
-// Before the all-reduce: throws if the device cannot do it, and loads the kernel. Loading may wait for the GPU.
+// Loads the norm's kernel, and throws if the device has none. Call it before the all-reduce is queued, because loading
+// may wait for running kernels.
 void check_norm_possible(Device& device);
 
-// After it. Does nothing if the back end has fused it.
-void finish_norm(Backend& backend, const Call& call);
+// Normalises the output of the call's all-reduce: at once on the host, and on the call's stream on a GPU.
+void run_norm(Device& device, const Call& call);
 
 }  // namespace anyccl::runtime

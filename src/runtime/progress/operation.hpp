@@ -2,45 +2,47 @@
 
 #include <span>
 
-#include "runtime/team/team.hpp"
+#include "runtime/node/node_group.hpp"
 
 namespace anyccl::runtime {
 
 enum class Progress { none, some, done };
 
-// How long a stalled operation spins, and then yields, before it sleeps; and how long past the deadline it waits.
+// How long a stalled operation spins, and how long it then yields, before it sleeps. `grace` is added to its deadline.
 struct WaitStyle {
   base::Clock::duration spin_for;
   base::Clock::duration yield_for;
   base::Clock::duration grace{};
 };
 
-// Work that depends on other ranks, done in steps that never block. So one thread can run many operations at once,
-// and can give one up at any point.
+// Work that depends on other ranks, done in steps that never block. So one thread can run many operations at once, and
+// can give one up at any point.
 class Operation {
  public:
-  explicit Operation(Team& team) : team_(&team) {}
+  explicit Operation(NodeGroup& node) : node_(&node) {}
   virtual ~Operation() = default;
 
-  Team& team() const { return *team_; }
+  NodeGroup& node() const { return *node_; }
 
   // Does what is possible now, but no more than a few milliseconds' worth.
   virtual Progress advance() = 0;
 
-  // After Progress::none: who has to act, and whose end would mean that nobody ever will.
+  // These describe an operation that has returned Progress::none. `missing` are the members that it waits for.
+  // `required` are those without which it can never finish. `missing_elsewhere` are the ranks on other hosts that it
+  // waits for.
   virtual MemberSet missing() const = 0;
-  virtual MemberSet vital() const { return missing(); }
+  virtual MemberSet required() const { return missing(); }
   virtual std::vector<int> missing_elsewhere() const { return {}; }
-  // For messages, if it is no call on record.
+  // Names the operation in error messages. It is needed only if the operation is not a call on record.
   virtual std::string_view activity() const { return {}; }
   virtual WaitStyle wait_style() const {
     using namespace std::chrono_literals;
-    return {team().crowded() ? 10us : 50us, 2ms};
+    return {node().oversubscribed() ? 10us : 50us, 2ms};
   }
-  // It rings when advance() can do more. Null if the operation has to be polled.
+  // The doorbell rings when advance() can do more. It is null if the operation has to be polled.
   virtual Doorbell* doorbell() const { return nullptr; }
 
-  // Called after a fault, before the caller gets its buffers back.
+  // This is called after a fault, before the caller gets its buffers back.
   virtual void abandon() noexcept {}
 
  protected:
@@ -48,16 +50,16 @@ class Operation {
   Operation& operator=(const Operation&) = default;
 
  private:
-  Team* team_;
+  NodeGroup* node_;
 };
 
-// Runs the operations to their end: spinning, then yielding, then sleeping while they wait. Throws the fault of the
-// first that fails, which ends the communicators of all that are unfinished. Reorders `operations`.
-void drive(std::span<Operation*> operations);
+// Runs the operations to their end. While they wait it first spins, then yields, and then sleeps. If one fails, this
+// throws its fault and ends the communicators of all that are unfinished. It reorders `operations`.
+void run_to_completion(std::span<Operation*> operations);
 
-inline void drive(Operation& operation) {
+inline void run_to_completion(Operation& operation) {
   Operation* only = &operation;
-  drive({&only, 1});
+  run_to_completion({&only, 1});
 }
 
 }  // namespace anyccl::runtime

@@ -1,6 +1,7 @@
-// How each element type is read into its accumulator and rounded back. Private to kernels.cpp.
+// Defines how each element type is read into its accumulator and rounded back. Only kernels.cpp includes this.
 //
-// A format has Stored, Accumulator, decode<N> and encode<N>. Encoders get NaN only in its canonical form.
+// Each format has the types Stored and Accumulator, and the functions decode<N> and encode<N>. An encoder gets NaN only
+// in its canonical form.
 #pragma once
 
 #include "runtime/reduce/vectors.hpp"

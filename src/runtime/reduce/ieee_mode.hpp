@@ -9,7 +9,8 @@
 
 namespace anyccl::runtime {
 
-// Puts the floating-point unit in its default mode for a scope. Writing the register is slow, and rarely needed.
+// Puts the floating-point unit in its default mode for a scope. Writing the register is slow, so that is done only if
+// the mode differs.
 class IeeeMode {
  public:
   IeeeMode(const IeeeMode&) = delete;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kCacheLine = 64;
 
-// The unsigned integer as wide as a number.
+// The unsigned integer type that is as wide as `Element`.
 template <class Element>
 using BitsOf = typename std::conditional_t<std::is_integral_v<Element>, std::make_unsigned<Element>,
                                            std::conditional<sizeof(Element) == 4, uint32_t, uint64_t>>::type;
@@ -31,7 +31,7 @@ Vector<Element, N> combine(Vector<Element, N> a, Vector<Element, N> b) {
       return -combine<Element, N, ANYCCL_MIN>(-a, -b);
     }
   } else {
-    // Integers wrap, which only unsigned ones may.
+    // Integer results wrap around, which C++ allows only for unsigned types.
     using Operands = std::conditional_t<std::is_integral_v<Element>, Bits, Values>;
     const auto x = bits_as<Operands>(a);
     const auto y = bits_as<Operands>(b);
@@ -52,7 +52,8 @@ Vector<Element, N> finish(Vector<Element, N> value, int ranks) {
   } else if constexpr (sizeof(Element) == 8) {
     return value / static_cast<Element>(ranks);
   } else {
-    // Exact for 32 bits and fewer, and unlike integer division it has vector instructions.
+    // Dividing as doubles is exact for integers of up to 32 bits, and unlike integer division it has vector
+    // instructions.
     for (size_t lane = 0; lane < N; ++lane)
       value[lane] = static_cast<Element>(value[lane] / static_cast<double>(ranks));
     return value;
@@ -64,7 +65,7 @@ template <class Format, anyccl_op Op, size_t N, size_t Unroll>
 [[gnu::flatten]] size_t fold_blocks(const Fold& fold, size_t first, size_t end, bool streaming) {
   using Element = typename Format::Accumulator;
   using Stored = Vector<typename Format::Stored, N>;
-  // Copied, because the stores below could alias `fold` as far as the compiler knows.
+  // These are copied because the compiler must assume that the stores below could change `fold`.
   const void* const* const sources = fold.sources;
   const int source_count = fold.source_count;
   const int divisor = fold.divisor != 0 ? fold.divisor : source_count;
@@ -181,10 +182,11 @@ void copy_line(char* to, const char* from) {
   }
 }
 
-// The first and last line are copied unaligned, and overlap the aligned ones between them.
+// The first and the last cache line are copied unaligned, and overlap the aligned lines between them.
 template <bool Streaming>
 void copy_lines(char* to, const char* from, size_t bytes) {
-  // The processor's own prefetcher stops at each page. Ours stops at the end, beyond which a peer may be writing.
+  // The processor's own prefetcher stops at each page, so we read ahead ourselves. That stops at the end of the source,
+  // because a peer may be writing beyond it.
   constexpr size_t kReadAhead = Streaming ? 512 : 1024;
   size_t done = bytes_to_next_line(to);
   if (done != 0) copy_line<false>(to, from);
@@ -204,6 +206,6 @@ void copy(void* to, const void* from, size_t bytes, bool streaming) {
 }  // namespace
 }  // namespace ANYCCL_ISA
 
-const Kernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold, ANYCCL_ISA::copy};
+const CpuKernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold, ANYCCL_ISA::copy};
 
 }  // namespace anyccl::runtime

@@ -1,5 +1,5 @@
-// What each instruction set's build provides. Those builds may include nothing with inline functions of its own: the
-// linker could keep the AVX-512 copy of one for everybody.
+// What the build for each instruction set provides. Those builds must not include any header with inline functions,
+// because the linker could keep the AVX-512 copy of such a function for all callers.
 #pragma once
 
 #include <cstddef>
@@ -9,26 +9,27 @@
 namespace anyccl::runtime {
 
 struct Fold {
-  const void* const* sources;  // Combined left to right. Any alignment; `out` may be one of them.
+  // They are combined from left to right. They need no alignment, and `out` may be one of them.
+  const void* const* sources;
   int source_count;
   size_t count;
   void* out;
-  void* second_out = nullptr;  // Gets the same result, through the cache.
+  void* second_out = nullptr;  // This gets the same result, written through the cache.
   bool streaming = false;      // Write `out` past the cache.
-  int divisor = 0;             // Of an average; 0 for the number of sources.
+  int divisor = 0;  // What an average divides by. 0 means the number of sources.
 };
 
-struct Kernels {
+struct CpuKernels {
   const char* name;
   void (*fold)(anyccl_dtype, anyccl_op, const Fold&);
-  // At least 64 bytes.
+  // `bytes` must be at least 64.
   void (*copy)(void* to, const void* from, size_t bytes, bool streaming);
 };
 
-extern const Kernels kBaselineKernels;
+extern const CpuKernels kBaselineKernels;
 #if defined(__x86_64__)
-extern const Kernels kAvx2Kernels;
-extern const Kernels kAvx512Kernels;
+extern const CpuKernels kAvx2Kernels;
+extern const CpuKernels kAvx512Kernels;
 #endif
 
 }  // namespace anyccl::runtime

@@ -1,13 +1,13 @@
 #include "runtime/reduce/reduce.hpp"
 
 #include "base/environment.hpp"
-#include "runtime/comm/failure.hpp"
+#include "runtime/core/failure.hpp"
 #include "runtime/reduce/ieee_mode.hpp"
 
 namespace anyccl::runtime {
 
-std::vector<const Kernels*> supported_kernels() {
-  std::vector<const Kernels*> supported;
+std::vector<const CpuKernels*> supported_kernels() {
+  std::vector<const CpuKernels*> supported;
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
@@ -19,10 +19,10 @@ std::vector<const Kernels*> supported_kernels() {
   return supported;
 }
 
-const Kernels& chosen_kernels() {
+const CpuKernels& chosen_kernels() {
   const std::optional<std::string> wanted = base::environment("ANYCCL_CPU_KERNELS");
   std::vector<std::string> names;
-  for (const Kernels* kernels : supported_kernels()) {
+  for (const CpuKernels* kernels : supported_kernels()) {
     if (!wanted || base::lower_case(base::trim(*wanted)) == kernels->name) return *kernels;
     names.emplace_back(kernels->name);
   }
@@ -30,7 +30,7 @@ const Kernels& chosen_kernels() {
        "', but this processor runs only: ", base::join(names, ", "));
 }
 
-void fold(const Kernels& kernels, anyccl_dtype dtype, anyccl_op op, const Fold& what) {
+void fold(const CpuKernels& kernels, anyccl_dtype dtype, anyccl_op op, const Fold& what) {
   const IeeeMode mode;
   kernels.fold(dtype, op, what);
 }

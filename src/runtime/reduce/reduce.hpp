@@ -8,12 +8,12 @@
 namespace anyccl::runtime {
 
 // The builds that this processor can run, best first.
-std::vector<const Kernels*> supported_kernels();
+std::vector<const CpuKernels*> supported_kernels();
 
 // The best of those, or the one that ANYCCL_CPU_KERNELS names.
-const Kernels& chosen_kernels();
+const CpuKernels& chosen_kernels();
 
 // Runs the kernel in IEEE mode, whatever rounding, flushing and trapping the caller has set.
-void fold(const Kernels& kernels, anyccl_dtype dtype, anyccl_op op, const Fold& what);
+void fold(const CpuKernels& kernels, anyccl_dtype dtype, anyccl_op op, const Fold& what);
 
 }  // namespace anyccl::runtime

@@ -74,8 +74,8 @@ inline void finish_streaming() {
 #endif
 }
 
-// SSE code that follows is slow until the upper halves of the registers are cleared. GCC 12 forgets to, where a
-// function ends by calling one of its own file.
+// SSE code that follows is slow until the upper halves of the registers are cleared. GCC 12 forgets to clear them if a
+// function ends by calling another function of the same file.
 inline void leave_wide_vectors() {
 #if defined(__AVX2__)
   _mm256_zeroupper();

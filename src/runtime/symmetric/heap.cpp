@@ -5,7 +5,7 @@
 #include "base/align.hpp"
 #include "base/environment.hpp"
 #include "base/hash.hpp"
-#include "runtime/comm/settings.hpp"
+#include "runtime/core/settings.hpp"
 #include "runtime/gpu/exit.hpp"
 #include "runtime/gpu/launch.hpp"
 
@@ -15,7 +15,7 @@ namespace {
 constexpr std::array<const char*, 4> kProviderNames = {"host", "ipc", "nccl", "nvshmem"};
 constexpr size_t kAlignment = 256;
 constexpr size_t kLargestHeap = size_t{1} << 46;
-constexpr size_t kLedgerEntries = 1 << 20;  // Its pages cost nothing until they are used.
+constexpr size_t kLogEntries = 1 << 20;  // The log's pages cost nothing until they are used.
 constexpr size_t kContextBytes = base::round_up(sizeof(device::Context), kAlignment);
 
 int32_t read_count(const char* name, int given, int usual, int most) {
@@ -26,11 +26,11 @@ int32_t read_count(const char* name, int given, int usual, int most) {
 
 }  // namespace
 
-Heap::Shape Heap::read_shape(const Backend& backend, size_t bytes, const anyccl_heap_options* options) {
+Heap::HeapConfig Heap::read_config(const Backend& backend, size_t bytes, const anyccl_heap_options* options) {
   anyccl_heap_options given = ANYCCL_HEAP_OPTIONS_INIT;
-  if (options != nullptr) copy_known_options(options, &given, sizeof given, "ANYCCL_HEAP_OPTIONS_INIT");
+  if (options != nullptr) copy_known_fields("options", options, &given, sizeof given, "ANYCCL_HEAP_OPTIONS_INIT");
   const bool on_gpu = backend.device().as_gpu() != nullptr;
-  const bool one_host = backend.team().is_whole();
+  const bool one_host = backend.node().has_all_ranks();
   std::string name = base::lower_case(base::trim(given.provider != nullptr ? given.provider : ""));
   if (name.empty() || name == "auto") name = !on_gpu ? "host" : one_host ? "ipc" : "nvshmem";
   const auto* const known = std::ranges::find(kProviderNames, name);
@@ -44,7 +44,7 @@ Heap::Shape Heap::read_shape(const Backend& backend, size_t bytes, const anyccl_
   }
   if (!one_host && (provider == Provider::host || provider == Provider::ipc))
     fail(ANYCCL_UNSUPPORTED, "the ", name, " provider needs all ranks on one host; split the communicator by hosts");
-  if (backend.team().card().size > device::kMaxRanks)
+  if (backend.node().info().size > device::kMaxRanks)
     fail(ANYCCL_UNSUPPORTED, "a heap takes at most ", device::kMaxRanks, " ranks");
   if (bytes > kLargestHeap) fail(ANYCCL_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes");
   if (given.force_network != 0 && provider != Provider::nvshmem)
@@ -59,77 +59,84 @@ Heap::Shape Heap::read_shape(const Backend& backend, size_t bytes, const anyccl_
           forced ? 1 : 0};
 }
 
-Heap::Heap(Backend& backend, size_t bytes, const anyccl_heap_options* options)
-    : device_(backend.device()), rank_(backend.team().card().rank), size_(backend.team().card().size) {
-  Team& team = backend.team();
-  Agreement agreement(team, "heap_create", &backend);
-  agree_on_shape(agreement, backend, bytes, options);
+Heap::Heap(Backend& backend, const std::shared_ptr<Monitor>& monitor, const Signature& whole, size_t bytes,
+           const anyccl_heap_options* options)
+    : device_(backend.device()), rank_(backend.node().info().rank), size_(backend.node().info().size) {
+  NodeGroup& node = backend.node();
+  Agreement agreement(backend, "heap_create", whole);
+  agree_on_config(agreement, backend, bytes, options);
   if (Gpu* gpu = device_.as_gpu()) {
-    free_parked_regions();
-    sharers_ = count_sharers(agreement, *gpu);
+    free_deferred_regions();
+    sharing_ = count_gpu_sharing(agreement, *gpu);
   }
-  ledger_.emplace(team, agreement.activity(), kLedgerEntries * sizeof(uint64_t));
+  allocation_log_.emplace(node, agreement.activity(), kLogEntries * sizeof(uint64_t));
   region_ = share(agreement, backend);
   try {
     find_lsa_team();
-    // Nobody may signal before everybody has cleared its flags.
+    // This step is also a barrier, since no rank may signal before all have cleared their flags.
     region_->id = agreement.gather([&] {
-      sentry_ = Sentry::start(backend.shared_team(), device_.as_gpu(), {shape_.signals, shape_.barriers});
-      write_contexts(team.patience());
+      kernel_watch_ = KernelWatch::start(monitor, backend.shared_node(), device_.as_gpu(),
+                                         KernelWatch::HeapLimits{config_.signals, config_.barriers});
+      write_contexts(node.wait_policy());
       return base::random_token();
     })[0];
   } catch (...) {
     release();
     throw;
   }
-  backend.offer_symmetric(region_);
+  if (auto* const observer = dynamic_cast<HeapObserver*>(&backend)) observer->on_heap_created(region_);
 }
 
 Heap::~Heap() { release(); }
 
 void Heap::release() {
   Gpu* const gpu = device_.as_gpu();
-  // Kernels that are still queued end under the sentry's deadline.
-  if (gpu != nullptr && sentry_ && sentry_->is_sound() && !process_is_exiting()) gpu->drain();
-  const bool sound = sentry_ && sentry_->stop();
-  release_region(std::move(region_), gpu == nullptr || (sound && !process_is_exiting()));
+  // Kernels that are still queued end by the monitor's deadline at the latest, so this wait is bounded.
+  if (gpu != nullptr && kernel_watch_ && kernel_watch_->is_healthy() && !process_is_exiting()) gpu->drain();
+  const bool healthy = kernel_watch_ && kernel_watch_->stop();
+  release_region(std::move(region_), gpu == nullptr || (healthy && !process_is_exiting()));
 }
 
-void Heap::agree_on_shape(Agreement& agreement, const Backend& backend, size_t bytes,
-                          const anyccl_heap_options* options) {
-  const std::vector<Shape> shapes = agreement.gather([&] { return read_shape(backend, bytes, options); });
-  shape_ = shapes[0];
-  const auto other = std::ranges::find_if(shapes, [&](const Shape& shape) { return shape != shape_; });
-  if (other == shapes.end()) return;
-  const auto describe = [](const Shape& shape) {
-    return base::concat(shape.bytes, " bytes (provider=", kProviderNames[static_cast<size_t>(shape.provider)],
-                        ", signals=", shape.signals, ", barriers=", shape.barriers, ", streams=", shape.streams,
-                        ", force_network=", shape.force_network, ")");
+void Heap::agree_on_config(Agreement& agreement, const Backend& backend, size_t bytes,
+                           const anyccl_heap_options* options) {
+  const std::vector<HeapConfig> configs = agreement.gather([&] { return read_config(backend, bytes, options); });
+  config_ = configs[0];
+  const auto other = std::ranges::find_if(configs, [&](const HeapConfig& config) { return config != config_; });
+  if (other == configs.end()) return;
+  const auto describe = [](const HeapConfig& config) {
+    return base::concat(config.bytes, " bytes (provider=", kProviderNames[static_cast<size_t>(config.provider)],
+                        ", signals=", config.signals, ", barriers=", config.barriers, ", streams=", config.streams,
+                        ", force_network=", config.force_network, ")");
   };
-  const auto rank = static_cast<int>(other - shapes.begin());
+  const auto rank = static_cast<int>(other - configs.begin());
   throw Failure(ANYCCL_MISMATCH,
-                base::concat("heap_create: ranks disagree: rank 0 asked for ", describe(shape_), " but rank ", rank,
+                base::concat("heap_create: ranks disagree: rank 0 asked for ", describe(config_), " but rank ", rank,
                              " for ", describe(*other)),
                 {0, rank});
 }
 
 std::shared_ptr<Region> Heap::share(Agreement& agreement, Backend& backend) const {
-  const size_t total = data_offset() + shape_.bytes;
-  switch (shape_.provider) {
+  const size_t total = data_offset() + config_.bytes;
+  switch (config_.provider) {
     case Provider::host:
       return share_on_host(agreement, total);
     case Provider::ipc:
       return share_by_ipc(agreement, *device_.as_gpu(), total);
     case Provider::nccl:
-      return backend.open_window(agreement, total);
-    default:
+      if (auto* const provider = dynamic_cast<WindowProvider*>(&backend))
+        return provider->open_window(agreement, total);
+      break;
+    case Provider::nvshmem:
       return share_by_nvshmem(agreement, *device_.as_gpu(), total);
   }
+  fail(ANYCCL_UNSUPPORTED,
+       "heap_create: the nccl provider needs a communicator that uses NCCL, but this one is on the ", backend.name(),
+       " back end");
 }
 
 void Heap::find_lsa_team() {
   std::vector<char*>& peers = region_->peers;
-  if (shape_.force_network != 0) {
+  if (config_.force_network != 0) {
     std::ranges::fill(peers, nullptr);
     region_->multicast = nullptr;
   }
@@ -141,50 +148,50 @@ void Heap::find_lsa_team() {
 }
 
 size_t Heap::flag_bytes() const {
-  const size_t words = static_cast<size_t>(shape_.signals) + 2 * static_cast<size_t>(shape_.barriers * size_);
+  const size_t words = static_cast<size_t>(config_.signals) + 2 * static_cast<size_t>(config_.barriers * size_);
   return base::round_up(words * sizeof(uint64_t), kAlignment);
 }
 
-size_t Heap::contexts_offset() const { return static_cast<size_t>(shape_.streams) * flag_bytes(); }
+size_t Heap::contexts_offset() const { return static_cast<size_t>(config_.streams) * flag_bytes(); }
 
 size_t Heap::data_offset() const {
-  return base::round_up(contexts_offset() + static_cast<size_t>(shape_.streams) * kContextBytes, 4096);
+  return base::round_up(contexts_offset() + static_cast<size_t>(config_.streams) * kContextBytes, 4096);
 }
 
-void Heap::write_contexts(const Patience& patience) {
+void Heap::write_contexts(const WaitPolicy& wait_policy) {
   device::Context context = {};
   context.rank = rank_;
   context.size = size_;
   context.lsa_first = lsa_first_;
   context.lsa_size = lsa_size_;
-  context.signal_count = static_cast<uint32_t>(shape_.signals);
-  context.barrier_count = static_cast<uint32_t>(shape_.barriers);
+  context.signal_count = static_cast<uint32_t>(config_.signals);
+  context.barrier_count = static_cast<uint32_t>(config_.barriers);
   context.has_network = region_->has_network ? 1 : 0;
   context.base = region_->base;
-  context.bytes = data_offset() + shape_.bytes;
+  context.bytes = data_offset() + config_.bytes;
   context.multicast = region_->multicast;
-  context.watch = sentry_->watch();
+  context.watch = kernel_watch_->watch();
   std::ranges::copy(region_->peers, context.peers);
 
-  std::vector<std::byte> image(static_cast<size_t>(shape_.streams) * kContextBytes);
-  for (size_t stream = 0; stream < static_cast<size_t>(shape_.streams); ++stream) {
+  std::vector<std::byte> image(static_cast<size_t>(config_.streams) * kContextBytes);
+  for (size_t stream = 0; stream < static_cast<size_t>(config_.streams); ++stream) {
     context.signals = reinterpret_cast<uint64_t*>(region_->base + stream * flag_bytes());
-    context.arrivals = context.signals + shape_.signals;
-    context.sent = context.arrivals + shape_.barriers * size_;
+    context.arrivals = context.signals + config_.signals;
+    context.sent = context.arrivals + config_.barriers * size_;
     std::ranges::copy(std::as_bytes(std::span(&context, 1)), &image[stream * kContextBytes]);
   }
-  initialise_region(*region_, device_, patience, contexts_offset(), image);
+  initialise_region(*region_, device_, wait_policy, contexts_offset(), image);
 }
 
 void* Heap::allocate(size_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (bytes > shape_.bytes - used_) {
-    fail(ANYCCL_OUT_OF_MEMORY, "heap_alloc: cannot allocate ", bytes, " bytes: ", shape_.bytes - used_,
-         " of the heap's ", shape_.bytes, " are left");
+  if (bytes > config_.bytes - used_) {
+    fail(ANYCCL_OUT_OF_MEMORY, "heap_alloc: cannot allocate ", bytes, " bytes: ", config_.bytes - used_,
+         " of the heap's ", config_.bytes, " are left");
   }
-  if (allocations_ < kLedgerEntries) {
+  if (allocations_ < kLogEntries) {
     uint64_t others = 0;
-    auto& entry = reinterpret_cast<std::atomic<uint64_t>*>(ledger_->data())[allocations_];
+    auto& entry = reinterpret_cast<std::atomic<uint64_t>*>(allocation_log_->data())[allocations_];
     if (!entry.compare_exchange_strong(others, bytes + 1) && others != bytes + 1) {
       fail(ANYCCL_MISMATCH, "heap_alloc: ranks disagree: allocation ", allocations_ + 1, " has ", bytes,
            " bytes on rank ", rank_, " but ", others - 1,
@@ -198,8 +205,8 @@ void* Heap::allocate(size_t bytes) {
 void* Heap::context_for(void* stream) {
   const std::lock_guard lock(mutex_);
   const auto index = static_cast<size_t>(std::ranges::find(streams_, identity_of(stream)) - streams_.begin());
-  if (index == static_cast<size_t>(shape_.streams)) {
-    fail(ANYCCL_INVALID_ARGUMENT, "heap_context: the heap has flags for ", shape_.streams,
+  if (index == static_cast<size_t>(config_.streams)) {
+    fail(ANYCCL_INVALID_ARGUMENT, "heap_context: the heap has flags for ", config_.streams,
          " streams, and this is one more; raise its `streams` option");
   }
   if (index == streams_.size()) streams_.push_back(identity_of(stream));
@@ -217,12 +224,12 @@ void* Heap::peer_pointer(const void* local, int peer) const {
 anyccl_heap_facts Heap::facts() const {
   const std::lock_guard lock(mutex_);
   return {.struct_size = sizeof(anyccl_heap_facts),
-          .provider = kProviderNames[static_cast<size_t>(shape_.provider)],
+          .provider = kProviderNames[static_cast<size_t>(config_.provider)],
           .library = region_->library.c_str(),
-          .bytes = shape_.bytes,
+          .bytes = config_.bytes,
           .used = used_,
-          .signals = shape_.signals,
-          .barriers = shape_.barriers,
+          .signals = config_.signals,
+          .barriers = config_.barriers,
           .lsa_first = lsa_first_,
           .lsa_size = lsa_size_,
           .has_multicast = region_->multicast != nullptr ? 1 : 0,
@@ -233,11 +240,11 @@ void Heap::check_grid(void* kernel, size_t blocks, int threads, size_t shared_by
   Gpu* const gpu = device_.as_gpu();
   if (gpu == nullptr) fail(ANYCCL_UNSUPPORTED, "heap_check_grid: the heap is not on a GPU");
   if (threads < 1) fail(ANYCCL_INVALID_ARGUMENT, "heap_check_grid: `threads` is ", threads);
-  const size_t room = resident_blocks(*gpu, kernel, threads, shared_bytes) / sharers_.in_process;
+  const size_t room = resident_blocks(*gpu, kernel, threads, shared_bytes) / sharing_.in_process;
   if (blocks <= room) return;
   fail(ANYCCL_INVALID_ARGUMENT, "a grid of ", blocks, " blocks cannot all be resident: ", gpu->name(), " holds ", room,
        " of this kernel",
-       sharers_.in_process > 1 ? base::concat(" for each of its ", sharers_.in_process, " ranks") : "",
+       sharing_.in_process > 1 ? base::concat(" for each of its ", sharing_.in_process, " ranks") : "",
        ", so blocks that wait for each other would hang; launch fewer, and loop within them");
 }
 

@@ -2,25 +2,26 @@
 
 #include <mutex>
 
-#include "runtime/symmetric/common_memory.hpp"
+#include "runtime/monitor/kernel_watch.hpp"
+#include "runtime/symmetric/node_memory.hpp"
 #include "runtime/symmetric/region.hpp"
-#include "runtime/symmetric/sentry.hpp"
 
 // The C API's opaque handle is the base of the real class.
 struct anyccl_heap {};  // NOLINT(readability-identifier-naming)
 
 namespace anyccl::runtime {
 
-// A region laid out as each stream's flags, each stream's context, and then what callers allocate.
+// A symmetric heap. Its region holds the flags of each stream, then the context of each stream, and then the memory
+// that callers allocate.
 class Heap : public anyccl_heap {
  public:
-  // Collective.
-  Heap(Backend& backend, size_t bytes, const anyccl_heap_options* options);
+  // All ranks call this together, within the set-up call that `whole` describes.
+  Heap(Backend& backend, const std::shared_ptr<Monitor>& monitor, const Signature& whole, size_t bytes,
+       const anyccl_heap_options* options);
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
   ~Heap();
 
-  const std::shared_ptr<Sentry>& sentry() const { return sentry_; }
   bool inherited() const { return owner_.forked_since(); }
 
   void* allocate(size_t bytes);
@@ -32,7 +33,7 @@ class Heap : public anyccl_heap {
 
  private:
   enum class Provider : uint64_t { host, ipc, nccl, nvshmem };
-  struct Shape {
+  struct HeapConfig {
     Provider provider;
     uint64_t bytes;
     int32_t signals;
@@ -40,14 +41,14 @@ class Heap : public anyccl_heap {
     int32_t streams;
     int32_t force_network;
 
-    bool operator==(const Shape&) const = default;
+    bool operator==(const HeapConfig&) const = default;
   };
 
-  static Shape read_shape(const Backend& backend, size_t bytes, const anyccl_heap_options* options);
-  void agree_on_shape(Agreement& agreement, const Backend& backend, size_t bytes, const anyccl_heap_options* options);
+  static HeapConfig read_config(const Backend& backend, size_t bytes, const anyccl_heap_options* options);
+  void agree_on_config(Agreement& agreement, const Backend& backend, size_t bytes, const anyccl_heap_options* options);
   std::shared_ptr<Region> share(Agreement& agreement, Backend& backend) const;
   void find_lsa_team();
-  void write_contexts(const Patience& patience);
+  void write_contexts(const WaitPolicy& wait_policy);
   void release();
 
   size_t flag_bytes() const;
@@ -58,13 +59,14 @@ class Heap : public anyccl_heap {
   int rank_;
   int size_;
   base::ProcessMark owner_;
-  Shape shape_ = {};
-  Sharers sharers_;
+  HeapConfig config_ = {};
+  GpuSharing sharing_;
   int lsa_first_ = 0;
   int lsa_size_ = 0;
   std::shared_ptr<Region> region_;
-  std::shared_ptr<Sentry> sentry_;
-  std::optional<CommonMemory> ledger_;  // Where each allocation ends, as the first rank to make it has seen.
+  std::shared_ptr<KernelWatch> kernel_watch_;
+  // One more than the size of each allocation. The first rank to make an allocation writes it, and the others compare.
+  std::optional<NodeMemory> allocation_log_;
 
   mutable std::mutex mutex_;
   size_t used_ = 0;

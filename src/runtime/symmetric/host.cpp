@@ -1,6 +1,6 @@
-// The `host` provider: shared memory of CPU ranks.
+// The `host` provider gives CPU ranks shared memory.
 #include "base/align.hpp"
-#include "runtime/symmetric/common_memory.hpp"
+#include "runtime/symmetric/node_memory.hpp"
 #include "runtime/symmetric/region.hpp"
 
 namespace anyccl::runtime {
@@ -9,7 +9,7 @@ namespace {
 class HostRegion final : public Region {
  public:
   HostRegion(Agreement& agreement, size_t stride)
-      : memory_(agreement.team(), agreement.activity(), stride * agreement.size()) {
+      : memory_(agreement.node(), agreement.activity(), stride * agreement.size()) {
     for (size_t rank = 0; rank < agreement.size(); ++rank)
       peers.push_back(reinterpret_cast<char*>(memory_.data() + rank * stride));
     base = peers[agreement.me()];
@@ -17,7 +17,7 @@ class HostRegion final : public Region {
   }
 
  private:
-  CommonMemory memory_;
+  NodeMemory memory_;
 };
 
 }  // namespace

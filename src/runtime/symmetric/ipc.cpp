@@ -1,15 +1,16 @@
-// The `ipc` provider: the driver's own memory. Threads pass pointers, and processes the driver's handles.
+// The `ipc` provider uses the driver's own memory. Ranks that are threads exchange pointers to it, and ranks that are
+// processes exchange the driver's IPC handles.
 #include <algorithm>
 #include <map>
 
 #include "runtime/gpu/peer_access.hpp"
-#include "runtime/symmetric/common_memory.hpp"
+#include "runtime/symmetric/node_memory.hpp"
 #include "runtime/symmetric/region.hpp"
 
 namespace anyccl::runtime {
 namespace {
 
-// The last rank of its process to let go frees it.
+// One rank's memory. It is freed when the last rank of its process lets go of it.
 class Allocation {
  public:
   Allocation(Gpu& gpu, size_t bytes) : gpu_(gpu), data_(static_cast<char*>(allocate_for_peers(gpu, bytes))) {}
@@ -43,56 +44,57 @@ class Allocation {
 class IpcRegion final : public Region {
  public:
   IpcRegion(Agreement& agreement, Gpu& gpu)
-      : gpu_(gpu), ledger_(agreement.team(), agreement.activity(), sizeof(Importers)), me_(agreement.me()) {}
+      : gpu_(gpu), importers_(agreement.node(), agreement.activity(), sizeof(Importers)), me_(agreement.me()) {}
   IpcRegion(const IpcRegion&) = delete;
   IpcRegion& operator=(const IpcRegion&) = delete;
   ~IpcRegion() override { close_imports(); }
 
   void share(Agreement& agreement, size_t size) {
-    const Team& team = agreement.team();
+    const NodeGroup& node = agreement.node();
     bool has_other_processes = false;
-    team.peers().for_each([&](size_t member) { has_other_processes |= !team.shares_process(member); });
-    const std::vector<Offer> offers = agreement.gather([&] {
+    node.peers().for_each([&](size_t member) { has_other_processes |= !node.shares_process(member); });
+    const std::vector<Export> exports = agreement.gather([&] {
       Allocation::publish(held_.emplace_back(std::make_shared<Allocation>(gpu_, size)));
       base = held_[0]->data();
       bytes = size;
-      return Offer{base, has_other_processes ? export_memory(gpu_, base) : IpcHandle{}};
+      return Export{base, has_other_processes ? export_memory(gpu_, base) : IpcHandle{}};
     });
-    agreement.together([&] {
-      if (has_other_processes) importers()[me_].store(1 + team.arena()->process());
-      for (size_t member = 0; member < offers.size(); ++member)
-        peers.push_back(team.shares_process(member) ? borrow(offers[member]) : import(offers[member]));
+    agreement.run_on_all([&] {
+      if (has_other_processes) importers()[me_].store(1 + node.arena()->process());
+      for (size_t member = 0; member < exports.size(); ++member)
+        peers.push_back(node.shares_process(member) ? share_within_process(exports[member]) : import(exports[member]));
     });
   }
 
-  // Everybody closes its own imports first, so nobody waits in a circle.
+  // Each rank closes its own imports before it asks, so ranks cannot wait for each other in a circle.
   bool is_needed_elsewhere() override {
     close_imports();
     return std::ranges::any_of(importers(), [&](const std::atomic<uint32_t>& entry) {
       const uint32_t process = entry.load();
-      return process != 0 && process - 1 != ledger_.arena().process() && ledger_.arena().pid_of(process - 1);
+      return process != 0 && process - 1 != importers_.arena().process() && importers_.arena().pid_of(process - 1);
     });
   }
 
  private:
-  struct Offer {
+  struct Export {
     char* address;
     IpcHandle handle;
   };
-  // For each member: 1 + its process while it has others' memory mapped.
+  // While a member has other processes' memory mapped, its entry is one more than the number of its process. Otherwise
+  // it is 0.
   using Importers = std::array<std::atomic<uint32_t>, kMaxMembers>;
 
-  Importers& importers() const { return *reinterpret_cast<Importers*>(ledger_.data()); }
+  Importers& importers() const { return *reinterpret_cast<Importers*>(importers_.data()); }
 
-  char* borrow(const Offer& offer) {
-    const std::shared_ptr<Allocation> allocation = Allocation::find(offer.address);
+  char* share_within_process(const Export& theirs) {
+    const std::shared_ptr<Allocation> allocation = Allocation::find(theirs.address);
     if (!allocation) fail(ANYCCL_PEER_LOST, "a rank of this process has given up its memory");
     enable_peer_access(gpu_, allocation->gpu());
     return held_.emplace_back(allocation)->data();
   }
 
-  char* import(const Offer& offer) {
-    return static_cast<char*>(imports_.emplace_back(import_memory(gpu_, offer.handle)));
+  char* import(const Export& theirs) {
+    return static_cast<char*>(imports_.emplace_back(import_memory(gpu_, theirs.handle)));
   }
 
   void close_imports() {
@@ -101,7 +103,7 @@ class IpcRegion final : public Region {
   }
 
   Gpu& gpu_;
-  CommonMemory ledger_;
+  NodeMemory importers_;
   size_t me_;
   std::vector<std::shared_ptr<Allocation>> held_;
   std::vector<void*> imports_;
@@ -114,7 +116,7 @@ std::shared_ptr<Region> share_by_ipc(Agreement& agreement, Gpu& gpu, size_t byte
   try {
     region->share(agreement, bytes);
   } catch (...) {
-    release_region(std::move(region), !agreement.team().faulted());
+    release_region(std::move(region), !agreement.node().faulted());
     throw;
   }
   return region;

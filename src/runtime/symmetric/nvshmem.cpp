@@ -50,11 +50,11 @@ void check(int result, const char* function) {
   if (result != 0) fail(ANYCCL_SYSTEM_ERROR, function, " failed with code ", result, "; NVSHMEM_DEBUG=INFO tells more");
 }
 
-// NVSHMEM's collective calls have no deadline, so they run on a thread that is left behind if the team faults.
+// NVSHMEM's collective calls have no deadline, so they run on a thread that is left behind if there is a fault.
 class BlockingCall final : public Operation {
  public:
   template <class Function>
-  BlockingCall(Team& team, Gpu& gpu, Function call) : Operation(team) {
+  BlockingCall(NodeGroup& node, Gpu& gpu, Function call) : Operation(node) {
     base::start_background_thread("anyccl-nvshmem", [state = state_, &gpu, call = std::move(call)] {
       try {
         const Gpu::Scope scope(&gpu);
@@ -67,13 +67,13 @@ class BlockingCall final : public Operation {
   }
 
   void* result() {
-    drive(*this);
+    run_to_completion(*this);
     if (state_->failure) throw Failure(*state_->failure);
     return state_->result;
   }
 
   Progress advance() override { return state_->over.load() ? Progress::done : Progress::none; }
-  MemberSet missing() const override { return team().peers(); }
+  MemberSet missing() const override { return node().peers(); }
   std::string_view activity() const override { return "a collective call of NVSHMEM"; }
 
  private:
@@ -85,13 +85,14 @@ class BlockingCall final : public Operation {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-// In the order of allocation. Freeing is collective, so it waits for a later allocation. Under the process mutex.
-struct Block {
+// The process keeps a list of these in the order of allocation, under the process mutex. Freeing is collective in
+// NVSHMEM but destroying a heap is not, so a released allocation is freed only when the next heap is created.
+struct NvshmemAllocation {
   void* data;
-  bool unwanted = false;
+  bool released = false;
 };
-std::vector<Block>& blocks() {
-  static auto* const all = new std::vector<Block>;
+std::vector<NvshmemAllocation>& allocations() {
+  static auto* const all = new std::vector<NvshmemAllocation>;
   return *all;
 }
 
@@ -108,13 +109,13 @@ class NvshmemRegion final : public Region {
     has_network = true;
     library = runtime::library().path;
     const std::lock_guard lock(base::process_mutex());
-    blocks().push_back({data});
+    allocations().push_back({data});
   }
   NvshmemRegion(const NvshmemRegion&) = delete;
   NvshmemRegion& operator=(const NvshmemRegion&) = delete;
   ~NvshmemRegion() override {
     const std::lock_guard lock(base::process_mutex());
-    std::ranges::find(blocks(), static_cast<void*>(base), &Block::data)->unwanted = true;
+    std::ranges::find(allocations(), static_cast<void*>(base), &NvshmemAllocation::data)->released = true;
   }
 
   void prepare_module(void* module) override {
@@ -135,8 +136,8 @@ void start_world(Agreement& agreement, Gpu& gpu) {
   const auto size = static_cast<int>(agreement.size());
   const std::vector<Start> starts = agreement.gather([&] {
     if (gpu.vendor() != Vendor::nvidia) fail(ANYCCL_UNSUPPORTED, "the nvshmem provider needs NVIDIA GPUs");
-    agreement.team().peers().for_each([&](size_t member) {
-      if (agreement.team().shares_process(member))
+    agreement.node().peers().for_each([&](size_t member) {
+      if (agreement.node().shares_process(member))
         fail(ANYCCL_UNSUPPORTED, "the nvshmem provider takes one rank in each process");
     });
     const nvshmem::Calls& calls = library().calls;
@@ -151,8 +152,8 @@ void start_world(Agreement& agreement, Gpu& gpu) {
   const auto started = std::ranges::count(starts, 1, &Start::started);
   if (started == size) return;
   if (started != 0) fail(ANYCCL_MISMATCH, agreement.activity(), ": only some of the ranks have started NVSHMEM");
-  agreement.together([&] {
-    BlockingCall(agreement.team(), gpu, [id = starts[0].id, rank, size] {
+  agreement.run_on_all([&] {
+    BlockingCall(agreement.node(), gpu, [id = starts[0].id, rank, size] {
       nvshmem::InitAttributes attributes;
       check(library().calls.set_unique_id(rank, size, &id, &attributes), "nvshmemx_set_attr_uniqueid_args");
       check(library().calls.init(nvshmem::kInitWithUniqueId, &attributes), "nvshmemx_hostlib_init_attr");
@@ -161,23 +162,23 @@ void start_world(Agreement& agreement, Gpu& gpu) {
   });
 }
 
-std::vector<void*> take_blocks_that_nobody_wants(Agreement& agreement) {
+std::vector<void*> take_released_allocations(Agreement& agreement) {
   using Marks = std::bitset<kMostHeaps>;
-  Marks unwanted = Marks().set();
+  Marks released = Marks().set();
   for (const Marks& marks : agreement.gather([] {
          Marks own;
          const std::lock_guard lock(base::process_mutex());
-         for (size_t i = 0; i < std::min(blocks().size(), kMostHeaps); ++i) own[i] = blocks()[i].unwanted;
+         for (size_t i = 0; i < std::min(allocations().size(), kMostHeaps); ++i) own[i] = allocations()[i].released;
          return own;
        })) {
-    unwanted &= marks;
+    released &= marks;
   }
   std::vector<void*> taken;
   const std::lock_guard lock(base::process_mutex());
   for (size_t i = kMostHeaps; i-- > 0;) {
-    if (!unwanted[i]) continue;
-    taken.push_back(blocks()[i].data);
-    blocks().erase(blocks().begin() + static_cast<ptrdiff_t>(i));
+    if (!released[i]) continue;
+    taken.push_back(allocations()[i].data);
+    allocations().erase(allocations().begin() + static_cast<ptrdiff_t>(i));
   }
   return taken;
 }
@@ -186,11 +187,11 @@ std::vector<void*> take_blocks_that_nobody_wants(Agreement& agreement) {
 
 std::shared_ptr<Region> share_by_nvshmem(Agreement& agreement, Gpu& gpu, size_t bytes) {
   start_world(agreement, gpu);
-  const std::vector<void*> unwanted = take_blocks_that_nobody_wants(agreement);
+  const std::vector<void*> released = take_released_allocations(agreement);
   std::shared_ptr<Region> region;
-  agreement.together([&] {
-    void* const data = BlockingCall(agreement.team(), gpu, [unwanted, bytes] {
-                         for (void* block : unwanted) library().calls.free(block);
+  agreement.run_on_all([&] {
+    void* const data = BlockingCall(agreement.node(), gpu, [released, bytes] {
+                         for (void* allocation : released) library().calls.free(allocation);
                          return library().calls.allocate(4096, bytes);
                        }).result();
     if (data == nullptr)

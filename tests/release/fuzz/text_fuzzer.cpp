@@ -26,7 +26,7 @@
 #include "release/topology/graph.hpp"
 #include "release/topology/test_table.hpp"
 #include "runtime/backends/hybrid/table.hpp"
-#include "runtime/comm/failure.hpp"
+#include "runtime/core/failure.hpp"
 
 namespace anyccl::test {
 namespace {

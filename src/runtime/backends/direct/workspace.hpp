@@ -2,48 +2,51 @@
 
 #include "device/direct/arguments.hpp"
 #include "runtime/backends/direct/plan.hpp"
+#include "runtime/monitor/kernel_watch.hpp"
 #include "runtime/symmetric/region.hpp"
-#include "runtime/symmetric/sentry.hpp"
 
 namespace anyccl::runtime::direct {
 
-// The kernels of one communicator, and the channels in which they meet: one for calls that are queued directly, and one
-// for each stream that captures, since the host cannot order the replays of graphs.
+// The kernels of one communicator, and the channels through which they exchange data. There is one channel for the
+// calls that are queued directly. Each stream that captures calls gets one more, because the host cannot put the
+// replays of graphs in order.
 class Workspace {
  public:
-  // Collective.
-  Workspace(const std::shared_ptr<Team>& team, Gpu& gpu, const std::string& overrides);
+  // All ranks call this together.
+  Workspace(const std::shared_ptr<Monitor>& monitor, const std::shared_ptr<NodeGroup>& node, Gpu& gpu,
+            const std::string& overrides);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace() { release(false); }
 
   const Tuning& tuning() const { return tuning_; }
-  Sentry& sentry() const { return *sentry_; }
 
   void* kernel(Algorithm algorithm, bool fast) const { return kernels_[fast ? 1 : 0][static_cast<size_t>(algorithm)]; }
   void* fused_kernel() const { return fused_; }
   void* one_shot_kernel(anyccl_dtype dtype) const { return one_shots_[static_cast<size_t>(dtype)]; }
-  // Of the fast kernels. A kernel that waits to begin holds its processors, which peers on the GPU must not need.
-  bool may_overlap(size_t blocks) const { return starts_early_ && tuning_.overlap != 0 && 2 * blocks <= room_; }
-  // With all but the call's own fields.
+  // Whether a fast kernel on that many blocks may use PDL. A kernel that has started early occupies its multiprocessors
+  // while it waits, so the GPU must have room for two such kernels of every rank that shares it.
+  bool may_use_pdl(size_t blocks) const { return has_pdl_ && tuning_.overlap != 0 && 2 * blocks <= resident_blocks_; }
+  // Returns the kernels' arguments for a channel, with everything filled in but the fields of the call itself.
   const device::direct::Arguments& arguments(size_t channel) const { return channels_[channel]; }
 
-  // Without `may_wait` the memory is parked, since only the caller's own thread may wait for the GPU.
+  // Freeing GPU memory waits for the GPU, which only the program's own thread may do. Without `may_wait`, the freeing
+  // is deferred.
   void release(bool may_wait);
 
  private:
   void load_kernels(Gpu& gpu, size_t ranks);
-  void lay_out_channels(const Team& team);
+  void lay_out_channels(const NodeGroup& node);
   size_t channel_bytes(size_t ranks) const;
 
   Tuning tuning_ = {};
   std::array<std::array<void*, 3>, 2> kernels_{};
   void* fused_ = nullptr;
   std::array<void*, kDtypes.size()> one_shots_{};
-  bool starts_early_ = false;
-  size_t room_ = 0;
+  bool has_pdl_ = false;
+  size_t resident_blocks_ = 0;
   std::shared_ptr<Region> region_;
-  std::shared_ptr<Sentry> sentry_;
+  std::shared_ptr<KernelWatch> kernel_watch_;
   std::vector<device::direct::Arguments> channels_;
 };
 

@@ -2,12 +2,11 @@
 
 namespace anyccl::runtime::hybrid {
 
-Backend& HybridBackend::route(const Call& call) {
-  const bool needs_exact_bits = deterministic_ && depends_on_order(call.kind, call.dtype, call.op);
-  if (needs_exact_bits) return *direct_;
-  if (!direct_->takes(call)) return *vendor_;
-  const bool faster = table_.prefers_direct(call.kind, direct_->is_symmetric(call), larger_buffer(call, team().size()));
-  return faster ? *direct_ : *vendor_;
+QueuedBackend& HybridBackend::route(const Call& call) {
+  if (routing_.deterministic && depends_on_order(call.kind, call.dtype, call.op)) return *direct_;
+  if (!direct_->can_run(call)) return *vendor_;
+  const size_t bytes = larger_buffer(call, node().size());
+  return routing_.table.prefers_direct(call.kind, direct_->is_symmetric(call), bytes) ? *direct_ : *vendor_;
 }
 
 }  // namespace anyccl::runtime::hybrid

@@ -1,60 +1,51 @@
-// The `hybrid` back end: each call goes to `direct` or to `vendor`.
+// The `hybrid` back end sends each call either to `direct` or to `vendor`.
 #pragma once
 
+#include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/hybrid/table.hpp"
-#include "runtime/queue/queued_backend.hpp"
 
 namespace anyccl::runtime::hybrid {
 
-class HybridBackend final : public Backend {
+class HybridBackend final : public QueuedBackend, public WindowProvider, public HeapObserver {
  public:
-  // Both are on one team. All ranks have the same table and the same `deterministic`.
-  HybridBackend(std::unique_ptr<Backend> library, std::unique_ptr<QueuedBackend> kernels, Setup setup, Table table,
-                bool deterministic)
-      : Backend(library->shared_team()),
+  // The two back ends share their node group and their QueueWatch.
+  HybridBackend(std::unique_ptr<QueuedBackend> library, std::unique_ptr<direct::DirectBackend> kernels, Routing routing)
+      : QueuedBackend(library->shared_node(), library->gpu(), library->queue()),
         vendor_(std::move(library)),
         direct_(std::move(kernels)),
-        setup_(std::move(setup)),
-        table_(table),
-        deterministic_(deterministic) {}
+        routing_(std::move(routing)) {}
 
-  Backend& vendor() const { return *vendor_; }
-  QueuedBackend& direct() const { return *direct_; }
-  const Setup& setup() const { return setup_; }
-  void use(const Table& table) { table_ = table; }
+  QueuedBackend& vendor() const { return *vendor_; }
+  direct::DirectBackend& direct() const { return *direct_; }
+  const TableKey& key() const { return routing_.key; }
+  void set_table(const Table& table) { routing_.table = table; }
 
   const char* name() const override { return "hybrid"; }
   std::string description() const override { return "anyccl's own kernels and " + vendor_->description(); }
-  Device& device() const override { return vendor_->device(); }
 
-  Backend& route(const Call& call) override;
-  void run(const Call& call) override { route(call).run(call); }
-  GroupRunner& group_runner() override { return vendor_->group_runner(); }
-  void wait(void* stream) override {
-    vendor_->wait(stream);
-    direct_->wait(stream);
+  QueuedBackend& route(const Call& call) override;
+  void check(const Call& call, BufferSizes sizes) override { route(call).check(call, sizes); }
+  Path choose_path(const Call& call, bool captured) override { return route(call).choose_path(call, captured); }
+  bool enqueue(const Call& call, Path path) override {
+    return path.route == Route::own_kernels ? direct_->enqueue(call, path) : vendor_->enqueue(call, path);
   }
-  void heed_reports() override { direct_->heed_reports(); }
+  void check_errors() override { vendor_->check_errors(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return vendor_->allocate(bytes); }
   void register_buffer(void* buffer, size_t bytes) override { vendor_->register_buffer(buffer, bytes); }
   void deregister_buffer(void* buffer) override { vendor_->deregister_buffer(buffer); }
   std::shared_ptr<Region> open_window(Agreement& agreement, size_t bytes) override {
-    return vendor_->open_window(agreement, bytes);
+    return dynamic_cast<WindowProvider&>(*vendor_).open_window(agreement, bytes);
   }
-  void offer_symmetric(const std::shared_ptr<const Region>& region) override { direct_->offer_symmetric(region); }
+  void on_heap_created(const std::shared_ptr<const Region>& region) override { direct_->on_heap_created(region); }
 
-  // Gives the vendor's part alone, since the child has a choice of its own to make.
-  std::unique_ptr<Backend> split(std::shared_ptr<Team> members, int color, const std::vector<int>& ranks) override {
-    return vendor_->split(std::move(members), color, ranks);
-  }
+  // This gives a `vendor` back end. Whether the new communicator also gets our kernels is chosen anew for its ranks.
+  std::unique_ptr<Backend> split(const Split& request) override { return vendor_->split(request); }
 
  private:
-  std::unique_ptr<Backend> vendor_;
-  std::unique_ptr<QueuedBackend> direct_;
-  Setup setup_;
-  Table table_;
-  bool deterministic_;
+  std::unique_ptr<QueuedBackend> vendor_;
+  std::unique_ptr<direct::DirectBackend> direct_;
+  Routing routing_;
 };
 
 }  // namespace anyccl::runtime::hybrid

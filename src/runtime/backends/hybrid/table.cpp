@@ -5,7 +5,7 @@
 
 #include "base/cache_folder.hpp"
 #include "base/files.hpp"
-#include "runtime/comm/failure.hpp"
+#include "runtime/core/failure.hpp"
 
 namespace anyccl::runtime::hybrid {
 namespace {
@@ -24,7 +24,7 @@ std::vector<std::string> words_of(std::string line) {
   return words;
 }
 
-// False if the words are no rule.
+// Adds the rule to the table, or returns false if the words are not a valid rule.
 bool read_rule(const std::vector<std::string>& words, Table& table) {
   if (words.size() != 4) return false;
   const auto* const kind = std::ranges::find(
@@ -47,9 +47,9 @@ void Table::prefer_direct(anyccl_collective kind, bool symmetric, unsigned first
     classes_[static_cast<size_t>(kind)][symmetric ? 1 : 0] |= uint64_t{1} << each;
 }
 
-std::string to_text(const Setup& setup, const Table& table) {
-  std::string text = base::concat("anyccl-tuning ", kFormatVersion, "\n# ", setup.ranks, " ranks on ", setup.gpus,
-                                  " x ", base::printable(setup.gpu), ", ", setup.library,
+std::string to_text(const TableKey& key, const Table& table) {
+  std::string text = base::concat("anyccl-tuning ", kFormatVersion, "\n# ", key.ranks, " ranks on ", key.gpus, " x ",
+                                  base::printable(key.gpu), ", ", key.library,
                                   "\n# Where direct is faster: collective, buffers, from bytes, below bytes\n");
   for (const anyccl_collective kind : kTunedCollectives) {
     for (const bool symmetric : {false, true}) {
@@ -93,17 +93,16 @@ Table from_text(std::string_view text, const std::string& path) {
   return table;
 }
 
-std::string path_for(const Setup& setup) {
+std::string path_for(const TableKey& key) {
   const std::optional<std::string> folder = base::cache_folder();
   if (!folder) return "";
-  std::string name =
-      base::lower_case(base::concat(setup.ranks, " ranks ", setup.gpus, " ", setup.gpu, " ", setup.library));
+  std::string name = base::lower_case(base::concat(key.ranks, " ranks ", key.gpus, " ", key.gpu, " ", key.library));
   std::ranges::replace_if(name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '.'; }, '-');
   return *folder + "/tuning/" + name + ".txt";
 }
 
-std::optional<Table> load_table(const Setup& setup) {
-  const std::string path = path_for(setup);
+std::optional<Table> load_table(const TableKey& key) {
+  const std::string path = path_for(key);
   std::error_code error;
   const uintmax_t bytes = std::filesystem::file_size(path, error);
   if (error) return std::nullopt;
@@ -112,11 +111,11 @@ std::optional<Table> load_table(const Setup& setup) {
   return text ? std::optional(from_text(*text, path)) : std::nullopt;
 }
 
-void store_table(const Setup& setup, const Table& table) {
-  const std::filesystem::path path = path_for(setup);
+void store_table(const TableKey& key, const Table& table) {
+  const std::filesystem::path path = path_for(key);
   if (path.empty()) fail(ANYCCL_UNAVAILABLE, "there is no folder for the table; set ANYCCL_CACHE_DIR");
   std::filesystem::create_directories(path.parent_path());
-  base::replace_file(path, to_text(setup, table));
+  base::replace_file(path, to_text(key, table));
 }
 
 }  // namespace anyccl::runtime::hybrid

@@ -1,4 +1,5 @@
-// Where `direct` has been measured to be faster than `vendor`, and the file that keeps it. docs/gpus.md has the format.
+// The tuning table says where `direct` has been measured to be faster than `vendor`. docs/direct.md has the format of
+// its file.
 #pragma once
 
 #include <array>
@@ -6,14 +7,14 @@
 #include <optional>
 #include <string>
 
-#include "runtime/comm/types.hpp"
+#include "runtime/core/types.hpp"
 
 namespace anyccl::runtime::hybrid {
 
 inline constexpr std::array kTunedCollectives = {ANYCCL_ALL_REDUCE, ANYCCL_ALL_GATHER, ANYCCL_REDUCE_SCATTER};
 static_assert(ANYCCL_REDUCE_SCATTER == kTunedCollectives.size() - 1, "they index the table");
 
-// Plain data, so that ranks can pass it on.
+// This is plain data, so that one rank can send it to the others.
 class Table {
  public:
   // Size class c is from 2^c bytes to just below twice that.
@@ -31,22 +32,29 @@ class Table {
   std::array<std::array<uint64_t, 2>, kTunedCollectives.size()> classes_{};
 };
 
-// What a measurement holds for.
-struct Setup {
+// The set-up for which a measurement holds. It decides the name of the table's file.
+struct TableKey {
   std::string gpu;
   std::string library;
-  size_t ranks;
-  size_t gpus;
+  size_t ranks = 0;
+  size_t gpus = 0;
 };
 
-std::string to_text(const Setup& setup, const Table& table);
-// Throws ANYCCL_INVALID_ARGUMENT, with the line.
+// What decides the route of each call. It is the same on all ranks.
+struct Routing {
+  TableKey key;
+  Table table;
+  bool deterministic = false;
+};
+
+std::string to_text(const TableKey& key, const Table& table);
+// Throws ANYCCL_INVALID_ARGUMENT, with the number of the wrong line, if the text is not a table.
 Table from_text(std::string_view text, const std::string& path);
 
-// Empty if there is no folder for caches.
-std::string path_for(const Setup& setup);
-// Nothing if there is no such file.
-std::optional<Table> load_table(const Setup& setup);
-void store_table(const Setup& setup, const Table& table);
+// The path is empty if there is no folder for caches.
+std::string path_for(const TableKey& key);
+// Returns nothing if there is no such file.
+std::optional<Table> load_table(const TableKey& key);
+void store_table(const TableKey& key, const Table& table);
 
 }  // namespace anyccl::runtime::hybrid

@@ -16,7 +16,7 @@ using base::JsonText;
 constexpr size_t kSmallest = 1024;
 constexpr size_t kUsualLargest = size_t{64} << 20;
 constexpr int kRounds = 5;
-// Within the noise the vendor's library stays.
+// `direct` must be faster by this factor to be chosen, so that noise does not decide.
 constexpr double kMargin = 1.03;
 
 struct Times {
@@ -24,13 +24,13 @@ struct Times {
   double vendor_us = 0;
 };
 
-// Replays from graphs, so that the host's cost of a launch does not hide the GPU's.
+// Times calls by replaying them from graphs, so that the host's cost of a launch does not hide the GPU's time.
 class Stopwatch {
  public:
-  Stopwatch(HybridBackend& backend, Agreement& agreement)
-      : backend_(backend), agreement_(agreement), gpu_(*backend.device().as_gpu()) {}
+  Stopwatch(HybridBackend& backend, Agreement& agreement, const Signature& whole)
+      : backend_(backend), agreement_(agreement), whole_(whole), gpu_(*backend.gpu()) {}
 
-  // The slowest rank's best round, so all ranks get the same.
+  // A round takes as long as its slowest rank, and the best round counts. So all ranks get the same result.
   Times measure(const Call& call) {
     const size_t calls = std::clamp<size_t>((size_t{64} << 20) / larger_buffer(call, agreement_.size()), 4, 100);
     std::array<void*, 2> graphs{};
@@ -50,25 +50,29 @@ class Stopwatch {
   }
 
  private:
-  void* capture(Backend& path, const Call& call, size_t calls) {
-    // A library may set things up in its first call of a kind.
-    path.run(call);
-    backend_.wait(call.stream);
-    agreement_.together([] {});
-    gpu_.begin_capture(call.stream);
-    try {
-      for (size_t i = 0; i < calls; ++i) path.run(call);
-    } catch (...) {
-      gpu_.destroy_graph(gpu_.end_capture(call.stream));
-      throw;
+  void* capture(QueuedBackend& path, const Call& call, size_t calls) {
+    // A library may set things up in its first call of a kind, which it cannot do during a capture.
+    path.run_step(call, whole_);
+    agreement_.run_on_all([] {});
+    void* graph = nullptr;
+    {
+      const QueueWatch::BlockingStep monitored(*backend_.queue());
+      gpu_.begin_capture(call.stream);
+      try {
+        for (size_t i = 0; i < calls; ++i) path.enqueue_step(call);
+      } catch (...) {
+        gpu_.destroy_graph(gpu_.end_capture(call.stream));
+        throw;
+      }
+      graph = gpu_.end_capture(call.stream);
     }
-    void* const graph = gpu_.end_capture(call.stream);
-    agreement_.together([] {});
+    agreement_.run_on_all([] {});
     return graph;
   }
 
   double replay(void* graph, void* stream) {
     return std::ranges::max(agreement_.gather([&] {
+      const QueueWatch::BlockingStep monitored(*backend_.queue());
       const base::Clock::time_point start = base::Clock::now();
       gpu_.launch_graph(graph, stream);
       backend_.wait(stream);
@@ -78,43 +82,45 @@ class Stopwatch {
 
   HybridBackend& backend_;
   Agreement& agreement_;
+  const Signature& whole_;
   Gpu& gpu_;
 };
 
 }  // namespace
 
-std::string tune(HybridBackend& backend, size_t max_bytes) {
-  Agreement agreement(backend.team(), "comm_tune");
-  const size_t ranks = agreement.size();
+size_t largest_tuned_size(size_t max_bytes) {
   const size_t largest = std::bit_floor(std::max(max_bytes != 0 ? max_bytes : kUsualLargest, kSmallest));
   if (largest > size_t{1} << 40) fail(ANYCCL_INVALID_ARGUMENT, "comm_tune: `max_bytes` is ", max_bytes);
-  Heap heap(backend, 2 * largest, nullptr);
+  return largest;
+}
+
+std::string tune(HybridBackend& backend, const Signature& whole, size_t largest) {
+  Agreement agreement(backend.node(), "comm_tune");
+  const size_t ranks = agreement.size();
+  Heap heap(backend, backend.queue()->monitor(), whole, 2 * largest, nullptr);
   std::array<void*, 2> symmetric_buffers = {heap.allocate(largest), heap.allocate(largest)};
   std::array<std::unique_ptr<Buffer>, 2> ordinary_buffers;
-  Gpu& gpu = *backend.device().as_gpu();
+  Gpu& gpu = *backend.gpu();
   void* const stream = gpu.create_stream();
-  // The marks would make the vendor's calls look slower than they are outside graphs.
-  Tracker& tracker = backend.direct().watchdog()->tracker();
-  const bool marked = tracker.mark_replays(false);
   const base::ScopeExit clean_up([&] {
-    tracker.mark_replays(marked);
-    backend.direct().forget_captures(stream);
+    backend.direct().release_channel(stream);
     gpu.destroy_stream(stream);
   });
-  agreement.together([&] {
+  agreement.run_on_all([&] {
     for (std::unique_ptr<Buffer>& buffer : ordinary_buffers) {
       buffer = backend.direct().allocate(largest);
       gpu.clear(buffer->data(), largest, stream);
     }
   });
 
-  Stopwatch stopwatch(backend, agreement);
+  Stopwatch stopwatch(backend, agreement, whole);
   Table table;
   std::vector<JsonText> results;
   for (const anyccl_collective kind : kTunedCollectives) {
     for (const bool symmetric : {false, true}) {
       for (size_t bytes = kSmallest; bytes <= largest; bytes *= 2) {
-        // Rounded up to whole packs for each rank, it stays in its size class; but the largest must fit.
+        // The size is rounded to whole packs for each rank. Rounding up keeps it in its size class, but the largest
+        // size is rounded down so that it fits the buffers.
         const size_t blocks = kind == ANYCCL_ALL_REDUCE ? 1 : ranks;
         const size_t each = bytes < largest ? base::round_up(bytes, blocks * 16) : base::round_down(bytes, blocks * 16);
         const Call call{.kind = kind,
@@ -125,7 +131,7 @@ std::string tune(HybridBackend& backend, size_t max_bytes) {
                         .stream = stream};
         const Times times = stopwatch.measure(call);
         const bool direct_wins = times.direct_us * kMargin < times.vendor_us;
-        // What lies below the smallest size goes with it; what lies above the largest is unmeasured.
+        // The result for the smallest size also holds for all below it. Sizes above the largest stay with `vendor`.
         const unsigned size_class = Table::class_of(bytes);
         if (direct_wins) table.prefer_direct(kind, symmetric, bytes == kSmallest ? 0 : size_class, size_class);
         results.push_back(JsonText::object({{"collective", traits(kind).name},
@@ -137,17 +143,17 @@ std::string tune(HybridBackend& backend, size_t max_bytes) {
       }
     }
   }
-  agreement.together([&] {
-    if (agreement.me() == 0) store_table(backend.setup(), table);
+  agreement.run_on_all([&] {
+    if (agreement.me() == 0) store_table(backend.key(), table);
   });
-  backend.use(table);
-  const Setup& setup = backend.setup();
+  backend.set_table(table);
+  const TableKey& key = backend.key();
   return JsonText::object({{"format_version", 1},
-                           {"gpu", setup.gpu},
-                           {"gpus", setup.gpus},
+                           {"gpu", key.gpu},
+                           {"gpus", key.gpus},
                            {"ranks", ranks},
-                           {"library", setup.library},
-                           {"table", path_for(setup)},
+                           {"library", key.library},
+                           {"table", path_for(key)},
                            {"results", results}})
       .str();
 }

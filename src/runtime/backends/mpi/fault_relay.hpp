@@ -7,20 +7,20 @@ namespace anyccl::runtime::mpi {
 // Carries a host's fault to the ranks of the other hosts, as far as the network still works.
 class FaultRelay {
  public:
-  FaultRelay(Team& team, const Network& network);
+  FaultRelay(NodeGroup& node, const Network& network);
   FaultRelay(const FaultRelay&) = delete;
   FaultRelay& operator=(const FaultRelay&) = delete;
   ~FaultRelay();
 
-  // Raises a fault that has come from another host. Cheap when called often.
+  // Raises a fault that has come from another host, if one has. It is cheap enough to call at every poll.
   void listen();
-  // Sends the team's fault on, unless it came from elsewhere or another member has.
+  // Sends this host's fault to the others, unless it came from one of them or another member has sent it already.
   void announce() noexcept;
 
  private:
-  Team& team_;
+  NodeGroup& node_;
   const Network& network_;
-  std::unique_ptr<FaultNote> incoming_ = std::make_unique<FaultNote>();
+  std::unique_ptr<FaultRecord> incoming_ = std::make_unique<FaultRecord>();
   std::optional<Handle> request_;
   base::Clock::time_point next_look_;
 };

@@ -6,10 +6,10 @@
 
 namespace anyccl::runtime::mpi {
 
-// Which ranks share a host. Hosts are numbered in the order of their lowest ranks.
+// Says which ranks share a host. The hosts are numbered in the order of their lowest ranks.
 class Hosts {
  public:
-  // One id for each rank.
+  // `host_ids` has an entry for each rank.
   explicit Hosts(const std::vector<uint64_t>& host_ids) {
     std::map<uint64_t, size_t> numbers;
     for (const uint64_t id : host_ids) {
@@ -25,7 +25,7 @@ class Hosts {
   int rank_count() const { return static_cast<int>(places_.size()); }
   const std::vector<int>& ranks_on(size_t host) const { return ranks_[host]; }
   size_t host_of(int rank) const { return places_[static_cast<size_t>(rank)].host; }
-  // Its index in its host's team.
+  // Returns the rank's index in its host's node group.
   size_t member_of(int rank) const { return places_[static_cast<size_t>(rank)].member; }
   size_t fewest_ranks() const { return fewest_ranks_; }
 

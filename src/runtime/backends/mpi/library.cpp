@@ -6,8 +6,8 @@
 #include "base/environment.hpp"
 #include "base/shared_library.hpp"
 #include "base/threads.hpp"
-#include "runtime/comm/log.hpp"
-#include "runtime/progress/polling.hpp"
+#include "runtime/core/log.hpp"
+#include "runtime/core/polling.hpp"
 
 namespace anyccl::runtime::mpi {
 namespace {
@@ -16,7 +16,7 @@ constexpr int kPending = -1;
 
 struct Lifetime {
   const Module* module;
-  Patience patience;
+  WaitPolicy wait_policy;
   base::ProcessMark owner;
   std::atomic<int> start_result = kPending;
   std::atomic<bool> finished = false;
@@ -24,21 +24,21 @@ struct Lifetime {
 
 std::atomic<bool> finalize_skipped = false;
 
-std::vector<std::weak_ptr<Team>>& live_teams() {
-  static auto* const teams = new std::vector<std::weak_ptr<Team>>;
-  return *teams;
+std::vector<std::weak_ptr<NodeGroup>>& live_nodes() {
+  static auto* const nodes = new std::vector<std::weak_ptr<NodeGroup>>;
+  return *nodes;
 }
 
 // MPI's blocking calls have no deadline, so they run on threads that can be left behind.
 void finish_at_exit(int status, void* context) {
   auto& lifetime = *static_cast<Lifetime*>(context);
-  // A rank that fails without finalising makes the launcher end the job, which is what the others need.
+  // A rank that exits without finalising makes the launcher end the job. After a failure, the other ranks need that.
   if (status != 0 || finalize_skipped.load() || lifetime.owner.forked_since() || lifetime.module->is_finished()) return;
   try {
     {
       const std::lock_guard lock(base::process_mutex());
-      for (const std::weak_ptr<Team>& entry : live_teams()) {
-        if (const std::shared_ptr<Team> team = entry.lock()) team->show_departure();
+      for (const std::weak_ptr<NodeGroup>& entry : live_nodes()) {
+        if (const std::shared_ptr<NodeGroup> node = entry.lock()) node->publish_departure();
       }
     }
     base::start_background_thread("anyccl-mpi", [&lifetime] {
@@ -47,8 +47,8 @@ void finish_at_exit(int status, void* context) {
       lifetime.finished.store(true);
     });
     poll_until(
-        {lifetime.patience.timeout}, "MPI_Finalize", [&] { return lifetime.finished.load(); },
-        [] { return Absence{"a rank has not exited"}; });
+        {lifetime.wait_policy.timeout}, "MPI_Finalize", [&] { return lifetime.finished.load(); },
+        [] { return MissingRanks{"a rank has not exited"}; });
   } catch (const std::exception& error) {
     log_line(error.what());
   }
@@ -71,32 +71,32 @@ const Module& load_module() {
        "; build anyccl where MPI is installed, or set ANYCCL_MPI_MODULE");
 }
 
-const Module& started_module(const Patience& patience) {
+const Module& started_module(const WaitPolicy& wait_policy) {
   const Module& module = load_module();
   static Lifetime* const kOwnStart = [&]() -> Lifetime* {
     if (module.is_started()) return nullptr;
-    auto* lifetime = new Lifetime{&module, patience, {}};
+    auto* lifetime = new Lifetime{&module, wait_policy, {}};
     base::start_background_thread("anyccl-mpi",
                                   [lifetime] { lifetime->start_result.store(lifetime->module->start()); });
     return lifetime;
   }();
   if (kOwnStart != nullptr) {
     poll_until(
-        patience, "MPI_Init", [] { return kOwnStart->start_result.load() != kPending; },
-        [] { return Absence{"a rank has not started, and MPI does not say which"}; });
+        wait_policy, "MPI_Init", [] { return kOwnStart->start_result.load() != kPending; },
+        [] { return MissingRanks{"a rank has not started, and MPI does not say which"}; });
     if (kOwnStart->start_result.load() != 0)
       fail(ANYCCL_SYSTEM_ERROR, "MPI_Init failed with code ", kOwnStart->start_result.load());
-    // Registered after MPI's own exit handlers, so that it runs before them.
+    // Exit handlers run in reverse order. Ours is registered after MPI's own, so that it runs before them.
     [[maybe_unused]] static const int kRegistered = on_exit(finish_at_exit, kOwnStart);
   }
   if (module.is_finished()) fail(ANYCCL_UNAVAILABLE, "MPI has been finalised");
   return module;
 }
 
-void depart_before_finalize(const std::shared_ptr<Team>& team) {
+void depart_before_finalize(const std::shared_ptr<NodeGroup>& node) {
   const std::lock_guard lock(base::process_mutex());
-  std::erase_if(live_teams(), [](const std::weak_ptr<Team>& entry) { return entry.expired(); });
-  live_teams().push_back(team);
+  std::erase_if(live_nodes(), [](const std::weak_ptr<NodeGroup>& entry) { return entry.expired(); });
+  live_nodes().push_back(node);
 }
 
 void skip_finalize() { finalize_skipped.store(true); }

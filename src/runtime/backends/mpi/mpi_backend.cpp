@@ -14,20 +14,20 @@ class MpiBackend final : public HostBackend {
  public:
   MpiBackend(std::unique_ptr<HostBackend> local, std::shared_ptr<Network> network,
              const std::vector<uint64_t>& host_ids)
-      : HostBackend(local->shared_team()),
+      : HostBackend(local->shared_node()),
         local_(std::move(local)),
         network_(std::move(network)),
         hosts_(host_ids),
         kernels_(chosen_kernels()),
-        relay_(team(), *network_),
+        relay_(node(), *network_),
         collective_(*local_, *network_, relay_, Tag::collective) {
-    depart_before_finalize(shared_team());
+    depart_before_finalize(shared_node());
   }
   MpiBackend(const MpiBackend&) = delete;
   MpiBackend& operator=(const MpiBackend&) = delete;
 
   ~MpiBackend() override {
-    if (team().faulted()) keep_for_good(std::move(scratch_));
+    if (node().faulted()) leak(std::move(scratch_));
   }
 
   const char* name() const override { return "mpi"; }
@@ -36,47 +36,46 @@ class MpiBackend final : public HostBackend {
                         ", and ", local_->description());
   }
 
-  Operation& start(const Call& call) override {
-    if (!is_transfer(call.kind)) {
-      collective_.start(
-          schedule_collective({hosts_, network_->rank(), kernels_, *scratch_}, call, collective_.declare(call)));
+  Operation& start(const Call& call, const Signature& signature) override {
+    if (!is_point_to_point(call.kind)) {
+      collective_.start(schedule_collective({hosts_, network_->rank(), kernels_, *scratch_}, call,
+                                            collective_.keep_signature(signature)));
       return collective_;
     }
     ScheduledCall& transfer =
-        transfers_.try_emplace({call.kind, call.root}, *local_, *network_, relay_, Tag::transfer).first->second;
-    if (const std::optional<size_t> member = team().member_of(call.root)) {
+        transfers_.try_emplace({call.kind, call.peer}, *local_, *network_, relay_, Tag::transfer).first->second;
+    const Signature& kept = transfer.keep_signature(signature);
+    if (const std::optional<size_t> member = node().member_of(call.peer)) {
       Call within = call;
-      within.root = static_cast<int>(*member);
+      within.peer = static_cast<int>(*member);
       transfer.start({{.local = within}});
     } else {
-      transfer.start(schedule_transfer(network_->rank(), call, transfer.declare(call)));
+      transfer.start(schedule_transfer(network_->rank(), call, kept));
     }
     return transfer;
   }
 
-  void after_abort() override { relay_.announce(); }
+  void relay_fault() override { relay_.announce(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return local_->allocate(bytes); }
 
-  std::unique_ptr<Backend> split(std::shared_ptr<Team> members, int color, const std::vector<int>& ranks) override {
+  std::unique_ptr<Backend> split(const Split& request) override {
     const int own_context = network_->unused_context();
     std::vector<int> contexts(static_cast<size_t>(network_->size()));
-    exchange_bytes(*this, &own_context, contexts.data(), sizeof own_context, network_->size());
-    if (!members) return nullptr;
-    auto network = std::make_shared<Network>(*network_, ranks, std::ranges::max(contexts));
+    exchange_bytes(*this, request.signature, &own_context, contexts.data(), sizeof own_context);
+    if (!request.node) return nullptr;
+    auto network = std::make_shared<Network>(*network_, request.ranks, std::ranges::max(contexts));
     std::vector<uint64_t> host_ids;
-    host_ids.reserve(ranks.size());
-    for (const int rank : ranks) host_ids.push_back(hosts_.host_of(rank));
-    std::unique_ptr<HostBackend> local(
-        static_cast<HostBackend*>(local_->split(std::move(members), color, ranks).release()));
-    return make_backend(std::move(local), std::move(network), host_ids);
+    host_ids.reserve(request.ranks.size());
+    for (const int rank : request.ranks) host_ids.push_back(hosts_.host_of(rank));
+    return make_backend(checked_cast<HostBackend>(local_->split(request)), std::move(network), host_ids);
   }
 
  private:
   std::unique_ptr<HostBackend> local_;
   std::shared_ptr<Network> network_;
   Hosts hosts_;
-  const Kernels& kernels_;
+  const CpuKernels& kernels_;
   std::unique_ptr<Scratch> scratch_ = std::make_unique_for_overwrite<Scratch>();
   FaultRelay relay_;
   ScheduledCall collective_;

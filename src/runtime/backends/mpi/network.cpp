@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "runtime/backends/mpi/library.hpp"
-#include "runtime/progress/polling.hpp"
+#include "runtime/core/polling.hpp"
 
 namespace anyccl::runtime::mpi {
 
@@ -32,12 +32,13 @@ struct Network::Duplicate {
   std::atomic<int> unused_context = 1;
 };
 
-// A collective of MPI's cannot be taken back, so here and below what it writes to is leaked if it never ends.
-Network::Network(const void* original, const Patience& patience) : module_(started_module(patience)) {
+// A collective of MPI's cannot be cancelled. So here and below, the memory that it writes to is leaked if it never
+// ends.
+Network::Network(const void* original, const WaitPolicy& wait_policy) : module_(started_module(wait_policy)) {
   auto* duplicate = new Duplicate(module_);
   Handle request;
   call("duplicate a communicator", module_.duplicate, original, &duplicate->comm, &request);
-  await(request, patience);
+  await(request, wait_policy);
   duplicate_.reset(duplicate);
   int size = 0;
   call("open a communicator", module_.open, &duplicate_->comm, &rank_, &size, &duplicate_->largest_tag);
@@ -59,21 +60,21 @@ Network::Network(const Network& parent, const std::vector<int>& parent_ranks, in
 
 int Network::unused_context() const { return duplicate_->unused_context.load(); }
 
-std::vector<Card> Network::all_gather(const Card& mine, const Patience& patience) const {
-  auto* cards = new std::vector<Card>(mpi_ranks_.size() + 1, mine);
+std::vector<PeerInfo> Network::all_gather(const PeerInfo& mine, const WaitPolicy& wait_policy) const {
+  auto* infos = new std::vector<PeerInfo>(mpi_ranks_.size() + 1, mine);
   Handle request;
-  call("gather", module_.all_gather, &duplicate_->comm, &cards->back(), cards->data(), static_cast<int>(sizeof mine),
+  call("gather", module_.all_gather, &duplicate_->comm, &infos->back(), infos->data(), static_cast<int>(sizeof mine),
        &request);
-  await(request, patience);
-  cards->pop_back();
-  return std::move(*std::unique_ptr<std::vector<Card>>(cards));
+  await(request, wait_policy);
+  infos->pop_back();
+  return std::move(*std::unique_ptr<std::vector<PeerInfo>>(infos));
 }
 
-void Network::await(Handle& request, const Patience& patience) const {
+void Network::await(Handle& request, const WaitPolicy& wait_policy) const {
   try {
     poll_until(
-        patience, "creating the communicator", [&] { return is_done(request); },
-        [] { return Absence{"a rank has not arrived, and MPI does not say which"}; });
+        wait_policy, "creating the communicator", [&] { return is_done(request); },
+        [] { return MissingRanks{"a rank has not arrived, and MPI does not say which"}; });
   } catch (...) {
     skip_finalize();
     throw;

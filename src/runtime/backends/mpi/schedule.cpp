@@ -4,21 +4,22 @@
 #include <bit>
 #include <cstring>
 
+#include "runtime/node/faults.hpp"
 #include "runtime/reduce/reduce.hpp"
-#include "runtime/team/faults.hpp"
 
 namespace anyccl::runtime::mpi {
 namespace {
 
-// The order in which hosts are combined: a balanced tree over a power of two of places. While there are too many
-// hosts, the first ones pair up, and the second of each pair leaves the work to the first.
+// The order in which the hosts' data is combined. It is a balanced tree whose number of places is a power of two. If
+// there are more hosts than places, the first hosts form pairs, and the second of each pair leaves the work to the
+// first.
 class Tree {
  public:
   Tree(size_t hosts, size_t host) : places_(std::bit_floor(hosts)), pairs_(hosts - places_), host_(host) {}
 
   size_t places() const { return places_; }
   bool is_paired() const { return host_ < 2 * pairs_; }
-  bool sits_out() const { return is_paired() && host_ % 2 == 1; }
+  bool is_idle() const { return is_paired() && host_ % 2 == 1; }
   size_t partner() const { return host_ ^ 1; }
   size_t place() const { return is_paired() ? host_ / 2 : host_ - pairs_; }
   size_t host_at(size_t place) const { return place < pairs_ ? 2 * place : place + pairs_; }
@@ -31,54 +32,61 @@ class Tree {
 
 class Scheduler {
  public:
-  Scheduler(const Setting& setting, const Call& call, const Signature& signature)
-      : hosts_(setting.hosts),
-        kernels_(setting.kernels),
-        scratch_(setting.scratch),
+  Scheduler(const ScheduleContext& context, const Call& call, const Signature& signature)
+      : hosts_(context.hosts),
+        kernels_(context.kernels),
+        scratch_(context.scratch),
         call_(call),
         signature_(signature),
-        rank_(setting.rank),
+        rank_(context.rank),
         host_(hosts_.host_of(rank_)),
         member_(hosts_.member_of(rank_)),
-        neighbours_(hosts_.ranks_on(host_)),
+        local_ranks_(hosts_.ranks_on(host_)),
         tree_(hosts_.count(), host_),
         element_(traits(call.dtype).bytes) {}
 
-  std::vector<Stage> make() && {
-    if (traits(call_.kind).reduces) {
-      reduction();
-      return std::move(stages_);
+  std::vector<Task> make() && {
+    const Family family = traits(call_.kind).family;
+    // A reduction compares the signatures itself, since a small one travels with them.
+    if (family != Family::reduction) compare_signatures(0);
+    switch (family) {
+      case Family::reduction:
+        reduction();
+        break;
+      case Family::broadcast:
+        broadcast();
+        break;
+      case Family::all_gather:
+        all_gather();
+        break;
+      case Family::personalised:
+        pairwise();
+        break;
+      case Family::barrier:
+      case Family::point_to_point:
+        break;
     }
-    agree(0);
-    if (call_.kind == ANYCCL_BROADCAST) {
-      broadcast();
-    } else if (call_.kind == ANYCCL_ALL_GATHER || call_.kind == ANYCCL_ALL_GATHER_V) {
-      all_gather();
-    } else if (call_.kind != ANYCCL_BARRIER) {
-      pairwise();
-    }
-    return std::move(stages_);
+    return std::move(tasks_);
   }
 
  private:
-  Stage& add() { return stages_.emplace_back(); }
+  Task& add() { return tasks_.emplace_back(); }
 
-  Stage& add_local(Call local) {
-    local.declared = &signature_;
-    Stage& stage = add();
-    if (is_uneven(local.kind)) local.uneven = (stage.local_parts = std::make_shared<UnevenParts>()).get();
-    stage.local = local;
-    return stage;
+  Task& add_local(Call local) {
+    Task& task = add();
+    if (traits(local.kind).uneven) local.uneven = (task.local_parts = std::make_shared<UnevenParts>()).get();
+    task.local = local;
+    return task;
   }
 
   // Member i holds parts[i] of `buffer`, and gets the others.
-  void add_local_sharing(std::byte* buffer, std::vector<Part> parts) {
+  void add_local_all_gather(std::byte* buffer, std::vector<Part> parts) {
     const Part own = parts[member_];
     add_local({ANYCCL_ALL_GATHER_V, buffer + own.offset, buffer, own.bytes}).local_parts->out = std::move(parts);
   }
 
-  // An average of floats is divided within each host, where a 16- or 8-bit sum cannot overflow yet. One of integers is
-  // divided last, since division truncates.
+  // An average of floats is divided within each host, before a 16- or 8-bit sum can overflow. An average of integers is
+  // divided at the end, since each division would truncate.
   bool divides_first() const { return traits(call_.dtype).is_float; }
 
   Call local_reduction(anyccl_collective kind, const void* in, void* out, size_t bytes) const {
@@ -109,34 +117,34 @@ class Scheduler {
     };
   }
 
-  // The opening of every collective. It leaves the reduction of the first `bytes` of the input in scratch.own, or in
-  // `result` if that is given.
-  void agree(size_t bytes, std::byte* result = nullptr) {
-    Scratch::Packet& own = scratch_.own;
+  // Every collective begins with this, which compares the signatures of all ranks. It also reduces the first `bytes` of
+  // the input, and leaves the outcome in `result`, or in scratch.own if that is null.
+  void compare_signatures(size_t bytes, std::byte* result = nullptr) {
+    Scratch::SignedData& own = scratch_.own;
     add_local(bytes != 0 ? local_reduction(ANYCCL_REDUCE, call_.in, own.data.data(), bytes) : Call{});
     if (member_ == 0) {
       own.signature = signature_;
-      if (tree_.is_paired()) add_packets(tree_.partner(), bytes, tree_.sits_out(), !tree_.sits_out(), true);
-      for (size_t distance = 1; distance < tree_.places() && !tree_.sits_out(); distance *= 2) {
-        add_packets(tree_.host_at(tree_.place() ^ distance), bytes, true, true, true);
+      if (tree_.is_paired()) add_signature_exchange(tree_.partner(), bytes, tree_.is_idle(), !tree_.is_idle(), true);
+      for (size_t distance = 1; distance < tree_.places() && !tree_.is_idle(); distance *= 2) {
+        add_signature_exchange(tree_.host_at(tree_.place() ^ distance), bytes, true, true, true);
       }
-      if (tree_.is_paired()) add_packets(tree_.partner(), bytes, !tree_.sits_out(), tree_.sits_out(), false);
+      if (tree_.is_paired()) add_signature_exchange(tree_.partner(), bytes, !tree_.is_idle(), tree_.is_idle(), false);
       if (bytes != 0) add_division(own.data.data(), bytes);
     }
     add_local({ANYCCL_BROADCAST, own.data.data(), result != nullptr ? result : own.data.data(), bytes});
   }
 
-  void add_packets(size_t host, size_t bytes, bool sends, bool receives, bool combines) {
+  void add_signature_exchange(size_t host, size_t bytes, bool sends, bool receives, bool combines) {
     const int peer = hosts_.ranks_on(host)[0];
-    Stage& stage = add();
-    // Room for any packet, since the peer's call may be another.
-    if (receives) stage.messages.push_back({false, peer, &scratch_.theirs, sizeof(Scratch::Packet)});
-    if (sends) stage.messages.push_back({true, peer, &scratch_.own, offsetof(Scratch::Packet, data) + bytes});
+    Task& task = add();
+    // The receive has room for the largest message, since the peer may have made another call than ours.
+    if (receives) task.messages.push_back({false, peer, &scratch_.theirs, sizeof(Scratch::SignedData)});
+    if (sends) task.messages.push_back({true, peer, &scratch_.own, offsetof(Scratch::SignedData, data) + bytes});
     if (!receives) return;
-    stage.then = [=, &scratch = scratch_, rank = rank_,
-                  combine = combines
-                                ? combining(scratch_.own.data.data(), scratch_.theirs.data.data(), bytes, host_ < host)
-                                : nullptr] {
+    task.then = [=, &scratch = scratch_, rank = rank_,
+                 combine = combines
+                               ? combining(scratch_.own.data.data(), scratch_.theirs.data.data(), bytes, host_ < host)
+                               : nullptr] {
       if (scratch.theirs.signature != scratch.own.signature)
         throw mismatch_fault(rank, scratch.own.signature, peer, scratch.theirs.signature);
       if (combine) return combine();
@@ -147,76 +155,78 @@ class Scheduler {
   void reduction() {
     const size_t total = call_.part_for(hosts_.rank_count() - 1).end();
     const bool keeps_all = call_.kind == ANYCCL_ALL_REDUCE;
-    if (total <= Scratch::kRideAlongBytes) {
-      agree(total, keeps_all ? call_.out_at(0) : nullptr);
-      if (!keeps_all) add_keeping(scratch_.own.data.data(), {0, total});
+    if (total <= Scratch::kPiggybackBytes) {
+      compare_signatures(total, keeps_all ? call_.out_at(0) : nullptr);
+      if (!keeps_all) add_copy_to_output(scratch_.own.data.data(), {0, total});
       return;
     }
-    agree(0);
-    // The members share the traffic between hosts, as far as every host has that many.
-    const size_t lanes = hosts_.fewest_ranks();
+    compare_signatures(0);
+    // Several members of each host share the traffic between hosts. There are as many of these rails as the smallest
+    // host has members.
+    const size_t rails = hosts_.fewest_ranks();
     for (size_t offset = 0; offset < total; offset += Scratch::kChunkBytes) {
       const Part chunk = {offset, std::min(Scratch::kChunkBytes, total - offset)};
       std::byte* const data = keeps_all ? call_.out_at(offset) : scratch_.partial.data();
       const size_t count = chunk.bytes / element_;
-      std::vector<Part> slices(neighbours_.size());
-      for (size_t lane = 0; lane < lanes; ++lane) {
-        const size_t first = count * lane / lanes;
-        slices[lane] = {first * element_, (count * (lane + 1) / lanes - first) * element_};
+      std::vector<Part> slices(local_ranks_.size());
+      for (size_t rail = 0; rail < rails; ++rail) {
+        const size_t first = count * rail / rails;
+        slices[rail] = {first * element_, (count * (rail + 1) / rails - first) * element_};
       }
       const Part own = slices[member_];
-      if (lanes == neighbours_.size() && count % lanes == 0) {
+      if (rails == local_ranks_.size() && count % rails == 0) {
         add_local(local_reduction(ANYCCL_REDUCE_SCATTER, call_.in_at(offset), data + own.offset, own.bytes));
       } else {
         add_local(local_reduction(ANYCCL_ALL_REDUCE, call_.in_at(offset), data, chunk.bytes));
       }
       if (own.bytes != 0) reduce_across_hosts(data + own.offset, own.bytes);
-      add_local_sharing(data, std::move(slices));
-      if (!keeps_all) add_keeping(data, chunk);
+      add_local_all_gather(data, std::move(slices));
+      if (!keeps_all) add_copy_to_output(data, chunk);
     }
   }
 
-  // Recursive halving and then doubling, between the members of one index. It follows the same tree as agree(), so a
-  // result's bits do not depend on its size.
+  // Reduces between the members that have the same index on each host, by recursive halving and then recursive
+  // doubling. It follows the same tree as compare_signatures(), so the bits of a result do not depend on its size.
   void reduce_across_hosts(std::byte* data, size_t bytes) {
     const auto peer_on = [&](size_t host) { return hosts_.ranks_on(host)[member_]; };
     std::byte* const incoming = scratch_.incoming.data();
-    if (tree_.sits_out()) {
+    if (tree_.is_idle()) {
       add().messages = {{true, peer_on(tree_.partner()), data, bytes}};
       add().messages = {{false, peer_on(tree_.partner()), data, bytes}};
       return;
     }
     if (tree_.is_paired()) {
-      stages_.push_back({.messages = {{false, peer_on(tree_.partner()), incoming, bytes}},
-                         .then = combining(data, incoming, bytes, true)});
+      tasks_.push_back({.messages = {{false, peer_on(tree_.partner()), incoming, bytes}},
+                        .then = combining(data, incoming, bytes, true)});
     }
-    std::vector<Stage> way_back;
+    std::vector<Task> doubling;
     Part kept = {0, bytes};
     for (size_t distance = 1; distance < tree_.places(); distance *= 2) {
       const int peer = peer_on(tree_.host_at(tree_.place() ^ distance));
       const bool lower = (tree_.place() & distance) == 0;
       Part given = kept;
-      // The last pair swaps all that it holds: as many bytes as two halves, and a message fewer.
+      // In the last step the two hosts exchange all that they hold. That moves as many bytes as halving and doubling
+      // once more, and saves a message.
       if (2 * distance < tree_.places()) {
         const size_t half = kept.bytes / element_ / 2 * element_;
         (lower ? kept : given).bytes = half;
         Part& upper = lower ? given : kept;
         upper = {upper.offset + half, upper.bytes - half};
-        way_back.push_back({.messages = {{false, peer, data + given.offset, given.bytes},
+        doubling.push_back({.messages = {{false, peer, data + given.offset, given.bytes},
                                          {true, peer, data + kept.offset, kept.bytes}}});
       }
-      stages_.push_back(
+      tasks_.push_back(
           {.messages = {{false, peer, incoming, kept.bytes}, {true, peer, data + given.offset, given.bytes}},
            .then = combining(data + kept.offset, incoming, kept.bytes, lower)});
     }
     add_division(data + kept.offset, kept.bytes);
-    stages_.insert(stages_.end(), way_back.rbegin(), way_back.rend());
+    tasks_.insert(tasks_.end(), doubling.rbegin(), doubling.rend());
     if (tree_.is_paired()) add().messages = {{true, peer_on(tree_.partner()), data, bytes}};
   }
 
   // Copies this rank's share of a reduced chunk to its output.
-  void add_keeping(const std::byte* data, const Part& chunk) {
-    if (!holds(traits(call_.kind).out.holders, rank_, call_.root)) return;
+  void add_copy_to_output(const std::byte* data, const Part& chunk) {
+    if (!call_.has_output(rank_)) return;
     const Part wanted = call_.part_for(rank_);
     const size_t first = std::max(wanted.offset, chunk.offset);
     const size_t end = std::min(wanted.end(), chunk.end());
@@ -226,44 +236,44 @@ class Scheduler {
     };
   }
 
-  // Down a binomial tree of hosts, and then within each.
+  // The data goes down a binomial tree of hosts, and is then broadcast within each host.
   void broadcast() {
     const size_t hosts = hosts_.count();
     const size_t root_host = hosts_.host_of(call_.root);
-    const auto speaker = [&](size_t steps) {
+    const auto leader = [&](size_t steps) {
       return steps == 0 ? call_.root : hosts_.ranks_on((root_host + steps) % hosts)[0];
     };
     const size_t steps = (host_ + hosts - root_host) % hosts;
     const void* const source = rank_ == call_.root ? call_.in : call_.out;
-    if (rank_ == speaker(steps)) {
-      if (steps != 0) add().messages = {{false, speaker(steps - std::bit_floor(steps)), call_.out, call_.bytes()}};
+    if (rank_ == leader(steps)) {
+      if (steps != 0) add().messages = {{false, leader(steps - std::bit_floor(steps)), call_.out, call_.bytes()}};
       for (size_t distance = steps == 0 ? 1 : 2 * std::bit_floor(steps); steps + distance < hosts; distance *= 2) {
-        add().messages = {{true, speaker(steps + distance), source, call_.bytes()}};
+        add().messages = {{true, leader(steps + distance), source, call_.bytes()}};
       }
     }
     add_local({.kind = ANYCCL_BROADCAST,
                .in = source,
                .out = call_.out,
                .count = call_.bytes(),
-               .root = static_cast<int>(hosts_.member_of(speaker(steps)))});
+               .root = static_cast<int>(hosts_.member_of(leader(steps)))});
   }
 
-  // Each part crosses to a host once, to one member, which shares it with the others.
+  // Each rank's part crosses to each other host once, to one member there, which shares it with the other members.
   void all_gather() {
     const auto holder = [&](int source, size_t host) {
       return hosts_.host_of(source) == host ? hosts_.member_of(source)
                                             : static_cast<size_t>(source) % hosts_.ranks_on(host).size();
     };
-    Stage& crossing = add();
-    std::vector<std::vector<Part>> waves;
-    std::vector<size_t> held(neighbours_.size());
+    Task& crossing = add();
+    std::vector<std::vector<Part>> rounds;
+    std::vector<size_t> held(local_ranks_.size());
     for (int source = 0; source < hosts_.rank_count(); ++source) {
       const size_t member = holder(source, host_);
       const Part part = call_.part_from(source);
       if (member == member_ && source != rank_)
         crossing.messages.push_back({false, source, call_.out_at(part.offset), part.bytes});
-      if (held[member] == waves.size()) waves.emplace_back(neighbours_.size());
-      waves[held[member]++][member] = part;
+      if (held[member] == rounds.size()) rounds.emplace_back(local_ranks_.size());
+      rounds[held[member]++][member] = part;
     }
     for (size_t host = 0; host < hosts_.count(); ++host) {
       if (host != host_)
@@ -272,22 +282,22 @@ class Scheduler {
     crossing.then = [from = call_.in, to = call_.out_at(call_.part_from(rank_).offset), bytes = call_.bytes()] {
       if (bytes != 0 && from != to) std::memcpy(to, from, bytes);
     };
-    for (std::vector<Part>& wave : waves) add_local_sharing(call_.out_at(0), std::move(wave));
+    for (std::vector<Part>& round : rounds) add_local_all_gather(call_.out_at(0), std::move(round));
   }
 
-  // Gather, scatter and all-to-all: every part has one destination, and goes straight there.
+  // In gather, scatter and all-to-all, every part has a single destination and goes straight there.
   void pairwise() {
-    if (call_.kind == ANYCCL_ALL_TO_ALL_V) compare_counts();
-    Stage& stage = add_local({.kind = ANYCCL_ALL_TO_ALL_V, .in = call_.in, .out = call_.out, .dtype = call_.dtype});
+    if (call_.uneven != nullptr) compare_counts();
+    Task& task = add_local({.kind = ANYCCL_ALL_TO_ALL_V, .in = call_.in, .out = call_.out, .dtype = call_.dtype});
     for (int peer = 0; peer < hosts_.rank_count(); ++peer) {
       const Part outgoing = call_.flows(rank_, peer) ? call_.part_for(peer) : Part{};
       const Part incoming = call_.flows(peer, rank_) ? call_.part_from(peer) : Part{};
       if (hosts_.host_of(peer) == host_) {
-        stage.local_parts->in.push_back(outgoing);
-        stage.local_parts->out.push_back(incoming);
+        task.local_parts->in.push_back(outgoing);
+        task.local_parts->out.push_back(incoming);
       } else {
-        stage.messages.push_back({false, peer, call_.out_at(incoming.offset), incoming.bytes});
-        stage.messages.push_back({true, peer, call_.in_at(outgoing.offset), outgoing.bytes});
+        task.messages.push_back({false, peer, call_.out_at(incoming.offset), incoming.bytes});
+        task.messages.push_back({true, peer, call_.in_at(outgoing.offset), outgoing.bytes});
       }
     }
   }
@@ -295,46 +305,46 @@ class Scheduler {
   void compare_counts() {
     const auto announced = std::make_shared<std::vector<size_t>>();
     for (const Part& part : call_.uneven->out) announced->push_back(part.bytes);
-    Stage& stage = add();
+    Task& task = add();
     for (size_t peer = 0; peer < announced->size(); ++peer) {
       const int rank = static_cast<int>(peer);
       if (hosts_.host_of(rank) == host_) continue;
-      stage.messages.push_back({false, rank, &(*announced)[peer], sizeof(size_t)});
-      stage.messages.push_back({true, rank, &call_.uneven->in[peer].bytes, sizeof(size_t)});
+      task.messages.push_back({false, rank, &(*announced)[peer], sizeof(size_t)});
+      task.messages.push_back({true, rank, &call_.uneven->in[peer].bytes, sizeof(size_t)});
     }
-    stage.then = [announced, &parts = call_.uneven->out, rank = rank_, signature = signature_] {
+    task.then = [announced, &parts = call_.uneven->out, rank = rank_, dtype = call_.dtype] {
       for (size_t peer = 0; peer < parts.size(); ++peer) {
         if ((*announced)[peer] != parts[peer].bytes) {
-          throw part_mismatch_fault(signature, static_cast<int>(peer), (*announced)[peer], rank, parts[peer].bytes);
+          throw part_mismatch_fault(dtype, static_cast<int>(peer), (*announced)[peer], rank, parts[peer].bytes);
         }
       }
     };
-    // So that ranks whose own counts are right do not succeed where others fail.
-    agree(0);
+    // This round keeps a rank whose own counts are right from succeeding while another rank fails.
+    compare_signatures(0);
   }
 
   const Hosts& hosts_;
-  const Kernels& kernels_;
+  const CpuKernels& kernels_;
   Scratch& scratch_;
   const Call& call_;
   const Signature& signature_;
   int rank_;
   size_t host_;
   size_t member_;
-  const std::vector<int>& neighbours_;
+  const std::vector<int>& local_ranks_;
   Tree tree_;
   size_t element_;
-  std::vector<Stage> stages_;
+  std::vector<Task> tasks_;
 };
 
 }  // namespace
 
-std::vector<Stage> schedule_collective(const Setting& setting, const Call& call, const Signature& signature) {
-  return Scheduler(setting, call, signature).make();
+std::vector<Task> schedule_collective(const ScheduleContext& context, const Call& call, const Signature& signature) {
+  return Scheduler(context, call, signature).make();
 }
 
-std::vector<Stage> schedule_transfer(int rank, const Call& call, const Signature& signature) {
-  const int peer = call.root;
+std::vector<Task> schedule_transfer(int rank, const Call& call, const Signature& signature) {
+  const int peer = call.peer;
   if (call.kind == ANYCCL_SEND)
     return {{.messages = {{true, peer, &signature, sizeof signature}, {true, peer, call.in, call.bytes()}}}};
   const auto sent = std::make_shared<Signature>();

@@ -1,7 +1,8 @@
-// What one rank does for a call that spans hosts, as a list of stages. Making a schedule does no I/O.
+// A schedule is the list of tasks that one rank carries out for a call that spans hosts. Making one does no I/O.
 //
-// Every collective begins alike: a round within the host, then an exchange of signatures between the hosts' first
-// ranks. So ranks that disagree find out before their schedules part. Small reductions ride along with the signatures.
+// Every collective begins in the same way: with a round within the host, and then an exchange of signatures between the
+// first ranks of the hosts. So ranks that disagree find that out before their schedules differ. A small reduction's
+// data is piggybacked on the signatures.
 #pragma once
 
 #include <functional>
@@ -10,7 +11,7 @@
 #include <vector>
 
 #include "runtime/backends/mpi/hosts.hpp"
-#include "runtime/comm/call.hpp"
+#include "runtime/core/call.hpp"
 #include "runtime/reduce/kernels.hpp"
 
 namespace anyccl::runtime::mpi {
@@ -22,42 +23,42 @@ struct Message {
   size_t bytes;
 };
 
-// A call within the host and messages to other hosts, which run side by side; then work on what they brought.
-struct Stage {
-  std::optional<Call> local{};  // Its root is a member of the team.
+// A task runs a call within the host and messages to other hosts side by side. When all have finished, it runs `then`.
+struct Task {
+  std::optional<Call> local{};  // Its root and its peer are members of the node group, not ranks.
   std::shared_ptr<UnevenParts> local_parts{};
   std::vector<Message> messages{};
-  std::function<void()> then{};  // Throws a mismatch.
+  std::function<void()> then{};  // It may throw a mismatch.
 };
 
 // Memory that a communicator's collectives reuse. Its pages cost nothing until a large reduction touches them.
 class Scratch {
  public:
   static constexpr size_t kChunkBytes = size_t{4} << 20;  // Reductions go through in chunks of this size.
-  static constexpr size_t kRideAlongBytes = size_t{32} << 10;
+  static constexpr size_t kPiggybackBytes = size_t{32} << 10;
 
-  struct Packet {
+  struct SignedData {
     Signature signature;
-    alignas(64) std::array<std::byte, kRideAlongBytes> data;
+    alignas(64) std::array<std::byte, kPiggybackBytes> data;
   };
 
-  Packet own;
-  Packet theirs;
+  SignedData own;
+  SignedData theirs;
   std::array<std::byte, kChunkBytes> partial;
   std::array<std::byte, kChunkBytes> incoming;
 };
 
-struct Setting {
+struct ScheduleContext {
   const Hosts& hosts;
   int rank;
-  const Kernels& kernels;
+  const CpuKernels& kernels;
   Scratch& scratch;
 };
 
 // `signature` is the call's, and must outlive the schedule, as must `call.uneven`.
-std::vector<Stage> schedule_collective(const Setting& setting, const Call& call, const Signature& signature);
+std::vector<Task> schedule_collective(const ScheduleContext& context, const Call& call, const Signature& signature);
 
-// For a peer on another host.
-std::vector<Stage> schedule_transfer(int rank, const Call& call, const Signature& signature);
+// The schedule of a send or a receive whose peer is on another host.
+std::vector<Task> schedule_transfer(int rank, const Call& call, const Signature& signature);
 
 }  // namespace anyccl::runtime::mpi

@@ -9,20 +9,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// MPI counts in ints. Each piece that arrives also shows that the peer is alive, and restarts the deadline.
+// Messages are cut into pieces because MPI counts in ints. Each piece that arrives also shows that the peer is alive,
+// and restarts the deadline.
 constexpr size_t kPieceBytes = size_t{16} << 20;
 
 }  // namespace
 
-void ScheduledCall::start(std::vector<Stage> stages) {
-  stages_ = std::move(stages);
-  stage_ = 0;
-  begin_stage();
+void ScheduledCall::start(std::vector<Task> tasks) {
+  tasks_ = std::move(tasks);
+  task_ = 0;
+  begin_task();
 }
 
-void ScheduledCall::begin_stage() {
-  const Stage& stage = stages_[stage_];
-  for (const Message& message : stage.messages) {
+void ScheduledCall::begin_task() {
+  const Task& task = tasks_[task_];
+  for (const Message& message : task.messages) {
     for (size_t offset = 0; offset < message.bytes; offset += kPieceBytes) {
       std::byte* const data = static_cast<std::byte*>(const_cast<void*>(message.data)) + offset;
       const size_t bytes = std::min(kPieceBytes, message.bytes - offset);
@@ -31,7 +32,7 @@ void ScheduledCall::begin_stage() {
                           message.peer});
     }
   }
-  if (stage.local) running_ = &local_.start(*stage.local);
+  if (task.local) running_ = &local_.start(*task.local, signature_);
 }
 
 Progress ScheduledCall::advance() {
@@ -41,7 +42,7 @@ Progress ScheduledCall::advance() {
     moved = progress != Progress::none;
     if (progress == Progress::done) running_ = nullptr;
   }
-  // Testing one request moves them all along.
+  // Testing any one request lets MPI make progress on all of them.
   const auto first_open =
       std::ranges::find_if_not(pending_, [&](Pending& entry) { return network_.is_done(entry.request); });
   moved |= first_open != pending_.begin();
@@ -50,28 +51,29 @@ Progress ScheduledCall::advance() {
     if (!moved) relay_.listen();
     return moved ? Progress::some : Progress::none;
   }
-  if (stages_[stage_].then) stages_[stage_].then();
-  if (++stage_ == stages_.size()) return Progress::done;
-  begin_stage();
+  if (tasks_[task_].then) tasks_[task_].then();
+  if (++task_ == tasks_.size()) return Progress::done;
+  begin_task();
   return Progress::some;
 }
 
 std::vector<int> ScheduledCall::missing_elsewhere() const {
-  // Only the oldest is known to be unfinished.
+  // Requests are tested in order, so only the oldest is known to be unfinished.
   return pending_.empty() ? std::vector<int>() : std::vector{pending_.front().peer};
 }
 
-// Nothing here is quick enough to be worth spinning for, and MPI moves data only while it is polled. The graces let
-// the rank nearest to a straggler report first: its own host, then those that wait on the network, then their hosts.
+// Nothing here is quick enough to be worth spinning for, and MPI moves data only while it is polled. The graces let the
+// ranks nearest to a straggler reach their deadline first, since their message names it best. Those are the ranks on
+// its own host, then those that wait for it on the network, and then the rest of their hosts.
 WaitStyle ScheduledCall::wait_style() const {
   if (!pending_.empty()) return {.spin_for = {}, .yield_for = 100ms, .grace = 300ms};
-  return {.spin_for = {}, .yield_for = 2ms, .grace = stage_ == 0 ? 0ms : 600ms};
+  return {.spin_for = {}, .yield_for = 2ms, .grace = task_ == 0 ? 0ms : 600ms};
 }
 
 void ScheduledCall::abandon() noexcept {
   if (running_ != nullptr) running_->abandon();
   for (Pending& entry : pending_) network_.withdraw(entry.request);
-  if (!std::exchange(pending_, {}).empty()) keep_for_good(std::move(stages_));
+  if (!std::exchange(pending_, {}).empty()) leak(std::move(tasks_));
   relay_.announce();
 }
 

@@ -1,20 +1,20 @@
 #pragma once
 
+#include "runtime/backend/host_backend.hpp"
 #include "runtime/backends/mpi/fault_relay.hpp"
 #include "runtime/backends/mpi/schedule.hpp"
-#include "runtime/progress/host_backend.hpp"
 
 namespace anyccl::runtime::mpi {
 
-// Runs the stages of one call.
+// Runs the tasks of one call in order.
 class ScheduledCall final : public Operation {
  public:
   ScheduledCall(HostBackend& local, const Network& network, FaultRelay& relay, Tag tag)
-      : Operation(local.team()), local_(local), network_(network), relay_(relay), tag_(tag) {}
+      : Operation(local.node()), local_(local), network_(network), relay_(relay), tag_(tag) {}
 
-  // Keeps the signature at a fixed address, for the schedule to point to.
-  const Signature& declare(const Call& call) { return signature_ = signature_of(call); }
-  void start(std::vector<Stage> stages);
+  // Keeps the signature at a fixed address, where the schedule can point to it. Call this before start().
+  const Signature& keep_signature(const Signature& signature) { return signature_ = signature; }
+  void start(std::vector<Task> tasks);
 
   Progress advance() override;
   MemberSet missing() const override { return running_ != nullptr ? running_->missing() : MemberSet{}; }
@@ -31,15 +31,15 @@ class ScheduledCall final : public Operation {
     int peer;
   };
 
-  void begin_stage();
+  void begin_task();
 
   HostBackend& local_;
   const Network& network_;
   FaultRelay& relay_;
   Tag tag_;
   Signature signature_;
-  std::vector<Stage> stages_;
-  size_t stage_ = 0;
+  std::vector<Task> tasks_;
+  size_t task_ = 0;
   Operation* running_ = nullptr;
   std::vector<Pending> pending_;
 };

@@ -1,13 +1,14 @@
 #include "runtime/backends/shm/collective.hpp"
 
-#include "runtime/team/faults.hpp"
+#include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime::shm {
 namespace {
 
-// What a rank publishes first in all_to_all_v, where only the two ends know a part's size. Its parts follow.
+// In all_to_all_v only the two ends of a part know its size. So in the first round each rank publishes this header,
+// followed by the list of its parts.
 struct PartsHeader {
-  Locator input;
+  BufferLocation input;
   uint64_t longest;
 };
 
@@ -21,41 +22,42 @@ Value read_at(const std::byte* address) {
 }
 
 Part published_part(const Workspace& workspace, size_t owner) {
-  return read_at<Part>(workspace.rounds.inbox(owner, kSlotBytes) + sizeof(PartsHeader) + workspace.me * sizeof(Part));
+  return read_at<Part>(workspace.rounds.recv_buffer(owner, kSlotBytes) + sizeof(PartsHeader) +
+                       workspace.me * sizeof(Part));
 }
 
 }  // namespace
 
 void Collective::start(const Call& call, const Signature& signature) {
   call_ = call;
-  signature_ = signature;
+  workspace_.rounds.begin_call(signature);
   longest_ = call.uneven != nullptr ? longest_of(call.uneven->out) : call.bytes();
-  agreeing_ = true;
+  first_round_ = true;
   if (call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V) return publish_parts();
 
   uint32_t flags = 0;
-  if (longest_ >= workspace_.tuning.direct_from && workspace_.ranks > 1) {
-    Locator locator;
-    flags = make_offer(locator);
-    if ((flags & kOffers) != 0) std::memcpy(workspace_.rounds.outbox(sizeof locator), &locator, sizeof locator);
+  if (longest_ >= workspace_.tuning.zero_copy_from && workspace_.ranks > 1) {
+    BufferLocation location;
+    flags = make_offer(location);
+    if ((flags & kOffers) != 0) std::memcpy(workspace_.rounds.send_buffer(sizeof location), &location, sizeof location);
   }
   if ((flags & kOffers) == 0) {
     begin_staged();
     step();
   }
-  workspace_.rounds.post(signature_, flags);
-  team().note_cpu();
+  workspace_.rounds.post(flags);
+  node().publish_cpu();
 }
 
-uint32_t Collective::make_offer(Locator& locator) const {
+uint32_t Collective::make_offer(BufferLocation& location) const {
   const int my_rank = static_cast<int>(workspace_.me);
-  if (!holds(traits(call_.kind).in.holders, my_rank, call_.root)) return 0;
+  if (!call_.has_input(my_rank)) return 0;
   size_t bytes = 0;
   for (size_t peer = 0; peer < workspace_.ranks; ++peer)
     bytes = std::max(bytes, call_.part_for(static_cast<int>(peer)).end());
   if (bytes == 0) return 0;
-  locator = workspace_.memory.locate(call_.in, bytes);
-  if (workspace_.memory.loadable_by_all(locator)) return call_.in == call_.out ? kOffers | kInPlace : kOffers;
+  location = workspace_.memory.locate(call_.in, bytes);
+  if (workspace_.memory.loadable_by_all(location)) return call_.in == call_.out ? kOffers | kInPlace : kOffers;
   if (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, longest_)) {
     return kOffers;
   }
@@ -67,29 +69,29 @@ void Collective::publish_parts() {
   longest_ = longest_of(parts);
   PartsHeader header{{}, longest_};
   uint32_t flags = longest_ == 0 ? 0U : kDeclines;
-  if (longest_ >= workspace_.tuning.direct_from) flags = make_offer(header.input);
-  std::byte* const outbox = workspace_.rounds.outbox(kSlotBytes);
-  std::memcpy(outbox, &header, sizeof header);
-  std::memcpy(outbox + sizeof header, parts.data(), parts.size() * sizeof(Part));
-  workspace_.rounds.post(signature_, flags);
+  if (longest_ >= workspace_.tuning.zero_copy_from) flags = make_offer(header.input);
+  std::byte* const send_buffer = workspace_.rounds.send_buffer(kSlotBytes);
+  std::memcpy(send_buffer, &header, sizeof header);
+  std::memcpy(send_buffer + sizeof header, parts.data(), parts.size() * sizeof(Part));
+  workspace_.rounds.post(flags);
 }
 
 void Collective::read_parts() {
   for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
     if (peer == workspace_.me) continue;
-    longest_ = std::max(longest_, read_at<PartsHeader>(workspace_.rounds.inbox(peer, kSlotBytes)).longest);
+    longest_ = std::max(longest_, read_at<PartsHeader>(workspace_.rounds.recv_buffer(peer, kSlotBytes)).longest);
     const size_t sent = published_part(workspace_, peer).bytes;
     const size_t expected = call_.part_from(static_cast<int>(peer)).bytes;
     if (sent == expected) continue;
-    team().raise_and_throw(part_mismatch_fault(signature_, team().rank_of(peer), sent, team().card().rank, expected));
+    node().raise_and_throw(part_mismatch_fault(call_.dtype, node().rank_of(peer), sent, node().info().rank, expected));
   }
 }
 
-void Collective::agree() {
+void Collective::choose_algorithm() {
   const uint32_t flags = workspace_.rounds.flags();
   if (call_.kind == ANYCCL_ALL_TO_ALL_V) read_parts();
   if ((flags & (kOffers | kDeclines)) == kOffers) {
-    begin_direct();
+    begin_zero_copy();
   } else if ((flags & kOffers) != 0 || call_.kind == ANYCCL_ALL_TO_ALL_V) {
     begin_staged();
   }
@@ -103,33 +105,34 @@ void Collective::begin_staged() {
   }
 }
 
-void Collective::begin_direct() {
+void Collective::begin_zero_copy() {
   // Reducing a whole buffer in place would overwrite what peers are still reading.
   const bool in_place = (workspace_.rounds.flags() & kInPlace) != 0;
   const bool sliced = call_.kind == ANYCCL_ALL_REDUCE ? in_place || workspace_.ranks > 2
                                                       : slices(workspace_.tuning, call_, workspace_.ranks);
   const int my_rank = static_cast<int>(workspace_.me);
-  team().peers().for_each([&](size_t peer) {
+  node().peers().for_each([&](size_t peer) {
     const int rank = static_cast<int>(peer);
     if (!sliced && (!call_.flows(rank, my_rank) || call_.part_from(rank).bytes == 0)) return;
-    const bool tabled = call_.kind == ANYCCL_ALL_TO_ALL_V;
-    auto locator = read_at<Locator>(workspace_.rounds.inbox(peer, tabled ? kSlotBytes : sizeof(Locator)));
-    const size_t offset = (tabled ? published_part(workspace_, peer) : call_.part_for(my_rank)).offset;
-    locator.address += offset;
-    locator.offset += offset;
-    workspace_.views[peer] = workspace_.memory.view(peer, locator);
+    const bool in_table = call_.kind == ANYCCL_ALL_TO_ALL_V;
+    auto location =
+        read_at<BufferLocation>(workspace_.rounds.recv_buffer(peer, in_table ? kSlotBytes : sizeof(BufferLocation)));
+    const size_t offset = (in_table ? published_part(workspace_, peer) : call_.part_for(my_rank)).offset;
+    location.address += offset;
+    location.offset += offset;
+    workspace_.views[peer] = workspace_.memory.view(peer, location);
   });
   if (sliced) {
     algorithm_.emplace<SlicedReduce>(workspace_, call_, true);
   } else {
-    algorithm_.emplace<DirectExchange>(workspace_, call_, longest_);
+    algorithm_.emplace<ZeroCopyExchange>(workspace_, call_, longest_);
   }
 }
 
 Step Collective::step() {
   if (auto* staged = std::get_if<StagedExchange>(&algorithm_)) return staged->step();
   if (auto* sliced = std::get_if<SlicedReduce>(&algorithm_)) return sliced->step();
-  return std::get<DirectExchange>(algorithm_).step();
+  return std::get<ZeroCopyExchange>(algorithm_).step();
 }
 
 Progress Collective::advance() {
@@ -137,16 +140,16 @@ Progress Collective::advance() {
   const bool arrivals = rounds.poll();
   if (!rounds.complete()) return arrivals ? Progress::some : Progress::none;
 
-  if (std::exchange(agreeing_, false)) {
-    agree();
+  if (std::exchange(first_round_, false)) {
+    choose_algorithm();
   } else if ((rounds.flags() & kRefused) != 0) {
-    // Inputs are intact, since only collectives that move data use the kernel.
+    // The call starts again. Its inputs are intact, since reductions never ask the kernel to copy.
     kernel_copies_ = false;
     begin_staged();
   }
   const Step next = step();
   if (next == Step::finished) return Progress::done;
-  rounds.post(signature_, next == Step::refused ? kRefused : 0U);
+  rounds.post(next == Step::refused ? kRefused : 0U);
   return Progress::some;
 }
 

@@ -8,45 +8,45 @@
 
 namespace anyccl::runtime::shm {
 
-// Runs a collective: lets the ranks agree on an algorithm, and steps it once for each round.
+// Runs a collective. It lets the ranks agree on an algorithm, and then runs one step of that for each round.
 //
-// Only a buffer's owner knows whether peers can read it in place. In the first round a rank either offers its input
-// or stages the first piece at once. So agreeing costs a round only when the ranks differ.
+// Only a buffer's owner knows whether its peers can read it in place. So in the first round each rank either offers its
+// input, or stages the first piece at once. If all offer, they use a zero-copy algorithm. If none does, the staged
+// algorithm is already under way. Agreeing thus costs an extra round only when the ranks differ.
 class Collective final : public Operation {
  public:
-  explicit Collective(Workspace& workspace) : Operation(workspace.team), workspace_(workspace) {}
+  explicit Collective(Workspace& workspace) : Operation(workspace.node), workspace_(workspace) {}
 
   void start(const Call& call, const Signature& signature);
 
   Progress advance() override;
   MemberSet missing() const override { return workspace_.rounds.missing(); }
-  Doorbell* doorbell() const override { return &team().header().doorbell; }
-  void abandon() noexcept override { workspace_.memory.recall(); }
+  Doorbell* doorbell() const override { return &node().header().doorbell; }
+  void abandon() noexcept override { workspace_.memory.wait_for_readers(); }
 
  private:
-  // What a rank says in a round.
+  // A rank posts these flags with a round.
   enum Flag : uint32_t {
-    kOffers = 1,
-    kDeclines = 2,
-    kInPlace = 4,
-    kRefused = 8,  // The kernel would not copy for it.
+    kOffers = 1,  // The peers may read this rank's input in place.
+    kDeclines = 2,  // They may not, so all ranks must stage.
+    kInPlace = 4,  // The offered input is also the output.
+    kRefused = 8,  // The kernel has refused to copy from a peer for this rank.
   };
 
-  uint32_t make_offer(Locator& locator) const;
+  uint32_t make_offer(BufferLocation& location) const;
   void publish_parts();
   void read_parts();
-  void agree();
+  void choose_algorithm();
   void begin_staged();
-  void begin_direct();
+  void begin_zero_copy();
   Step step();
 
   Workspace& workspace_;
   Call call_;
-  Signature signature_;
   size_t longest_ = 0;  // The largest part between any two ranks.
-  bool agreeing_ = false;
+  bool first_round_ = false;
   bool kernel_copies_ = true;
-  std::variant<std::monostate, StagedExchange, DirectExchange, SlicedReduce> algorithm_;
+  std::variant<std::monostate, StagedExchange, ZeroCopyExchange, SlicedReduce> algorithm_;
 };
 
 }  // namespace anyccl::runtime::shm

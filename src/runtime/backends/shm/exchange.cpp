@@ -7,14 +7,15 @@ bool streams(const Workspace& workspace, const Call& call, size_t longest) {
   return longest * (traits(call.kind).out.per_rank ? workspace.ranks : 1) >= workspace.tuning.streaming_from;
 }
 
-// Takes in the stretch of each part that starts `from` bytes in. `peer_piece` gives a peer's stretch, or null if
-// `copy_unloadable` has to fetch it. False if that failed.
+// Copies or reduces one piece of each part that this rank receives: the piece that begins `from` bytes into the part.
+// `peer_piece` returns the address of a peer's piece, or null if `copy_unloadable` has to fetch it. This returns false
+// if that has failed.
 template <class PeerPiece, class CopyUnloadable>
 bool take_pieces(Workspace& workspace, const Call& call, size_t from, size_t piece, bool streaming,
                  PeerPiece peer_piece, CopyUnloadable copy_unloadable) {
   const size_t me = workspace.me;
   const int my_rank = static_cast<int>(me);
-  if (!holds(traits(call.kind).out.holders, my_rank, call.root)) return true;
+  if (!call.has_output(my_rank)) return true;
   const auto source_of = [&](size_t peer) {
     return peer == me ? call.in_at(call.part_for(my_rank).offset + from) : peer_piece(peer);
   };
@@ -48,8 +49,8 @@ StagedExchange::StagedExchange(Workspace& workspace, const Call& call, size_t lo
       call_(call),
       longest_(longest),
       piece_(std::min(longest, traits(call.kind).in.per_rank ? workspace.piece_per_peer : workspace.tuning.piece)),
-      personal_(traits(call.kind).in.per_rank),
-      inlined_(piece_ * workspace.ranks <= workspace.rounds.inline_bytes()) {}
+      per_peer_(traits(call.kind).in.per_rank),
+      inline_(piece_ * workspace.ranks <= workspace.rounds.inline_bytes()) {}
 
 Step StagedExchange::step() {
   if (std::exchange(started_, true)) {
@@ -68,10 +69,10 @@ void StagedExchange::stage(size_t from) {
   for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
     if (peer == workspace_.me || !call_.flows(my_rank, static_cast<int>(peer))) continue;
     const Part source = clip(call_.part_for(static_cast<int>(peer)), from, piece_);
-    std::byte* const box =
-        personal_ && !inlined_ ? rounds.outbox_for(peer) : rounds.outbox(piece_) + (personal_ ? peer * piece_ : 0);
-    workspace_.copy(box, call_.in_at(source.offset), source.bytes, past_cache);
-    if (!personal_) break;
+    std::byte* const buffer = per_peer_ && !inline_ ? rounds.send_buffer_for(peer)
+                                                    : rounds.send_buffer(piece_) + (per_peer_ ? peer * piece_ : 0);
+    workspace_.copy(buffer, call_.in_at(source.offset), source.bytes, past_cache);
+    if (!per_peer_) break;
   }
 }
 
@@ -80,18 +81,18 @@ void StagedExchange::take(size_t from) {
   take_pieces(
       workspace_, call_, from, piece_, streams(workspace_, call_, longest_),
       [&](size_t peer) {
-        if (!personal_) return rounds.inbox(peer, piece_);
-        return inlined_ ? rounds.inbox(peer, piece_) + workspace_.me * piece_ : rounds.inbox_from(peer);
+        if (!per_peer_) return rounds.recv_buffer(peer, piece_);
+        return inline_ ? rounds.recv_buffer(peer, piece_) + workspace_.me * piece_ : rounds.recv_buffer_from(peer);
       },
       [](size_t, void*, size_t) { return false; });
 }
 
-Step DirectExchange::step() {
+Step ZeroCopyExchange::step() {
   if (taken_ >= longest_) return Step::finished;
-  const size_t from = std::exchange(taken_, taken_ + workspace_.tuning.direct_piece);
-  const PeerMemory::Borrow borrow(workspace_.memory);
+  const size_t from = std::exchange(taken_, taken_ + workspace_.tuning.zero_copy_piece);
+  const PeerMemory::ReadGuard guard(workspace_.memory);
   const bool copied = take_pieces(
-      workspace_, call_, from, workspace_.tuning.direct_piece, streams(workspace_, call_, longest_),
+      workspace_, call_, from, workspace_.tuning.zero_copy_piece, streams(workspace_, call_, longest_),
       [&](size_t peer) {
         const std::byte* const part = workspace_.views[peer].loadable;
         return part != nullptr ? part + from : nullptr;

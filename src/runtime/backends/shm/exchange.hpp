@@ -1,13 +1,13 @@
-// Collectives in which each rank gets the parts meant for it and copies or reduces them: all that only move data,
-// reduce-scatter, and small reductions.
+// The algorithms in which each rank takes the parts that are meant for it, and copies or reduces them. They serve all
+// collectives that only move data, as well as reduce-scatter and small reductions.
 #pragma once
 
 #include "runtime/backends/shm/workspace.hpp"
 
 namespace anyccl::runtime::shm {
 
-// Through the outboxes. Step k takes in piece k-1 and stages piece k, so both copies of a piece stay in cache and the
-// senders' copying overlaps the receivers'.
+// The data goes through the send buffers of the rounds. Step k takes in piece k - 1 and stages piece k. So both copies
+// of a piece happen while it is in the cache, and the senders' copying overlaps the receivers'.
 class StagedExchange {
  public:
   // `longest` is the largest part between any two ranks.
@@ -22,16 +22,17 @@ class StagedExchange {
   const Call& call_;
   size_t longest_;
   size_t piece_;
-  bool personal_;  // Each peer gets a piece of its own.
-  bool inlined_;   // Those pieces together fit beside the flag.
+  bool per_peer_;  // Each peer gets a piece of its own.
+  bool inline_;  // All those pieces together fit beside the flag.
   size_t staged_ = 0;
   bool started_ = false;
 };
 
-// Straight from the peers' buffers, through the workspace's views. The last round tells them that reading is over.
-class DirectExchange {
+// The data comes straight from the peers' own buffers, through the workspace's views. The last round tells the peers
+// that nobody reads their buffers any more.
+class ZeroCopyExchange {
  public:
-  DirectExchange(Workspace& workspace, const Call& call, size_t longest)
+  ZeroCopyExchange(Workspace& workspace, const Call& call, size_t longest)
       : workspace_(workspace), call_(call), longest_(longest) {}
   Step step();
 

@@ -7,55 +7,57 @@
 namespace anyccl::runtime::shm {
 namespace {
 
-// A mapping of a freed buffer costs only address space, so they are dropped in bulk.
+// The mapping of a buffer that its owner has freed costs only address space. So mappings are kept until there are this
+// many, and are then all dropped.
 constexpr size_t kMostMappings = 2048;
 
 }  // namespace
 
-PeerMemory::PeerMemory(Team& team) : team_(team), pids_(team.size()) {
-  team.peers().for_each([&](size_t member) { one_process_ &= team.shares_process(member); });
+PeerMemory::PeerMemory(NodeGroup& node) : node_(node), pids_(node.size()) {
+  node.peers().for_each([&](size_t member) { one_process_ &= node.shares_process(member); });
 }
 
-Locator PeerMemory::locate(const void* buffer, size_t bytes) const {
-  Locator locator;
-  locator.address = reinterpret_cast<uintptr_t>(buffer);
-  if (one_process_) return locator;
-  if (const std::shared_ptr<Mapping> mapping = team_.arena()->find(buffer, bytes)) {
-    locator.extent = mapping->extent();
-    locator.offset = locator.address - reinterpret_cast<uintptr_t>(mapping->data());
+BufferLocation PeerMemory::locate(const void* buffer, size_t bytes) const {
+  BufferLocation location;
+  location.address = reinterpret_cast<uintptr_t>(buffer);
+  if (one_process_) return location;
+  if (const std::shared_ptr<Mapping> mapping = node_.arena()->find(buffer, bytes)) {
+    location.extent = mapping->extent();
+    location.offset = location.address - reinterpret_cast<uintptr_t>(mapping->data());
   }
-  return locator;
+  return location;
 }
 
-PeerMemory::View PeerMemory::view(size_t member, const Locator& theirs) {
-  if (team_.shares_process(member))
+PeerMemory::View PeerMemory::view(size_t member, const BufferLocation& theirs) {
+  if (node_.shares_process(member))
     return {reinterpret_cast<const std::byte*>(theirs.address), theirs.address, nullptr};
   if (theirs.extent.bytes == 0) return {nullptr, theirs.address, nullptr};
   if (mappings_.size() >= kMostMappings) mappings_.clear();
   std::shared_ptr<Mapping>& mapping = mappings_[theirs.extent.offset];
-  if (!mapping) mapping = std::make_shared<Mapping>(team_.arena()->fd(), theirs.extent, false);
+  if (!mapping) mapping = std::make_shared<Mapping>(node_.arena()->fd(), theirs.extent, false);
   return {mapping->data() + theirs.offset, theirs.address, mapping};
 }
 
 bool PeerMemory::copy_through_kernel(size_t member, void* to, uint64_t address, size_t bytes) {
-  // The lock gives the pid as this process's namespace knows it, which the peer's own getpid() may not.
-  if (pids_[member] == 0) pids_[member] = team_.arena()->pid_of(team_.member(member).process).value_or(0);
+  // The lock gives the peer's pid in this process's namespace, which may differ from the peer's own getpid().
+  if (pids_[member] == 0) pids_[member] = node_.arena()->pid_of(node_.member(member).process).value_or(0);
   const iovec local = {to, bytes};
   const iovec remote = {reinterpret_cast<void*>(address), bytes};
   return pids_[member] != 0 && process_vm_readv(pids_[member], &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
 }
 
-PeerMemory::Borrow::Borrow(const PeerMemory& memory) : flag_(memory.team_.member(memory.team_.me()).borrowing) {
+PeerMemory::ReadGuard::ReadGuard(const PeerMemory& memory)
+    : flag_(memory.node_.member(memory.node_.me()).reading_peer) {
   flag_.store(1);
-  if (memory.team_.faulted()) {
+  if (memory.node_.faulted()) {
     flag_.store(0);
-    memory.team_.throw_fault();
+    memory.node_.throw_fault();
   }
 }
 
-void PeerMemory::recall() const noexcept {
-  team_.peers().for_each([&](size_t member) {
-    while (team_.shares_process(member) && team_.member(member).borrowing.load() != 0) std::this_thread::yield();
+void PeerMemory::wait_for_readers() const noexcept {
+  node_.peers().for_each([&](size_t member) {
+    while (node_.shares_process(member) && node_.member(member).reading_peer.load() != 0) std::this_thread::yield();
   });
 }
 

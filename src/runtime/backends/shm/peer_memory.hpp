@@ -3,28 +3,28 @@
 #include <unordered_map>
 #include <vector>
 
-#include "runtime/team/team.hpp"
+#include "runtime/node/node_group.hpp"
 
 namespace anyccl::runtime::shm {
 
 // Tells peers where a buffer lies.
-struct Locator {
-  uint64_t address = 0;  // In its owner's process.
-  Extent extent;         // The part of the arena that holds it; empty for ordinary memory.
-  uint64_t offset = 0;   // Within that extent.
+struct BufferLocation {
+  uint64_t address = 0;  // The address in the process that owns the buffer.
+  Extent extent;  // The part of the arena that holds the buffer. It is empty for ordinary memory.
+  uint64_t offset = 0;  // The buffer's offset within that extent.
 };
 
-// Reads the buffers of other ranks in place. Nothing here writes to one: a rank that has given up a call owns its
+// Reads the buffers of other ranks in place. Nothing here writes to one, so a rank that has given up a call owns its
 // buffers again, whatever a late peer does.
 class PeerMemory {
  public:
-  explicit PeerMemory(Team& team);
+  explicit PeerMemory(NodeGroup& node);
 
-  Locator locate(const void* buffer, size_t bytes) const;
-  bool loadable_by(size_t member, const Locator& mine) const {
-    return mine.extent.bytes != 0 || team_.shares_process(member);
+  BufferLocation locate(const void* buffer, size_t bytes) const;
+  bool loadable_by(size_t member, const BufferLocation& mine) const {
+    return mine.extent.bytes != 0 || node_.shares_process(member);
   }
-  bool loadable_by_all(const Locator& mine) const { return mine.extent.bytes != 0 || one_process_; }
+  bool loadable_by_all(const BufferLocation& mine) const { return mine.extent.bytes != 0 || one_process_; }
 
   // A peer's buffer, as far as this process can reach it.
   struct View {
@@ -32,32 +32,40 @@ class PeerMemory {
     uint64_t address = 0;
     std::shared_ptr<Mapping> keep_mapped;
   };
-  View view(size_t member, const Locator& theirs);
+  View view(size_t member, const BufferLocation& theirs);
 
-  // Has the kernel copy from a peer. False if it refuses, as it does under Yama or in many containers.
+  // Asks the kernel to copy from a peer. It returns false if the kernel refuses, as it does under Yama and in many
+  // containers.
   bool copy_through_kernel(size_t member, void* to, uint64_t address, size_t bytes);
 
-  // Held while reading through a view: a thread's buffer may be freed as soon as its call has failed.
-  class Borrow {
+  // A rank holds this while it reads through a view. If the buffer's owner is a thread of the same process, it may free
+  // the buffer as soon as its call has failed, and the reader would crash.
+  //
+  // The reader sets its flag and then looks for a fault. The owner sees or raises the fault, and then looks at the
+  // flags in wait_for_readers(). All four accesses are sequentially consistent, so at least one of the two sees the
+  // other. If rank 1 sets its flag before rank 0 looks, rank 0 waits until the read is over. If it sets the flag later,
+  // it sees the fault and reads nothing.
+  class ReadGuard {
    public:
-    explicit Borrow(const PeerMemory& memory);
-    Borrow(const Borrow&) = delete;
-    Borrow& operator=(const Borrow&) = delete;
-    ~Borrow() { flag_.store(0, std::memory_order_release); }
+    explicit ReadGuard(const PeerMemory& memory);
+    ReadGuard(const ReadGuard&) = delete;
+    ReadGuard& operator=(const ReadGuard&) = delete;
+    ~ReadGuard() { flag_.store(0, std::memory_order_release); }
 
    private:
     std::atomic<uint32_t>& flag_;
   };
-  // Call it after reading a peer's buffer. Throws if the owner may have given up and changed it meanwhile.
+  // Call this after reading a peer's buffer. It throws if there is a fault, since the owner may then have taken the
+  // buffer back and changed it during the read.
   void confirm_reads() const {
     std::atomic_thread_fence(std::memory_order_acquire);
-    team_.throw_if_faulted();
+    node_.throw_if_faulted();
   }
-  // After a fault: returns once no other thread holds a Borrow.
-  void recall() const noexcept;
+  // Call this after a fault. It returns once no other thread of the process holds a ReadGuard.
+  void wait_for_readers() const noexcept;
 
  private:
-  Team& team_;
+  NodeGroup& node_;
   bool one_process_ = true;
   std::vector<pid_t> pids_;
   std::unordered_map<uint64_t, std::shared_ptr<Mapping>> mappings_;

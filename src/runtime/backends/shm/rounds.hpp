@@ -2,97 +2,126 @@
 
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "runtime/backends/shm/tuning.hpp"
-#include "runtime/team/team.hpp"
+#include "runtime/node/node_group.hpp"
 
 namespace anyccl::runtime::shm {
 
-// The one way in which collectives synchronise. In a round, every rank fills its outbox, posts, and waits until all
-// have posted; then it may read their outboxes until it posts again. Outboxes alternate, so no acknowledgement is
-// needed: a rank that sees everybody in round k knows that nobody reads round k-1 any more.
+// The one protocol by which the collectives of `shm` synchronise. It takes no lock and sends no acknowledgement.
 //
-// Each post carries the call's signature in the same cache line as its flag, so a mismatch is found before any data
-// is used, at no extra cost. A few bytes of data fit in that line too.
+// A collective is a series of numbered rounds. In round k a rank
+//   1. writes its data to its send buffer for round k,
+//   2. posts, by storing k in its flag line with release order,
+//   3. polls the peers' flag lines with acquire order until all show k, and
+//   4. reads the peers' buffers for round k, which it may do until it posts again.
 //
-// Data with a single reader goes in boxes that the two ranks swap after each use: a rank writes into the very lines
-// that it has just read, which its cache already owns. Between AMD's core complexes that is three times as fast as
-// taking lines back from the reader. So a step must be done reading its inboxes before it writes its outboxes.
+// The invariant is that no rank is ever more than one round ahead of another, because nobody can post k + 1 before all
+// have posted k. A rank that has seen all posts of round k therefore knows that all have finished reading round k - 1.
+// So two send buffers, used in turn, are enough. With two ranks and buffers A and B:
+//
+//   rank 0:  write A, post 1 | sees 1, reads, write B, post 2 | waits ...           | sees 2, reads, write A, post 3
+//   rank 1:  write A, post 1 | sees 1, is slow to read rank 0's A ...  write B, post 2 |
+//
+// Rank 0 runs ahead into round 2 while rank 1 still reads its A, which is safe since round 2 uses B. It writes A again
+// only after rank 1's post of 2, and that post comes after rank 1 has finished reading.
+//
+// Each post carries the fingerprint of the call's signature in the flag's own cache line, so a mismatch is found before
+// any data is used, and at no extra cost. A few bytes of data fit in that line too. For the error message, each rank
+// also leaves its whole signature in a line that peers read only after a mismatch. It is still there then, because its
+// writer has met the same mismatch and cannot have gone on to another call.
+//
+// Data that only one peer reads goes in a pair buffer. Two ranks have one for each direction, and swap them after each
+// round that used them. A rank thus writes into the very lines that it has just read, which its cache already holds.
+// Between AMD's core complexes that is three times as fast as taking lines back from the reader. The price is that a
+// step must finish reading its receive buffers before it writes its send buffers.
 class Rounds {
  public:
   static size_t payload_bytes(size_t members);
 
-  explicit Rounds(Team& team);
+  explicit Rounds(NodeGroup& node);
 
-  // For what any peer may read. `bytes` decides where it lies, so writer and readers must give the same.
-  // A rank may not read its own outbox back, since a peer may be writing to it by then.
-  std::byte* outbox(size_t bytes) {
-    return members_ == 2 && bytes > inline_bytes() ? outbox_for(1 - me_) : shared_box(me_, round_ + 1, bytes);
+  // The buffers for data that any peer may read. `bytes` decides where the data lies, so the writer and the readers
+  // must give the same number. A rank may not read its own send buffer back, since a peer may be writing to it by then.
+  std::byte* send_buffer(size_t bytes) {
+    return members_ == 2 && bytes > inline_bytes() ? send_buffer_for(1 - me_) : shared_buffer(me_, round_ + 1, bytes);
   }
-  const std::byte* inbox(size_t member, size_t bytes) const {
-    return members_ == 2 && bytes > inline_bytes() ? pair_box(member, 1 - member, !swapped_)
-                                                   : shared_box(member, round_, bytes);
+  const std::byte* recv_buffer(size_t member, size_t bytes) const {
+    return members_ == 2 && bytes > inline_bytes() ? pair_buffer(member, 1 - member, !swapped_)
+                                                   : shared_buffer(member, round_, bytes);
   }
 
-  // For what only one peer reads, up to kSlotBytes / members.
-  std::byte* outbox_for(size_t peer) {
-    next_flags_ = kUsedPairBoxes;
-    return pair_box(me_, peer, swapped_);
+  // The buffers for data that only one peer reads. Each holds kSlotBytes divided by the number of members.
+  std::byte* send_buffer_for(size_t peer) {
+    next_flags_ = kUsedPairBuffers;
+    return pair_buffer(me_, peer, swapped_);
   }
-  const std::byte* inbox_from(size_t peer) const { return pair_box(peer, me_, !swapped_); }
+  const std::byte* recv_buffer_from(size_t peer) const { return pair_buffer(peer, me_, !swapped_); }
 
-  // What travels beside the flag. Two ranks get a swapped box sooner than the mailbox's second line.
+  // How much data travels beside the flag. Between two ranks a pair buffer arrives sooner than the flag's second cache
+  // line would, so they use only the first.
   size_t inline_bytes() const { return members_ == 2 ? kInlineBytes - kCacheLine : kInlineBytes; }
 
-  void post(const Signature& signature, uint32_t flags) {
-    flags |= std::exchange(next_flags_, 0);
-    Mailbox& mailbox = this->mailbox(me_, ++round_);
-    mailbox.signature = signature;
-    mailbox.flags = flags;
-    mailbox.round.store(round_, std::memory_order_release);
-    // Peers are done with the next mailbox and not yet polling it, so its line can be fetched ahead.
-    prefetch_for_writing(&this->mailbox(me_, round_ + 1));
-    signature_ = signature;
-    flags_ = flags;
-    missing_ = team_.peers();
+  // Call this before the first post of each call.
+  void begin_call(const Signature& signature) {
+    fingerprint_ = signature.fingerprint();
+    signatures_[me_].signature = signature;
   }
 
-  // Notes who has arrived since the last look, and returns whether anybody has. Throws on a mismatch.
+  void post(uint32_t flags) {
+    flags |= std::exchange(next_flags_, 0);
+    FlagLine& line = flag_line(me_, ++round_);
+    line.fingerprint = fingerprint_;
+    line.flags = flags;
+    line.round.store(round_, std::memory_order_release);
+    // The peers have finished with the next flag line and do not poll it yet, so it can be fetched ahead. That is why a
+    // rank has more than two of them.
+    prefetch_for_writing(&flag_line(me_, round_ + 1));
+    flags_ = flags;
+    missing_ = node_.peers();
+  }
+
+  // Notes which peers have posted since the last poll, and returns whether any has. It throws on a mismatch.
   bool poll() {
     bool arrivals = false;
     missing_.for_each([&](size_t member) {
-      const Mailbox& mailbox = this->mailbox(member, round_);
-      if (mailbox.round.load(std::memory_order_acquire) != round_) return;
-      if (mailbox.signature != signature_) report_mismatch(member, mailbox.signature);
-      flags_ |= mailbox.flags;
+      const FlagLine& line = flag_line(member, round_);
+      if (line.round.load(std::memory_order_acquire) != round_) return;
+      if (line.fingerprint != fingerprint_) report_mismatch(member);
+      flags_ |= line.flags;
       missing_.remove(member);
       arrivals = true;
     });
     if (arrivals && complete()) {
-      // The last to post sees the round complete at once, so sleepers are woken once and not by every post.
-      team_.header().doorbell.ring();
-      swapped_ ^= (flags_ & kUsedPairBoxes) != 0;
+      // The last rank to post sees the round complete at once. Ringing here, and not at each post, wakes sleepers once.
+      node_.header().doorbell.ring();
+      swapped_ ^= (flags_ & kUsedPairBuffers) != 0;
     }
     return arrivals;
   }
 
   bool complete() const { return missing_.empty(); }
   const MemberSet& missing() const { return missing_; }
-  // The flags of all ranks, or-ed.
+  // The bitwise or of the flags that all ranks have posted in this round.
   uint32_t flags() const { return flags_; }
 
  private:
-  static constexpr size_t kMailboxes = 4;
-  static constexpr size_t kInlineBytes = kLinePair - 24;
-  static constexpr uint32_t kUsedPairBoxes = uint32_t{1} << 31;
+  static constexpr size_t kFlagLines = 4;
+  static constexpr size_t kInlineBytes = kLinePair - 16;
+  static constexpr uint32_t kUsedPairBuffers = uint32_t{1} << 31;
 
-  struct alignas(kLinePair) Mailbox {
+  struct alignas(kLinePair) FlagLine {
     std::atomic<uint32_t> round;
     uint32_t flags;
-    Signature signature;
+    uint64_t fingerprint;
     std::array<std::byte, kInlineBytes> data;
   };
-  static_assert(sizeof(Mailbox) == kLinePair);
+  static_assert(sizeof(FlagLine) == kLinePair);
+
+  struct alignas(kLinePair) SignatureLine {
+    Signature signature;
+  };
 
   static void prefetch_for_writing(const void* address) {
 #if defined(__x86_64__)
@@ -101,29 +130,34 @@ class Rounds {
     __builtin_prefetch(address, 1);
 #endif
   }
+  static size_t signatures_offset(size_t members);
   static size_t slots_offset(size_t members);
 
-  Mailbox& mailbox(size_t member, uint32_t round) const { return mailboxes_[member * kMailboxes + round % kMailboxes]; }
-  std::byte* shared_box(size_t member, uint32_t round, size_t bytes) const {
-    return bytes <= kInlineBytes ? mailbox(member, round).data.data() : slots_ + (member * 2 + round % 2) * kSlotBytes;
+  FlagLine& flag_line(size_t member, uint32_t round) const {
+    return flag_lines_[member * kFlagLines + round % kFlagLines];
   }
-  std::byte* pair_box(size_t from, size_t to, bool swapped) const {
-    return pair_boxes_ + (swapped ? to * members_ + from : from * members_ + to) * pair_box_bytes_;
+  std::byte* shared_buffer(size_t member, uint32_t round, size_t bytes) const {
+    return bytes <= kInlineBytes ? flag_line(member, round).data.data()
+                                 : slots_ + (member * 2 + round % 2) * kSlotBytes;
   }
-  [[noreturn]] void report_mismatch(size_t member, const Signature& theirs) const;
+  std::byte* pair_buffer(size_t from, size_t to, bool swapped) const {
+    return pair_buffers_ + (swapped ? to * members_ + from : from * members_ + to) * pair_buffer_bytes_;
+  }
+  [[noreturn]] void report_mismatch(size_t member) const;
 
-  Team& team_;
+  NodeGroup& node_;
   size_t members_;
   size_t me_;
-  Mailbox* mailboxes_;
+  FlagLine* flag_lines_;
+  SignatureLine* signatures_;
   std::byte* slots_;
-  std::byte* pair_boxes_;
-  size_t pair_box_bytes_;
+  std::byte* pair_buffers_;
+  size_t pair_buffer_bytes_;
   uint32_t round_ = 0;
   uint32_t flags_ = 0;
   uint32_t next_flags_ = 0;
   bool swapped_ = false;
-  Signature signature_;
+  uint64_t fingerprint_ = 0;
   MemberSet missing_;
 };
 

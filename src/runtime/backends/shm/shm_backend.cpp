@@ -23,14 +23,14 @@ class SharedBuffer final : public Buffer {
 
 class ShmBackend final : public HostBackend {
  public:
-  ShmBackend(std::shared_ptr<Team> members, std::string overrides)
+  ShmBackend(std::shared_ptr<NodeGroup> members, std::string overrides)
       : HostBackend(std::move(members)),
         overrides_(std::move(overrides)),
-        workspace_(team(), tuning_for(team().size(), team().crowded(), overrides_)),
+        workspace_(node(), tuning_for(node().size(), node().oversubscribed(), overrides_)),
         collective_(workspace_) {
-    sends_.reserve(team().size());
-    receives_.reserve(team().size());
-    for (size_t peer = 0; peer < team().size(); ++peer) {
+    sends_.reserve(node().size());
+    receives_.reserve(node().size());
+    for (size_t peer = 0; peer < node().size(); ++peer) {
       sends_.emplace_back(workspace_, peer);
       receives_.emplace_back(workspace_, peer);
     }
@@ -41,12 +41,12 @@ class ShmBackend final : public HostBackend {
     return base::concat("shared memory, ", workspace_.kernels.name, " kernels");
   }
 
-  Operation& start(const Call& call) override {
-    if (!is_transfer(call.kind)) {
-      collective_.start(call, signature_of(call));
+  Operation& start(const Call& call, const Signature& signature) override {
+    if (!is_point_to_point(call.kind)) {
+      collective_.start(call, signature);
       return collective_;
     }
-    const auto peer = static_cast<size_t>(call.root);
+    const auto peer = static_cast<size_t>(call.peer);
     Transfer& transfer = call.kind == ANYCCL_SEND ? static_cast<Transfer&>(sends_[peer]) : receives_[peer];
     transfer.start(call);
     return transfer;
@@ -54,12 +54,11 @@ class ShmBackend final : public HostBackend {
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override {
     check_fits_in_memory(bytes);
-    return std::make_unique<SharedBuffer>(team().arena(), bytes);
+    return std::make_unique<SharedBuffer>(node().arena(), bytes);
   }
 
-  std::unique_ptr<Backend> split(std::shared_ptr<Team> members, int /*color*/,
-                                 const std::vector<int>& /*ranks*/) override {
-    return members ? make_backend(std::move(members), overrides_) : nullptr;
+  std::unique_ptr<Backend> split(const Split& request) override {
+    return request.node ? make_backend(request.node, overrides_) : nullptr;
   }
 
  private:
@@ -74,8 +73,8 @@ class ShmBackend final : public HostBackend {
 
 size_t payload_bytes(size_t members) { return Rounds::payload_bytes(members) + Transfer::payload_bytes(members); }
 
-std::unique_ptr<HostBackend> make_backend(std::shared_ptr<Team> team, const std::string& tuning_overrides) {
-  return std::make_unique<ShmBackend>(std::move(team), tuning_overrides);
+std::unique_ptr<HostBackend> make_backend(std::shared_ptr<NodeGroup> node, const std::string& tuning_overrides) {
+  return std::make_unique<ShmBackend>(std::move(node), tuning_overrides);
 }
 
 }  // namespace anyccl::runtime::shm

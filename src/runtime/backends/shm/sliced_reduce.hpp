@@ -4,14 +4,15 @@
 
 namespace anyccl::runtime::shm {
 
-// Large all-reduce and reduce. The buffer is cut into pieces, and each piece into one slice for each rank. A rank
-// reduces its slice, and then collects the others' results. The stages of successive pieces share a round: a
-// rank posts the peers' slices of one piece together with its result for the piece before.
+// The algorithm for a large all-reduce or reduce. The buffer is cut into pieces, and each piece into one slice for each
+// rank. Each piece goes through three phases: a rank stages the slices that its peers will reduce, reduces its own
+// slice, and collects the peers' results. These are pipelined, so step k stages piece k, reduces piece k - 1 and
+// collects piece k - 2, all in one round.
 //
-// When `direct`, inputs are read through the workspace's views and only results are staged.
+// With `zero_copy`, the inputs are read through the workspace's views, and only the results are staged.
 class SlicedReduce {
  public:
-  SlicedReduce(Workspace& workspace, const Call& call, bool direct);
+  SlicedReduce(Workspace& workspace, const Call& call, bool zero_copy);
   Step step();
 
  private:
@@ -24,7 +25,7 @@ class SlicedReduce {
 
   Workspace& workspace_;
   const Call& call_;
-  bool direct_;
+  bool zero_copy_;
   bool wants_result_;
   bool streaming_;
   size_t slice_bytes_;

@@ -1,26 +1,25 @@
 #include "runtime/backends/shm/transfer.hpp"
 
 #include "base/align.hpp"
-#include "runtime/team/faults.hpp"
+#include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime::shm {
 namespace {
 
-size_t channel_bytes(size_t members) { return base::round_down(std::min(kChannelBudget / members, kSlotBytes), 4096); }
+size_t fifo_bytes(size_t members) { return base::round_down(std::min(kFifoBudget / members, kSlotBytes), 4096); }
 
 }  // namespace
 
-size_t Transfer::payload_bytes(size_t members) { return members * members * channel_bytes(members); }
+size_t Transfer::payload_bytes(size_t members) { return members * members * fifo_bytes(members); }
 
 Transfer::Transfer(Workspace& workspace, size_t sender, size_t receiver)
-    : Operation(workspace.team),
+    : Operation(workspace.node),
       workspace_(workspace),
       peer_(sender == workspace.me ? receiver : sender),
-      channel_(*reinterpret_cast<Channel*>(team().payload() + Rounds::payload_bytes(workspace.ranks) +
-                                           (sender * workspace.ranks + receiver) * channel_bytes(workspace.ranks))),
+      fifo_(*reinterpret_cast<Fifo*>(node().payload() + Rounds::payload_bytes(workspace.ranks) +
+                                     (sender * workspace.ranks + receiver) * fifo_bytes(workspace.ranks))),
       chunk_bytes_(base::round_down(
-          std::min((channel_bytes(workspace.ranks) - sizeof(Channel)) / kCells, workspace.tuning.piece / 2),
-          kCacheLine)) {
+          std::min((fifo_bytes(workspace.ranks) - sizeof(Fifo)) / kCells, workspace.tuning.piece / 2), kCacheLine)) {
   chunk_bytes_ = std::max(chunk_bytes_, kCacheLine);
 }
 
@@ -28,25 +27,25 @@ void Transfer::start(const Call& call) {
   call_ = call;
   moved_ = 0;
   fresh_ = true;
-  team().note_cpu();
+  node().publish_cpu();
 }
 
 std::byte* Transfer::next_data() const {
   if (call_.bytes() <= sizeof(Cell::data)) return next_cell().data.data();
-  return reinterpret_cast<std::byte*>(&channel_ + 1) + tickets_ % kCells * chunk_bytes_;
+  return reinterpret_cast<std::byte*>(&fifo_ + 1) + sequence_ % kCells * chunk_bytes_;
 }
 
 Progress Send::advance() {
   if (offered_) {
-    freed_ = channel_.freed.load(std::memory_order_acquire);
-    if (freed_ != tickets_) return Progress::none;
+    freed_ = fifo_.freed.load(std::memory_order_acquire);
+    if (freed_ != sequence_) return Progress::none;
     offered_ = false;
-    if (channel_.offer_refused.load(std::memory_order_relaxed) == 0) return Progress::done;
+    if (fifo_.offer_refused.load(std::memory_order_relaxed) == 0) return Progress::done;
     kernel_copies_ = false;
     return Progress::some;
   }
-  if (tickets_ - freed_ == kCells) freed_ = channel_.freed.load(std::memory_order_acquire);
-  if (tickets_ - freed_ == kCells) return Progress::none;
+  if (sequence_ - freed_ == kCells) freed_ = fifo_.freed.load(std::memory_order_acquire);
+  if (sequence_ - freed_ == kCells) return Progress::none;
   if (std::exchange(fresh_, false) && try_offer()) return Progress::some;
 
   const size_t bytes = next_bytes();
@@ -58,12 +57,12 @@ Progress Send::advance() {
 
 bool Send::try_offer() {
   // A message that fits one cell is always buffered, so that a small send never waits for its receive.
-  if (call_.bytes() < workspace_.tuning.direct_from || call_.bytes() <= chunk_bytes_) return false;
-  const Locator locator = workspace_.memory.locate(call_.in, call_.bytes());
-  offered_ = workspace_.memory.loadable_by(peer_, locator) ||
+  if (call_.bytes() < workspace_.tuning.zero_copy_from || call_.bytes() <= chunk_bytes_) return false;
+  const BufferLocation location = workspace_.memory.locate(call_.in, call_.bytes());
+  offered_ = workspace_.memory.loadable_by(peer_, location) ||
              (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, call_.bytes()));
   if (offered_) {
-    std::memcpy(next_cell().data.data(), &locator, sizeof locator);
+    std::memcpy(next_cell().data.data(), &location, sizeof location);
     post(true);
   }
   return offered_;
@@ -74,13 +73,13 @@ void Send::post(bool offers) {
   cell.dtype = static_cast<uint8_t>(call_.dtype);
   cell.offers = offers;
   cell.count = call_.count;
-  cell.ticket.store(++tickets_, std::memory_order_release);
+  cell.sequence.store(++sequence_, std::memory_order_release);
   ring_peer();
 }
 
 Progress Receive::advance() {
   const Cell& cell = next_cell();
-  if (cell.ticket.load(std::memory_order_acquire) != tickets_ + 1) return Progress::none;
+  if (cell.sequence.load(std::memory_order_acquire) != sequence_ + 1) return Progress::none;
   if (std::exchange(fresh_, false)) check_matches(cell);
   if (cell.offers) return read_offer(cell);
 
@@ -93,22 +92,22 @@ Progress Receive::advance() {
 
 void Receive::check_matches(const Cell& cell) const {
   if (cell.count == call_.count && cell.dtype == call_.dtype) return;
-  const int sender = team().rank_of(peer_);
-  const int receiver = team().rank_of(workspace_.me);
-  const Signature sent{.count = cell.count, .root = receiver, .kind = ANYCCL_SEND, .dtype = cell.dtype};
+  const int sender = node().rank_of(peer_);
+  const int receiver = node().rank_of(workspace_.me);
+  const Signature sent{.count = cell.count, .collective = ANYCCL_SEND, .dtype = cell.dtype, .peer = receiver};
   Signature expected = signature_of(call_);
-  expected.root = sender;
-  team().raise_and_throw(pair_mismatch_fault(sender, describe(sent), receiver, describe(expected)));
+  expected.peer = sender;
+  node().raise_and_throw(pair_mismatch_fault(sender, describe(sent), receiver, describe(expected)));
 }
 
 Progress Receive::read_offer(const Cell& cell) {
-  Locator locator;
-  std::memcpy(&locator, cell.data.data(), sizeof locator);
-  const PeerMemory::View view = workspace_.memory.view(peer_, locator);
-  const size_t bytes = std::min(workspace_.tuning.direct_piece, call_.bytes() - moved_);
+  BufferLocation location;
+  std::memcpy(&location, cell.data.data(), sizeof location);
+  const PeerMemory::View view = workspace_.memory.view(peer_, location);
+  const size_t bytes = std::min(workspace_.tuning.zero_copy_piece, call_.bytes() - moved_);
   bool copied = true;
   if (view.loadable != nullptr) {
-    const PeerMemory::Borrow borrow(workspace_.memory);
+    const PeerMemory::ReadGuard guard(workspace_.memory);
     workspace_.copy(call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
   } else {
     copied = workspace_.memory.copy_through_kernel(peer_, call_.out_at(moved_), view.address + moved_, bytes);
@@ -117,13 +116,13 @@ Progress Receive::read_offer(const Cell& cell) {
 
   moved_ = copied ? moved_ + bytes : 0;
   if (copied && moved_ < call_.bytes()) return Progress::some;
-  channel_.offer_refused.store(copied ? 0 : 1, std::memory_order_relaxed);
+  fifo_.offer_refused.store(copied ? 0 : 1, std::memory_order_relaxed);
   free_cell();
   return copied ? Progress::done : Progress::some;
 }
 
 void Receive::free_cell() {
-  channel_.freed.store(++tickets_, std::memory_order_release);
+  fifo_.freed.store(++sequence_, std::memory_order_release);
   ring_peer();
 }
 

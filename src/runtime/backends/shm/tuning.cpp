@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "base/environment.hpp"
-#include "runtime/comm/overrides.hpp"
+#include "runtime/core/overrides.hpp"
 
 namespace anyccl::runtime::shm {
 namespace {
@@ -15,9 +15,9 @@ constexpr size_t kMiB = 1024 * kKiB;
 
 constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 9> kSettings = {{
     {"piece", &Tuning::piece},
-    {"direct_piece", &Tuning::direct_piece},
+    {"direct_piece", &Tuning::zero_copy_piece},
     {"sliced_from", &Tuning::sliced_from},
-    {"direct_from", &Tuning::direct_from},
+    {"direct_from", &Tuning::zero_copy_from},
     {"single_copy_from", &Tuning::single_copy_from},
     {"single_copy_to", &Tuning::single_copy_to},
     {"single_copy_send_from", &Tuning::single_copy_send_from},
@@ -25,8 +25,8 @@ constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 9> kSettings
     {"one_way_streaming_from", &Tuning::one_way_streaming_from},
 }};
 
-// Between AMD's core complexes, data reaches a reader sooner through memory than from the writer's cache, and swapped
-// boxes beat the kernel's copy.
+// Between AMD's core complexes, data reaches a reader sooner through memory than from the writer's cache, and the pair
+// buffers are faster than the kernel's copy.
 bool is_amd() {
 #if defined(__x86_64__)
   return __builtin_cpu_is("amd");
@@ -37,15 +37,15 @@ bool is_amd() {
 
 }  // namespace
 
-Tuning tuning_for(size_t ranks, bool crowded, const std::string& overrides) {
-  // Measured; docs/performance.md has the method. Crowded ranks pay a context switch for each round, so they take
-  // fewer and larger ones.
+Tuning tuning_for(size_t ranks, bool oversubscribed, const std::string& overrides) {
+  // These defaults come from measurements, whose method is in docs/performance.md. Oversubscribed ranks pay a context
+  // switch for each round, so they take fewer and larger rounds.
   Tuning tuning{
-      .piece = crowded || ranks > 2 ? 256 * kKiB : 128 * kKiB,
-      .direct_piece = 4 * kMiB,
-      .sliced_from = crowded ? 16 * kKiB : 2 * kKiB,
-      .direct_from = crowded ? 32 * kKiB : 4 * kKiB,
-      .single_copy_from = is_amd() || crowded ? kNever : 32 * kKiB,
+      .piece = oversubscribed || ranks > 2 ? 256 * kKiB : 128 * kKiB,
+      .zero_copy_piece = 4 * kMiB,
+      .sliced_from = oversubscribed ? 16 * kKiB : 2 * kKiB,
+      .zero_copy_from = oversubscribed ? 32 * kKiB : 4 * kKiB,
+      .single_copy_from = is_amd() || oversubscribed ? kNever : 32 * kKiB,
       .single_copy_to = 2 * kMiB,
       .single_copy_send_from = 32 * kKiB,
       .streaming_from = 8 * kMiB,
@@ -54,8 +54,8 @@ Tuning tuning_for(size_t ranks, bool crowded, const std::string& overrides) {
   apply_overrides("ANYCCL_SHM_TUNING", overrides, kSettings, tuning);
   tuning.piece =
       std::clamp(tuning.piece, ranks * kCacheLine, ranks == 2 ? kSlotBytes / 2 : kSlotBytes) / kCacheLine * kCacheLine;
-  tuning.direct_piece = std::clamp(tuning.direct_piece, kCacheLine, 64 * kMiB) / kCacheLine * kCacheLine;
-  tuning.direct_from = std::max<size_t>(tuning.direct_from, 1);
+  tuning.zero_copy_piece = std::clamp(tuning.zero_copy_piece, kCacheLine, 64 * kMiB) / kCacheLine * kCacheLine;
+  tuning.zero_copy_from = std::max<size_t>(tuning.zero_copy_from, 1);
   return tuning;
 }
 
@@ -71,7 +71,7 @@ std::string tuning_overrides() {
 }
 
 bool slices(const Tuning& tuning, const Call& call, size_t ranks) {
-  // With two ranks, slicing moves as many bytes between them and takes a round more.
+  // With two ranks, slicing would move just as many bytes between them and take one more round.
   return (call.kind == ANYCCL_ALL_REDUCE || call.kind == ANYCCL_REDUCE) && ranks > 2 &&
          call.bytes() >= tuning.sliced_from;
 }

@@ -11,47 +11,47 @@
 
 namespace anyccl::runtime::shm {
 
-// What the algorithms of one rank share. Sized once, so that no call allocates.
+// What the algorithms of one rank share. Everything is sized once, so that no call allocates memory.
 struct Workspace {
-  Workspace(Team& team_in, const Tuning& tuning_in)
-      : team(team_in),
-        ranks(team.size()),
-        me(team.me()),
+  Workspace(NodeGroup& node_in, const Tuning& tuning_in)
+      : node(node_in),
+        ranks(node.size()),
+        me(node.me()),
         tuning(tuning_in),
         piece_per_peer(base::round_down(tuning.piece / ranks, kCacheLine)),
         kernels(chosen_kernels()),
-        rounds(team),
-        memory(team),
+        rounds(node),
+        memory(node),
         views(ranks),
         sources(ranks) {}
 
-  Team& team;
+  NodeGroup& node;
   const size_t ranks;
   const size_t me;
   const Tuning tuning;
   const size_t piece_per_peer;
-  const Kernels& kernels;
+  const CpuKernels& kernels;
   Rounds rounds;
   PeerMemory memory;
-  std::vector<PeerMemory::View> views;  // Of what each peer holds for this rank, in a direct algorithm.
-  std::vector<const void*> sources;     // Of the next fold.
+  std::vector<PeerMemory::View> views;  // What each peer holds for this rank, during a zero-copy algorithm.
+  std::vector<const void*> sources;  // The operands of the next fold.
 
-  // memcpy takes larger sizes to `rep movsb`, which on AMD's Zen 3 is up to ten times slower at the distances between
-  // a page-aligned box and a buffer from malloc.
+  // For larger sizes memcpy uses `rep movsb`. On AMD's Zen 3 that is up to ten times slower than our kernel when a
+  // page-aligned buffer and one from malloc lie at their usual distance.
   void copy(void* to, const void* from, size_t bytes, bool streaming = false) const {
     if (bytes >= (streaming ? kCacheLine : 1024)) return kernels.copy(to, from, bytes, streaming);
     if (bytes != 0) std::memcpy(to, from, bytes);
   }
 
   void fold_sources(const Call& call, size_t bytes, void* out, void* second_out, bool streaming) const {
-    // Element sizes are powers of two, and a division would show in the smallest calls.
+    // Element sizes are powers of two. A shift is used because a division would show in the time of the smallest calls.
     const size_t count = bytes >> std::countr_zero(traits(call.dtype).bytes);
     fold(kernels, call.dtype, call.op,
          {sources.data(), static_cast<int>(ranks), count, out, second_out, streaming, call.divisor});
   }
 };
 
-// The stretch of `part` that starts `from` bytes in and is at most `bytes` long.
+// Returns the range of `part` that starts `from` bytes in and is at most `bytes` long.
 inline Part clip(const Part& part, size_t from, size_t bytes) {
   return from >= part.bytes ? Part{} : Part{part.offset + from, std::min(bytes, part.bytes - from)};
 }

@@ -6,7 +6,7 @@
 
 namespace anyccl::runtime::mpi {
 
-// Room for any MPI's communicator or request.
+// This has room for the communicator or the request of any MPI.
 struct Handle {
   uint64_t bits = 0;
 };
@@ -26,7 +26,7 @@ struct Module {
 
   // `original` points to an MPI_Comm, or is null for MPI_COMM_WORLD.
   int (*duplicate)(const void* original, Handle* comm, Handle* request);
-  // Once the duplicate exists. From then on its errors are returned instead of ending the process.
+  // Call this once the duplicate exists. From then on, its errors are returned and no longer end the process.
   int (*open)(Handle* comm, int* rank, int* size, int* largest_tag);
   void (*close)(Handle* comm);
 

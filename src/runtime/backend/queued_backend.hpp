@@ -1,0 +1,78 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/backend/backend.hpp"
+#include "runtime/core/checks.hpp"
+#include "runtime/monitor/queue_watch.hpp"
+
+namespace anyccl::runtime {
+
+class QueuedBackend;
+
+// Hands the calls of a group to a library that must get them together, because it may wait for a peer in any of them.
+class GroupLauncher {
+ public:
+  struct Entry {
+    QueuedBackend* backend;
+    const Call* call;
+  };
+
+  virtual ~GroupLauncher() = default;
+  // The entries are in the order in which the calls were made, and their back ends all have this launcher.
+  virtual void launch(std::span<const Entry> entries) = 0;
+};
+
+// A back end that queues calls on streams. Two of them on one node group share their QueueWatch.
+class QueuedBackend : public Backend {
+ public:
+  // `gpu` is null for a library that works on host memory.
+  QueuedBackend(std::shared_ptr<NodeGroup> node, Gpu* gpu, std::shared_ptr<QueueWatch> queue)
+      : Backend(std::move(node)), gpu_(gpu), queue_(std::move(queue)) {}
+
+  Gpu* gpu() const { return gpu_; }
+  const std::shared_ptr<QueueWatch>& queue() const { return queue_; }
+  // The GPU must be current.
+  bool is_capturing(void* stream) const { return gpu_ != nullptr && gpu_->is_capturing(stream); }
+
+  // A call goes through these four in order. The last two run with the GPU current.
+  //
+  // Returns the back end that will run the call, which is this one unless it is made of several.
+  virtual QueuedBackend& route(const Call& /*call*/) { return *this; }
+  // Throws if the back end cannot run the call. Nothing has been done by then.
+  virtual void check(const Call& call, BufferSizes sizes) = 0;
+  // Decides how the call will run. The answer becomes a part of its signature.
+  virtual Path choose_path(const Call& /*call*/, bool /*captured*/) { return {}; }
+  // Queues the call, and returns whether that has included its norm.
+  virtual bool enqueue(const Call& call, Path path) = 0;
+
+  // Without a launcher, the calls of a group are simply queued one after another.
+  virtual GroupLauncher* group_launcher() { return nullptr; }
+
+  virtual void register_buffer(void* buffer, size_t bytes) = 0;
+  virtual void deregister_buffer(void* buffer) = 0;
+
+  // Throws a fault if finished work has failed in a way that only the back end can see.
+  virtual void check_errors() {}
+
+  // Queues a step of a larger call. It is neither recorded nor tracked.
+  void enqueue_step(const Call& step);
+
+  Device& device() const final { return gpu_ != nullptr ? *gpu_ : host_device(); }
+  void run_step(const Call& step, const Signature& whole) final;
+  void wait(void* stream) final;
+
+ protected:
+  // These throw unless the buffers are in GPU memory. A reduction's must also be aligned for its elements.
+  void check_buffers(const Call& call, BufferSizes sizes) const;
+  void check_on_gpu(const char* function, const char* name, const void* buffer) const;
+
+ private:
+  void check_buffer(const Call& call, const char* name, const void* buffer) const;
+
+  Gpu* gpu_;
+  std::shared_ptr<QueueWatch> queue_;
+  mutable std::array<std::atomic<uintptr_t>, 256> gpu_pages_{};  // A cache of pages that are known to be on the GPU.
+};
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,142 @@
+#include "runtime/comm/choose.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/backend/agreement.hpp"
+#include "runtime/backends/direct/direct_backend.hpp"
+#include "runtime/core/log.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+// Returns null for "auto".
+const BackendEntry* requested_backend(const Settings& settings) {
+  const std::string name = base::lower_case(base::trim(settings.backend));
+  if (name == "auto") return nullptr;
+  const BackendEntry* const entry = find_backend(name);
+  const char* const source = settings.backend_source;
+  if (entry == nullptr) {
+    std::string names = backend_names();
+    fail(ANYCCL_INVALID_ARGUMENT, source, " is '", settings.backend, "'; expected auto, ",
+         names.replace(names.rfind(','), 1, " or"));
+  }
+  const Capabilities& can = entry->capabilities;
+  if (can.on_gpu && !settings.device.is_gpu && !(can.on_library_host_memory && settings.host_memory)) {
+    fail(ANYCCL_INVALID_ARGUMENT, source, " asks for ", name, ", but the device is cpu; ask for a GPU",
+         can.on_library_host_memory ? ", or for `host_memory`" : "");
+  }
+  if (!can.on_gpu && (settings.device.is_gpu || settings.host_memory)) {
+    fail(ANYCCL_INVALID_ARGUMENT, source, " asks for ", name, ", which runs on the CPU, but ",
+         settings.device.is_gpu ? "the device is a GPU" : "`host_memory` is for the vendor back end");
+  }
+  return entry;
+}
+
+// The back end that wraps the base, if one does.
+struct Wrapper {
+  const BackendEntry* entry = nullptr;
+  bool required = true;  // Otherwise the base serves alone if the wrapper cannot start.
+};
+
+Wrapper choose_mpi(const Config& config, const CreateArguments& arguments) {
+  // A shrink has no network, and its survivors go on with `shm` even if the parent asked for `mpi`.
+  if (arguments.node->has_all_ranks() && !(config.requests("mpi") && arguments.network)) return {};
+  if (config.requests("shm"))
+    fail(ANYCCL_UNAVAILABLE, "the ranks are on several hosts, but the back end is set to shm");
+  if (!arguments.network) {
+    fail(ANYCCL_UNAVAILABLE,
+         "CPU ranks on several hosts need MPI: start the job with mpirun, or set the `mpi_comm` option");
+  }
+  return {find_backend("mpi")};
+}
+
+// Every rank gets rank 0's table, since their cache folders may differ.
+std::optional<hybrid::Table> stored_table(NodeGroup& node, const hybrid::TableKey& key) {
+  Agreement agreement(node, "creating the communicator");
+  return agreement.gather([&]() -> std::optional<hybrid::Table> {
+    return agreement.me() == 0 ? hybrid::load_table(key) : std::nullopt;
+  })[0];
+}
+
+// Unless a rank asks for `vendor`, our kernels join it if a rank asks for `hybrid` or for fixed bits, or if a stored
+// measurement says where they are faster. This also fills in the routing.
+Wrapper choose_hybrid(CreateArguments& arguments) {
+  NodeGroup& node = *arguments.node;
+  bool required = false;
+  bool refused = false;
+  bool deterministic = false;
+  std::set<uint64_t> gpus;
+  for (size_t member = 0; member < node.size(); ++member) {
+    const PeerInfo& info = node.member(member).info;
+    required |= text_of(info.requested) == "hybrid";
+    refused |= text_of(info.requested) == "vendor";
+    deterministic |= info.deterministic != 0;
+    gpus.insert(info.gpu);
+  }
+  if (const std::optional<std::string> obstacle = direct::obstacle_for(node)) {
+    if (required) fail(ANYCCL_UNSUPPORTED, *obstacle);
+    return {};
+  }
+  if (required && refused)
+    fail(ANYCCL_MISMATCH, "ranks disagree on the back end: some ask for hybrid, and some for vendor");
+  if (refused) return {};
+
+  const hybrid::TableKey key{arguments.resources.gpu->model(), arguments.resources.title, node.size(), gpus.size()};
+  const std::optional<hybrid::Table> table = stored_table(node, key);
+  if (!required && !deterministic && !table) return {};
+  arguments.routing = {key, table.value_or(hybrid::Table()), deterministic};
+  return {find_backend("hybrid"), required};
+}
+
+bool could_be_hybrid(const Config& config) {
+  return config.resources.library != nullptr && config.resources.gpu != nullptr;
+}
+
+std::unique_ptr<Backend> wrap(const Wrapper& wrapper, CreateArguments& arguments) {
+  try {
+    if (wrapper.entry != nullptr) return wrapper.entry->create(arguments);
+  } catch (const Failure& failure) {
+    // All ranks get here alike. The vendor back end then refuses the calls that `deterministic` forbids it.
+    if (wrapper.required || arguments.node->faulted() || failure.status() == ANYCCL_MISMATCH) throw;
+    log_line(base::concat("using only the ", arguments.base->name(), " back end: ", failure.what()));
+  }
+  return std::move(arguments.base);
+}
+
+}  // namespace
+
+Config choose_config(const Settings& settings) {
+  const BackendEntry* const requested = requested_backend(settings);
+  const BackendEntry* base = requested;
+  if (base == nullptr) base = find_backend(settings.device.is_gpu || settings.host_memory ? "vendor" : "shm");
+  if (base->builds_on != nullptr) base = find_backend(base->builds_on);
+  if (!base->capabilities.uses_library && (!settings.library.empty() || settings.nccl_comm != nullptr)) {
+    fail(ANYCCL_INVALID_ARGUMENT,
+         "`library` and `nccl_comm` are for the vendor back end; ask for a GPU, or for `host_memory`");
+  }
+  return {settings, requested, base};
+}
+
+void probe(Config& config, int local_rank) {
+  config.resources = (config.requested != nullptr ? config.requested : config.base)->probe(config.settings, local_rank);
+}
+
+std::unique_ptr<Backend> create_backend(const Config& config, std::shared_ptr<NodeGroup> node,
+                                        std::span<const PeerInfo> all_ranks, std::shared_ptr<mpi::Network> network) {
+  CreateArguments arguments{config.settings, config.resources, std::move(node), all_ranks, std::move(network)};
+  Wrapper wrapper;
+  if (!config.base->capabilities.on_gpu) wrapper = choose_mpi(config, arguments);
+  if (could_be_hybrid(config)) wrapper = choose_hybrid(arguments);
+  arguments.base = config.base->create(arguments);
+  return wrap(wrapper, arguments);
+}
+
+std::unique_ptr<Backend> complete_split(const Config& config, std::unique_ptr<Backend> backend) {
+  if (!could_be_hybrid(config)) return backend;
+  CreateArguments arguments{config.settings, config.resources, backend->shared_node()};
+  arguments.base = std::move(backend);
+  return wrap(choose_hybrid(arguments), arguments);
+}
+
+}  // namespace anyccl::runtime

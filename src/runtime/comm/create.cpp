@@ -1,0 +1,175 @@
+#include "runtime/comm/create.hpp"
+
+#include <numeric>
+
+#include "base/environment.hpp"
+#include "runtime/backends/vendor/vendor_backend.hpp"
+#include "runtime/bootstrap/folder.hpp"
+#include "runtime/bootstrap/launcher.hpp"
+#include "runtime/bootstrap/local_bootstrap.hpp"
+#include "runtime/bootstrap/peer_info.hpp"
+#include "runtime/comm/setup_call.hpp"
+#include "runtime/comm/trace.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+// All ranks must choose alike, so this looks only at what they have in common.
+BootstrapMethod choose_method(const Config& config, const JobInfo& job) {
+  const Settings& settings = config.settings;
+  if (settings.nccl_comm != nullptr) return BootstrapMethod::adopted;
+  if (settings.mpi_comm != nullptr || config.requests("mpi")) return BootstrapMethod::mpi;
+  const bool launched = settings.size == 0;
+  if ((launched ? job.size : settings.size) == 1) return BootstrapMethod::none;
+  const bool mpi_can_help = launched && job.by_mpi && (job.spans_hosts() || base::environment("ANYCCL_HOST_ID"));
+  // CPU ranks on several hosts will need MPI for their data anyway.
+  if (mpi_can_help && config.requested == nullptr && !config.base->capabilities.on_gpu) return BootstrapMethod::mpi;
+  if (settings.all_gather != nullptr) return BootstrapMethod::callback;
+  if (!settings.rendezvous_dir.empty()) return BootstrapMethod::folder;
+  if (mpi_can_help) return BootstrapMethod::mpi;
+  if (launched && job.spans_hosts()) {
+    fail(ANYCCL_UNAVAILABLE, "this job has ", job.size, " ranks, of which ", job.local_size.value_or(0),
+         " are on this host: ", kSeveralHostsAdvice);
+  }
+  if (settings.id.empty() && job.spans_hosts()) {
+    fail(ANYCCL_UNAVAILABLE,
+         "this job spans hosts, where ranks with an explicit place need ANYCCL_RENDEZVOUS_DIR to meet");
+  }
+  return BootstrapMethod::none;
+}
+
+// The text under which the ranks of this communicator, and no others, find each other.
+std::string bootstrap_key(const Settings& settings, const JobInfo& job, BootstrapMethod method) {
+  // Ranks that give their own rank, size and id may come from different launchers, whose keys differ.
+  const bool stands_alone = settings.size != 0 && !settings.id.empty();
+  std::string key = stands_alone ? explicit_job_key(base::environment) : job.job_key;
+  if (method == BootstrapMethod::folder && job.key_is_local && job.local_size != job.size) key.clear();
+  const bool needs_key = method == BootstrapMethod::folder || (method == BootstrapMethod::none && settings.size > 1);
+  if (needs_key && key.empty() && settings.id.empty()) {
+    fail(ANYCCL_INVALID_ARGUMENT,
+         "nothing tells these ranks from those of another job: set the `id` option or ANYCCL_JOB_ID");
+  }
+  return key + "|id " + settings.id;
+}
+
+BootstrapPlan make_plan(Config config, const JobInfo& job) {
+  open_trace();
+  const Settings& settings = config.settings;
+  BootstrapPlan plan;
+  plan.method = choose_method(config, job);
+  plan.key = bootstrap_key(settings, job, plan.method);
+  const bool launched = settings.size == 0;
+  std::pair place = launched ? std::pair(job.rank, job.size) : std::pair(settings.rank, settings.size);
+  probe(config, launched ? job.local_rank.value_or(job.rank) : settings.rank);
+
+  if (plan.method == BootstrapMethod::adopted)
+    place = vendor::adopted_place(*config.resources.library, settings.nccl_comm);
+  if (plan.method == BootstrapMethod::mpi) {
+    plan.network = std::make_shared<mpi::Network>(settings.mpi_comm, settings.wait_policy);
+    const std::pair in_mpi(plan.network->rank(), plan.network->size());
+    if (in_mpi != place && (settings.mpi_comm == nullptr || !launched)) {
+      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ", plan.network->name(),
+           " makes it rank ", in_mpi.first, " of ", in_mpi.second,
+           "; start the job with that MPI's mpirun, or set ANYCCL_MPI_MODULE");
+    }
+    place = in_mpi;
+  }
+  plan.info = own_peer_info(config, place.first, place.second);
+  if (launched && !job.launcher.empty()) plan.info.job_rank = job.rank;
+  plan.config = std::make_shared<Config>(std::move(config));
+  return plan;
+}
+
+LocalBootstrap local_bootstrap(const BootstrapPlan& plan, std::string key, uint64_t id, std::vector<int> ranks) {
+  const size_t payload_bytes = plan.config->payload_bytes(ranks.size());
+  return {.key = std::move(key),
+          .id = id,
+          .info = plan.info,
+          .ranks = std::move(ranks),
+          .wait_policy = plan.config->settings.wait_policy,
+          .origin = create_signature(plan.info.size),
+          .payload_bytes = payload_bytes};
+}
+
+// The ranks do not know yet which of them share a host, so each runs the all-gather on a node group of its own.
+void exchange_through_adopted(const BootstrapPlan& plan, std::vector<PeerInfo>& infos) {
+  const Config& config = *plan.config;
+  const std::shared_ptr<NodeGroup> alone =
+      join_node_group(local_bootstrap(plan, "", plan.info.nonce, {plan.info.rank}));
+  const std::unique_ptr<Backend> backend =
+      vendor::adopt_backend(vendor_target(config.settings, config.resources), alone, config.settings.nccl_comm);
+  const SetupCall call(*backend, alone->origin());
+  exchange_bytes(*backend, call.signature(), &plan.info, infos.data(), sizeof(PeerInfo));
+}
+
+std::vector<PeerInfo> exchange_infos(const BootstrapPlan& plan) {
+  const Settings& settings = plan.config->settings;
+  if (plan.method == BootstrapMethod::mpi) return plan.network->all_gather(plan.info, settings.wait_policy);
+  if (plan.method == BootstrapMethod::folder)
+    return exchange_through_folder(settings.rendezvous_dir, plan.key, plan.info, settings.wait_policy);
+  std::vector<PeerInfo> infos(static_cast<size_t>(plan.info.size));
+  if (plan.method == BootstrapMethod::adopted) {
+    exchange_through_adopted(plan, infos);
+  } else if (const int result =
+                 settings.all_gather(settings.all_gather_context, &plan.info, infos.data(), sizeof(PeerInfo))) {
+    fail(ANYCCL_SYSTEM_ERROR, "the `all_gather` callback returned ", result);
+  }
+  return infos;
+}
+
+LocalBootstrap bootstrap_on_one_host(const BootstrapPlan& plan) {
+  const auto size = static_cast<size_t>(plan.info.size);
+  check_node_size(size);
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return local_bootstrap(plan, plan.key, plan.info.nonce, std::move(ranks));
+}
+
+LocalBootstrap bootstrap_among(const BootstrapPlan& plan, const std::vector<PeerInfo>& infos) {
+  check_peer_infos(plan.info, infos);
+  std::vector<int> ranks;
+  for (const PeerInfo& info : infos) {
+    if (info.host == plan.info.host) ranks.push_back(info.rank);
+  }
+  const uint64_t id = infos[0].nonce;
+  return local_bootstrap(plan, node_key(id, plan.info.host), id, std::move(ranks));
+}
+
+}  // namespace
+
+PeerInfo own_peer_info(const Config& config, int rank, int size) {
+  const Resources& resources = config.resources;
+  // The ranks of `direct` compare their settings later, once those have been fitted to their GPUs.
+  PeerInfo info = make_peer_info(rank, size, resources.title,
+                                 config.base->capabilities.on_gpu ? std::string() : resources.tuning_overrides);
+  if (resources.gpu != nullptr) info.gpu = resources.gpu->identity();
+  if (config.requested != nullptr)
+    std::string_view(config.requested->name).copy(info.requested.data(), info.requested.size());
+  info.deterministic = config.settings.deterministic ? 1 : 0;
+  if (resources.library != nullptr && rank == 0 && config.settings.nccl_comm == nullptr)
+    info.handle = vendor::make_unique_id(vendor_target(config.settings, resources)).bytes;
+  return info;
+}
+
+BootstrapPlan plan_bootstrap(const Settings& settings) {
+  Config config = choose_config(settings);
+  return make_plan(std::move(config), current_job_info());
+}
+
+BootstrapPlan plan_bootstrap_within_process(Settings settings) {
+  settings.rendezvous_dir.clear();
+  Config config = choose_config(settings);
+  if (config.requests("mpi")) fail(ANYCCL_UNSUPPORTED, "the mpi back end takes one rank in each process");
+  return make_plan(std::move(config), {});
+}
+
+std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
+  std::vector<PeerInfo> infos;
+  if (plan.method != BootstrapMethod::none) infos = exchange_infos(plan);
+  std::shared_ptr<NodeGroup> node = join_node_group(
+      plan.method == BootstrapMethod::none ? bootstrap_on_one_host(plan) : bootstrap_among(plan, infos));
+  return std::make_unique<Communicator>(create_backend(*plan.config, std::move(node), infos, plan.network),
+                                        plan.config);
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,34 @@
+// Creates communicators. The ranks first learn each other's PeerInfo, those of each host then form a node group, and
+// choose.hpp puts a back end on it.
+#pragma once
+
+#include <memory>
+
+#include "runtime/comm/choose.hpp"
+#include "runtime/comm/communicator.hpp"
+
+namespace anyccl::runtime {
+
+// How the ranks exchange their PeerInfo between hosts. With `none`, all must be on one host.
+enum class BootstrapMethod { none, callback, mpi, folder, adopted };
+
+// All that a rank can work out, or fail at, before it contacts the others.
+struct BootstrapPlan {
+  std::shared_ptr<const Config> config;
+  BootstrapMethod method = BootstrapMethod::none;
+  std::string key;
+  PeerInfo info;
+  std::shared_ptr<mpi::Network> network;
+};
+
+BootstrapPlan plan_bootstrap(const Settings& settings);
+// For ranks that are known to be threads of this process, whatever the launcher and the environment say.
+BootstrapPlan plan_bootstrap_within_process(Settings settings);
+
+// All ranks call this together.
+std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan);
+
+// Makes this rank's PeerInfo for a new communicator. Rank 0's also gets a new unique id from the vendor's library.
+PeerInfo own_peer_info(const Config& config, int rank, int size);
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,338 @@
+#include "runtime/comm/mailbox.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/scope_exit.hpp"
+#include "base/threads.hpp"
+#include "runtime/node/faults.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Most messages are waited for at once, and the progress thread would only get in their way. So it starts work only
+// after this delay.
+constexpr auto kProgressDelay = 500us;
+// Two steps are enough to send a small message: one for its envelope, and one for its data.
+constexpr int kStepsAtOnce = 2;
+// This is more cells than a FIFO holds. So a message that a peer sent before it left is found before the peer counts as
+// lost.
+constexpr int kStepsPerAdvance = 16;
+
+bool takes_from(const Call& receive, int sender) { return receive.peer == sender || receive.peer == ANYCCL_ANY_RANK; }
+
+MemberSet candidates(const NodeGroup& node, int peer) {
+  return peer == ANYCCL_ANY_RANK ? node.peers() : MemberSet::of(static_cast<size_t>(peer));
+}
+
+// A receive from any rank does not need a rank that has left in good order, unless that was the last one.
+MemberSet required_among(const NodeGroup& node, const MemberSet& members) {
+  MemberSet present = members;
+  present.for_each([&](size_t member) {
+    if (node.member(member).presence.load() == Presence::left) present.remove(member);
+  });
+  return present.empty() ? members : present;
+}
+
+}  // namespace
+
+class Mailbox::Waiter final : public Operation {
+ public:
+  Waiter(Mailbox& mailbox, const Message& message) : Operation(mailbox.node_), mailbox_(mailbox), message_(message) {}
+
+  Progress advance() override {
+    const std::lock_guard lock(mailbox_.mutex_);
+    for (int i = 0; i < kStepsPerAdvance; ++i) {
+      const bool moved = !message_.done && mailbox_.step();
+      if (message_.done) return Progress::done;
+      peer_ = message_.call.peer;
+      const uint64_t steps =
+          message_.call.kind == ANYCCL_SEND ? mailbox_.outbound_[static_cast<size_t>(peer_)].steps : message_.steps;
+      if (std::exchange(steps_, steps) != steps) return Progress::some;
+      if (!moved) return Progress::none;
+    }
+    // Other messages are making progress. That must keep this thread awake, but must not put off its deadline.
+    mailbox_.doorbell_.ring();
+    return Progress::none;
+  }
+
+  MemberSet missing() const override { return candidates(node(), peer_); }
+  MemberSet required() const override { return required_among(node(), missing()); }
+  Doorbell* doorbell() const override { return &mailbox_.doorbell_; }
+
+  void abandon() noexcept override {
+    const std::lock_guard lock(mailbox_.mutex_);
+    mailbox_.step();
+  }
+
+ private:
+  Mailbox& mailbox_;
+  const Message& message_;
+  int peer_ = ANYCCL_ANY_RANK;
+  uint64_t steps_ = 0;
+};
+
+Mailbox::Mailbox(HostBackend& backend)
+    : backend_(backend),
+      node_(backend.node()),
+      doorbell_(node_.member(node_.me()).doorbell),
+      outbound_(node_.size()),
+      inbound_(node_.size()) {
+  for (size_t peer = 0; peer < node_.size(); ++peer) listen(static_cast<int>(peer));
+}
+
+Mailbox::~Mailbox() {
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  progress_thread_changed_.notify_all();
+  doorbell_.ring();
+  progress_thread_changed_.wait(lock, [&] { return progress_thread_ == ProgressThread::absent; });
+  // A receiver may be about to read the buffer of an unfinished send, which the caller is about to get back.
+  if (std::ranges::any_of(outbound_, [](const Outbound& direction) { return !direction.queue.empty(); })) {
+    node_.raise(aborted_fault(node_, "destroyed its mailbox in the middle of a send"));
+    step();
+  }
+}
+
+uint64_t Mailbox::post(const Call& call, int tag) {
+  const std::lock_guard lock(mutex_);
+  node_.throw_if_faulted();
+  const uint64_t ticket = node_.calls().add(signature_of(call));
+  node_.calls().mark_started(ticket);
+  Message& message = messages_[ticket] = {call, tag};
+  ++open_;
+  if (call.kind == ANYCCL_SEND) {
+    outbound_[static_cast<size_t>(call.peer)].queue.push_back(&message);
+    for (int i = 0; i < kStepsAtOnce; ++i) step_outbound(call.peer);
+  } else {
+    add_receive(message);
+  }
+  if (open_ != 0) {
+    doorbell_.ring();
+    wake_progress_thread();
+  }
+  return ticket;
+}
+
+bool Mailbox::test(uint64_t ticket) {
+  const std::lock_guard lock(mutex_);
+  const Message& message = find(ticket);
+  for (int i = 0; i < kStepsAtOnce && !message.done; ++i) step();
+  if (message.done) return true;
+  const MemberSet lost = node_.gone(required_among(node_, candidates(node_, message.call.peer)));
+  if (!lost.empty() && !step() && !message.done) node_.raise(lost_fault(node_, lost));
+  return message.done || node_.faulted();
+}
+
+int Mailbox::wait(uint64_t ticket) {
+  std::unique_lock lock(mutex_);
+  Message& message = find(ticket);
+  if (std::exchange(message.awaited, true))
+    fail(ANYCCL_INVALID_ARGUMENT, "mailbox_wait: another thread is waiting for ticket ", ticket);
+  ++waiters_;
+  const base::ScopeExit leave([&] {
+    if (!lock.owns_lock()) lock.lock();
+    --waiters_;
+    // After a fault the queues may still point to the message, but nothing reads them any more.
+    messages_.erase(ticket);
+    if (open_ != 0) progress_thread_changed_.notify_all();
+  });
+  lock.unlock();
+  try {
+    Waiter waiter(*this, message);
+    run_to_completion(waiter);
+  } catch (const Failure& failure) {
+    lock.lock();
+    throw Failure(failure.status(), failure.what() + (failure.status() == ANYCCL_TIMEOUT ? tag_advice(message) : ""),
+                  failure.ranks());
+  }
+  return message.call.peer;
+}
+
+bool Mailbox::has_waiters() {
+  const std::lock_guard lock(mutex_);
+  return waiters_ != 0;
+}
+
+Mailbox::Message& Mailbox::find(uint64_t ticket) {
+  const auto entry = messages_.find(ticket);
+  if (entry == messages_.end())
+    fail(ANYCCL_INVALID_ARGUMENT, "ticket ", ticket, " is not from this mailbox, or has been waited for");
+  return entry->second;
+}
+
+void Mailbox::add_receive(Message& receive) {
+  const auto arrival = std::ranges::find_if(arrivals_, [&](const Arrival& early) {
+    return early.receive == nullptr && early.envelope.tag == receive.tag && takes_from(receive.call, early.sender);
+  });
+  if (arrival == arrivals_.end()) return unmatched_.push_back(&receive);
+  match(*arrival, receive);
+  if (arrival->complete) deliver(arrival);
+}
+
+bool Mailbox::step() {
+  bool moved = false;
+  try {
+    for (int peer = 0; peer < static_cast<int>(node_.size()) && !node_.faulted(); ++peer) {
+      moved |= step_outbound(peer);
+      moved |= step_inbound(peer);
+    }
+  } catch (const std::exception&) {
+    node_.raise(current_failure());
+  }
+  if (node_.faulted()) {
+    for (Outbound& direction : outbound_) {
+      if (direction.running != nullptr) std::exchange(direction.running, nullptr)->abandon();
+    }
+  }
+  return moved;
+}
+
+bool Mailbox::step_outbound(int peer) {
+  Outbound& direction = outbound_[static_cast<size_t>(peer)];
+  if (direction.queue.empty()) return false;
+  Message& message = *direction.queue.front();
+  if (direction.running == nullptr) {
+    direction.envelope = {message.call.count, message.tag, message.call.dtype};
+    const Call envelope{.kind = ANYCCL_SEND, .in = &direction.envelope, .count = sizeof(Envelope), .peer = peer};
+    direction.running = &start(direction.envelope_sent ? message.call : envelope);
+  }
+  const Progress progress = direction.running->advance();
+  if (progress == Progress::none) return false;
+  ++direction.steps;
+  if (progress == Progress::done) {
+    direction.running = nullptr;
+    direction.envelope_sent = !direction.envelope_sent;
+    if (!direction.envelope_sent) {
+      direction.queue.pop_front();
+      finish(message);
+    }
+  }
+  return true;
+}
+
+bool Mailbox::step_inbound(int peer) {
+  Inbound& direction = inbound_[static_cast<size_t>(peer)];
+  if (direction.running == nullptr && !accept(peer)) return false;
+  const Progress progress = direction.running->advance();
+  if (progress == Progress::none) return false;
+  if (direction.arrival && (*direction.arrival)->receive != nullptr) ++(*direction.arrival)->receive->steps;
+  if (progress == Progress::some) return true;
+
+  direction.running = nullptr;
+  if (const auto arrival = std::exchange(direction.arrival, std::nullopt)) {
+    (*arrival)->complete = true;
+    if ((*arrival)->receive != nullptr) deliver(*arrival);
+    listen(peer);
+  }
+  return true;
+}
+
+void Mailbox::listen(int peer) {
+  Inbound& direction = inbound_[static_cast<size_t>(peer)];
+  direction.running =
+      &start({.kind = ANYCCL_RECV, .out = &direction.envelope, .count = sizeof(Envelope), .peer = peer});
+}
+
+bool Mailbox::accept(int peer) {
+  const auto from_peer = [&](const Message* receive) { return takes_from(receive->call, peer); };
+  if (std::ranges::none_of(unmatched_, from_peer)) return false;
+  Inbound& direction = inbound_[static_cast<size_t>(peer)];
+  const Envelope& envelope = direction.envelope;
+  Arrival& arrival = **(direction.arrival = arrivals_.insert(arrivals_.end(), {peer, envelope}));
+  Call data{.kind = ANYCCL_RECV, .count = envelope.count, .dtype = envelope.dtype, .peer = peer};
+  const auto matching = std::ranges::find_if(
+      unmatched_, [&](const Message* receive) { return from_peer(receive) && receive->tag == envelope.tag; });
+  if (matching != unmatched_.end()) {
+    match(arrival, **matching);
+    data.out = (*matching)->call.out;
+    unmatched_.erase(matching);
+  } else {
+    arrival.buffered = std::make_unique_for_overwrite<std::byte[]>(data.bytes());
+    data.out = arrival.buffered.get();
+  }
+  direction.running = &start(data);
+  return true;
+}
+
+void Mailbox::match(Arrival& arrival, Message& receive) {
+  receive.call.peer = arrival.sender;
+  const Envelope& sent = arrival.envelope;
+  if (sent.count != receive.call.count || sent.dtype != receive.call.dtype) {
+    const int rank = node_.info().rank;
+    const Call send{.kind = ANYCCL_SEND, .count = sent.count, .dtype = sent.dtype, .peer = rank};
+    node_.raise_and_throw(
+        pair_mismatch_fault(arrival.sender, describe(signature_of(send)), rank, describe(signature_of(receive.call))));
+  }
+  arrival.receive = &receive;
+}
+
+void Mailbox::deliver(std::list<Arrival>::iterator arrival) {
+  Message& receive = *arrival->receive;
+  if (arrival->buffered && receive.call.count != 0)
+    std::memcpy(receive.call.out, arrival->buffered.get(), receive.call.bytes());
+  arrivals_.erase(arrival);
+  finish(receive);
+}
+
+void Mailbox::finish(Message& message) {
+  message.done = true;
+  CallRecord& calls = node_.calls();
+  uint64_t finished = --open_ == 0 ? calls.queued() : calls.finished();
+  for (; finished < calls.queued(); ++finished) {
+    const auto next = messages_.find(finished + 1);
+    if (next != messages_.end() && !next->second.done) break;
+  }
+  calls.mark_finished(finished);
+}
+
+std::string Mailbox::tag_advice(const Message& message) const {
+  constexpr size_t kMostTags = 8;
+  std::set<std::string> tags;
+  for (const Arrival& arrival : arrivals_) {
+    if (arrival.receive == nullptr && takes_from(message.call, arrival.sender) && tags.size() < kMostTags)
+      tags.insert(std::to_string(arrival.envelope.tag));
+  }
+  if (message.call.kind == ANYCCL_SEND || tags.empty()) return "";
+  return base::concat(". Rank ", node_.info().rank, " waits for tag ", message.tag, ", but what has come has tag ",
+                      base::join({tags.begin(), tags.end()}, ", "));
+}
+
+void Mailbox::wake_progress_thread() {
+  if (progress_thread_ == ProgressThread::idle) progress_thread_changed_.notify_all();
+  if (progress_thread_ != ProgressThread::absent) return;
+  try {
+    base::start_background_thread("anyccl-mailbox", [this] { run_progress_thread(); });
+  } catch (const std::exception&) {
+    node_.raise_and_throw(current_failure());
+  }
+  progress_thread_ = ProgressThread::awake;
+}
+
+// This thread has no deadline, because a receive may stay open for as long as nobody waits for it.
+void Mailbox::run_progress_thread() {
+  std::unique_lock lock(mutex_);
+  const auto needed = [&] { return open_ != 0 && waiters_ == 0 && !closing_ && !node_.faulted(); };
+  while (!closing_) {
+    progress_thread_ = ProgressThread::awake;
+    lock.unlock();
+    std::this_thread::sleep_for(kProgressDelay);
+    lock.lock();
+    while (needed()) {
+      const uint32_t armed = doorbell_.arm();
+      const bool moved = step();
+      lock.unlock();
+      moved ? std::this_thread::yield() : doorbell_.sleep(armed, 1s);
+      lock.lock();
+    }
+    progress_thread_ = ProgressThread::idle;
+    if (!closing_) progress_thread_changed_.wait(lock);
+  }
+  progress_thread_ = ProgressThread::absent;
+  progress_thread_changed_.notify_all();
+}
+
+}  // namespace anyccl::runtime

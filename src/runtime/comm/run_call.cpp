@@ -1,0 +1,166 @@
+#include "runtime/comm/run_call.hpp"
+
+#include <algorithm>
+
+#include "runtime/node/faults.hpp"
+#include "runtime/norm/norm.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+constexpr uint64_t kCompareEvery = 64;
+
+uint64_t record(const NodeGroup& node, const Signature& signature) {
+  return node.calls().add(signature, signature.is_point_to_point() ? node.member_of(signature.peer) : std::nullopt);
+}
+
+// Only the two ends of a part of an all_to_all_v know its size, so they compare it like a send and its receive.
+void record_parts(const NodeGroup& node, const Call& call) {
+  node.peers().for_each([&](size_t member) {
+    const int peer = node.rank_of(member);
+    node.calls().add_part(part_signature(ANYCCL_SEND, call.dtype, peer, call.part_for(peer).bytes), member);
+    node.calls().add_part(part_signature(ANYCCL_RECV, call.dtype, peer, call.part_from(peer).bytes), member);
+  });
+}
+
+struct Queueing {
+  Path path;
+  Tracker::TrackedCall tracked;
+};
+
+// These two go around the queueing of a call, with the GPU current.
+Queueing before_queueing(QueuedBackend& backend, const Call& call) {
+  const bool captured = backend.is_capturing(call.stream);
+  const Path path = backend.choose_path(call, captured);
+  if (call.kind == ANYCCL_ALL_TO_ALL_V) record_parts(backend.node(), call);
+  const uint64_t number = record(backend.node(), signature_of(call, path));
+  return {path, backend.queue()->tracker().before(number, call.stream, captured, path.route == Route::own_kernels)};
+}
+
+void after_queueing(QueuedBackend& backend, const Tracker::TrackedCall& tracked) {
+  backend.queue()->tracker().after(tracked);
+  // A quick program could otherwise overwrite the differing calls in the record before the monitor has looked at them.
+  NodeGroup& node = backend.node();
+  if (tracked.collectives % kCompareEvery == 0 && node.size() > 1)
+    compare_collectives(node, (node.me() + 1) % node.size());
+}
+
+// Returns whether the call's norm has been queued with it.
+bool queue_call(QueuedBackend& backend, const Call& call) {
+  const Gpu::Scope scope(backend.gpu());
+  return backend.node().fault_on_error([&] {
+    const auto [path, tracked] = before_queueing(backend, call);
+    const bool fused = backend.enqueue(call, path);
+    after_queueing(backend, tracked);
+    return fused;
+  });
+}
+
+// Every rank runs the phases of a group in this order. Work that is only queued comes first, so that it overlaps with
+// the rest.
+enum class Phase { one_by_one, launcher, host };
+
+Phase phase_of(const RoutedCall& routed) {
+  if (routed.host != nullptr) return Phase::host;
+  return routed.queued->group_launcher() != nullptr ? Phase::launcher : Phase::one_by_one;
+}
+
+// Its lists are kept for the thread's next group, so that a steady stream of groups allocates nothing.
+class GroupRun {
+ public:
+  void run(std::span<const RoutedCall> calls) {
+    unfused_.clear();
+    for (const Phase phase : {Phase::one_by_one, Phase::launcher, Phase::host}) {
+      phase_.clear();
+      for (const RoutedCall& routed : calls) {
+        if (phase_of(routed) == phase) phase_.push_back(&routed);
+      }
+      try {
+        if (!phase_.empty()) run_phase(phase);
+      } catch (const std::exception&) {
+        fail_from(phase, calls);
+        throw;
+      }
+    }
+    std::ranges::sort(unfused_);  // That restores the order of the calls, which may share a residual.
+    for (const RoutedCall* routed : unfused_) run_norm(routed->backend().device(), routed->call);
+  }
+
+ private:
+  void run_phase(Phase phase) {
+    if (phase == Phase::launcher) launch_together();
+    if (phase == Phase::host) run_on_host();
+    for (const RoutedCall* routed : phase_) {
+      const bool fused = phase == Phase::one_by_one && queue_call(*routed->queued, routed->call);
+      if (routed->call.norm != nullptr && !fused) unfused_.push_back(routed);
+    }
+  }
+
+  // The peers of the calls that will now never run must not be left waiting. The progress loop has already seen to the
+  // host's calls, if it was running them.
+  static void fail_from(Phase failed, std::span<const RoutedCall> calls) {
+    const Failure cause = current_failure();
+    for (const RoutedCall& routed : calls) {
+      if (phase_of(routed) > failed) routed.node().raise(group_fault(routed.node(), cause.what()));
+      if (phase_of(routed) == failed && failed != Phase::host) routed.node().raise(cause);
+    }
+  }
+
+  void launch_together() {
+    entries_.clear();
+    tracked_.clear();
+    for (const RoutedCall* routed : phase_) {
+      const Gpu::Scope scope(routed->queued->gpu());
+      tracked_.push_back(before_queueing(*routed->queued, routed->call).tracked);
+      entries_.push_back({routed->queued, &routed->call});
+    }
+    entries_[0].backend->group_launcher()->launch(entries_);
+    for (size_t i = 0; i < entries_.size(); ++i) {
+      const Gpu::Scope scope(entries_[i].backend->gpu());
+      after_queueing(*entries_[i].backend, tracked_[i]);
+    }
+  }
+
+  void run_on_host() {
+    host_calls_.clear();
+    for (const RoutedCall* routed : phase_) {
+      const NodeGroup& node = routed->node();
+      node.calls().mark_started(record(node, signature_of(routed->call)));
+      host_calls_.push_back({routed->host, &routed->call});
+    }
+    run_concurrently(host_calls_);
+    for (const RoutedCall* routed : phase_) routed->node().calls().mark_finished(routed->node().calls().queued());
+  }
+
+  std::vector<const RoutedCall*> phase_;
+  std::vector<const RoutedCall*> unfused_;
+  std::vector<GroupLauncher::Entry> entries_;
+  std::vector<Tracker::TrackedCall> tracked_;
+  std::vector<HostCall> host_calls_;
+};
+
+}  // namespace
+
+void run_call(HostBackend& backend, const Call& call) {
+  const Signature signature = signature_of(call);
+  Operation& operation = backend.start(call, signature);
+  // The call is recorded while its first message is on the way, where that costs no time.
+  const NodeGroup& node = backend.node();
+  const uint64_t number = record(node, signature);
+  node.calls().mark_started(number);
+  run_to_completion(operation);
+  node.calls().mark_finished(number);
+  if (call.norm != nullptr) run_norm(backend.device(), call);
+}
+
+void run_call(QueuedBackend& backend, const Call& call) {
+  const bool fused = queue_call(backend, call);
+  if (call.norm != nullptr && !fused) run_norm(backend.device(), call);
+}
+
+void run_group(std::span<const RoutedCall> calls) {
+  thread_local GroupRun group;
+  group.run(calls);
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,30 @@
+// Puts the user's calls on record and runs them. This file and setup_call.hpp are the only way from a call to the
+// record.
+#pragma once
+
+#include <span>
+
+#include "runtime/backend/host_backend.hpp"
+#include "runtime/backend/queued_backend.hpp"
+
+namespace anyccl::runtime {
+
+// A call that has passed all checks, and the back end that will run it. Exactly one of the two pointers is set.
+struct RoutedCall {
+  HostBackend* host;
+  QueuedBackend* queued;
+  Call call;
+
+  Backend& backend() const { return host != nullptr ? static_cast<Backend&>(*host) : *queued; }
+  NodeGroup& node() const { return backend().node(); }
+};
+
+// Returns when the call has finished.
+void run_call(HostBackend& backend, const Call& call);
+// Returns when the call is queued.
+void run_call(QueuedBackend& backend, const Call& call);
+
+// Runs the calls of a group so that none waits for another. They are in the order in which they were made.
+void run_group(std::span<const RoutedCall> calls);
+
+}  // namespace anyccl::runtime

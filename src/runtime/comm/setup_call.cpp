@@ -1,0 +1,27 @@
+#include "runtime/comm/setup_call.hpp"
+
+namespace anyccl::runtime {
+
+SetupCall::SetupCall(Backend& backend, const Signature& signature)
+    : node_(backend.node()),
+      queued_(dynamic_cast<QueuedBackend*>(&backend)),
+      signature_(signature),
+      number_(node_.calls().queued() + 1) {
+  node_.throw_if_faulted();
+  if (queued_ != nullptr) queued_->queue()->expect_setup_call(number_);
+  CallRecord& calls = node_.calls();
+  calls.add(signature_);
+  if (calls.finished() + 1 == number_) calls.mark_started(number_);
+}
+
+// A set-up call that fails without a fault has ended too, and the communicator goes on.
+SetupCall::~SetupCall() {
+  if (node_.faulted()) return;
+  if (queued_ != nullptr) {
+    queued_->queue()->tracker().after_host_work(number_);
+  } else {
+    node_.calls().mark_finished(number_);
+  }
+}
+
+}  // namespace anyccl::runtime

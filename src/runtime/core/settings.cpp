@@ -1,0 +1,95 @@
+#include "runtime/core/settings.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/environment.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+constexpr double kDefaultTimeout = 600;
+
+std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+DeviceName parse_device(const std::string& given) {
+  const std::string text = base::lower_case(base::trim(given));
+  if (text.empty() || text == "cpu") return {};
+  const size_t colon = text.find(':');
+  const std::string kind = text.substr(0, colon);
+  DeviceName device;
+  device.is_gpu = true;
+  if (kind == "cuda") device.vendor = Vendor::nvidia;
+  if (kind == "hip") device.vendor = Vendor::amd;
+  if (colon != std::string::npos) device.ordinal = base::parse_number<int>(text.substr(colon + 1)).value_or(-1);
+  if ((!device.vendor && kind != "gpu") || device.ordinal.value_or(0) < 0) {
+    fail(ANYCCL_INVALID_ARGUMENT, "unknown device '", given, "'; expected cpu, gpu, cuda:N or hip:N");
+  }
+  return device;
+}
+
+}  // namespace
+
+base::Clock::duration read_timeout(double option) {
+  if (option > 0) return base::from_seconds(option);
+  if (option != 0) fail(ANYCCL_INVALID_ARGUMENT, "the `timeout` option is ", option, "; expected seconds above 0");
+  const std::optional<std::string> text = base::environment("ANYCCL_TIMEOUT");
+  if (!text) return base::from_seconds(kDefaultTimeout);
+  const double seconds = base::parse_number<double>(*text).value_or(0);
+  if (seconds > 0) return base::from_seconds(seconds);
+  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_TIMEOUT is '", *text, "'; expected a number of seconds above 0");
+}
+
+void copy_known_fields(const char* what, const void* given, void* upgraded, size_t upgraded_size,
+                       const char* initialiser) {
+  size_t given_size = 0;
+  std::memcpy(&given_size, given, sizeof given_size);
+  constexpr size_t kImplausible = 4096;
+  if (given_size < sizeof given_size || given_size > kImplausible) {
+    fail(ANYCCL_INVALID_ARGUMENT, what, "->struct_size is ", given_size, "; start from ", initialiser);
+  }
+  const auto* bytes = static_cast<const char*>(given);
+  const size_t known = std::min(given_size, upgraded_size);
+  if (std::any_of(bytes + known, bytes + given_size, [](char byte) { return byte != 0; })) {
+    fail(ANYCCL_UNSUPPORTED, "an option is set that needs a newer libanyccl than ", anyccl_version());
+  }
+  std::copy(bytes + sizeof given_size, bytes + known, static_cast<char*>(upgraded) + sizeof given_size);
+}
+
+anyccl_options upgrade_options(const anyccl_options* options) {
+  anyccl_options upgraded = ANYCCL_OPTIONS_INIT;
+  if (options != nullptr) copy_known_fields("options", options, &upgraded, sizeof upgraded, "ANYCCL_OPTIONS_INIT");
+  return upgraded;
+}
+
+Settings read_settings(const anyccl_options& options) {
+  Settings settings;
+  settings.host_memory = options.host_memory != 0;
+  settings.nccl_comm = options.nccl_comm;
+  settings.library = text_or_empty(options.library);
+  const bool implies_gpu = options.device == nullptr && options.nccl_comm != nullptr && !settings.host_memory;
+  settings.device = parse_device(implies_gpu ? "gpu" : text_or_empty(options.device));
+  if (settings.host_memory && settings.device.is_gpu)
+    fail(ANYCCL_INVALID_ARGUMENT, "`host_memory` is set, but the device is a GPU");
+  const bool names_backend = options.backend != nullptr && *options.backend != '\0';
+  settings.backend = names_backend ? options.backend : base::environment("ANYCCL_BACKEND").value_or("auto");
+  settings.backend_source = names_backend ? "the `backend` option" : "ANYCCL_BACKEND";
+  if (options.size < 0 || (options.size > 0 && (options.rank < 0 || options.rank >= options.size))) {
+    fail(ANYCCL_INVALID_ARGUMENT, "rank ", options.rank, " of ", options.size,
+         " makes no sense; expected 0 <= rank < size");
+  }
+  settings.rank = options.rank;
+  settings.size = options.size;
+  settings.id = text_or_empty(options.id);
+  settings.wait_policy = {read_timeout(options.timeout), options.interrupted, options.interrupted_context};
+  settings.deterministic = options.deterministic != 0;
+  settings.mpi_comm = options.mpi_comm;
+  settings.rendezvous_dir = text_or_empty(options.rendezvous_dir);
+  if (settings.rendezvous_dir.empty())
+    settings.rendezvous_dir = base::environment("ANYCCL_RENDEZVOUS_DIR").value_or("");
+  settings.all_gather = options.all_gather;
+  settings.all_gather_context = options.all_gather_context;
+  return settings;
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,135 @@
+#include "runtime/monitor/queue_watch.hpp"
+
+#include "base/threads.hpp"
+#include "runtime/core/log.hpp"
+#include "runtime/gpu/exit.hpp"
+#include "runtime/node/faults.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+using base::Clock;
+using namespace std::chrono_literals;
+
+// How long anyccl_comm_destroy waits for queued calls, and then for the library. The rest goes on in the background.
+constexpr auto kWaitForCalls = 250ms;
+constexpr auto kWaitForClose = 5s;
+constexpr auto kWaitForAbort = 1s;
+
+}  // namespace
+
+QueueWatch::QueueWatch(std::shared_ptr<Monitor> monitor, Gpu* gpu, std::shared_ptr<NodeGroup> node,
+                       std::shared_ptr<LibraryComm> library)
+    : gpu_(gpu),
+      node_(std::move(node)),
+      library_(std::move(library)),
+      monitor_(std::move(monitor)),
+      tracker_(gpu, node_->calls()),
+      comparer_(*node_) {}
+
+std::shared_ptr<QueueWatch> QueueWatch::start(std::shared_ptr<Monitor> monitor, Gpu* gpu,
+                                              std::shared_ptr<NodeGroup> node, std::shared_ptr<LibraryComm> library) {
+  process_is_exiting();  // The first call registers its exit handler.
+  auto queue = std::make_shared<QueueWatch>(std::move(monitor), gpu, std::move(node), std::move(library));
+  queue->monitor_->attach(queue);
+  return queue;
+}
+
+std::optional<Stall> QueueWatch::inspect(Clock::time_point now) {
+  try {
+    // This is read first, so that the check below covers every call that was made before the destruction.
+    const bool retiring = retiring_.load();
+    if (!process_is_exiting() && !node_->faulted() && !handed_back_.load() && (check_calls(now) || !retiring)) {
+      if (!stalled_since_ || now - *stalled_since_ < kMonitorPeriod) return std::nullopt;
+      return Stall{suspects(*node_), *stalled_since_};
+    }
+  } catch (...) {
+    if (!process_is_exiting()) node_->raise(current_failure());
+  }
+  begin_ending();
+  return std::nullopt;
+}
+
+// Returns whether work is under way, and throws if it has a fault.
+bool QueueWatch::check_calls(Clock::time_point now) {
+  const Tracker::Status status = tracker_.poll_from_monitor();
+  comparer_.compare_all();
+  const uint64_t queued = node_->calls().queued();
+  const uint64_t finished = node_->calls().finished();
+  const uint64_t edges = step_edges_.load();
+  const bool only_setup_is_open = queued == finished + 1 && queued == setup_call_.load();
+  const bool busy = status.replaying || (only_setup_is_open ? edges % 2 == 1 : finished < queued);
+  const uint64_t progress = finished + edges;
+  if (!busy || status.replay_moved || std::exchange(last_progress_, progress) != progress) {
+    stalled_since_.reset();
+    if (!busy) return false;
+    ++heartbeat_;
+  }
+  if (library_) library_->check_async_error();
+  if (!stalled_since_) stalled_since_ = now;
+  const Clock::duration stalled = now - *stalled_since_;
+  if (stalled >= kLostAfter) {
+    const MemberSet lost = lost_and_needed(*node_, status.finished_collectives, status.replaying);
+    if (!lost.empty()) throw lost_fault(*node_, lost);
+  }
+  if (stalled >= node_->wait_policy().timeout) throw timeout_fault(*node_, suspects(*node_));
+  return true;
+}
+
+void QueueWatch::begin_ending() {
+  monitor_->detach(*this);
+  if (process_is_exiting()) return enter(State::over);
+  enter(State::ending);
+  try {
+    base::start_background_thread("anyccl-close", [self = shared_from_this()] { self->end(); });
+  } catch (const std::exception&) {
+    end();  // No thread is to be had, and a blocked monitor is better than kernels that nothing stops.
+  }
+}
+
+void QueueWatch::end() {
+  try {
+    const Gpu::Scope scope(gpu_);
+    if (gpu_ != nullptr) gpu_->tolerate_captures();
+    if (node_->faulted()) {
+      node_->dump_once();
+      if (library_) library_->abort();
+    } else if (library_) {
+      library_->close();
+    }
+    tracker_.release_events();
+  } catch (...) {
+    node_->raise(current_failure());
+  }
+  enter(State::over);
+}
+
+void QueueWatch::enter(State state) {
+  const std::lock_guard lock(mutex_);
+  state_ = state;
+  changed_.notify_all();
+}
+
+void QueueWatch::keep(std::shared_ptr<void> resource) {
+  const std::lock_guard lock(mutex_);
+  kept_ = std::move(resource);
+}
+
+bool QueueWatch::retire() {
+  std::unique_lock lock(mutex_);
+  if (retiring_.exchange(true)) return state_ == State::over;
+  const auto is_ending = [&] { return state_ != State::watching; };
+  for (const Clock::time_point until = Clock::now() + kWaitForCalls; !is_ending() && Clock::now() < until;) {
+    monitor_->wake();
+    changed_.wait_for(lock, 1ms, is_ending);
+  }
+  const bool owned = !library_ || library_->owned();
+  handed_back_.store(!owned);
+  monitor_->wake();
+  const auto limit = node_->faulted() && owned ? kWaitForAbort : kWaitForClose;
+  if ((is_ending() || !owned) && changed_.wait_for(lock, limit, [&] { return state_ == State::over; })) return true;
+  log_line("the communicator is still busy, and will be ended in the background");
+  return false;
+}
+
+}  // namespace anyccl::runtime

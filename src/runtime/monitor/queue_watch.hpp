@@ -1,0 +1,98 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+
+#include "runtime/monitor/compare_calls.hpp"
+#include "runtime/monitor/monitor.hpp"
+#include "runtime/monitor/tracker.hpp"
+
+namespace anyccl::runtime {
+
+// The communicator of a vendor's library, as far as the monitor needs to know it.
+class LibraryComm {
+ public:
+  virtual ~LibraryComm() = default;
+  // This is false for an adopted communicator, which its owner gets back with whatever is still queued on it.
+  virtual bool owned() const = 0;
+  // Throws a fault if the library reports an error in queued work.
+  virtual void check_async_error() const = 0;
+  // Stops the library's kernels after a fault, which releases whoever waits for them. It may block.
+  virtual void abort() = 0;
+  // Destroys the communicator once no work is left. It may block.
+  virtual void close() = 0;
+};
+
+// Watches the calls that a communicator has queued on streams. It compares them with the peers' calls, looks for lost
+// peers, and enforces the deadline. After a fault, or once the communicator is destroyed and its calls are over, it
+// ends the library's communicator. That can block for ever, so it happens on a thread that nobody has to wait for.
+class QueueWatch final : public Monitored, public std::enable_shared_from_this<QueueWatch> {
+ public:
+  // `gpu` and `library` may be null.
+  static std::shared_ptr<QueueWatch> start(std::shared_ptr<Monitor> monitor, Gpu* gpu, std::shared_ptr<NodeGroup> node,
+                                           std::shared_ptr<LibraryComm> library);
+  QueueWatch(std::shared_ptr<Monitor> monitor, Gpu* gpu, std::shared_ptr<NodeGroup> node,
+             std::shared_ptr<LibraryComm> library);
+
+  const std::shared_ptr<Monitor>& monitor() const { return monitor_; }
+  Tracker& tracker() { return tracker_; }
+  CallComparer& comparer() { return comparer_; }
+
+  // This number changes whenever the monitor sees work finish, replays of graphs included.
+  uint64_t heartbeat() const { return heartbeat_.load(); }
+
+  // Call this before a set-up call goes on record. Most of its steps wait under a deadline of their own, so the monitor
+  // leaves the call alone except during a BlockingStep.
+  void expect_setup_call(uint64_t number) { setup_call_.store(number); }
+
+  // Puts a step of a set-up call under the monitor, for a scope. It is for steps that may block inside a library, or
+  // wait for a stream. These scopes do not nest.
+  class BlockingStep {
+   public:
+    explicit BlockingStep(QueueWatch& queue) : edges_(queue.step_edges_) { ++edges_; }
+    BlockingStep(const BlockingStep&) = delete;
+    BlockingStep& operator=(const BlockingStep&) = delete;
+    ~BlockingStep() { ++edges_; }
+
+   private:
+    std::atomic<uint64_t>& edges_;
+  };
+
+  // Asks for the communicator to be ended once its queued calls are over. It waits for that only briefly, and returns
+  // whether it has happened.
+  bool retire();
+  // Keeps alive something that the queued calls need, until they are over.
+  void keep(std::shared_ptr<void> resource);
+
+  std::optional<Stall> inspect(base::Clock::time_point now) override;
+
+ private:
+  enum class State { watching, ending, over };
+
+  bool check_calls(base::Clock::time_point now);
+  void begin_ending();
+  void end();
+  void enter(State state);
+
+  Gpu* gpu_;
+  std::shared_ptr<NodeGroup> node_;
+  std::shared_ptr<LibraryComm> library_;
+  std::shared_ptr<Monitor> monitor_;
+  Tracker tracker_;
+  CallComparer comparer_;
+
+  std::atomic<uint64_t> heartbeat_ = 0;
+  std::atomic<uint64_t> setup_call_ = 0;
+  std::atomic<uint64_t> step_edges_ = 0;  // It counts the starts and ends of BlockingSteps, so it is odd during one.
+  uint64_t last_progress_ = 0;
+  std::optional<base::Clock::time_point> stalled_since_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::shared_ptr<void> kept_;
+  std::atomic<bool> retiring_ = false;
+  std::atomic<bool> handed_back_ = false;  // The adopted communicator is its owner's again, with calls still queued.
+  State state_ = State::watching;
+};
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,132 @@
+#include "runtime/monitor/tracker.hpp"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "base/clock.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+// With more calls pending than this, the newest event is recorded again, and stands for several calls on its stream.
+constexpr size_t kMostPending = 256;
+// A thread that keeps queueing calls must not keep a poll from ending.
+constexpr size_t kMostPerPoll = 16 * kMostPending;
+
+enum ReplayState : uint32_t { kIdle = 0, kRunning = 1, kSeenRunning = 2 };
+
+}  // namespace
+
+Tracker::Tracker(Gpu* gpu, CallRecord& calls)
+    : gpu_(gpu),
+      calls_(calls),
+      replay_word_(gpu != nullptr ? new(gpu->take_pinned()) std::atomic<uint32_t>(0) : nullptr) {}
+
+Tracker::~Tracker() {
+  // A graph may outlive its communicator, and would go on writing its marks.
+  if (gpu_ != nullptr && !ever_marked_) gpu_->return_pinned(replay_word_);
+}
+
+void Tracker::release_events() {
+  if (gpu_ == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  for (const Pending& pending : std::exchange(pending_, {})) {
+    if (pending.event != nullptr) gpu_->destroy_event(pending.event);
+  }
+  for (void* event : std::exchange(spare_events_, {})) gpu_->destroy_event(event);
+}
+
+Tracker::TrackedCall Tracker::before(uint64_t number, void* stream, bool captured, bool reports_stalls) {
+  const bool marked = captured && marks_replays_ && !reports_stalls;
+  if (marked) {
+    ever_marked_ = true;
+    gpu_->write_word(replay_word_, kRunning, stream);
+  }
+  return {number, calls_.collective_count(), stream, captured, marked};
+}
+
+void Tracker::after(const TrackedCall& call) {
+  if (call.marked) gpu_->write_word(replay_word_, kIdle, call.stream);
+  add(call, gpu_ != nullptr && !call.captured);
+}
+
+void Tracker::after_host_work(uint64_t number) { add({number, calls_.collective_count(), nullptr, false}, false); }
+
+void Tracker::add(const TrackedCall& call, bool on_stream) {
+  const std::lock_guard lock(mutex_);
+  if (pending_.empty() && !on_stream) {
+    finished_collectives_.store(call.collectives, std::memory_order_relaxed);
+    calls_.mark_started(call.number);
+    calls_.mark_finished(call.number);
+    return;
+  }
+  if (on_stream && (pending_.size() < kMostPending || pending_.back().stream != identity_of(call.stream)))
+    pending_.push_back({0, 0, nullptr, identity_of(call.stream)});
+  Pending& newest = pending_.back();
+  newest.number = call.number;
+  newest.collectives = call.collectives;
+  if (!on_stream) return;
+  if (newest.event == nullptr) {
+    if (spare_events_.empty()) spare_events_.push_back(gpu_->create_event());
+    newest.event = spare_events_.back();
+    spare_events_.pop_back();
+  }
+  gpu_->record_event(newest.event, call.stream);
+}
+
+void Tracker::order_after(const void* other, void* stream) {
+  const std::lock_guard lock(mutex_);
+  const auto newest = std::ranges::find(pending_.rbegin(), pending_.rend(), other, &Pending::stream);
+  if (newest != pending_.rend()) gpu_->wait_for_event(newest->event, stream);
+}
+
+// Recording an event blocks while the GPU's launch queue is full, and the mutex is held meanwhile. That is just what
+// happens when a peer has died, so the monitor must go on without the mutex.
+std::unique_lock<std::mutex> Tracker::lock_unless_stuck() {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock) return lock;
+  const base::Clock::time_point until = base::Clock::now() + std::chrono::milliseconds(1);
+  while (!lock.try_lock() && base::Clock::now() < until) std::this_thread::yield();
+  return lock;
+}
+
+// The caller holds the mutex. Returns whether a call has finished.
+bool Tracker::finish_oldest() {
+  if (pending_.empty()) return false;
+  const Pending oldest = pending_.front();
+  if (oldest.event != nullptr && !gpu_->has_happened(oldest.event)) {
+    calls_.mark_started(calls_.finished() + 1);
+    return false;
+  }
+  pending_.pop_front();
+  if (oldest.event != nullptr) spare_events_.push_back(oldest.event);
+  finished_collectives_.store(oldest.collectives, std::memory_order_relaxed);
+  calls_.mark_started(oldest.number);
+  calls_.mark_finished(oldest.number);
+  return true;
+}
+
+uint64_t Tracker::poll() {
+  for (size_t i = 0; i < kMostPerPoll; ++i) {
+    const std::lock_guard lock(mutex_);
+    if (!finish_oldest()) break;
+  }
+  return finished_collectives_.load();
+}
+
+Tracker::Status Tracker::poll_from_monitor() {
+  for (size_t i = 0; i < kMostPerPoll; ++i) {
+    const std::unique_lock lock = lock_unless_stuck();
+    if (!lock || !finish_oldest()) break;
+  }
+  Status status{.finished_collectives = finished_collectives_.load()};
+  if (replay_word_ != nullptr) {
+    uint32_t state = kRunning;
+    status.replay_moved = replay_word_->compare_exchange_strong(state, kSeenRunning);
+    status.replaying = state != kIdle;
+  }
+  return status;
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "runtime/gpu/gpu.hpp"
+#include "runtime/node/call_record.hpp"
+
+namespace anyccl::runtime {
+
+// Follows queued calls to their end, and keeps `started` and `finished` in the call record up to date.
+//
+// An event is recorded after each queued call. The host never sees the replays of a graph, so a captured call is put
+// between two marks: writes to one word of host memory, which say "running" and "idle". The monitor replaces "running"
+// with "seen". If it finds "running" again, another call has begun since, and so the replay is making progress. A
+// communicator's calls run in order, so one queue of events and one word are enough.
+class Tracker {
+ public:
+  // `gpu` is null for a library that works on host memory, whose calls finish before they return.
+  Tracker(Gpu* gpu, CallRecord& calls);
+  Tracker(const Tracker&) = delete;
+  Tracker& operator=(const Tracker&) = delete;
+  ~Tracker();
+
+  // Call this when the communicator has ended, with the GPU current.
+  void release_events();
+
+  struct TrackedCall {
+    uint64_t number;
+    uint64_t collectives;  // How many collectives the rank has called, up to and including this call.
+    void* stream;
+    bool captured;
+    bool marked = false;
+  };
+
+  // These go around the queueing of a call that is on record, with the GPU current. Kernels that report their own
+  // stalls get no marks, which would cost more than a small collective does.
+  TrackedCall before(uint64_t number, void* stream, bool captured, bool reports_stalls);
+  void after(const TrackedCall& call);
+  // Ends a call that has left nothing on a stream.
+  void after_host_work(uint64_t number);
+
+  // Without the marks, a replay is under a deadline only while the program waits for it in anyccl_wait.
+  void disable_replay_marks() { marks_replays_ = false; }
+
+  // Makes `stream` wait for the unfinished calls on another stream, which `other` gives by its identity_of().
+  void order_after(const void* other, void* stream);
+
+  struct Status {
+    uint64_t finished_collectives = 0;
+    bool replaying = false;     // A captured call is running.
+    bool replay_moved = false;  // It is another call than at the last poll.
+  };
+  // Both note which calls have finished, and need the GPU to be current. Any thread may call the first, which returns
+  // how many collectives have finished.
+  uint64_t poll();
+  Status poll_from_monitor();
+
+ private:
+  struct Pending {
+    uint64_t number;
+    uint64_t collectives;
+    void* event;         // Without one, the call is over as soon as those before it are.
+    const void* stream;  // The stream's identity_of().
+  };
+
+  void add(const TrackedCall& call, bool on_stream);
+  std::unique_lock<std::mutex> lock_unless_stuck();
+  bool finish_oldest();
+
+  Gpu* gpu_;
+  CallRecord& calls_;
+  std::atomic<uint32_t>* replay_word_;
+  std::atomic<bool> ever_marked_ = false;
+  bool marks_replays_ = true;
+  std::mutex mutex_;
+  std::deque<Pending> pending_;
+  std::vector<void*> spare_events_;
+  std::atomic<uint64_t> finished_collectives_ = 0;
+};
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <optional>
+#include <vector>
+
+#include "base/hash.hpp"
+#include "runtime/core/signature.hpp"
+#include "runtime/node/member_set.hpp"
+
+namespace anyccl::runtime {
+
+struct RecordedCall {
+  uint64_t number = 0;  // Its place among all calls of this rank on the communicator, from 1.
+  // Its place among the rank's collectives, or among its sends to (or receives from) that peer. It wraps around.
+  uint32_t sequence = 0;
+  uint32_t history = 0;  // A hash of all collectives up to and including this one.
+  Signature signature;
+};
+
+// A rank's recent calls, in shared memory: a flight recorder. Only the rank writes to it. Its peers and `anyccl status`
+// read it at any time and take no lock, so a rank that is stopped or killed cannot block them.
+//
+// The calls lie in two rings, one for collectives and one for sends and receives. Each entry is a sequence lock whose
+// counter is the call's number. The writer sets the number to 0, stores the other words, and stores the new number
+// last. A reader loads the number, then the other words, then the number again. Numbers never repeat, so if it saw the
+// same number twice, and not 0, all the words belong to that call.
+//
+// For example, rank 1 starts to read the entry of call 5 while rank 0 overwrites it with call 1029:
+//
+//   rank 0:              number = 0,  words = ...,              number = 1029
+//   rank 1:  number? 5,                             words? ...,                number? 0 or 1029
+//
+// Rank 1 saw a new word, whose store releases the 0 before it, so its second load cannot give 5. It drops the entry.
+class CallRecord {
+ public:
+  // `peer` is the member at the other end of a send or receive, if that rank is on this host.
+  uint64_t add(const Signature& signature, std::optional<size_t> peer = std::nullopt) {
+    RecordedCall call{.number = queued_.load(std::memory_order_relaxed) + 1, .signature = signature};
+    if (signature.is_point_to_point()) {
+      add_transfer(call, peer);
+    } else {
+      const uint64_t sequence = collective_count_.load(std::memory_order_relaxed) + 1;
+      history_ = base::mix(history_, signature.fingerprint());
+      call.sequence = static_cast<uint32_t>(sequence);
+      call.history = static_cast<uint32_t>(history_);
+      collectives_[sequence % collectives_.size()].write(call);
+      collective_count_.store(sequence, std::memory_order_release);
+    }
+    queued_.store(call.number, std::memory_order_release);
+    return call.number;
+  }
+
+  // Adds a part of the all_to_all_v that will be added next, so that the part's other end can compare it.
+  void add_part(const Signature& part, size_t peer) {
+    RecordedCall call{.number = queued() + 1, .signature = part};
+    add_transfer(call, peer);
+  }
+
+  void mark_started(uint64_t number) { started_.store(number, std::memory_order_release); }
+  void mark_finished(uint64_t number) { finished_.store(number, std::memory_order_release); }
+
+  // These give the number of the newest call that has reached each state.
+  uint64_t queued() const { return queued_.load(std::memory_order_acquire); }
+  uint64_t started() const { return started_.load(std::memory_order_acquire); }
+  uint64_t finished() const { return finished_.load(std::memory_order_acquire); }
+
+  uint64_t collective_count() const { return collective_count_.load(std::memory_order_acquire); }
+  uint32_t transfer_count(anyccl_collective direction, size_t peer) const {
+    return (direction == ANYCCL_SEND ? sent_ : received_)[peer].load(std::memory_order_acquire);
+  }
+
+  // Returns nothing if that collective has not been called yet, or has been overwritten.
+  std::optional<RecordedCall> collective(uint64_t sequence) const;
+  // Both lists begin with the oldest call.
+  std::vector<RecordedCall> transfers_after(uint64_t number) const;
+  std::vector<RecordedCall> recent(size_t at_most) const;
+
+ private:
+  class Entry {
+   public:
+    void write(const RecordedCall& call) {
+      const auto words = std::bit_cast<std::array<uint64_t, kWords>>(call);
+      words_[0].store(0, std::memory_order_relaxed);
+#pragma GCC unroll 16
+      for (size_t i = 1; i < kWords; ++i) words_[i].store(words[i], std::memory_order_release);
+      words_[0].store(words[0], std::memory_order_release);
+    }
+    std::optional<RecordedCall> read() const;
+
+   private:
+    static constexpr size_t kWords = sizeof(RecordedCall) / sizeof(uint64_t);
+    std::array<std::atomic<uint64_t>, kWords> words_;
+  };
+
+  void add_transfer(RecordedCall& call, std::optional<size_t> peer);
+
+  std::atomic<uint64_t> queued_;
+  std::atomic<uint64_t> started_;
+  std::atomic<uint64_t> finished_;
+  std::atomic<uint64_t> collective_count_;
+  std::atomic<uint64_t> transfer_total_;
+  uint64_t history_;
+  alignas(64) std::array<Entry, 1024> collectives_;  // That is about as many calls as a GPU's launch queue holds.
+  std::array<Entry, 1024> transfers_;
+  std::array<std::atomic<uint32_t>, kMaxMembers> sent_;
+  std::array<std::atomic<uint32_t>, kMaxMembers> received_;
+};
+
+}  // namespace anyccl::runtime

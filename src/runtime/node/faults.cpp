@@ -1,0 +1,155 @@
+#include "runtime/node/faults.hpp"
+
+#include <algorithm>
+
+#include "base/process.hpp"
+
+namespace anyccl::runtime {
+namespace {
+
+constexpr size_t kMostDetailed = 8;
+
+std::vector<int> ranks_of(const NodeGroup& node, const MemberSet& members) {
+  std::vector<int> ranks;
+  members.for_each([&](size_t member) { ranks.push_back(node.rank_of(member)); });
+  return ranks;
+}
+
+std::string name_member(const NodeGroup& node, size_t index) {
+  const Member& member = node.member(index);
+  const int rank = node.rank_of(index);
+  return base::concat("rank ", rank, " (pid ", member.pid,
+                      member.info.job_rank == rank ? "" : base::concat(", rank ", member.info.job_rank, " of the job"),
+                      base::is_stopped(node.arena()->pid_of(member.process).value_or(0)) ? ", stopped)" : ")");
+}
+
+std::string name_call(const RecordedCall& call) {
+  return base::concat("#", call.number, " ", describe(call.signature));
+}
+
+std::string last_call(const CallRecord& calls) {
+  const std::vector<RecordedCall> last = calls.recent(1);
+  if (last.empty()) return "has made no call";
+  return base::concat("last called ", name_call(last[0]),
+                      calls.finished() >= last[0].number ? ", which finished" : ", which has not finished");
+}
+
+// Says what the rank that reports the fault was doing.
+std::string own_activity(const NodeGroup& node, std::string_view given) {
+  if (!given.empty()) return std::string(given);
+  if (node.header().ready.load() == 0) return creation_activity(node);
+  const CallRecord& calls = node.calls();
+  const uint64_t finished = calls.finished();
+  const std::vector<RecordedCall> open = calls.recent(std::max<uint64_t>(calls.queued() - finished, 1));
+  if (open.empty()) return "anyccl_wait";
+  if (open[0].number <= finished) return "the work after " + name_call(open[0]);
+  return name_call(open[0]) + (open.size() > 1 ? base::concat(" and ", open.size() - 1, " more") : "");
+}
+
+template <class Describe>
+std::string detail(const MemberSet& members, Describe describe_member) {
+  std::vector<std::string> sentences;
+  size_t total = 0;
+  members.for_each([&](size_t member) {
+    if (++total <= kMostDetailed) sentences.push_back(describe_member(member));
+  });
+  if (total > kMostDetailed) sentences.push_back(base::concat("and ", total - kMostDetailed, " more"));
+  return base::join(sentences, "; ");
+}
+
+}  // namespace
+
+std::string creation_activity(const NodeGroup& node) {
+  const bool is_derived = node.origin().kind != CallKind::comm_create;
+  return "creating the communicator" + (is_derived ? " of " + describe(node.origin()) : "");
+}
+
+Failure mismatch_fault(int rank, const Signature& call, int other_rank, const Signature& other_call) {
+  // The route matters to a reader only where it is all that differs, as it can be on the hybrid back end.
+  Signature rerouted = call;
+  rerouted.path = other_call.path;
+  const bool names_route = call.path.route != other_call.path.route && rerouted == other_call;
+  const auto text = [&](const Signature& each) {
+    if (!names_route) return describe(each);
+    return describe(each) + (each.path.route == Route::own_kernels ? " through direct" : " through vendor");
+  };
+  const bool in_order = rank < other_rank;
+  const auto [low, high] = std::minmax(rank, other_rank);
+  return {ANYCCL_MISMATCH,
+          base::concat("ranks disagree: rank ", low, " called ", text(in_order ? call : other_call), " but rank ", high,
+                       " called ", text(in_order ? other_call : call),
+                       "; all ranks must make the same calls in the same order"),
+          {low, high}};
+}
+
+Failure pair_mismatch_fault(int sender, const std::string& sent, int receiver, const std::string& expected) {
+  std::vector<int> ranks = {std::min(sender, receiver)};
+  if (sender != receiver) ranks.push_back(std::max(sender, receiver));
+  return {ANYCCL_MISMATCH,
+          base::concat("ranks disagree: rank ", sender, " called ", sent, " but rank ", receiver, " called ", expected,
+                       "; both ends must give the same count and type"),
+          ranks};
+}
+
+Failure part_mismatch_fault(anyccl_dtype dtype, int sender, size_t sent_bytes, int receiver, size_t expected_bytes) {
+  return pair_mismatch_fault(sender, describe(part_signature(ANYCCL_SEND, dtype, receiver, sent_bytes)), receiver,
+                             describe(part_signature(ANYCCL_RECV, dtype, sender, expected_bytes)));
+}
+
+Failure lost_fault(const NodeGroup& node, const MemberSet& lost, std::string_view activity) {
+  const std::string who = detail(lost, [&](size_t index) {
+    const Member& member = node.member(index);
+    if (member.presence.load() == Presence::absent)
+      return base::concat("rank ", node.rank_of(index), " exited while joining");
+    return base::concat(name_member(node, index),
+                        member.presence.load() == Presence::left ? " left the communicator" : " exited or was killed",
+                        " and ", last_call(member.calls));
+  });
+  const std::vector<int> ranks = ranks_of(node, lost);
+  return {ANYCCL_PEER_LOST,
+          base::concat("lost ", name_ranks(ranks), " while rank ", node.rank_of(node.me()), " waited in ",
+                       own_activity(node, activity), ": ", who),
+          ranks};
+}
+
+Failure timeout_fault(const NodeGroup& node, const MemberSet& missing, const std::vector<int>& elsewhere,
+                      std::string_view activity) {
+  std::vector<int> ranks = ranks_of(node, missing);
+  std::vector<std::string> reasons;
+  if (!missing.empty()) {
+    reasons.push_back(detail(missing, [&](size_t index) {
+      const Member& member = node.member(index);
+      if (member.presence.load() == Presence::absent)
+        return base::concat("rank ", node.rank_of(index), " has not joined");
+      return name_member(node, index) + " " + last_call(member.calls);
+    }));
+  }
+  if (!node.absent().empty())
+    reasons.emplace_back("ranks on other hosts need MPI or ANYCCL_RENDEZVOUS_DIR to be found");
+  if (!elsewhere.empty() || (missing.empty() && !node.has_all_ranks())) {
+    reasons.emplace_back(
+        "the delay is on another host or in the network; with ANYCCL_DUMP_DIR set, `anyccl status --merge` tells more");
+  }
+  ranks.insert(ranks.end(), elsewhere.begin(), elsewhere.end());
+  std::ranges::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  if (reasons.empty())
+    reasons.emplace_back("no rank lags behind, so the work on the GPU's stream is itself stuck or slow");
+  return {
+      ANYCCL_TIMEOUT,
+      base::concat("rank ", node.info().rank, " timed out after ", base::to_seconds(node.wait_policy().timeout),
+                   " s in ", own_activity(node, activity), ranks.empty() ? "" : ", waiting for " + name_ranks(ranks),
+                   ": ", base::join(reasons, "; "), " (ANYCCL_TIMEOUT sets the deadline)"),
+      ranks};
+}
+
+Failure aborted_fault(const NodeGroup& node, std::string_view how) {
+  const int rank = node.rank_of(node.me());
+  return {ANYCCL_ABORTED, base::concat("the communicator is aborted: rank ", rank, " ", how), {rank}};
+}
+
+Failure group_fault(const NodeGroup& node, std::string_view cause) {
+  return aborted_fault(node, base::concat("had a failure in the same group: ", cause));
+}
+
+}  // namespace anyccl::runtime

@@ -1,0 +1,26 @@
+// The wording of all faults is in this one place, so that every back end reports them alike. All ranks get the same
+// message, which is why none says "this rank".
+#pragma once
+
+#include "runtime/node/node_group.hpp"
+
+namespace anyccl::runtime {
+
+// What a rank is doing while its communicator is being made, in words that fit after "waited in".
+std::string creation_activity(const NodeGroup& node);
+
+// Two ranks have called different collectives.
+Failure mismatch_fault(int rank, const Signature& call, int other_rank, const Signature& other_call);
+// A send and its receive differ.
+Failure pair_mismatch_fault(int sender, const std::string& sent, int receiver, const std::string& expected);
+// The two ends of a part of an all_to_all_v differ.
+Failure part_mismatch_fault(anyccl_dtype dtype, int sender, size_t sent_bytes, int receiver, size_t expected_bytes);
+// `activity` is what the rank was waiting in. It is needed only where the rank's call record does not tell.
+Failure lost_fault(const NodeGroup& node, const MemberSet& lost, std::string_view activity = {});
+Failure timeout_fault(const NodeGroup& node, const MemberSet& missing, const std::vector<int>& elsewhere = {},
+                      std::string_view activity = {});
+Failure aborted_fault(const NodeGroup& node, std::string_view how);
+// A call on another communicator failed, and took the rest of its group with it.
+Failure group_fault(const NodeGroup& node, std::string_view cause);
+
+}  // namespace anyccl::runtime

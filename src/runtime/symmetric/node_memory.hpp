@@ -1,0 +1,27 @@
+#pragma once
+
+#include "runtime/backend/agreement.hpp"
+
+namespace anyccl::runtime {
+
+// Zeroed host memory that all members of a node group map. The last member to let go of it frees it.
+class NodeMemory {
+ public:
+  // All members call this together.
+  NodeMemory(NodeGroup& node, const char* activity, size_t bytes);
+  NodeMemory(const NodeMemory&) = delete;
+  NodeMemory& operator=(const NodeMemory&) = delete;
+  ~NodeMemory();
+
+  // The memory is aligned to a page.
+  std::byte* data() const;
+  const Arena& arena() const { return *arena_; }
+
+ private:
+  std::atomic<uint32_t>& references() const;
+
+  std::shared_ptr<Arena> arena_;
+  std::shared_ptr<Mapping> mapping_;
+};
+
+}  // namespace anyccl::runtime
