@@ -14,7 +14,7 @@ from commands import compare, measure
 ROOT = Path(__file__).parents[1]
 ANYCCL = ROOT / "build/bin/anyccl"
 SYSTEM = next(Path("/usr/lib").glob("*/librocrand.so.1")).parent
-# Real files, as a GPU stack's artifacts have them: large libraries, programs, and many small headers.
+# The input is real files of the kinds that a GPU stack's artifacts hold: large libraries, programs and small headers.
 SOURCES = {
     "llvm_lib": sorted(SYSTEM.glob("libLLVM.so.19*")),
     "clang_lib": [Path("/usr/lib/llvm-19/lib/libclang-cpp.so.19.1").resolve()],
@@ -67,7 +67,7 @@ def several_archives(work: Path) -> None:
 
 
 def one_large_member(work: Path) -> None:
-    """First of all, since the peak that the kernel reports is over all children."""
+    """This must run first, because Linux reports one peak of memory for all the children that a process has had."""
     folder, generator = new_artifact(work, "large_lib"), random.Random(0)
     with (folder / "stage/member").open("wb") as member:
         for _ in range(2048):

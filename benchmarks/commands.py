@@ -1,4 +1,4 @@
-"""Times a command in turn with its peer."""
+"""Times one of anyccl's commands alternately with a standard tool that does comparable work."""
 
 import shutil
 import statistics
@@ -16,7 +16,7 @@ def measure(command: list[object], output: Path) -> float:
 
 
 def private_megabytes(command: list[object]) -> float:
-    """The peak of its anonymous memory, sampled every millisecond."""
+    """Runs the command, and returns the peak of its anonymous memory, sampled every millisecond."""
     process = subprocess.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
     peak = 0
     while process.poll() is None:
@@ -34,7 +34,7 @@ def compare(
     rounds: int = 7,
     check: Callable[[], object] = lambda: None,
 ) -> None:
-    """`check` looks at what our command has left in `output`."""
+    """Prints how the two commands' times compare. `check` is called once, to verify what ours has left in `output`."""
     measure(ours, output)
     check()
     times = [(measure(theirs, output), measure(ours, output))[::-1] for _ in range(rounds + 1)][1:]

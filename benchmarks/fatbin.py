@@ -19,7 +19,10 @@ ROCRAND = next(Path("/usr/lib").glob("*/librocrand.so.1"))
 
 
 def synthetic_artifact(work: Path, bundles: int, compress: bool) -> tuple[Path, Path]:
-    """Bundles of four code objects of 390 kB, cut from rocRAND's at random places; and the same bytes in one file."""
+    """Returns an artifact with that many bundles, and a plain file with the same bytes for zstd to compress.
+
+    Each bundle has four code objects of 390 kB, which are cut from rocRAND's GPU code at random places.
+    """
     library = ROCRAND.read_bytes()
     code = b"".join(formats.unbundle(library[library.index(formats.MAGIC) :]).values())
     choose, units = random.Random(0), []

@@ -14,13 +14,13 @@ BATCH_SECONDS = 0.004
 
 
 class Comparison(NamedTuple):
-    ours: float  # Seconds for a call.
+    ours: float  # Both times are in seconds for one call.
     theirs: float
     ratio: float
 
 
 def pin(comm: anyccl.Communicator) -> None:
-    """Gives each rank an equal share of the cores, so that a library's own threads have room where there is any."""
+    """Gives each rank an equal share of the cores, so that a library's own threads can use any spare cores."""
     cores = sorted(os.sched_getaffinity(0))
     share = max(len(cores) // comm.size, 1)
     first = comm.rank * share % len(cores)
@@ -30,7 +30,7 @@ def pin(comm: anyccl.Communicator) -> None:
 def compare(
     comm: anyccl.Communicator, ours: Callable[[], object], theirs: Callable[[], object], rounds: int
 ) -> Comparison:
-    """Medians over the rounds. A round is the slowest rank's mean over a batch."""
+    """Returns medians over the rounds. A round's time is the slowest rank's mean over a batch of calls."""
 
     def seconds_each(call: Callable[[], object], batch: int) -> float:
         comm.barrier()

@@ -1,4 +1,5 @@
-// What a communicator costs as it grows. Run it under `anyccl run -n N`.
+// Measures the time, descriptors and shared memory that a communicator of N ranks costs. Run it under `anyccl run -n
+// N`.
 #include <fmt/format.h>
 #include <sys/stat.h>
 

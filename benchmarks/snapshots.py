@@ -32,7 +32,7 @@ def make_repository(folder: Path, files: int) -> None:
 
 
 def peak_megabytes(command: list[object]) -> float:
-    """Resident, of its largest process."""
+    """Runs the command, and returns the peak resident memory of the largest process that it starts."""
     script = "import os,sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
     output = subprocess.check_output(["python3", "-Sc", script, *map(str, command)])
     return int(output.split()[-1]) * 1024 / 1e6

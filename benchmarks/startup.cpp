@@ -1,5 +1,5 @@
 // Prints the microseconds that MPI_Init and then the first anyccl_comm_create take in one job, on its slowest rank.
-// MPI_Init works once in a process, so a round of this benchmark is a launch.
+// A process can call MPI_Init only once, so each further measurement needs a new launch.
 #include <mpi.h>
 
 #include <array>

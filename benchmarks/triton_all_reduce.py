@@ -1,4 +1,4 @@
-"""The one-shot all-reduce of examples/triton beside the `direct` back end's, with all ranks on one GPU.
+"""Times the one-shot all-reduce of examples/triton beside the `direct` back end's, with all ranks on one GPU.
 
 Both are replayed from graphs, in turns, on the same two symmetric inputs.
 The example gets the better of two block sizes.
@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # Or two ranks' streams may share a queue.
+# With fewer connections, two ranks' streams may share a hardware queue, where one would block the other.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 sys.path.append(str(Path(__file__).parents[1] / "examples" / "triton"))
 
 import torch
@@ -23,7 +24,7 @@ import anyccl
 from one_shot import all_reduce
 
 CALLS = 100
-WARPS = [2, 8]  # Of a program, whose threads each take 16 bytes.
+WARPS = [2, 8]  # The sizes of a Triton program to try. Each of its threads handles 16 bytes.
 Call = Callable[[anyccl.Heap, torch.Tensor, torch.Tensor], Any]
 
 
@@ -32,7 +33,7 @@ def direct(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
 
 
 def example(warps: int, alternates: bool) -> Call:
-    # The back end starts its kernels early on these GPUs too.
+    # The `direct` back end uses programmatic dependent launch (PDL) on these GPUs, so the example gets it too.
     options = {"launch_pdl": True} if torch.version.cuda and torch.cuda.get_device_capability() >= (9, 0) else {}
 
     def call(heap: anyccl.Heap, x: torch.Tensor, out: torch.Tensor) -> None:
@@ -49,7 +50,7 @@ class Ranks:
         self.streams = [torch.cuda.ExternalStream(comm.create_stream()) for comm in self.comms]
 
     def compare(self, calls: list[Call], count: int, dtype: torch.dtype, rounds: int) -> list[float]:
-        """The median of each call's microseconds."""
+        """Returns the median time of each call, in microseconds."""
         inputs = [heap.zeros((2, count), dtype) for heap in self.heaps]
         outputs = [heap.zeros(count, dtype) for heap in self.heaps]
         graphs = [self._capture(call, inputs, outputs) for call in calls]
@@ -70,7 +71,7 @@ class Ranks:
                     call(self.heaps[rank], inputs[rank][turn % 2], outputs[rank])
 
         for comm in self.comms:
-            repeat(comm.rank, 1)  # It loads the kernel, which a capture may not.
+            repeat(comm.rank, 1)  # This loads the kernel, which is not allowed during a capture.
         self._wait()
         return [comm.capture(partial(repeat, comm.rank, CALLS), self.streams[comm.rank]) for comm in self.comms]
 

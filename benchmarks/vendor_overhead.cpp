@@ -1,5 +1,5 @@
-// What a call through the vendor back end costs beyond the library's own: both are made in turn on one ncclComm_t.
-// Run it on a GPU, alone or under a launcher.
+// Measures how much longer a call takes through the vendor back end than straight to NCCL or RCCL. Both kinds of call
+// alternate on one ncclComm_t. Run it on a GPU, alone or under a launcher.
 #include <fmt/format.h>
 
 #include <array>
@@ -34,7 +34,7 @@ NcclCalls loaded_library() {
   return calls;
 }
 
-// What anyccl has to ask of the driver in each call.
+// The driver calls that anyccl makes for each collective, so that their share of its overhead can be timed.
 class DriverCalls {
  public:
   explicit DriverCalls(void* stream) : stream_(stream) {
@@ -51,13 +51,13 @@ class DriverCalls {
     for (void*& event : events_) expect_success(create(&event, kNoTiming));
   }
 
-  // Which GPU is current, and whether a graph is being captured.
+  // Asks which GPU is current, and whether a graph is being captured.
   void ask() const {
     uint64_t answer = 0;
     expect_success(current_(&answer));
     expect_success(is_capturing_(stream_, &answer));
   }
-  // The watchdog needs an event after each call, to see which has finished.
+  // The monitor needs an event after each call, to see which calls have finished.
   void record_event() { expect_success(record_(events_[next_++ % events_.size()], stream_)); }
 
  private:
@@ -74,7 +74,7 @@ enum Way : size_t { kDirectly, kWithEvent, kWithDriverCalls, kThroughAnyccl, kWa
 void run() {
   Options on_gpu;
   on_gpu.device = "gpu";
-  // This one only loads the library and makes this rank's GPU current.
+  // This communicator is not timed. Creating it loads the library and makes this rank's GPU current.
   Communicator first(on_gpu);
   const Buffer<float> in = first.alloc<float>(kCount);
   const Buffer<float> out = first.alloc<float>(kCount);

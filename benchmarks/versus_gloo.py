@@ -25,7 +25,7 @@ def all_reduce(
         tensor = data[comm.rank].clone()
         dist.all_reduce(tensor, group=group)
         torch.testing.assert_close(tensor, sum(data))
-        # Summed in place again and again, the data soon overflows, which costs neither library any time.
+        # Repeated sums in place soon make the data overflow, but that slows neither library down.
         if async_op:
             return lambda: dist.all_reduce(tensor, group=group, async_op=True).wait()
         return lambda: dist.all_reduce(tensor, group=group)

@@ -27,7 +27,8 @@ struct Settings {
   std::string plot;
 };
 
-// The buffers of one library, for one collective and size. `bytes` is the input of a rank, or as near as divides.
+// One library's calls and buffers for one collective and size. `bytes` is the size of a rank's input. It is rounded to
+// a whole number of elements for each peer.
 class Contender {
  public:
   Contender(Communicator& comm, bool is_anyccl, Kind kind, size_t bytes, const Settings& settings)
@@ -44,9 +45,9 @@ class Contender {
     refill(0);
   }
 
-  // The slowest rank's mean over a batch.
+  // Returns the slowest rank's mean time over a batch of that many calls.
   double microseconds_per_call(int calls) {
-    // The first call also brings this library's buffers back into the cache.
+    // This call is not timed. It brings the buffers back into the cache after the other library's turn.
     call(0);
     MPI_Barrier(MPI_COMM_WORLD);
     comm_.barrier();

@@ -1,5 +1,5 @@
-// The direct back end beside NCCL 2.30 or later, with ranks as threads that share one NVIDIA GPU. Every contender is
-// replayed from a graph, in turn with the others, and its result is checked.
+// Times the direct back end beside NCCL 2.30 or later, with ranks as threads that share one NVIDIA GPU. Every contender
+// is replayed from a graph, in turn with the others, and its result is checked.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -56,7 +56,7 @@ struct Libraries {
   }
 };
 
-// Sixteenths, so that every order of summing eight gives the same bits in bfloat16 too.
+// The values are small multiples of 1/16, so that the sum over eight ranks is exact in any order, even in bfloat16.
 float value_at(int rank, size_t index) {
   return static_cast<float>(static_cast<int>(base::mix(static_cast<uint64_t>(rank), index) % 31) - 15) / 16;
 }
@@ -79,11 +79,13 @@ struct Contender {
   std::function<void(const Contender&)> call;
 };
 
-// What the threads share.
+// The state that the ranks' threads share.
 struct Job {
   Libraries libraries;
   runtime::vendor::UniqueId id = {};
-  std::vector<std::string> tunings;  // The same limit on blocks as NCCL; no limit; that and unfused; and --also.
+  // Values of ANYCCL_DIRECT_TUNING. The first limits the blocks as NCCL's are limited, the second has no limit, and the
+  // third also leaves the norm unfused. Those from --also follow.
+  std::vector<std::string> tunings;
   std::vector<LocalRanks> comms;
   std::barrier<> barrier{settings.ranks};
   std::vector<double> times = std::vector<double>(static_cast<size_t>(settings.ranks));
@@ -144,7 +146,7 @@ class Rank {
     return data;
   }
 
-  // NCCL plain, NCCL on a window, and then each of our tunings on ordinary and on symmetric buffers.
+  // Returns the times of NCCL on plain buffers and on a window, then those of anyccl on ordinary and symmetric buffers.
   std::vector<double> all_reduce(size_t bytes, anyccl_dtype dtype, size_t tuning) {
     const size_t count = bytes / anyccl_dtype_size(dtype);
     const auto by_nccl = [&](const Contender& self) {
@@ -177,7 +179,7 @@ class Rank {
     return race(fmt::format("{:>8} {:>9} B", anyccl_dtype_name(dtype), bytes), contenders, bytes > 4 * kMiB ? 10 : 200);
   }
 
-  // How many times as fast the fused kernel is.
+  // Returns how many times as fast the fused kernel is as an all-reduce followed by the norm.
   double norm(size_t rows, size_t columns) {
     const size_t bytes = rows * columns * 2;
     std::byte* const residual = plain_.data() + 8 * kMiB;
@@ -202,7 +204,7 @@ class Rank {
     return us[1] / us[0];
   }
 
-  // The time to read each rank's input once and write its output once, at the rate of one large copy.
+  // Returns the time to read each rank's input once and write its output once, at the rate of one large copy.
   double copy_floor() {
     constexpr size_t kBytes = 1024 * kMiB;
     line_up();
@@ -225,7 +227,7 @@ class Rank {
     line_up();
   }
 
-  // The first run absorbs the difference between the ranks' starts.
+  // The work runs twice, and only the second run is timed, because the ranks do not start the first at the same moment.
   double time_of(const std::function<void()>& work) {
     work();
     expect_success(job_.libraries.record_event(events_[0], stream_));
@@ -237,7 +239,7 @@ class Rank {
     return static_cast<double>(milliseconds) * 1000;
   }
 
-  // For each contender, the median over the rounds of the slowest rank's time for a call.
+  // Returns, for each contender, the median over the rounds of the slowest rank's time for a call.
   std::vector<double> race(std::string line, const std::vector<Contender>& contenders, int calls) {
     std::vector<Graph> graphs;
     graphs.reserve(contenders.size());
@@ -311,7 +313,7 @@ void run() {
       try {
         Rank(job, rank).run();
       } catch (const std::exception& error) {
-        // The others wait for this one.
+        // The other ranks would wait for this one for ever, so end the whole process.
         std::fprintf(stderr, "versus_nccl: rank %d: %s\n", rank, error.what());
         std::_Exit(1);
       }

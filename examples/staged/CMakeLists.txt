@@ -4,7 +4,7 @@ project(staged_example NONE)
 find_package(AnycclStages REQUIRED)
 anyccl_load_topology(BUILD_TOPOLOGY.toml)
 
-# clang compiles HIP with no ROCm installed.
+# Use clang, because it can compile HIP without an installation of ROCm.
 find_program(CMAKE_CXX_COMPILER NAMES clang++-19 clang++ REQUIRED)
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
 

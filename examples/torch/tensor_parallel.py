@@ -38,7 +38,7 @@ class ShardedGpt2:
         self.heads = self.config["n_head"] // size
         self.weights = {}
         for name, weight in load_file(model_file(model, "model.safetensors")).items():
-            if ".c_attn." in name:  # Queries, keys and values lie side by side.
+            if ".c_attn." in name:  # This tensor holds the queries, keys and values side by side.
                 weight = weight.unflatten(-1, (3, size, -1))[..., rank, :].flatten(-2)
             elif ".c_fc." in name:
                 weight = weight.chunk(size, -1)[rank]

@@ -14,15 +14,18 @@ PROGRAMS = 16
 
 @ccl.jit
 def gather_matmul(heap, a, gathered, b, c, M, N, K, TILE: tl.constexpr):
-    """`a` is M x K on each rank, and all extents are multiples of TILE. The heap serves this kernel and grid alone."""
+    """`a` is M x K on each rank, and M, N and K are multiples of TILE.
+
+    The signals count up from launch to launch, so no other kernel or size of grid may use this heap.
+    """
     me, program, programs = ccl.rank(heap), tl.program_id(0), tl.num_programs(0)
-    ccl.barrier(heap, order="relaxed")  # The peers' last launches have done reading `gathered`.
+    ccl.barrier(heap, order="relaxed")  # After it, the peers' previous launches have finished reading `gathered`.
     pieces_so_far = ccl.barriers_passed(heap) * programs
     piece = tl.cdiv(M, programs) * K
     start = min(program * piece, M * K)
 
     for step in range(ccl.size(heap)):
-        # Sends what a peer needs in the next step, and multiplies what came during the last.
+        # Send the rows that a peer needs in the next step, and multiply those that arrived during the previous one.
         if step + 1 < ccl.size(heap):
             to = gathered + me * M * K + start
             peer = (me + step + 1) % ccl.size(heap)

@@ -12,17 +12,18 @@ import anyccl.triton as ccl
 def all_reduce(heap, x, out, n, BLOCK: tl.constexpr, ALTERNATES: tl.constexpr = False):
     """`x` lies in the heap, and an earlier kernel has written it.
 
-    ALTERNATES promises that it stays unchanged until after the next launch, as when two buffers take turns.
+    Set ALTERNATES if `x` stays unchanged until after the next launch, as it does when launches alternate between two
+    buffers. That saves the second barrier.
     """
     sources = ccl.peer_pointers(heap, x)
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    ccl.await_earlier_kernels(heap)  # So that it may be launched with launch_pdl=True.
+    ccl.await_earlier_kernels(heap)  # This makes it safe to launch the kernel with launch_pdl=True.
     if ccl.barrier(heap, order="relaxed"):
         total = tl.load(sources[0] + offsets, offsets < n).to(tl.float32)
-        for peer in tl.static_range(1, ccl.size(heap)):  # In one order, so that all ranks get the same bits.
+        for peer in tl.static_range(1, ccl.size(heap)):  # All ranks add in this order, and so get the same bits.
             total += tl.load(sources[peer] + offsets, offsets < n).to(tl.float32)
         tl.store(out + offsets, total, offsets < n)
-        if not ALTERNATES:  # Otherwise the next launch's barrier shows that all ranks have done reading.
+        if not ALTERNATES:  # Otherwise the next launch's barrier shows that all ranks have finished reading.
             ccl.barrier(heap, order="relaxed")
 
 
@@ -33,7 +34,7 @@ def main() -> None:
     x = heap.zeros(10_000, torch.float32).fill_(comm.rank + 1)
     out = torch.empty_like(x)
     all_reduce[(triton.cdiv(len(x), 1024),)](heap, x, out, len(x), BLOCK=1024)
-    comm.wait()  # Raises if a rank has not arrived.
+    comm.wait()  # This raises if a rank missed a barrier's deadline.
     print(f"rank {comm.rank}: the sums are {out.unique().tolist()}")
 
 

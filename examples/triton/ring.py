@@ -36,7 +36,8 @@ def pass_on(heap, x, queues, out, n, SLOTS: tl.constexpr, BLOCK: tl.constexpr):
         values = tl.load(slot + offsets)
         tl.store(out + start + offsets, values * values, start + offsets < n)
         ccl.signal(heap, previous, consumed, step)
-    ccl.wait(heap, consumed, "==", step, sender=following)  # No signal may be under way at the next launch's reset.
+    # Wait for the last signal too. If it came after the next launch had reset the signals, it would be counted there.
+    ccl.wait(heap, consumed, "==", step, sender=following)
 
 
 def main() -> None:

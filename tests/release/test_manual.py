@@ -1,4 +1,8 @@
-"""Runs the manual's shell commands as they stand there, each page in a scene that has what they name."""
+"""Runs the manual's shell commands and example files as they stand there, and checks its links.
+
+Each page's commands run in a folder that has the files, stores and fake GPUs that they name. The tutorial and the
+manual's programs are run by tests/python/test_manual_snippets.py.
+"""
 
 import os
 import re
@@ -11,10 +15,10 @@ import pytest
 from archives import Program, write_build, write_tree
 from bisecting import tool
 from histories import Repository
-from toolchain import BUILD, FULL, NVIDIA, ROOT, anyccl, kernel_source, run
+from toolchain import BUILD, FULL, NVIDIA, ROOT, anyccl, anyccl_json, kernel_source, run
 
 FAKES = BUILD / "lib/fakes"
-# How these lines begin, and what runs them.
+# A command that begins with one of these keys is not run here. The value says what runs it instead.
 ELSEWHERE = {
     "./dev ": ".ci/run; with --gpu, a machine that has one",
     "pip install .": "tests/check-pip",
@@ -38,7 +42,7 @@ def script_of(page):
 
 
 class Scenes:
-    """Each prepares the folder, and returns a part of what the page's commands must print."""
+    """A method named after a page prepares the folder for it, and returns a text that its commands must print."""
 
     def __init__(self, request):
         self.fixture = request.getfixturevalue
@@ -120,7 +124,7 @@ class Scenes:
         return "The fix is 2.27.3"
 
     def wheels(self):
-        """With --full they are NCCL's own."""
+        """Offers pip three small wheels in place of NCCL's. With --full, pip downloads the real ones."""
         if FULL:
             return
         index = self.fixture("tmp_path") / "index"
@@ -140,7 +144,7 @@ class Scenes:
         return "stable is as recorded"
 
 
-@pytest.mark.parametrize("page", [page for page in sorted(PAGES) if script_of(page)])
+@pytest.mark.parametrize("page", [page for page in sorted(PAGES) if script_of(page) and page != "tutorial"])
 def test_the_commands_of_a_page(page, request):
     scenes = Scenes(request)
     expected = getattr(scenes, page)()
@@ -158,6 +162,51 @@ def test_the_example_of_a_snapshots_settings(tmp_path):
     )
     result = anyccl("snapshot", "create", "--stage=stable", "--snapshots-root=frozen", cwd=repository.folder)
     assert "/opt/rocm-7.0" in result.stderr
+
+
+def test_the_examples_of_a_family_table_and_of_test_jobs(tmp_path):
+    families, tests = blocks_of("stages", "toml")
+    write_tree(tmp_path, {"families.toml": families.encode(), "tests.toml": tests.encode()})
+    topology = ["--topology", ROOT / "examples/staged"]
+
+    stages = anyccl_json("stage", "matrix", *topology, "--family-table", tmp_path / "families.toml")["stages"]
+    assert "instinct" in [job["amdgpu_family"] for stage in stages for job in stage["jobs"]]
+
+    families = "--amdgpu-families=gfx94X-dcgpu,gfx1151"
+    jobs = anyccl_json("stage", "tests", *topology, "--tests", tmp_path / "tests.toml", families)["jobs"]
+    assert [(job["amdgpu_family"], job["extra"]["command"]) for job in jobs] == [
+        ("gfx94X-dcgpu", "bin/rccl-UnitTests")
+    ] * 2
+
+
+def configure_example(page, folder, *settings, before=""):
+    """Configures the page's CMake example as a project in that folder, and returns the list of its targets."""
+    (example,) = blocks_of(page, "cmake")
+    (folder / "CMakeLists.txt").write_text(f"cmake_minimum_required(VERSION 3.22)\nproject(a CXX)\n{before}\n{example}")
+    environment = {**os.environ, "PATH": f"{BUILD}/bin:{os.environ['PATH']}"}
+    run("cmake", "-GNinja", "-S", folder, "-B", folder / "build", *settings, env=environment)
+    return re.findall(r"^(\S+):", run("ninja", "-C", folder / "build", "-t", "targets", "all").stdout, re.MULTILINE)
+
+
+def test_the_example_of_the_cmake_module_for_stages(tmp_path):
+    topology = b"""
+        build_stages.comm-libs.artifact_groups = ["comm-libs"]
+        artifact_groups.comm-libs = {}
+        artifacts.rccl.artifact_group = "comm-libs"
+        """
+    files = {"BUILD_TOPOLOGY.toml": topology, "artifact-rccl.toml": b'[components.lib."rccl/stage"]'}
+    write_tree(tmp_path, files | {"rccl/CMakeLists.txt": b"", "rccl-tests/CMakeLists.txt": b""})
+    assert "stage-comm-libs" in configure_example("stages", tmp_path, "-DTHEROCK_AMDGPU_FAMILIES=gfx94X-dcgpu")
+
+
+def test_the_example_of_the_cmake_module_for_snapshots(tmp_path):
+    repository = Repository(tmp_path / "repo")
+    repository.commit({"comms/rcclx/src/a.cc": "", "comms/rcclx/include/a.h": ""})
+    repository.check_out()
+    for command in (["create", "--stage=stable"], ["rotate"]):
+        anyccl("snapshot", *command, "--snapshots-root=comms/rcclx/snapshots", cwd=repository.folder)
+    targets = configure_example("snapshots", repository.folder, before="add_library(folly INTERFACE)")
+    assert {"rcclx-dev", "rcclx-stable", "rcclx-last-stable"} <= set(targets)
 
 
 def test_links_lead_somewhere():

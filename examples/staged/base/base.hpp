@@ -2,11 +2,11 @@
 
 inline constexpr unsigned kThreads = 256;
 
-// How many blocks it takes to give each element a thread.
+// Returns how many blocks it takes to give each element a thread.
 unsigned blocks_for(unsigned count);
 
 #ifdef __HIP__
-// The little that these libraries need of HIP's headers.
+// These declarations stand in for HIP's headers, so that the example builds without ROCm.
 #define KERNEL __attribute__((global))
 #define THREAD_INDEX (__builtin_amdgcn_workgroup_id_x() * kThreads + __builtin_amdgcn_workitem_id_x())
 

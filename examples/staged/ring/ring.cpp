@@ -10,7 +10,7 @@ void ring_step(float* own, const float* received, unsigned count) {
   add<<<blocks_for(count), kThreads>>>(own, received, count);
 }
 
-// Host code that depends on the targets: this is why the library cannot be built once for each family.
+// This host code depends on the GPU targets. Separate builds for each family would therefore have different host code.
 int ring_channels() {
 #ifdef HAS_GFX942
   return 64;

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-# clang compiles HIP with no ROCm installed.
+# Use clang, because it can compile HIP without an installation of ROCm.
 find_program(CMAKE_CXX_COMPILER NAMES clang++-19 clang++ REQUIRED)
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
 set(GPU_TARGETS gfx942 CACHE STRING "The GPUs to compile for")

@@ -1,4 +1,4 @@
-// A few of NCCL's calls, on host memory, for processes of one machine.
+// Implements a few of NCCL's calls, on host memory, for processes of one machine.
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kSlotBytes = 131072;
 constexpr int kMostRanks = 8;
 
-// NCCL's values.
+// These constants have the values that nccl.h gives them.
 enum Result : int { kSuccess = 0, kSystemError = 2, kInvalidUsage = 5, kRemoteError = 6 };
 constexpr int kUint8 = 1;
 constexpr int kFloat32 = 7;
@@ -41,7 +41,8 @@ struct Comm {
     return true;
   }
 
-  // Piece by piece, each rank fills its slot, and then `take(peer, slot, offset, bytes)` reads all of them.
+  // Exchanges the data in pieces. Each rank copies a piece into its own slot of shared memory, and then calls
+  // `take(peer, slot, offset, bytes)` for every rank's slot.
   template <class Take>
   Result exchange(const void* in, size_t total, Take take) {
     for (size_t offset = 0; offset < total; offset += kSlotBytes) {
@@ -113,7 +114,7 @@ int ncclAllGather(const void* in, void* out, size_t count, int type, void* handl
 }
 
 int ncclCommGetAsyncError(void* /*handle*/, int* result) { return *result = kSuccess; }
-// Another thread may still be waiting in a call, so the memory stays.
+// Another thread may still be waiting in a call, so aborting must not free the memory.
 int ncclCommAbort(void* /*handle*/) { return kSuccess; }
 int ncclGroupStart() { return kSuccess; }
 int ncclGroupEnd() { return kSuccess; }

@@ -1,4 +1,4 @@
-// Passes each call on to the process's HIP if it has one, so that the library also loads where there is none.
+// Passes each call on to the HIP runtime if the process has loaded one. The library thus also loads without HIP.
 #include "hip_calls.hpp"
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-// The little that clang's generated code needs of HIP.
+// Declares the few functions of HIP that clang's generated code calls.
 #pragma once
 
 struct dim3 {
