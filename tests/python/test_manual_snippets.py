@@ -14,7 +14,7 @@ from support import ROOT, run
 
 NVCC = ROOT / ".cache/nvidia/nvidia/cu13/bin/nvcc"
 COMPILERS = {"c": ["cc", "-std=c99"], "cpp": ["c++", "-std=c++20"]}
-# Blocks in these languages are found and run without further ado. `text` is for output and for data.
+# Blocks in these languages are found and run automatically. `text` is for output and for data.
 KNOWN_LANGUAGES = {"sh", "python", "text", *COMPILERS}
 # How many other blocks each page has. Each has a test of its own in tests/release/test_manual.py.
 EXAMPLE_FILES = {
