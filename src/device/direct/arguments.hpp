@@ -44,10 +44,10 @@ struct Arguments {
   anyccl_op op;
   uint32_t reduces;
   uint32_t gathers;
-  uint32_t overlaps;  // The next kernel may start, up to its own wait, while this one runs.
+  uint32_t uses_pdl;  // The next kernel may start, up to its own wait, while this one runs.
 
   uint32_t first_epoch;
-  uint32_t box_bytes;
+  uint32_t ll_buffer_bytes;
   uint32_t stage_packs;  // The room for one block, sender and round.
   Watch* watch;
   Channel* own;

@@ -13,7 +13,7 @@ ANYCCL_DEVICE void run(const Arguments& call) {
   // From sm_90 on, a kernel can be launched while the one before it still runs, which hides most of a microsecond.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (call.overlaps != 0) asm volatile("griddepcontrol.launch_dependents;");
+  if (call.uses_pdl != 0) asm volatile("griddepcontrol.launch_dependents;");
 #endif
   // The host cannot see graphs that share a channel being replayed at once. The answer is looked at only at the
   // end, and costs the smallest calls a quarter of a microsecond.
@@ -38,7 +38,7 @@ ANYCCL_DEVICE void run(const Arguments& call) {
 
 // NOLINTBEGIN(bugprone-macro-parentheses, performance-unnecessary-value-param)
 #define ANYCCL_COLLECTIVES(suffix, Variant)                                                                    \
-  ANYCCL_ENTRY(anyccl_packets_##suffix) { run<exchange_through<Variant, PacketLink<Variant::kRanks>>>(call); } \
+  ANYCCL_ENTRY(anyccl_ll_##suffix) { run<exchange_through<Variant, PacketLink<Variant::kRanks>>>(call); } \
   ANYCCL_ENTRY(anyccl_staged_##suffix) { run<exchange_through<Variant, StagedLink<Variant::kRanks>>>(call); }  \
   ANYCCL_ENTRY(anyccl_symmetric_##suffix) { run<exchange_in_place<Variant>>(call); }
 

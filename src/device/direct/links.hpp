@@ -118,7 +118,7 @@ class PacketLink {
   // At any point of the call, by all threads.
   ANYCCL_DEVICE void finish() const {
     if ((epoch_ + kRefreshLead) % kRefreshEvery == 0)
-      refresh(reinterpret_cast<uint64_t*>(boxes(call_.own)), call_.box_bytes / 4, epoch_);
+      refresh(reinterpret_cast<uint64_t*>(boxes(call_.own)), call_.ll_buffer_bytes / 4, epoch_);
     sync_block();
     // Blocks that this call lacks must keep count too.
     ANYCCL_KEEP_ROLLED
@@ -143,7 +143,7 @@ class PacketLink {
   // A slot has the first halves of all packs, and then the second, so that a warp's stores are contiguous.
   ANYCCL_DEVICE Line* slot(Channel* channel, int phase, int sender) const {
     const auto lines = static_cast<uint32_t>(phase * call_.size + sender) * 2 * static_cast<uint32_t>(call_.packs);
-    return reinterpret_cast<Line*>(boxes(channel) + epoch_ % 2 * call_.box_bytes) + (lines + first_);
+    return reinterpret_cast<Line*>(boxes(channel) + epoch_ % 2 * call_.ll_buffer_bytes) + (lines + first_);
   }
 
   ANYCCL_DEVICE Packet fetch(int phase, int sender, uint32_t pack) const {
@@ -197,7 +197,7 @@ class StagedLink {
     const uint32_t area = block_index() * 2 + static_cast<uint32_t>(round % 2);
     const uint32_t first =
         (area * static_cast<uint32_t>(call_.size) + static_cast<uint32_t>(sender)) * call_.stage_packs;
-    return reinterpret_cast<Pack*>(reinterpret_cast<char*>(channel + 1) + size_t{2} * call_.box_bytes) + first;
+    return reinterpret_cast<Pack*>(reinterpret_cast<char*>(channel + 1) + size_t{2} * call_.ll_buffer_bytes) + first;
   }
 
   const Arguments& call_;

@@ -180,7 +180,7 @@ bool DirectBackend::launch(Call call, size_t channel, const Placement& placement
     grid = {static_cast<unsigned>(std::clamp(call.norm->rows, plan.blocks, tuning().blocks)), device::direct::kThreads};
   }
   grid.pdl = fast && workspace_->may_use_pdl(grid.blocks);
-  arguments.overlaps = grid.pdl ? 1 : 0;
+  arguments.uses_pdl = grid.pdl ? 1 : 0;
   launch_kernel(*gpu(), kernel, grid, &arguments, call.stream);
   return fused;
 }

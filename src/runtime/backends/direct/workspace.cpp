@@ -50,7 +50,7 @@ Workspace::Workspace(const std::shared_ptr<Monitor>& monitor, const std::shared_
 // rank.
 void Workspace::load_kernels(Gpu& gpu, size_t ranks) {
   const std::string fast = base::concat("fast", std::bit_ceil(std::max<size_t>(ranks, 2)));
-  constexpr std::array kNames = {"packets", "staged", "symmetric"};
+  constexpr std::array kNames = {"ll", "staged", "symmetric"};
   for (size_t i = 0; i < kNames.size(); ++i) {
     kernels_[0][i] = own_kernel(gpu, kNames[i], "general");
     kernels_[1][i] = own_kernel(gpu, kNames[i], fast);
@@ -73,7 +73,7 @@ void Workspace::lay_out_channels(const NodeGroup& node) {
     arguments.rank = static_cast<int32_t>(node.me());
     arguments.size = static_cast<int32_t>(node.size());
     arguments.first_epoch = static_cast<uint32_t>(tuning_.first_epoch);
-    arguments.box_bytes = static_cast<uint32_t>(tuning_.ll_buffer);
+    arguments.ll_buffer_bytes = static_cast<uint32_t>(tuning_.ll_buffer);
     arguments.stage_packs = static_cast<uint32_t>(tuning_.stage_packs(node.size()));
     arguments.watch = kernel_watch_->watch();
     for (size_t rank = 0; rank < node.size(); ++rank)
