@@ -38,14 +38,14 @@ endfunction()
 
 # anyccl_nvidia_bitcode_targets(RESULT): names such as sm_80, for what the user asks for and ANYCCL_CLANG knows.
 function(anyccl_nvidia_bitcode_targets result)
-  set(wishes "")
+  set(requested "")
   foreach(given IN ITEMS "$ENV{TORCH_CUDA_ARCH_LIST}" "$ENV{CUDAARCHS}" "${TORCH_CUDA_ARCH_LIST}"
       "${CMAKE_CUDA_ARCHITECTURES}")
     if(given)
-      set(wishes "${given}")
+      set(requested "${given}")
     endif()
   endforeach()
-  anyccl_parse_nvidia_architectures("${wishes}" numbers unknown)
+  anyccl_parse_nvidia_architectures("${requested}" numbers unknown)
   if(NOT unknown STREQUAL "")
     message(WARNING "Ignoring '${unknown}' among the NVIDIA architectures; expected such as 90, 9.0+PTX or Hopper")
   endif()

@@ -45,25 +45,25 @@ class BasicHeap {
 
   // ---- Ranks ----
 
-  ANYCCL_DEVICE int rank(Team team = Team::world) const { return context_->rank - first(team); }
+  ANYCCL_DEVICE int rank(Team team = Team::world) const { return context_->rank - first_rank(team); }
   ANYCCL_DEVICE int size(Team team = Team::world) const {
     return team == Team::world ? context_->size : context_->lsa_size;
   }
   // All other functions take ranks of the world.
-  ANYCCL_DEVICE int world_rank(Team team, int member) const { return first(team) + member; }
+  ANYCCL_DEVICE int world_rank(Team team, int member) const { return first_rank(team) + member; }
   ANYCCL_DEVICE bool reachable(int peer) const { return is_rank(peer) && context_->peers[peer] != nullptr; }
 
   // ---- Pointers: null where loads and stores do not reach ----
 
   template <class T>
   ANYCCL_DEVICE T* peer_pointer(T* symmetric, int peer) const {
-    return check_rank(peer) && check_range(symmetric, 0) ? moved(symmetric, context_->peers[peer]) : nullptr;
+    return check_rank(peer) && check_range(symmetric, 0) ? rebase(symmetric, context_->peers[peer]) : nullptr;
   }
   // The first of a rank's signals.
   ANYCCL_DEVICE uint64_t* signal_pointer(int peer) const { return peer_pointer<uint64_t>(context_->signals, peer); }
   template <class T>
   ANYCCL_DEVICE T* multicast_pointer(T* symmetric) const {
-    return check_range(symmetric, 0) ? moved(symmetric, context_->multicast) : nullptr;
+    return check_range(symmetric, 0) ? rebase(symmetric, context_->multicast) : nullptr;
   }
 
   // ---- Multicast over the lsa team, by one thread. Without hardware for it, these visit each rank ----
@@ -71,15 +71,15 @@ class BasicHeap {
   // The sum over all ranks of 4 or 16 aligned bytes of float32, bfloat16 or float16.
   ANYCCL_DEVICE Pack multicast_load_sum(const void* symmetric, anyccl_dtype dtype, unsigned bytes = kPackBytes) const {
     if (!check_range(symmetric, bytes)) return {};
-    if (multicasts()) return multimem_load_sum(moved(symmetric, context_->multicast), bytes, dtype);
+    if (multicasts()) return multimem_load_sum(rebase(symmetric, context_->multicast), bytes, dtype);
     return with_common_format(dtype, [&](auto format) ANYCCL_INLINED {
-      return fold<decltype(format)>(Team::lsa, static_cast<const char*>(symmetric), bytes, ANYCCL_SUM);
+      return reduce_over<decltype(format)>(Team::lsa, static_cast<const char*>(symmetric), bytes, ANYCCL_SUM);
     });
   }
   ANYCCL_DEVICE void multicast_store(void* symmetric, Pack value, unsigned bytes = kPackBytes) const {
     if (!check_range(symmetric, bytes)) return;
-    if (multicasts()) return multimem_store(moved(symmetric, context_->multicast), bytes, value);
-    spread(Team::lsa, static_cast<char*>(symmetric), bytes, value);
+    if (multicasts()) return multimem_store(rebase(symmetric, context_->multicast), bytes, value);
+    store_to_all(Team::lsa, static_cast<char*>(symmetric), bytes, value);
   }
 
   // ---- Data. Over the network, the local buffer must lie in the heap too ----
@@ -92,7 +92,7 @@ class BasicHeap {
   ANYCCL_DEVICE void get(void* to, const void* symmetric_from, size_t bytes, int peer) const {
     sync_block();
     const Route route = route_of_copy(peer, symmetric_from, to, bytes);
-    if (route == Route::memory) copy_in_block(to, moved(symmetric_from, context_->peers[peer]), bytes);
+    if (route == Route::memory) copy_in_block(to, rebase(symmetric_from, context_->peers[peer]), bytes);
     if (route == Route::network) Net::get(to, symmetric_from, bytes, peer);
     sync_block();
   }
@@ -135,7 +135,7 @@ class BasicHeap {
   }
   // [block] `from` is the rank to blame if it takes too long, or kAnyRank.
   ANYCCL_DEVICE bool wait(uint32_t index, Compare compare, uint64_t value, int from = kAnyRank) const {
-    return agree(thread_index() != 0 || thread_wait(index, compare, value, from));
+    return all_succeeded(thread_index() != 0 || thread_wait(index, compare, value, from));
   }
   // [block] Sets a signal of this rank to 0. No peer may be about to change it.
   ANYCCL_DEVICE void reset_signal(uint32_t index) const {
@@ -152,9 +152,9 @@ class BasicHeap {
     if (route != Route::memory) return;
     order_aliases();
     if (op == SignalOp::add) {
-      add_release(moved(own, context_->peers[peer]), value);
+      add_release(rebase(own, context_->peers[peer]), value);
     } else {
-      store_release(moved(own, context_->peers[peer]), value);
+      store_release(rebase(own, context_->peers[peer]), value);
     }
   }
   ANYCCL_DEVICE bool thread_wait(uint32_t index, Compare compare, uint64_t value, int from = kAnyRank) const {
@@ -201,10 +201,10 @@ class BasicHeap {
       if (route == Route::network) Net::signal(own, count, false, peer);
       if (route != Route::memory) continue;
       if (order == Order::relaxed) {
-        announce(moved(own, context_->peers[peer]), count);
+        announce(rebase(own, context_->peers[peer]), count);
       } else {
         order_aliases();
-        store_release(moved(own, context_->peers[peer]), count);
+        store_release(rebase(own, context_->peers[peer]), count);
       }
     }
   }
@@ -222,7 +222,7 @@ class BasicHeap {
                 await(context_->arrivals + slot, Compare::ge, context_->sent[slot], peer, deadline);
       after_wait(context_->arrivals + slot);
     }
-    return agree(arrived);
+    return all_succeeded(arrived);
   }
   // [block]
   ANYCCL_DEVICE bool barrier(uint32_t index = block_index(), Team team = Team::world,
@@ -253,20 +253,20 @@ class BasicHeap {
   using Net = Network<NetworkLinked>;
   enum class Route { none, memory, network };
 
-  ANYCCL_DEVICE int first(Team team) const { return team == Team::world ? 0 : context_->lsa_first; }
+  ANYCCL_DEVICE int first_rank(Team team) const { return team == Team::world ? 0 : context_->lsa_first; }
   ANYCCL_DEVICE bool has_network() const { return (features_ & kNetwork) != 0 && context_->has_network != 0; }
   ANYCCL_DEVICE bool multicasts() const { return (features_ & kMultimem) != 0 && context_->multicast != nullptr; }
   ANYCCL_DEVICE void order_aliases() const {
     if (multicasts()) fence_aliases();
   }
-  ANYCCL_DEVICE bool agree(bool mine) const { return all_in_block(mine, const_cast<uint32_t*>(&context_->failed)); }
+  ANYCCL_DEVICE bool all_succeeded(bool mine) const { return all_in_block(mine, const_cast<uint32_t*>(&context_->failed)); }
 
   ANYCCL_DEVICE uintptr_t offset_of(const void* symmetric) const {
     const char* const base = context_->base;
     return reinterpret_cast<uintptr_t>(symmetric) - reinterpret_cast<uintptr_t>(base);
   }
   template <class T>
-  ANYCCL_DEVICE T* moved(T* symmetric, char* base) const {
+  ANYCCL_DEVICE T* rebase(T* symmetric, char* base) const {
     return base != nullptr ? reinterpret_cast<T*>(base + offset_of(symmetric)) : nullptr;
   }
 
@@ -285,7 +285,7 @@ class BasicHeap {
   }
   template <class T>
   ANYCCL_DEVICE auto* words_of(int peer, T* symmetric) const {
-    return words(moved(symmetric, context_->peers[peer]));
+    return words(rebase(symmetric, context_->peers[peer]));
   }
 
   ANYCCL_DEVICE bool is_rank(int peer) const {
@@ -323,7 +323,7 @@ class BasicHeap {
   ANYCCL_DEVICE bool try_put(void* symmetric_to, const void* from, size_t bytes, int peer) const {
     sync_block();
     const Route route = route_of_copy(peer, symmetric_to, from, bytes);
-    if (route == Route::memory) copy_in_block(moved(symmetric_to, context_->peers[peer]), from, bytes);
+    if (route == Route::memory) copy_in_block(rebase(symmetric_to, context_->peers[peer]), from, bytes);
     if (route == Route::network) Net::put(symmetric_to, from, bytes, peer);
     sync_block();
     return route != Route::none;
@@ -337,20 +337,20 @@ class BasicHeap {
   // For ranks that a barrier has shown to be reached in one way or the other.
   ANYCCL_DEVICE Pack load_from(int peer, const char* symmetric, size_t bytes) const {
     if (has_network() && context_->peers[peer] == nullptr) return Net::load_part(symmetric, bytes, peer);
-    return load_part(moved(symmetric, context_->peers[peer]), bytes);
+    return load_part(rebase(symmetric, context_->peers[peer]), bytes);
   }
-  ANYCCL_DEVICE void spread(Team team, char* symmetric, size_t bytes, Pack value) const {
-    for (int peer = first(team); peer < first(team) + size(team); ++peer) {
+  ANYCCL_DEVICE void store_to_all(Team team, char* symmetric, size_t bytes, Pack value) const {
+    for (int peer = first_rank(team); peer < first_rank(team) + size(team); ++peer) {
       if (has_network() && context_->peers[peer] == nullptr) {
         Net::store_part(symmetric, bytes, value, peer);
       } else {
-        store_part(moved(symmetric, context_->peers[peer]), bytes, value);
+        store_part(rebase(symmetric, context_->peers[peer]), bytes, value);
       }
     }
   }
   template <class Format>
-  ANYCCL_DEVICE Pack fold(Team team, const char* symmetric, size_t bytes, anyccl_op op) const {
-    Values<Format> values(load_from(first(team), symmetric, bytes));
+  ANYCCL_DEVICE Pack reduce_over(Team team, const char* symmetric, size_t bytes, anyccl_op op) const {
+    Values<Format> values(load_from(first_rank(team), symmetric, bytes));
     for (int member = 1; member < size(team); ++member)
       values.combine(load_from(world_rank(team, member), symmetric, bytes), op);
     return values.finish(op, size(team));
@@ -367,7 +367,7 @@ class BasicHeap {
     const size_t start = static_cast<size_t>(rank(team)) * slice;
     for (size_t at = start + size_t{thread_index()} * kPackBytes; at < start + slice && at < bytes;
          at += size_t{thread_count()} * kPackBytes) {
-      spread(team, out + at, bytes - at, fold<Format>(team, in + at, bytes - at, op));
+      store_to_all(team, out + at, bytes - at, reduce_over<Format>(team, in + at, bytes - at, op));
     }
     return barrier(index, team);
   }

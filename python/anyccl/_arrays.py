@@ -179,7 +179,7 @@ def allocate(
     return raw(extents, code, 8 * dtype.itemsize)
 
 
-def moved(array: Any, move: Callable[[Any], Any]) -> Any:
+def at_other_address(array: Any, move: Callable[[Any], Any]) -> Any:
     """The same kind of array at another address. `move` takes and gives an object with DLPack, or gives None."""
     if numpy := _framework("numpy", "ndarray", array):
         # As bytes, since DLPack lacks many of NumPy's types.

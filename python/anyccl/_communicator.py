@@ -314,8 +314,8 @@ def split_all(
     comms: Sequence[Communicator], colors: Sequence[int | None], keys: Sequence[int] | None = None
 ) -> list[Communicator | None]:
     """`Communicator.split`, for one thread that drives all ranks."""
-    wishes = zip(comms, colors, [0] * len(comms) if keys is None else keys, strict=True)
-    natives = _native.split_all([(c._native, _NO_COLOR if color is None else color, key) for c, color, key in wishes])
+    requests = zip(comms, colors, [0] * len(comms) if keys is None else keys, strict=True)
+    natives = _native.split_all([(c._native, _NO_COLOR if color is None else color, key) for c, color, key in requests])
     return [None if native is None else Communicator(native) for native in natives]
 
 

@@ -69,7 +69,7 @@ def init(
             settings.rank, settings.size = place.rank, place.size
         settings.all_gather = lambda mine: b"".join(all_gather(mine))
     if group is not None:
-        _meet_through(group, settings)
+        _bootstrap_through(group, settings)
     return Communicator(_native.create(settings))
 
 
@@ -133,12 +133,12 @@ def _default_torch_group(device: str) -> Any:
     return None if device == "cpu" and _machine.launcher_place() else distributed.group.WORLD
 
 
-def _meet_through(group: Any, settings: Settings) -> None:
+def _bootstrap_through(group: Any, settings: Settings) -> None:
     mpi, distributed = sys.modules.get("mpi4py.MPI"), sys.modules.get("torch.distributed")
     if mpi is not None and isinstance(group, mpi.Intracomm):
         settings.mpi_comm = mpi._addressof(group)
     elif distributed is not None and isinstance(group, distributed.ProcessGroup):
-        from anyccl._store_meeting import all_gather
+        from anyccl._store_bootstrap import all_gather
 
         store = distributed.distributed_c10d._get_process_group_store(group)
         settings.rank, settings.size = group.rank(), group.size()

@@ -69,7 +69,7 @@ class Heap:
         """That rank's counterpart of an array of this heap, or of a view. None if loads and stores do not reach it."""
         if not 0 <= rank < self.size:
             raise InvalidArgumentError(f"peer: `rank` is {rank}; expected 0 to {self.size - 1}")
-        return _arrays.moved(array, lambda local: self._native.peer(local, rank))
+        return _arrays.at_other_address(array, lambda local: self._native.peer(local, rank))
 
     def context(self, stream: "Stream" = None) -> int:
         """The address that kernels on `stream` pass to anyccl::device::Heap.

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 _MOST_RANKS = 256
 _WAIT_FOR_CAUSE = 3.0  # Seconds, after an error that only echoes another rank's.
 _WAIT_FOR_EXIT = 15.0
-_BOOTSTRAP = """\
+_RANK_PROGRAM = """\
 import sys
 from multiprocessing.connection import Connection
 parent = Connection(int(sys.argv[1]))
@@ -117,7 +117,7 @@ class _Rank:
         ours, theirs = multiprocessing.Pipe()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno())],
+                [sys.executable, "-c", _RANK_PROGRAM, str(theirs.fileno())],
                 env={**environment, "RANK": str(index), "LOCAL_RANK": str(index)},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -133,7 +133,7 @@ class _Rank:
                 raise EOFError
             value, traceback = pickle.loads(self.channel.recv_bytes())
         except (EOFError, ConnectionError):
-            value, traceback = PeerLostError(f"rank {self.index} {self._death()}", [self.index]), ""
+            value, traceback = PeerLostError(f"rank {self.index} {self._describe_exit()}", [self.index]), ""
         if traceback is None:
             return value, None
         with contextlib.suppress(AttributeError):
@@ -142,7 +142,7 @@ class _Rank:
             value.__cause__ = RankTraceback(f"in rank {self.index}:\n{traceback.rstrip()}")
         return None, value
 
-    def _death(self) -> str:
+    def _describe_exit(self) -> str:
         import signal
 
         status = self.process.wait()
@@ -155,7 +155,7 @@ def _collect(ranks: list[_Rank]) -> list[Any]:
     from multiprocessing.connection import wait
 
     results: dict[_Rank, Any] = {}
-    echoes: list[BaseException] = []
+    secondary_errors: list[BaseException] = []
     deadline = float("inf")
     while (running := [rank for rank in ranks if rank not in results]) and time.monotonic() < deadline:
         # A rank's own children may keep its channel open, so its process is watched too.
@@ -165,10 +165,10 @@ def _collect(ranks: list[_Rank]) -> list[Any]:
                 continue
             results[rank], error = rank.outcome()
             if isinstance(error, PeerLostError | AbortedError) and rank.index not in error.ranks:
-                echoes.append(error)
+                secondary_errors.append(error)
                 deadline = min(deadline, time.monotonic() + _WAIT_FOR_CAUSE)
             elif error is not None:
                 raise error
-    if echoes:
-        raise echoes[0]
+    if secondary_errors:
+        raise secondary_errors[0]
     return [results[rank] for rank in ranks]

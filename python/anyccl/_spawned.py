@@ -50,7 +50,7 @@ def main(parent: Connection) -> None:
     except BaseException as error:
         if os.getpid() != own_pid:  # A child that the function has forked is on its way out.
             raise
-        answer = dumps((_portable(error), traceback.format_exc()))
+        answer = dumps((_picklable(error), traceback.format_exc()))
     if os.getpid() == own_pid:
         parent.send_bytes(answer)
 
@@ -65,7 +65,7 @@ def _takes_communicator(fn: Callable[..., Any], args: tuple[Any, ...]) -> bool:
     return True
 
 
-def _portable(error: BaseException) -> BaseException:
+def _picklable(error: BaseException) -> BaseException:
     if isinstance(error, SystemExit):
         return RuntimeError(f"a rank called sys.exit({error.code!r}) before it returned")
     try:

@@ -45,7 +45,7 @@ pid_t spawn(const Command& command) {
   std::vector<char*> environment = pointers_to(variables);
   const std::vector<char*> arguments = pointers_to(command.arguments);
   // It closes when the program starts, and carries errno if it does not.
-  auto [verdict, reporter] = make_pipe();
+  auto [error_reader, error_writer] = make_pipe();
 
   const pid_t pid = fork();
   if (pid < 0) throw_errno("cannot start a process");
@@ -60,11 +60,11 @@ pid_t spawn(const Command& command) {
     environ = environment.data();  // execvpe would search this process's PATH.
     execvp(arguments[0], arguments.data());
     const int reason = errno;
-    _exit(write(reporter.get(), &reason, sizeof reason) > 0 ? 127 : 126);
+    _exit(write(error_writer.get(), &reason, sizeof reason) > 0 ? 127 : 126);
   }
-  reporter.reset();
+  error_writer.reset();
   int reason = 0;
-  if (TEMP_FAILURE_RETRY(read(verdict.get(), &reason, sizeof reason)) <= 0) return pid;
+  if (TEMP_FAILURE_RETRY(read(error_reader.get(), &reason, sizeof reason)) <= 0) return pid;
   waitpid(pid, nullptr, 0);
   errno = reason;
   throw_errno("cannot run ", command.arguments[0]);

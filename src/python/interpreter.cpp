@@ -24,31 +24,31 @@ bool another_thread_is_exiting() {
 }
 
 // Python's handler only sets a flag that the main thread reads, so a handler of ours is put in front of it.
-class CtrlCWatch {
+class CtrlCDetector {
  public:
   using Clock = std::chrono::steady_clock;
 
   // Presses before `since` were meant for another call.
-  static bool main_thread_is_stuck_on_one(Clock::time_point since) {
+  static bool main_thread_missed_ctrl_c(Clock::time_point since) {
     const PyGILState_STATE state = PyGILState_Ensure();
-    const bool stuck = look(since);
+    const bool stuck = check(since);
     PyGILState_Release(state);
     return stuck;
   }
 
  private:
-  static bool look(Clock::time_point since) {
+  static bool check(Clock::time_point since) {
     const nanobind::module_ signals = nanobind::module_::import_("signal");
     if (!signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) return false;
     install();
-    if (asking) return Clock::now() - asked_at >= 50ms;
-    if (pressed_at.load() <= std::max(since, asked_at)) return false;
+    if (probe_pending) return Clock::now() - probed_at >= 50ms;
+    if (pressed_at.load() <= std::max(since, probed_at)) return false;
     const auto answer = [](void*) {
-      asking = false;
+      probe_pending = false;
       return 0;
     };
-    asked_at = Clock::now();
-    asking = Py_AddPendingCall(answer, nullptr) == 0;
+    probed_at = Clock::now();
+    probe_pending = Py_AddPendingCall(answer, nullptr) == 0;
     return false;
   }
 
@@ -68,12 +68,12 @@ class CtrlCWatch {
 
   static inline void (*next_handler)(int) = nullptr;
   static inline constinit std::atomic<Clock::time_point> pressed_at;
-  static inline constinit Clock::time_point asked_at;
-  static inline bool asking = false;  // Whether the main thread is running Python.
+  static inline constinit Clock::time_point probed_at;
+  static inline bool probe_pending = false;  // Whether the main thread is running Python.
 };
 
-thread_local bool heeds_ctrl_c = false;
-constinit thread_local CtrlCWatch::Clock::time_point call_began;
+thread_local bool ctrl_c_interrupts = false;
+constinit thread_local CtrlCDetector::Clock::time_point call_began;
 
 void run_exit_actions();
 
@@ -99,7 +99,7 @@ void run_exit_actions() {
 }  // namespace
 
 WithoutGil::WithoutGil() {
-  if (heeds_ctrl_c) call_began = CtrlCWatch::Clock::now();
+  if (ctrl_c_interrupts) call_began = CtrlCDetector::Clock::now();
   ++calls_under_way;
   state_ = PyEval_SaveThread();
 }
@@ -116,14 +116,14 @@ WithoutGil::~WithoutGil() {
 int python_interrupts(void* /*unused*/) {
   if (another_thread_is_exiting()) return 1;
   // Only the main thread handles signals, and the library's own threads must stay out of Python.
-  if (gettid() != getpid()) return heeds_ctrl_c && CtrlCWatch::main_thread_is_stuck_on_one(call_began) ? 1 : 0;
+  if (gettid() != getpid()) return ctrl_c_interrupts && CtrlCDetector::main_thread_missed_ctrl_c(call_began) ? 1 : 0;
   const PyGILState_STATE state = PyGILState_Ensure();
   const bool raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
   PyGILState_Release(state);
   return raised ? 1 : 0;
 }
 
-void heed_ctrl_c() { heeds_ctrl_c = true; }
+void heed_ctrl_c() { ctrl_c_interrupts = true; }
 
 void begin_exit() {
   exiting_thread = pthread_self();

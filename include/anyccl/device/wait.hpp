@@ -45,7 +45,7 @@ class Deadline {
   ANYCCL_DEVICE bool allows_waiting_for(int rank) {
     pause(spins_);
     // A GPU's look at the host's memory takes microseconds, so short waits never take one.
-    if (++spins_ % kSpinsPerLook != 0) return true;
+    if (++spins_ % kSpinsPerCheck != 0) return true;
     const uint64_t now = nanoseconds();
     if (start_ == 0) start_ = now;
     if (load_relaxed(&watch_->abort) != 0) return false;
@@ -58,9 +58,9 @@ class Deadline {
 
  private:
 #if defined(ANYCCL_ON_HOST)
-  static constexpr uint32_t kSpinsPerLook = 1;  // On a busy host, each pause can last milliseconds.
+  static constexpr uint32_t kSpinsPerCheck = 1;  // On a busy host, each pause can last milliseconds.
 #else
-  static constexpr uint32_t kSpinsPerLook = 256;
+  static constexpr uint32_t kSpinsPerCheck = 256;
 #endif
   static constexpr uint64_t kStalledAfterNs = 1000000;
 

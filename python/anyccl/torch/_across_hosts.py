@@ -16,8 +16,8 @@ from anyccl.torch import _gloo
 from anyccl.torch._gloo import as_bytes, write_bytes
 
 _SIGNATURE_BYTES = 128
-_NOTE_BYTES = 1024
-_LEADERS_HEAD_START = 1.0  # Seconds. A host's first rank knows more about a delay than those that wait for it.
+_ERROR_BYTES = 1024
+_LOCAL_TIMEOUT_MARGIN = 1.0  # Seconds. A host's first rank knows more about a delay than those that wait for it.
 _GLOO_OPS = {"prod": dist.ReduceOp.PRODUCT, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
 _GLOO_REDUCES = (
     torch.int8,
@@ -40,21 +40,21 @@ class AcrossHosts:
     def __init__(self, store: Any, job: str, rank: int, hosts: Sequence[str], timeout: float) -> None:
         self.rank = rank
         self.size = len(hosts)
-        self._neighbours = [other for other, host in enumerate(hosts) if host == hosts[rank]]
+        self._node_ranks = [other for other, host in enumerate(hosts) if host == hosts[rank]]
         self._leaders = sorted({host: other for other, host in reversed(list(enumerate(hosts)))}.values())
         self._fault: anyccl.Error | None = None
         self._activity = ""
         self._local = anyccl.init(
             backend="shm",
-            rank=self._neighbours.index(rank),
-            size=len(self._neighbours),
+            rank=self._node_ranks.index(rank),
+            size=len(self._node_ranks),
             id=f"{job} {hosts[rank]}",
-            timeout=timeout + _LEADERS_HEAD_START,
+            timeout=timeout + _LOCAL_TIMEOUT_MARGIN,
         )
-        self.everyone = _gloo.connect(store, f"{job}/everyone", rank, self.size, timeout)
+        self.world = _gloo.connect(store, f"{job}/everyone", rank, self.size, timeout)
         self._between_leaders = None
         if len(self._leaders) == self.size:
-            self._between_leaders = self.everyone
+            self._between_leaders = self.world
         elif rank in self._leaders:
             place = self._leaders.index(rank)
             self._between_leaders = _gloo.connect(store, f"{job}/leaders", place, len(self._leaders), timeout)
@@ -80,7 +80,7 @@ class AcrossHosts:
         with self._call("broadcast", array, count=array.numel(), root=root):
             data, options = as_bytes(array), dist.BroadcastOptions()
             options.rootRank = root
-            self._finish(self.everyone.broadcast([data], options))
+            self._finish(self.world.broadcast([data], options))
             if self.rank != root:
                 write_bytes(array, data)
 
@@ -132,8 +132,8 @@ class AcrossHosts:
             pass
 
     def set_timeout(self, seconds: float) -> None:
-        self._local.set_timeout(seconds + _LEADERS_HEAD_START)
-        for gloo in (self.everyone, self._between_leaders):
+        self._local.set_timeout(seconds + _LOCAL_TIMEOUT_MARGIN)
+        for gloo in (self.world, self._between_leaders):
             if gloo is not None:
                 gloo.set_timeout(timedelta(seconds=seconds))
 
@@ -170,7 +170,7 @@ class AcrossHosts:
         call = f"{function}({', '.join(f'{name}={value}' for name, value in arguments.items())})"
         self._activity = call
         try:
-            self._agree(call)
+            self._compare_calls(call)
             yield
         except anyccl.Error as error:
             self._fault = self._fault or error
@@ -179,18 +179,18 @@ class AcrossHosts:
             self.abort()
             raise
 
-    def _agree(self, call: str) -> None:
+    def _compare_calls(self, call: str) -> None:
         own = _encode(call, _SIGNATURE_BYTES)
         extremes = torch.stack([own, ~own])
         self._reduce_everywhere(extremes, "max")
         if torch.equal(extremes[0], ~extremes[1]):
             return
         calls = [_decode(row) for row in self._gather_bytes(own)]
-        odd = next(rank for rank, other in enumerate(calls) if other != calls[0])
+        different = next(rank for rank, other in enumerate(calls) if other != calls[0])
         raise anyccl.MismatchError(
-            f"ranks disagree: rank 0 called {calls[0]} but rank {odd} called {calls[odd]}; "
+            f"ranks disagree: rank 0 called {calls[0]} but rank {different} called {calls[different]}; "
             "all ranks must make the same calls in the same order",
-            [0, odd],
+            [0, different],
         )
 
     @contextlib.contextmanager
@@ -213,17 +213,17 @@ class AcrossHosts:
 
     def _reduce_everywhere(self, numbers: Tensor, op: Op) -> None:
         self._on_this_host(functools.partial(self._local.reduce, numbers, 0, op))
-        note = torch.zeros(_NOTE_BYTES, dtype=torch.uint8)
+        error_text = torch.zeros(_ERROR_BYTES, dtype=torch.uint8)
         if self._between_leaders is not None:
             options = dist.AllreduceOptions()
             options.reduceOp = _GLOO_OPS.get(op, dist.ReduceOp.SUM)  # type: ignore[assignment]
             try:
                 self._finish(self._between_leaders.allreduce([numbers], options))
             except (anyccl.TimeoutError, anyccl.PeerLostError) as error:
-                note = _encode(f"{type(error).__name__} {error}", _NOTE_BYTES)
-        self._on_this_host(functools.partial(self._local.broadcast, note))
-        if note[0] != 0:
-            kind, _, message = _decode(note).partition(" ")
+                error_text = _encode(f"{type(error).__name__} {error}", _ERROR_BYTES)
+        self._on_this_host(functools.partial(self._local.broadcast, error_text))
+        if error_text[0] != 0:
+            kind, _, message = _decode(error_text).partition(" ")
             raise getattr(anyccl, kind)(message)
         self._on_this_host(functools.partial(self._local.broadcast, numbers))
 
@@ -231,14 +231,14 @@ class AcrossHosts:
         try:
             call()
         except anyccl.Error as error:
-            ranks = [self._neighbours[member] for member in error.ranks]
-            names = ", ".join(f"{member} is rank {self._neighbours[member]}" for member in error.ranks)
+            ranks = [self._node_ranks[member] for member in error.ranks]
+            names = ", ".join(f"{member} is rank {self._node_ranks[member]}" for member in error.ranks)
             raise type(error)(f"{error} (counted within this host, where {names} of the group)", ranks) from None
 
     def _gather_bytes(self, own: Tensor) -> Tensor:
         table = torch.empty(self.size, len(own), dtype=torch.uint8)
         if len(own) != 0:
-            self._finish(self.everyone.allgather([list(table)], [own]))
+            self._finish(self.world.allgather([list(table)], [own]))
         return table
 
     def _exchange(
@@ -249,7 +249,7 @@ class AcrossHosts:
         if sent.untyped_storage().data_ptr() == received.untyped_storage().data_ptr():
             sent = sent.clone()
         splits = [[count * item for count in counts] for counts in (recv_counts, send_counts)]
-        self._finish(self.everyone.alltoall_base(received, sent, *splits, dist.AllToAllOptions()))
+        self._finish(self.world.alltoall_base(received, sent, *splits, dist.AllToAllOptions()))
         write_bytes(out, received)
 
 

@@ -57,15 +57,15 @@ def _sizes(tensors: Tensors) -> list[int]:
     return [tensor.numel() for tensor in tensors]
 
 
-def _join(tensors: Tensors) -> Tensor:
+def _flatten(tensors: Tensors) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
 
-def _spread(flat: Tensor, tensors: Tensors) -> None:
+def _unflatten_into(flat: Tensor, tensors: Tensors) -> None:
     copy_all(tensors, flat.split(_sizes(tensors)))
 
 
-def _despite_overlap(call: Callable[..., object], tensor: Tensor, *arguments: Any) -> None:
+def _retry_on_overlap(call: Callable[..., object], tensor: Tensor, *arguments: Any) -> None:
     """anyccl refuses an input that overlaps the output in any but NCCL's ways, where Gloo takes it."""
     try:
         call(tensor, *arguments)
@@ -133,9 +133,9 @@ def all_reduce_each(comm: Collectives, tensors: Tensors, how: Reduction) -> None
         for tensor in tensors:
             all_reduce(comm, tensor, how)
         return
-    flat = _join(tensors)
+    flat = _flatten(tensors)
     all_reduce(comm, flat, how)
-    _spread(flat, tensors)
+    _unflatten_into(flat, tensors)
 
 
 def reduce(comm: Collectives, tensor: Tensor, root: int, how: Reduction) -> None:
@@ -153,7 +153,7 @@ def broadcast(comm: Collectives, tensor: Tensor, root: int) -> None:
 
 def all_gather_each(comm: Collectives, outputs: Tensors, inputs: Tensors) -> None:
     for out, tensor in zip(outputs, inputs, strict=True):
-        _despite_overlap(comm.all_gather, tensor, out)
+        _retry_on_overlap(comm.all_gather, tensor, out)
 
 
 def all_gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor) -> None:
@@ -164,16 +164,16 @@ def all_gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor) -> None
         comm.all_gather(tensor, flat)
     else:
         comm.all_gather_v(tensor, sizes, flat)
-    _spread(flat, outputs)
+    _unflatten_into(flat, outputs)
 
 
 def all_gather_lists(comm: Collectives, outputs_by_rank: Sequence[Tensors], inputs: Tensors) -> None:
     if len(outputs_by_rank) != comm.size or any(_sizes(outputs) != _sizes(inputs) for outputs in outputs_by_rank):
         raise InvalidArgumentError("all_gather_coalesced: each rank needs a list of outputs with the inputs' sizes")
-    own = _join(inputs)
+    own = _flatten(inputs)
     flat = own.new_empty(comm.size * own.numel())
     comm.all_gather(own, flat)
-    _spread(flat, [out for outputs in outputs_by_rank for out in outputs])
+    _unflatten_into(flat, [out for outputs in outputs_by_rank for out in outputs])
 
 
 def gather(comm: Collectives, out: Tensor | None, tensor: Tensor, root: int) -> None:
@@ -186,13 +186,13 @@ def gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor, root: int) 
     _expect_one_each("gather", comm, outputs, tensor)
     flat = tensor.new_empty(comm.size * tensor.numel())
     gather(comm, flat, tensor, root)
-    return _spread(flat, outputs)
+    return _unflatten_into(flat, outputs)
 
 
 def scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, root: int) -> None:
     if comm.rank == root:
         _expect_one_each("scatter", comm, inputs, out)
-    comm.scatter(_join(inputs) if comm.rank == root else None, out, root)
+    comm.scatter(_flatten(inputs) if comm.rank == root else None, out, root)
 
 
 def reduce_scatter_each(comm: Collectives, outputs: Tensors, inputs: Tensors, how: Reduction) -> None:
@@ -200,12 +200,12 @@ def reduce_scatter_each(comm: Collectives, outputs: Tensors, inputs: Tensors, ho
         if how.bitwise is not None:
             copy_all([out], [_reduced_in_steps(comm, tensor, how).view(comm.size, out.numel())[comm.rank]])
         else:
-            _despite_overlap(comm.reduce_scatter, _scaled(tensor, how), out, how.op)
+            _retry_on_overlap(comm.reduce_scatter, _scaled(tensor, how), out, how.op)
 
 
 def reduce_scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, how: Reduction) -> None:
     _expect_one_each("reduce_scatter", comm, inputs)
-    sizes, flat = _sizes(inputs), _join(inputs)
+    sizes, flat = _sizes(inputs), _flatten(inputs)
     if len(set(sizes)) == 1:
         reduce_scatter_each(comm, [out], [flat], how)
     else:
@@ -216,9 +216,9 @@ def reduce_scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, how: Re
 def all_to_all(comm: Collectives, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int]) -> None:
     send_counts, recv_counts = _counts_of_rows(comm, tensor, rows), _counts_of_rows(comm, out, out_rows)
     if rows or out_rows:
-        _despite_overlap(comm.all_to_all_v, tensor, send_counts, recv_counts, out)
+        _retry_on_overlap(comm.all_to_all_v, tensor, send_counts, recv_counts, out)
     else:
-        _despite_overlap(comm.all_to_all, tensor, out)
+        _retry_on_overlap(comm.all_to_all, tensor, out)
 
 
 def _counts_of_rows(comm: Collectives, tensor: Tensor, splits: Sequence[int]) -> list[int]:
@@ -236,8 +236,8 @@ def all_to_all_list(comm: Collectives, outputs: Tensors, inputs: Tensors) -> Non
     _expect_one_each("all_to_all", comm, outputs)
     _expect_one_each("all_to_all", comm, inputs)
     flat = outputs[0].new_empty(sum(_sizes(outputs)))
-    comm.all_to_all_v(_join(inputs), _sizes(inputs), _sizes(outputs), flat)
-    _spread(flat, outputs)
+    comm.all_to_all_v(_flatten(inputs), _sizes(inputs), _sizes(outputs), flat)
+    _unflatten_into(flat, outputs)
 
 
 def barrier(comm: Collectives, timeout: float | None, usual_timeout: float) -> None:

@@ -16,7 +16,7 @@ from anyccl import _errors
 from anyccl._arrays import plain_tensor
 
 _INTERRUPT_CHECK = timedelta(milliseconds=100)
-_FOR_GOOD = timedelta(days=3650)
+_NO_DEADLINE = timedelta(days=3650)
 _UNUSED_TAG = 2**31 - 1
 
 
@@ -100,7 +100,7 @@ class GlooRequest:
     def _wait(self) -> None:
         try:
             with _translated(self._activity, self._peer):
-                self._work.wait(_FOR_GOOD)  # Gloo's own deadline would close all its connections.
+                self._work.wait(_NO_DEADLINE)  # Gloo's own deadline would close all its connections.
             if self._peer is None:
                 self._peer = self._work._source_rank()
             self._afterwards()

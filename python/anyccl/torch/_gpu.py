@@ -21,14 +21,14 @@ class GpuRunner:
         self.comm = comm
         self.device = device
         self.stream = torch.cuda.Stream(device)
-        self._turn = threading.Lock()
+        self._call_guard = threading.Lock()
         # PyTorch's allocator does not know that our stream uses a call's tensors, so they are kept until the call has
         # finished, or their own stream has been made to wait for it.
         self._in_use: collections.deque[tuple[torch.cuda.Event, list[object]]] = collections.deque()
         self._fault_was_raised = False
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
-        with self._turn:
+        with self._call_guard:
             try:
                 call(self.comm, *arguments)
             except Error:
@@ -41,7 +41,7 @@ class GpuRunner:
             self.run(call, *arguments)
             work = StreamWork(self, result, arguments)
             if not torch.cuda.is_current_stream_capturing():
-                with self._turn:
+                with self._call_guard:
                     while self._in_use and self._in_use[0][0].query():
                         self._in_use.popleft()
                     self._in_use.append((work.event, work.arguments))
@@ -61,7 +61,7 @@ class GpuRunner:
             self._fault_was_raised = True
             raise
 
-    def retire(self, grace: float | None) -> None:
+    def drain(self, grace: float | None) -> None:
         """Gives queued calls that many seconds, or else their deadline."""
         known = self._fault_was_raised
         try:

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch._C._distributed_c10d import Store
 
 import anyccl
-from anyccl import _store_meeting
+from anyccl import _store_bootstrap
 from anyccl.torch import _collectives as collectives
 from anyccl.torch._arguments import one_list, one_tensor, takes_options
 from anyccl.torch._collectives import Tensors, reduction_of
 from anyccl.torch._messages import Message, enclosing_batch_size, exchange
-from anyccl.torch._ranks import Ranks
+from anyccl.torch._communicators import GroupCommunicators
 from anyccl.torch._work import DONE, AllWork, Work
 
 NAME = "anyccl"
@@ -56,21 +56,21 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         super().__init__(rank, size)
         seconds = timeout.total_seconds()
         if timeout == dist.constants.default_pg_timeout:
-            seconds = _store_meeting.default_timeout() or seconds
+            seconds = _store_bootstrap.default_timeout() or seconds
         self._store = store
         self._name = self._description = ""
         self._batch: _Batch | None = None
-        self._ranks = Ranks(store, rank, size, seconds)
-        self._host = self._ranks.host
+        self._comms = GroupCommunicators(store, rank, size, seconds)
+        self._host = self._comms.host
 
     def _submit(self, like: Tensor, opts: Any, result: Tensors, call: Callable[..., object], *arguments: Any) -> Work:
-        runner = self._host if like.is_cpu else self._ranks.gpu(like.device)
+        runner = self._host if like.is_cpu else self._comms.gpu(like.device)
         if opts.asyncOp:
-            return self._noted(runner.start(result, call, *arguments))
+            return self._add_to_batch(runner.start(result, call, *arguments))
         runner.run(call, *arguments)
         return DONE
 
-    def _noted(self, work: Work) -> Work:
+    def _add_to_batch(self, work: Work) -> Work:
         if self._batch is not None:
             self._batch.works.append(work)
         return work
@@ -171,17 +171,17 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
     def barrier(self, opts: Any) -> Work:
         """As with NCCL, `device_ids` connects the GPUs, and a blocking barrier waits for the work queued on them."""
         if opts.device_ids and torch.cuda.is_available():
-            self._ranks.gpu(torch.device("cuda", opts.device_ids[0]))
+            self._comms.gpu(torch.device("cuda", opts.device_ids[0]))
         timeout = opts.timeout.total_seconds() if opts.timeout > timedelta(0) else None
         if opts.asyncOp:
-            return self._host.start((), collectives.barrier, timeout, self._ranks.timeout)
-        self._ranks.wait_for_gpu()
-        self._host.run(collectives.barrier, timeout, self._ranks.timeout)
+            return self._host.start((), collectives.barrier, timeout, self._comms.timeout)
+        self._comms.wait_for_gpu()
+        self._host.run(collectives.barrier, timeout, self._comms.timeout)
         return DONE
 
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
         """Every barrier names the ranks that it misses."""
-        self._host.run(collectives.barrier, timeout.total_seconds() if timeout else None, self._ranks.timeout)
+        self._host.run(collectives.barrier, timeout.total_seconds() if timeout else None, self._comms.timeout)
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
         return self._transfer(Message(True, one_tensor("send", tensors), peer), tag)
@@ -193,7 +193,7 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         tensor = one_tensor("recv", tensors)
         if not tensor.is_cpu and tag == 0:
             raise anyccl.UnsupportedError("recv: a GPU tensor from any rank needs a tag other than 0, at both ends")
-        return self._noted(self._ranks.messages.recv(tensor, None, tag))
+        return self._add_to_batch(self._comms.messages.recv(tensor, None, tag))
 
     def _transfer(self, message: Message, tag: int) -> Work | None:
         sends, tensor, peer = message
@@ -202,8 +202,8 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         batch = self._batch
         try:
             if tensor.is_cpu or tag != 0:
-                messages = self._ranks.messages
-                work = self._noted((messages.send if sends else messages.recv)(tensor, peer, tag))
+                messages = self._comms.messages
+                work = self._add_to_batch((messages.send if sends else messages.recv)(tensor, peer, tag))
             elif batch is not None:
                 batch.messages.append(message)
                 work = None
@@ -222,7 +222,7 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         if peer == self.rank() or not 0 <= peer < self.size():
             raise anyccl.InvalidArgumentError(f"{peer} is not another rank of this group")
         within_pair = Message(sends, tensor, int(peer > self.rank()))
-        return self._ranks.gpu(tensor.device, peer).start((tensor,), exchange, [within_pair])
+        return self._comms.gpu(tensor.device, peer).start((tensor,), exchange, [within_pair])
 
     def _start_coalescing(self, device: torch.device) -> None:
         self._batch = _Batch()
@@ -231,17 +231,17 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         batch, self._batch = self._batch or _Batch(), None
         if batch.messages:
             tensors = [message.tensor for message in batch.messages]
-            batch.works.append(self._ranks.gpu(tensors[0].device).start(tensors, exchange, batch.messages))
+            batch.works.append(self._comms.gpu(tensors[0].device).start(tensors, exchange, batch.messages))
         return batch.works[0] if len(batch.works) == 1 else AllWork(batch.works)
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._ranks.set_timeout(timeout.total_seconds())
+        self._comms.set_timeout(timeout.total_seconds())
 
     def abort(self) -> None:
-        self._ranks.close(abort=True)
+        self._comms.close(abort=True)
 
     def shutdown(self) -> None:
-        self._ranks.close(abort=False)
+        self._comms.close(abort=False)
 
     def get_group_store(self) -> Store:
         return self._store
@@ -254,7 +254,7 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
     def _get_backend(self, device: torch.device) -> _Capabilities:
         # PyTorch passes on the `device_id` of a new group only to a back end that claims to split.
         on_gpu = device.type != "cpu"
-        return _Capabilities(on_gpu, on_gpu and not self._is_set_up(), self._ranks.gpu)
+        return _Capabilities(on_gpu, on_gpu and not self._is_set_up(), self._comms.gpu)
 
     def _is_set_up(self) -> bool:
         return self in dist.distributed_c10d._world.pg_map

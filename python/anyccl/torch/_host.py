@@ -26,30 +26,30 @@ class HostRunner:
     def __init__(self, comm: Collectives) -> None:
         self.comm = comm
         self.newest = 0  # The number of the last asynchronous call.
-        self.unnoticed: Exception | None = None  # Why such a call was refused.
-        self._retired = False
-        self.forget_threads()
+        self.unreported_error: Exception | None = None  # Why such a call was refused.
+        self._drained = False
+        self.reset_thread_state()
 
-    def forget_threads(self) -> None:
+    def reset_thread_state(self) -> None:
         self._queued: collections.deque[QueuedWork] = collections.deque()
-        self._turn = threading.RLock()
+        self._call_guard = threading.RLock()
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._callbacks: _Callbacks | None = None
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
-        with self._turn:
+        with self._call_guard:
             if self._queued:
                 self._run_queued(self.newest if self._callbacks is None else self._callbacks.after)
-            if self.unnoticed is not None:
-                self._report_unnoticed()
+            if self.unreported_error is not None:
+                self._raise_unreported()
             call(self.comm, *arguments)
 
     def start(self, result: Sequence[Tensor], call: Callable[..., object], *arguments: Any) -> Work:
-        if self.unnoticed is not None:
-            self._report_unnoticed()
+        if self.unreported_error is not None:
+            self._raise_unreported()
         callbacks = self._callbacks
-        if self._retired or (callbacks is not None and callbacks.thread == threading.get_ident()):
+        if self._drained or (callbacks is not None and callbacks.thread == threading.get_ident()):
             self.run(call, *arguments)
             return Work(result)
         self.newest += 1
@@ -61,16 +61,16 @@ class HostRunner:
         self._wake.put(True)
         return work
 
-    def lend_a_hand(self, work: "QueuedWork") -> None:
-        if self._turn.acquire(blocking=False):
+    def run_in_this_thread(self, work: "QueuedWork") -> None:
+        if self._call_guard.acquire(blocking=False):
             try:
                 self._run_queued(work.number)
             finally:
-                self._turn.release()
+                self._call_guard.release()
 
-    def retire(self, grace: float | None) -> None:
+    def drain(self, grace: float | None) -> None:
         """Gives queued calls that many seconds, or else their deadline. Later calls run in their caller's thread."""
-        thread, self._thread, self._retired = self._thread, None, True
+        thread, self._thread, self._drained = self._thread, None, True
         self._wake.put(False)
         if thread is None or thread is threading.current_thread():
             return
@@ -81,8 +81,8 @@ class HostRunner:
                 self.comm.abort()
                 thread.join(2)
 
-    def _report_unnoticed(self) -> None:
-        error, self.unnoticed = self.unnoticed, None
+    def _raise_unreported(self) -> None:
+        error, self.unreported_error = self.unreported_error, None
         if error is not None:
             raise type(error)(f"an earlier asynchronous call was refused: {error}")
 
@@ -90,7 +90,7 @@ class HostRunner:
         _native.heed_ctrl_c()
         while self._wake.get():
             if self._queued:
-                with self._turn:
+                with self._call_guard:
                     self._run_queued(self.newest)
 
     def _run_queued(self, last: int) -> None:
@@ -102,7 +102,7 @@ class HostRunner:
         try:
             work.call()
         except (InvalidArgumentError, UnsupportedError) as refusal:
-            error = self.unnoticed = refusal
+            error = self.unreported_error = refusal
         except Exception as failure:
             error = failure
         except BaseException:
@@ -146,8 +146,8 @@ class QueuedWork(Work):
     def outcome(self) -> list[Tensor] | Exception:
         if self._error is None:
             return self.result()
-        if self._runner.unnoticed is self._error:
-            self._runner.unnoticed = None
+        if self._runner.unreported_error is self._error:
+            self._runner.unreported_error = None
         return self._error
 
     def is_completed(self) -> bool:
@@ -155,7 +155,7 @@ class QueuedWork(Work):
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         if not self._done and not timeout:
-            self._runner.lend_a_hand(self)
+            self._runner.run_in_this_thread(self)
         if not self._done:
             try:
                 finished = self._unfinished.acquire(timeout=timeout.total_seconds() if timeout else -1)

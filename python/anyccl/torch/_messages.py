@@ -63,7 +63,7 @@ class HostMessages:
         on_host = None if tensor.is_cpu else tensor.new_empty(tensor.shape, device="cpu")
         return MessageWork(self.mailbox.recv(tensor if on_host is None else on_host, peer, tag), tensor, on_host)
 
-    def retire(self, grace: float) -> None:
+    def drain(self, grace: float) -> None:
         """Gives sends that nobody has waited for that many seconds."""
         deadline = time.monotonic() + grace
         for send in list(self._open_sends):

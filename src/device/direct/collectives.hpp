@@ -8,7 +8,7 @@
 
 namespace anyccl::device::direct {
 
-inline constexpr int kNobody = -1;
+inline constexpr int kNoRank = -1;
 
 // Sends each slice of the input to its owner.
 template <class Variant, class Link>
@@ -69,7 +69,7 @@ ANYCCL_DEVICE bool collect_other_slices(const Arguments& call, Link& link, Range
 
 // The whole input to every rank, for a call whose grid covers it at once.
 template <int Ranks>
-ANYCCL_DEVICE void send_whole_input(const Arguments& call, const PacketLink<Ranks>& link, int skipped) {
+ANYCCL_DEVICE void send_whole_input(const Arguments& call, const LlLink<Ranks>& link, int skipped) {
   const uint32_t first = block_index() * call.chunk;
   ANYCCL_KEEP_ROLLED
   for (uint32_t pack = first + thread_index(); pack < first + call.chunk && pack < call.packs; pack += thread_count()) {
@@ -85,7 +85,7 @@ ANYCCL_DEVICE void send_whole_input(const Arguments& call, const PacketLink<Rank
 // into fetching and issuing them.
 template <int Ranks, class Format>
 ANYCCL_DEVICE void one_shot(const Arguments& call) {
-  const PacketLink<Ranks> link(call);
+  const LlLink<Ranks> link(call);
   send_whole_input(call, link, call.rank);
   link.finish();
   const uint32_t first = block_index() * call.chunk;
@@ -120,7 +120,7 @@ ANYCCL_DEVICE void exchange_through(const Arguments& call) {
 
 // For symmetric buffers: reads the peers' inputs and writes their outputs where they lie.
 template <class Variant>
-ANYCCL_DEVICE void exchange_in_place(const Arguments& call) {
+ANYCCL_DEVICE void exchange_zero_copy(const Arguments& call) {
   BlockBarrier<Variant::kRanks> barrier(call);
   if (!barrier.pass(false)) return;
   for_each_range(call, [&](Range range) ANYCCL_INLINED {

@@ -10,14 +10,14 @@ namespace anyccl::device::direct {
 template <int Ranks>
 ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
   using Variant = Fast<Ranks, 1>;
-  PacketLink<Ranks> link(call);
+  LlLink<Ranks> link(call);
   if (call.gathers == 0) {
-    send_whole_input(call, link, kNobody);
+    send_whole_input(call, link, kNoRank);
   } else {
     for_each_range(call, [&](Range range) ANYCCL_INLINED {
       link.start(range);
       scatter<Variant>(call, link, range, call.rank);
-      return complete_own_slice<Variant>(call, link, range, nullptr, kNobody);
+      return complete_own_slice<Variant>(call, link, range, nullptr, kNoRank);
     });
     link.start({});
   }
@@ -32,7 +32,7 @@ ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
         const auto index = static_cast<uint32_t>(row * row_packs + pack);
         if (call.gathers != 0) return link.receive_one(1, static_cast<int>(index / slice_packs), index % slice_packs);
         Batch<Ranks, 1> batch(index, index + 1);
-        link.receive(0, batch, kNobody);
+        link.receive(0, batch, kNoRank);
         return Variant::template fold_as<Format>(call, batch.packs[0]);
       });
     }

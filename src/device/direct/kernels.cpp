@@ -17,11 +17,11 @@ ANYCCL_DEVICE void run(const Arguments& call) {
 #endif
   // The host cannot see graphs that share a channel being replayed at once. The answer is looked at only at the
   // end, and costs the smallest calls a quarter of a microsecond.
-  const bool checks = block_index() == 0 && thread_index() == 0;
-  const uint32_t was_busy = checks ? exchange(&call.own->busy, 1U) : 0;
+  const bool is_first_thread = block_index() == 0 && thread_index() == 0;
+  const uint32_t was_busy = is_first_thread ? exchange(&call.own->busy, 1U) : 0;
   Collective(call);
   if (was_busy != 0) report(call.watch, Problem::concurrent_calls, kAnyRank, 0);
-  if (checks) store_relaxed(&call.own->busy, 0U);
+  if (is_first_thread) store_relaxed(&call.own->busy, 0U);
 }
 
 }  // namespace
@@ -38,9 +38,9 @@ ANYCCL_DEVICE void run(const Arguments& call) {
 
 // NOLINTBEGIN(bugprone-macro-parentheses, performance-unnecessary-value-param)
 #define ANYCCL_COLLECTIVES(suffix, Variant)                                                                    \
-  ANYCCL_ENTRY(anyccl_ll_##suffix) { run<exchange_through<Variant, PacketLink<Variant::kRanks>>>(call); } \
+  ANYCCL_ENTRY(anyccl_ll_##suffix) { run<exchange_through<Variant, LlLink<Variant::kRanks>>>(call); } \
   ANYCCL_ENTRY(anyccl_staged_##suffix) { run<exchange_through<Variant, StagedLink<Variant::kRanks>>>(call); }  \
-  ANYCCL_ENTRY(anyccl_symmetric_##suffix) { run<exchange_in_place<Variant>>(call); }
+  ANYCCL_ENTRY(anyccl_symmetric_##suffix) { run<exchange_zero_copy<Variant>>(call); }
 
 #define ANYCCL_FAST_KERNELS(ranks)                                                                   \
   ANYCCL_COLLECTIVES(fast##ranks, Fast<ranks>)                                                       \

@@ -61,7 +61,7 @@ class BlockBarrier {
 
 // A word that no call has used for 2^32 epochs would look fresh, so old ones get a recent epoch now and then. Peers may
 // be writing this call's packets, or the next one's.
-ANYCCL_OUTLINED void refresh(uint64_t* words, uint32_t count, uint32_t epoch) {
+ANYCCL_OUTLINED void refresh_old_flags(uint64_t* words, uint32_t count, uint32_t epoch) {
   ANYCCL_KEEP_ROLLED
   for (uint32_t i = block_index() * thread_count() + thread_index(); i < count; i += block_count() * thread_count()) {
     const uint64_t word = load_relaxed(words + i);
@@ -73,9 +73,9 @@ ANYCCL_OUTLINED void refresh(uint64_t* words, uint32_t count, uint32_t epoch) {
 //
 // Calls take turns with two boxes. That is enough because no rank ends a call before all have begun it.
 template <int Ranks>
-class PacketLink {
+class LlLink {
  public:
-  ANYCCL_DEVICE explicit PacketLink(const Arguments& call)
+  ANYCCL_DEVICE explicit LlLink(const Arguments& call)
       : call_(call), calls_(call.own->epochs[block_index()]), epoch_(call.first_epoch + calls_) {}
 
   ANYCCL_DEVICE void start(Range range) { first_ = static_cast<uint32_t>(range.first); }
@@ -94,13 +94,13 @@ class PacketLink {
   ANYCCL_DEVICE bool receive(int phase, Batch<Ranks, Unroll>& batch, int skipped) const {
     for (Deadline deadline(call_.watch, Problem::collective_timeout, 0);;) {
       // All loads go out before the first is looked at.
-      Packet packets[Unroll][unsigned{Ranks}] = {};
+      LlPacket packets[Unroll][unsigned{Ranks}] = {};
       batch.for_each(call_.size, [&](unsigned u, int rank) ANYCCL_INLINED {
         if (rank != skipped) packets[u][rank] = fetch(phase, rank, batch.index(u));
       });
       int missing = -1;
       batch.for_each(call_.size, [&](unsigned u, int rank) ANYCCL_INLINED {
-        if (rank != skipped && !open(packets[u][rank], batch.packs[u][rank])) missing = rank;
+        if (rank != skipped && !unpack(packets[u][rank], batch.packs[u][rank])) missing = rank;
       });
       if (missing < 0) return true;
       if (!deadline.allows_waiting_for(missing)) return false;
@@ -110,7 +110,7 @@ class PacketLink {
   ANYCCL_DEVICE Pack receive_one(int phase, int rank, uint32_t pack) const {
     Pack value;
     Deadline deadline(call_.watch, Problem::collective_timeout, 0);
-    while (!open(fetch(phase, rank, pack), value) && deadline.allows_waiting_for(rank)) {
+    while (!unpack(fetch(phase, rank, pack), value) && deadline.allows_waiting_for(rank)) {
     }
     return value;
   }
@@ -118,7 +118,7 @@ class PacketLink {
   // At any point of the call, by all threads.
   ANYCCL_DEVICE void finish() const {
     if ((epoch_ + kRefreshLead) % kRefreshEvery == 0)
-      refresh(reinterpret_cast<uint64_t*>(boxes(call_.own)), call_.ll_buffer_bytes / 4, epoch_);
+      refresh_old_flags(reinterpret_cast<uint64_t*>(ll_buffers(call_.own)), call_.ll_buffer_bytes / 4, epoch_);
     sync_block();
     // Blocks that this call lacks must keep count too.
     ANYCCL_KEEP_ROLLED
@@ -129,7 +129,7 @@ class PacketLink {
   }
 
  private:
-  struct Packet {
+  struct LlPacket {
     Line low;
     Line high;
   };
@@ -138,20 +138,20 @@ class PacketLink {
   // So that the zeros of unused words are gone before they could pass for epoch 0.
   static constexpr uint32_t kRefreshLead = 8;
 
-  static ANYCCL_DEVICE char* boxes(Channel* channel) { return reinterpret_cast<char*>(channel + 1); }
+  static ANYCCL_DEVICE char* ll_buffers(Channel* channel) { return reinterpret_cast<char*>(channel + 1); }
 
   // A slot has the first halves of all packs, and then the second, so that a warp's stores are contiguous.
   ANYCCL_DEVICE Line* slot(Channel* channel, int phase, int sender) const {
     const auto lines = static_cast<uint32_t>(phase * call_.size + sender) * 2 * static_cast<uint32_t>(call_.packs);
-    return reinterpret_cast<Line*>(boxes(channel) + epoch_ % 2 * call_.ll_buffer_bytes) + (lines + first_);
+    return reinterpret_cast<Line*>(ll_buffers(channel) + epoch_ % 2 * call_.ll_buffer_bytes) + (lines + first_);
   }
 
-  ANYCCL_DEVICE Packet fetch(int phase, int sender, uint32_t pack) const {
+  ANYCCL_DEVICE LlPacket fetch(int phase, int sender, uint32_t pack) const {
     const Line* const at = slot(call_.own, phase, sender) + pack;
     return {load_line(at), load_line(at + call_.packs)};
   }
 
-  ANYCCL_DEVICE bool open(const Packet& packet, Pack& value) const {
+  ANYCCL_DEVICE bool unpack(const LlPacket& packet, Pack& value) const {
     const uint64_t words[] = {packet.low.low, packet.low.high, packet.high.low, packet.high.high};
     uint32_t stale = 0;
     ANYCCL_UNROLL

@@ -9,10 +9,10 @@ struct RowMemory {
   static constexpr unsigned kLanes = 512;
   static constexpr unsigned kGroups = 32;
   // The second pass finds this many packs here, and reads the rest again.
-  static constexpr unsigned kKept = 1024;
+  static constexpr unsigned kCachedPacks = 1024;
 
-  Unit<kPackBytes> residual[kKept];
-  Unit<kPackBytes> weight[kKept];
+  Unit<kPackBytes> residual[kCachedPacks];
+  Unit<kPackBytes> weight[kCachedPacks];
   float lanes[kLanes];
   float groups[kGroups];
 };
@@ -38,12 +38,12 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
     for (uint64_t pack = lane; pack < packs; pack += RowMemory::kLanes) {
       const uint64_t at = pack * kPackBytes;
       const Pack before = load(residual, at);
-      const Pack weight = pack < RowMemory::kKept ? load(norm.weight, at) : Pack{};
+      const Pack weight = pack < RowMemory::kCachedPacks ? load(norm.weight, at) : Pack{};
       Values<Format> sum(reduced(pack));
       sum.combine(before, ANYCCL_SUM);
       const Pack after = sum.encoded();
       store(residual, at, after);
-      if (pack < RowMemory::kKept) {
+      if (pack < RowMemory::kCachedPacks) {
         memory.residual[pack] = bits_as<Unit<kPackBytes>>(after);
         memory.weight[pack] = bits_as<Unit<kPackBytes>>(weight);
       }
@@ -74,9 +74,9 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
     ANYCCL_KEEP_ROLLED
     for (uint64_t pack = lane; pack < packs; pack += RowMemory::kLanes) {
       const uint64_t at = pack * kPackBytes;
-      const bool kept = pack < RowMemory::kKept;
-      Values<Format> values(kept ? bits_as<Pack>(memory.residual[pack]) : load(residual, at));
-      const Values<Format> weights(kept ? bits_as<Pack>(memory.weight[pack]) : load(norm.weight, at));
+      const bool cached = pack < RowMemory::kCachedPacks;
+      Values<Format> values(cached ? bits_as<Pack>(memory.residual[pack]) : load(residual, at));
+      const Values<Format> weights(cached ? bits_as<Pack>(memory.weight[pack]) : load(norm.weight, at));
       ANYCCL_UNROLL
       for (unsigned i = 0; i < Values<Format>::kCount; ++i)
         values.at[i] = multiply(multiply(values.at[i], scale), weights.at[i]);

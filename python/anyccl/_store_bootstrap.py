@@ -30,13 +30,13 @@ def all_gather(store: Any, name: str, rank: int, size: int, mine: bytes, timeout
     """Meetings of one `name` must follow each other, with a step between them that all ranks take together."""
     if size == 1:
         return [mine]
-    meeting = _Meeting(store, f"anyccl/{name}", size, timeout or default_timeout() or 600)
+    bootstrap = _Bootstrap(store, f"anyccl/{name}", size, timeout or default_timeout() or 600)
     answer = f"{_native.unique_id()} {mine.hex()}"
-    table = meeting.lead(answer) if rank == 0 else meeting.follow(rank, answer)
+    table = bootstrap.lead(answer) if rank == 0 else bootstrap.follow(rank, answer)
     return [bytes.fromhex(entry.partition(" ")[2]) for entry in table]
 
 
-class _Meeting:
+class _Bootstrap:
     def __init__(self, store: Any, key: str, size: int, timeout: float) -> None:
         self._store = store
         self._key = key
@@ -78,7 +78,7 @@ class _Meeting:
         others = range(1, self._size) if open_round is not None else ()
         missing = [rank for rank in others if not self._store.check([f"{open_round}/{rank}"])] or [0]
         raise _errors.TimeoutError(
-            f"timed out after {self._timeout:g} s in meeting through PyTorch's store: "
+            f"timed out after {self._timeout:g} s in the bootstrap through PyTorch's store: "
             f"{'rank' if len(missing) == 1 else 'ranks'} {', '.join(map(str, missing))} did not come",
             missing,
         )

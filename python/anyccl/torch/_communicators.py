@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import anyccl
-from anyccl import _store_meeting
+from anyccl import _store_bootstrap
 from anyccl.torch._across_hosts import AcrossHosts
 from anyccl.torch._gloo import GlooMailbox
 from anyccl.torch._gpu import GpuRunner
@@ -18,7 +18,7 @@ from anyccl.torch._messages import HostMessages
 _GRACE = 5.0  # Seconds for calls that nobody has waited for, where waiting longer could hang a job that is ending.
 
 
-class Ranks:
+class GroupCommunicators:
     """Those for the CPU are made at once, and those for a GPU when its first tensor comes."""
 
     def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
@@ -28,15 +28,15 @@ class Ranks:
         self._size = size
         self._gpus: dict[int | None, GpuRunner] = {}
         self._connecting = threading.Lock()
-        introduction = f"{anyccl.host_id()} {anyccl.unique_id()}".encode()
-        table = [entry.decode().split() for entry in self._all_gather("cpu", rank, size, introduction)]
+        peer_info = f"{anyccl.host_id()} {anyccl.unique_id()}".encode()
+        table = [entry.decode().split() for entry in self._all_gather("cpu", rank, size, peer_info)]
         hosts, job = [host for host, _ in table], table[0][1]
         if len(set(hosts)) == 1:
             comm = anyccl.init(backend="shm", rank=rank, size=size, id=job, timeout=timeout)
             self.host, self.messages = HostRunner(comm), HostMessages(comm.mailbox())
         else:
             across = AcrossHosts(store, job, rank, hosts, timeout)
-            self.host, self.messages = HostRunner(across), HostMessages(GlooMailbox(across.everyone, timeout))
+            self.host, self.messages = HostRunner(across), HostMessages(GlooMailbox(across.world, timeout))
         _live.append(self)
 
     def gpu(self, device: torch.device, peer: int | None = None) -> GpuRunner:
@@ -54,33 +54,33 @@ class Ranks:
 
     def set_timeout(self, seconds: float) -> None:
         self.timeout = seconds
-        for channel in self._channels():
-            channel.set_timeout(seconds)
+        for endpoint in self._endpoints():
+            endpoint.set_timeout(seconds)
 
-    def retire(self, grace: float | None) -> None:
+    def drain(self, grace: float | None) -> None:
         """Lets the calls that are under way finish, and ends our threads."""
-        self.host.retire(grace)
+        self.host.drain(grace)
         for runner in self._gpus.values():
-            runner.retire(grace)
-        self.messages.retire(_GRACE)
+            runner.drain(grace)
+        self.messages.drain(_GRACE)
 
     def close(self, abort: bool) -> None:
         if self not in _live:
             return
         _live.remove(self)
         try:
-            for channel in self._channels() if abort else ():
-                channel.abort()
-            self.retire(None)
+            for endpoint in self._endpoints() if abort else ():
+                endpoint.abort()
+            self.drain(None)
         finally:
-            for channel in self._channels():
-                channel.close()
+            for endpoint in self._endpoints():
+                endpoint.close()
 
-    def _channels(self) -> list[anyccl.Communicator | AcrossHosts | anyccl.Mailbox | GlooMailbox]:
+    def _endpoints(self) -> list[anyccl.Communicator | AcrossHosts | anyccl.Mailbox | GlooMailbox]:
         return [self.host.comm, self.messages.mailbox, *(runner.comm for runner in self._gpus.values())]
 
     def _all_gather(self, name: str, rank: int, size: int, mine: bytes) -> list[bytes]:
-        return _store_meeting.all_gather(self._store, name, rank, size, mine, self.timeout)
+        return _store_bootstrap.all_gather(self._store, name, rank, size, mine, self.timeout)
 
     def _connect_gpu(self, device: torch.device, peer: int | None) -> GpuRunner:
         if device.type != "cuda":
@@ -102,23 +102,23 @@ class Ranks:
         return self._gpus[peer]
 
 
-_live: list[Ranks] = []
-_inherited: list[Ranks] = []
+_live: list[GroupCommunicators] = []
+_inherited: list[GroupCommunicators] = []
 
 
 @atexit.register
-def _retire_all() -> None:
+def _drain_all() -> None:
     """The groups stay open for the program's own exit handlers."""
-    for ranks in reversed(_live):
-        ranks.retire(_GRACE)
+    for comms in reversed(_live):
+        comms.drain(_GRACE)
 
 
-def _disown_all() -> None:
+def _forget_after_fork() -> None:
     """In a forked child. They are kept, since Gloo's destructor would wait for threads that the child lacks."""
-    for ranks in _live:
-        ranks.host.forget_threads()
+    for comms in _live:
+        comms.host.reset_thread_state()
     _inherited.extend(_live)
     _live.clear()
 
 
-os.register_at_fork(after_in_child=_disown_all)
+os.register_at_fork(after_in_child=_forget_after_fork)
