@@ -11,10 +11,10 @@ def main() -> None:
     if not program.exists():
         sys.exit(
             "anyccl: this package was built without the command, since the headers of CLI11, fmt and nlohmann-json "
-            "could be neither found nor downloaded. Install them (apt-get install libcli11-dev libfmt-dev "
+            "could not all be found. Install them (apt-get install libcli11-dev libfmt-dev "
             "nlohmann-json3-dev), and then this package again."
         )
-    # Python ignores these, and the program and its ranks would inherit that.
+    # Python ignores these signals, and the program and its ranks would inherit that setting.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
     os.execv(program, [str(program), *sys.argv[1:]])
