@@ -1,4 +1,4 @@
-// A part of anyccl.hpp. Communicators, with their buffers, streams and groups.
+// Communicators, with their buffers, streams, graphs and groups. Include anyccl.hpp instead of this file.
 #ifndef ANYCCL_CPP_COMMUNICATOR_HPP_
 #define ANYCCL_CPP_COMMUNICATOR_HPP_
 
@@ -13,30 +13,34 @@
 
 namespace anyccl {
 
-// anyccl_options with its size filled in.
+// An anyccl_options with `struct_size` set and every other field at its default.
 struct Options : anyccl_options {
   Options() : anyccl_options{} { struct_size = sizeof(anyccl_options); }
 };
 
+// These return whether a back end, or one collective on it, can be used here. If not, anyccl_last_error says why.
 inline bool available(const char* backend) noexcept { return anyccl_backend_available(backend) != 0; }
 inline bool available(const char* backend, anyccl_collective collective, anyccl_dtype dtype = ANYCCL_F32,
                       anyccl_op op = ANYCCL_SUM) noexcept {
   return anyccl_collective_available(backend, collective, dtype, op) != 0;
 }
 
+// Returns a random string for Options::id.
 inline std::string unique_id() {
   std::string id(ANYCCL_ID_BYTES - 1, '\0');
   check(anyccl_unique_id(id.data()));
   return id;
 }
 
+// Returns a string that is the same in all processes that can share memory with this one, and in no others.
 inline std::string host_id() {
   std::string id(ANYCCL_ID_BYTES, '\0');
   check(anyccl_host_id(id.data()));
   return id.erase(id.find('\0'));
 }
 
-// Memory from anyccl_alloc, uninitialised. The host must not dereference a GPU's.
+// Owns `count` uninitialised elements from anyccl_alloc, and may outlive its communicator. If the memory is on a GPU,
+// the host must not dereference it.
 template <class T>
 class Buffer {
  public:
@@ -59,7 +63,7 @@ class Buffer {
   size_t count_ = 0;
 };
 
-// Converts to the void* that calls take. It must not outlive its communicator.
+// Owns a stream, and converts to the void* that calls take. It must not outlive its communicator.
 class Stream {
  public:
   explicit Stream(anyccl_comm* comm) : stream_(nullptr, Destroyer{comm}) {
@@ -77,6 +81,7 @@ class Stream {
   std::unique_ptr<void, Destroyer> stream_;
 };
 
+// Owns a GPU graph from Communicator::capture. It must not outlive its communicator.
 class Graph {
  public:
   explicit Graph(anyccl_graph* graph) : graph_(graph) {}
@@ -86,7 +91,7 @@ class Graph {
   std::unique_ptr<anyccl_graph, detail::Releaser<anyccl_graph_destroy>> graph_;
 };
 
-// Runs the calls that `calls` makes as one group. If it throws, none of them runs.
+// Runs the collectives, sends and receives that `calls` makes as one group. If `calls` throws, none of them runs.
 template <std::invocable Calls>
 void group(Calls&& calls) {
   check(anyccl_group_start());
@@ -99,15 +104,18 @@ void group(Calls&& calls) {
   check(anyccl_group_end());
 }
 
-// Counts come from the sizes of the views.
+// Owns one rank of a communicator. A call takes its count and type from the views that it is given, and throws
+// ANYCCL_INVALID_ARGUMENT if they do not fit together. Pass an empty view, {}, for a buffer that only the root uses.
+// The overloads that take a single view run in place.
 class Communicator {
  public:
+  // Collective. Blocks until all ranks have called it.
   explicit Communicator(const anyccl_options& options = Options()) {
     anyccl_comm* comm = nullptr;
     check(anyccl_comm_create(&options, &comm));
     comm_.reset(comm);
   }
-  // Takes ownership.
+  // Takes ownership of a communicator from the C API.
   explicit Communicator(anyccl_comm* comm) noexcept : comm_(comm) {}
 
   anyccl_comm* get() const noexcept { return comm_.get(); }
@@ -117,12 +125,13 @@ class Communicator {
   const char* device() const noexcept { return anyccl_comm_device(get()); }
   const char* description() const noexcept { return anyccl_comm_description(get()); }
 
-  // Nothing for ANYCCL_NO_COLOR.
+  // Collective. Returns std::nullopt to a rank that passes ANYCCL_NO_COLOR.
   std::optional<Communicator> split(int color, int key = 0) {
     anyccl_comm* child = nullptr;
     check(anyccl_comm_split(get(), color, key, &child));
     return child != nullptr ? std::optional(Communicator(child)) : std::nullopt;
   }
+  // Returns a communicator of the ranks that go on. With no argument, they work out among themselves who is left.
   Communicator shrink(std::span<const int> excluded = {}) {
     anyccl_comm* survivors = nullptr;
     check(anyccl_comm_shrink(get(), excluded.data(), static_cast<int>(excluded.size()), &survivors));
@@ -130,7 +139,7 @@ class Communicator {
   }
   void abort() const { check(anyccl_comm_abort(get())); }
   void set_timeout(double seconds) const { check(anyccl_comm_set_timeout(get(), seconds)); }
-  // Returns the report.
+  // Collective. Returns the measurements as JSON.
   std::string tune(size_t max_bytes = 0) {
     const char* report = nullptr;
     check(anyccl_comm_tune(get(), max_bytes, &report));
@@ -145,7 +154,7 @@ class Communicator {
     all_reduce(data, data, op, stream);
   }
 
-  // The rows are as long as `weight`.
+  // The length of `weight` is the number of columns, from which the number of rows follows.
   void all_reduce_rms_norm(Input in, Output residual, Input weight, Output out, float epsilon, void* stream = nullptr) {
     const size_t rows = weight.count != 0 ? in.count / weight.count : 0;
     detail::expect(in.count == rows * weight.count && residual.count == in.count && out.count == in.count,
@@ -178,7 +187,7 @@ class Communicator {
     check(anyccl_all_gather(get(), in.data, out.data, count, dtype, stream));
   }
 
-  // Empty offsets: back to back.
+  // With no offsets, the ranks' parts lie back to back.
   void all_gather_v(Input in, Output out, std::span<const size_t> counts, std::span<const size_t> offsets = {},
                     void* stream = nullptr) {
     detail::expect(in.dtype == out.dtype, "all_gather_v", "`in` and `out` differ in type");
@@ -232,7 +241,7 @@ class Communicator {
   }
   void wait(void* stream = nullptr) { check(anyccl_wait(get(), stream)); }
 
-  // Captures what `calls` queues on `stream`.
+  // Returns a graph of the work that `calls` queues on `stream`. If `calls` throws, the capture is ended and discarded.
   template <std::invocable Calls>
   Graph capture(void* stream, Calls&& calls) {
     check(anyccl_graph_begin(get(), stream));

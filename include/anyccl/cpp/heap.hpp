@@ -1,4 +1,4 @@
-// A part of anyccl.hpp.
+// Symmetric heaps, as the host sees them. Include anyccl.hpp instead of this file.
 #ifndef ANYCCL_CPP_HEAP_HPP_
 #define ANYCCL_CPP_HEAP_HPP_
 
@@ -9,24 +9,27 @@
 
 namespace anyccl {
 
-// anyccl_heap_options with its size filled in.
+// An anyccl_heap_options with `struct_size` set and every other field at its default.
 struct HeapOptions : anyccl_heap_options {
   HeapOptions() : anyccl_heap_options{} { struct_size = sizeof(anyccl_heap_options); }
 };
 
-// Memory that the kernels of other ranks reach. The host must not dereference a GPU's.
+// Owns this rank's part of a heap that the kernels of other ranks can reach. If the heap is on a GPU, the host must not
+// dereference its memory.
 class SymmetricHeap {
  public:
+  // Collective. All ranks pass the same size and options.
   SymmetricHeap(Communicator& comm, size_t bytes, const anyccl_heap_options& options = HeapOptions()) {
     anyccl_heap* heap = nullptr;
     check(anyccl_heap_create(comm.get(), bytes, &options, &heap));
     heap_.reset(heap);
   }
-  // Takes ownership.
+  // Takes ownership of a heap from the C API.
   explicit SymmetricHeap(anyccl_heap* heap) noexcept : heap_(heap) {}
 
   anyccl_heap* get() const noexcept { return heap_.get(); }
 
+  // Returns zeroed elements that last as long as the heap. All ranks ask for the same sizes in the same order.
   template <class T>
   std::span<T> alloc(size_t count) {
     detail::expect(count <= SIZE_MAX / sizeof(T), "heap_alloc", "the size overflows");
@@ -34,11 +37,13 @@ class SymmetricHeap {
     check(anyccl_heap_alloc(get(), count * sizeof(T), &memory));
     return {static_cast<T*>(memory), count};
   }
+  // Returns the pointer that kernels on `stream` pass to anyccl::device::Heap.
   void* context(void* stream = nullptr) {
     void* context = nullptr;
     check(anyccl_heap_context(get(), stream, &context));
     return context;
   }
+  // Returns the same place in the heap of `peer`, or null if loads and stores do not reach it.
   template <class T>
   T* peer_pointer(T* local, int peer) const {
     void* theirs = nullptr;

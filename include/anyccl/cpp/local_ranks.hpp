@@ -1,4 +1,4 @@
-// A part of anyccl.hpp.
+// Driving all ranks of a communicator from one thread. Include anyccl.hpp instead of this file.
 #ifndef ANYCCL_CPP_LOCAL_RANKS_HPP_
 #define ANYCCL_CPP_LOCAL_RANKS_HPP_
 
@@ -8,8 +8,9 @@
 
 namespace anyccl {
 
-// All ranks of a communicator, for one thread to drive. Lists have one entry for each rank; `streams` may be empty.
-// For other calls, use the ranks inside anyccl::group.
+// Owns all ranks of a communicator, for one thread to drive. Each collective runs on all ranks as one group. Its lists
+// have one entry for each rank, but `streams` may be empty for the default streams. For the calls that this class
+// lacks, use the single ranks inside anyccl::group.
 class LocalRanks {
  public:
   using Inputs = std::vector<Input>;
@@ -59,6 +60,7 @@ class LocalRanks {
     for (size_t i = 0; i < ranks_.size(); ++i) ranks_[i].wait(stream_of(streams, i));
   }
 
+  // Creates a symmetric heap, and returns each rank's part of it.
   std::vector<SymmetricHeap> heaps(size_t bytes, const anyccl_heap_options& options = HeapOptions()) {
     std::vector<anyccl_comm*> comms(ranks_.size());
     for (size_t i = 0; i < ranks_.size(); ++i) comms[i] = ranks_[i].get();

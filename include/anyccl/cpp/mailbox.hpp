@@ -1,4 +1,4 @@
-// A part of anyccl.hpp.
+// Mailboxes. Include anyccl.hpp instead of this file.
 #ifndef ANYCCL_CPP_MAILBOX_HPP_
 #define ANYCCL_CPP_MAILBOX_HPP_
 
@@ -8,9 +8,11 @@
 
 namespace anyccl {
 
-// Tagged messages that finish in the background.
+// Owns a mailbox, which carries tagged messages between the CPU ranks of one host in the background. Any thread may use
+// it. send() and recv() return a ticket at once, and their buffer is in use until wait() has been called with it.
 class Mailbox {
  public:
+  // Collective. The mailbox may outlive `comm`.
   explicit Mailbox(Communicator& comm) {
     anyccl_mailbox* mailbox = nullptr;
     check(anyccl_mailbox_create(comm.get(), &mailbox));
@@ -29,12 +31,13 @@ class Mailbox {
     check(anyccl_mailbox_recv(get(), out.data, out.count, out.dtype, peer, tag, &ticket));
     return ticket;
   }
+  // Returns whether wait() would return or throw at once.
   bool test(anyccl_ticket ticket) const {
     int done = 0;
     check(anyccl_mailbox_test(get(), ticket, &done));
     return done != 0;
   }
-  // Returns the rank at the other end.
+  // Blocks until the message has finished, and returns the rank at the other end. Call it once for each ticket.
   int wait(anyccl_ticket ticket) const {
     int peer = 0;
     check(anyccl_mailbox_wait(get(), ticket, &peer));
