@@ -1,9 +1,14 @@
 // Symmetric memory inside kernels, for nvcc, clang CUDA, HIP and plain C++17. docs/kernels.md is the guide.
 //
-// A "symmetric" address is one of this rank's own heap; together with a rank it names the same place in that rank's.
-// Functions marked [block] must be called by all threads of a block, with the same arguments. Those that return a
-// bool give false once the communicator has failed, and the kernel should then return; anyccl_wait tells why. Wrong
-// ranks, indices and addresses are reported in the same way.
+// A "symmetric" address lies in this rank's own heap. Together with a rank, it names the same offset in that rank's
+// heap.
+//
+// A function marked [block] must be called by all threads of a block, with the same arguments, and takes effect once
+// for the block. Any single thread may call the other functions.
+//
+// No wait is endless. A function that waits returns false if it reaches the communicator's deadline or if the
+// communicator fails. The kernel should then return, and anyccl_wait tells the host why. A wrong rank, index or address
+// is not accessed, and ends the communicator in the same way. device/wait.hpp explains the mechanism.
 #ifndef ANYCCL_DEVICE_HPP_
 #define ANYCCL_DEVICE_HPP_
 
@@ -15,18 +20,20 @@
 
 namespace anyccl::device {
 
-// `lsa` is the ranks around this one that loads and stores reach.
+// A set of ranks. `world` is all of them. `lsa` (load/store accessible) is the run of consecutive ranks, this one among
+// them, whose heaps this rank reaches with plain loads and stores.
 enum class Team : int32_t { world = 0, lsa = 1 };
 enum class SignalOp : int32_t { set = 0, add = 1 };
-// What peers see after a barrier. `relaxed` is much cheaper. It publishes only what earlier kernels wrote, and covers
-// only those loads whose values the block has already used.
+// What a barrier promises to peers. After `release`, they see all that the block wrote before the barrier. `relaxed` is
+// much cheaper, and promises less: peers see only what earlier kernels wrote, and they may overwrite only memory whose
+// loaded values the block has already used.
 enum class Order : int32_t { release = 0, relaxed = 1 };
 
-// What a kernel's build can use.
+// Bits for the optional features that a kernel was built with: NVSHMEM's device functions, and multimem instructions.
 inline constexpr unsigned kNetwork = 1;
 inline constexpr unsigned kMultimem = 2;
 
-// Keeps an argument from taking part in deduction.
+// Keeps a parameter from taking part in template argument deduction, as C++20's std::type_identity does.
 template <class T>
 struct Same {
   using Type = T;
@@ -34,41 +41,49 @@ struct Same {
 
 inline namespace ANYCCL_PLATFORM {
 
+// A kernel's handle on a symmetric heap. Use it through the alias Heap, below. It owns nothing and is cheap to copy.
 template <bool NetworkLinked>
 class BasicHeap {
  public:
   static constexpr unsigned kAllFeatures = (NetworkLinked ? kNetwork : 0) | (ANYCCL_HAS_MULTIMEM ? kMultimem : 0);
 
-  // `context` comes from anyccl_heap_context.
+  // `context` comes from anyccl_heap_context, for the stream that the kernel runs on. Leaving a bit out of a constant
+  // `features` lets the compiler drop that feature's code.
   ANYCCL_DEVICE explicit BasicHeap(const void* context, unsigned features = kAllFeatures)
       : context_(static_cast<const Context*>(context)), features_(features & kAllFeatures) {}
 
   // ---- Ranks ----
 
+  // This rank's number within a team, and the number of ranks in the team.
   ANYCCL_DEVICE int rank(Team team = Team::world) const { return context_->rank - first_rank(team); }
   ANYCCL_DEVICE int size(Team team = Team::world) const {
     return team == Team::world ? context_->size : context_->lsa_size;
   }
-  // All other functions take ranks of the world.
+  // Converts a rank of `team` to a rank of the world, which is what all other functions take.
   ANYCCL_DEVICE int world_rank(Team team, int member) const { return first_rank(team) + member; }
+  // Whether loads and stores reach the heap of `peer`.
   ANYCCL_DEVICE bool reachable(int peer) const { return is_rank(peer) && context_->peers[peer] != nullptr; }
 
-  // ---- Pointers: null where loads and stores do not reach ----
+  // ---- Pointers ----
 
+  // Returns the address of the same place in the heap of `peer`, or null if loads and stores do not reach it.
   template <class T>
   ANYCCL_DEVICE T* peer_pointer(T* symmetric, int peer) const {
     return check_rank(peer) && check_range(symmetric, 0) ? rebase(symmetric, context_->peers[peer]) : nullptr;
   }
-  // The first of a rank's signals.
+  // Returns the address of the first signal of `peer`, or null if loads and stores do not reach it.
   ANYCCL_DEVICE uint64_t* signal_pointer(int peer) const { return peer_pointer<uint64_t>(context_->signals, peer); }
+  // Returns the address for multimem instructions on that place, or null if the heap has no multicast.
   template <class T>
   ANYCCL_DEVICE T* multicast_pointer(T* symmetric) const {
     return check_range(symmetric, 0) ? rebase(symmetric, context_->multicast) : nullptr;
   }
 
-  // ---- Multicast over the lsa team, by one thread. Without hardware for it, these visit each rank ----
+  // ---- Multicast over the lsa team ----
+  // Without hardware for multicast, these functions visit each rank in turn. `bytes` is 4 or 16, and the address must
+  // be aligned to it.
 
-  // The sum over all ranks of 4 or 16 aligned bytes of float32, bfloat16 or float16.
+  // Returns the element-wise sum of that place over the team. The type is float32, bfloat16 or float16.
   ANYCCL_DEVICE Pack multicast_load_sum(const void* symmetric, anyccl_dtype dtype, unsigned bytes = kPackBytes) const {
     if (!check_range(symmetric, bytes)) return {};
     if (multicasts()) return multimem_load_sum(rebase(symmetric, context_->multicast), bytes, dtype);
@@ -76,19 +91,22 @@ class BasicHeap {
       return reduce_over<decltype(format)>(Team::lsa, static_cast<const char*>(symmetric), bytes, ANYCCL_SUM);
     });
   }
+  // Writes `value` to that place on every rank of the team.
   ANYCCL_DEVICE void multicast_store(void* symmetric, Pack value, unsigned bytes = kPackBytes) const {
     if (!check_range(symmetric, bytes)) return;
     if (multicasts()) return multimem_store(rebase(symmetric, context_->multicast), bytes, value);
     store_to_all(Team::lsa, static_cast<char*>(symmetric), bytes, value);
   }
 
-  // ---- Data. Over the network, the local buffer must lie in the heap too ----
+  // ---- Data ----
+  // If only the network reaches `peer`, the local buffer must lie in the heap too.
 
-  // [block] `from` may be reused on return. The data has arrived after a signal to that rank, a barrier or quiet().
+  // [block] Copies local memory to the heap of `peer`. `from` may be reused on return. The data is known to have
+  // arrived only after a signal to that rank, a barrier or quiet().
   ANYCCL_DEVICE void put(void* symmetric_to, const void* from, size_t bytes, int peer) const {
     try_put(symmetric_to, from, bytes, peer);
   }
-  // [block] The data is there on return.
+  // [block] Copies from the heap of `peer` to local memory. All threads of the block see the data on return.
   ANYCCL_DEVICE void get(void* to, const void* symmetric_from, size_t bytes, int peer) const {
     sync_block();
     const Route route = route_of_copy(peer, symmetric_from, to, bytes);
@@ -96,13 +114,15 @@ class BasicHeap {
     if (route == Route::network) Net::get(to, symmetric_from, bytes, peer);
     sync_block();
   }
-  // [block]
+  // [block] Does put() and then signal(), so that a peer that sees the signal also sees the data.
   ANYCCL_DEVICE void put_signal(void* symmetric_to, const void* from, size_t bytes, int peer, uint32_t index,
                                 uint64_t value, SignalOp op = SignalOp::set) const {
     if (try_put(symmetric_to, from, bytes, peer) && thread_index() == 0) thread_signal(peer, index, value, op);
   }
 
-  // ---- Atomics on 32- and 64-bit integers, by one thread: relaxed, at system scope. They return the old value ----
+  // ---- Atomics ----
+  // Each changes a 32- or 64-bit integer in the heap of `peer`, and returns its old value. They are relaxed and have
+  // system scope.
 
   template <class T>
   ANYCCL_DEVICE T atomic_add(T* symmetric, typename Same<T>::Type value, int peer) const {
@@ -126,14 +146,32 @@ class BasicHeap {
     return static_cast<T>(compare_exchange(words_of(peer, symmetric), word(expected), word(value)));
   }
 
-  // ---- Signals: 64-bit words, at first 0. Who sees one also sees what its sender wrote to it before ----
+  // ---- Signals ----
+  // A signal is a 64-bit word in its receiver's heap, which starts at 0. The sender writes it remotely, so that the
+  // receiver polls only its own memory.
+  //
+  // Invariant: a block whose wait() has seen a signal also sees all that the sending block wrote to this rank before it
+  // signalled. It learns nothing about the sender's other blocks. With two ranks:
+  //
+  //   rank 0: put_signal(buffer, data, bytes, 1, 0, 1)     rank 1: wait(0, Compare::ge, 1)
+  //     1. all threads store to rank 1's buffer              thread 0 polls signal 0, and reads 0
+  //     2. block barrier
+  //     3. thread 0 stores 1 to signal 0, with release       4. thread 0 reads 1, with acquire
+  //                                                          5. block barrier
+  //                                                          6. all threads read the buffer
+  //
+  // Without the release and the acquire, the signal could overtake the data, or step 6 could read a stale copy. Those
+  // two order only one thread's view, so the block barriers extend them to the other threads. Over the network,
+  // NVSHMEM's fence takes the place of the release. Nothing tells rank 0 when rank 1 has finished reading, so it needs
+  // a signal in return, or a barrier, before it writes the buffer again.
 
-  // [block] Once for the block.
+  // [block] Sets signal `index` of `peer` to `value`, or adds `value` to it.
   ANYCCL_DEVICE void signal(int peer, uint32_t index, uint64_t value, SignalOp op = SignalOp::set) const {
     sync_block();
     if (thread_index() == 0) thread_signal(peer, index, value, op);
   }
-  // [block] `from` is the rank to blame if it takes too long, or kAnyRank.
+  // [block] Waits until this rank's signal `index` compares to `value` as given. `from` is the rank that a timeout
+  // should blame, or kAnyRank.
   ANYCCL_DEVICE bool wait(uint32_t index, Compare compare, uint64_t value, int from = kAnyRank) const {
     return all_succeeded(thread_index() != 0 || thread_wait(index, compare, value, from));
   }
@@ -143,7 +181,7 @@ class BasicHeap {
     sync_block();
   }
 
-  // The same by one thread, covering only its own accesses.
+  // The forms of signal() and wait() for a single thread. They order only that thread's own accesses.
   ANYCCL_DEVICE void thread_signal(int peer, uint32_t index, uint64_t value, SignalOp op = SignalOp::set) const {
     if (!check_signal(index)) return;
     uint64_t* const own = context_->signals + index;
@@ -167,12 +205,12 @@ class BasicHeap {
 
   // ---- Ordering ----
 
-  // By one thread: its earlier accesses come before its later ones, for all threads within the scope.
+  // Orders this thread's earlier accesses before its later ones, as seen by all threads within the scope.
   ANYCCL_DEVICE void fence(Scope scope = Scope::system) const {
     order_aliases();
     device::fence(scope);
   }
-  // [block] All of the block's stores and puts have arrived.
+  // [block] Waits until all of the block's stores and puts have arrived.
   ANYCCL_DEVICE void quiet() const {
     sync_block();
     if (thread_index() == 0) {
@@ -182,9 +220,29 @@ class BasicHeap {
     sync_block();
   }
 
-  // ---- Barriers. One block of each rank uses an index at a time; the default is the block's number ----
+  // ---- Barriers ----
+  // A barrier joins one block of each rank. Only one block of a rank may use an index at a time, and the default index
+  // is the block's number.
+  //
+  // For each index and peer, a rank keeps two counters in its heap. sent[peer] counts the arrivals that this rank has
+  // announced to the peer. arrivals[peer] is written by the peer, and counts those that the peer has announced here. To
+  // arrive, a rank raises sent[peer] and stores the new count in the peer's `arrivals`. It then waits until
+  // arrivals[peer] >= sent[peer]. Counting for each peer lets different teams use one index.
+  //
+  // Invariant: each counter has one writer and only grows, and a rank is never more than one arrival ahead of a peer.
+  // So the barrier needs no atomics and no reset, and a graph can replay it. With two ranks that have passed it 4
+  // times:
+  //
+  //   rank 0 stores 5 to rank 1's arrivals[0], and waits for arrivals[1] >= 5
+  //   rank 1 stores 5 to rank 0's arrivals[1], finds arrivals[0] >= 5, and passes
+  //   rank 1 arrives again, stores 6, and waits for arrivals[0] >= 6
+  //   rank 0 only now reads arrivals[1], finds 6, and passes; a test for equality would have hung
+  //
+  // With Order::release, data is ordered as it is for signals, and for the same reasons. Over the network an arrival
+  // first waits for all outstanding puts, since a peer may go on to read what this block put on a third rank.
 
-  // [block] Each arrival needs its wait before the next.
+  // [block] The first half of barrier(): announces this block's arrival, and does not wait. Call await_arrivals()
+  // before arriving at the same index again.
   ANYCCL_DEVICE void arrive(uint32_t index = block_index(), Team team = Team::world,
                             Order order = Order::release) const {
     sync_block();
@@ -208,7 +266,7 @@ class BasicHeap {
       }
     }
   }
-  // [block]
+  // [block] The second half of barrier(): waits until every other rank of the team has arrived.
   ANYCCL_DEVICE bool await_arrivals(uint32_t index = block_index(), Team team = Team::world) const {
     bool arrived = check_barrier(index);
     const size_t row = size_t{index} * static_cast<size_t>(context_->size);
@@ -224,14 +282,14 @@ class BasicHeap {
     }
     return all_succeeded(arrived);
   }
-  // [block]
+  // [block] Waits until one block of every rank of the team has reached the barrier `index`.
   ANYCCL_DEVICE bool barrier(uint32_t index = block_index(), Team team = Team::world,
                              Order order = Order::release) const {
     arrive(index, team, order);
     return await_arrivals(index, team);
   }
-  // How often this rank has passed a barrier, over all launches. In a graph, whose arguments never change, it can serve
-  // as an epoch for signals, or choose between two buffers.
+  // Returns how often this rank has passed the barrier, over all launches. A graph's arguments never change, so its
+  // kernels can use this number as an epoch for signals, or to choose between two buffers.
   ANYCCL_DEVICE uint64_t barriers_passed(uint32_t index = block_index()) const {
     if (!check_barrier(index)) return 0;
     return context_->sent[size_t{index} * static_cast<size_t>(context_->size) + static_cast<size_t>(context_->rank)];
@@ -239,7 +297,8 @@ class BasicHeap {
 
   // ---- Collectives ----
 
-  // [block] With one block of each other rank, through two passes of a barrier. `in` may be `out`.
+  // [block] Reduces `count` elements together with one block of each other rank of the team, and gives all of them the
+  // result. It passes the barrier `index` twice. The input and the output may be the same buffer.
   ANYCCL_DEVICE bool all_reduce(const void* symmetric_in, void* symmetric_out, size_t count, anyccl_dtype dtype,
                                 anyccl_op op = ANYCCL_SUM, uint32_t index = block_index(),
                                 Team team = Team::world) const {
@@ -256,15 +315,20 @@ class BasicHeap {
   ANYCCL_DEVICE int first_rank(Team team) const { return team == Team::world ? 0 : context_->lsa_first; }
   ANYCCL_DEVICE bool has_network() const { return (features_ & kNetwork) != 0 && context_->has_network != 0; }
   ANYCCL_DEVICE bool multicasts() const { return (features_ & kMultimem) != 0 && context_->multicast != nullptr; }
+  // A multicast address and an ordinary one are aliases of the same memory, and ordinary fences do not order accesses
+  // through different aliases.
   ANYCCL_DEVICE void order_aliases() const {
     if (multicasts()) fence_aliases();
   }
-  ANYCCL_DEVICE bool all_succeeded(bool mine) const { return all_in_block(mine, const_cast<uint32_t*>(&context_->failed)); }
+  ANYCCL_DEVICE bool all_succeeded(bool mine) const {
+    return all_in_block(mine, const_cast<uint32_t*>(&context_->failed));
+  }
 
   ANYCCL_DEVICE uintptr_t offset_of(const void* symmetric) const {
     const char* const base = context_->base;
     return reinterpret_cast<uintptr_t>(symmetric) - reinterpret_cast<uintptr_t>(base);
   }
+  // Returns the address that has the same offset from `base` as `symmetric` has in this rank's heap.
   template <class T>
   ANYCCL_DEVICE T* rebase(T* symmetric, char* base) const {
     return base != nullptr ? reinterpret_cast<T*>(base + offset_of(symmetric)) : nullptr;
@@ -334,7 +398,8 @@ class BasicHeap {
     if (has_network()) Net::see_arrived_data(flag);
   }
 
-  // For ranks that a barrier has shown to be reached in one way or the other.
+  // These two do not check their route. Their callers have passed a barrier with the ranks, which has checked it, or
+  // use only the lsa team.
   ANYCCL_DEVICE Pack load_from(int peer, const char* symmetric, size_t bytes) const {
     if (has_network() && context_->peers[peer] == nullptr) return Net::load_part(symmetric, bytes, peer);
     return load_part(rebase(symmetric, context_->peers[peer]), bytes);
@@ -356,7 +421,9 @@ class BasicHeap {
     return values.finish(op, size(team));
   }
 
-  // Each rank reduces one slice, and writes it to all.
+  // Each rank reduces one slice of all inputs, and writes the result to all outputs. The first barrier makes sure that
+  // every input is ready and every output is free. The second makes sure that every slice has been written, and that no
+  // peer still reads this rank's input.
   template <class Format>
   ANYCCL_DEVICE bool all_reduce_as(const char* in, char* out, size_t count, anyccl_op op, uint32_t index,
                                    Team team) const {

@@ -1,4 +1,5 @@
-// platform.hpp for AMD's data-centre GPUs, with clang's builtins alone.
+// The operations of platform.hpp for AMD's data-centre GPUs. They use only clang's builtins, and so need no ROCm
+// headers.
 #ifndef ANYCCL_DEVICE_AMD_HPP_
 #define ANYCCL_DEVICE_AMD_HPP_
 
@@ -7,7 +8,7 @@
 namespace anyccl::device {
 inline namespace on_amd {
 
-// The dispatch packet holds the grid's size in threads, for x, y and z from its fourth word on.
+// Returns the grid's size in threads. The dispatch packet holds it for x, y and z in its 32-bit words 3, 4 and 5.
 ANYCCL_DEVICE unsigned grid_threads(int dimension) {
   using Words = const __attribute__((address_space(4))) unsigned*;
   return ((Words)__builtin_amdgcn_dispatch_ptr())[3 + dimension];
@@ -32,7 +33,7 @@ ANYCCL_DEVICE unsigned block_count() { return grid_threads(0) * grid_threads(1) 
 
 ANYCCL_DEVICE void wait_for_memory() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
 
-// The barrier itself does not wait for a wave's stores.
+// s_barrier does not wait for a wave's outstanding stores, so this waits for them first.
 ANYCCL_DEVICE void sync_block() {
   wait_for_memory();
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -40,8 +41,9 @@ ANYCCL_DEVICE void sync_block() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
-// There is no voting barrier, and Triton does not know of shared memory that a callee takes. A failure is for good and
-// ends every wait, so one word of global memory serves all blocks.
+// AMD has no barrier that also votes, and a vote in shared memory is ruled out because Triton does not reserve shared
+// memory for the functions that it calls. So threads vote through a word of global memory. All blocks can share that
+// word and it needs no reset, because a failure is permanent and ends every wait.
 ANYCCL_DEVICE bool all_in_block(bool mine, uint32_t* failed) {
   if (!mine) store_relaxed(failed, 1U);
   sync_block();
@@ -54,7 +56,8 @@ ANYCCL_DEVICE T& block_memory() {
   return storage;
 }
 
-// LLVM before 2026-02 drops the wait between the cache's write-back and the flag, if it sees no access under way.
+// A release writes the cache back, and must wait for that before the flag is stored. LLVM before 2026-02 drops the wait
+// if it sees no access in flight, so it is repeated here.
 ANYCCL_DEVICE void release() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
   wait_for_memory();
@@ -67,10 +70,10 @@ ANYCCL_DEVICE void add_release(uint64_t* at, uint64_t value) {
   release();
   fetch_add(at, value);
 }
-// The end of a kernel does not write the cache back for peers.
+// This needs a full release on AMD, where the end of an earlier kernel does not write the cache back for peers.
 ANYCCL_DEVICE void announce(uint64_t* at, uint64_t value) { store_release(at, value); }
 
-// Each acquire empties the caches.
+// Every acquire invalidates the caches, so polls are relaxed and a single fence follows the last one.
 ANYCCL_DEVICE uint64_t poll(const uint64_t* at) { return load_relaxed(at); }
 ANYCCL_DEVICE void after_polls() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 
@@ -116,7 +119,8 @@ ANYCCL_DEVICE void store_line(Line* at, Line line) {
 #define ANYCCL_HAS_HALF
 ANYCCL_DEVICE float from_half(uint16_t bits) { return static_cast<float>(__builtin_bit_cast(_Float16, bits)); }
 ANYCCL_DEVICE uint16_t to_half(float value) {
-  asm("" : "+v"(value));  // Or a product and its conversion become one instruction, which rounds only once.
+  // Keeps the compiler from fusing a preceding product with the conversion, which would skip one rounding.
+  asm("" : "+v"(value));
   return __builtin_bit_cast(uint16_t, static_cast<_Float16>(value));
 }
 #endif

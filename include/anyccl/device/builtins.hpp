@@ -1,4 +1,5 @@
-// The part of platform.hpp that AMD and the host share. On AMD these atomics have system scope.
+// The operations of platform.hpp that AMD and the host implement alike, with the compiler's builtins. On AMD these
+// atomics have system scope.
 #ifndef ANYCCL_DEVICE_BUILTINS_HPP_
 #define ANYCCL_DEVICE_BUILTINS_HPP_
 

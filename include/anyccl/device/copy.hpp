@@ -1,4 +1,4 @@
-// Moving bytes at any alignment.
+// Loads, stores and copies that work at any alignment.
 #ifndef ANYCCL_DEVICE_COPY_HPP_
 #define ANYCCL_DEVICE_COPY_HPP_
 
@@ -14,7 +14,7 @@ struct __attribute__((may_alias, aligned(Bytes))) Unit {
 
 ANYCCL_DEVICE bool is_aligned(const void* at, size_t bytes) { return reinterpret_cast<uintptr_t>(at) % bytes == 0; }
 
-// The pack at `at` in global memory, of which only the first `bytes` exist. The rest reads as zeros.
+// Loads a pack from global memory, of which only the first `bytes` may be read. The rest of the result is zero.
 ANYCCL_DEVICE Pack load_part(const char* at, size_t bytes) {
   if (bytes >= kPackBytes && is_aligned(at, kPackBytes)) return load_pack(at);
   Pack pack = {};
@@ -34,6 +34,7 @@ ANYCCL_DEVICE Pack load_part(const char* at, size_t bytes) {
            static_cast<uint32_t>(high >> 32)}};
 }
 
+// Stores the first `bytes` of a pack, or all of it if `bytes` is 16 or more, to global memory.
 ANYCCL_DEVICE void store_part(char* at, size_t bytes, Pack pack) {
   if (bytes >= kPackBytes && is_aligned(at, kPackBytes)) return store_pack(at, pack);
   if (bytes >= kPackBytes && is_aligned(at, 4)) {
@@ -51,8 +52,8 @@ ANYCCL_DEVICE void store_part(char* at, size_t bytes, Pack pack) {
   }
 }
 
-// Returns how many bytes it has copied: all but less than one unit. `Item` is a number, since clang would take a struct
-// through the stack.
+// The block copies as many whole items as fit in `bytes`, and returns the number of bytes copied. `Item` must be an
+// integer type, because clang would copy a struct through the stack.
 template <class Item>
 ANYCCL_DEVICE size_t copy_units(void* to, const void* from, size_t bytes) {
   using Aliased __attribute__((may_alias)) = Item;
@@ -61,7 +62,7 @@ ANYCCL_DEVICE size_t copy_units(void* to, const void* from, size_t bytes) {
   const size_t count = bytes / sizeof(Item);
   const size_t step = thread_count();
   size_t i = thread_index();
-  // Several loads under way hide the link's latency.
+  // Four loads are issued before the first store, which hides the latency of the link.
   for (; i + 3 * step < count; i += 4 * step) {
     const Item items[] = {source[i], source[i + step], source[i + 2 * step], source[i + 3 * step]};
     ANYCCL_UNROLL
@@ -71,7 +72,7 @@ ANYCCL_DEVICE size_t copy_units(void* to, const void* from, size_t bytes) {
   return count * sizeof(Item);
 }
 
-// By all threads of the block. Either end may be shared memory.
+// All threads of the block must call this. Either buffer may be in shared memory.
 ANYCCL_DEVICE void copy_in_block(void* to, const void* from, size_t bytes) {
   size_t done = 0;
   if (is_aligned(to, kPackBytes) && is_aligned(from, kPackBytes)) {

@@ -1,6 +1,7 @@
-// Reductions of 16-byte packs, with the bits that docs/numerics.md specifies.
+// Reductions of 16-byte packs, which give exactly the results that docs/numerics.md specifies.
 //
-// A format has the width of an element, the type that accumulates it, and decode and encode between the two.
+// Each element type has a "format": a struct with the element's width (kBytes), the type in which it is accumulated
+// (Value), and the functions `decode` and `encode` that convert between the two.
 #ifndef ANYCCL_DEVICE_FORMATS_HPP_
 #define ANYCCL_DEVICE_FORMATS_HPP_
 
@@ -22,14 +23,14 @@ ANYCCL_DEVICE To bits_as(From from) {
   return to;
 }
 
-// By bits, so that no compiler flag can assume NaN away or flush a subnormal.
+// Comparisons work on the bit patterns, so that no compiler flag can assume that there is no NaN, or flush a subnormal.
 template <class Real, class Bits, Bits Infinity>
 struct FloatArithmetic {
   using Value = Real;
   static constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
 
   static ANYCCL_DEVICE bool is_nan(Real value) { return (bits_as<Bits>(value) & ~kSign) > Infinity; }
-  // Rises with the value, and puts -0 below +0.
+  // Returns an integer that sorts as the value does, with -0 below +0.
   static ANYCCL_DEVICE Bits order_of(Real value) {
     const auto bits = bits_as<Bits>(value);
     return (bits & kSign) != 0 ? ~bits : bits | kSign;
@@ -68,8 +69,8 @@ struct BFloat16Format : SingleArithmetic {
   }
 };
 
-// A float with a narrower exponent than float32's. The last four parameters are magnitudes, as bit patterns: the
-// largest finite one, and what a finite overflow, an infinity and NaN become.
+// A floating-point format whose exponent is narrower than float32's. The last four parameters are bit patterns without
+// a sign: the largest finite value, and the encodings of a finite value that overflows, of infinity, and of NaN.
 template <unsigned Bytes, unsigned MantissaBits, uint32_t Largest, uint32_t Overflow, uint32_t Infinite, uint32_t Nan>
 struct SmallFloatFormat : SingleArithmetic {
   static constexpr unsigned kBytes = Bytes;
@@ -111,7 +112,7 @@ struct Float16Format : SingleArithmetic {
 using Float16Format = SmallFloatFormat<2, 10, 0x7bff, 0x7c00, 0x7c00, 0x7e00>;
 #endif
 
-// Sums and products wrap, which only unsigned integers may.
+// Sums and products wrap around. They are computed on unsigned integers, because signed overflow is undefined.
 template <class Integer, class Unsigned>
 struct IntegerFormat {
   using Value = Integer;
@@ -149,7 +150,7 @@ struct Values {
 
   ANYCCL_DEVICE void combine(const Pack& pack, anyccl_op op) {
     const Values next(pack);
-    // One branch for the pack, where `op` is not a constant.
+    // If `op` is not a constant, this branches once for the whole pack instead of once for each element.
     if (op == ANYCCL_SUM || op == ANYCCL_AVG) {
       combine_each(next, ANYCCL_SUM);
     } else if (op == ANYCCL_PROD) {
@@ -163,7 +164,7 @@ struct Values {
     for (unsigned i = 0; i < kCount; ++i) at[i] = Format::combine(at[i], next.at[i], op);
   }
 
-  // The result of `op` over `count` packs.
+  // Returns the encoded result after `count` packs have been combined. An average is divided by `count` here.
   ANYCCL_DEVICE Pack finish(anyccl_op op, int count) {
     if (op == ANYCCL_AVG) {
       ANYCCL_UNROLL
@@ -185,7 +186,7 @@ struct Values {
   }
 };
 
-// These call `action` with the type's format. The first knows only float32, bfloat16 and float16.
+// These two call `action` with the format of `dtype`. The first knows only float32, bfloat16 and float16.
 template <class Action>
 ANYCCL_DEVICE auto with_common_format(anyccl_dtype dtype, Action action) {
   if (dtype == ANYCCL_F32) return action(Float32Format{});

@@ -1,4 +1,5 @@
-// platform.hpp for plain C++. A thread that just calls a kernel is a grid of one; launch_on_host makes larger ones.
+// The operations of platform.hpp for plain C++. A thread that simply calls a kernel acts as a grid of one block with
+// one thread, and launch_on_host runs larger grids.
 #ifndef ANYCCL_DEVICE_HOST_HPP_
 #define ANYCCL_DEVICE_HOST_HPP_
 
@@ -27,6 +28,7 @@ class HostBlock {
   unsigned blocks() const { return blocks_; }
   unsigned threads() const { return threads_; }
 
+  // A barrier for the block's threads, which returns whether all of them passed true.
   bool vote(bool mine) {
     if (threads_ == 1) return mine;
     std::unique_lock lock(mutex_);

@@ -5,7 +5,7 @@
 #include "anyccl/anyccl.h"
 #include "anyccl/device/platform.hpp"
 
-// Bitcode is built once for all of a vendor's GPUs, and defines this itself.
+// The bitcode defines this macro itself, because one file of it serves GPUs with and without these instructions.
 #if !defined(ANYCCL_HAS_MULTIMEM)
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
 #define ANYCCL_HAS_MULTIMEM true
@@ -60,7 +60,7 @@ ANYCCL_DEVICE void fence_aliases() { asm volatile("fence.proxy.alias;" ::: "memo
 
 #else
 
-// Never reached: such a build has no kMultimem.
+// These are never called, because a build without the instructions never has the feature kMultimem.
 ANYCCL_DEVICE Pack multimem_load_sum(const void* /*at*/, unsigned /*bytes*/, anyccl_dtype /*dtype*/) { return {}; }
 ANYCCL_DEVICE void multimem_store(void* /*at*/, unsigned /*bytes*/, Pack /*pack*/) {}
 ANYCCL_DEVICE void fence_aliases() {}

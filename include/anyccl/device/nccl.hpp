@@ -1,4 +1,5 @@
-// A context from a caller's own ncclDevComm and window, with no libanyccl. Include <nccl_device.h> first.
+// Makes a context from the caller's own ncclDevComm and window, so that kernels can use device.hpp without libanyccl.
+// Include <nccl_device.h> before this header.
 #ifndef ANYCCL_DEVICE_NCCL_HPP_
 #define ANYCCL_DEVICE_NCCL_HPP_
 
@@ -8,20 +9,22 @@ namespace anyccl::device {
 
 // Where a context's signals and barriers lie in a window.
 struct FlagLayout {
-  size_t offset = 0;  // A multiple of 8.
+  size_t offset = 0;  // The offset in bytes, which must be a multiple of 8.
   uint32_t signals = 1024;
   uint32_t barriers = 1024;
 };
 
-// How many bytes they take. These must be zero on all ranks before any rank uses its context.
+// Returns how many bytes the signals and barriers take. Those bytes must be zero on all ranks before any rank uses its
+// context.
 inline constexpr size_t flag_bytes(const FlagLayout& flags, int ranks) {
   return sizeof(uint64_t) * (flags.signals + size_t{2} * flags.barriers * static_cast<size_t>(ranks));
 }
 
 inline namespace ANYCCL_PLATFORM {
 
-// By one thread, in a kernel before those that use `context`, which lies in global memory. `watch` is zeroed, mapped
-// host memory with its timeout_ns set: the caller reads its report, and sets its abort flag to end all waits.
+// Fills in `context`, which lies in global memory. One thread calls this, in a kernel that ends before any kernel uses
+// the context. `watch` must be mapped host memory that is zero apart from its timeout_ns. The caller then plays the
+// host's part: it reads the report, and sets the abort flag to end all waits.
 ANYCCL_DEVICE void init_from_nccl(Context* context, const ncclDevComm& comm, ncclWindow_t window, size_t window_bytes,
                                   FlagLayout flags, Watch* watch) {
   context->rank = comm.rank;

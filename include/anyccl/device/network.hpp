@@ -1,5 +1,6 @@
-// Ranks that only the network reaches, through NVSHMEM's device functions. To have them, include <nvshmem.h> and
-// <nvshmemx.h> first and link libnvshmem_device.a; or define ANYCCL_DEVICE_NVSHMEM and link libnvshmem_device.bc.
+// Access to the ranks that only the network reaches, through NVSHMEM's device functions. To enable it, either include
+// <nvshmem.h> and <nvshmemx.h> first and link libnvshmem_device.a, or define ANYCCL_DEVICE_NVSHMEM and link
+// libnvshmem_device.bc.
 #ifndef ANYCCL_DEVICE_NETWORK_HPP_
 #define ANYCCL_DEVICE_NETWORK_HPP_
 
@@ -20,7 +21,7 @@
 #define ANYCCL_IMPORT extern "C" __attribute__((device))
 #endif
 
-// In a namespace, so that NVSHMEM's own header may still follow.
+// These are declared in our namespace, so that they do not clash with NVSHMEM's header if that is included later.
 namespace anyccl::device {
 inline namespace ANYCCL_PLATFORM {
 ANYCCL_IMPORT void nvshmemx_putmem_block(void* to, const void* from, size_t bytes, int rank);
@@ -47,8 +48,8 @@ ANYCCL_IMPORT uint64_t nvshmem_uint64_atomic_compare_swap(uint64_t* at, uint64_t
 namespace anyccl::device {
 inline namespace ANYCCL_PLATFORM {
 
-// Addresses are this rank's own, as NVSHMEM takes them. It is a template so that only kernels that use it refer to
-// NVSHMEM.
+// Remote memory is named by this rank's own symmetric address, as NVSHMEM expects. This is a template so that a kernel
+// that was built without the network refers to no symbol of NVSHMEM.
 template <bool Linked>
 struct Network {
   static ANYCCL_DEVICE void put(void* to, const void* from, size_t bytes, int rank) {
@@ -57,7 +58,7 @@ struct Network {
   static ANYCCL_DEVICE void get(void* to, const void* from, size_t bytes, int rank) {
     if constexpr (Linked) nvshmemx_getmem_block(to, from, bytes, rank);
   }
-  // After this block's earlier puts to that rank.
+  // The fence makes the signal arrive after this block's earlier puts to that rank.
   static ANYCCL_DEVICE void signal(uint64_t* at, uint64_t value, bool adds, int rank) {
     constexpr int kSet = 9;
     constexpr int kAdd = 10;
@@ -69,13 +70,15 @@ struct Network {
   static ANYCCL_DEVICE void quiet() {
     if constexpr (Linked) nvshmem_quiet();
   }
-  // On some systems a network card's writes are ordered with a flag only once NVSHMEM itself has seen that flag.
+  // On some systems, data from the network card is sure to be visible only after NVSHMEM itself has read the flag that
+  // followed it. So this makes NVSHMEM test the flag, with a condition that is always true.
   static ANYCCL_DEVICE void see_arrived_data(uint64_t* flag) {
     constexpr int kAtLeast = 5;
     if constexpr (Linked) nvshmem_uint64_test(flag, kAtLeast, 0);
   }
 
-  // Word by word, since NVSHMEM's other reads need a registered buffer to land in.
+  // This reads one word or byte at a time, because NVSHMEM's larger reads need a registered buffer as their
+  // destination.
   static ANYCCL_DEVICE Pack load_part(const char* at, size_t bytes, int rank) {
     Pack pack = {};
     if constexpr (Linked) {

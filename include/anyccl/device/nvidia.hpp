@@ -1,4 +1,5 @@
-// platform.hpp for NVIDIA, sm_70 and later. All is inline PTX, which needs no toolkit and ignores fast-math flags.
+// The operations of platform.hpp for NVIDIA's GPUs from sm_70 on. They are written in inline PTX, which needs no CUDA
+// toolkit and is not affected by fast-math flags.
 #ifndef ANYCCL_DEVICE_NVIDIA_HPP_
 #define ANYCCL_DEVICE_NVIDIA_HPP_
 
@@ -24,7 +25,7 @@ ANYCCL_DIMENSIONS(nctaid)
 #undef ANYCCL_DIMENSIONS
 #undef ANYCCL_SPECIAL_REGISTER
 
-#if defined(ANYCCL_FLAT_GRID)  // A promise that y and z are 1.
+#if defined(ANYCCL_FLAT_GRID)  // The includer promises that the y and z dimensions are 1.
 ANYCCL_DEVICE unsigned thread_index() { return special::tid_x(); }
 ANYCCL_DEVICE unsigned thread_count() { return special::ntid_x(); }
 ANYCCL_DEVICE unsigned block_index() { return special::ctaid_x(); }
@@ -40,7 +41,7 @@ ANYCCL_DEVICE unsigned block_index() {
 ANYCCL_DEVICE unsigned block_count() { return special::nctaid_x() * special::nctaid_y() * special::nctaid_z(); }
 #endif
 
-// Not the `.aligned` forms: the threads of a warp leave a spin at different times.
+// These avoid the `.aligned` barriers, because the threads of a warp may leave a spin loop at different times.
 ANYCCL_DEVICE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
 ANYCCL_DEVICE bool all_in_block(bool mine, uint32_t* /*failed*/) {
@@ -92,10 +93,11 @@ ANYCCL_DEVICE void store_release(uint64_t* at, uint64_t value) {
 ANYCCL_DEVICE void add_release(uint64_t* at, uint64_t value) {
   asm volatile("red.release.sys.global.add.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
 }
-// What earlier kernels wrote is visible to peers already, and the fence of a release costs about a microsecond.
+// A relaxed store is enough, because what earlier kernels wrote is already visible to peers. The fence of a release
+// would cost about a microsecond.
 ANYCCL_DEVICE void announce(uint64_t* at, uint64_t value) { store_relaxed(at, value); }
 
-// An acquiring load is cheaper here than a fence afterwards.
+// On NVIDIA, polling with acquire loads is cheaper than a fence after the last poll.
 ANYCCL_DEVICE uint64_t poll(const uint64_t* at) {
   uint64_t value;
   asm volatile("ld.acquire.sys.global.b64 %0, [%1];" : "=l"(value) : "l"(at) : "memory");

@@ -1,17 +1,17 @@
-// The few operations that differ between NVIDIA, AMD and the host. Each platform has the same set:
+// The few operations that differ between NVIDIA, AMD and the host. Each platform implements the same set:
 //
-//   thread_index, thread_count, block_index, block_count   flattened over x, y and z
-//   sync_block                a barrier for the block, which also orders its accesses to global memory
-//   all_in_block              the same, and tells whether all threads passed true
-//   block_memory<T>           storage that the block shares
-//   load_relaxed, store_relaxed, fetch_add, exchange, compare_exchange   relaxed, at system scope
-//   store_release, add_release                                           release, at system scope
-//   poll, after_polls         any number of the first and then the second make an acquire, at system scope
-//   announce                  store_release, or less where that is enough to say "I am here"
-//   fence, nanoseconds, pause
-//   load_pack, store_pack     16 aligned bytes of global memory
-//   load_line, store_line     the same, as two 8-byte words that do not tear
-//   add, multiply, divide, square_root   rounded to nearest even, keeping subnormals
+// - thread_index, thread_count, block_index and block_count are flattened over x, y and z.
+// - sync_block is a barrier for the block, which also orders the block's accesses to global memory.
+// - all_in_block is the same barrier, and returns whether all threads passed true.
+// - block_memory<T> returns storage that the threads of the block share.
+// - load_relaxed, store_relaxed, fetch_add, exchange and compare_exchange are relaxed atomics at system scope.
+// - store_release and add_release are releases at system scope.
+// - poll reads a flag. Any number of polls followed by after_polls make an acquire at system scope.
+// - announce stores a flag that publishes only what earlier kernels wrote. It skips the release where it can.
+// - fence orders a thread's accesses, nanoseconds reads a clock, and pause backs off between two polls.
+// - load_pack and store_pack move 16 aligned bytes of global memory.
+// - load_line and store_line do the same as two 8-byte words, each of which is atomic.
+// - add, multiply, divide and square_root round to nearest even, and keep subnormals.
 #ifndef ANYCCL_DEVICE_PLATFORM_HPP_
 #define ANYCCL_DEVICE_PLATFORM_HPP_
 
@@ -21,11 +21,13 @@ namespace anyccl::device {
 
 enum class Scope : int32_t { block = 0, gpu = 1, system = 2 };
 
+// Sixteen bytes of elements, which is the unit in which kernels move and reduce data.
 struct Pack {
   uint32_t words[4];
 };
 inline constexpr unsigned kPackBytes = 16;
 
+// Two 8-byte words that are loaded or stored together. Each word is atomic, but the pair is not.
 struct Line {
   uint64_t low;
   uint64_t high;

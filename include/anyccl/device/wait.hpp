@@ -1,4 +1,25 @@
-// Spins that end: at the deadline, or when the host says so.
+// Spin waits that end at the deadline, or when the host aborts them.
+//
+// The host cannot interrupt a kernel, so a waiting kernel has to ask whether it should go on. It asks through a Watch
+// (see context.hpp) in pinned host memory, which the communicator's monitor thread reads and writes from the other
+// side.
+//
+//   field        written by                        meaning
+//   timeout_ns   the host                          how long one wait may last
+//   abort        the host or a kernel              every wait of this rank must end
+//   stalled      set by kernels, cleared by host   a kernel is waiting for that rank
+//   report       a kernel                          why the kernel gave up
+//
+// Invariant: each field is a single word that is complete in itself, and `abort` and `report` never return to 0 while
+// the Watch is in use. So plain loads and stores are enough, which matters because not every bus carries atomics. If
+// several threads report at once, one whole report wins. If the host clears a `stalled` entry just after a kernel has
+// set it, the kernel sets it again at its next check.
+//
+// Suppose that a kernel of rank 0 waits for a flag that rank 1 never sets. After a millisecond it begins to set rank
+// 1's `stalled` entry, from which rank 0's monitor learns whom it is waiting for. Then one of two things happens.
+// - Rank 1 has died. The monitor notices, raises ANYCCL_PEER_LOST and sets `abort`, and the wait returns false.
+// - Rank 1 is alive but late. At timeout_ns the kernel writes its report, sets `abort` so that its other threads and
+//   later kernels stop waiting too, and returns false. The host turns the report into ANYCCL_TIMEOUT.
 #ifndef ANYCCL_DEVICE_WAIT_HPP_
 #define ANYCCL_DEVICE_WAIT_HPP_
 
@@ -6,7 +27,7 @@
 
 namespace anyccl::device {
 
-// Of unsigned 64-bit numbers: signal OP value.
+// How a wait compares the signal, on the left, with the given value. Both are unsigned 64-bit numbers.
 enum class Compare : int32_t { eq = 1, ne = 2, gt = 3, ge = 4, lt = 5, le = 6 };
 
 inline namespace ANYCCL_PLATFORM {
@@ -28,23 +49,25 @@ ANYCCL_DEVICE bool holds(uint64_t seen, Compare compare, uint64_t value) {
   }
 }
 
-// Tells the host, and ends all waits of this rank. The host then ends the communicator.
+// Reports a problem to the host, which then ends the communicator, and makes all waits of this rank give up. The
+// release lets a host that sees the report also see the `stalled` entries that this thread set before it.
 ANYCCL_DEVICE void report(Watch* watch, Problem problem, int rank, uint32_t detail) {
   const uint64_t who = static_cast<uint16_t>(rank + 1);
   store_release(&watch->report, static_cast<uint64_t>(problem) | who << 16 | static_cast<uint64_t>(detail) << 32);
   store_relaxed(&watch->abort, 1U);
 }
 
-// One thread's patience during one wait.
+// The state of one thread during one wait, which decides when that thread gives up.
 class Deadline {
  public:
   ANYCCL_DEVICE Deadline(Watch* watch, Problem problem, uint32_t detail)
       : watch_(watch), problem_(problem), detail_(detail) {}
 
-  // After each poll that found `rank` missing. False: give up.
+  // Call this after each poll that found `rank` still missing. It returns false if the wait must give up.
   ANYCCL_DEVICE bool allows_waiting_for(int rank) {
     pause(spins_);
-    // A GPU's look at the host's memory takes microseconds, so short waits never take one.
+    // Reading host memory takes a GPU microseconds, so the Watch is checked only now and then, and never in a short
+    // wait.
     if (++spins_ % kSpinsPerCheck != 0) return true;
     const uint64_t now = nanoseconds();
     if (start_ == 0) start_ = now;
@@ -71,7 +94,8 @@ class Deadline {
   uint64_t start_ = 0;
 };
 
-// Spins until `rank` has made the comparison true, and then sees what that rank wrote before.
+// Spins until `rank` has made the comparison true. The calling thread then sees what that rank wrote before it released
+// the flag. Returns false if the wait gave up.
 ANYCCL_DEVICE bool await(const uint64_t* flag, Compare compare, uint64_t value, int rank, Deadline deadline) {
   while (!holds(poll(flag), compare, value)) {
     if (!deadline.allows_waiting_for(rank)) return false;

@@ -1,5 +1,7 @@
-# cmake -DCLANG= -DINPUT= -DOUTPUT= -P: turns LLVM's text into bitcode that leaves flushing of subnormals to its user.
-# clang always sets the module flag for that, and the link fails if Triton sets it differently.
+# Usage: cmake -DCLANG=... -DINPUT=... -DOUTPUT=... -P AssembleForNvidia.cmake
+#
+# Assembles LLVM IR into bitcode, without the module flag that says whether subnormals are flushed. clang always sets
+# that flag, and linking fails if Triton has set it differently.
 file(READ ${INPUT} text)
 if(text MATCHES "\n(![0-9]+) = [^\n]*\"nvvm-reflect-ftz\"")
   set(flag ${CMAKE_MATCH_1})

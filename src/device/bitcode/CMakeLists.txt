@@ -1,6 +1,6 @@
 set(folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/anyccl)
 set(manifest ${folder}/bitcode.json)
-# A sanitized build would only make the same files again.
+# Sanitizers do not apply to device code, so a sanitized build would only make the same files again.
 if(NOT ANYCCL_CLANG_VERSION OR ANYCCL_SANITIZE)
   file(REMOVE ${manifest})
   return()

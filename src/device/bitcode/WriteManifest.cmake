@@ -1,4 +1,7 @@
-# cmake -DEXPORTS= -DLLVM= -DFILES= -DOUTPUT= -P: describes the bitcode, with the signatures and choices in EXPORTS.
+# Usage: cmake -DEXPORTS=... -DLLVM=... -DFILES=... -DOUTPUT=... -P WriteManifest.cmake
+#
+# Writes the JSON manifest of the bitcode: its files with their hashes, and the function signatures and named constants
+# that the source file EXPORTS declares.
 file(READ ${EXPORTS} source)
 
 set(files "{}")

@@ -1,13 +1,15 @@
-// device.hpp as C functions, for Triton. WriteManifest.cmake reads the rows that begin with ANYCCL_EXPORT and
-// ANYCCL_CHOICE, and anyccl.triton builds its calls from those: nothing else checks a call against its callee.
+// Exports device.hpp as C functions that Triton kernels can call. WriteManifest.cmake reads the lines that begin with
+// ANYCCL_EXPORT and ANYCCL_CHOICE, and anyccl.triton builds its calls from that manifest. Nothing else checks that a
+// call matches its callee.
 //
-// All threads of a block make each call. The first two arguments are the context and a constant set of features, so
-// that routes which the heap lacks fold away. Triton needs a result from every call, and counts no shared memory here.
+// All threads of a block make each call. The first two arguments are the context and a constant set of features, which
+// lets the compiler drop the code of features that the heap lacks. Every function returns a value, because Triton needs
+// one. None may use shared memory, because Triton does not reserve any for it.
 
 // Triton's blocks have one dimension. Its grids may have more, but no export asks for a block's number.
 #define ANYCCL_FLAT_GRID
 #include "fixed.hpp"
-// After that, since it changes the context's fields.
+// This must follow fixed.hpp, which changes the types of the context's fields.
 #include "anyccl/device.hpp"
 
 using namespace anyccl::device;
@@ -20,14 +22,14 @@ using Bool = int32_t;
 using Nothing = int32_t;
 using Feature = uint32_t;
 
-// Through the global address space, so that accesses need not be generic.
+// The cast through the global address space lets the compiler use global accesses instead of generic ones.
 template <class T = void>
 ANYCCL_DEVICE T* pointer(Address address) {
   return (T*)(__attribute__((address_space(1))) T*)address;
 }
 ANYCCL_DEVICE Address address_of(const void* at) { return reinterpret_cast<Address>(at); }
 
-// The first thread gets the old value, and the others 0.
+// Runs an atomic operation once for the block. The first thread gets the old value, and the others get 0.
 template <class Atomic>
 ANYCCL_DEVICE uint64_t once_for_block(Address symmetric, uint32_t bytes, Atomic atomic) {
   sync_block();
@@ -36,7 +38,8 @@ ANYCCL_DEVICE uint64_t once_for_block(Address symmetric, uint32_t bytes, Atomic 
   return atomic(pointer<uint64_t>(symmetric), uint64_t{});
 }
 
-// Reads the context all at once, and where it is first used: often while the kernel before is still running.
+// Makes a Heap, and forces the context's fields to be loaded together at this point. A kernel's first call is often
+// made while the previous kernel is still running, which hides the latency of these loads.
 ANYCCL_DEVICE Heap with_context_read(const Context* known, Feature features) {
 #if !defined(__HIP__)
   asm volatile("" ::"r"(+known->rank), "r"(+known->size), "r"(+known->barrier_count), "l"(+known->base),
@@ -102,7 +105,7 @@ ANYCCL_EXPORT(Bool, reachable, int32_t peer) { return HEAP.reachable(peer); }
 ANYCCL_EXPORT(Address, peer_pointer, Address symmetric, int32_t peer) {
   return address_of(with_context_read(pointer<Context>(context), features).peer_pointer(pointer(symmetric), peer));
 }
-// Without branches, so that the look-ups of all ranks overlap. The caller has checked both arguments.
+// This has no branches, so that the look-ups for all ranks can overlap. The caller checks both arguments.
 ANYCCL_EXPORT(Address, unchecked_peer_pointer, Address symmetric, int32_t peer) {
   const Context& known = *pointer<Context>(context);
   const Address offset = symmetric - address_of(known.base);
@@ -113,7 +116,9 @@ ANYCCL_EXPORT(Address, multicast_pointer, Address symmetric) {
   return address_of(HEAP.multicast_pointer(pointer(symmetric)));
 }
 
-// ---- Multicast: a word for each call, of which `bytes` exist. The hardware moves only whole, aligned words ----
+// ---- Multicast ----
+// Each call handles one 4-byte word, of which only the first `bytes` lie inside the tile. The hardware moves only
+// whole, aligned words, so partial and misaligned ones take a slower path.
 
 ANYCCL_EXPORT(uint32_t, multicast_load_sum, Address symmetric, uint32_t bytes, anyccl_dtype dtype) {
   if (bytes == 0) return 0;

@@ -1,5 +1,6 @@
-// Lets the compiler keep a context's fields in registers across waits and signals, which clobber memory. It holds for
-// Triton, whose contexts come from the host, but not in general: an earlier kernel may still be writing one.
+// Lets the compiler keep a context's fields in registers across waits and signals, which it must otherwise assume to
+// change all memory. That is safe for Triton, whose contexts are written by the host. It is not safe in general,
+// because an earlier kernel may still be writing the context.
 #pragma once
 
 #if !defined(__HIP__)
@@ -13,7 +14,7 @@ class Fixed {
     } else {
       const auto bits = __nvvm_ldg_ull(reinterpret_cast<const unsigned long long*>(&value_));
       if constexpr (__is_pointer(T)) {
-        // Through the global address space, so that accesses need not be generic.
+        // The cast through the global address space lets the compiler use global accesses instead of generic ones.
         return (T)(__attribute__((address_space(1))) void*)bits;
       } else {
         return bits;

@@ -25,7 +25,8 @@ set(embeddings "")
 set(entries "")
 foreach(target IN LISTS targets)
   set(modules fast2 fast4 fast8 general norm)
-  # The driver compiles PTX for the GPU at hand, so one old architecture serves all. sm_90 adds overlapped launches.
+  # The driver compiles PTX for the GPU at hand, so one old architecture serves all. A second copy for sm_90 adds
+  # programmatic dependent launch (PDL).
   if(target STREQUAL "ptx")
     set(flags ${ANYCCL_NVIDIA_FLAGS} --cuda-gpu-arch=sm_70 -S)
   elseif(target STREQUAL "ptx90")
@@ -52,5 +53,5 @@ configure_file(images.cpp.in images.cpp @ONLY)
 add_library(anyccl_kernel_images STATIC ${CMAKE_CURRENT_BINARY_DIR}/images.cpp)
 target_include_directories(anyccl_kernel_images PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/images.cpp PROPERTIES OBJECT_DEPENDS "${images}")
-# A compiler cache does not see what the assembler includes.
+# A compiler cache would not notice a change in the images, which the assembler includes with .incbin.
 set_target_properties(anyccl_kernel_images PROPERTIES CXX_COMPILER_LAUNCHER "")

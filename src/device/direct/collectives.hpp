@@ -1,13 +1,15 @@
-// The algorithms. Each rank folds in the order of the ranks, whatever the order of arrival.
+// The algorithms of the `direct` back end, over the slices that arguments.hpp describes. A rank always reduces in rank
+// order, whatever the order in which data arrives, so that results are reproducible.
 //
-// In place is safe because a thread writes a pack only after that pack's own input has been read: by this thread, or
-// by the rank that the result came from.
+// A call can run in place, because a thread writes a pack of the output only after the input at that position has been
+// read: either by this thread, or by the rank from which the result came.
 #pragma once
 
 #include "device/direct/links.hpp"
 
 namespace anyccl::device::direct {
 
+// The functions below take a rank, `skipped`, to leave out. This value leaves out none.
 inline constexpr int kNoRank = -1;
 
 // Sends each slice of the input to its owner.
@@ -25,7 +27,7 @@ ANYCCL_DEVICE void scatter(const Arguments& call, Link& link, Range range, int s
   });
 }
 
-// Works out this rank's slice, stores it in `out`, and sends it on if the call gathers.
+// Computes this rank's slice and stores it in `out`. If the call gathers, it also sends the slice to the other ranks.
 template <class Variant, class Link>
 ANYCCL_DEVICE bool complete_own_slice(const Arguments& call, Link& link, Range range, char* out, int skipped) {
   const Span source = span_of(call, call.in, call.rank, call.reduces != 0 ? call.rank : 0, range);
@@ -55,6 +57,7 @@ ANYCCL_DEVICE bool complete_own_slice(const Arguments& call, Link& link, Range r
   });
 }
 
+// Receives the slices that the other ranks have completed, and stores them in the output.
 template <class Variant, class Link>
 ANYCCL_DEVICE bool collect_other_slices(const Arguments& call, Link& link, Range range) {
   return for_each_batch<Variant>(range, [&](auto& batch) ANYCCL_INLINED {
@@ -67,7 +70,7 @@ ANYCCL_DEVICE bool collect_other_slices(const Arguments& call, Link& link, Range
   });
 }
 
-// The whole input to every rank, for a call whose grid covers it at once.
+// Sends the whole input to every rank. The grid must be large enough for each block to have only one chunk.
 template <int Ranks>
 ANYCCL_DEVICE void send_whole_input(const Arguments& call, const LlLink<Ranks>& link, int skipped) {
   const uint32_t first = block_index() * call.chunk;
@@ -81,8 +84,8 @@ ANYCCL_DEVICE void send_whole_input(const Arguments& call, const LlLink<Ranks>& 
   }
 }
 
-// What exchange_through does for a one-shot all-reduce, in a few hundred instructions. A tiny call's time goes mostly
-// into fetching and issuing them.
+// A one-shot all-reduce. It does what exchange_through would, but in a few hundred instructions, because a tiny call
+// spends most of its time fetching and issuing instructions.
 template <int Ranks, class Format>
 ANYCCL_DEVICE void one_shot(const Arguments& call) {
   const LlLink<Ranks> link(call);
@@ -102,7 +105,7 @@ ANYCCL_DEVICE void one_shot(const Arguments& call) {
   }
 }
 
-// For any buffers.
+// Runs a collective on any buffers, by sending their data through a link.
 template <class Variant, class Link>
 ANYCCL_DEVICE void exchange_through(const Arguments& call) {
   Link link(call);
@@ -118,7 +121,16 @@ ANYCCL_DEVICE void exchange_through(const Arguments& call) {
   link.finish();
 }
 
-// For symmetric buffers: reads the peers' inputs and writes their outputs where they lie.
+// Runs a collective on symmetric buffers with no link: each rank reads its slice from the peers' inputs, and writes the
+// result straight to their outputs.
+//
+// Invariant: a rank touches a peer's buffers only between two barriers, and so only while that peer's kernel is
+// running. In an all-reduce of two ranks, both pass the first barrier. Rank 0 then reads the first half of both inputs
+// and writes the first half of both outputs, and rank 1 does the same with the second halves. The second barrier keeps
+// each kernel from ending while the other still reads its input or writes its output.
+//
+// The first barrier needs no release, because earlier kernels wrote the inputs. The second needs one only if the call
+// gathers, since otherwise nothing was written to a peer.
 template <class Variant>
 ANYCCL_DEVICE void exchange_zero_copy(const Arguments& call) {
   BlockBarrier<Variant::kRanks> barrier(call);

@@ -1,4 +1,5 @@
-// All-reduce by packets, whose last phase goes row by row straight into the norm.
+// An all-reduce over the LL protocol that is fused with the norm. Its last phase receives the data row by row, and
+// feeds it straight into the norm without storing it first.
 #pragma once
 
 #include "device/direct/collectives.hpp"
@@ -6,7 +7,8 @@
 
 namespace anyccl::device::direct {
 
-// Rows are whole packs. A rank sends to itself too, since other blocks need the data.
+// Each row must consist of whole packs. A rank also sends to itself, because the block that normalises a row is not
+// always the block that loaded or reduced it.
 template <int Ranks>
 ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
   using Variant = Fast<Ranks, 1>;

@@ -1,5 +1,6 @@
-// The kernels' entry points. The driver compiles a whole module when it loads it, so they come in five, of which a
-// communicator needs three: ANYCCL_MODULE_<NAME> picks one, and ANYCCL_MODULE_ALL is for plain C++.
+// The kernels' entry points. The driver compiles a whole module when it loads it, so the kernels are split into five
+// modules, of which a communicator loads only three. ANYCCL_MODULE_<NAME> selects the module to compile, and
+// ANYCCL_MODULE_ALL selects all of them for a build as plain C++.
 #define ANYCCL_FLAT_GRID
 #include "device/direct/fused.hpp"
 
@@ -10,13 +11,15 @@ namespace {
 
 template <void (*Collective)(const Arguments&)>
 ANYCCL_DEVICE void run(const Arguments& call) {
-  // From sm_90 on, a kernel can be launched while the one before it still runs, which hides most of a microsecond.
+  // From sm_90 on, programmatic dependent launch (PDL) starts a kernel while the previous one still runs, which hides
+  // most of a microsecond. The kernel waits here until the previous one has finished, before it touches any memory.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   if (call.uses_pdl != 0) asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  // The host cannot see graphs that share a channel being replayed at once. The answer is looked at only at the
-  // end, and costs the smallest calls a quarter of a microsecond.
+  // Two graphs that share a channel must not be replayed at once, and the host cannot see whether they are. So each
+  // kernel marks the channel as busy. It looks at the old mark only at its end, so as not to wait for the atomic. The
+  // check still costs the smallest calls a quarter of a microsecond.
   const bool is_first_thread = block_index() == 0 && thread_index() == 0;
   const uint32_t was_busy = is_first_thread ? exchange(&call.own->busy, 1U) : 0;
   Collective(call);
@@ -37,9 +40,9 @@ ANYCCL_DEVICE void run(const Arguments& call) {
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses, performance-unnecessary-value-param)
-#define ANYCCL_COLLECTIVES(suffix, Variant)                                                                    \
-  ANYCCL_ENTRY(anyccl_ll_##suffix) { run<exchange_through<Variant, LlLink<Variant::kRanks>>>(call); } \
-  ANYCCL_ENTRY(anyccl_staged_##suffix) { run<exchange_through<Variant, StagedLink<Variant::kRanks>>>(call); }  \
+#define ANYCCL_COLLECTIVES(suffix, Variant)                                                                   \
+  ANYCCL_ENTRY(anyccl_ll_##suffix) { run<exchange_through<Variant, LlLink<Variant::kRanks>>>(call); }         \
+  ANYCCL_ENTRY(anyccl_staged_##suffix) { run<exchange_through<Variant, StagedLink<Variant::kRanks>>>(call); } \
   ANYCCL_ENTRY(anyccl_symmetric_##suffix) { run<exchange_zero_copy<Variant>>(call); }
 
 #define ANYCCL_FAST_KERNELS(ranks)                                                                   \

@@ -1,5 +1,8 @@
-// Two ways to get packs to the same block of other ranks. A link has send, flush and receive; a call has up to two
-// phases of those.
+// Links carry packs from one rank to the others. There are two: LlLink has the lower latency, and StagedLink the higher
+// bandwidth. Both write to the receiver's channel, so that a rank polls and reads only its own memory.
+//
+// A call has one or two phases. In each, a block calls send() for its packs, then flush(), and then receive(). It calls
+// start() before each range of packs, and finish() once in each call.
 #pragma once
 
 #include "anyccl/device/wait.hpp"
@@ -7,7 +10,19 @@
 
 namespace anyccl::device::direct {
 
-// With the same block of all other ranks.
+// A barrier between one block and the block with the same index on every other rank.
+//
+// Each pass is a numbered round. To enter round n, a block stores n to its own entry of `arrivals` in every peer's
+// channel. It then waits until every peer's entry in its own channel is at least n.
+//
+// Invariant: each entry has one writer and only grows, and no rank is more than one round ahead of another. So entries
+// need no atomics and no reset. For example, ranks 0 and 1 both store 5. Rank 1 sees rank 0's 5, passes, and stores 6
+// for the next round before rank 0 has looked. Rank 0 then finds 6, which is why it tests for "at least 5". Rank 1
+// cannot get to round 7 until rank 0 has stored 6.
+//
+// Only one thread stores and polls each flag. The block barrier before the stores makes that thread's release cover the
+// writes of the whole block. The one after the polls extends the acquire to all threads, and tells them whether a wait
+// gave up.
 template <int Ranks>
 class BlockBarrier {
  public:
@@ -15,7 +30,8 @@ class BlockBarrier {
 
   ANYCCL_DEVICE uint64_t round() const { return round_; }
 
-  // Without `releases`, peers see only what earlier kernels wrote.
+  // Returns false if a wait gave up. With `releases`, peers then see all that this block has written. Without it, they
+  // see only what earlier kernels wrote, which saves a costly fence.
   ANYCCL_DEVICE bool pass(bool releases) {
     ++round_;
     sync_block();
@@ -41,12 +57,14 @@ class BlockBarrier {
     return all_in_block(arrived, &call_.own->failed);
   }
 
-  // After at least one pass.
+  // Saves the round for the next kernel. It must follow at least one pass, whose block barrier makes sure that all
+  // threads have read the old value.
   ANYCCL_DEVICE void finish() const {
     if (thread_index() == 0) call_.own->rounds[block_index()] = round_;
   }
 
  private:
+  // This loop stands in for channels[peer], whose run-time index would move the arguments to local memory.
   ANYCCL_DEVICE Channel* channel_of(unsigned peer) const {
     uintptr_t found = 0;
     ANYCCL_UNROLL
@@ -59,8 +77,16 @@ class BlockBarrier {
   uint64_t round_;
 };
 
-// A word that no call has used for 2^32 epochs would look fresh, so old ones get a recent epoch now and then. Peers may
-// be writing this call's packets, or the next one's.
+// Keeps the LL protocol (see LlLink, below) correct when its 32-bit epoch wraps around.
+//
+// A word keeps its flag until a call overwrites it. Suppose that rank 0 sends rank 1 a large message in epoch 7, and
+// only small ones afterwards. The far end of rank 1's buffer then keeps the flag 7, and 2^32 calls later rank 1 would
+// take those words for new data. The zeros of a word that was never written would likewise pass for epoch 0.
+//
+// So every 2^30 calls, each rank gives all old words in its own two buffers the flag of a recent, finished epoch.
+// Invariant: no flag is ever much more than 2^30 epochs old. Words of this epoch and of the next are left alone, since
+// peers may already have sent them. A peer may also be writing a word at this very moment, so the update is a
+// compare-and-swap, which never overwrites the peer's data.
 ANYCCL_OUTLINED void refresh_old_flags(uint64_t* words, uint32_t count, uint32_t epoch) {
   ANYCCL_KEEP_ROLLED
   for (uint32_t i = block_index() * thread_count() + thread_index(); i < count; i += block_count() * thread_count()) {
@@ -69,9 +95,27 @@ ANYCCL_OUTLINED void refresh_old_flags(uint64_t* words, uint32_t count, uint32_t
   }
 }
 
-// Flag in data: each 8-byte word holds 4 bytes and the call's epoch, so a receiver needs no fence and no barrier.
+// The LL (low-latency) protocol, as NCCL calls it: the flag travels in the same store as the data.
 //
-// Calls take turns with two boxes. That is enough because no rank ends a call before all have begun it.
+// The LL calls on a channel are numbered, and a call's number is its epoch. A sender splits each 16-byte pack into four
+// 8-byte words, each with 4 bytes of data and the epoch as its flag. The receiver polls the four words until all of
+// them carry the current epoch.
+//
+// Invariant: a word that carries the current epoch holds this call's data. That is so because an 8-byte store is
+// atomic, and a call writes each word at most once: every phase and sender has a slot of its own. There is no separate
+// flag that could overtake the data, so the protocol needs no fence and no barrier. Its price is that half of the bytes
+// sent are flags.
+//
+// A receiver never acknowledges, so something else must keep a sender from overwriting words that have not been read.
+// For that, each channel has two buffers, and a call uses the one that its epoch's parity selects. With two ranks:
+//
+//   epoch 7, buffer 1   Both send. Rank 0 receives and finishes, while rank 1 is slow and has read nothing yet.
+//   epoch 8, buffer 0   Rank 0 sends. With a single buffer, this would destroy what rank 1 has yet to read.
+//                       Rank 0 now waits for rank 1's data, which rank 1 sends only after it has finished epoch 7.
+//   epoch 9, buffer 1   Rank 0 sends. It has finished epoch 8, so rank 1 is done with epoch 7 and with this buffer.
+//
+// Two buffers are enough because every rank receives from every other in each call, so no rank finishes a call before
+// all have begun it. A collective in which some rank only sends would break this.
 template <int Ranks>
 class LlLink {
  public:
@@ -89,11 +133,11 @@ class LlLink {
 
   ANYCCL_DEVICE bool flush() const { return true; }
 
-  // Fills in the packs of all ranks but `skipped`.
+  // Waits for the batch's packs from all ranks but `skipped`. Returns false if the wait gave up.
   template <unsigned Unroll>
   ANYCCL_DEVICE bool receive(int phase, Batch<Ranks, Unroll>& batch, int skipped) const {
     for (Deadline deadline(call_.watch, Problem::collective_timeout, 0);;) {
-      // All loads go out before the first is looked at.
+      // All loads are issued before the first is checked, so that their latencies overlap.
       LlPacket packets[Unroll][unsigned{Ranks}] = {};
       batch.for_each(call_.size, [&](unsigned u, int rank) ANYCCL_INLINED {
         if (rank != skipped) packets[u][rank] = fetch(phase, rank, batch.index(u));
@@ -107,6 +151,7 @@ class LlLink {
     }
   }
 
+  // Waits for one pack from one rank. If the wait gives up, the result is meaningless and the host learns of the fault.
   ANYCCL_DEVICE Pack receive_one(int phase, int rank, uint32_t pack) const {
     Pack value;
     Deadline deadline(call_.watch, Problem::collective_timeout, 0);
@@ -115,12 +160,14 @@ class LlLink {
     return value;
   }
 
-  // At any point of the call, by all threads.
+  // Advances the channel's epoch for the next call. All threads must call it, but may do so at any point of the call,
+  // because they have their own copy of the epoch. Each block has a counter of its own, since a block may get here
+  // before another has started. The block barrier makes sure that all its threads have read the old count.
   ANYCCL_DEVICE void finish() const {
     if ((epoch_ + kRefreshLead) % kRefreshEvery == 0)
       refresh_old_flags(reinterpret_cast<uint64_t*>(ll_buffers(call_.own)), call_.ll_buffer_bytes / 4, epoch_);
     sync_block();
-    // Blocks that this call lacks must keep count too.
+    // A later call may have more blocks than this one, so the counters of the absent blocks are advanced too.
     ANYCCL_KEEP_ROLLED
     for (unsigned block = block_index() + thread_index() * block_count(); block < kMostBlocks;
          block += thread_count() * block_count()) {
@@ -135,12 +182,12 @@ class LlLink {
   };
 
   static constexpr uint32_t kRefreshEvery = 1U << 30;
-  // So that the zeros of unused words are gone before they could pass for epoch 0.
+  // Each refresh comes this many calls early, so that unused words lose their zeros before the epoch wraps to 0.
   static constexpr uint32_t kRefreshLead = 8;
 
   static ANYCCL_DEVICE char* ll_buffers(Channel* channel) { return reinterpret_cast<char*>(channel + 1); }
 
-  // A slot has the first halves of all packs, and then the second, so that a warp's stores are contiguous.
+  // A slot holds the first halves of all packs and then their second halves, so that a warp's stores are contiguous.
   ANYCCL_DEVICE Line* slot(Channel* channel, int phase, int sender) const {
     const auto lines = static_cast<uint32_t>(phase * call_.size + sender) * 2 * static_cast<uint32_t>(call_.packs);
     return reinterpret_cast<Line*>(ll_buffers(channel) + epoch_ % 2 * call_.ll_buffer_bytes) + (lines + first_);
@@ -151,6 +198,7 @@ class LlLink {
     return {load_line(at), load_line(at + call_.packs)};
   }
 
+  // Extracts the data, and returns whether all four words carry the current epoch.
   ANYCCL_DEVICE bool unpack(const LlPacket& packet, Pack& value) const {
     const uint64_t words[] = {packet.low.low, packet.low.high, packet.high.low, packet.high.high};
     uint32_t stale = 0;
@@ -168,7 +216,20 @@ class LlLink {
   uint32_t first_ = 0;
 };
 
-// Plain data in the receiver's staging area, and then a barrier. Rounds take turns with two areas.
+// The staged protocol: a block writes plain data to the receiver's staging area, and then passes a BlockBarrier. The
+// barrier's release and acquire keep the flag from overtaking the data. That costs a fence for each round, but no bytes
+// go to flags, so this link suits large messages.
+//
+// Each block has two areas, and uses the one that the round's parity selects. Invariant: the data of round n is written
+// before barrier n, and read between barriers n and n + 1. With two ranks:
+//
+//   round 5, area 1   Both write, and pass barrier 5. Rank 0 reads at once, while rank 1 is slow.
+//   round 6, area 0   Rank 0 writes. With a single area, this would destroy what rank 1 is still reading.
+//                     Rank 0 now waits in barrier 6, which rank 1 enters only after it has read round 5.
+//   round 7, area 1   Rank 0 writes. It has passed barrier 6, so rank 1 is done with this area.
+//
+// The second area thus saves a second barrier in each round. Rounds count on from call to call, so the same reasoning
+// covers the end of one kernel and the start of the next.
 template <int Ranks>
 class StagedLink {
  public:

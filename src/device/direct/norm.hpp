@@ -5,10 +5,12 @@
 
 namespace anyccl::device::direct {
 
+// The shared memory in which a block normalises one row. The squares are summed in a fixed number of lanes and then
+// groups, so that the result does not depend on the number of threads.
 struct RowMemory {
   static constexpr unsigned kLanes = 512;
   static constexpr unsigned kGroups = 32;
-  // The second pass finds this many packs here, and reads the rest again.
+  // The first pass keeps this many packs of a row here. The second pass reads the rest from global memory again.
   static constexpr unsigned kCachedPacks = 1024;
 
   Unit<kPackBytes> residual[kCachedPacks];
@@ -17,7 +19,7 @@ struct RowMemory {
   float groups[kGroups];
 };
 
-// By all threads of a block. `reduced(pack)` gives a pack of the row's all-reduced input.
+// All threads of a block call this for one row. `reduced(pack)` returns that pack of the row's all-reduced input.
 template <class Format, bool WholePacks, class Source>
 ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Source reduced) {
   auto& memory = block_memory<RowMemory>();
@@ -68,7 +70,7 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
   for (const float group : memory.groups) squares = add(squares, group);
   const float scale = divide(1.0F, square_root(add(divide(squares, static_cast<float>(norm.columns)), norm.epsilon)));
 
-  // Each thread meets its own packs again.
+  // Each thread handles the same packs as in the first pass, so it reads only what it wrote itself.
   ANYCCL_KEEP_ROLLED
   for (unsigned lane = thread_index(); lane < RowMemory::kLanes; lane += thread_count()) {
     ANYCCL_KEEP_ROLLED
@@ -85,7 +87,7 @@ ANYCCL_DEVICE void normalise_row(const Norm& norm, uint64_t row, char* out, Sour
   }
 }
 
-// After an all-reduce into `out`.
+// The norm as a step of its own, for when an all-reduce has already left its result in `out`.
 template <bool WholePacks>
 ANYCCL_DEVICE void normalise_rows(const Norm& norm, char* out, anyccl_dtype dtype) {
   with_common_format(dtype, [&](auto format) ANYCCL_INLINED {

@@ -1,8 +1,8 @@
-// How a kernel reaches the caller's buffers and folds packs. All variants exchange the same messages, so each rank
-// picks one by its own buffers.
+// A variant is the way in which a kernel reads and writes the caller's buffers and reduces packs. All variants exchange
+// the same messages, so each rank can choose the one that suits its own buffers.
 //
-// Loops over ranks have a constant length and are unrolled: an index known only at run time would move the arguments
-// and the packs from registers to local memory.
+// Loops over ranks have a constant length and are unrolled, because an index that is known only at run time would move
+// the arguments and the packs from registers to local memory.
 #pragma once
 
 #include "anyccl/device/copy.hpp"
@@ -23,13 +23,14 @@ struct Range {
   uint32_t count;
 };
 
-// A range of one slice in a buffer.
+// The bytes of a buffer that one range of one slice covers.
 struct Span {
   char* data;
   uint32_t bytes;
 };
 
-// Of slice `owner`, which lies at `position` strides from `buffer`.
+// Returns the span of `range` in the slice of rank `owner`, which starts `position` strides into `buffer`. The span is
+// cut off at the end of the slice, and is empty for a null buffer.
 ANYCCL_DEVICE Span span_of(const Arguments& call, const char* buffer, int owner, int position, Range range) {
   const uint64_t start = static_cast<uint64_t>(owner) * call.stride;
   const uint64_t left = start < call.extent ? call.extent - start : 0;
@@ -41,8 +42,8 @@ ANYCCL_DEVICE Span span_of(const Arguments& call, const char* buffer, int owner,
   return {reinterpret_cast<char*>(address), static_cast<uint32_t>(bytes)};
 }
 
-// Whole, aligned packs; and sums or averages of float32, bfloat16 or float16.
-// By default about eight loads of each thread are under way at once.
+// The variant for buffers of whole, aligned packs, whose only reductions are sums and averages of float32, bfloat16 and
+// float16. The default `Unroll` keeps about eight loads in flight for each thread.
 template <int Ranks, unsigned Unroll = unsigned{kMostRanks / Ranks}>
 struct Fast {
   static constexpr int kRanks = Ranks;
@@ -79,7 +80,7 @@ ANYCCL_OUTLINED Pack fold_any(const Pack* packs, int count, anyccl_dtype dtype, 
   });
 }
 
-// Any length, alignment, type and operator.
+// The variant for any length, alignment, type and operator.
 struct General {
   static constexpr int kRanks = kMostRanks;
   static constexpr unsigned kUnroll = 1;
@@ -100,7 +101,7 @@ struct General {
   }
 };
 
-// One thread's packs of one step: `Unroll` of them, a block's width apart, for each rank.
+// The packs that one thread handles in one step. For each rank there are `Unroll` of them, a block's width apart.
 template <int Ranks, unsigned Unroll>
 struct Batch {
   ANYCCL_DEVICE Batch(uint32_t first_pack, uint32_t range_count) : first(first_pack), count(range_count) {}
@@ -124,7 +125,7 @@ struct Batch {
   Pack packs[Unroll][unsigned{Ranks}] = {};
 };
 
-// Calls `work` with each of this thread's batches in a range, while it returns true.
+// Calls `work` with each of this thread's batches in a range, and stops early if it returns false.
 template <class Variant, class Work>
 ANYCCL_DEVICE bool for_each_batch(Range range, Work work) {
   for (uint32_t first = thread_index(); first < range.count; first += Variant::kUnroll * thread_count()) {
@@ -134,7 +135,7 @@ ANYCCL_DEVICE bool for_each_batch(Range range, Work work) {
   return true;
 }
 
-// Likewise with each of this block's ranges.
+// Calls `work` with each of this block's ranges, and stops early if it returns false.
 template <class Work>
 ANYCCL_DEVICE void for_each_range(const Arguments& call, Work work) {
   for (uint64_t first = uint64_t{block_index()} * call.chunk; first < call.packs;

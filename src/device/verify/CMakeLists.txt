@@ -1,4 +1,4 @@
-# anyccl_verify_device: nvcc compiles all of device.hpp, for a GPU without multimem and for one with it.
+# The target anyccl_verify_device checks that nvcc compiles all of device.hpp, for GPUs without and with multimem.
 file(GLOB wheel_folders ${ANYCCL_NVIDIA_WHEELS}/nvidia/*)
 find_program(ANYCCL_NVCC nvcc HINTS ${wheel_folders} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
 find_path(ANYCCL_NCCL_HEADERS nccl_device.h HINTS ${wheel_folders} ${NCCL_ROOT} ENV NCCL_ROOT PATHS /usr/local/cuda

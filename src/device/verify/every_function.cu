@@ -1,4 +1,4 @@
-// Instantiates every function of device.hpp for nvcc. With WITH_NCCL, on a context from NCCL's device types.
+// Instantiates every function of device.hpp for nvcc. With WITH_NCCL, it also makes a context from NCCL's device types.
 #if defined(WITH_NCCL)
 #include <nccl.h>
 #include <nccl_device.h>
@@ -10,7 +10,7 @@
 
 namespace device = anyccl::device;
 
-// All members but the templates.
+// These instantiate all members that are not templates themselves.
 template class device::BasicHeap<false>;
 template class device::BasicHeap<true>;
 
