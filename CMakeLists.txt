@@ -23,7 +23,7 @@ find_package(Threads REQUIRED)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-# A build tree can be copied to another machine.
+# With relative run paths, a build tree can be copied to another machine.
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_subdirectory(src/base)

@@ -16,7 +16,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     add_compile_options(-Wno-restrict)
   endif()
 else()
-  # Clang 19 blames the caller for what libstdc++ 12's own stable_sort uses.
+  # Clang 19 warns in our code about a deprecated function that libstdc++ 12's own stable_sort uses.
   add_compile_options(-Wno-error=deprecated-declarations)
 endif()
 if(ANYCCL_WERROR)
@@ -27,14 +27,15 @@ if(ANYCCL_SANITIZE)
   add_compile_options(-fsanitize=${ANYCCL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ANYCCL_SANITIZE})
   if(ANYCCL_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # The sanitizer does not model fences. Ours order wake-ups and fault flags, and guard no data.
+    # The thread sanitizer does not model fences, and GCC warns of that. Our fences order only wake-ups and fault flags,
+    # and protect no data that the sanitizer checks.
     add_compile_options(-Wno-tsan)
   endif()
 endif()
 
-# Compiles the sources in each of a target's top folders as one unit, which takes less than half the time: most of it
-# goes into the same headers and templates. So private names must differ within a folder. A file that has options of its
-# own stays apart.
+# Compiles the sources in each of a target's top-level folders as one unit (a unity build). That takes less than half
+# the time, because most of it goes into the same headers and templates. In return, file-local names must be unique
+# within a folder. A file that has compile options of its own is still compiled separately.
 function(anyccl_compile_by_folder target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)

@@ -58,8 +58,8 @@ set(ANYCCL_DEVICE_FLAGS -std=c++17 -O3 -ffreestanding -ffp-contract=off -fno-exc
 if(ANYCCL_WERROR)
   list(APPEND ANYCCL_DEVICE_FLAGS -Werror)
 endif()
-# The path names no toolkit, so that the PTX version does not depend on one that happens to be installed. clang then
-# asks for PTX 4.2, which from version 22 on it refuses for our GPUs.
+# --cuda-path points nowhere, so that the PTX version does not depend on a toolkit that happens to be installed. Without
+# a toolkit clang asks for PTX 4.2, which clang 22 and later refuse for our GPUs, so that feature is turned off.
 set(ANYCCL_NVIDIA_FLAGS -x cuda -nocudainc -nocudalib --cuda-path=/nonexistent -Xclang -target-feature -Xclang -ptx42)
 set(ANYCCL_AMD_FLAGS -x hip -nogpuinc -nogpulib --no-gpu-bundle-output)
 
@@ -73,10 +73,11 @@ foreach(architecture IN LISTS ANYCCL_AMD_ARCHITECTURES)
   endif()
 endforeach()
 
-# anyccl_compile_for_device(OUTPUT SOURCE FLAG...): follows the headers that SOURCE includes.
+# anyccl_compile_for_device(OUTPUT SOURCE FLAG...) compiles SOURCE as device code, and does so again whenever a header
+# that it includes changes.
 function(anyccl_compile_for_device output source)
   cmake_path(GET output FILENAME name)
-  # Past the driver, which in clang 22 ignores -MF for device code.
+  # These flags go straight to the front end, because the driver of clang 22 ignores -MF for device code.
   set(dependencies -dependency-file ${CMAKE_CURRENT_BINARY_DIR}/${name}.d -MT)
   string(REPLACE " " "\\ " escaped_output "${output}")
   list(APPEND dependencies "${escaped_output}")

@@ -36,7 +36,8 @@ function(anyccl_parse_nvidia_architectures text numbers_variable unknown_variabl
   set(${unknown_variable} "${unknown}" PARENT_SCOPE)
 endfunction()
 
-# anyccl_nvidia_bitcode_targets(RESULT): names such as sm_80, for what the user asks for and ANYCCL_CLANG knows.
+# anyccl_nvidia_bitcode_targets(RESULT) sets RESULT to names such as sm_80, one for each architecture that the user asks
+# for. If ANYCCL_CLANG does not know one, an older architecture takes its place.
 function(anyccl_nvidia_bitcode_targets result)
   set(requested "")
   foreach(given IN ITEMS "$ENV{TORCH_CUDA_ARCH_LIST}" "$ENV{CUDAARCHS}" "${TORCH_CUDA_ARCH_LIST}"

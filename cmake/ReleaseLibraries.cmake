@@ -1,11 +1,11 @@
-# The shared libraries of the release tools, as the target anyccl_release_libraries. If any is missing, the tools are
-# left out, and their commands name ANYCCL_RELEASE_PACKAGES.
+# Finds the shared libraries of the release tools, as the target anyccl_release_libraries. If one is missing, the tools
+# are left out, and their commands tell the user to install ANYCCL_RELEASE_PACKAGES.
 
 add_library(anyccl_release_libraries INTERFACE)
 set(ANYCCL_RELEASE_PACKAGES "")
 set(missing_packages "")
 
-# With LATE it is loaded on first use, and is not linked.
+# A library that is marked LATE is not linked, because the command loads it on first use.
 macro(anyccl_use_library library header debian_package)
   find_library(ANYCCL_${library}_LIBRARY ${library})
   find_path(ANYCCL_${library}_HEADERS ${header})

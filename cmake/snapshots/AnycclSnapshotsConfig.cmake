@@ -10,7 +10,7 @@ endif()
 cmake_policy(VERSION 3.21)
 
 function(_anyccl_read_destination stage_folder result)
-  # It changes with each new snapshot, and so may the list of sources.
+  # This file changes with each new snapshot, whose list of sources may differ, so CMake must then configure again.
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${stage_folder}/hashes.txt")
   file(STRINGS "${stage_folder}/hashes.txt" line REGEX "^destination: " LIMIT_COUNT 1)
   string(REGEX REPLACE "^destination: " "" rest "${line}")
@@ -24,7 +24,7 @@ function(_anyccl_read_destination stage_folder result)
   set(${result} "${decoded}${rest}" PARENT_SCOPE)
 endfunction()
 
-# Those that compile something, in the directory and below it.
+# Lists the targets that compile something, in the directory and below it.
 function(_anyccl_targets_in directory result)
   get_property(own DIRECTORY "${directory}" PROPERTY BUILDSYSTEM_TARGETS)
   get_property(subdirectories DIRECTORY "${directory}" PROPERTY SUBDIRECTORIES)
@@ -42,7 +42,7 @@ function(_anyccl_targets_in directory result)
   set(${result} "${targets}" PARENT_SCOPE)
 endfunction()
 
-# Of a target's include directories, those that lie in the folder.
+# Lists those of a target's include directories that lie in the folder.
 function(_anyccl_includes_in folder target property result)
   get_property(directories TARGET ${target} PROPERTY ${property})
   set(inside "")
@@ -56,7 +56,8 @@ function(_anyccl_includes_in folder target property result)
   set(${result} "${inside}" PARENT_SCOPE)
 endfunction()
 
-# A target's own include directories come before those of what it links, and may well lead to the live headers.
+# Puts a snapshot's include directories first in every target that links it. CMake would put the target's own
+# directories first, and those may lead to the live headers instead of the snapshot's.
 function(_anyccl_put_snapshots_first)
   get_property(properties GLOBAL PROPERTY ANYCCL_SNAPSHOT_PROPERTIES)
   _anyccl_targets_in("${CMAKE_SOURCE_DIR}" targets)
@@ -67,7 +68,8 @@ function(_anyccl_put_snapshots_first)
   endforeach()
 endfunction()
 
-# Sets `members` to the targets that it makes. The arg_ variables are the caller's.
+# Adds the library of one version, and sets `members` to the targets that this creates. It reads the arg_ variables of
+# anyccl_add_snapshots.
 function(_anyccl_add_version name version folder)
   set(target ${name}-${version})
   if(NOT arg_SOURCES)
@@ -103,7 +105,8 @@ function(_anyccl_add_version name version folder)
   set(members ${target} PARENT_SCOPE)
 endfunction()
 
-# `top` is the folder from which the destination's path leads to the headers.
+# Makes a snapshot's targets, and those that link it, find the snapshot's own headers first. `top` is the stage's
+# folder, to which the snapshot's destination is relative.
 function(_anyccl_prefer_own_headers target property top members)
   foreach(member IN LISTS members)
     _anyccl_includes_in("${top}" ${member} INCLUDE_DIRECTORIES own)
@@ -150,7 +153,7 @@ function(anyccl_add_snapshots name)
       message(FATAL_ERROR "${root}/${stage} has no hashes.txt; run `anyccl snapshot adopt`")
     endif()
   endforeach()
-  # So that a first stage is noticed.
+  # Depending on the folder itself makes CMake configure again when a stage first appears in it.
   if(EXISTS "${root}")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${root}")
   endif()
@@ -161,7 +164,7 @@ function(anyccl_add_snapshots name)
     target_include_directories(${member} PRIVATE "${top}")
   endforeach()
   set_property(TARGET ${name}-dev PROPERTY INTERFACE_${property} "${top}")
-  # CMake hands this property to all that links a version, and refuses a target that links two.
+  # CMake passes this property on to every target that links a version, and refuses a target that links two versions.
   foreach(version IN LISTS versions)
     set_property(TARGET ${name}-${version} APPEND PROPERTY COMPATIBLE_INTERFACE_STRING ${property})
   endforeach()

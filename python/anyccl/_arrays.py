@@ -1,4 +1,7 @@
-"""What differs between the frameworks whose arrays we take. Only NumPy is ever imported here, and only when needed."""
+"""Everything that differs between the array frameworks.
+
+This module imports only NumPy, and only when it is needed. Other frameworks are used if the program has imported them.
+"""
 
 import contextlib
 import math
@@ -9,13 +12,13 @@ from typing import Any
 from anyccl._errors import InvalidArgumentError, UnsupportedError
 
 _CUDA, _ROCM, _CUDA_MANAGED = 2, 10, 13  # DLPack's device types.
-_CUDA_DEFAULT_STREAM = 1  # DLPack forbids 0 for it.
+_CUDA_DEFAULT_STREAM = 1  # DLPack does not allow 0 for CUDA's default stream.
 _UINT = 1
 _DLPACK_CODES = {"i": 0, "u": _UINT, "f": 2, "bfloat16": 4, "c": 5, "b": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
 
 
 def _framework(name: str, class_name: str, value: object) -> Any:
-    """The module `name`, if `value` is of that class of it; else None."""
+    """Returns the module `name` if it is imported and `value` is an instance of its `class_name`, and else None."""
     module = sys.modules.get(name)
     return module if module is not None and isinstance(value, getattr(module, class_name, ())) else None
 
@@ -52,7 +55,7 @@ def _as_numpy(array: Any) -> Any:
 
 
 def stream_handle(stream: Any, array: Any, ordinal: int) -> int:
-    """The driver's handle of `stream`. For None, that of the current stream of the framework in use."""
+    """Returns the driver's handle of `stream`. None stands for the current stream of the array's framework."""
     if stream is None:
         return _current_stream(array, ordinal)
     if isinstance(stream, int) and stream >= 0:
@@ -74,7 +77,7 @@ def _current_stream(array: Any, ordinal: int) -> int:
 
 
 def _using_stream(array: Any, handle: int) -> contextlib.AbstractContextManager[Any]:
-    """Makes the array's framework work on that stream."""
+    """Returns a context in which the array's framework queues its work on the stream `handle`."""
     stack = contextlib.ExitStack()
     if (torch := _torch_of(array)) and array.is_cuda:
         if handle != _current_stream(array, array.device.index):
@@ -89,13 +92,14 @@ def _using_stream(array: Any, handle: int) -> contextlib.AbstractContextManager[
 
 
 def may_wrap(array: Any) -> bool:
+    """Whether this is a tensor subclass with its own dispatch, which may have no memory of its own."""
     torch = _torch_of(array)
     return torch is not None and type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def plain_tensor(tensor: Any) -> Any:
-    """The tensor that has the memory, where a subclass of PyTorch's only stands for one."""
-    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+    """Returns the tensor that holds the memory of a wrapper subclass, or raises if there is no way to get it."""
+    if hasattr(tensor, "trigger_wait"):  # It is the pending result of a functional collective.
         tensor = tensor.trigger_wait()
     if may_wrap(tensor):
         raise UnsupportedError(f"a {type(tensor).__name__} has no memory of its own; pass the tensor that has")
@@ -103,7 +107,7 @@ def plain_tensor(tensor: Any) -> Any:
 
 
 def export(array: Any, stream: int) -> object:
-    """A DLPack capsule. The producer orders its own pending work before that of `stream`."""
+    """Returns a DLPack capsule. The array's framework makes `stream` wait for its pending work on the array."""
     if _torch_of(array):
         array = plain_tensor(array).detach()
     arguments = {}
@@ -116,7 +120,7 @@ def export(array: Any, stream: int) -> object:
 
 
 def is_immutable(array: object) -> bool:
-    """For capsules from before DLPack 1.0, which cannot say so."""
+    """Whether the array's framework forbids writing to it, which a capsule from before DLPack 1.0 cannot say."""
     return type(array).__module__.startswith(("jax", "tensorflow"))
 
 
@@ -130,7 +134,7 @@ def contiguous_copy(array: Any, stream: int) -> Any:
 def write_back(array: Any, copy: Any, stream: int) -> None:
     with _using_stream(array, stream):
         if torch := _torch_of(array):
-            with torch.inference_mode():  # Parameters and inference tensors alike may then be written.
+            with torch.inference_mode():  # This mode allows writing to both parameters and inference tensors.
                 array.copy_(copy)
         else:
             (array if _cupy_of(array) else _as_numpy(array))[...] = copy
@@ -141,7 +145,7 @@ def shape_of(array: Any) -> tuple[int, ...]:
 
 
 def empty_like(array: Any, shape: Sequence[int], stream: Any) -> Any:
-    """A new array of the same framework, type and device. Other objects on the host give NumPy's."""
+    """Returns a new array of the same framework, type and device. For other host objects it is a NumPy array."""
     if stream is not None:
         with _using_stream(array, stream_handle(stream, array, 0)):
             return empty_like(array, shape, None)
@@ -158,7 +162,7 @@ def empty_like(array: Any, shape: Sequence[int], stream: Any) -> Any:
 def allocate(
     function: str, raw: Callable[[Sequence[int], int, int], Any], shape: int | Sequence[int], dtype: Any, on_gpu: bool
 ) -> Any:
-    """Dresses memory from `raw(shape, DLPack's type code, bits)` as an array of the framework of `dtype`."""
+    """Returns an array of the framework of `dtype`, whose memory comes from `raw(shape, DLPack type code, bits)`."""
     extents = [int(extent) for extent in shape] if isinstance(shape, Sequence) else [int(shape)]
     if min(extents, default=0) < 0:
         raise InvalidArgumentError(f"{function}: the shape {shape} has a negative extent")
@@ -180,9 +184,12 @@ def allocate(
 
 
 def at_other_address(array: Any, move: Callable[[Any], Any]) -> Any:
-    """The same kind of array at another address. `move` takes and gives an object with DLPack, or gives None."""
+    """Returns an array like `array` at the address that `move` chooses, or None if `move` returns None.
+
+    `move` takes an object with DLPack, and returns another.
+    """
     if numpy := _framework("numpy", "ndarray", array):
-        # As bytes, since DLPack lacks many of NumPy's types.
+        # The array is passed as bytes, because DLPack lacks many of NumPy's types.
         memory = move(array[..., None].view(numpy.uint8))
         return None if memory is None else numpy.asarray(memory).view(array.dtype)[..., 0]
     framework = _torch_of(array) or _cupy_of(array)

@@ -33,10 +33,12 @@ class Graph:
 
 
 class Communicator:
-    """One rank of a job, from `anyccl.init`. One thread at a time may use it, apart from `abort` and `close`.
+    """One rank of a job, as `anyccl.init` returns it.
 
-    Each collective returns the array that holds its result: `out`, or else `array` itself or a new array, as its own
-    text says. On a GPU it returns once the work is queued on `stream`.
+    One thread at a time may use it, but any thread may call `abort` and `close`.
+
+    Each collective returns the array that holds its result. That is `out` if it is given, and otherwise `array` itself
+    or a new array, as the method's description says. On a GPU, a collective returns once it is queued on `stream`.
     """
 
     def __init__(self, native: _native.Communicator) -> None:
@@ -62,7 +64,7 @@ class Communicator:
         raise TypeError("a communicator belongs to its process; let the other one call anyccl.init")
 
     def all_reduce(self, array: Array, op: Op = "sum", *, out: Array = None, stream: Stream = None) -> Array:
-        """Combines the ranks' arrays, element by element. In place by default."""
+        """Reduces the ranks' arrays element by element, and gives every rank the result. It is in place by default."""
         if out is None:
             out = array
         self._run(_ALL_REDUCE, array, out, op, 0, stream)
@@ -78,9 +80,10 @@ class Communicator:
         out: Array = None,
         stream: Stream = None,
     ) -> Array:
-        """Adds the sum of the ranks' arrays to `residual`, and gives that one's RMSNorm. In place by default.
+        """Adds the sum of the ranks' arrays to `residual`, and returns the RMSNorm of the new residual.
 
-        The norm runs over the last axes, which have the shape of `weight`.
+        The norm runs over the last axes, which must have the shape of `weight`. By default the result overwrites
+        `array`.
         """
         if out is None:
             out = array
@@ -93,13 +96,16 @@ class Communicator:
         return out
 
     def reduce(self, array: Array, root: int = 0, op: Op = "sum", *, out: Array = None, stream: Stream = None) -> Array:
-        """The same, for the root alone. Other ranks get None, and nothing of theirs is written."""
+        """Like `all_reduce`, but only the root gets the result.
+
+        Other ranks get None, and their arrays are unchanged.
+        """
         out = None if self.rank != root else array if out is None else out
         self._run(_REDUCE, array, out, op, root, stream)
         return out
 
     def broadcast(self, array: Array, root: int = 0, *, out: Array = None, stream: Stream = None) -> Array:
-        """Gives every rank the root's array. In place by default."""
+        """Gives every rank the root's array. It is in place by default."""
         if out is None:
             out = array
         self._run(_BROADCAST, array if self.rank == root else None, out, None, root, stream)
@@ -113,13 +119,13 @@ class Communicator:
         return out
 
     def gather(self, array: Array, out: Array = None, root: int = 0, *, stream: Stream = None) -> Array:
-        """The same, for the root alone. Other ranks get None."""
+        """Like `all_gather`, but only the root gets the result. Other ranks get None."""
         out = None if self.rank != root else self._for_all_ranks(array, stream) if out is None else out
         self._run(_GATHER, array, out, None, root, stream)
         return out
 
     def reduce_scatter(self, array: Array, out: Array = None, op: Op = "sum", *, stream: Stream = None) -> Array:
-        """Combines the ranks' arrays, and gives each rank its share of the first axis, by default in a new array."""
+        """Reduces the ranks' arrays, and gives each rank its share of the first axis, by default in a new array."""
         if out is None:
             out = self._for_one_rank("reduce_scatter", array, stream)
         self._run(_REDUCE_SCATTER, array, out, op, 0, stream)
@@ -133,7 +139,7 @@ class Communicator:
         return out
 
     def all_to_all(self, array: Array, out: Array = None, *, stream: Stream = None) -> Array:
-        """Sends the i-th of `size` equal parts to rank i, and joins the parts that come, by default in a new array."""
+        """Sends the i-th of `size` equal parts to rank i, and joins the received parts, by default in a new array."""
         if out is None:
             out = _arrays.empty_like(array, _arrays.shape_of(array), stream)
         self._run(_ALL_TO_ALL, array, out, None, 0, stream)
@@ -148,7 +154,10 @@ class Communicator:
         offsets: Iterable[int] | None = None,
         stream: Stream = None,
     ) -> Array:
-        """Rank r gives `counts[r]` elements, which land at `offsets[r]`. By default: back to back, in a new array."""
+        """An `all_gather` in which rank r gives `counts[r]` elements, which land at `offsets[r]` in the result.
+
+        By default the parts lie back to back, in a new array.
+        """
         parts = _Parts("all_gather_v", counts, offsets)
         if out is None:
             out = _arrays.empty_like(array, [parts.end()], stream)
@@ -166,7 +175,10 @@ class Communicator:
         recv_offsets: Iterable[int] | None = None,
         stream: Stream = None,
     ) -> Array:
-        """`all_to_all` with a count of elements, and an offset, for each peer. The defaults are as above."""
+        """An `all_to_all` with a count and an offset, in elements, for each peer.
+
+        By default the parts lie back to back, and the result is a new array.
+        """
         sent = _Parts("all_to_all_v", send_counts, send_offsets)
         got = _Parts("all_to_all_v", recv_counts, recv_offsets)
         if out is None:
@@ -178,7 +190,7 @@ class Communicator:
         self._run(_BARRIER, None, None, None, 0, stream)
 
     def send(self, array: Array, peer: int, *, stream: Stream = None) -> None:
-        """It may wait for its receive, so put an exchange in `anyccl.group()`."""
+        """Sends to `peer`. It may wait for the receive, so ranks that send to each other must use `anyccl.group()`."""
         self._run(_SEND, array, None, None, peer, stream)
 
     def recv(self, array: Array, peer: int, *, stream: Stream = None) -> Array:
@@ -186,7 +198,7 @@ class Communicator:
         return array
 
     def mailbox(self) -> Mailbox:
-        """Collective. Tagged messages that finish in the background, between CPU ranks of one host."""
+        """Collective. Creates a mailbox for tagged background messages between the CPU ranks of one host."""
         return Mailbox(_native.Mailbox(self._native))
 
     def heap(
@@ -199,38 +211,48 @@ class Communicator:
         streams: int = 0,
         force_network: bool = False,
     ) -> Heap:
-        """Collective. Symmetric memory, with room for `bytes` on each rank. The rest are anyccl_heap_options."""
+        """Collective. Creates a symmetric heap with room for `bytes` on each rank.
+
+        The other arguments are the fields of anyccl_heap_options in anyccl.h.
+        """
         settings = HeapSettings(bytes, provider, signals, barriers, streams, force_network)
         return Heap(_native.Heap.create(self._native, settings), self)
 
     def tune(self, max_bytes: int = 0) -> dict[str, Any]:
-        """Collective, on the "hybrid" back end. Times "direct" against "vendor", and stores where each is faster.
+        """Collective. Times the "direct" back end against "vendor", and stores where each is faster.
 
-        It goes up to `max_bytes`, by default 64 MiB, and returns the measurements.
+        The communicator must be on the "hybrid" back end. Messages go up to `max_bytes`, by default 64 MiB. Returns the
+        measurements.
         """
         if max_bytes < 0:
             raise InvalidArgumentError(f"tune: `max_bytes` cannot be {max_bytes}")
         return dict(json.loads(os.fsdecode(self._native.tune(max_bytes))))
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
-        """Collective. Ranks of one colour form a communicator, ordered by key and then by rank. None gives None."""
+        """Collective. Ranks of one colour form a new communicator, ordered by key and then by their old rank.
+
+        A rank whose colour is None takes part in the call, but gets None.
+        """
         native = self._native.split(_NO_COLOR if color is None else color, key)
         return None if native is None else Communicator(native)
 
     def shrink(self, excluded: Iterable[int] = ()) -> "Communicator":
-        """A communicator of the ranks that go on, usually after a fault. By default they work out who is left."""
+        """Returns a communicator of the ranks that go on, usually after a fault.
+
+        If no rank is excluded, the callers work out among themselves who is left.
+        """
         return Communicator(self._native.shrink(list(excluded)))
 
     def empty(self, shape: int | Sequence[int], dtype: Any = "float32") -> Array:
-        """Uninitialised memory that peers reach in the fastest way. It may outlive the communicator.
+        """Returns an uninitialised array that peers reach in the fastest way. It may outlive the communicator.
 
-        A `torch.dtype` gives a tensor. Any other gives a NumPy array on the host, and on a GPU an object for
-        `cupy.from_dlpack`.
+        With a `torch.dtype` it is a tensor. With any other type it is a NumPy array on the host, and on a GPU an object
+        that `cupy.from_dlpack` takes.
         """
         return _arrays.allocate("empty", self._native.allocate, shape, dtype, self.device != "cpu")
 
     def register(self, array: Array) -> None:
-        """Offers your own array for zero-copy transfers. It is kept until `deregister` or `close`."""
+        """Offers your own array for zero-copy transfers. The communicator keeps it until `deregister` or `close`."""
         self._native.set_registered(array, True)
         self._registered[id(array)] = array
 
@@ -239,12 +261,12 @@ class Communicator:
         self._registered.pop(id(array), None)
 
     def copy(self, to: Array, source: Array, *, stream: Stream = None) -> Array:
-        """Between contiguous arrays on the host and on this device, in stream order. Returns `to`."""
+        """Copies between contiguous arrays on the host or on this device, in stream order, and returns `to`."""
         self._native.copy(to, source, stream)
         return to
 
     def create_stream(self) -> int:
-        """The handle of a new stream, which lasts until `close`. On the host it is 0."""
+        """Returns the handle of a new stream, which lasts until `close`. On the host the handle is 0."""
         return self._native.create_stream()
 
     def capture(self, calls: Callable[[], object], stream: Stream) -> Graph:
@@ -260,15 +282,18 @@ class Communicator:
         self._native.check()
 
     def set_timeout(self, seconds: float | None) -> None:
-        """Changes this rank's deadline. None gives the default."""
+        """Sets the seconds that this rank's calls may wait for a peer. None restores the default."""
         self._native.set_timeout(seconds or 0.0)
 
     def abort(self) -> None:
-        """Fails every waiting and later call, on all ranks."""
+        """Makes every waiting and later call fail, on all ranks."""
         self._native.abort()
 
     def close(self) -> None:
-        """Leaves without waiting for other ranks. A call that another thread is making is aborted."""
+        """Releases the communicator without waiting for other ranks.
+
+        A call that another thread is making is aborted.
+        """
         self._native.close()
         self._registered.clear()
 
@@ -297,9 +322,10 @@ class _Parts:
 
 @contextlib.contextmanager
 def group() -> Iterator[None]:
-    """The calls inside progress together, on any number of communicators, when the outermost block ends.
+    """Collects the calls in a `with` block, on any number of communicators, so that they progress together.
 
-    Their results are there only after that. If the block raises, none of them runs.
+    They run when the outermost block ends, and their results are ready only after that. If the block raises, none of
+    them runs.
     """
     _native.start_group()
     try:
@@ -313,13 +339,13 @@ def group() -> Iterator[None]:
 def split_all(
     comms: Sequence[Communicator], colors: Sequence[int | None], keys: Sequence[int] | None = None
 ) -> list[Communicator | None]:
-    """`Communicator.split`, for one thread that drives all ranks."""
+    """Does `Communicator.split` for one thread that drives all ranks."""
     requests = zip(comms, colors, [0] * len(comms) if keys is None else keys, strict=True)
     natives = _native.split_all([(c._native, _NO_COLOR if color is None else color, key) for c, color, key in requests])
     return [None if native is None else Communicator(native) for native in natives]
 
 
 def heap_all(comms: Sequence[Communicator], bytes: int, provider: Provider | None = None, **options: Any) -> list[Heap]:
-    """`Communicator.heap`, for one thread that drives all ranks."""
+    """Does `Communicator.heap` for one thread that drives all ranks."""
     natives = _native.Heap.create_all([comm._native for comm in comms], HeapSettings(bytes, provider, **options))
     return [Heap(native, comm) for native, comm in zip(natives, comms, strict=True)]

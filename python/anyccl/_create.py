@@ -44,13 +44,14 @@ def init(
     rendezvous_dir: str | os.PathLike[str] | None = None,
     all_gather: Callable[[bytes], Sequence[bytes]] | None = None,
 ) -> Communicator:
-    """Joins the other ranks, and returns when all have called it.
+    """Creates this rank's communicator, and returns when all ranks have called it.
 
-    `device` is "cpu" (the default), "cuda:N", "hip:N", "gpu" for this rank's, or a device of PyTorch or CuPy.
+    `device` is "cpu" (the default), "cuda:N", "hip:N", "gpu" for this rank's GPU, or a device of PyTorch or CuPy.
 
-    The ranks are those of `group`, a torch.distributed process group or an mpi4py communicator; or they name
-    themselves, with `rank`, `size` and a shared `id`. Otherwise they come from the launcher or from PyTorch's default
-    group, and with neither there is one rank. The other arguments are those of anyccl_options.
+    The ranks are those of `group`, which is a torch.distributed process group or an mpi4py communicator. Without a
+    group, they can name themselves with `rank`, `size` and a shared `id`. Otherwise they come from the launcher or from
+    PyTorch's default group, and with neither there is one rank. The other arguments are the fields of anyccl_options in
+    anyccl.h.
     """
     if (rank is None) != (size is None) or (size is not None and (size < 1 or group is not None)):
         raise InvalidArgumentError("init: give `rank` and a positive `size` together, or a `group`, or none of them")
@@ -82,9 +83,9 @@ def init_all(
     library: str | os.PathLike[str] | None = None,
     host_memory: bool = False,
 ) -> list[Communicator]:
-    """All ranks of a job inside this process: one for each device, or that many on the CPU.
+    """Creates all ranks of a job in this process: one for each of `devices`, or that number of ranks on the CPU.
 
-    Give each to a thread, or drive them from one thread inside `anyccl.group()`.
+    Give each rank to a thread of its own, or drive all from one thread inside `anyccl.group()`.
     """
     settings = _settings(backend, timeout, deterministic, library, host_memory)
     names = ["cpu"] * devices if isinstance(devices, int) else [_prepare_device(d, settings) for d in devices]
@@ -108,7 +109,7 @@ def _settings(
 
 
 def _prepare_device(device: Any, settings: Settings) -> str:
-    """anyccl's name for the device. It loads the library that a GPU will need."""
+    """Returns anyccl's name for the device. For a GPU, it also loads the vendor's library that will be needed."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if cupy is not None and isinstance(device, cupy.cuda.Device):
         device = f"{'hip' if cupy.cuda.runtime.is_hip else 'cuda'}:{device.id}"
@@ -129,7 +130,7 @@ def _default_torch_group(device: str) -> Any:
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
         return None
-    # CPU ranks that a launcher started meet as well without it, and can then use MPI.
+    # CPU ranks that a launcher started can bootstrap without PyTorch's group, which leaves them free to use MPI.
     return None if device == "cpu" and _machine.launcher_place() else distributed.group.WORLD
 
 
@@ -145,7 +146,8 @@ def _bootstrap_through(group: Any, settings: Settings) -> None:
         settings.all_gather = lambda mine: b"".join(
             all_gather(store, "init", settings.rank, settings.size, mine, settings.timeout)
         )
-        # `rank` is the group's, which says nothing about this host's GPUs.
+        # libanyccl would choose a GPU by the rank in the group, which says nothing about the rank's position on this
+        # host.
         if settings.device in ("gpu", "cuda", "hip"):
             settings.device = _prepare_device(_own_gpu(), settings)
     else:

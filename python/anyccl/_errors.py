@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Error(RuntimeError):
-    """The base of anyccl's errors. Raised itself when the system, a driver or a vendor's library fails."""
+    """The base class of anyccl's errors. A failure of the system, a driver or a vendor's library has this class."""
 
     ranks: tuple[int, ...]
     """The ranks that are to blame, if any."""
@@ -63,7 +63,7 @@ _BY_STATUS: dict[int, type[Error]] = {
 }
 
 for _class in (Error, *_BY_STATUS.values()):
-    _class.__module__ = "anyccl"  # As tracebacks show it.
+    _class.__module__ = "anyccl"  # Tracebacks then show the public name.
 
 
 def from_status(status: int, message: str, ranks: Iterable[int]) -> Error:

@@ -24,9 +24,10 @@ class HeapSettings:
 
 
 class Heap:
-    """This rank's part of memory that all ranks reach, from `Communicator.heap`.
+    """This rank's part of a symmetric heap, as `Communicator.heap` returns it. The other ranks can reach its memory.
 
-    It lasts until this object and all of its arrays are gone. Keep one of them while kernels of any rank use it.
+    The memory lasts until this object and all of its arrays are gone. Keep one of them for as long as the kernels of
+    any rank use the heap.
     """
 
     def __init__(self, native: _native.Heap, comm: "Communicator") -> None:
@@ -38,12 +39,12 @@ class Heap:
         facts = native.facts()
         self.provider: Provider = facts["provider"]
         self.library: str = facts["library"]
-        """The path of NCCL or NVSHMEM; else empty."""
+        """The path of NCCL or NVSHMEM, or "" if the provider uses neither."""
         self.bytes: int = facts["bytes"]
         self.signals: int = facts["signals"]
         self.barriers: int = facts["barriers"]
         self.lsa_team = range(facts["lsa_first"], facts["lsa_first"] + facts["lsa_size"])
-        """The ranks around this one that loads and stores reach."""
+        """The consecutive ranks, this one among them, that loads and stores reach."""
         self.has_multicast: bool = facts["has_multicast"]
         self.needs_network: bool = facts["needs_network"]
         """Whether some rank is reached only through NVSHMEM's device functions."""
@@ -59,27 +60,35 @@ class Heap:
         return int(self._native.facts()["used"])
 
     def zeros(self, shape: int | Sequence[int], dtype: Any = "float32") -> "Array":
-        """A new array, of the kind that `Communicator.empty` gives. Its memory is never handed out again.
+        """Returns a zeroed array in the heap, of the kind that `Communicator.empty` gives.
 
-        All ranks ask for the same sizes in the same order. It does not wait for them.
+        Its memory is never handed out again. All ranks must ask for the same sizes in the same order, but the call does
+        not wait for them.
         """
         return _arrays.allocate("zeros", self._native.allocate, shape, dtype, self.device != "cpu")
 
     def peer(self, array: "Array", rank: int) -> "Array | None":
-        """That rank's counterpart of an array of this heap, or of a view. None if loads and stores do not reach it."""
+        """Returns that rank's counterpart of an array in this heap, or None if loads and stores do not reach it.
+
+        `array` may also be a view of such an array.
+        """
         if not 0 <= rank < self.size:
             raise InvalidArgumentError(f"peer: `rank` is {rank}; expected 0 to {self.size - 1}")
         return _arrays.at_other_address(array, lambda local: self._native.peer(local, rank))
 
     def context(self, stream: "Stream" = None) -> int:
-        """The address that kernels on `stream` pass to anyccl::device::Heap.
+        """Returns the address that kernels on `stream` pass to anyccl::device::Heap.
 
-        Each stream has signals and barriers of its own. They pair up between ranks in the order of their first use.
+        Each stream has signals and barriers of its own. The n-th stream that one rank uses pairs up with the n-th of
+        every other rank.
         """
         return self._native.context(stream)
 
     def prepare_module(self, module: int) -> None:
-        """Once for each CUmodule of your own that links NVSHMEM's device functions. It waits for the GPU."""
+        """Prepares a CUmodule of your own that links NVSHMEM's device functions.
+
+        Call it once, before the module's first launch. It waits for the GPU.
+        """
         self._native.prepare_module(module)
 
     def check_grid(self, function: int, blocks: int, threads: int, shared_bytes: int = 0) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from anyccl import _native
 
-# The soname, the variable that overrides the search, and where wheels put the library.
+# For each vendor: the library's soname, the variable that overrides the search, and the paths at which wheels put it.
 _VENDOR_LIBRARIES = {
     "cuda": ("libnccl.so.2", "ANYCCL_NCCL_LIBRARY", ["nvidia/nccl/lib/libnccl.so.2"]),
     "hip": ("librccl.so.1", "ANYCCL_RCCL_LIBRARY", ["_rocm_sdk_libraries*/lib/librccl.so.1", "torch/lib/librccl.so"]),
@@ -18,16 +18,17 @@ _VENDOR_LIBRARIES = {
 
 
 def load_frameworks_libraries(kind: str = "gpu") -> None:
-    """Loads the NCCL or RCCL that `import torch` would, so that libanyccl takes that one.
+    """Loads the NCCL or RCCL that `import torch` would load, so that libanyccl uses the same one.
 
-    A process has one library of a name, and PyTorch fails to import on another version than its own.
+    A process can hold only one library with a given soname. If libanyccl loaded another version first, a later `import
+    torch` would fail.
     """
     for vendor, (soname, variable, patterns) in _VENDOR_LIBRARIES.items():
         if kind not in ("gpu", vendor) or os.environ.get(variable) or _is_loaded(soname):
             continue
         found = (path for folder in sys.path for pattern in patterns for path in Path(folder).glob(pattern))
         if path := next(found, None):
-            with contextlib.suppress(OSError):  # libanyccl's own search then goes on, and reports.
+            with contextlib.suppress(OSError):  # libanyccl then searches by itself, and reports what it finds.
                 ctypes.CDLL(str(path.absolute()))
 
 

@@ -7,12 +7,16 @@ from anyccl import _native
 from anyccl._errors import AbortedError, Error
 
 _ANY_RANK = -1
-# More than the one that a post adds, but not all, which would take quadratic time.
+# Each post checks this many dropped requests. That is more than the one that it can add, so the backlog shrinks, while
+# checking all of them would take quadratic time.
 _DROPPED_CHECKED_PER_POST = 8
 
 
 class Request:
-    """A message under way. Leave its array alone until it is done. One that is dropped still goes through."""
+    """A send or receive in progress.
+
+    Leave its array alone until it is done. If the request is dropped, the message still goes through.
+    """
 
     def __init__(self, mailbox: "Mailbox", ticket: int) -> None:
         self._mailbox = mailbox
@@ -25,7 +29,7 @@ class Request:
             self._mailbox._dropped.append(self._ticket)
 
     def done(self) -> bool:
-        """Whether it has ended, well or not; `wait` then tells which."""
+        """Returns whether the request has succeeded or failed. `wait` then tells which."""
         if self._outcome is None and self._waiting.acquire(blocking=False):
             try:
                 if self._outcome is None and self._mailbox._native.test(self._ticket):
@@ -54,7 +58,10 @@ class Request:
 
 
 class Mailbox:
-    """From `Communicator.mailbox`. Any thread may use it, and its faults are its own."""
+    """Carries tagged messages in the background, and comes from `Communicator.mailbox`.
+
+    Any thread may use it. Its faults do not affect the communicator.
+    """
 
     def __init__(self, native: _native.Mailbox) -> None:
         self._native = native
@@ -80,12 +87,14 @@ class Mailbox:
         self._native.abort()
 
     def close(self) -> None:
-        """If a send is unfinished, this aborts the mailbox on all ranks."""
+        """Releases the mailbox. If one of its sends is unfinished, this aborts the mailbox on all ranks."""
         self._native.close()
 
     def _post(self, sends: bool, array: Any, peer: int, tag: int) -> Request:
         if self._dropped:
-            with contextlib.suppress(IndexError):  # Another thread may take the last.
+            with contextlib.suppress(IndexError):  # Another thread may take the last ticket first.
                 for _ in range(min(len(self._dropped), _DROPPED_CHECKED_PER_POST)):
-                    Request(self, self._dropped.popleft()).done()  # It frees the array, or else is dropped again.
+                    # A finished request releases its array. An unfinished one is dropped again, and so rejoins the
+                    # queue.
+                    Request(self, self._dropped.popleft()).done()
         return Request(self, self._native.post(sends, array, peer, tag))

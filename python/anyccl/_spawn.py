@@ -1,4 +1,7 @@
-"""Runs a function on several ranks, each a fresh interpreter. A fork would inherit dead threads and GPU state."""
+"""Runs a function on several ranks, each in a fresh interpreter.
+
+Forking would be faster, but a child would inherit GPU state and the locks of threads that it does not have.
+"""
 
 import contextlib
 import dataclasses
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _MOST_RANKS = 256
-_WAIT_FOR_CAUSE = 3.0  # Seconds, after an error that only echoes another rank's.
+_WAIT_FOR_CAUSE = 3.0  # Seconds to wait for the original error, after one that only blames another rank.
 _WAIT_FOR_EXIT = 15.0
 _RANK_PROGRAM = """\
 import sys
@@ -31,7 +34,7 @@ main(parent)
 
 
 class RankTraceback(Exception):
-    """The cause of what `spawn` raises: where it happened in the rank."""
+    """Holds a rank's traceback as text. It is the `__cause__` of the exception that `spawn` raises."""
 
 
 def spawn(
@@ -51,7 +54,7 @@ def spawn(
     try:
         ranks.extend(_Rank.start(index, environment) for index in range(n))
         for rank in ranks:
-            with contextlib.suppress(ConnectionError):  # Its death is reported with its outcome.
+            with contextlib.suppress(ConnectionError):  # If the rank has died, `outcome` reports that.
                 rank.channel.send((sys.path, sys.argv))
                 rank.channel.send((os.getpid(), task))
         results = _collect(ranks)
@@ -73,7 +76,8 @@ def _pack(fn: Callable[..., Any], *rest: Any) -> bytes:
     from anyccl._spawned import dumps
 
     module = sys.modules.get(getattr(getattr(fn, "func", fn), "__module__", ""))
-    # pytest's modules may not be importable, and its asserts explain themselves only as it has compiled them.
+    # A module that pytest has loaded is pickled by value. The ranks may be unable to import it, and its asserts give
+    # their detailed messages only in the form that pytest has compiled.
     if module is None or "@pytest_ar" not in vars(module):
         return dumps((fn, *rest))
     cloudpickle.register_pickle_by_value(module)
@@ -94,7 +98,7 @@ def _job_environment(size: int) -> dict[str, str]:
     return {
         "OMP_NUM_THREADS": str(threads),
         **inherited,
-        "PYTHONUNBUFFERED": "1",  # A rank that is ended must not lose what it has printed.
+        "PYTHONUNBUFFERED": "1",  # Otherwise a rank that is killed would lose what it has printed.
         "WORLD_SIZE": str(size),
         "LOCAL_WORLD_SIZE": str(size),
         "MASTER_ADDR": "127.0.0.1",
@@ -125,7 +129,7 @@ class _Rank:
         return _Rank(index, process, ours)
 
     def outcome(self) -> tuple[Any, BaseException | None]:
-        """Its result or its error, once it has answered or died."""
+        """Returns the rank's result and its error, one of which is None. Call it once the rank has answered or died."""
         import pickle
 
         try:
@@ -158,7 +162,7 @@ def _collect(ranks: list[_Rank]) -> list[Any]:
     secondary_errors: list[BaseException] = []
     deadline = float("inf")
     while (running := [rank for rank in ranks if rank not in results]) and time.monotonic() < deadline:
-        # A rank's own children may keep its channel open, so its process is watched too.
+        # A dead rank's own children may keep its pipe open, so its process is polled too.
         answered = wait([rank.channel for rank in running], 0.1)
         for rank in running:
             if rank.channel not in answered and rank.process.poll() is None:

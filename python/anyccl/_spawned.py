@@ -1,4 +1,4 @@
-"""The life of a rank that `anyccl.spawn` has started."""
+"""The code that runs in each process that `anyccl.spawn` starts."""
 
 import ctypes
 import inspect
@@ -44,11 +44,12 @@ def main(parent: Connection) -> None:
         fn, args, device, timeout = pickle.loads(task)
         if _takes_communicator(fn, args):
             comm = init(device)
-            comm.set_timeout(timeout)  # Not for creation, which includes the other ranks' imports.
+            # It is set only now, because creation must also wait for the other ranks' imports.
+            comm.set_timeout(timeout)
             args = (comm, *args)
         answer = dumps((fn(*args), None))
     except BaseException as error:
-        if os.getpid() != own_pid:  # A child that the function has forked is on its way out.
+        if os.getpid() != own_pid:  # This is a child that `fn` has forked, which must not answer for the rank.
             raise
         answer = dumps((_picklable(error), traceback.format_exc()))
     if os.getpid() == own_pid:
@@ -60,7 +61,7 @@ def _takes_communicator(fn: Callable[..., Any], args: tuple[Any, ...]) -> bool:
         inspect.signature(fn).bind(None, *args)
     except TypeError:
         return False
-    except ValueError:  # It has no signature to read.
+    except ValueError:  # Some built-in functions have no signature to inspect.
         pass
     return True
 

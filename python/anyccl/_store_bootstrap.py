@@ -1,8 +1,11 @@
-"""Ranks meet through a key-value store of PyTorch's.
+"""Bootstraps ranks through a key-value store of PyTorch's.
 
-A store may outlive a job, as torchrun's does when it restarts one, so nothing that is found in it is trusted. Rank 0
-opens a round with a fresh name and publishes the answers to it, and each rank takes only a table that has its own
-fresh answer. Waiting is by polling, since the store's own cannot be interrupted and does not say who is missing.
+A store may outlive a job, as torchrun's does when it restarts one, so a value in it may be left over from earlier
+ranks. Rank 0 therefore opens a round under a random key. Every other rank writes its answer, which has a random token,
+under that key, and rank 0 publishes the table of all answers. A rank accepts only a table that has its own token. If it
+has answered an old round, it answers again when rank 0 opens the new one.
+
+Ranks wait by polling, because the store's own wait cannot be interrupted and does not say which rank is missing.
 """
 
 import json
@@ -14,7 +17,7 @@ from anyccl import _errors, _native
 
 
 def default_timeout() -> float | None:
-    """ANYCCL_TIMEOUT, if it is set."""
+    """Returns the seconds that ANYCCL_TIMEOUT gives, or None if it is not set."""
     text = os.environ.get("ANYCCL_TIMEOUT", "").strip()
     if not text:
         return None
@@ -27,7 +30,10 @@ def default_timeout() -> float | None:
 
 
 def all_gather(store: Any, name: str, rank: int, size: int, mine: bytes, timeout: float) -> list[bytes]:
-    """Meetings of one `name` must follow each other, with a step between them that all ranks take together."""
+    """Returns the bytes of all ranks, in rank order.
+
+    Two calls with the same `name` must not overlap, so all ranks must take some other collective step between them.
+    """
     if size == 1:
         return [mine]
     bootstrap = _Bootstrap(store, f"anyccl/{name}", size, timeout or default_timeout() or 600)

@@ -4,7 +4,8 @@
 
 namespace anyccl::base {
 
-// It may not exist yet. Nothing if the environment names none, not even a home.
+// Returns the path of anyccl's cache folder, which may not exist yet, or std::nullopt if none of these variables is
+// set.
 inline std::optional<std::string> cache_folder() {
   if (std::optional<std::string> own = environment("ANYCCL_CACHE_DIR")) return own;
   if (const std::optional<std::string> caches = environment("XDG_CACHE_HOME")) return *caches + "/anyccl";

@@ -8,7 +8,7 @@
 
 namespace anyccl::base {
 
-// Throws errno as "<what>: <reason>".
+// Throws std::system_error for the current errno, with the message "<what>: <reason>".
 template <class... Parts>
 [[noreturn]] void throw_errno(const Parts&... what) {
   const int code = errno;

@@ -41,7 +41,7 @@ bool write_all(int fd, std::string_view bytes) {
 
 NewFile::NewFile(std::string path, std::optional<mode_t> permissions)
     : path_(std::move(path)), temporary_(path_ + ".tmp-" + hex(random_token())) {
-  // Renaming would put an end to a device such as /dev/null.
+  // The final rename would replace a device such as /dev/null with a regular file.
   struct stat existing = {};
   if (stat(path_.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode))
     throw std::runtime_error(concat("cannot write ", path_, ": it is not a regular file"));
@@ -83,7 +83,7 @@ void NewFile::commit() {
 bool NewFile::commit_if_absent() {
   flush();
   if (close(file_.release()) != 0) throw_errno("cannot write ", path_);
-  // Some file systems have only the first, and NFS has only the second.
+  // Some file systems support only RENAME_NOREPLACE, and NFS supports only hard links, so both are tried.
   if (renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0) return true;
   if (errno != EEXIST && link(temporary_.c_str(), path_.c_str()) == 0) return true;
   if (errno != EEXIST) throw_errno("cannot write ", path_);

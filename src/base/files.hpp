@@ -12,17 +12,19 @@
 
 namespace anyccl::base {
 
-// Nothing if the file cannot be read; errno then says why. It stops soon after it has `enough` bytes.
+// These read to the end of the file, or stop soon after they have `enough` bytes. If the file cannot be read they
+// return std::nullopt, and errno says why.
 std::optional<std::string> read_file(const std::string& path, size_t enough = SIZE_MAX);
 std::optional<std::string> read_all(int fd, size_t enough = SIZE_MAX);
 
-// False, with errno set, if not everything was written.
+// Returns false, with errno set, if not everything could be written.
 bool write_all(int fd, std::string_view bytes);
 
-// A file that is written beside its place, and gets its name only with commit().
+// A file that is written under a temporary name in its final folder, and renamed by commit(). Readers thus never see it
+// half written. If it is not committed, the destructor removes it.
 class NewFile {
  public:
-  // Without `permissions` it has the default ones.
+  // Without `permissions`, the file gets those that the umask allows.
   explicit NewFile(std::string path, std::optional<mode_t> permissions = std::nullopt);
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
@@ -32,11 +34,11 @@ class NewFile {
   void overwrite(uint64_t offset, std::string_view bytes);
   uint64_t size() const { return size_; }
 
-  // After flush(), the content can be read there.
+  // After flush(), what has been written so far can be read at this path.
   const std::string& temporary_path() const { return temporary_; }
   void flush();
   void commit();
-  // False if the name is taken.
+  // Commits only if no file has the final name yet, and returns whether it did.
   bool commit_if_absent();
 
  private:
@@ -47,14 +49,16 @@ class NewFile {
   uint64_t size_ = 0;
 };
 
-// Writes beside `path` and renames, so that a reader sees the old content or the new. A device or pipe is written as
-// is.
+// Replaces a file through a NewFile, so that a reader sees either the old content or the new. If `path` is a device, a
+// pipe or a symbolic link, it is opened and written directly.
 void replace_file(const std::string& path, std::string_view content);
 
-// Throws now if a file could not be written after long work. An empty path stands for no file.
+// Throws if `path` cannot be written, so that a command can fail before long work instead of after it. An empty path
+// means that no file is wanted, and is accepted.
 void expect_writable(const std::string& path);
 
-// What matches the wildcards of `pattern` under `directory`, whose own name is taken literally. Sorted.
+// Returns the sorted paths under `directory` that match the glob `pattern`. Wildcards in `directory` itself are taken
+// literally.
 std::vector<std::string> find_paths(const std::string& directory, std::string_view pattern);
 
 }  // namespace anyccl::base

@@ -12,7 +12,7 @@ struct ForkState {
   std::vector<int> to_close;
 };
 
-// Never destroyed: other threads may still be running at exit.
+// The state is never destroyed, because other threads may still be using it while the process exits.
 ForkState& fork_state() {
   static ForkState* const state = [] {
     pthread_atfork([] { fork_state().mutex.lock(); }, [] { fork_state().mutex.unlock(); },

@@ -1,4 +1,4 @@
-// What keeps a library correct in a process that forks.
+// Tools that keep the library correct in a process that forks.
 #pragma once
 
 #include <atomic>
@@ -8,10 +8,12 @@
 
 namespace anyccl::base {
 
-// Guards process-wide tables. A fork never leaves it locked in the child. Do not block while holding it.
+// The mutex that guards process-wide tables. fork() takes it first, so that the child never inherits it locked. Do not
+// block while holding it, since that would hold up every fork.
 std::mutex& process_mutex();
 
-// Remembers the process that made it, without a system call to check.
+// Tells whether the current process is a forked child of the one that constructed this object. It compares a count of
+// forks, so that the check needs no system call.
 class ProcessMark {
  public:
   ProcessMark();
@@ -23,7 +25,7 @@ class ProcessMark {
   unsigned forks_at_start_;
 };
 
-// A descriptor that a forked child does not keep open.
+// Owns a descriptor that is closed in a forked child. O_CLOEXEC would close it only if the child runs another program.
 class UninheritedDescriptor {
  public:
   UninheritedDescriptor() = default;

@@ -1,4 +1,4 @@
-// Hashes that tell things apart. None of them resists an attacker.
+// Fast hashes and random tokens for telling things apart. The hashes are not cryptographic.
 #pragma once
 
 #include <sys/random.h>

@@ -5,7 +5,7 @@
 
 namespace anyccl::base {
 
-// The folders of a variable such as PATH, without its empty entries.
+// Returns the folders that a variable such as PATH lists, without the empty entries.
 inline std::vector<std::string> path_list(const char* variable) {
   std::vector<std::string> folders = split(environment(variable).value_or(""), ':');
   std::erase(folders, "");

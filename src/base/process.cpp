@@ -44,7 +44,7 @@ pid_t spawn(const Command& command) {
   const std::vector<std::string> variables = child_environment(command);
   std::vector<char*> environment = pointers_to(variables);
   const std::vector<char*> arguments = pointers_to(command.arguments);
-  // It closes when the program starts, and carries errno if it does not.
+  // The child's end of this pipe closes when exec succeeds. If exec fails, the child writes errno to it.
   auto [error_reader, error_writer] = make_pipe();
 
   const pid_t pid = fork();
@@ -57,7 +57,7 @@ pid_t spawn(const Command& command) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
-    environ = environment.data();  // execvpe would search this process's PATH.
+    environ = environment.data();  // execvpe would search the parent's PATH instead of the child's.
     execvp(arguments[0], arguments.data());
     const int reason = errno;
     _exit(write(error_writer.get(), &reason, sizeof reason) > 0 ? 127 : 126);

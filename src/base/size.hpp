@@ -4,7 +4,7 @@
 
 namespace anyccl::base {
 
-// A number of bytes as people write it: 8, 4K, 1.5M, 2GiB.
+// Parses a number of bytes as people write it, such as 8, 4K, 1.5M or 2GiB. All units are powers of 1024.
 inline std::optional<uint64_t> parse_size(std::string_view given) {
   std::string text = lower_case(trim(given));
   if (text.ends_with("ib")) text.resize(text.size() - 2);

@@ -78,7 +78,8 @@ std::string printable(std::string_view text) {
     const size_t length = static_cast<unsigned char>(text[0]) < 0x80 ? 1 : utf8_length(text);
     const std::string_view one = text.substr(0, std::max<size_t>(length, 1));
     const auto lies_in = [&](std::string_view first, std::string_view last) { return one >= first && one <= last; };
-    // After the two ranges of controls come the line separators, the marks that reorder text, and what XML forbids.
+    // The unsafe characters are, in order: malformed bytes, the two ranges of control characters, Unicode's line
+    // separators and the marks that reorder text, and the two code points that XML forbids.
     const bool is_unsafe = length == 0 || one < " " || lies_in("\x7f", "\xc2\x9f") ||
                            (one.starts_with("\xe2\x80") && one[2] >= '\xa8' && one[2] <= '\xae') ||
                            (one.starts_with("\xe2\x81") && one[2] >= '\xa6' && one[2] <= '\xa9') ||

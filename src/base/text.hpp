@@ -1,4 +1,5 @@
-// Building and reading small pieces of text, without a formatting library: libanyccl has no dependencies.
+// Helpers that build and parse small pieces of text. They use no formatting library, because libanyccl has no
+// dependencies.
 #pragma once
 
 #include <charconv>
@@ -26,7 +27,7 @@ std::string lower_case(std::string_view text);
 std::string replace_all(std::string text, std::string_view old, std::string_view replacement);
 std::string hex(uint64_t value);
 
-// The number that is the whole of `text`, white space aside.
+// Parses all of `text` as one number, ignoring white space around it. Returns std::nullopt for anything else.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   text = trim(text);
@@ -37,13 +38,14 @@ std::optional<Number> parse_number(std::string_view text) {
   return value;
 }
 
-// "rank 3", or "ranks 1, 4-7".
+// Returns text such as "rank 3" or "ranks 1, 4-7".
 std::string name_ranks(const std::vector<int>& sorted_ranks);
 
-// The length of the well-formed multi-byte sequence that starts `text`, or 0.
+// Returns the length of the well-formed multi-byte UTF-8 sequence at the start of `text`, or 0 if there is none. `text`
+// must not be empty.
 size_t utf8_length(std::string_view text);
-// Replaces control characters and what is not UTF-8, so that text from elsewhere cannot drive a terminal or start a
-// line.
+// Replaces control characters and malformed UTF-8 with "?", so that untrusted text cannot control a terminal or start a
+// new line.
 std::string printable(std::string_view text);
 
 }  // namespace anyccl::base

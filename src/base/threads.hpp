@@ -10,7 +10,8 @@
 
 namespace anyccl::base {
 
-// Starts a detached thread that takes no signals, since those belong to the program. `name` has at most 15 characters.
+// Starts a detached thread with all signals blocked, because signals are meant for the program's own threads. `name`
+// may have at most 15 characters.
 template <class Body>
 void start_background_thread(const char* name, Body body) {
   sigset_t all;

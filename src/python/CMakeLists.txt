@@ -16,7 +16,7 @@ if(SKBUILD)
   return()
 endif()
 
-# With PYTHONPATH=build/python, the package runs from its sources.
+# Links to the sources make the package importable with PYTHONPATH=build/python, without installing it.
 set(package ${PROJECT_BINARY_DIR}/python/anyccl)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})

@@ -68,7 +68,7 @@ bool holds_objects(std::string_view format) {
 struct ArrayType {
   const dlpack::ExchangeApi* api = nullptr;
   bool is_pytorchs = false;
-  bool may_wrap = false;  // It may have no memory of its own.
+  bool may_wrap = false;  // The type is a tensor subclass that may have no memory of its own.
 };
 
 ArrayType type_of(nb::handle object) {
@@ -162,7 +162,7 @@ bool Array::read_buffer(const char* function, const char* name, nb::handle objec
     element = element_of(format, static_cast<size_t>(buffer_->itemsize));
     has_objects = element.kind == Element::Kind::opaque && holds_objects(format);
   } else if (nb::hasattr(object, "dtype") && request(PyBUF_STRIDES)) {
-    // NumPy has no format for the types that other packages add.
+    // NumPy cannot give a buffer format for the types that other packages add, such as bfloat16, so go by their names.
     const nb::object dtype = object.attr("dtype");
     const nb::str type_name(dtype.attr("type").attr("__name__"));
     const auto* known = std::ranges::find(kKnownTypes, std::string_view(type_name.c_str()), &KnownType::ml_dtypes_name);
@@ -180,7 +180,7 @@ bool Array::read_buffer(const char* function, const char* name, nb::handle objec
   return true;
 }
 
-// Many times as fast as __dlpack__, and it takes tensors that require a gradient.
+// DLPack's C exchange API is many times as fast as __dlpack__, and also accepts tensors that require a gradient.
 bool Array::read_exchange_api(nb::handle object) {
   const ArrayType type = type_of(object);
   if (type.api == nullptr) return false;
@@ -188,7 +188,8 @@ bool Array::read_exchange_api(nb::handle object) {
   dlpack::Tensor tensor;
   if (type.api->describe(owner_.ptr(), &tensor) != 0) throw nb::python_error();
   read_tensor(tensor);
-  // PyTorch negates and conjugates by setting a flag, which leaves other values in memory.
+  // PyTorch negates and conjugates lazily, by setting a flag, so the memory does not hold the tensor's values. Marking
+  // such a tensor as not contiguous makes the caller work on a copy.
   static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");
   if (type.is_pytorchs && (owner_.attr(is_neg)().is(Py_True) ||
                            (element.kind == Element::Kind::complex && owner_.attr("is_conj")().is(Py_True)))) {
@@ -197,7 +198,7 @@ bool Array::read_exchange_api(nb::handle object) {
   return true;
 }
 
-// The capsule is left unconsumed, so it frees the tensor when it goes.
+// The capsule is never marked as consumed, so its own destructor frees the tensor.
 void Array::read_capsule(const char* function, nb::handle object, void* stream) {
   owner_ = array_helper("export")(object, reinterpret_cast<uintptr_t>(stream));
   if (PyCapsule_IsValid(owner_.ptr(), "dltensor") != 0) {

@@ -1,4 +1,4 @@
-// Python's arrays as memory that a call can use.
+// Turns Python's arrays into pointers, counts and types that the C API can take.
 #pragma once
 
 #include <optional>
@@ -12,12 +12,12 @@ namespace anyccl::python {
 
 namespace nb = nanobind;
 
-// A function of anyccl._arrays, which knows the frameworks.
+// Returns a function of the module anyccl._arrays, which handles the differences between frameworks.
 nb::object array_helper(const char* name);
 
 [[noreturn]] void refuse(const char* function, const std::string& why, anyccl_status status = ANYCCL_INVALID_ARGUMENT);
 
-// An attribute of one of the package's dataclasses of settings.
+// Reads one attribute of a dataclass of settings, and refuses a value that does not convert to `Value`.
 template <class Value>
 Value setting(const char* function, nb::handle settings, const char* name) {
   Value value{};
@@ -28,6 +28,7 @@ Value setting(const char* function, nb::handle settings, const char* name) {
 
 size_t bytes_of(const char* function, const std::vector<size_t>& shape, uint8_t bits);
 
+// The device that an array or a communicator is on, in DLPack's terms.
 struct Place {
   dlpack::DeviceType type = dlpack::kCpu;
   int ordinal = 0;
@@ -35,12 +36,14 @@ struct Place {
   static Place named(const std::string& device);
   std::string name() const;
   bool on_gpu() const { return type != dlpack::kCpu; }
-  // `stream` is None (the current one of the framework of `array`, which may be None too), a handle, or a stream.
+  // Returns the driver's handle for `stream`, which is a framework's stream, a handle, or None. None stands for the
+  // current stream of the framework of `array`, and `array` may be None too.
   void* stream_for(nb::handle array, nb::handle stream) const;
   bool operator==(const Place&) const = default;
 };
 
-// An array's element, as `parts` numbers of one of anyccl's types. What has no such form is moved as bytes.
+// Describes an array's element as `parts` numbers of one of anyccl's types: a complex number is two floats, for
+// example. An element that has no such form is moved as bytes.
 struct Element {
   enum class Kind { number, boolean, complex, opaque };
 
@@ -49,15 +52,16 @@ struct Element {
   size_t parts = 1;
 
   size_t bytes() const { return parts * anyccl_dtype_size(dtype); }
-  // The operator on the parts that does `op` on the elements.
+  // Returns the operator that has the effect of `op` when it is applied to the parts, and throws if there is none.
   anyccl_op translate(const char* function, anyccl_op op) const;
   bool operator==(const Element&) const = default;
 };
 
-// Where an object keeps its elements. They stay there for as long as this lives. It needs the GIL throughout.
+// The memory of a Python array, which stays valid for as long as this object lives. The GIL must be held to construct
+// and to destroy it.
 class Array {
  public:
-  // `stream` is the one on which a GPU's array will be used.
+  // For an array on a GPU, `stream` is the stream on which it will be used.
   Array(const char* function, const char* name, nb::handle object, void* stream);
 
   Output view() const { return {data, count * element.parts, element.dtype}; }
@@ -66,7 +70,7 @@ class Array {
   size_t count = 0;
   Element element;
   Place place;
-  bool contiguous = true;  // In C order.
+  bool contiguous = true;  // Whether the elements lie in C order, with no gaps.
   bool writable = true;
 
  private:
@@ -86,15 +90,16 @@ class Array {
 
 enum class Access { read, write };
 
-// An argument of a call. One that is not contiguous is replaced by a copy that is.
+// An array as the argument of a call. If the array is not contiguous, the call works on a contiguous copy.
 class Operand {
  public:
   Operand(const char* function, const char* name, nb::handle object, Access access, Place place, void* stream);
 
   const Array& array() const { return array_; }
-  // Once the call has run, or is queued: brings the results to where they belong.
+  // Copies the results from the contiguous copy, if there is one, to the original. Call it once the call has run or has
+  // been queued.
   void write_back() const;
-  // Each would undo the results of the other.
+  // Whether both are copies of one output array, so that writing one back would overwrite the results of the other.
   bool clashes_with(const Operand& other) const {
     return copied_from_ != nullptr && copied_from_ == other.copied_from_;
   }

@@ -21,7 +21,7 @@ struct Version {
   uint32_t minor;
 };
 
-// In a capsule named "dltensor_versioned". One named "dltensor" begins with the Tensor.
+// The content of a capsule named "dltensor_versioned". That of an older one, named "dltensor", begins with the Tensor.
 struct VersionedTensor {
   Version version;
   void* context;
@@ -30,7 +30,7 @@ struct VersionedTensor {
   Tensor tensor;
 };
 
-// In the capsule `__dlpack_c_exchange_api__` of an array's type.
+// The content of the capsule `__dlpack_c_exchange_api__`, which is an attribute of an array's type.
 struct ExchangeApi {
   Version version;
   const ExchangeApi* older;

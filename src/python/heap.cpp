@@ -3,7 +3,7 @@
 namespace anyccl::python {
 namespace {
 
-// `settings` keeps the provider's name alive.
+// The result points to the provider's name in `settings`, and must not outlive it.
 anyccl_heap_options options_of(nb::handle settings) {
   anyccl_heap_options options = ANYCCL_HEAP_OPTIONS_INIT;
   if (!settings.attr("provider").is_none()) options.provider = setting<const char*>("heap", settings, "provider");
@@ -14,7 +14,7 @@ anyccl_heap_options options_of(nb::handle settings) {
   return options;
 }
 
-// Freeing waits for the GPU, whose kernels may be waiting for a rank that is another thread.
+// This releases the GIL because freeing waits for the GPU, whose kernels may be waiting for a rank on another thread.
 void destroy(anyccl_heap* heap) {
   without_gil([&] { anyccl_heap_destroy(heap); });
 }

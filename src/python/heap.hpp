@@ -1,11 +1,11 @@
-// What anyccl.Heap wraps.
+// The native object behind anyccl.Heap.
 #pragma once
 
 #include "python/communicator.hpp"
 
 namespace anyccl::python {
 
-// Its arrays hold the Python object, so the memory lasts as long as any of them.
+// Each array from the heap holds a reference to this object, so the memory lasts as long as any of them.
 class NativeHeap {
  public:
   // `settings` has the fields of anyccl._heap.HeapSettings.
@@ -14,7 +14,7 @@ class NativeHeap {
 
   nb::dict facts() const;
   nb::ndarray<nb::array_api> allocate(const std::vector<size_t>& shape, uint8_t dlpack_code, uint8_t bits) const;
-  // None if loads and stores do not reach that rank.
+  // Returns that rank's counterpart of `local`, or None if loads and stores do not reach it.
   nb::object peer(nb::handle local, int rank) const;
   uintptr_t context(nb::handle stream) const;
   void prepare_module(uintptr_t module) const;

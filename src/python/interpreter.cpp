@@ -23,12 +23,16 @@ bool another_thread_is_exiting() {
   return exiting != 0 && exiting != pthread_self();
 }
 
-// Python's handler only sets a flag that the main thread reads, so a handler of ours is put in front of it.
+// Lets a background thread find out that Ctrl-C was pressed while the main thread is stuck in native code.
+//
+// Python's SIGINT handler only sets a flag for the main thread, so a handler of ours goes in front of it and notes the
+// time. After a press, a pending call is queued as a probe. The main thread runs it as soon as it executes Python, in
+// which case it also handles the signal itself. If the probe has not run after 50 ms, the main thread is stuck.
 class CtrlCDetector {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // Presses before `since` were meant for another call.
+  // A press before `since` was meant for an earlier call, and is ignored.
   static bool main_thread_missed_ctrl_c(Clock::time_point since) {
     const PyGILState_STATE state = PyGILState_Ensure();
     const bool stuck = check(since);
@@ -57,7 +61,8 @@ class CtrlCDetector {
     sigaction(SIGINT, nullptr, &action);
     if ((action.sa_flags & SA_SIGINFO) != 0 || action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) return;
     if (next_handler == nullptr) next_handler = action.sa_handler;
-    // Any other may itself call ours.
+    // Ours is installed only in front of the first handler that was seen. A later one may chain to ours, and calling it
+    // from ours would then recurse.
     if (action.sa_handler != next_handler) return;
     action.sa_handler = [](int signal) {
       pressed_at = Clock::now();
@@ -69,7 +74,7 @@ class CtrlCDetector {
   static inline void (*next_handler)(int) = nullptr;
   static inline constinit std::atomic<Clock::time_point> pressed_at;
   static inline constinit Clock::time_point probed_at;
-  static inline bool probe_pending = false;  // Whether the main thread is running Python.
+  static inline bool probe_pending = false;  // Whether the main thread has yet to run the last probe.
 };
 
 thread_local bool ctrl_c_interrupts = false;

@@ -1,4 +1,4 @@
-// How calls that wait live with the interpreter: its lock, its signals and its exit.
+// How blocking calls cooperate with the interpreter: with the GIL, with signals, and with Python's exit.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -10,8 +10,9 @@
 
 namespace anyccl::python {
 
-// Lets other threads run while it lives. Once the interpreter is exiting, only the exiting thread gets past its end:
-// Python would otherwise end a daemon thread by unwinding through frames that cannot take it.
+// Releases the GIL for its lifetime. If another thread has begun to exit the interpreter, the destructor blocks forever
+// instead of taking the GIL back. Python would otherwise end this daemon thread by unwinding its stack, which our C++
+// frames do not survive.
 class WithoutGil {
  public:
   WithoutGil();
@@ -29,23 +30,24 @@ auto without_gil(Call call) {
   return call();
 }
 
-// For anyccl_options.interrupted. It runs Python's signal handlers, and leaves what they raise as the pending
-// exception.
+// The callback for anyccl_options.interrupted. On the main thread it runs Python's signal handlers, and leaves any
+// exception that they raise pending.
 int python_interrupts(void* unused);
 
-// Lets Ctrl-C end this thread's calls too, while the main thread is stuck in native code that waits for them, as in a
-// future of PyTorch's.
+// Makes Ctrl-C interrupt the calls of this background thread if the main thread cannot react to it. That happens when
+// the main thread waits for those calls in native code, such as a future of PyTorch's.
 void heed_ctrl_c();
 
-// For atexit: ends the calls of daemon threads.
+// Called from atexit. It interrupts the calls that daemon threads are making, and waits briefly for them to return.
 void begin_exit();
 
-// Runs once Python has finalised, unless it has expired by then. It must not use Python.
+// Registers an action that runs after Python has finalised, unless the action has been destroyed by then. The action
+// must not use Python.
 using ExitAction = std::function<void()>;
 void run_at_exit(const std::shared_ptr<ExitAction>& action);
 
-// A communicator or mailbox that Python owns. Any thread, or a signal handler, may close it while a call is using it:
-// the call is then aborted, and the last user destroys it.
+// A communicator or mailbox that Python owns. Any thread, or a signal handler, may close it while a call is using it.
+// The call is then aborted, and the last user destroys the resource.
 template <class Resource>
 class Closable {
  public:
@@ -72,7 +74,7 @@ class Closable {
   struct Live {
     explicit Live(Resource given) : resource(std::move(given)) {}
     std::optional<Resource> resource;
-    // Peers then hear that this rank has left, where it would otherwise seem to have been killed.
+    // Destroying the resource at exit tells peers that this rank has left. Otherwise it would seem to have been killed.
     ExitAction at_exit = [this] { resource.reset(); };
   };
 

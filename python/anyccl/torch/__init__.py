@@ -8,7 +8,10 @@ __all__ = ["ProcessGroupAnyccl", "register"]
 
 
 def register() -> None:
-    """Newer releases of PyTorch find this through an entry point, so that they need no import."""
+    """Registers the back end.
+
+    Newer releases of PyTorch call this through an entry point, with no need for the import.
+    """
     torch.distributed.Backend.register_backend("anyccl", ProcessGroupAnyccl, devices=["cpu", "cuda"])
 
 

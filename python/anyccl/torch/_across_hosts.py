@@ -17,7 +17,9 @@ from anyccl.torch._gloo import as_bytes, write_bytes
 
 _SIGNATURE_BYTES = 128
 _ERROR_BYTES = 1024
-_LOCAL_TIMEOUT_MARGIN = 1.0  # Seconds. A host's first rank knows more about a delay than those that wait for it.
+# Extra seconds for waits within a host, so that its leader times out first. The leader knows more about the cause than
+# the ranks that wait for it.
+_LOCAL_TIMEOUT_MARGIN = 1.0
 _GLOO_OPS = {"prod": dist.ReduceOp.PRODUCT, "max": dist.ReduceOp.MAX, "min": dist.ReduceOp.MIN}
 _GLOO_REDUCES = (
     torch.int8,
@@ -32,9 +34,12 @@ _GLOO_REDUCES = (
 
 
 class AcrossHosts:
-    """Has the part of anyccl.Communicator that the back end uses.
+    """Offers the methods of anyccl.Communicator that the process group uses, for ranks on several hosts.
 
-    Gloo hangs or ends the process if ranks disagree, so each collective begins with a comparison of the calls.
+    The first rank of each host is its leader. A reduction goes to the leader through shared memory, then between the
+    leaders through Gloo, and then back to the other ranks. Other collectives use Gloo between all ranks.
+
+    Gloo hangs or ends the process if ranks disagree, so each collective begins by comparing the ranks' calls.
     """
 
     def __init__(self, store: Any, job: str, rank: int, hosts: Sequence[str], timeout: float) -> None:
@@ -180,6 +185,7 @@ class AcrossHosts:
             raise
 
     def _compare_calls(self, call: str) -> None:
+        """Raises unless all ranks make the same call, which is so if each byte's maximum and minimum are equal."""
         own = _encode(call, _SIGNATURE_BYTES)
         extremes = torch.stack([own, ~own])
         self._reduce_everywhere(extremes, "max")
@@ -195,7 +201,7 @@ class AcrossHosts:
 
     @contextlib.contextmanager
     def _reduction(self, function: str, array: Tensor, op: Op, **arguments: object) -> Iterator[Tensor]:
-        """Gives the reduction over all ranks, which takes the place of `array` if that is contiguous."""
+        """Yields the reduction over all ranks. If `array` is contiguous, the reduction overwrites it."""
         is_bool, is_complex = array.dtype == torch.bool, array.is_complex()
         numbers = as_bytes(array).view(torch.uint8 if is_bool else array.dtype.to_real())
         if numbers.dtype not in _GLOO_REDUCES or (is_bool and op == "avg") or (is_complex and op not in ("sum", "avg")):
@@ -203,7 +209,8 @@ class AcrossHosts:
         with self._call(function, array, count=array.numel(), op=op, **arguments):
             on_parts: Op = ("max" if op in ("sum", "max") else "min") if is_bool else "sum" if op == "avg" else op
             with torch.inference_mode():
-                # Floats are divided first, so that a 16-bit sum cannot overflow; integers last, since they truncate.
+                # For an average, floats are divided before the sum so that a 16-bit sum cannot overflow. Integers are
+                # divided after it, because their division truncates.
                 if op == "avg" and numbers.is_floating_point():
                     numbers /= self.size
                 self._reduce_everywhere(numbers, on_parts)

@@ -15,7 +15,7 @@ _OPTIONS_CLASSES = frozenset(value for name, value in vars(c10d).items() if name
 
 
 class _ShortForm:
-    """Has the attributes of PyTorch's options."""
+    """Stands in for one of PyTorch's options objects, when the caller has passed plain arguments instead."""
 
     asyncOp = True
     device_ids = ()
@@ -27,7 +27,10 @@ class _ShortForm:
 
 
 def takes_options(operands: int, *short_form: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """For a method whose options follow that many operands. Callers may leave them out, or give `short_form`."""
+    """Decorates a method that takes `operands` arguments and then an options object.
+
+    Callers may then leave the options out, or pass the arguments that `short_form` names in their place.
+    """
 
     def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)

@@ -1,4 +1,4 @@
-"""PyTorch's forms of the collectives, made of anyccl's."""
+"""The collectives in the forms that PyTorch has, built from anyccl's."""
 
 import functools
 import math
@@ -41,14 +41,15 @@ SUM = _REDUCTIONS[_SUM_OP]
 
 
 def reduction_of(op: Any) -> Reduction:
-    if op == _SUM_OP:  # Each look at one of PyTorch's objects costs as much as a small all-reduce.
+    # The common case comes first, because each access to a ReduceOp costs as much as a small all-reduce.
+    if op == _SUM_OP:
         return SUM
     kind, factor = op.__getstate__()
     return _REDUCTIONS.get(kind) or Reduction(factor=factor)
 
 
 def copy_all(destinations: Tensors, sources: Tensors) -> None:
-    with torch.inference_mode():  # Parameters and inference tensors alike may then be written.
+    with torch.inference_mode():  # This mode allows writing to both parameters and inference tensors.
         for destination, source in zip(destinations, sources, strict=True):
             destination.copy_(source.view(destination.shape))
 
@@ -66,7 +67,10 @@ def _unflatten_into(flat: Tensor, tensors: Tensors) -> None:
 
 
 def _retry_on_overlap(call: Callable[..., object], tensor: Tensor, *arguments: Any) -> None:
-    """anyccl refuses an input that overlaps the output in any but NCCL's ways, where Gloo takes it."""
+    """Makes the call, and repeats it with a copy of the input if anyccl refuses the way that it overlaps the output.
+
+    Gloo accepts any overlap, while anyccl accepts only the in-place forms that NCCL has.
+    """
     try:
         call(tensor, *arguments)
     except InvalidArgumentError as error:
@@ -89,7 +93,7 @@ def _scaled(tensor: Tensor, how: Reduction) -> Tensor:
 
 
 def _reduced_in_steps(comm: Collectives, tensor: Tensor, how: Reduction) -> Tensor:
-    """An all-reduce into a new tensor, for the operators that anyccl lacks."""
+    """Returns an all-reduce in a new tensor, for the bitwise and pre-multiplied operators that anyccl lacks."""
     if how.bitwise is None:
         scaled = _scaled(tensor, how).contiguous()
         comm.all_reduce(scaled)

@@ -1,4 +1,4 @@
-"""The communicators behind one process group, from their meeting to their end."""
+"""The communicators behind one process group, from their bootstrap until they are closed."""
 
 import atexit
 import os
@@ -15,11 +15,11 @@ from anyccl.torch._gpu import GpuRunner
 from anyccl.torch._host import HostRunner
 from anyccl.torch._messages import HostMessages
 
-_GRACE = 5.0  # Seconds for calls that nobody has waited for, where waiting longer could hang a job that is ending.
+_GRACE = 5.0  # Seconds to wait for calls that nobody has waited for. Waiting longer could hang a job that is ending.
 
 
 class GroupCommunicators:
-    """Those for the CPU are made at once, and those for a GPU when its first tensor comes."""
+    """Creates the communicators for CPU tensors at once, and those for GPU tensors when they are first needed."""
 
     def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
         self.timeout = timeout
@@ -40,7 +40,10 @@ class GroupCommunicators:
         _live.append(self)
 
     def gpu(self, device: torch.device, peer: int | None = None) -> GpuRunner:
-        """For all ranks; or for this one and `peer` alone, who may be the only two to use their GPUs."""
+        """Returns the GPU runner of the whole group, or with `peer` that of this pair of ranks.
+
+        A pair has a communicator of its own, because the other ranks may never use their GPUs.
+        """
         runner = self._gpus.get(peer) or self._connect_gpu(device, peer)
         if runner.device != device:
             raise anyccl.InvalidArgumentError(
@@ -108,13 +111,16 @@ _inherited: list[GroupCommunicators] = []
 
 @atexit.register
 def _drain_all() -> None:
-    """The groups stay open for the program's own exit handlers."""
+    """Lets pending calls finish at exit. The groups stay open, because the program's own exit handlers may use them."""
     for comms in reversed(_live):
         comms.drain(_GRACE)
 
 
 def _forget_after_fork() -> None:
-    """In a forked child. They are kept, since Gloo's destructor would wait for threads that the child lacks."""
+    """Runs in a forked child, which must not use its parent's groups.
+
+    They are kept alive, because Gloo's destructor would wait for threads that the child does not have.
+    """
     for comms in _live:
         comms.host.reset_thread_state()
     _inherited.extend(_live)

@@ -1,4 +1,4 @@
-"""Gloo as the network between hosts: bytes in, anyccl's errors out."""
+"""Uses Gloo as the network between hosts. Tensors travel as bytes, and Gloo's errors are translated to anyccl's."""
 
 import contextlib
 import threading
@@ -27,13 +27,13 @@ def connect(store: Any, prefix: str, rank: int, size: int, timeout: float) -> An
 
 
 def as_bytes(tensor: Tensor) -> Tensor:
-    """A view if the tensor is contiguous, and else a copy."""
+    """Returns the tensor's bytes, as a view if it is contiguous and otherwise as a copy."""
     flat: Tensor = plain_tensor(tensor).detach().resolve_conj().resolve_neg().contiguous().view(-1)
     return flat.as_strided([flat.numel()], [1]).view(torch.uint8)
 
 
 def write_bytes(tensor: Tensor, data: Tensor) -> None:
-    """Puts what `as_bytes` gave back where it came from."""
+    """Copies the bytes in `data` to the tensor, unless they are already a view of it."""
     if tensor.numel() != 0 and data.data_ptr() != plain_tensor(tensor).data_ptr():
         with torch.inference_mode():
             tensor.copy_(data.view(tensor.dtype).view(tensor.shape))
@@ -55,7 +55,11 @@ def _translated(activity: str, peer: int | None = None) -> Iterator[None]:
 
 
 def finish(work: Any, activity: str, check: Callable[[], None]) -> None:
-    """Waits for a collective. Gloo's own wait is deaf to signals, so this one comes up for them, and for `check`."""
+    """Waits for a collective of Gloo's.
+
+    It waits in short steps, because Gloo's wait cannot be interrupted, so that signal handlers and `check` can run in
+    between.
+    """
     while not work.is_completed():
         with contextlib.suppress(RuntimeError):
             work.wait(_INTERRUPT_CHECK)
@@ -65,7 +69,11 @@ def finish(work: Any, activity: str, check: Callable[[], None]) -> None:
 
 
 class GlooRequest:
-    """Gloo learns of a message's end only in a wait that nothing can interrupt, so a thread does that."""
+    """A send or receive through Gloo.
+
+    Gloo tells that a message has finished only through a wait that cannot be interrupted, so a thread of its own does
+    the waiting.
+    """
 
     def __init__(
         self, mailbox: "GlooMailbox", work: Any, peer: int | None, activity: str, afterwards: Callable[[], None]
@@ -100,7 +108,7 @@ class GlooRequest:
     def _wait(self) -> None:
         try:
             with _translated(self._activity, self._peer):
-                self._work.wait(_NO_DEADLINE)  # Gloo's own deadline would close all its connections.
+                self._work.wait(_NO_DEADLINE)  # A timeout inside Gloo would close all its connections.
             if self._peer is None:
                 self._peer = self._work._source_rank()
             self._afterwards()
@@ -112,7 +120,7 @@ class GlooRequest:
 
 
 class GlooMailbox:
-    """Has the part of anyccl.Mailbox that the back end uses."""
+    """Offers the methods of anyccl.Mailbox that the process group uses, for ranks on several hosts."""
 
     def __init__(self, gloo: Any, timeout: float) -> None:
         self.timeout = timeout
@@ -138,7 +146,7 @@ class GlooMailbox:
         self.timeout = seconds
 
     def abort(self) -> None:
-        """Ends the waiters. One that came back from Gloo while Python finalises would crash the process."""
+        """Ends the waiting threads. One that returned from Gloo while Python finalises would crash the process."""
         if not self.waiters:
             return
         # A receive that times out is the only way to make Gloo close its connections.

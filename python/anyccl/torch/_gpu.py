@@ -1,4 +1,7 @@
-"""Runs a process group's calls on GPU tensors: blocking ones on the current stream, and others on one of our own."""
+"""Runs a process group's calls on GPU tensors.
+
+Blocking calls use the current stream, and asynchronous ones use a stream of our own.
+"""
 
 import collections
 import threading
@@ -22,8 +25,8 @@ class GpuRunner:
         self.device = device
         self.stream = torch.cuda.Stream(device)
         self._call_guard = threading.Lock()
-        # PyTorch's allocator does not know that our stream uses a call's tensors, so they are kept until the call has
-        # finished, or their own stream has been made to wait for it.
+        # PyTorch's allocator does not know that our stream uses a call's tensors. So references to them are kept here
+        # until the call has finished, or until the caller's stream has been made to wait for it.
         self._in_use: collections.deque[tuple[torch.cuda.Event, list[object]]] = collections.deque()
         self._fault_was_raised = False
 
@@ -62,7 +65,7 @@ class GpuRunner:
             raise
 
     def drain(self, grace: float | None) -> None:
-        """Gives queued calls that many seconds, or else their deadline."""
+        """Waits for the queued calls, for `grace` seconds or else until their deadline, and warns of a new fault."""
         known = self._fault_was_raised
         try:
             if grace is not None:
@@ -75,7 +78,10 @@ class GpuRunner:
 
 
 class StreamWork(Work):
-    """As with NCCL, waiting makes the current stream wait, and not the host."""
+    """An asynchronous call on a GPU.
+
+    As with PyTorch's NCCL back end, `wait` blocks the current stream, not the host.
+    """
 
     def __init__(self, runner: GpuRunner, result: Sequence[Tensor], arguments: Sequence[object]) -> None:
         super().__init__(result)

@@ -1,4 +1,8 @@
-"""The process group. It is in Python so that one build serves every release of PyTorch, under all their names."""
+"""The process group.
+
+It is written in Python so that one build serves every release of PyTorch. Some methods have several names, because the
+releases call them differently.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -15,15 +19,15 @@ from anyccl import _store_bootstrap
 from anyccl.torch import _collectives as collectives
 from anyccl.torch._arguments import one_list, one_tensor, takes_options
 from anyccl.torch._collectives import Tensors, reduction_of
-from anyccl.torch._messages import Message, enclosing_batch_size, exchange
 from anyccl.torch._communicators import GroupCommunicators
+from anyccl.torch._messages import Message, enclosing_batch_size, exchange
 from anyccl.torch._work import DONE, AllWork, Work
 
 NAME = "anyccl"
 
 
 class _Capabilities(NamedTuple):
-    """What PyTorch asks of a device's back end."""
+    """The attributes that PyTorch reads from the back end of a device."""
 
     supports_coalescing: bool
     supports_splitting: bool
@@ -42,7 +46,7 @@ class _Capabilities(NamedTuple):
 class _Batch:
     messages: list[Message] = dataclasses.field(default_factory=list)
     works: list[Work] = dataclasses.field(default_factory=list)
-    calls_left: int = 0  # In a batch whose end PyTorch will not announce.
+    calls_left: int = 0  # The calls still to come, in a batch whose end PyTorch will not announce.
 
 
 # The overrides take what PyTorch passes at run time, which its stubs describe only in part.
@@ -50,7 +54,7 @@ _ProcessGroup: Any = dist.ProcessGroup
 
 
 class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
-    """What `init_process_group("anyccl")` and `new_group` give."""
+    """The process group that `init_process_group("anyccl")` and `new_group` create."""
 
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)
@@ -169,7 +173,7 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
 
     @takes_options(0)
     def barrier(self, opts: Any) -> Work:
-        """As with NCCL, `device_ids` connects the GPUs, and a blocking barrier waits for the work queued on them."""
+        """As with NCCL, `device_ids` creates the GPU communicator, and a blocking barrier waits for its queued work."""
         if opts.device_ids and torch.cuda.is_available():
             self._comms.gpu(torch.device("cuda", opts.device_ids[0]))
         timeout = opts.timeout.total_seconds() if opts.timeout > timedelta(0) else None
@@ -180,7 +184,7 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
         return DONE
 
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
-        """Every barrier names the ranks that it misses."""
+        """This is an ordinary barrier, because a timeout in any of anyccl's barriers names the missing ranks."""
         self._host.run(collectives.barrier, timeout.total_seconds() if timeout else None, self._comms.timeout)
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work | None:
@@ -248,7 +252,8 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[torch.device]:
-        # While PyTorch sets a group up, it takes any device as the sign of a C++ back end to attach its recorder to.
+        # No device is listed while PyTorch sets the group up. It would take one as the sign of a C++ back end, and try
+        # to attach its flight recorder to that.
         return [torch.device("cpu"), torch.device("cuda")] if self._is_set_up() else []
 
     def _get_backend(self, device: torch.device) -> _Capabilities:
@@ -262,7 +267,8 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
     def _get_backend_name(self) -> str:
         return NAME
 
-    # PyTorch's C++ calls these. It keeps a group's names in its back ends, of which this one has none.
+    # PyTorch's C++ calls these methods. It normally stores a group's name and description in the group's C++ back ends,
+    # but this group has none.
     def getBackendName(self) -> str:
         return NAME
 

@@ -17,16 +17,20 @@ from anyccl.torch._work import NO_TIMEOUT, Promise, Work, wait_timed_out
 
 
 class HostRunner:
-    """A thread runs asynchronous calls. Whoever would only wait for that thread runs them instead.
+    """Runs blocking calls in the caller's thread, and asynchronous ones in a background thread.
 
-    A future's callback, such as a hook of DDP's, may make a call and wait for it. It runs at once, after those that had
-    been made when the future was asked for: the same place on every rank, however early the future was complete.
+    A thread that would only wait for the background thread runs the queued calls itself.
+
+    A future's callback, such as a hook of DDP's, may make a call and wait for it. All ranks must put that call at the
+    same position in their order of calls, however early the future completed on each. So it runs at once, after exactly
+    those calls that had been made when the future was requested.
     """
 
     def __init__(self, comm: Collectives) -> None:
         self.comm = comm
         self.newest = 0  # The number of the last asynchronous call.
-        self.unreported_error: Exception | None = None  # Why such a call was refused.
+        # The error of an asynchronous call that was refused, until the program has seen it.
+        self.unreported_error: Exception | None = None
         self._drained = False
         self.reset_thread_state()
 
@@ -62,6 +66,7 @@ class HostRunner:
         return work
 
     def run_in_this_thread(self, work: "QueuedWork") -> None:
+        """Runs the queued calls up to `work`, unless another thread is already running calls."""
         if self._call_guard.acquire(blocking=False):
             try:
                 self._run_queued(work.number)
@@ -69,7 +74,10 @@ class HostRunner:
                 self._call_guard.release()
 
     def drain(self, grace: float | None) -> None:
-        """Gives queued calls that many seconds, or else their deadline. Later calls run in their caller's thread."""
+        """Ends the background thread, after which calls run in their caller's thread.
+
+        Queued calls get `grace` seconds to finish, or with None until their deadline. After that they are aborted.
+        """
         thread, self._thread, self._drained = self._thread, None, True
         self._wake.put(False)
         if thread is None or thread is threading.current_thread():
@@ -118,6 +126,8 @@ class HostRunner:
 
 
 class _Callbacks(NamedTuple):
+    """The thread that is running a future's callbacks, and the number of the call that their own calls follow."""
+
     thread: int
     after: int
 
@@ -137,7 +147,7 @@ class QueuedWork(Work):
         self._unfinished.acquire()
 
     def finish(self, error: Exception | None) -> Promise | None:
-        del self.call  # It holds the inputs.
+        del self.call  # This drops the references to the inputs.
         with self._state_lock:
             self._error, self._done, promise = error, True, self._promise
         self._unfinished.release()

@@ -28,9 +28,10 @@ def exchange(comm: anyccl.Communicator, messages: Sequence[Message]) -> None:
 
 
 def enclosing_batch_size() -> int:
-    """The number of operations in the `batch_isend_irecv` that has made this call; 0 if none has.
+    """Returns the number of operations in the `batch_isend_irecv` that is making this call, or 0 outside one.
 
-    NCCL deadlocks unless a batch is one group, and older releases of PyTorch do not tell a back end in Python of one.
+    NCCL deadlocks unless a batch runs as one group. Older releases of PyTorch do not tell a back end written in Python
+    that a batch has begun, so this looks for the function among its callers.
     """
     frame = sys._getframe(1)
     for _ in range(6):
@@ -43,7 +44,7 @@ def enclosing_batch_size() -> int:
 
 
 class HostMessages:
-    """Tagged messages. A GPU's tensor goes through a copy on the host, since NCCL has no tags."""
+    """Sends and receives tagged messages. A GPU tensor goes through a copy on the host, because NCCL has no tags."""
 
     def __init__(self, mailbox: anyccl.Mailbox | GlooMailbox) -> None:
         self.mailbox = mailbox
@@ -64,7 +65,7 @@ class HostMessages:
         return MessageWork(self.mailbox.recv(tensor if on_host is None else on_host, peer, tag), tensor, on_host)
 
     def drain(self, grace: float) -> None:
-        """Gives sends that nobody has waited for that many seconds."""
+        """Waits up to `grace` seconds for the sends that nobody has waited for."""
         deadline = time.monotonic() + grace
         for send in list(self._open_sends):
             send.poll_until(deadline)

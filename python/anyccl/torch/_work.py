@@ -1,4 +1,4 @@
-"""What PyTorch gets for a call that goes on in the background."""
+"""The Work objects that PyTorch gets for asynchronous calls."""
 
 import threading
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ NO_TIMEOUT = timedelta(0)
 
 
 class Work(dist.Work):
-    """This base is work that has already ended well."""
+    """The base class of our Work objects. By itself it stands for a call that has already succeeded."""
 
     def __init__(self, result: Sequence[Tensor]) -> None:
         super().__init__()
@@ -71,7 +71,8 @@ DONE = Work(())
 class Promise:
     def __init__(self) -> None:
         self._source: torch.futures.Future[Any] = torch.futures.Future()
-        # `set_exception` only stores a value that Python unwraps. PyTorch's C++ sees a failure if a callback raises.
+        # `set_exception` only stores a value that Python later raises, so PyTorch's C++ would see a success. It does
+        # see a failure when a callback raises, so the future that is handed out is that of a callback.
         self.future = self._source.then(lambda source: source.value())
 
     def settle(self, outcome: list[Tensor] | Exception) -> None:

@@ -1,4 +1,7 @@
-"""Autotuning in step. With Triton's own, ranks differ in how often they launch and in what they pick."""
+"""Autotuning that keeps the ranks in step.
+
+With Triton's own autotuner, ranks would launch a kernel different numbers of times and choose different configurations.
+"""
 
 import math
 import weakref
@@ -17,7 +20,8 @@ from anyccl._heap import Heap
 from anyccl.triton._kernel import Kernel
 
 _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError, InvalidArgumentError)
-# The GPU idles this long for each launch while the host queues them, so that Python's speed is not what is timed.
+# Before a measurement, the GPU sleeps this many cycles for each launch. The host queues all launches meanwhile, so that
+# the speed of Python does not enter the timing.
 _HEAD_START_CYCLES = 400_000
 
 
@@ -31,7 +35,7 @@ def _maximum(comm: Communicator, values: Sequence[float]) -> list[float]:
 
 
 class Autotuner(KernelInterface):
-    """What `autotune` gives."""
+    """A kernel that `autotune` has decorated."""
 
     def __init__(
         self, fn: Any, configs: Sequence[triton.Config], key: Sequence[str], restore_value: Sequence[str], launches: int
@@ -48,7 +52,8 @@ class Autotuner(KernelInterface):
         self._key = list(key)
         self._restore_value = list(restore_value)
         self._launches = launches
-        # For each heap, since ranks that are threads share this object and must all take part.
+        # Choices are kept for each heap. Ranks that are threads share this object, and each of them must take part in
+        # the tuning instead of finding another's result.
         self._chosen: weakref.WeakKeyDictionary[Heap, dict[Any, triton.Config]] = weakref.WeakKeyDictionary()
         if not configs or launches < 1:
             raise InvalidArgumentError("autotune: expected at least one configuration and one launch")
@@ -56,7 +61,10 @@ class Autotuner(KernelInterface):
             raise InvalidArgumentError(f"autotune: {self._name} has no parameter `{unknown[0]}`")
 
     def chosen(self, heap: Heap) -> dict[Any, triton.Config]:
-        """The configuration for each key so far: the values that `key` names, and the tensors' types."""
+        """Returns the configuration chosen for each key so far.
+
+        A key consists of the values of the arguments that `key` names, and the types of the tensors.
+        """
         return dict(self._chosen.get(heap, {}))
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -83,14 +91,15 @@ class Autotuner(KernelInterface):
             raise InvalidArgumentError(
                 f"{self._name}: cannot autotune while a graph is captured; launch it once before"
             )
-        # All loading comes before the first collective: it waits for the GPU, and so for ranks that are threads.
+        # Loading a kernel waits for the GPU, and would deadlock with the collective of a rank on another thread. So all
+        # kernels, including the one behind `_sleep`, are loaded before the first collective.
         gpu._sleep(0)
         configs = self._fit_on_all_ranks(comm, launch)
         copies = [tensor.clone() for tensor in restored]
         times = _maximum(comm, [self._time(comm, config, launch) for config in configs])
         for tensor, copy in zip(restored, copies, strict=True):
             tensor.copy_(copy)
-        comm.barrier()  # Or a peer's next launch could write to what is yet to be restored.
+        comm.barrier()  # Otherwise a peer's next launch could write to a tensor that is not yet restored.
         best = configs[times.index(min(times))]
         if triton.knobs.autotuning.print and comm.rank == 0:
             print(f"anyccl autotuned {self._name}: {min(times) * 1000:.1f} us with {best}")
@@ -114,7 +123,7 @@ class Autotuner(KernelInterface):
         return [config for config, fails in zip(self.configs, unfit, strict=True) if not fails]
 
     def _time(self, comm: Communicator, config: triton.Config, launch: Callable[..., Any]) -> float:
-        """Milliseconds for one launch."""
+        """Returns the mean time of one launch, in milliseconds."""
         gpu = driver.active.get_device_interface()
         start, end = gpu.Event(enable_timing=True), gpu.Event(enable_timing=True)
         gpu._sleep(_HEAD_START_CYCLES * self._launches)

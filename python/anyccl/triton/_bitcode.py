@@ -18,7 +18,7 @@ _LLVM_OF_OLDEST_TRITON = 21
 
 
 class Bitcode:
-    """The files in one folder, and the table of their functions that the build has left beside them."""
+    """The bitcode files in one folder, with the manifest of their functions that the build has written beside them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -29,7 +29,7 @@ class Bitcode:
         self.choices: dict[str, dict[str, int]] = manifest["choices"]
 
     def file_for(self, target: Any) -> tuple[Path, str]:
-        """The path and the hash, for a GPUTarget. NVIDIA's bitcode serves later GPUs too."""
+        """Returns the path and hash of the bitcode for a GPUTarget. NVIDIA's bitcode also serves later GPUs."""
         if target.backend == "cuda":
             built = [int(name.removeprefix("sm_")) for name in self.files if name.startswith("sm_")]
             name = f"sm_{max((number for number in built if number <= target.arch), default=target.arch)}"
@@ -64,7 +64,11 @@ def _read_manifest(path: Path) -> dict[str, Any]:
 
 
 def _newest_readable_llvm() -> int | None:
-    """Triton has no call for this. Its LLVM is a snapshot, "22.0.0git", from before the release of that number."""
+    """Returns the newest LLVM release whose bitcode Triton can read, or None if that is unknown.
+
+    Triton has no call for this, so its library is searched for LLVM's version string. A snapshot such as "22.0.0git" is
+    older than release 22, and so counts as 21.
+    """
     with (
         open(triton._C.libtriton.__file__, "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as library,
@@ -88,7 +92,10 @@ def _load() -> Bitcode:
 
 
 def nvshmem_bitcode(host_library: str, architecture: int) -> Path:
-    """NVSHMEM's device functions, which must be of the same version as its host library."""
+    """Returns the bitcode of NVSHMEM's device functions.
+
+    It must come from beside the host library, so that the two have the same version.
+    """
     folders = dict.fromkeys([Path(host_library).resolve().parent, Path(host_library).parent])
     for folder in folders:
         by_architecture = {

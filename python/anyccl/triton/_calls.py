@@ -1,4 +1,4 @@
-"""Calls of the bitcode's functions while Triton compiles, with each argument checked against their table."""
+"""Emits calls of the bitcode's functions while Triton compiles, and checks each argument against the manifest."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -10,23 +10,26 @@ from anyccl.triton._bitcode import BITCODE
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMBERS = {"int32_t": tl.int32, "uint32_t": tl.uint32, "uint64_t": tl.uint64, "Address": tl.uint64}
-# These neither report a wrong argument nor read what changes, so Triton may move and merge them.
+# These functions report no errors and read nothing that changes, so Triton may move and merge their calls.
 _PURE = {"rank", "size", "world_rank", "reachable"}
-# Loads must stay below these. Triton's prefetching and scheduling heed only barriers of its own.
+# Later loads must not move above these calls. Triton's prefetching and scheduling respect only Triton's own barriers,
+# so one of those follows each call.
 _ACQUIRING = {"wait", "barrier", "await_arrivals", "all_reduce", "get", "fence", "quiet", "reset_signal"}
 
 
 class KernelHeap(NamedTuple):
-    """What a kernel gets in place of an `anyccl.Heap`. All but the context are constants."""
+    """The argument that a kernel gets in place of an `anyccl.Heap`. All fields but the context are constants."""
 
     context: int
     features: tl.constexpr
     size: tl.constexpr
-    revision: tl.constexpr  # Triton's cache sees neither our Python code nor, on AMD, the bitcode's content.
+    # This hash enters Triton's cache key, which otherwise covers neither our Python code nor, on AMD, the bitcode's
+    # content.
+    revision: tl.constexpr
 
 
 def primitive(function: Function) -> Function:
-    """Makes it callable from kernels. Triton then passes `_semantic`, and `_generator` if it has that parameter."""
+    """Makes a function callable from kernels. Triton passes it `_semantic`, and `_generator` if it takes that."""
     return cast(Function, tl.core.builtin(function))
 
 
@@ -59,7 +62,7 @@ class Call:
         return TypeError(f"anyccl.triton.{self.function}: `{name}` is {describe(value)}; expected {expected}")
 
     def element(self, name: str, pointer: Any) -> Any:
-        """The type at which a scalar pointer points."""
+        """Returns the type that a scalar pointer points to, and raises for any other value."""
         if not isinstance(pointer, tl.tensor) or pointer.type.is_block() or not pointer.dtype.is_ptr():
             raise self.misuse(name, pointer, "a scalar pointer")
         return pointer.dtype.element_ty
@@ -98,13 +101,13 @@ class Call:
         return self.elementwise(**arguments)
 
     def elementwise(self, **arguments: Any) -> tl.tensor:
-        """Calls it for each element. Several threads may hold the same one."""
+        """Calls the export for each element of the arguments. Several threads may hold, and call for, one element."""
         semantic, export = self.semantic, BITCODE.functions[self.function]
         values = [(self.heap.context, tl.uint64), (self.heap.features, tl.uint32)]
         for name, kind in export["parameters"]:
             value = arguments[name] if kind in _NUMBERS else self.choice(name, arguments[name], kind)
             values.append((value, _NUMBERS.get(kind, tl.int32)))
-        # Signed, since Triton would give all arguments of one width the same sign anyway.
+        # All operands are cast to signed types, because Triton gives all arguments of one width the same sign anyway.
         operands = [
             semantic.cast(semantic.to_tensor(value), tl.core.get_int_dtype(dtype.primitive_bitwidth, signed=True))
             for value, dtype in values

@@ -1,4 +1,4 @@
-"""Kernels that take heaps: what they link, and what happens between compiling and launching them."""
+"""Kernels that take heaps: the bitcode that they link, and the checks between compiling and launching them."""
 
 import dataclasses
 import functools
@@ -58,7 +58,8 @@ def _bind(heap: Heap) -> _Binding:
 
     target = driver.active.get_current_target()
     path, bitcode_hash = BITCODE.file_for(target)
-    # On AMD the key must be part of a called symbol. Libraries are linked in this order, each for what is then missing.
+    # On AMD, Triton links a library only if its key is part of the name of a called symbol. Libraries are linked in
+    # this order, and each supplies only the symbols that are missing at that point.
     libraries, features = {"anyccl": str(path)}, 0
     if heap.needs_network:
         libraries["nvshmem"] = str(nvshmem_bitcode(heap.library, target.arch))
@@ -71,7 +72,10 @@ def _bind(heap: Heap) -> _Binding:
 
 
 class Kernel(JITFunction):
-    """What `jit` gives. Its `warmup` also loads the kernel, which may wait for the GPU, and checks the grid."""
+    """A kernel that `jit` has decorated.
+
+    Its `warmup` also checks the grid and loads the kernel, which may wait for the GPU.
+    """
 
     def __init__(self, fn: Callable[..., Any], check_grid: bool, **options: Any) -> None:
         super().__init__(fn, **options)
@@ -93,7 +97,7 @@ class Kernel(JITFunction):
         kwargs["extern_libs"] = {**dict(kwargs.get("extern_libs") or {}), **libraries}
         with self._loading:
             compiled = super().run(*args, grid=grid, warmup=True, **kwargs)
-            if compiled is None:  # A hook of Triton's has taken over.
+            if compiled is None:  # One of Triton's cache hooks has skipped the compilation.
                 return None
             if hasattr(compiled, "result"):  # It is being compiled in the background.
                 compiled = compiled.result()
@@ -111,7 +115,7 @@ class Kernel(JITFunction):
 
     def _prepare(self, compiled: Any, heap: Heap, binding: _Binding, programs: int) -> None:
         if compiled not in binding.prepared:
-            # NVSHMEM refuses a module that has linked nothing of it.
+            # NVSHMEM refuses to initialise a module that uses none of its device functions.
             if heap.needs_network and "nvshmemi_device_state_d" in compiled.asm["ptx"]:
                 heap.prepare_module(compiled.module)
             binding.prepared[compiled] = 0
@@ -132,10 +136,11 @@ def jit(fn: Callable[..., Any], /) -> Kernel: ...
 @overload
 def jit(*, check_grid: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
 def jit(fn: Callable[..., Any] | None = None, /, *, check_grid: bool = True, **options: Any) -> Any:
-    """`triton.jit`, with its options, for a kernel that takes an `anyccl.Heap` among its arguments.
+    """Like `triton.jit`, with the same options, for a kernel that takes an `anyccl.Heap` among its arguments.
 
-    A launch fails unless all of its programs fit on the GPU at once, since those that wait could otherwise keep out
-    the ones that they wait for. Where that cannot happen, `check_grid=False` allows any grid.
+    A launch fails unless all of its programs fit on the GPU at once. Otherwise the programs that wait could fill the
+    GPU, and keep those that they wait for from ever starting. Where that cannot happen, `check_grid=False` allows any
+    grid.
     """
     if triton.knobs.runtime.interpret:
         raise UnsupportedError("Triton's interpreter cannot run anyccl's bitcode; unset TRITON_INTERPRET")

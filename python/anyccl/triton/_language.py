@@ -11,9 +11,9 @@ from anyccl.triton._bitcode import BITCODE
 from anyccl.triton._calls import Call, constant, primitive
 
 Integer: TypeAlias = tl.tensor | tl.constexpr | int
-"""A scalar."""
+"""A scalar integer."""
 Pointer: TypeAlias = tl.tensor
-"""A scalar. One that is called symmetric points into this rank's heap, and names that place in every rank's."""
+"""A scalar pointer. A symmetric one points into this rank's heap, and names the same place in every rank's heap."""
 Team: TypeAlias = Literal["world", "lsa"]
 Order: TypeAlias = Literal["release", "relaxed"]
 SignalOp: TypeAlias = Literal["set", "add"]
@@ -27,20 +27,20 @@ _ANY_RANK = -1
 
 @primitive
 def rank(heap: Heap, team: Team = "world", _semantic: Any = None) -> tl.tensor:
-    """The team "lsa" is the ranks around this one that loads and stores reach."""
+    """Returns this rank's number in the team. The team "lsa" is the consecutive ranks that loads and stores reach."""
     return Call("rank", heap, _semantic)(team=team)
 
 
 @primitive
 def size(heap: Heap, team: Team = "world", _semantic: Any = None) -> tl.tensor | tl.constexpr:
-    """For the world it is a constant, which `tl.static_range` takes."""
+    """Returns the number of ranks in the team. For the world it is a constant, so `tl.static_range` accepts it."""
     call = Call("size", heap, _semantic)
     return tl.constexpr(call.size) if isinstance(constant(team), str) and team == "world" else call(team=team)
 
 
 @primitive
 def world_rank(heap: Heap, team: Team, member: Integer, _semantic: Any = None) -> tl.tensor:
-    """All other functions take ranks of the world."""
+    """Converts a rank of `team` to a rank of the world, which is what all other functions take."""
     return Call("world_rank", heap, _semantic)(team=team, member=member)
 
 
@@ -57,36 +57,40 @@ def reachable(heap: Heap, peer: Integer, _semantic: Any = None) -> tl.tensor:
 def peer_pointer(
     heap: Heap, symmetric: Pointer, peer: Integer, _semantic: Any = None, _generator: Any = None
 ) -> Pointer:
-    """The same place in that rank's heap, with the same type and alignment. Null unless the rank is reachable."""
+    """Returns the same place in that rank's heap, with the same type and alignment, or null if it is unreachable."""
     address = Call("peer_pointer", heap, _semantic)(symmetric=symmetric, peer=peer)
     return _inline(_generator, _tiles.aligned_like, address, symmetric)
 
 
 @primitive
 def peer_pointers(heap: Heap, symmetric: Pointer, _semantic: Any = None, _generator: Any = None) -> tl.tuple:
-    """`peer_pointer` for each rank. With the look-ups out of the way, loads from all ranks are under way at once."""
+    """Returns a tuple with the `peer_pointer` of each rank.
+
+    Looking them all up first lets the loads from all ranks overlap.
+    """
     call = Call("peer_pointers", heap, _semantic)
     call.element("symmetric", symmetric)
     look_up = Call("unchecked_peer_pointer", heap, _semantic)
     addresses = [look_up(symmetric=symmetric, peer=peer) for peer in range(call.size)]
-    Call("peer_pointer", heap, _semantic)(symmetric=symmetric, peer=0)  # It reports an address outside the heap.
+    # This call is made only to report an address outside the heap.
+    Call("peer_pointer", heap, _semantic)(symmetric=symmetric, peer=0)
     return tl.tuple([_inline(_generator, _tiles.aligned_like, address, symmetric) for address in addresses])
 
 
 @primitive
 def signal_pointer(heap: Heap, peer: Integer, _semantic: Any = None) -> Pointer:
-    """The first of that rank's signals, which are uint64. Null unless the rank is reachable."""
+    """Returns a pointer to the first of that rank's uint64 signals, or null if the rank is unreachable."""
     return _semantic.cast(Call("signal_pointer", heap, _semantic)(peer=peer), tl.pointer_type(tl.uint64))
 
 
 @primitive
 def multicast_pointer(heap: Heap, symmetric: Pointer, _semantic: Any = None, _generator: Any = None) -> Pointer:
-    """The address for your own multimem instructions. Null without hardware for them."""
+    """Returns the address for your own multimem instructions, or null if the heap has no multicast."""
     address = Call("multicast_pointer", heap, _semantic)(symmetric=symmetric)
     return _inline(_generator, _tiles.aligned_like, address, symmetric)
 
 
-# ---- Multicast over the lsa team. Without hardware for it, these visit each rank ----
+# ---- Multicast over the lsa team. Without hardware for it, these visit each rank in turn ----
 
 
 @primitive
@@ -98,7 +102,10 @@ def multicast_load_sum(
     _semantic: Any = None,
     _generator: Any = None,
 ) -> tl.tensor:
-    """The sums of `block` consecutive elements of float32, float16 or bfloat16. From `count` on they are 0."""
+    """Returns the sums over the team of `block` consecutive elements of float32, float16 or bfloat16.
+
+    The elements from index `count` on are 0.
+    """
     call = Call("multicast_load_sum", heap, _semantic)
     element, length = call.element("symmetric", symmetric), constant(block)
     if element not in (tl.float32, tl.float16, tl.bfloat16):
@@ -128,7 +135,7 @@ def multicast_store(
         raise call.misuse("values", values, "a tensor with one axis, of 2 elements or more")
     addresses, sizes = _words_of(call, symmetric, constant(values.numel), count, _generator)
     words = _inline(_generator, _tiles.pack, _semantic.cast(values, element))
-    # A warp that holds a copy of an element must not load it after another has stored it.
+    # Several warps may hold the same element. The barrier keeps one from storing it while another has yet to load it.
     _semantic.debug_barrier()
     call.elementwise(symmetric=addresses, bytes=sizes, word=words)
 
@@ -143,7 +150,10 @@ def _words_of(call: Call, symmetric: Pointer, block: int, count: Integer | None,
 
 @primitive
 def put(heap: Heap, to: Pointer, source: Pointer, count: Integer, peer: Integer, _semantic: Any = None) -> None:
-    """Copies to the symmetric `to` of `peer`. It has arrived after a signal to that rank, a barrier or `quiet`."""
+    """Copies to the symmetric `to` of `peer`.
+
+    The data is known to have arrived only after a signal to that rank, a barrier or `quiet`.
+    """
     call = Call("put", heap, _semantic)
     call(to=to, source=source, bytes=_bytes(call, to, source, count), peer=peer)
 
@@ -167,7 +177,7 @@ def put_signal(
     op: SignalOp = "set",
     _semantic: Any = None,
 ) -> None:
-    """`put`, and then `signal`."""
+    """Does `put` and then `signal`, so that a peer that sees the signal also sees the data."""
     call = Call("put_signal", heap, _semantic)
     call(to=to, source=source, bytes=_bytes(call, to, source, count), peer=peer, index=index, value=value, op=op)
 
@@ -218,7 +228,9 @@ def _atomic(call: Call, symmetric: Pointer, generator: Any, **arguments: Integer
     return _inline(generator, _tiles.from_first_thread, call.semantic.cast(old, element), threads)
 
 
-# ---- Signals: uint64 words, at first 0. Who sees one also sees what its sender wrote to it before ----
+# ---- Signals ----
+# A signal is a uint64 that starts at 0. A program that sees a signal also sees what the sending program wrote to this
+# rank before it signalled.
 
 
 @primitive
@@ -232,7 +244,10 @@ def signal(
 def wait(
     heap: Heap, index: Integer, compare: Compare, value: Integer, sender: Integer | None = None, _semantic: Any = None
 ) -> tl.tensor:
-    """Until `signal compare value` holds. False if the communicator has failed; a timeout blames `sender`."""
+    """Waits until this rank's signal `index` compares to `value` as given.
+
+    Returns false if the wait gave up because the communicator has failed. A timeout blames the rank `sender`.
+    """
     blamed = _semantic.to_tensor(_ANY_RANK) if constant(sender) is None else sender
     return Call("wait", heap, _semantic)(index=index, compare=compare, value=value, sender=blamed)
 
@@ -248,27 +263,28 @@ def reset_signal(heap: Heap, index: Integer, _semantic: Any = None) -> None:
 
 @primitive
 def fence(heap: Heap, scope: Scope = "sys", _semantic: Any = None) -> None:
-    """The program's earlier accesses come before its later ones, for all threads within the scope."""
+    """Orders the program's earlier accesses before its later ones, as seen by all threads within the scope."""
     Call("fence", heap, _semantic)(scope=scope)
 
 
 @primitive
 def quiet(heap: Heap, _semantic: Any = None) -> None:
-    """Until all of the program's stores and puts have arrived."""
+    """Waits until all of the program's stores and puts have arrived."""
     Call("quiet", heap, _semantic)()
 
 
 @primitive
 def await_earlier_kernels(heap: Heap, _semantic: Any = None) -> None:
-    """With NVIDIA's `launch_pdl=True`, waits for the stream's earlier kernels and lets the next start. Else nothing.
+    """With NVIDIA's `launch_pdl=True`, waits for the stream's earlier kernels and lets the next one launch.
 
-    Only ranks and pointers may be asked for before it.
+    Before this call, such a kernel may only ask for ranks and pointers. Without `launch_pdl` the call does nothing.
     """
     Call("await_earlier_kernels", heap, _semantic)
     if getattr(_semantic.builder.options, "launch_pdl", False):
         from triton.language.extra import cuda
 
-        # In this order, or ever more waiting kernels would fill the GPU.
+        # The wait must come first. Otherwise each kernel would launch the next at once, and waiting kernels would fill
+        # the GPU.
         cuda.gdc_wait(_semantic=_semantic)
         cuda.gdc_launch_dependents(_semantic=_semantic)
         _semantic.debug_barrier()
@@ -286,9 +302,11 @@ def barrier(
     _semantic: Any = None,
     _generator: Any = None,
 ) -> tl.tensor:
-    """False if the communicator has failed.
+    """Waits for one program of each rank of the team. Returns false if it gave up because the communicator has failed.
 
-    "relaxed" is much cheaper. It tells peers only that earlier kernels have ended, and this program has done reading.
+    After "release", peers see all that this program wrote before the barrier. "relaxed" is much cheaper, and promises
+    less: peers see only what earlier kernels wrote, and they may overwrite only memory whose loaded values this program
+    has already used.
     """
     return Call("barrier", heap, _semantic)(index=_barrier_index(index, _generator), team=team, order=order)
 
@@ -302,7 +320,7 @@ def arrive(
     _semantic: Any = None,
     _generator: Any = None,
 ) -> None:
-    """The first half of `barrier`. Each arrival needs its `await_arrivals` before the next."""
+    """The first half of `barrier`, which does not wait. Call `await_arrivals` before arriving at that index again."""
     Call("arrive", heap, _semantic)(index=_barrier_index(index, _generator), team=team, order=order)
 
 
@@ -310,7 +328,7 @@ def arrive(
 def await_arrivals(
     heap: Heap, index: Integer | None = None, team: Team = "world", _semantic: Any = None, _generator: Any = None
 ) -> tl.tensor:
-    """The second half of `barrier`."""
+    """The second half of `barrier`, which waits for the other ranks and returns what `barrier` does."""
     return Call("await_arrivals", heap, _semantic)(index=_barrier_index(index, _generator), team=team)
 
 
@@ -318,7 +336,11 @@ def await_arrivals(
 def barriers_passed(
     heap: Heap, index: Integer | None = None, _semantic: Any = None, _generator: Any = None
 ) -> tl.tensor:
-    """How often, over all launches: an epoch that rises in a graph too. Not between the halves of that barrier."""
+    """Returns how often this rank has passed the barrier, over all launches.
+
+    It also rises when a graph is replayed, so it can serve as an epoch. Do not call it between `arrive` and
+    `await_arrivals` on that barrier.
+    """
     return Call("barriers_passed", heap, _semantic)(index=_barrier_index(index, _generator))
 
 
@@ -341,7 +363,10 @@ def all_reduce(
     _semantic: Any = None,
     _generator: Any = None,
 ) -> tl.tensor:
-    """With one program of each other rank, through two passes of a barrier. Both are symmetric, and may be equal."""
+    """Reduces `count` elements together with one program of each other rank, and returns what `barrier` does.
+
+    `to` and `source` are symmetric, and may be equal. The call passes the barrier `index` twice.
+    """
     call = Call("all_reduce", heap, _semantic)
     dtype = call.common_element(to, source).name
     if dtype not in BITCODE.choices["anyccl_dtype"]:
