@@ -104,19 +104,19 @@ size_t bytes_of(const char* function, const std::vector<size_t>& shape, uint8_t 
   return bytes;
 }
 
-Place Place::named(const std::string& device) {
+ArrayDevice ArrayDevice::named(const std::string& device) {
   const size_t colon = device.find(':');
   if (colon == std::string::npos) return {};
   return {device.starts_with("hip") ? dlpack::kRocm : dlpack::kCuda, std::stoi(device.substr(colon + 1))};
 }
 
-std::string Place::name() const {
+std::string ArrayDevice::name() const {
   if (type == dlpack::kCpu) return "cpu";
   if (type != dlpack::kCuda && type != dlpack::kRocm) return "a device of DLPack's type " + std::to_string(type);
   return (type == dlpack::kCuda ? "cuda:" : "hip:") + std::to_string(ordinal);
 }
 
-void* Place::stream_for(nb::handle array, nb::handle stream) const {
+void* ArrayDevice::stream_for(nb::handle array, nb::handle stream) const {
   if (!on_gpu()) return nullptr;
   return reinterpret_cast<void*>(nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, ordinal)));
 }
@@ -219,9 +219,9 @@ void Array::read_tensor(const dlpack::Tensor& tensor) {
   if (bits % 8 != 0) throw Error(ANYCCL_UNSUPPORTED, "elements of " + std::to_string(bits) + " bits are not supported");
   element = tensor.dtype.lanes == 1 ? element_of(static_cast<Code>(tensor.dtype.code), bits / 8) : opaque(bits / 8);
   data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  place = {static_cast<dlpack::DeviceType>(tensor.device.device_type), tensor.device.device_id};
-  if (place.type == dlpack::kCudaManaged) place.type = dlpack::kCuda;
-  if (place.type == dlpack::kCpu || place.type == dlpack::kCudaHost || place.type == dlpack::kRocmHost) place = {};
+  device = {static_cast<dlpack::DeviceType>(tensor.device.device_type), tensor.device.device_id};
+  if (device.type == dlpack::kCudaManaged) device.type = dlpack::kCuda;
+  if (device.type == dlpack::kCpu || device.type == dlpack::kCudaHost || device.type == dlpack::kRocmHost) device = {};
   read_layout<int64_t>(tensor.ndim, tensor.shape, tensor.strides, 1);
 }
 
@@ -241,10 +241,11 @@ void Array::read_layout(int dimensions, const Integer* shape, const Integer* str
   writable &= !repeats || count == 0;
 }
 
-Operand::Operand(const char* function, const char* name, nb::handle object, Access access, Place place, void* stream)
+Operand::Operand(const char* function, const char* name, nb::handle object, Access access, ArrayDevice device,
+                 void* stream)
     : array_(function, name, object, stream), stream_(stream) {
-  if (array_.place != place) {
-    refuse(function, quoted(name) + " is on " + array_.place.name() + ", but the communicator is on " + place.name());
+  if (array_.device != device) {
+    refuse(function, quoted(name) + " is on " + array_.device.name() + ", but the communicator is on " + device.name());
   }
   if (access == Access::write && !array_.writable) {
     refuse(function, quoted(name) + " is read-only, or a broadcast view, so it cannot take the result");

@@ -29,17 +29,17 @@ Value setting(const char* function, nb::handle settings, const char* name) {
 size_t bytes_of(const char* function, const std::vector<size_t>& shape, uint8_t bits);
 
 // The device that an array or a communicator is on, in DLPack's terms.
-struct Place {
+struct ArrayDevice {
   dlpack::DeviceType type = dlpack::kCpu;
   int ordinal = 0;
 
-  static Place named(const std::string& device);
+  static ArrayDevice named(const std::string& device);
   std::string name() const;
   bool on_gpu() const { return type != dlpack::kCpu; }
   // Returns the driver's handle for `stream`, which is a framework's stream, a handle, or None. None stands for the
   // current stream of the framework of `array`, and `array` may be None too.
   void* stream_for(nb::handle array, nb::handle stream) const;
-  bool operator==(const Place&) const = default;
+  bool operator==(const ArrayDevice&) const = default;
 };
 
 // Describes an array's element as `parts` numbers of one of anyccl's types: a complex number is two floats, for
@@ -69,7 +69,7 @@ class Array {
   void* data = nullptr;
   size_t count = 0;
   Element element;
-  Place place;
+  ArrayDevice device;
   bool contiguous = true;  // Whether the elements lie in C order, with no gaps.
   bool writable = true;
 
@@ -93,7 +93,7 @@ enum class Access { read, write };
 // An array as the argument of a call. If the array is not contiguous, the call works on a contiguous copy.
 class Operand {
  public:
-  Operand(const char* function, const char* name, nb::handle object, Access access, Place place, void* stream);
+  Operand(const char* function, const char* name, nb::handle object, Access access, ArrayDevice device, void* stream);
 
   const Array& array() const { return array_; }
   // Copies the results from the contiguous copy, if there is one, to the original. Call it once the call has run or has

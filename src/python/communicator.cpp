@@ -10,11 +10,11 @@ namespace {
 class Arguments {
  public:
   Arguments(const char* function, std::shared_ptr<Communicator> comm, nb::handle in, nb::handle out, Access out_access,
-            Place place, void* stream)
+            ArrayDevice device, void* stream)
       : comm_(std::move(comm)), in_place_(in.is(out)) {
     if (!out.is_none())
-      out_.emplace(function, in_place_ || in.is_none() ? "array" : "out", out, out_access, place, stream);
-    if (!in.is_none() && !in_place_) in_.emplace(function, "array", in, Access::read, place, stream);
+      out_.emplace(function, in_place_ || in.is_none() ? "array" : "out", out, out_access, device, stream);
+    if (!in.is_none() && !in_place_) in_.emplace(function, "array", in, Access::read, device, stream);
     if (in_ && out_ && in_->array().element != out_->array().element)
       refuse(function, "`array` and `out` differ in element type");
   }
@@ -24,8 +24,9 @@ class Arguments {
   Input in() const { return in_ ? in_->array().view() : in_place_ ? out() : Output(); }
   Element element() const { return in_ ? in_->array().element : out_ ? out_->array().element : Element(); }
   // Adds an array beside the input and the output. It must have the same element type.
-  Output add(const char* function, const char* name, nb::handle array, Access access, Place place, void* stream) {
-    const Array& added = others_.emplace_back(function, name, array, access, place, stream).array();
+  Output add(const char* function, const char* name, nb::handle array, Access access, ArrayDevice device,
+             void* stream) {
+    const Array& added = others_.emplace_back(function, name, array, access, device, stream).array();
     if (added.element != element()) refuse(function, std::string("`array` and `") + name + "` differ in element type");
     return added.view();
   }
@@ -87,7 +88,7 @@ anyccl_op op_named(const char* function, nb::handle name) {
 }
 
 NativeCommunicator::NativeCommunicator(Communicator comm)
-    : Closable(CommunicatorWithStreams(std::move(comm))), place_(Place::named(use()->device())) {}
+    : Closable(CommunicatorWithStreams(std::move(comm))), device_(ArrayDevice::named(use()->device())) {}
 
 void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::handle op_name, int root_or_peer,
                              nb::handle stream_object) const {
@@ -102,7 +103,7 @@ void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::
   const bool is_root = root_or_peer == owner->rank();
   // The root of a broadcast in place only reads its array, which may therefore be read-only.
   const bool only_reads = traits.family == detail::Family::broadcast && in.is(out) && is_root;
-  Arguments arguments(function, std::move(owner), in, out, only_reads ? Access::read : Access::write, place_, stream);
+  Arguments arguments(function, std::move(owner), in, out, only_reads ? Access::read : Access::write, device_, stream);
   anyccl_call call = ANYCCL_CALL_INIT;
   call.collective = kind;
   if (traits.reduces) call.op = arguments.element().translate(function, op_named(function, op_name));
@@ -123,7 +124,7 @@ void NativeCommunicator::run_uneven(int collective, nb::handle in, Counts send_c
                                     nb::handle stream_object) const {
   const char* const function = anyccl_collective_name(static_cast<anyccl_collective>(collective));
   void* const stream = stream_for(in, stream_object);
-  Arguments arguments(function, use(), in, out, Access::write, place_, stream);
+  Arguments arguments(function, use(), in, out, Access::write, device_, stream);
   for (Counts* counts : {&send_counts, &send_offsets, &recv_counts, &recv_offsets})
     scale(function, *counts, arguments.element().parts);
   submit(arguments, [&](const Arguments& a) {
@@ -137,11 +138,11 @@ void NativeCommunicator::all_reduce_rms_norm(nb::handle in, nb::handle residual_
                                              nb::handle out, float epsilon, nb::handle stream_object) const {
   const char* const function = "all_reduce_rms_norm";
   void* const stream = stream_for(in, stream_object);
-  Arguments arguments(function, use(), in, out, Access::write, place_, stream);
+  Arguments arguments(function, use(), in, out, Access::write, device_, stream);
   if (arguments.element().kind != Element::Kind::number)
     refuse(function, "expected elements of float32, float16 or bfloat16", ANYCCL_UNSUPPORTED);
-  const Output residual = arguments.add(function, "residual", residual_object, Access::write, place_, stream);
-  const Output weight = arguments.add(function, "weight", weight_object, Access::read, place_, stream);
+  const Output residual = arguments.add(function, "residual", residual_object, Access::write, device_, stream);
+  const Output weight = arguments.add(function, "weight", weight_object, Access::read, device_, stream);
   const size_t count = arguments.in().count;
   const size_t rows = weight.count == 0 ? 0 : count / weight.count;
   if (residual.count != count || arguments.out().count != count || rows * weight.count != count)
@@ -170,9 +171,9 @@ void NativeCommunicator::copy(nb::handle to_object, nb::handle from_object, nb::
   const Array to = contiguous_array("copy", "to", to_object, stream);
   const Array from = contiguous_array("copy", "source", from_object, stream);
   if (!to.writable) refuse("copy", "`to` is read-only");
-  for (const Place& place : {to.place, from.place}) {
-    if (place.on_gpu() && place != place_)
-      refuse("copy", "an array is on " + place.name() + ", but the communicator is on " + place_.name());
+  for (const ArrayDevice& device : {to.device, from.device}) {
+    if (device.on_gpu() && device != device_)
+      refuse("copy", "an array is on " + device.name() + ", but the communicator is on " + device_.name());
   }
   const auto comm = use();
   without_gil([&] { comm->copy(to.view(), from.view(), stream); });
@@ -193,7 +194,7 @@ nb::ndarray<nb::array_api> NativeCommunicator::allocate(const Counts& shape, uin
   void* data = nullptr;
   without_gil([&] { check(anyccl_alloc(comm->get(), bytes, &data)); });
   const nb::capsule owner(data, [](void* memory) noexcept { anyccl_free(memory); });
-  return {data, shape.size(), shape.data(), owner, nullptr, {dlpack_code, bits, 1}, place_.type, place_.ordinal};
+  return {data, shape.size(), shape.data(), owner, nullptr, {dlpack_code, bits, 1}, device_.type, device_.ordinal};
 }
 
 uintptr_t NativeCommunicator::create_stream() const {

@@ -39,10 +39,10 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   Graph capture(nb::handle stream, const nb::callable& calls) const;
 
   // `array` may be None.
-  void* stream_for(nb::handle array, nb::handle stream) const { return place_.stream_for(array, stream); }
+  void* stream_for(nb::handle array, nb::handle stream) const { return device_.stream_for(array, stream); }
 
  private:
-  Place place_;
+  ArrayDevice device_;
 };
 
 // The arrays of a group's calls are kept alive until the outermost group ends.

@@ -22,7 +22,7 @@ void destroy(anyccl_heap* heap) {
 }  // namespace
 
 NativeHeap::NativeHeap(anyccl_heap* heap, const Communicator& comm)
-    : heap_(heap, destroy), place_(Place::named(comm.device())) {}
+    : heap_(heap, destroy), device_(ArrayDevice::named(comm.device())) {}
 
 NativeHeap NativeHeap::create(const NativeCommunicator& comm, nb::handle settings) {
   const anyccl_heap_options options = options_of(settings);
@@ -72,7 +72,7 @@ nb::ndarray<nb::array_api> NativeHeap::allocate(const std::vector<size_t>& shape
   void* data = nullptr;
   check(anyccl_heap_alloc(heap_.get(), bytes_of("zeros", shape, bits), &data));
   return {data,    shape.size(),           shape.data(), nb::find(this),
-          nullptr, {dlpack_code, bits, 1}, place_.type,  place_.ordinal};
+          nullptr, {dlpack_code, bits, 1}, device_.type, device_.ordinal};
 }
 
 nb::object NativeHeap::peer(nb::handle local, int rank) const {
@@ -84,11 +84,11 @@ nb::object NativeHeap::peer(nb::handle local, int rank) const {
   if (data == nullptr) return nb::none();
   const std::vector<size_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
   return nb::cast(nb::ndarray<nb::array_api>(data, shape.size(), shape.data(), nb::find(this), array.stride_ptr(),
-                                             array.dtype(), place_.type, place_.ordinal));
+                                             array.dtype(), device_.type, device_.ordinal));
 }
 
 uintptr_t NativeHeap::context(nb::handle stream) const {
-  void* const handle = place_.stream_for(nb::none(), stream);
+  void* const handle = device_.stream_for(nb::none(), stream);
   void* address = nullptr;
   check(anyccl_heap_context(heap_.get(), handle, &address));
   return reinterpret_cast<uintptr_t>(address);

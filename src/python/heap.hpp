@@ -24,7 +24,7 @@ class NativeHeap {
   NativeHeap(anyccl_heap* heap, const Communicator& comm);
 
   std::shared_ptr<anyccl_heap> heap_;
-  Place place_;
+  ArrayDevice device_;
 };
 
 }  // namespace anyccl::python

@@ -128,7 +128,7 @@ int python_interrupts(void* /*unused*/) {
   return raised ? 1 : 0;
 }
 
-void heed_ctrl_c() { ctrl_c_interrupts = true; }
+void interrupt_on_ctrl_c() { ctrl_c_interrupts = true; }
 
 void begin_exit() {
   exiting_thread = pthread_self();

@@ -36,7 +36,7 @@ int python_interrupts(void* unused);
 
 // Makes Ctrl-C interrupt the calls of this background thread if the main thread cannot react to it. That happens when
 // the main thread waits for those calls in native code, such as a future of PyTorch's.
-void heed_ctrl_c();
+void interrupt_on_ctrl_c();
 
 // Called from atexit. It interrupts the calls that daemon threads are making, and waits briefly for them to return.
 void begin_exit();

@@ -1,4 +1,4 @@
-// anyccl._native. Its types are in python/anyccl/_native.pyi.
+// The module anyccl._native. Its types are in python/anyccl/_native.pyi.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -12,7 +12,7 @@
 namespace anyccl::python {
 namespace {
 
-// The fields of anyccl._communicator.Settings, as anyccl_options.
+// Turns the fields of anyccl._communicator.Settings into anyccl_options.
 class ReadOptions {
  public:
   explicit ReadOptions(nb::handle settings) : settings_(settings), all_gather_(settings.attr("all_gather")) {
@@ -97,23 +97,23 @@ std::vector<MaybeCommunicator> create_all(nb::handle settings, const std::vector
   return adopt_all(comms);
 }
 
-std::vector<MaybeCommunicator> split_all(const std::vector<std::tuple<NativeCommunicator*, int, int>>& wishes) {
+std::vector<MaybeCommunicator> split_all(const std::vector<std::tuple<NativeCommunicator*, int, int>>& requests) {
   std::vector<std::shared_ptr<Communicator>> in_use;
   std::vector<anyccl_comm*> parents;
   std::vector<int> colors;
   std::vector<int> keys;
-  for (const auto& [comm, color, key] : wishes) {
+  for (const auto& [comm, color, key] : requests) {
     parents.push_back(in_use.emplace_back(comm->use())->get());
     colors.push_back(color);
     keys.push_back(key);
   }
-  std::vector<anyccl_comm*> comms(wishes.size());
+  std::vector<anyccl_comm*> comms(requests.size());
   const int size = static_cast<int>(comms.size());
   without_gil([&] { check(anyccl_comm_split_all(parents.data(), size, colors.data(), keys.data(), comms.data())); });
   return adopt_all(comms);
 }
 
-// The value that `name_of` gives that name.
+// Returns the enum value for which `name_of` gives that name.
 template <class Enum>
 Enum value_named(const char* (*name_of)(Enum), const char* what, const char* name) {
   for (int value = 0; const char* known = name_of(static_cast<Enum>(value)); ++value) {
@@ -133,7 +133,7 @@ nb::bytes report(const char* (*make)()) {
   return nb::bytes(text);
 }
 
-// Paths in it need not be UTF-8.
+// The report is returned as bytes, because the paths in it need not be UTF-8.
 nb::str text_of(const char* text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "backslashreplace"));
 }
@@ -142,7 +142,7 @@ void translate_error(const std::exception_ptr& exception, void* /*unused*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    // What a signal handler or a callback has raised is the cause, and this only its effect.
+    // If a signal handler or a callback has raised an exception, that is the cause of this error and takes its place.
     if (PyErr_Occurred() != nullptr) return;
     const nb::object raised =
         nb::module_::import_("anyccl._errors")
@@ -229,7 +229,7 @@ void define_functions(nb::module_& module) {
       .def("split_all", split_all)
       .def("start_group", start_group)
       .def("end_group", end_group)
-      .def("heed_ctrl_c", heed_ctrl_c)
+      .def("interrupt_on_ctrl_c", interrupt_on_ctrl_c)
       .def("version", anyccl_version)
       .def("unique_id", unique_id)
       .def("host_id", host_id)
@@ -238,10 +238,10 @@ void define_functions(nb::module_& module) {
       .def("machine_report", [] { return report(anyccl_machine_report); })
       .def("jobs_report", [] { return report(anyccl_jobs_report); })
       .def("launcher_place", [] {
-        std::tuple<int, int, int, int> place;
-        auto& [rank, size, local_rank, local_size] = place;
+        std::tuple<int, int, int, int> device;
+        auto& [rank, size, local_rank, local_size] = device;
         check(anyccl_launcher_place(&rank, &size, &local_rank, &local_size));
-        return place;
+        return device;
       });
 }
 
@@ -250,7 +250,7 @@ void define_functions(nb::module_& module) {
 
 NB_MODULE(_native, module) {
   using namespace anyccl::python;
-  // Daemon threads and frameworks' globals keep objects past the end, which is no fault.
+  // Daemon threads and the globals of frameworks may keep our objects alive at exit, which is not a leak to warn of.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(begin_exit));

@@ -95,7 +95,7 @@ class HostRunner:
             raise type(error)(f"an earlier asynchronous call was refused: {error}")
 
     def _serve(self) -> None:
-        _native.heed_ctrl_c()
+        _native.interrupt_on_ctrl_c()
         while self._wake.get():
             if self._queued:
                 with self._call_guard:
