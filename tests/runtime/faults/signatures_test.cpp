@@ -108,12 +108,13 @@ TEST_P(Signatures, AShrinkThatWaitsInVainIsNamed) {
   });
 }
 
-// The names of this process's threads that belong to the library.
+// The names of this process's threads that belong to the library. NCCL's own threads inherit the name of the one that
+// started it, so that name is left out.
 std::vector<std::string> library_threads() {
   std::vector<std::string> names;
   for (const std::string& path : base::find_paths("/proc/self/task", "*/comm")) {
     const std::string name = base::read_file(path).value_or("");
-    if (name.starts_with("anyccl-")) names.push_back(name);
+    if (name.starts_with("anyccl-") && name != "anyccl-init\n") names.push_back(name);
   }
   return names;
 }
