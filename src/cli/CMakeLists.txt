@@ -1,6 +1,5 @@
 # Everything but main, so that tests and benchmarks can use the parts.
 add_library(anyccl_cli STATIC
-  bench.cpp
   bench/pattern.cpp
   bench/plan.cpp
   bench/rank.cpp
@@ -8,19 +7,20 @@ add_library(anyccl_cli STATIC
   bench/report.cpp
   bench/runner.cpp
   bench/versus.cpp
-  bitcode_report.cpp
-  completion.cpp
-  doctor.cpp
+  commands/bench.cpp
+  commands/bitcode_report.cpp
+  commands/completion.cpp
+  commands/doctor.cpp
+  commands/run.cpp
+  commands/status.cpp
+  commands/tune.cpp
   job/cores.cpp
   job/job.cpp
   job/tagged_output.cpp
   plot.cpp
-  run.cpp
-  status.cpp
   status/diagnosis.cpp
   status/records.cpp
-  svg.cpp
-  tune.cpp)
+  svg.cpp)
 target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_libraries)
 
 if(ANYCCL_RELEASE_TOOLS)
@@ -48,13 +48,13 @@ if(ANYCCL_RELEASE_TOOLS)
   target_compile_definitions(anyccl_cli PRIVATE ANYCCL_BIN_TO_STAGES_MODULE="${ANYCCL_BIN_TO_STAGES_MODULE}")
   target_link_libraries(anyccl_cli PRIVATE anyccl_release)
 else()
-  target_sources(anyccl_cli PRIVATE no_release_tools.cpp)
-  set_source_files_properties(no_release_tools.cpp PROPERTIES
+  target_sources(anyccl_cli PRIVATE commands/no_release_tools.cpp)
+  set_source_files_properties(commands/no_release_tools.cpp PROPERTIES
     COMPILE_DEFINITIONS ANYCCL_RELEASE_PACKAGES="${ANYCCL_RELEASE_PACKAGES}")
 endif()
 anyccl_compile_by_folder(anyccl_cli)
 
-add_executable(anyccl_command main.cpp)
+add_executable(anyccl_command commands/main.cpp)
 target_link_libraries(anyccl_command PRIVATE anyccl_cli)
 set_target_properties(anyccl_command PROPERTIES OUTPUT_NAME anyccl)
 if(TARGET anyccl_bitcode)

@@ -43,10 +43,6 @@ struct Command {
   std::optional<int> code_of_errors = {};
 };
 
-Command run_command();
-Command bench_command();
-Command doctor_command();
-Command status_command();
-Command tune_command();
+
 
 }  // namespace anyccl::cli

@@ -5,7 +5,6 @@ add_library(anyccl_release STATIC
   artifact/name.cpp
   artifact/output_tree.cpp
   artifact/pack.cpp
-  artifact/shards.cpp
   artifact/tar_reader.cpp
   artifact/tar_writer.cpp
   artifact/unpack.cpp
@@ -13,9 +12,9 @@ add_library(anyccl_release STATIC
   binary/compression.cpp
   binary/elf.cpp
   binary/elf_editor.cpp
-  binary/mapped_file.cpp
   bisect/bisection.cpp
   bisect/builds/catalog.cpp
+  bisect/builds/environment.cpp
   bisect/builds/finder.cpp
   bisect/builds/installer.cpp
   bisect/builds/layers.cpp
@@ -27,12 +26,10 @@ add_library(anyccl_release STATIC
   bisect/builds/scope.cpp
   bisect/builds/source_folder.cpp
   bisect/builds/tree_cache.cpp
-  bisect/environment.cpp
   bisect/evidence.cpp
   bisect/hunt.cpp
   bisect/journal.cpp
   bisect/plan.cpp
-  bisect/programs.cpp
   bisect/range/clone_history.cpp
   bisect/range/github_history.cpp
   bisect/range/range.cpp
@@ -44,10 +41,9 @@ add_library(anyccl_release STATIC
   bisect/search/plain.cpp
   bisect/search/step_filter.cpp
   bisect/session.cpp
-  bisect/settings.cpp
+  bisect/settings/programs.cpp
+  bisect/settings/settings.cpp
   bisect/trial.cpp
-  capture.cpp
-  digest.cpp
   fatbin/bundle.cpp
   fatbin/code.cpp
   fatbin/compare/compare.cpp
@@ -57,6 +53,7 @@ add_library(anyccl_release STATIC
   fatbin/compare/instruction.cpp
   fatbin/compare/lockstep.cpp
   fatbin/compare/names.cpp
+  fatbin/compare/shards.cpp
   fatbin/container.cpp
   fatbin/databases.cpp
   fatbin/host_rewrite.cpp
@@ -65,17 +62,18 @@ add_library(anyccl_release STATIC
   fatbin/prune.cpp
   fatbin/split.cpp
   fatbin/wrappers.cpp
+  files/digest.cpp
+  files/mapped_file.cpp
+  files/open_file.cpp
+  files/tree.cpp
   git/blobs.cpp
   git/lfs.cpp
   git/repository.cpp
   input/findings.cpp
-  input/pattern.cpp
   input/text_file.cpp
   input/toml_table.cpp
-  logged_run.cpp
-  open_file.cpp
-  percent.cpp
-  secrets.cpp
+  process/capture.cpp
+  process/logged_run.cpp
   snapshot/adopt.cpp
   snapshot/aliases.cpp
   snapshot/candidate.cpp
@@ -118,6 +116,9 @@ add_library(anyccl_release STATIC
   store/selection.cpp
   store/store.cpp
   store/web_store.cpp
+  support/pattern.cpp
+  support/percent.cpp
+  support/secrets.cpp
   topology/check.cpp
   topology/cmake.cpp
   topology/families.cpp
@@ -126,8 +127,7 @@ add_library(anyccl_release STATIC
   topology/projects.cpp
   topology/read_topology.cpp
   topology/test_table.cpp
-  topology/topology.cpp
-  tree.cpp)
+  topology/topology.cpp)
 anyccl_compile_by_folder(anyccl_release)
 target_link_libraries(anyccl_release PUBLIC anyccl_base anyccl_command_libraries PRIVATE anyccl_release_libraries)
 target_include_directories(anyccl_release PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

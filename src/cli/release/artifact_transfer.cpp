@@ -6,8 +6,8 @@
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
 #include "release/artifact/pack.hpp"
-#include "release/folders.hpp"
-#include "release/input/pattern.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/pattern.hpp"
 #include "release/store/fetch.hpp"
 #include "release/store/selection.hpp"
 

@@ -5,8 +5,8 @@
 
 #include "base/json_text.hpp"
 #include "cli/command.hpp"
-#include "release/lists.hpp"
-#include "release/refusal.hpp"
+#include "release/support/lists.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::cli {
 

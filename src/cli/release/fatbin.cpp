@@ -8,8 +8,8 @@
 #include "cli/json_output.hpp"
 #include "cli/release/commands.hpp"
 #include "cli/release_tools.hpp"
-#include "release/artifact/shards.hpp"
-#include "release/binary/mapped_file.hpp"
+#include "release/fatbin/compare/shards.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/prune.hpp"
 #include "release/fatbin/split.hpp"
@@ -192,7 +192,7 @@ void print_differences(const std::vector<Difference>& differences) {
 
 int compare(const FatbinArguments& given) {
   if (given.paths.size() != 2) throw UsageError("compare takes two binaries, folders or archives");
-  const Comparison result = release::artifact::compare_builds(given.paths[0], given.paths[1]);
+  const Comparison result = compare_builds(given.paths[0], given.paths[1]);
   const auto verdict = static_cast<size_t>(result.verdict());
   const auto as_json = [](const std::vector<Difference>& differences) {
     Json list = Json::array();

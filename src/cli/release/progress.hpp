@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "base/clock.hpp"
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::cli {
 

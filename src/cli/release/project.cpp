@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "release/input/pattern.hpp"
+#include "release/support/pattern.hpp"
 #include "release/topology/check.hpp"
 
 namespace anyccl::cli {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "release/digest.hpp"
+#include "release/files/digest.hpp"
 #include "release/input/text_file.hpp"
 
 namespace anyccl::release::artifact {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/files.hpp"
-#include "release/open_file.hpp"
+#include "release/files/open_file.hpp"
 
 namespace anyccl::release::artifact {
 

@@ -5,7 +5,7 @@
 
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
-#include "release/input/pattern.hpp"
+#include "release/support/pattern.hpp"
 #include "release/input/toml_table.hpp"
 
 namespace anyccl::release::artifact {

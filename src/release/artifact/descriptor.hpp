@@ -2,7 +2,7 @@
 #pragma once
 
 #include "release/artifact/pack.hpp"
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::release::artifact {
 

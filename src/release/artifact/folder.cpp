@@ -4,7 +4,7 @@
 
 #include "base/files.hpp"
 #include "release/input/text_file.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::artifact {
 

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "release/late_library.hpp"
+#include "release/support/late_library.hpp"
 
 namespace anyccl::release::artifact {
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "release/lists.hpp"
-#include "release/refusal.hpp"
+#include "release/support/lists.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::artifact {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "release/lists.hpp"
+#include "release/support/lists.hpp"
 
 namespace anyccl::release::artifact {
 

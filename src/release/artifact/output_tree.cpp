@@ -7,7 +7,7 @@
 
 #include "base/files.hpp"
 #include "base/scope_exit.hpp"
-#include "release/folders.hpp"
+#include "release/files/folders.hpp"
 
 namespace anyccl::release::artifact {
 namespace {

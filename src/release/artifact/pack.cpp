@@ -9,9 +9,9 @@
 #include "release/artifact/checksum.hpp"
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
-#include "release/digest.hpp"
-#include "release/folders.hpp"
-#include "release/parallel.hpp"
+#include "release/files/digest.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::artifact {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "release/artifact/tar.hpp"
-#include "release/lists.hpp"
+#include "release/support/lists.hpp"
 
 namespace anyccl::release::artifact {
 

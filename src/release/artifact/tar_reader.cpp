@@ -6,7 +6,7 @@
 #include "base/scope_exit.hpp"
 #include "release/artifact/libarchive.hpp"
 #include "release/artifact/tar.hpp"
-#include "release/lists.hpp"
+#include "release/support/lists.hpp"
 
 namespace anyccl::release::artifact {
 

@@ -2,9 +2,9 @@
 
 #include "release/artifact/checksum.hpp"
 #include "release/artifact/folder.hpp"
-#include "release/folders.hpp"
-#include "release/lists.hpp"
-#include "release/parallel.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/lists.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::artifact {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "release/binary/bytes.hpp"
+#include "release/support/bytes.hpp"
 
 namespace anyccl::release {
 

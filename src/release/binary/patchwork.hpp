@@ -1,15 +1,14 @@
 #pragma once
 
-#include <functional>
+
 #include <memory>
 #include <vector>
 
-#include "release/binary/bytes.hpp"
+#include "release/support/bytes.hpp"
 
 namespace anyccl::release {
 
-// Takes data piece by piece.
-using Sink = std::function<void(Bytes)>;
+
 
 // New content that mostly points into old files, which must outlive it.
 class Patchwork {

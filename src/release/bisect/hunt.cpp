@@ -1,7 +1,7 @@
 #include "release/bisect/hunt.hpp"
 
 #include "release/bisect/vocabulary.hpp"
-#include "release/secrets.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

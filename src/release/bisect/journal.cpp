@@ -5,11 +5,11 @@
 
 #include "base/files.hpp"
 #include "release/bisect/vocabulary.hpp"
-#include "release/dates.hpp"
-#include "release/file_lock.hpp"
-#include "release/folders.hpp"
-#include "release/percent.hpp"
-#include "release/secrets.hpp"
+#include "release/support/dates.hpp"
+#include "release/files/file_lock.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/percent.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

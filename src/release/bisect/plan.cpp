@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "release/parallel.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

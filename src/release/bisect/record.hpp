@@ -1,7 +1,7 @@
 // All that is known of a search.
 #pragma once
 
-#include "release/bisect/programs.hpp"
+#include "release/bisect/settings/programs.hpp"
 #include "release/bisect/trial.hpp"
 
 namespace anyccl::release::bisect {

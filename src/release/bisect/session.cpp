@@ -1,8 +1,8 @@
 #include "release/bisect/session.hpp"
 
 #include "base/files.hpp"
-#include "release/digest.hpp"
-#include "release/folders.hpp"
+#include "release/files/digest.hpp"
+#include "release/files/folders.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

@@ -6,8 +6,8 @@
 #include <csignal>
 
 #include "base/files.hpp"
-#include "release/binary/mapped_file.hpp"
-#include "release/folders.hpp"
+#include "release/files/mapped_file.hpp"
+#include "release/files/folders.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "release/binary/compression.hpp"
-#include "release/digest.hpp"
+#include "release/files/digest.hpp"
 #include "release/fatbin/unit.hpp"
 
 namespace anyccl::release::fatbin {

@@ -1,7 +1,7 @@
 // NVIDIA's fat binary containers. NVIDIA publishes no specification; docs/fatbin.md has what is relied on.
 #pragma once
 
-#include "release/binary/mapped_file.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/fatbin/unit.hpp"
 
 namespace anyccl::release::fatbin {

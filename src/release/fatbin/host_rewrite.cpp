@@ -8,7 +8,7 @@
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/inventory.hpp"
 #include "release/fatbin/wrappers.hpp"
-#include "release/parallel.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::fatbin {
 namespace {

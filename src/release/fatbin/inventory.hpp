@@ -2,7 +2,7 @@
 #pragma once
 
 #include "release/binary/elf.hpp"
-#include "release/binary/mapped_file.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/fatbin/unit.hpp"
 
 namespace anyccl::release::fatbin {

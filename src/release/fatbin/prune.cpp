@@ -9,7 +9,7 @@
 #include "base/files.hpp"
 #include "release/binary/archive.hpp"
 #include "release/binary/elf_editor.hpp"
-#include "release/binary/mapped_file.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/container.hpp"
 #include "release/fatbin/kpack.hpp"

@@ -5,12 +5,12 @@
 
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
-#include "release/binary/mapped_file.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/host_rewrite.hpp"
-#include "release/folders.hpp"
-#include "release/parallel.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::fatbin {
 namespace {

@@ -6,8 +6,8 @@
 #include <csignal>
 #include <set>
 
-#include "release/capture.hpp"
-#include "release/secrets.hpp"
+#include "release/process/capture.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::release::git {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "release/binary/bytes.hpp"
+#include "release/support/bytes.hpp"
 #include "release/git/repository.hpp"
-#include "release/open_file.hpp"
+#include "release/files/open_file.hpp"
 
 namespace anyccl::release::git {
 

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "release/capture.hpp"
-#include "release/digest.hpp"
-#include "release/secrets.hpp"
+#include "release/process/capture.hpp"
+#include "release/files/digest.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::release::git {
 

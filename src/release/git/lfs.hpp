@@ -1,7 +1,7 @@
 // Files that Git LFS keeps outside the repository.
 #pragma once
 
-#include "release/binary/bytes.hpp"
+#include "release/support/bytes.hpp"
 #include "release/git/repository.hpp"
 
 namespace anyccl::release::git {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "release/refusal.hpp"
-#include "release/secrets.hpp"
+#include "release/support/refusal.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::release::git {
 namespace {

@@ -1,7 +1,7 @@
 // A clone, through git's plumbing. Nothing here changes its checkout, index or references.
 #pragma once
 
-#include "release/capture.hpp"
+#include "release/process/capture.hpp"
 #include "release/git/commit.hpp"
 
 namespace anyccl::release::git {

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release {
 namespace {

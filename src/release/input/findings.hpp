@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "release/lists.hpp"
+#include "release/support/lists.hpp"
 
 namespace anyccl::release {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/size.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release {
 

@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release {
 

@@ -3,7 +3,7 @@
 #include <toml++/toml.h>
 
 #include "release/input/text_file.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release {
 

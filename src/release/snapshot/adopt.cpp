@@ -1,6 +1,6 @@
 #include "release/snapshot/adopt.hpp"
 
-#include "release/folders.hpp"
+#include "release/files/folders.hpp"
 #include "release/snapshot/candidate.hpp"
 #include "release/snapshot/checkout.hpp"
 #include "release/snapshot/inference.hpp"

@@ -1,7 +1,7 @@
 // The commands that record what is in the stages, and leave their files alone.
 #pragma once
 
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 #include "release/snapshot/setup.hpp"
 #include "release/snapshot/stage.hpp"
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/json_text.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 #include "release/snapshot/labels.hpp"
 #include "release/snapshot/stage.hpp"
 

@@ -1,7 +1,7 @@
 #include "release/snapshot/candidate.hpp"
 
-#include "release/folders.hpp"
-#include "release/parallel.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/parallel.hpp"
 #include "release/snapshot/checkout.hpp"
 #include "release/snapshot/mentions.hpp"
 #include "release/snapshot/originals.hpp"

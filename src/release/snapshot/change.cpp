@@ -1,7 +1,7 @@
 #include "release/snapshot/change.hpp"
 
-#include "release/dates.hpp"
-#include "release/folders.hpp"
+#include "release/support/dates.hpp"
+#include "release/files/folders.hpp"
 #include "release/snapshot/candidate.hpp"
 #include "release/snapshot/checkout.hpp"
 #include "release/snapshot/gate.hpp"

@@ -1,7 +1,7 @@
 // The commands that replace stages.
 #pragma once
 
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 #include "release/snapshot/references.hpp"
 #include "release/snapshot/setup.hpp"
 

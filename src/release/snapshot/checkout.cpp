@@ -1,8 +1,8 @@
 #include "release/snapshot/checkout.hpp"
 
-#include "release/capture.hpp"
-#include "release/input/pattern.hpp"
-#include "release/parallel.hpp"
+#include "release/process/capture.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {

@@ -1,7 +1,7 @@
-#include "release/folders.hpp"
+#include "release/files/folders.hpp"
 #include "release/git/blobs.hpp"
 #include "release/git/lfs.hpp"
-#include "release/parallel.hpp"
+#include "release/support/parallel.hpp"
 #include "release/snapshot/sources.hpp"
 
 namespace anyccl::release::snapshot {

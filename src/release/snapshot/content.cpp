@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "release/folders.hpp"
+#include "release/files/folders.hpp"
 
 namespace anyccl::release::snapshot {
 

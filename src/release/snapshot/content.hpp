@@ -5,9 +5,9 @@
 #include <map>
 
 #include "base/descriptor.hpp"
-#include "release/digest.hpp"
+#include "release/files/digest.hpp"
 #include "release/snapshot/paths.hpp"
-#include "release/tree.hpp"
+#include "release/files/tree.hpp"
 
 namespace anyccl::release::snapshot {
 

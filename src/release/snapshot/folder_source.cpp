@@ -1,5 +1,5 @@
 #include "release/git/lfs.hpp"
-#include "release/parallel.hpp"
+#include "release/support/parallel.hpp"
 #include "release/snapshot/sources.hpp"
 
 namespace anyccl::release::snapshot {

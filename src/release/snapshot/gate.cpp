@@ -1,7 +1,7 @@
 #include "release/snapshot/gate.hpp"
 
-#include "release/folders.hpp"
-#include "release/percent.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/percent.hpp"
 #include "release/snapshot/transaction.hpp"
 #include "release/snapshot/view.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 #include "release/snapshot/settings.hpp"
 #include "release/snapshot/stage.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 #include "release/snapshot/paths.hpp"
 
 namespace anyccl::release::snapshot {

@@ -1,7 +1,7 @@
 // Which files a snapshot takes.
 #pragma once
 
-#include "release/input/pattern.hpp"
+#include "release/support/pattern.hpp"
 
 namespace anyccl::release::snapshot {
 

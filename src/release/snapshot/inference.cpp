@@ -3,7 +3,7 @@
 #include <set>
 
 #include "release/git/blobs.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 #include "release/snapshot/stage.hpp"
 #include "release/snapshot/starlark.hpp"
 

@@ -2,7 +2,7 @@
 
 #include "base/files.hpp"
 #include "base/json_text.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {

@@ -1,6 +1,6 @@
 #include "release/snapshot/originals.hpp"
 
-#include "release/folders.hpp"
+#include "release/files/folders.hpp"
 #include "release/snapshot/mentions.hpp"
 #include "release/snapshot/rewrite.hpp"
 #include "release/snapshot/sources.hpp"

@@ -1,7 +1,7 @@
 #include "release/snapshot/patches.hpp"
 
-#include "release/capture.hpp"
-#include "release/folders.hpp"
+#include "release/process/capture.hpp"
+#include "release/files/folders.hpp"
 #include "release/snapshot/originals.hpp"
 
 namespace anyccl::release::snapshot {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/text.hpp"
-#include "release/lists.hpp"
+#include "release/support/lists.hpp"
 
 namespace anyccl::release::snapshot {
 

@@ -2,8 +2,8 @@
 
 #include "release/git/commit.hpp"
 #include "release/input/text_file.hpp"
-#include "release/percent.hpp"
-#include "release/refusal.hpp"
+#include "release/support/percent.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {

@@ -1,6 +1,6 @@
 #include "release/snapshot/references.hpp"
 
-#include "release/parallel.hpp"
+#include "release/support/parallel.hpp"
 #include "release/snapshot/labels.hpp"
 #include "release/snapshot/mentions.hpp"
 

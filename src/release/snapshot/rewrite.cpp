@@ -1,6 +1,6 @@
 #include "release/snapshot/rewrite.hpp"
 
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 #include "release/snapshot/labels.hpp"
 #include "release/snapshot/mentions.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "base/json_text.hpp"
 #include "release/input/toml_table.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {

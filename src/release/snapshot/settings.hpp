@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "release/logged_run.hpp"
+#include "release/process/logged_run.hpp"
 #include "release/snapshot/globs.hpp"
 #include "release/snapshot/paths.hpp"
 

@@ -1,6 +1,6 @@
 #include "release/snapshot/setup.hpp"
 
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 #include "release/snapshot/stage.hpp"
 
 namespace anyccl::release::snapshot {

@@ -2,7 +2,7 @@
 
 #include "base/cache_folder.hpp"
 #include "base/hash.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {

@@ -1,8 +1,8 @@
 #include "release/snapshot/stage.hpp"
 
 #include "release/input/text_file.hpp"
-#include "release/parallel.hpp"
-#include "release/refusal.hpp"
+#include "release/support/parallel.hpp"
+#include "release/support/refusal.hpp"
 #include "release/snapshot/checkout.hpp"
 
 namespace anyccl::release::snapshot {

@@ -4,8 +4,8 @@
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
-#include "release/file_lock.hpp"
-#include "release/folders.hpp"
+#include "release/files/file_lock.hpp"
+#include "release/files/folders.hpp"
 #include "release/snapshot/checkout.hpp"
 
 namespace anyccl::release::snapshot {

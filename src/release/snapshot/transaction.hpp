@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "base/descriptor.hpp"
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 #include "release/snapshot/stage.hpp"
 
 namespace anyccl::release::snapshot {

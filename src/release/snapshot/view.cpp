@@ -3,7 +3,7 @@
 #include <deque>
 #include <set>
 
-#include "release/folders.hpp"
+#include "release/files/folders.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {

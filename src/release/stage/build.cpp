@@ -8,7 +8,7 @@
 #include "release/artifact/name.hpp"
 #include "release/artifact/pack.hpp"
 #include "release/fatbin/split.hpp"
-#include "release/folders.hpp"
+#include "release/files/folders.hpp"
 #include "release/store/fetch.hpp"
 #include "release/store/selection.hpp"
 #include "release/topology/cmake.hpp"

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "release/input/pattern.hpp"
+#include "release/support/pattern.hpp"
 
 namespace anyccl::release::store {
 

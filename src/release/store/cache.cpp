@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/cache_folder.hpp"
-#include "release/digest.hpp"
-#include "release/file_lock.hpp"
-#include "release/folders.hpp"
+#include "release/files/digest.hpp"
+#include "release/files/file_lock.hpp"
+#include "release/files/folders.hpp"
 #include "release/input/size.hpp"
 
 namespace anyccl::release::store {

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <optional>
 
-#include "release/open_file.hpp"
-#include "release/reporter.hpp"
+#include "release/files/open_file.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::release::store {
 

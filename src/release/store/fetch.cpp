@@ -4,9 +4,9 @@
 
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
-#include "release/digest.hpp"
-#include "release/folders.hpp"
-#include "release/parallel.hpp"
+#include "release/files/digest.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::store {
 namespace {

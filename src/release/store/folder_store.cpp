@@ -2,8 +2,8 @@
 
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
-#include "release/folders.hpp"
-#include "release/tree.hpp"
+#include "release/files/folders.hpp"
+#include "release/files/tree.hpp"
 
 namespace anyccl::release::store {
 

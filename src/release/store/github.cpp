@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "release/dates.hpp"
+#include "release/support/dates.hpp"
 #include "release/git/commit.hpp"
-#include "release/percent.hpp"
+#include "release/support/percent.hpp"
 
 namespace anyccl::release::store {
 

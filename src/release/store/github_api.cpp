@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/environment.hpp"
-#include "release/capture.hpp"
-#include "release/input/pattern.hpp"
+#include "release/process/capture.hpp"
+#include "release/support/pattern.hpp"
 
 namespace anyccl::release::store {
 namespace {

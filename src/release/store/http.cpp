@@ -10,7 +10,7 @@
 #include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "base/scope_exit.hpp"
-#include "release/late_library.hpp"
+#include "release/support/late_library.hpp"
 
 namespace anyccl::release::store {
 namespace {

@@ -4,9 +4,9 @@
 #include <map>
 #include <optional>
 
-#include "release/lists.hpp"
-#include "release/open_file.hpp"
-#include "release/reporter.hpp"
+#include "release/support/lists.hpp"
+#include "release/files/open_file.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::release::store {
 

@@ -3,8 +3,8 @@
 #include <pugixml.hpp>
 #include <set>
 
-#include "release/input/pattern.hpp"
-#include "release/percent.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/percent.hpp"
 
 namespace anyccl::release::store {
 namespace {

@@ -8,9 +8,9 @@
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
 #include "release/artifact/name.hpp"
-#include "release/artifact/shards.hpp"
-#include "release/digest.hpp"
-#include "release/parallel.hpp"
+#include "release/fatbin/compare/shards.hpp"
+#include "release/files/digest.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::store {
 namespace {
@@ -58,7 +58,7 @@ class Pusher {
 
  private:
   Outcome judge(const OpenFile& ours, const OpenFile& theirs) const {
-    const bool is_same = artifact::expect_alike(ours, theirs, options_.trusts_shards) == artifact::Likeness::same_files;
+    const bool is_same = fatbin::expect_alike(ours, theirs, options_.trusts_shards) == fatbin::Likeness::same_files;
     return is_same ? Outcome::already_there : Outcome::same_host_code;
   }
 
@@ -116,7 +116,7 @@ class Pusher {
   void compare_with_siblings(size_t index, const OpenFile& archive) {
     const ArtifactName& own = items_[index].name;
     const std::vector<Sibling> siblings = siblings_of(index);
-    const Names binaries = siblings.empty() ? Names() : artifact::host_binaries(archive);
+    const Names binaries = siblings.empty() ? Names() : fatbin::host_binaries(archive);
     if (binaries.empty()) return;
     if (own.is_generic()) compare_with_predecessor(own, archive, siblings);
     // The families' archives agree with each other, so one of them speaks for all.
@@ -124,10 +124,10 @@ class Pusher {
     for (const auto& [name, open] : siblings) {
       if (has_seen_a_family && !name.is_generic()) continue;
       const OpenFile sibling = open();
-      const Names theirs = artifact::host_binaries(sibling);
+      const Names theirs = fatbin::host_binaries(sibling);
       has_seen_a_family = has_seen_a_family || (!name.is_generic() && (own.is_generic() || !theirs.empty()));
       if (!own.is_generic() && !name.is_generic()) {
-        if (!theirs.empty()) artifact::expect_same_host_code(archive, sibling);
+        if (!theirs.empty()) fatbin::expect_same_host_code(archive, sibling);
       } else if (const auto both = std::ranges::find_first_of(binaries, theirs); both != binaries.end()) {
         refuse(archive.name(), " and ", sibling.name(), " both have ", *both,
                ": one shard was split, and the other was not");
@@ -144,7 +144,7 @@ class Pusher {
     for (const auto& stored : stored_) {
       if (stays == siblings.end() || stored.first.stem() != own.stem()) continue;
       within(stays->name.stem() + " stays in the store (if it is to be rebuilt too, pass --trust-shards)",
-             [&] { artifact::expect_same_host_code(archive, store_.open(stored.second)); });
+             [&] { fatbin::expect_same_host_code(archive, store_.open(stored.second)); });
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include "base/environment.hpp"
 #include "release/artifact/name.hpp"
-#include "release/input/pattern.hpp"
+#include "release/support/pattern.hpp"
 
 namespace anyccl::release::store {
 namespace {

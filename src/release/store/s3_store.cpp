@@ -1,10 +1,10 @@
 #include "release/store/s3_store.hpp"
 
 #include "base/environment.hpp"
-#include "release/digest.hpp"
-#include "release/input/pattern.hpp"
+#include "release/files/digest.hpp"
+#include "release/support/pattern.hpp"
 #include "release/input/size.hpp"
-#include "release/percent.hpp"
+#include "release/support/percent.hpp"
 #include "release/store/listings.hpp"
 
 namespace anyccl::release::store {

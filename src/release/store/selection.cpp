@@ -2,7 +2,7 @@
 
 #include "release/artifact/name.hpp"
 #include "release/fatbin/code.hpp"
-#include "release/input/pattern.hpp"
+#include "release/support/pattern.hpp"
 
 namespace anyccl::release::store {
 namespace {

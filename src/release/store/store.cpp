@@ -1,6 +1,6 @@
 #include "release/store/store.hpp"
 
-#include "release/percent.hpp"
+#include "release/support/percent.hpp"
 #include "release/store/folder_store.hpp"
 #include "release/store/s3_store.hpp"
 

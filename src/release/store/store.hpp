@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "release/lists.hpp"
+#include "release/support/lists.hpp"
 #include "release/store/cache.hpp"
 
 namespace anyccl::release::store {

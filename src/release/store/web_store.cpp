@@ -3,7 +3,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
-#include "release/percent.hpp"
+#include "release/support/percent.hpp"
 
 namespace anyccl::release::store {
 namespace {

@@ -1,8 +1,8 @@
 #include "release/topology/check.hpp"
 
 #include "release/fatbin/databases.hpp"
-#include "release/input/pattern.hpp"
-#include "release/refusal.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::topology {
 namespace {

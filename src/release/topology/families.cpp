@@ -1,8 +1,8 @@
 #include "release/topology/families.hpp"
 
 #include "release/fatbin/code.hpp"
-#include "release/input/pattern.hpp"
-#include "release/refusal.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/refusal.hpp"
 #include "release/topology/topology.hpp"
 
 namespace anyccl::release::topology {

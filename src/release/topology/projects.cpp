@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "release/input/text_file.hpp"
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::topology {
 namespace {

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "release/refusal.hpp"
+#include "release/support/refusal.hpp"
 #include "release/topology/topology.hpp"
 
 namespace anyccl::release::topology {

@@ -2,8 +2,8 @@
 
 #include <sys/utsname.h>
 
-#include "release/input/pattern.hpp"
-#include "release/refusal.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/refusal.hpp"
 
 namespace anyccl::release::topology {
 

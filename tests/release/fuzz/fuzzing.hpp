@@ -1,7 +1,7 @@
 // A fuzzer defines `exercise`. With libFuzzer it searches; else entry.cpp gives it the files that are named.
 #pragma once
 
-#include "release/binary/bytes.hpp"
+#include "release/support/bytes.hpp"
 
 namespace anyccl::test {
 

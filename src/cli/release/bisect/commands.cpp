@@ -9,9 +9,9 @@
 #include "cli/release/progress.hpp"
 #include "release/bisect/bisection.hpp"
 #include "release/bisect/vocabulary.hpp"
-#include "release/folders.hpp"
-#include "release/secrets.hpp"
-#include "release/shell.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/secrets.hpp"
+#include "release/process/shell.hpp"
 
 namespace anyccl::cli {
 namespace {

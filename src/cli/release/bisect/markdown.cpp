@@ -1,7 +1,7 @@
 #include "cli/release/bisect/report.hpp"
 
-#include "release/input/pattern.hpp"
-#include "release/percent.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/percent.hpp"
 
 namespace anyccl::cli {
 namespace {

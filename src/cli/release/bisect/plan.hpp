@@ -1,7 +1,7 @@
 #pragma once
 
-#include "release/bisect/settings.hpp"
-#include "release/reporter.hpp"
+#include "release/bisect/settings/settings.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::cli {
 

@@ -4,8 +4,8 @@
 
 #include "release/bisect/evidence.hpp"
 #include "release/bisect/vocabulary.hpp"
-#include "release/secrets.hpp"
-#include "release/shell.hpp"
+#include "release/support/secrets.hpp"
+#include "release/process/shell.hpp"
 
 namespace anyccl::cli {
 namespace {

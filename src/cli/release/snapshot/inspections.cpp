@@ -4,7 +4,7 @@
 
 #include "cli/release/progress.hpp"
 #include "cli/release/snapshot/arguments.hpp"
-#include "release/dates.hpp"
+#include "release/support/dates.hpp"
 #include "release/snapshot/aliases.hpp"
 #include "release/snapshot/distance.hpp"
 #include "release/snapshot/patches.hpp"

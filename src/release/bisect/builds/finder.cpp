@@ -1,11 +1,11 @@
 #include "release/bisect/builds/finder.hpp"
 
 #include "release/bisect/builds/location.hpp"
-#include "release/digest.hpp"
-#include "release/input/pattern.hpp"
+#include "release/files/digest.hpp"
+#include "release/support/pattern.hpp"
 #include "release/store/actions_store.hpp"
 #include "release/store/runs.hpp"
-#include "release/tree.hpp"
+#include "release/files/tree.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

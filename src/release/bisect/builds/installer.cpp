@@ -2,11 +2,11 @@
 
 #include "release/bisect/builds/overlay.hpp"
 #include "release/bisect/builds/source_folder.hpp"
-#include "release/bisect/programs.hpp"
-#include "release/digest.hpp"
-#include "release/folders.hpp"
-#include "release/parallel.hpp"
-#include "release/percent.hpp"
+#include "release/bisect/settings/programs.hpp"
+#include "release/files/digest.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/parallel.hpp"
+#include "release/support/percent.hpp"
 #include "release/store/actions_store.hpp"
 
 namespace anyccl::release::bisect {

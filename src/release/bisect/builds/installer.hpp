@@ -2,7 +2,7 @@
 
 #include "release/bisect/builds/catalog.hpp"
 #include "release/bisect/builds/layers.hpp"
-#include "release/bisect/environment.hpp"
+#include "release/bisect/builds/environment.hpp"
 
 namespace anyccl::release::bisect {
 

@@ -6,8 +6,8 @@
 #include "release/artifact/unpack.hpp"
 #include "release/bisect/builds/location.hpp"
 #include "release/bisect/builds/overlay.hpp"
-#include "release/digest.hpp"
-#include "release/folders.hpp"
+#include "release/files/digest.hpp"
+#include "release/files/folders.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "base/files.hpp"
 #include "release/artifact/folder.hpp"
-#include "release/input/pattern.hpp"
-#include "release/percent.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/percent.hpp"
 
 namespace anyccl::release::bisect {
 namespace {

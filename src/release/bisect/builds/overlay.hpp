@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "release/tree.hpp"
+#include "release/files/tree.hpp"
 
 namespace anyccl::release::bisect {
 

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::release::bisect {
 

@@ -1,6 +1,6 @@
 #include "release/bisect/builds/run_finder.hpp"
 
-#include "release/dates.hpp"
+#include "release/support/dates.hpp"
 
 namespace anyccl::release::bisect {
 

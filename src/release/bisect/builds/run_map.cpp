@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
-#include "release/dates.hpp"
-#include "release/folders.hpp"
+#include "release/support/dates.hpp"
+#include "release/files/folders.hpp"
 
 namespace anyccl::release::store {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, id, commit, event, status, conclusion, created_at, url, is_from_fork)

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "release/bisect/builds/build.hpp"
-#include "release/bisect/settings.hpp"
-#include "release/input/pattern.hpp"
+#include "release/bisect/settings/settings.hpp"
+#include "release/support/pattern.hpp"
 #include "release/topology/families.hpp"
 #include "release/topology/topology.hpp"
 

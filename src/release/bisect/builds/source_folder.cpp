@@ -1,8 +1,8 @@
 #include "release/bisect/builds/source_folder.hpp"
 
 #include "base/files.hpp"
-#include "release/file_lock.hpp"
-#include "release/folders.hpp"
+#include "release/files/file_lock.hpp"
+#include "release/files/folders.hpp"
 #include "release/store/http.hpp"
 
 namespace anyccl::release::bisect {

@@ -4,7 +4,7 @@
 
 #include "base/descriptor.hpp"
 #include "release/git/repository.hpp"
-#include "release/reporter.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::release::bisect {
 

@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "base/files.hpp"
-#include "release/bisect/settings.hpp"
-#include "release/file_lock.hpp"
-#include "release/folders.hpp"
+#include "release/bisect/settings/settings.hpp"
+#include "release/files/file_lock.hpp"
+#include "release/files/folders.hpp"
 #include "release/store/cache.hpp"
 
 namespace anyccl::release::bisect {

@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "base/descriptor.hpp"
-#include "release/reporter.hpp"
-#include "release/tree.hpp"
+#include "release/support/reporter.hpp"
+#include "release/files/tree.hpp"
 
 namespace anyccl::release::bisect {
 

@@ -2,8 +2,8 @@
 #include <set>
 
 #include "release/bisect/range/history.hpp"
-#include "release/dates.hpp"
-#include "release/percent.hpp"
+#include "release/support/dates.hpp"
+#include "release/support/percent.hpp"
 #include "release/store/github.hpp"
 
 namespace anyccl::release::bisect {

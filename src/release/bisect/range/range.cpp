@@ -1,9 +1,9 @@
 #include "release/bisect/range/range.hpp"
 
-#include "release/digest.hpp"
-#include "release/folders.hpp"
-#include "release/input/pattern.hpp"
-#include "release/secrets.hpp"
+#include "release/files/digest.hpp"
+#include "release/files/folders.hpp"
+#include "release/support/pattern.hpp"
+#include "release/support/secrets.hpp"
 #include "release/store/github_api.hpp"
 
 namespace anyccl::release::bisect {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "release/bisect/range/history.hpp"
-#include "release/bisect/settings.hpp"
+#include "release/bisect/settings/settings.hpp"
 
 namespace anyccl::release::bisect {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "release/binary/archive.hpp"
-#include "release/binary/mapped_file.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/compare/contents.hpp"
 #include "release/fatbin/compare/lockstep.hpp"

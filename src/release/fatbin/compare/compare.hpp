@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "release/binary/bytes.hpp"
+#include "release/support/bytes.hpp"
 #include "release/fatbin/compare/difference.hpp"
 
 namespace anyccl::release::fatbin {

@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "release/binary/bytes.hpp"
+#include "release/support/bytes.hpp"
 
 namespace anyccl::release::fatbin {
 

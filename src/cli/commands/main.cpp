@@ -1,0 +1,139 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <span>
+
+#include "anyccl/anyccl.h"
+#include "base/text.hpp"
+#include "cli/commands/completion.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/release_tools.hpp"
+
+namespace anyccl::cli {
+namespace {
+
+template <class Value>
+CLI::Option* add_option(CLI::App& app, const Flag& flag, Value& value) {
+  return app.add_option(flag.names, value, flag.help);
+}
+
+// CLI11 would take an empty value for none.
+CLI::Option* add_option(CLI::App& app, const Flag& flag, std::optional<std::string>& value) {
+  return app.add_option_function<std::string>(
+      flag.names, [&value](const std::string& given) { value = given; }, flag.help);
+}
+
+void add_flag(CLI::App& app, const Flag& flag) {
+  std::visit(
+      [&]<class Value>(Value* value) {
+        if constexpr (std::is_same_v<Value, bool>) {
+          app.add_flag(flag.names, *value, flag.help);
+        } else {
+          CLI::Option* option = add_option(app, flag, *value)->type_name(flag.value_name)->required(flag.required);
+          // A list takes one value each time that its flag is given, unless its value is named "NAME...".
+          if (flag.names[0] == '-' && !flag.value_name.ends_with("...")) option->allow_extra_args(false);
+          // As with getopt, a later value overrides an earlier one.
+          if (!std::is_same_v<Value, std::vector<std::string>> && flag.names[0] == '-') {
+            option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+          }
+        }
+      },
+      flag.value);
+}
+
+// CLI11 takes them in reverse. It would give --flag= the next argument as its value, though CI passes empty ones so.
+std::vector<std::string> for_parser(std::span<const std::string> arguments) {
+  std::vector<std::string> words;
+  bool has_flags = true;
+  for (const std::string& argument : arguments) {
+    has_flags = has_flags && argument != "--";
+    const bool is_empty = has_flags && argument.starts_with("--") && argument.find('=') == argument.size() - 1;
+    words.push_back(is_empty ? argument.substr(0, argument.size() - 1) : argument);
+    if (is_empty) words.emplace_back();
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
+// Null if the arguments begin with no command's name.
+const Command* command_named(const std::vector<Command>& commands, const std::vector<std::string>& arguments) {
+  for (const Command& command : commands) {
+    const std::vector<std::string> words = base::split(command.name, ' ');
+    if (command.run && words.size() < arguments.size() && std::equal(words.begin(), words.end(), arguments.begin() + 1))
+      return &command;
+  }
+  return nullptr;
+}
+
+int dispatch(const std::vector<std::string>& arguments, std::optional<int>& code_of_errors) {
+  std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command(), tune_command()};
+  std::ranges::copy(release_commands(), std::back_inserter(commands));
+  commands.push_back(completion_command(commands));
+  CLI::App app("Collectives through one API on NCCL, RCCL and CPUs, and the tools to ship such a library.", "anyccl");
+  app.set_version_flag("--version", std::string("anyccl ") + anyccl_version());
+  app.require_subcommand(0, 1);
+  app.footer("Example:\n  anyccl bench all_reduce --ranks 2 -b 8 -e 1M -f 8");
+  std::map<std::string, CLI::App*> parsers;
+  for (const Command& command : commands) {
+    const std::vector<std::string> words = base::split(command.name, ' ');
+    CLI::App* parser = (words.size() == 1 ? &app : parsers.at(words[0]))->add_subcommand(words.back(), command.summary);
+    parsers[command.name] = parser->require_subcommand(0, 1);
+    parser->footer("Example:\n  " + command.example)->prefix_command(command.takes_program);
+    // Setting up the flags of all commands would take milliseconds.
+    if (std::ranges::count(arguments, words.back()) == 0) continue;
+    for (const Flag& flag : command.flags) add_flag(*parser, flag);
+  }
+
+  // CLI11 would read meaning into a program's own arguments, so it never sees those after "--".
+  const Command* named = command_named(commands, arguments);
+  if (named != nullptr && named->ignores_arguments) return named->run({});
+  if (named != nullptr) code_of_errors = named->code_of_errors;
+  const bool takes_program = named != nullptr && named->takes_program;
+  const auto dashes = takes_program ? std::ranges::find(arguments, "--") : arguments.end();
+  try {
+    app.parse(for_parser({arguments.begin() + 1, dashes}));
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    throw UsageError(error.what());
+  }
+  const auto chosen = std::ranges::find_if(
+      commands, [&](const Command& command) { return command.run && parsers[command.name]->parsed(); });
+  if (chosen == commands.end()) {
+    fmt::print(stderr, "{}", app.help());
+    return kWrongUsage;
+  }
+
+  Invocation invocation{arguments, parsers[chosen->name]->remaining()};
+  if (!invocation.program.empty() && invocation.program[0].starts_with('-'))
+    throw UsageError("unknown flag " + invocation.program[0]);
+  if (dashes != arguments.end()) {
+    invocation.program.insert(invocation.program.end(), invocation.program.empty() ? dashes + 1 : dashes,
+                              arguments.end());
+  }
+  return chosen->run(invocation);
+}
+
+}  // namespace
+}  // namespace anyccl::cli
+
+int main(int argc, char** argv) {
+  using namespace anyccl::cli;
+  std::optional<int> code_of_errors;
+  try {
+    const int code = dispatch({argv, argv + argc}, code_of_errors);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      throw std::runtime_error("cannot write to standard output");
+    return code;
+  } catch (const UsageError& error) {
+    std::fprintf(stderr, "anyccl: %s\nRun with --help for more.\n", anyccl::base::printable(error.what()).c_str());
+    return code_of_errors.value_or(kWrongUsage);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "anyccl: %s\n", anyccl::base::printable(error.what()).c_str());
+    // After a fault a vendor's library may still be aborting on another thread, and would crash in the exit handlers.
+    std::fflush(stdout);
+    std::_Exit(code_of_errors.value_or(kFailure));
+  }
+}

@@ -1,0 +1,65 @@
+#include "release/bisect/settings/programs.hpp"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "release/files/digest.hpp"
+#include "release/support/pattern.hpp"
+
+namespace anyccl::release::bisect {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool begins_with(const fs::path& path, std::string_view start) {
+  std::string found(start.size(), '\0');
+  return std::ifstream(path).read(found.data(), std::ssize(found)) && found == start;
+}
+
+// Any other file may be one that the command writes. `before` is the word before it, not counting options.
+bool is_program(const fs::path& path, const std::string& before) {
+  static const Pattern interpreter(R"((?:^|/)(?:(?:ba|da|k|z)?sh|bats|python[\d.]*|pytest|perl|ruby|node|source|\.)$)");
+  static const Pattern source(R"(\.(?:sh|bash|bats|py|pl|cmake|c|cc|cpp|cu|hip)$)");
+  std::error_code unreadable;
+  if (!fs::is_regular_file(path, unreadable) || access(path.c_str(), R_OK) != 0) return false;
+  return access(path.c_str(), X_OK) == 0 || source.is_found_in(path.string()) || interpreter.is_found_in(before) ||
+         begins_with(path, "#!");
+}
+
+}  // namespace
+
+Programs programs_named_in(const Names& command) {
+  static const Pattern shell_word(R"(([^\s;&|()<>'"`=]+))");
+  Programs programs;
+  std::vector<fs::path> folders = {""};
+  std::string before;
+  const auto look_for = [&](const std::string& word) {
+    for (const fs::path& folder : folders) {
+      const std::string path = (folder / word).lexically_normal();
+      if (!programs.contains(path) && is_program(path, before)) programs[path] = sha256_of(OpenFile(path));
+    }
+  };
+  for (const std::string& argument : command) {
+    look_for(argument);
+    for (const std::string& word : shell_word.captures_in(argument)) {
+      if (word.starts_with('-')) continue;
+      look_for(word);
+      // A subshell may have undone the last cd.
+      if (before == "cd") folders.insert(folders.end(), {word, folders.back() / word});
+      before = word;
+    }
+  }
+  return programs;
+}
+
+Programs programs_of(const Settings& settings) {
+  Programs programs = programs_named_in(settings.test.command);
+  for (const std::string& command : {settings.builds.build, settings.builds.rebuild})
+    programs.merge(programs_named_in({command}));
+  return programs;
+}
+
+bool is_binary(const fs::path& path) { return begins_with(path, "\177ELF"); }
+
+}  // namespace anyccl::release::bisect

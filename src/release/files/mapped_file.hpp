@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/descriptor.hpp"
+#include "release/support/bytes.hpp"
+
+namespace anyccl::release {
+
+// A regular file, for reading. Its pages cost nothing until they are touched, and never count as private memory.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  Bytes bytes() const { return bytes_; }
+  mode_t permissions() const { return permissions_; }
+
+  // Copies a few of its bytes without touching their page. A fault maps sixteen, which is most of the cost of reading
+  // headers that lie far apart.
+  void peek(Bytes part, void* to) const;
+
+ private:
+  base::Descriptor file_;
+  Bytes bytes_;
+  mode_t permissions_;
+};
+
+// As read(), but through the `source` that the bytes lie in, if there is one.
+template <class Value>
+Value peek(Bytes bytes, uint64_t offset, std::string_view what, const MappedFile* source) {
+  if (source == nullptr) return read<Value>(bytes, offset, what);
+  Value value{};
+  source->peek(slice(bytes, offset, sizeof value, what), &value);
+  return value;
+}
+
+}  // namespace anyccl::release

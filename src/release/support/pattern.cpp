@@ -1,0 +1,87 @@
+#include "release/support/pattern.hpp"
+
+#include <re2/re2.h>
+
+#include "release/support/refusal.hpp"
+
+namespace anyccl::release {
+namespace {
+
+std::string expression_of(const std::string& glob) {
+  const Names names = base::split(glob, '/');
+  std::string expression;
+  bool needs_slash = false;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const bool spans = names[i] == "**" && names.size() > 1;
+    if (spans && i + 1 == names.size()) return expression + (needs_slash ? "(?:/.*)?" : ".*");
+    if (needs_slash) expression += '/';
+    needs_slash = !spans;
+    if (spans) {
+      expression += "(?:.*/)?";
+      continue;
+    }
+    for (const char c : names[i]) expression += c == '*' || c == '?' ? "[^/]*" : RE2::QuoteMeta(std::string(1, c));
+  }
+  return expression;
+}
+
+}  // namespace
+
+Pattern::Pattern(const std::string& expression) {
+  RE2::Options options(RE2::Latin1);  // Names of files are bytes.
+  options.set_log_errors(false);
+  options.set_dot_nl(true);
+  compiled_ = std::make_shared<RE2>(expression, options);
+  if (!compiled_->ok()) {
+    refuse("'", expression, "' is not a regular expression: ", compiled_->error(),
+           compiled_->error_code() == RE2::ErrorBadPerlOp ? " (RE2's syntax has no look-ahead or look-behind)" : "");
+  }
+}
+
+Pattern Pattern::by_lines(const std::string& expression) {
+  const Pattern as_typed(expression);  // For the words of a refusal.
+  return Pattern("(?m-s)" + expression);
+}
+
+Pattern Pattern::of_globs(const Names& globs) {
+  Names expressions;
+  for (const std::string& glob : globs) expressions.push_back(expression_of(glob));
+  return Pattern("^(?:" + base::join(expressions, "|") + ")$");
+}
+
+bool Pattern::is_found_in(std::string_view text) const {
+  return RE2::PartialMatch({text.data(), text.size()}, *compiled_);
+}
+
+Names Pattern::captures_in(std::string_view text) const {
+  Names captures;
+  re2::StringPiece rest(text.data(), text.size());
+  for (std::string capture; !rest.empty();) {
+    const size_t before = rest.size();
+    if (!RE2::FindAndConsume(&rest, *compiled_, &capture)) break;
+    if (!capture.empty()) captures.push_back(capture);
+    if (rest.size() == before) rest.remove_prefix(1);
+  }
+  return captures;
+}
+
+Names Pattern::groups_in(std::string_view text) const {
+  std::vector<re2::StringPiece> found(groups() + 1);
+  if (!compiled_->Match({text.data(), text.size()}, 0, text.size(), RE2::UNANCHORED, found.data(),
+                        static_cast<int>(found.size())))
+    return {};
+  return {found.begin() + 1, found.end()};
+}
+
+size_t Pattern::groups() const { return static_cast<size_t>(compiled_->NumberOfCapturingGroups()); }
+
+size_t Pattern::replace_in(std::string& text, const std::string& replacement) const {
+  return static_cast<size_t>(RE2::GlobalReplace(&text, *compiled_, replacement));
+}
+
+void Pattern::check_replacement(const std::string& replacement) const {
+  std::string error;
+  if (!compiled_->CheckRewriteString(replacement, &error)) refuse("'", replacement, "' cannot replace it: ", error);
+}
+
+}  // namespace anyccl::release
