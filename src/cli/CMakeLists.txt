@@ -35,6 +35,7 @@ if(ANYCCL_RELEASE_TOOLS)
     release/bisect/report.cpp
     release/commands.cpp
     release/fatbin.cpp
+    release/json_report.cpp
     release/progress.cpp
     release/project.cpp
     release/snapshot/arguments.cpp

@@ -116,6 +116,7 @@ add_library(anyccl_release STATIC
   store/selection.cpp
   store/store.cpp
   store/web_store.cpp
+  support/json_string.cpp
   support/pattern.cpp
   support/percent.cpp
   support/secrets.cpp

@@ -2,6 +2,7 @@
 #include "cli/release/progress.hpp"
 #include "cli/release/store_arguments.hpp"
 #include "release/artifact/descriptor.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -32,24 +33,24 @@ int pack(const FileArguments& given) {
     throw UsageError("pack takes artifacts' folders, or --descriptor");
   std::vector<Fileset> filesets = given.inputs.empty() ? described_filesets(given) : std::vector<Fileset>();
   std::ranges::transform(given.inputs, std::back_inserter(filesets), Fileset::of_folder);
-  std::vector<JsonText> list;
+  std::vector<Json> list;
   for (const auto& [path, bytes, sha256] : pack_archives(filesets, given.output, compression)) {
-    list.push_back(JsonText::object({{"path", path}, {"bytes", bytes}, {"sha256", sha256}}));
+    list.push_back(Json::object({{"path", path}, {"bytes", bytes}, {"sha256", sha256}}));
     if (!given.json) print_line(path + ": " + size_text(bytes));
   }
-  if (given.json) print_json(JsonText::object({{"archives", list}}));
+  if (given.json) print_json_report(Json::object({{"archives", list}}));
   return kSuccess;
 }
 
 int collect(const FileArguments& given) {
   if (given.descriptor.descriptor.empty()) throw UsageError("collect needs --descriptor");
-  std::vector<JsonText> list;
+  std::vector<Json> list;
   for (const Fileset& fileset : described_filesets(given)) {
     const std::string path = collect_folder(fileset, given.output);
-    list.push_back(JsonText::object({{"path", path}, {"members", fileset.paths.size()}}));
+    list.push_back(Json::object({{"path", path}, {"members", fileset.paths.size()}}));
     if (!given.json) print_line(base::concat(path, ": ", fileset.paths.size(), " files and folders"));
   }
-  if (given.json) print_json(JsonText::object({{"artifacts", list}}));
+  if (given.json) print_json_report(Json::object({{"artifacts", list}}));
   return kSuccess;
 }
 
@@ -57,7 +58,7 @@ int unpack(const FileArguments& given) {
   const auto [bytes, members] =
       unpack_archives(given.inputs, given.unpack.output, given.unpack.layout(), given.unpack.limits());
   if (given.json) {
-    print_json(JsonText::object({{"output", given.unpack.output}, {"members", members}, {"bytes", bytes}}));
+    print_json_report(Json::object({{"output", given.unpack.output}, {"members", members}, {"bytes", bytes}}));
   } else {
     print_line(base::concat(given.unpack.output, ": ", members, " files and folders, ", size_text(bytes)));
   }

@@ -10,6 +10,7 @@
 #include "release/support/pattern.hpp"
 #include "release/store/fetch.hpp"
 #include "release/store/selection.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -161,8 +162,8 @@ std::string why_no_build(const CommitSearch& search) {
                 reasons.empty() ? "it has no run" : base::join(reasons, "; "));
 }
 
-JsonText json_of(const Run& run) {
-  return JsonText::object({{"id", run.id},
+Json json_of(const Run& run) {
+  return Json::object({{"id", run.id},
                            {"event", run.event},
                            {"status", run.status},
                            {"conclusion", run.conclusion},
@@ -170,19 +171,19 @@ JsonText json_of(const Run& run) {
                            {"url", run.url}});
 }
 
-JsonText json_of(const CommitSearch& search, const std::vector<StoredFile>& archives) {
-  std::vector<JsonText> list;
+Json json_of(const CommitSearch& search, const std::vector<StoredFile>& archives) {
+  std::vector<Json> list;
   std::ranges::transform(archives, std::back_inserter(list), [](const StoredFile& file) {
-    return JsonText::object({{"name", file.name}, {"bytes", file.size}});
+    return Json::object({{"name", file.name}, {"bytes", value_or_null(file.size)}});
   });
-  std::vector<JsonText> rejected;
+  std::vector<Json> rejected;
   std::ranges::transform(search.rejections, std::back_inserter(rejected), [](const CommitSearch::Rejection& rejection) {
-    return JsonText::object({{"run", json_of(rejection.run)}, {"reason", rejection.reason}});
+    return Json::object({{"run", json_of(rejection.run)}, {"reason", rejection.reason}});
   });
   const std::optional<Build>& build = search.build;
-  return JsonText::object({{"commit", search.commit.empty() ? JsonText() : search.commit},
-                           {"run", build && build->run ? json_of(*build->run) : JsonText()},
-                           {"location", build ? build->store->location() : JsonText()},
+  return Json::object({{"commit", text_or_null(search.commit)},
+                           {"run", build && build->run ? json_of(*build->run) : Json()},
+                           {"location", build ? Json(build->store->location()) : Json()},
                            {"archives", list},
                            {"rejected", rejected}});
 }
@@ -202,7 +203,7 @@ int fetch(const TransferArguments& given) {
   uint64_t total = 0;
   for (size_t i = 0; i < archives.size(); ++i) total += archives[i].size.emplace(sizes[i]);
   if (given.json) {
-    print_json(json_of(search, archives));
+    print_json_report(json_of(search, archives));
   } else {
     print_line(concat(request.output, ": ", counted(archives.size(), "archive"), ", ", size_text(total),
                       lookup.selection().families.empty() ? ", only generic ones" : "", ", from ",
@@ -217,7 +218,7 @@ int find(const TransferArguments& given) {
   if (lookup.selection().families.empty()) lookup.selection().families = {"all"};
   const CommitSearch search = lookup.search();
   const std::vector<StoredFile> archives = search.build ? lookup.archives_of(*search.build) : std::vector<StoredFile>();
-  if (given.json) print_json(json_of(search, archives));
+  if (given.json) print_json_report(json_of(search, archives));
   if (!search.build) release::refuse(why_no_build(search));
   if (given.json) return kSuccess;
   if (const std::optional<Run>& run = search.build->run) {

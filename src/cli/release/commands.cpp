@@ -5,9 +5,9 @@
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
-#include "cli/json_output.hpp"
 #include "cli/release_tools.hpp"
 #include "release/topology/topology.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 
@@ -73,10 +73,10 @@ std::string column(const std::string& text, size_t width) {
 void print_line(const std::string& text) { fmt::print("{}\n", base::printable(text)); }
 void print_note(const std::string& text) { fmt::print(stderr, "{}\n", base::printable(text)); }
 void print_warning(const std::string& text) { print_note("anyccl: warning: " + text); }
-void print_json(const JsonText& value) { print_json(Json::parse(value.str())); }
+
 
 void print_document(const std::string& text, bool json) {
-  if (json) return print_json(JsonText::object({{"text", text}}));
+  if (json) return print_json_report(Json::object({{"text", text}}));
   fmt::print("{}", text);
 }
 

@@ -3,7 +3,6 @@
 
 #include <memory>
 
-#include "base/json_text.hpp"
 #include "cli/command.hpp"
 #include "release/support/lists.hpp"
 #include "release/support/refusal.hpp"
@@ -11,7 +10,6 @@
 namespace anyccl::cli {
 
 using Commands = std::vector<Command>;
-using base::JsonText;
 using release::Names;
 
 Commands fatbin_commands();
@@ -60,7 +58,6 @@ std::string column(const std::string& text, size_t width);
 void print_line(const std::string& text);
 void print_note(const std::string& text);
 void print_warning(const std::string& text);
-void print_json(const JsonText& value);
 // Text for another tool: as it is, or as the `text` of an object.
 void print_document(const std::string& text, bool json);
 // Appends to the file that GITHUB_OUTPUT names.

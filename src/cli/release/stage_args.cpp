@@ -3,6 +3,7 @@
 #include "cli/release/project.hpp"
 #include "release/topology/cmake.hpp"
 #include "release/topology/projects.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -53,7 +54,7 @@ int print_unneeded_stages(const Topology& topology, const NameSet& needed, bool 
   Names stages = release::names_of(topology.stages);
   std::erase_if(stages, [&](const std::string& name) { return needed.contains(name); });
   std::ranges::sort(stages);
-  if (json) print_json(JsonText::object({{"skip_stages", stages}}));
+  if (json) print_json_report(Json::object({{"skip_stages", stages}}));
   if (!json) print_line(base::join(stages, ","));
   return kSuccess;
 }
@@ -92,7 +93,7 @@ int print_arguments(const CMakeArguments& given, CMakeRequest request, const Nam
   const Names arguments = cmake_arguments(request);
   const std::string text = base::join(arguments, one_line ? " " : "\n");
   if (given.json) {
-    print_json(JsonText::object({{"cmake_args", arguments}, {"python_requires", requirements}}));
+    print_json_report(Json::object({{"cmake_args", arguments}, {"python_requires", requirements}}));
   } else if (given.github_output) {
     set_github_outputs({{"cmake_args", text}, {"pip_install_cmd", base::join(requirements, " ")}});
   } else if (!given.output_file.empty()) {

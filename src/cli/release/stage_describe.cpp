@@ -3,6 +3,7 @@
 #include "release/topology/cmake.hpp"
 #include "release/topology/graph.hpp"
 #include "release/topology/test_table.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -32,17 +33,17 @@ int check(const DescriptionArguments& given) {
   std::ranges::sort(findings, {}, key);
   findings.erase(std::ranges::unique(findings, {}, key).begin(), findings.end());
 
-  std::vector<JsonText> list;
+  std::vector<Json> list;
   for (const auto& [severity, place, message] : findings) {
     const char* level = severity == Severity::warning ? "warning" : "error";
     list.push_back(
-        JsonText::object({{"severity", level}, {"file", place.file}, {"line", place.line}, {"message", message}}));
+        Json::object({{"severity", level}, {"file", place.file}, {"line", place.line}, {"message", message}}));
     if (!given.json) print_line(concat(lead_of(place), level, ": ", message));
   }
   const auto warnings = std::ranges::count(findings, Severity::warning, &Finding::severity);
   const auto errors = std::ssize(findings) - warnings;
   if (given.json) {
-    print_json(JsonText::object({{"errors", errors}, {"warnings", warnings}, {"findings", list}}));
+    print_json_report(Json::object({{"errors", errors}, {"warnings", warnings}, {"findings", list}}));
   } else {
     print_line(concat(errors, errors == 1 ? " error and " : " errors and ", warnings,
                       warnings == 1 ? " warning" : " warnings"));
@@ -71,7 +72,7 @@ int list(const DescriptionArguments& given) {
   const Project project(given.project, Project::Rigour::as_therock);
   if (!given.only.empty() && (given.stage.empty() || given.json))
     throw UsageError("--only needs --stage, and takes no --json");
-  std::vector<JsonText> stages;
+  std::vector<Json> stages;
   for (const Stage& stage : given.stage.empty() ? project.topology.stages : std::vector{project.stage(given.stage)}) {
     const auto lists = lists_of(project.topology, stage, platform_named(given.project.platform));
     if (!given.only.empty()) {
@@ -80,16 +81,16 @@ int list(const DescriptionArguments& given) {
       std::ranges::for_each(found->second, print_line);
       continue;
     }
-    JsonText::Members members = {{"name", stage.name}, {"type", stage.type}, {"description", stage.description}};
+    Json members = {{"name", stage.name}, {"type", stage.type}, {"description", stage.description}};
     if (!given.json)
       print_line(concat(stage.name, " (", stage.type, ")", stage.description.empty() ? "" : ": ", stage.description));
     for (const auto& [name, items] : lists) {
-      members.emplace_back(name, items);
+      members[name] = items;
       if (!given.json && !items.empty()) print_line(concat("  ", name, ": ", base::join(items, ", ")));
     }
-    stages.push_back(JsonText::object(members));
+    stages.push_back(members);
   }
-  if (given.json) print_json(JsonText::object({{"stages", stages}}));
+  if (given.json) print_json_report(Json::object({{"stages", stages}}));
   return kSuccess;
 }
 
@@ -104,17 +105,17 @@ int graph(const DescriptionArguments& given) {
 
 int families(const DescriptionArguments& given) {
   const FamilyTable table = family_table(given.project);
-  std::vector<JsonText> rows;
+  std::vector<Json> rows;
   for (const auto& [name, targets] : table.families) {
     const CiFamily* row = release::find_named(table.ci, name);
     std::optional<std::string> from;
     if (row != nullptr && row->platforms.contains(platform_named(given.project.platform)))
       from = kEventNames[static_cast<size_t>(row->from)];
-    rows.push_back(JsonText::object({{"name", name}, {"targets", targets}, {"ci_from", from}}));
+    rows.push_back(Json::object({{"name", name}, {"targets", targets}, {"ci_from", value_or_null(from)}}));
     if (!given.json)
       print_line(concat(name, ": ", base::join(targets, " "), from ? " (in CI from " + *from + ")" : ""));
   }
-  if (given.json) print_json(JsonText::object({{"families", rows}}));
+  if (given.json) print_json_report(Json::object({{"families", rows}}));
   return kSuccess;
 }
 

@@ -5,6 +5,7 @@
 #include "release/topology/matrix.hpp"
 #include "release/topology/projects.hpp"
 #include "release/topology/test_table.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -49,30 +50,30 @@ Names chosen_families(const JobArguments& given, const FamilyTable& table, const
   return families;
 }
 
-JsonText json_of(const Matrix& matrix, const FamilyTable& table) {
-  std::vector<JsonText> stages;
+Json json_of(const Matrix& matrix, const FamilyTable& table) {
+  std::vector<Json> stages;
   for (const PlannedStage& stage : matrix.stages) {
-    std::vector<JsonText> jobs;
+    std::vector<Json> jobs;
     for (const BuildJob& job : stage.jobs) {
       const Names targets = table.targets_of(stage.per_arch ? Names{job.family} : stage.dist_families);
-      jobs.push_back(JsonText::object({{"name", job.name},
+      jobs.push_back(Json::object({{"name", job.name},
                                        {"stage", stage.name},
                                        {"amdgpu_family", job.family},
                                        {"amdgpu_targets", base::join(targets, ",")},
                                        {"dist_amdgpu_families", base::join(stage.dist_families, ";")},
                                        {"needs", job.needs}}));
     }
-    stages.push_back(JsonText::object({{"name", stage.name},
+    stages.push_back(Json::object({{"name", stage.name},
                                        {"type", stage.per_arch ? "per-arch" : "generic"},
                                        {"level", stage.level},
                                        {"needs", stage.needs},
                                        {"jobs", jobs}}));
   }
-  std::vector<JsonText> omitted;
+  std::vector<Json> omitted;
   std::ranges::transform(matrix.omitted, std::back_inserter(omitted), [](const Matrix::Omission& omission) {
-    return JsonText::object({{"name", omission.stage}, {"reason", omission.reason}});
+    return Json::object({{"name", omission.stage}, {"reason", omission.reason}});
   });
-  return JsonText::object({{"platform", matrix.platform},
+  return Json::object({{"platform", matrix.platform},
                            {"dist_amdgpu_families", base::join(matrix.dist_families, ";")},
                            {"stages", stages},
                            {"omitted", omitted}});
@@ -118,14 +119,14 @@ int matrix(const JobArguments& given) {
   for (const Matrix::Omission& omission : planned.omitted) {
     if (omission.is_surprising) print_warning(concat("the stage ", omission.stage, " has no job: ", omission.reason));
   }
-  if (given.github_output) set_github_outputs({{"matrix", json_of(planned, project.families).str()}});
+  if (given.github_output) set_github_outputs({{"matrix", json_report_line(json_of(planned, project.families))}});
   if (given.workflow) {
     std::fputs(
         workflow_of(planned, from_repository(project.topology.file), from_repository(project.topology.families_file))
             .c_str(),
         stdout);
   } else if (given.json) {
-    print_json(json_of(planned, project.families));
+    print_json_report(json_of(planned, project.families));
   } else {
     print_matrix(planned);
   }
@@ -160,8 +161,8 @@ int tests(const JobArguments& given) {
   const Names by_project = selected_by(given.projects, jobs);
   const Names by_label = selected_by(given.labels, jobs);
 
-  std::vector<JsonText> sanity;
-  std::vector<JsonText> others;
+  std::vector<Json> sanity;
+  std::vector<Json> others;
   for (const std::string& family : chosen_families(given, table, platform)) {
     for (const TestJob& job : jobs) {
       // The others wait for it, so no selection leaves it out.
@@ -174,7 +175,7 @@ int tests(const JobArguments& given) {
       for (int64_t shard = 1; shard <= shards; ++shard) {
         (is_sanity ? sanity : others)
             .push_back(
-                JsonText::object({{"name", job.name},
+                Json::object({{"name", job.name},
                                   {"job_name", there.job_name},
                                   {"platform", platform},
                                   {"amdgpu_family", family},
@@ -182,7 +183,7 @@ int tests(const JobArguments& given) {
                                   {"shard", shard},
                                   {"total_shards", shards},
                                   {"multi_gpu", there.multi_gpu.has_value()},
-                                  {"extra", JsonText::object(JsonText::Members(job.extra.begin(), job.extra.end()))}}));
+                                  {"extra", job.extra}}));
       }
       if (!given.json) {
         print_line(concat(family, ": ", there.job_name, shards > 1 ? concat(", in ", shards, " shards") : "",
@@ -190,8 +191,8 @@ int tests(const JobArguments& given) {
       }
     }
   }
-  if (given.github_output) set_github_outputs({{"sanity", JsonText(sanity).str()}, {"jobs", JsonText(others).str()}});
-  if (given.json) print_json(JsonText::object({{"sanity", sanity}, {"jobs", others}}));
+  if (given.github_output) set_github_outputs({{"sanity", json_report_line(sanity)}, {"jobs", json_report_line(others)}});
+  if (given.json) print_json_report(Json::object({{"sanity", sanity}, {"jobs", others}}));
   return kSuccess;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/environment.hpp"
 #include "release/input/size.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 
@@ -66,13 +67,13 @@ std::unique_ptr<Store> store_to_push_to(const StoreArguments& given, const std::
 void print_pushed(const std::vector<Pushed>& pushed, const std::string& location, bool json) {
   constexpr std::array kKeys = {"uploaded", "already-there", "same-host-code"};
   constexpr std::array kWords = {"uploaded", "already there", "another shard's is there, with the same host code"};
-  std::vector<JsonText> list;
+  std::vector<Json> list;
   for (const auto& [name, bytes, outcome] : pushed) {
     const auto index = static_cast<size_t>(outcome);
-    list.push_back(JsonText::object({{"name", name}, {"bytes", bytes}, {"outcome", kKeys[index]}}));
+    list.push_back(Json::object({{"name", name}, {"bytes", bytes}, {"outcome", kKeys[index]}}));
     if (!json) print_line(base::concat(name, " (", size_text(bytes), "): ", kWords[index]));
   }
-  if (json) print_json(JsonText::object({{"location", location}, {"archives", list}}));
+  if (json) print_json_report(Json::object({{"location", location}, {"archives", list}}));
 }
 
 std::vector<Flag> UnpackArguments::flags() {

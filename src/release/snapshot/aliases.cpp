@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json_text.hpp"
+#include "release/support/json_string.hpp"
 #include "release/support/refusal.hpp"
 #include "release/snapshot/labels.hpp"
 #include "release/snapshot/stage.hpp"
@@ -10,12 +10,12 @@
 namespace anyccl::release::snapshot {
 namespace {
 
-std::string starlark_string(const std::string& text) { return base::JsonText(text).str(); }
+
 
 std::string public_rule(std::string_view kind, const std::string& name, std::string_view key, const std::string& value,
                         bool is_for_bazel) {
   return fmt::format("\n{}(\n    name = {},\n    {} = {},\n    visibility = [\"{}\"],\n)\n", kind,
-                     starlark_string(name), key, value, is_for_bazel ? "//visibility:public" : "PUBLIC");
+                     json_string(name), key, value, is_for_bazel ? "//visibility:public" : "PUBLIC");
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ std::string aliases_text(const Site& site, const Settings& settings, const Alias
   Names versions;
   const auto add_version = [&](const std::string& version, const std::string& package) {
     const std::string label = "//" + joined(package, folder) + ":" + request.target.substr(colon + 1);
-    rules += public_rule("alias", name + "-" + version, "actual", starlark_string(label), request.is_for_bazel);
+    rules += public_rule("alias", name + "-" + version, "actual", json_string(label), request.is_for_bazel);
     versions.push_back(version);
   };
   add_version("dev", source);
@@ -43,13 +43,13 @@ std::string aliases_text(const Site& site, const Settings& settings, const Alias
       "# Written by `anyccl snapshot aliases`, for the snapshots root. Choose a version with\n# ";
   if (!request.is_for_bazel) {
     const std::string choice = fmt::format("{} + read_config({}, \"version\", \"{}\")",
-                                           starlark_string(":" + name + "-"), starlark_string(name), request.chosen);
+                                           json_string(":" + name + "-"), json_string(name), request.chosen);
     return heading + "-c " + name + ".version=dev\n" + rules + public_rule("alias", name, "actual", choice, false);
   }
   return heading + base::printable(fmt::format("--//{0}:{1}-version=//{0}:{1}-dev", root, name)) + "\n" + rules +
          public_rule("label_flag", name + "-version", "build_setting_default",
-                     starlark_string(":" + name + "-" + request.chosen), true) +
-         public_rule("alias", name, "actual", starlark_string(":" + name + "-version"), true);
+                     json_string(":" + name + "-" + request.chosen), true) +
+         public_rule("alias", name, "actual", json_string(":" + name + "-version"), true);
 }
 
 }  // namespace anyccl::release::snapshot

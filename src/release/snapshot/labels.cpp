@@ -1,7 +1,7 @@
 #include "release/snapshot/labels.hpp"
 
 #include "base/files.hpp"
-#include "base/json_text.hpp"
+#include "release/support/json_string.hpp"
 #include "release/support/refusal.hpp"
 
 namespace anyccl::release::snapshot {
@@ -100,7 +100,7 @@ LabelEditor::LabelEditor(const Site& site, const Settings& settings, const Label
   stage_package_ = joined(joined(root_package_, stage), destination_);
   // Buck runs the compiler at the top of the repository, and Bazel at that of its workspace.
   const std::string root = is_workspace(site.top / cell_.root) ? root_package_ : joined(cell_.root, root_package_);
-  include_flag_ = base::JsonText("-I" + joined(root, stage)).str();
+  include_flag_ = json_string("-I" + joined(root, stage));
 }
 
 size_t LabelEditor::point_labels(std::string& text) const {
@@ -139,7 +139,7 @@ std::vector<Edit> LabelEditor::edits_of_rule(const std::string& path, const std:
                            : kind.text.ends_with("library") ? "exported_preprocessor_flags"
                                                             : "preprocessor_flags";
   const std::string up = base::join(Names(base::split(joined(destination_, folder_of(path)), '/').size(), ".."), "/");
-  const std::string item = is_bazel ? base::JsonText(up).str() : include_flag_;
+  const std::string item = is_bazel ? json_string(up) : include_flag_;
   size_t end = index + 2;
   for (; end < tokens.size() && tokens[end].depth > kind.depth; ++end) {
     if (tokens[end].depth == kind.depth + 1 && tokens[end].text == name && is_assigned(tokens, end))

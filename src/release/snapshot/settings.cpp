@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json_text.hpp"
+#include "release/support/json_string.hpp"
 #include "release/input/toml_table.hpp"
 #include "release/support/refusal.hpp"
 
@@ -75,9 +75,8 @@ void read_gate(const TomlTable& top, Settings& settings) {
 }
 
 // JSON's strings and lists are TOML's too.
-std::string toml_line(std::string_view key, const base::JsonText& value) {
-  return fmt::format("{} = {}\n", key, base::replace_all(value.str(), "\",\"", "\", \""));
-}
+std::string toml_line(std::string_view key, const std::string& value) { return fmt::format("{} = {}\n", key, json_string(value)); }
+std::string toml_line(std::string_view key, const Names& values) { return fmt::format("{} = {}\n", key, json_string_list(values, ", ")); }
 
 Names texts_of(const Globs& globs) {
   Names texts;
@@ -112,7 +111,7 @@ std::optional<Settings> Settings::read(const fs::path& path) {
 }
 
 std::string Settings::text() const {
-  std::string text = "# What `anyccl snapshot create` freezes.\n" + toml_line("version", kSettingsVersion) +
+  std::string text = "# What `anyccl snapshot create` freezes.\n" + fmt::format("version = {}\n", kSettingsVersion) +
                      "\n# From the top of the repository.\n" + toml_line("source", source.empty() ? "." : source) +
                      "# Inside each stage: the last part of the source, or its whole path.\n" +
                      toml_line("destination", destination) +

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "base/json_text.hpp"
+#include "release/support/json_string.hpp"
 #include "base/text.hpp"
 
 namespace anyccl::release::topology {
@@ -29,13 +29,16 @@ BuildJob job_of(const PlannedStage& stage, const std::string& family, const Matr
 }
 
 // JSON is YAML too. Actions would evaluate an expression even in quotes.
-std::string yaml(const base::JsonText& value) {
-  std::string text = value.str();
+std::string without_expressions(std::string text) {
   constexpr std::string_view kEscaped = "${{ '${{' }}";
   for (size_t at = 0; (at = text.find("${{", at)) != std::string::npos; at += kEscaped.size())
     text.replace(at, 3, kEscaped);
   return text;
 }
+
+// YAML accepts the strings and arrays of JSON.
+std::string yaml(const std::string& value) { return without_expressions(json_string(value)); }
+std::string yaml(const Names& values) { return without_expressions(json_string_list(values)); }
 
 // An id cannot begin with a digit.
 std::string job_id(const std::string& stage) {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "base/files.hpp"
-#include "base/json_text.hpp"
+#include "release/support/json_string.hpp"
 #include "cli/status/diagnosis.hpp"
 #include "fuzzing.hpp"
 #include "release/artifact/checksum.hpp"
@@ -58,8 +58,8 @@ void read_words(const std::string& text) {
   expect(percent_decode(percent_encode(text)) == text);
   percent_decode(text);
   const std::string safe = base::printable(text);
-  expect(base::printable(safe) == safe && nlohmann::json::parse(base::JsonText(safe).str()) == safe);
-  expect(nlohmann::json::accept(base::JsonText(text).str()));
+  expect(base::printable(safe) == safe && nlohmann::json::parse(json_string(safe)) == safe);
+  expect(nlohmann::json::accept(json_string(text)));
   without_secrets(text);
   parse_date(text);
   base::parse_size(text);

@@ -12,6 +12,7 @@
 #include "release/files/folders.hpp"
 #include "release/support/secrets.hpp"
 #include "release/process/shell.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -39,7 +40,7 @@ void say_how_to_resume(int signal) {
 int report(const BisectArguments& given, const bisect::Record& record, const fs::path& session) {
   const BisectReport report(record);
   if (given.json) {
-    print_json(json_of(report, session));
+    print_json_report(json_of(report, session));
   } else if (given.markdown_file == "-") {
     fmt::print("{}", markdown_of(report));
   } else if (given.plot_file == "-") {
@@ -91,7 +92,7 @@ int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress&
     progress.note(words);
   const bisect::Commit& commit = record.levels.back().range.commits[candidate->position];
   if (given.json) {
-    print_json(JsonText::object({{"commit", commit.id},
+    print_json_report(Json::object({{"commit", commit.id},
                                  {"subject", commit.subject},
                                  {"prefix", candidate->installation.tree.root.string()},
                                  {"environment", journal.script().string()},
@@ -175,7 +176,7 @@ int step(const BisectArguments& given, const Invocation& invocation) {
   const release::ScratchFolder logs;
   const bisect::Workshop workshop{logs.path(), show_output};
   const auto tell = [&](const std::string& outcome, const std::string& detail, const std::string& words) {
-    if (given.json) print_json(JsonText::object({{"commit", commit.id}, {"outcome", outcome}, {"detail", detail}}));
+    if (given.json) print_json_report(Json::object({{"commit", commit.id}, {"outcome", outcome}, {"detail", detail}}));
     if (!given.json) print_line(concat(commit.id, ": ", words));
   };
   try {
@@ -210,7 +211,7 @@ int reset(const BisectArguments& given) {
   const std::optional<fs::path> session = given.find_session();
   if (session) bisect::Journal(*session, true).erase();
   if (given.json) {
-    print_json(JsonText::object({{"session", session ? JsonText(session->string()) : JsonText()}}));
+    print_json_report(Json::object({{"session", session ? Json(Json(session->string())) : Json()}}));
   } else {
     print_line(session ? "Forgot the search in " + session->string() + "; its builds stay in the cache."
                        : "There is no search here.");

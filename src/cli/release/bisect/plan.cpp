@@ -3,6 +3,7 @@
 #include "cli/release/commands.hpp"
 #include "release/bisect/plan.hpp"
 #include "release/bisect/vocabulary.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -10,33 +11,33 @@ namespace {
 namespace bisect = release::bisect;
 using base::concat;
 
-JsonText json_of_plan(const bisect::Plan& plan) {
-  std::vector<JsonText> commits;
+Json json_of_plan(const bisect::Plan& plan) {
+  std::vector<Json> commits;
   for (size_t position = 0; position < plan.commits.size(); ++position) {
     const auto& [holding, gap, is_built_here] = plan.commits[position];
     const bisect::Commit& commit = plan.range.commits[position];
-    commits.push_back(JsonText::object({{"commit", commit.id},
+    commits.push_back(Json::object({{"commit", commit.id},
                                         {"subject", commit.subject},
                                         {"build", gap             ? key_of(gap->kind)
                                                   : is_built_here ? "local"
                                                                   : "prebuilt"},
-                                        {"reason", gap ? gap->reason : JsonText()},
-                                        {"location", holding.location.empty() ? JsonText() : holding.location},
-                                        {"run", holding.run.empty() ? JsonText() : holding.run},
+                                        {"reason", gap ? Json(gap->reason) : Json()},
+                                        {"location", text_or_null(holding.location)},
+                                        {"run", text_or_null(holding.run)},
                                         {"artifacts", holding.artifacts},
                                         {"archives", holding.archives},
                                         {"bytes", holding.bytes}}));
   }
-  std::vector<JsonText> components;
+  std::vector<Json> components;
   components.reserve(plan.components.size());
   for (const auto& [name, artifact, source] : plan.components)
-    components.push_back(JsonText::object({{"name", name}, {"artifact", artifact}, {"from", source}}));
-  const JsonText base = !plan.base ? JsonText()
-                                   : JsonText::object({{"location", plan.base->location},
+    components.push_back(Json::object({{"name", name}, {"artifact", artifact}, {"from", source}}));
+  const Json base = !plan.base ? Json()
+                                   : Json::object({{"location", plan.base->location},
                                                        {"artifacts", plan.base->artifacts},
                                                        {"archives", plan.base->archives},
                                                        {"bytes", plan.base->bytes}});
-  return JsonText::object({{"commits", commits},
+  return Json::object({{"commits", commits},
                            {"base", base},
                            {"components", components},
                            {"families", plan.families},
@@ -99,7 +100,7 @@ void print_plan_text(const bisect::Plan& plan) {
 
 int print_plan(const bisect::Settings& settings, bool json, release::Reporter& reporter) {
   const bisect::Plan plan = bisect::make_plan(settings, reporter);
-  json ? print_json(json_of_plan(plan)) : print_plan_text(plan);
+  json ? print_json_report(json_of_plan(plan)) : print_plan_text(plan);
   std::fflush(stdout);
   for (const std::string& problem : plan.problems) reporter.warn(problem);
   return plan.problems.empty() ? kSuccess : kFailure;

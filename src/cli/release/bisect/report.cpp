@@ -6,6 +6,7 @@
 #include "release/bisect/vocabulary.hpp"
 #include "release/support/secrets.hpp"
 #include "release/process/shell.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -72,47 +73,46 @@ std::string command_to_reproduce(bisect::Settings settings, const BisectReport::
 // Never 100%, unless the test is taken at its word.
 std::string percent(double share) { return share < 1 ? fmt::format("{:.1f}%", std::min(100 * share, 99.9)) : "100%"; }
 
-JsonText json_of_row(const BisectReport::Level& level, size_t position, const BisectReport::Row& row) {
+Json json_of_row(const BisectReport::Level& level, size_t position, const BisectReport::Row& row) {
   const bisect::Commit& commit = level.record->range.commits[position];
-  const auto text = [](const std::string& value) { return value.empty() ? JsonText() : value; };
   const auto found = level.record->builds.find(position);
   const bisect::UsedBuild build = found != level.record->builds.end() ? found->second : bisect::UsedBuild();
-  return JsonText::object({{"commit", commit.id},
+  return Json::object({{"commit", commit.id},
                            {"position", position},
                            {"subject", commit.subject},
                            {"passed", row.passed},
                            {"failed", row.failed},
                            {"spoiled", row.spoiled},
                            {"values", row.values},
-                           {"log", text(row.log)},
-                           {"location", text(build.location)},
-                           {"run", text(build.run)}});
+                           {"log", text_or_null(row.log)},
+                           {"location", text_or_null(build.location)},
+                           {"run", text_or_null(build.run)}});
 }
 
-JsonText::Members members_of(const BisectReport::Level& level, double confidence) {
+Json members_of(const BisectReport::Level& level, double confidence) {
   const bisect::Range& range = level.record->range;
   const bisect::Answer& answer = level.answer;
   Names candidates;
   for (const size_t position : answer.candidates) candidates.push_back(range.commits[position].id);
-  std::vector<JsonText> evidence;
-  std::vector<JsonText> gaps;
+  std::vector<Json> evidence;
+  std::vector<Json> gaps;
   for (const auto& [position, row] : level.rows) {
     if (row.passed + row.failed + row.spoiled + row.values.size() != 0)
       evidence.push_back(json_of_row(level, position, row));
     if (!row.gap) continue;
-    gaps.push_back(JsonText::object(
+    gaps.push_back(Json::object(
         {{"commit", range.commits[position].id}, {"kind", key_of(row.gap->kind)}, {"reason", row.gap->reason}}));
   }
   const bisect::Commit* culprit = answer.verdict == Verdict::culprit ? &range.commits[answer.candidates[0]] : nullptr;
   return {{"verdict", key_of(answer.verdict)},
-          {"culprit", culprit != nullptr ? culprit->id : JsonText()},
-          {"subject", culprit != nullptr ? culprit->subject : JsonText()},
-          {"author", culprit != nullptr ? culprit->author : JsonText()},
+          {"culprit", culprit != nullptr ? Json(culprit->id) : Json()},
+          {"subject", culprit != nullptr ? Json(culprit->subject) : Json()},
+          {"author", culprit != nullptr ? Json(culprit->author) : Json()},
           {"candidates", candidates},
           {"confidence", confidence},
-          {"repository", range.repository.empty() ? JsonText() : range.repository},
-          {"before", answer.before},
-          {"after", answer.after},
+          {"repository", text_or_null(range.repository)},
+          {"before", value_or_null(answer.before)},
+          {"after", value_or_null(answer.after)},
           {"notes", answer.notes},
           {"gaps", gaps},
           {"evidence", evidence}};
@@ -222,19 +222,19 @@ void print_text(const BisectReport& report) {
   print_line("  " + report.reproduce);
 }
 
-JsonText json_of(const BisectReport& report, const std::string& session) {
-  std::vector<JsonText> levels;
+Json json_of(const BisectReport& report, const std::string& session) {
+  std::vector<Json> levels;
   levels.reserve(report.levels.size());
   for (const BisectReport::Level& level : report.levels)
-    levels.push_back(JsonText::object(members_of(level, level.answer.confidence)));
-  JsonText::Members members = members_of(report.deciding(), report.confidence);
-  members.insert(members.end(), {{"runs", report.record.runs()},
+    levels.push_back(members_of(level, level.answer.confidence));
+  Json members = members_of(report.deciding(), report.confidence);
+  members.update({{"runs", report.record.runs()},
                                  {"downloads", report.downloads},
                                  {"finished", report.record.is_finished},
                                  {"reproduce", report.reproduce},
                                  {"session", session},
                                  {"levels", levels}});
-  return JsonText::object(members);
+  return members;
 }
 
 }  // namespace anyccl::cli

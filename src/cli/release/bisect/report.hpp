@@ -1,6 +1,8 @@
 // A search's answer and its evidence, in each form.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "cli/release/commands.hpp"
 #include "release/bisect/record.hpp"
 
@@ -46,7 +48,7 @@ struct BisectReport {
 };
 
 void print_text(const BisectReport& report);
-JsonText json_of(const BisectReport& report, const std::string& session);
+nlohmann::ordered_json json_of(const BisectReport& report, const std::string& session);
 std::string markdown_of(const BisectReport& report);
 std::string svg_of(const BisectReport& report);
 

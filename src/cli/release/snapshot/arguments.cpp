@@ -1,4 +1,5 @@
 #include "cli/release/snapshot/arguments.hpp"
+#include "cli/release/json_report.hpp"
 
 #include <sys/stat.h>
 
@@ -31,9 +32,9 @@ std::string commit_text(const snapshot::Metadata& metadata) {
   return release::git::short_id(metadata.commit) + (is_described ? " (" + metadata.commit_description + ")" : "");
 }
 
-JsonText::Members stage_members(const std::string& stage, const snapshot::Metadata& metadata) {
+Json stage_members(const std::string& stage, const snapshot::Metadata& metadata) {
   const auto if_known = [](const std::string& text) {
-    return text.empty() || text == snapshot::kUnknown ? JsonText() : text;
+    return text == snapshot::kUnknown ? Json() : text_or_null(text);
   };
   return {{"stage", stage},
           {"commit", if_known(metadata.commit)},
@@ -44,14 +45,14 @@ JsonText::Members stage_members(const std::string& stage, const snapshot::Metada
           {"rotated_from", if_known(metadata.rotated_from)}};
 }
 
-JsonText::Members patch_members(const snapshot::Patch& patch) {
+Json patch_members(const snapshot::Patch& patch) {
   return {
       {"path", patch.path}, {"kind", patch.kind()}, {"accepted", patch.is_accepted}, {"standing", patch.is_standing}};
 }
 
-JsonText patches_json(const snapshot::Stage& stage) {
-  std::vector<JsonText> patches;
-  for (const snapshot::Patch& patch : stage.patches()) patches.push_back(JsonText::object(patch_members(patch)));
+Json patches_json(const snapshot::Stage& stage) {
+  std::vector<Json> patches;
+  for (const snapshot::Patch& patch : stage.patches()) patches.push_back(patch_members(patch));
   return patches;
 }
 

@@ -1,6 +1,8 @@
 // What the snapshot commands share.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "cli/release/commands.hpp"
 #include "release/snapshot/stage.hpp"
 
@@ -19,9 +21,9 @@ struct SiteArguments {
 std::string stage_named(const std::string& given);
 // "1a2b3c4d5e (its subject)".
 std::string commit_text(const release::snapshot::Metadata& metadata);
-JsonText::Members stage_members(const std::string& stage, const release::snapshot::Metadata& metadata);
-JsonText::Members patch_members(const release::snapshot::Patch& patch);
-JsonText patches_json(const release::snapshot::Stage& stage);
+nlohmann::ordered_json stage_members(const std::string& stage, const release::snapshot::Metadata& metadata);
+nlohmann::ordered_json patch_members(const release::snapshot::Patch& patch);
+nlohmann::ordered_json patches_json(const release::snapshot::Stage& stage);
 // "stable: modified src/ring.cc".
 std::string patch_line(const release::snapshot::Stage& stage, const release::snapshot::Patch& patch);
 

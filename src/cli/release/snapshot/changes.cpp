@@ -3,6 +3,7 @@
 #include "cli/release/snapshot/arguments.hpp"
 #include "release/snapshot/adopt.hpp"
 #include "release/snapshot/change.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -28,15 +29,14 @@ struct SnapshotChangeArguments {
   bool no_gate = false;
 };
 
-JsonText change_json(const snapshot::StageChange& change) {
-  std::vector<JsonText> references;
+Json change_json(const snapshot::StageChange& change) {
+  std::vector<Json> references;
   references.reserve(change.references.size());
   for (const snapshot::Reference& each : change.references)
     references.push_back(
-        JsonText::object({{"path", each.path}, {"line", each.line}, {"target", each.target}, {"live", each.is_live}}));
-  JsonText::Members members = stage_members(change.stage, change.metadata);
-  members.insert(members.end(),
-                 {{"previous_commit", change.previous_commit.empty() ? JsonText() : change.previous_commit},
+        Json::object({{"path", each.path}, {"line", each.line}, {"target", each.target}, {"live", each.is_live}}));
+  Json members = stage_members(change.stage, change.metadata);
+  members.update({{"previous_commit", text_or_null(change.previous_commit)},
                   {"changed", change.is_changed},
                   {"files", change.files},
                   {"added", change.added},
@@ -46,7 +46,7 @@ JsonText change_json(const snapshot::StageChange& change) {
                   {"patches_reapplied", change.reapplied},
                   {"patches_discarded", change.discarded},
                   {"live_references", references}});
-  return JsonText::object(members);
+  return members;
 }
 
 void warn_of_references(const snapshot::StageChange& change) {
@@ -77,7 +77,7 @@ void print_settings_written(const snapshot::Site& site, bool dry_run) {
 }
 
 int print_outcome(const snapshot::Site& site, const snapshot::Outcome& outcome, const SnapshotChangeArguments& given) {
-  std::vector<JsonText> stages;
+  std::vector<Json> stages;
   for (const snapshot::StageChange& change : outcome.stages) {
     warn_of_references(change);
     if (given.place.json) stages.push_back(change_json(change));
@@ -86,7 +86,7 @@ int print_outcome(const snapshot::Site& site, const snapshot::Outcome& outcome, 
   const bool changed =
       outcome.wrote_settings || std::ranges::any_of(outcome.stages, &snapshot::StageChange::is_changed);
   if (given.place.json)
-    print_json(JsonText::object({{"changed", changed}, {"dry_run", given.dry_run}, {"stages", stages}}));
+    print_json_report(Json::object({{"changed", changed}, {"dry_run", given.dry_run}, {"stages", stages}}));
   if (!given.place.json && outcome.wrote_settings) print_settings_written(site, given.dry_run);
   return kSuccess;
 }
@@ -131,15 +131,15 @@ int adopt_snapshots(const SnapshotChangeArguments& given) {
   const snapshot::Adoption adoption = adopt(site, given.request.layout, given.dry_run, progress);
   const snapshot::Settings& settings = adoption.settings;
   if (given.place.json) {
-    std::vector<JsonText> stages;
+    std::vector<Json> stages;
     for (const snapshot::Stage& stage : adoption.stages) {
-      JsonText::Members members = stage_members(stage.name, stage.metadata);
-      members.insert(members.end(), {{"files", stage.files.size()},
+      Json members = stage_members(stage.name, stage.metadata);
+      members.update({{"files", stage.files.size()},
                                      {"patches_known", stage.record.knows_patches},
                                      {"patches", patches_json(stage)}});
-      stages.push_back(JsonText::object(members));
+      stages.push_back(members);
     }
-    print_json(JsonText::object({{"changed", adoption.wrote_settings || !stages.empty()},
+    print_json_report(Json::object({{"changed", adoption.wrote_settings || !stages.empty()},
                                  {"dry_run", given.dry_run},
                                  {"source", settings.source},
                                  {"destination", settings.destination},
@@ -166,16 +166,16 @@ int adopt_snapshots(const SnapshotChangeArguments& given) {
 int accept_patches(const SnapshotChangeArguments& given) {
   const std::string only = stage_named(given.request.stage);
   Progress progress;
-  std::vector<JsonText> accepted;
+  std::vector<Json> accepted;
   for (const snapshot::Stage& stage : accept(given.place.site(), only, given.as_standing, given.dry_run, progress)) {
     for (const snapshot::Patch& patch : stage.patches()) {
       if (given.as_standing ? patch.is_standing : patch.is_accepted) continue;
-      accepted.push_back(JsonText::object({{"stage", stage.name}, {"path", patch.path}, {"kind", patch.kind()}}));
+      accepted.push_back(Json::object({{"stage", stage.name}, {"path", patch.path}, {"kind", patch.kind()}}));
       if (!given.place.json)
         print_line(patch_line(stage, patch) + (given.dry_run ? " would be accepted" : " is accepted"));
     }
   }
-  if (given.place.json) print_json(JsonText::object({{"dry_run", given.dry_run}, {"accepted", accepted}}));
+  if (given.place.json) print_json_report(Json::object({{"dry_run", given.dry_run}, {"accepted", accepted}}));
   if (!given.place.json && accepted.empty()) print_line("There is no patch to accept.");
   return kSuccess;
 }

@@ -10,6 +10,7 @@
 #include "release/snapshot/patches.hpp"
 #include "release/snapshot/setup.hpp"
 #include "release/snapshot/transaction.hpp"
+#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -45,17 +46,17 @@ size_t count_drift(const std::vector<snapshot::Patch>& patches) {
 int verify_snapshots(const InspectionArguments& given) {
   const Inspection inspection(given);
   bool all_match = true;
-  std::vector<JsonText> stages;
+  std::vector<Json> stages;
   for (const snapshot::Stage& stage : inspection.stages) {
     const std::vector<snapshot::Patch> patches = stage.patches();
     const std::string fault = stage.fault();
     const bool matches = fault.empty() && count_drift(patches) == 0;
     all_match = all_match && matches;
     if (given.place.json) {
-      stages.push_back(JsonText::object({{"stage", stage.name},
+      stages.push_back(Json::object({{"stage", stage.name},
                                          {"ok", matches},
                                          {"files", stage.files.size()},
-                                         {"fault", fault.empty() ? JsonText() : fault},
+                                         {"fault", text_or_null(fault)},
                                          {"patches", patches_json(stage)}}));
       continue;
     }
@@ -63,7 +64,7 @@ int verify_snapshots(const InspectionArguments& given) {
     for (const snapshot::Patch& patch : patches) print_line(patch_line(stage, patch));
     if (matches) print_line(stage.name + " is as recorded: " + counted(stage.files.size(), "file"));
   }
-  if (given.place.json) print_json(JsonText::object({{"ok", all_match}, {"stages", stages}}));
+  if (given.place.json) print_json_report(Json::object({{"ok", all_match}, {"stages", stages}}));
   if (!all_match)
     print_note(
         "The snapshots have drifted. `anyccl snapshot diff` shows how, and `accept` records patches that are meant.");
@@ -80,26 +81,26 @@ int diff_snapshots(const InspectionArguments& given) {
   const Inspection inspection(given);
   const snapshot::Settings settings = settings_of_stages(inspection.site);
   bool differs = false;
-  std::vector<JsonText> stages;
+  std::vector<Json> stages;
   for (const snapshot::Stage& stage : inspection.stages) {
     const std::vector<snapshot::Patch> patches = stage.patches();
     const auto diffs = diffs_of(inspection.site, settings, stage, patches);
     differs = differs || !patches.empty();
     if (!stage.record.knows_patches)
       print_note("Patches that " + stage.name + " had before it was adopted are unknown.");
-    std::vector<JsonText> listed;
+    std::vector<Json> listed;
     for (size_t i = 0; i < patches.size(); ++i) {
-      JsonText::Members members = patch_members(patches[i]);
-      members.emplace_back("diff", diffs[i]);
-      listed.push_back(JsonText::object(members));
+      Json members = patch_members(patches[i]);
+      members["diff"] = value_or_null(diffs[i]);
+      listed.push_back(members);
       if (given.place.json) continue;
       print_line(patch_line(stage, patches[i]));
       print_diff(diffs[i].value_or(
           "  Its hash differs. The lines cannot be shown, as the original is not in this repository.\n"));
     }
-    stages.push_back(JsonText::object({{"stage", stage.name}, {"patches", listed}}));
+    stages.push_back(Json::object({{"stage", stage.name}, {"patches", listed}}));
   }
-  if (given.place.json) print_json(JsonText::object({{"stages", stages}}));
+  if (given.place.json) print_json_report(Json::object({{"stages", stages}}));
   return differs ? kFailure : kSuccess;
 }
 
@@ -138,22 +139,22 @@ void print_stage_status(const snapshot::Stage& stage, const std::optional<snapsh
 
 int show_snapshot_status(const InspectionArguments& given) {
   const Inspection inspection(given);
-  std::vector<JsonText> stages;
+  std::vector<Json> stages;
   for (const snapshot::Stage& stage : inspection.stages) {
     const std::optional<snapshot::Distance> distance = distance_from_head(inspection.site, stage);
     if (!given.place.json) print_stage_status(stage, distance);
-    JsonText::Members members = stage_members(stage.name, stage.metadata);
-    members.insert(members.end(), {{"age_days", days_since(stage.metadata.snapshot_created)},
-                                   {"commit_age_days", days_since(stage.metadata.commit_date)},
-                                   {"behind", distance ? distance->behind : JsonText()},
-                                   {"behind_in_source", distance ? distance->behind_in_source : JsonText()},
-                                   {"ahead", distance ? distance->ahead : JsonText()},
+    Json members = stage_members(stage.name, stage.metadata);
+    members.update({{"age_days", value_or_null(days_since(stage.metadata.snapshot_created))},
+                                   {"commit_age_days", value_or_null(days_since(stage.metadata.commit_date))},
+                                   {"behind", distance ? Json(distance->behind) : Json()},
+                                   {"behind_in_source", distance ? Json(distance->behind_in_source) : Json()},
+                                   {"ahead", distance ? Json(distance->ahead) : Json()},
                                    {"files", stage.files.size()},
                                    {"patches_known", stage.record.knows_patches},
                                    {"patches", patches_json(stage)}});
-    stages.push_back(JsonText::object(members));
+    stages.push_back(members);
   }
-  if (given.place.json) print_json(JsonText::object({{"stages", stages}}));
+  if (given.place.json) print_json_report(Json::object({{"stages", stages}}));
   return kSuccess;
 }
 
