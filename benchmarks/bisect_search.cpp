@@ -40,7 +40,7 @@ void print_times(const char* name, simulation::Scenario scenario) {
   const double replay = milliseconds_of([&] {
     for (const auto& [position, value] : results) {
       search->observe(position, value);
-      commits[position] = simulation::Availability::at_hand;
+      commits[position] = simulation::Availability::local;
     }
   });
   std::printf("| %s | %.2f | %.2f |\n", name, milliseconds_of([&] { search->advise(commits); }), replay);

@@ -1,4 +1,4 @@
-// What a command's file gives to main.cpp. Flags are described as data, so that only main.cpp compiles CLI11.
+// How a command describes itself to main.cpp. Flags are described as data, so that only main.cpp has to compile CLI11.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ class UsageError : public std::runtime_error {
 };
 
 struct Flag {
-  // "-n,--ranks". A name without dashes is a positional argument.
+  // The spellings, such as "-n,--ranks". A name without dashes is a positional argument.
   std::string names;
   std::string value_name;
   std::string help;
@@ -32,17 +32,15 @@ struct Invocation {
 };
 
 struct Command {
-  std::string name;  // One word; or two, for a command in the group that has the first for its name and no `run`.
+  std::string name;  // One word, or two for a subcommand. The first word then names a command that has no `run`.
   std::string summary;
   std::string example;
   std::vector<Flag> flags;  // They point into state that `run` keeps alive.
   std::function<int(const Invocation&)> run;
   bool takes_program = false;
   bool ignores_arguments = false;
-  // Of all its errors, if its caller would take 1 or 2 for a result.
+  // If set, this is the exit code of all errors. It is for a command whose caller would take 1 or 2 for a result.
   std::optional<int> code_of_errors = {};
 };
-
-
 
 }  // namespace anyccl::cli

@@ -1,4 +1,4 @@
-// Line charts over sizes in bytes, as SVG.
+// Draws line charts over sizes in bytes, as SVG.
 #pragma once
 
 #include <string>
@@ -17,7 +17,7 @@ struct Panel {
   bool logarithmic;
   std::vector<Series> series;
 
-  // Leaves out a point that the axes cannot show.
+  // Adds a point to the series of this name, unless the axes cannot show it.
   void add(const std::string& name, double bytes, double value);
 };
 
@@ -30,7 +30,7 @@ struct Plot {
 
 std::string render_svg(const Plot& plot);
 
-// "8 B", "64 KiB".
+// Returns a size such as "8 B" or "64 KiB".
 std::string size_label(double bytes);
 
 }  // namespace anyccl::cli

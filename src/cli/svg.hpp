@@ -1,4 +1,4 @@
-// The pieces that charts are made of.
+// The SVG elements that charts are made of.
 #pragma once
 
 #include <array>
@@ -11,9 +11,9 @@ namespace anyccl::cli::svg {
 inline constexpr std::array<const char*, 7> kColors = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
                                                        "#e69f00", "#56b4e9", "#000000"};
 
-// In the units in which ticks are evenly spaced.
+// The values are in the units in which the ticks are evenly spaced, so on a logarithmic axis they are logarithms.
 struct Axis {
-  // With round ticks, and room for both values.
+  // Returns an axis with round ticks that includes both values.
   static Axis around(double low, double high);
 
   double fraction(double value) const { return (value - low) / (high - low); }

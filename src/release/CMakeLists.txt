@@ -27,12 +27,12 @@ add_library(anyccl_release STATIC
   bisect/builds/source_folder.cpp
   bisect/builds/tree_cache.cpp
   bisect/evidence.cpp
-  bisect/hunt.cpp
   bisect/journal.cpp
   bisect/plan.cpp
   bisect/range/clone_history.cpp
   bisect/range/github_history.cpp
   bisect/range/range.cpp
+  bisect/range_search.cpp
   bisect/search/conclusion.cpp
   bisect/search/exact_metric.cpp
   bisect/search/flaky.cpp
@@ -43,7 +43,7 @@ add_library(anyccl_release STATIC
   bisect/session.cpp
   bisect/settings/programs.cpp
   bisect/settings/settings.cpp
-  bisect/trial.cpp
+  bisect/test_runner.cpp
   fatbin/bundle.cpp
   fatbin/code.cpp
   fatbin/compare/compare.cpp
@@ -87,6 +87,7 @@ add_library(anyccl_release STATIC
   snapshot/globs.cpp
   snapshot/inference.cpp
   snapshot/labels.cpp
+  snapshot/layout.cpp
   snapshot/mentions.cpp
   snapshot/metadata.cpp
   snapshot/originals.cpp
@@ -96,7 +97,6 @@ add_library(anyccl_release STATIC
   snapshot/rewrite.cpp
   snapshot/settings.cpp
   snapshot/setup.cpp
-  snapshot/site.cpp
   snapshot/stage.cpp
   snapshot/starlark.cpp
   snapshot/transaction.cpp
@@ -117,8 +117,8 @@ add_library(anyccl_release STATIC
   store/store.cpp
   store/web_store.cpp
   support/json_string.cpp
-  support/pattern.cpp
   support/percent.cpp
+  support/regex.cpp
   support/secrets.cpp
   topology/check.cpp
   topology/cmake.cpp

@@ -51,14 +51,14 @@ struct Ending {
 };
 
 // Runs a search without noise. `commits` may be changed by `result`.
-Ending finish(Search& search, Commits& commits, const std::function<double(size_t)>& result) {
+Ending finish(SearchStrategy& search, Commits& commits, const std::function<double(size_t)>& result) {
   Ending ending;
   while (ending.tested.size() < kBudget) {
     const Advice advice = search.advise(commits);
     ending.belief = advice.belief;
     if (!advice.next) return ending;
     EXPECT_TRUE(can_be_tested(commits.at(*advice.next)));
-    commits[*advice.next] = Availability::at_hand;
+    commits[*advice.next] = Availability::local;
     ending.tested.push_back(*advice.next);
     search.observe(*advice.next, result(*advice.next));
   }
@@ -175,7 +175,8 @@ class BisectUnderNoise : public testing::TestWithParam<std::string_view> {
     return finish(*search, commits, [&](size_t position) { return result(position >= culprit); });
   }
 
-  std::unique_ptr<Search> search = GetParam() == "flaky" ? flaky_search(kConfidence) : metric_search(kConfidence);
+  std::unique_ptr<SearchStrategy> search =
+      GetParam() == "flaky" ? flaky_search(kConfidence) : metric_search(kConfidence);
 
  private:
   Random random_{1};
@@ -184,7 +185,7 @@ class BisectUnderNoise : public testing::TestWithParam<std::string_view> {
 TEST_P(BisectUnderNoise, BeginsWithTheOutermostBuilds) {
   Commits commits(30, Availability::remote);
   commits[0] = commits[29] = Availability::absent;
-  commits[15] = Availability::at_hand;
+  commits[15] = Availability::local;
   const Ending ending = find(9, commits);
   EXPECT_EQ(ending.tested.at(0), 1U);
   EXPECT_EQ(ending.tested.at(1), 28U);
@@ -238,10 +239,9 @@ TEST(BisectSearch, PlainNeedsFewRunsWhateverIsAtHand) {
   for (size_t trial = 0; trial < 25 * trials_of_a_row(); ++trial) {
     const size_t candidates = 1 + random.below(trial % 2 == 0 ? 20 : 300);
     const size_t culprit = 1 + random.below(candidates);
-    const double share_at_hand = random.uniform() * random.uniform();
+    const double share_local = random.uniform() * random.uniform();
     Commits commits(candidates + 1);
-    for (Availability& each : commits)
-      each = random.chance(share_at_hand) ? Availability::at_hand : Availability::remote;
+    for (Availability& each : commits) each = random.chance(share_local) ? Availability::local : Availability::remote;
     const Ending ending = finish(*plain_search(), commits, [&](size_t position) { return position >= culprit; });
     expect_change(ending.belief, culprit, culprit);
     ASSERT_LE(ending.tested.size(), static_cast<size_t>(std::bit_width(candidates - 1)) + 2) << "trial " << trial;

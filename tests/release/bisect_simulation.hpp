@@ -17,7 +17,7 @@ namespace anyccl::test::bisect_simulation {
 using release::bisect::Advice;
 using release::bisect::Availability;
 using release::bisect::Belief;
-using release::bisect::Search;
+using release::bisect::SearchStrategy;
 
 inline constexpr size_t kBudget = 500;
 inline constexpr double kConfidence = 0.95;
@@ -122,7 +122,7 @@ inline Scenario with_gaps(Scenario scenario) {
   return scenario;
 }
 
-inline std::unique_ptr<Search> search_for(const Scenario& scenario) {
+inline std::unique_ptr<SearchStrategy> search_for(const Scenario& scenario) {
   return (scenario.is_metric ? release::bisect::metric_search : release::bisect::flaky_search)(kConfidence);
 }
 
@@ -150,7 +150,7 @@ inline Trial simulate(const Scenario& scenario, uint64_t seed, size_t budget = k
   Trial trial;
   const auto fetch = [&](size_t position) {
     trial.broke_rule |= !can_be_tested(commits.at(position));
-    trial.fetched += std::exchange(commits[position], Availability::at_hand) == Availability::remote;
+    trial.fetched += std::exchange(commits[position], Availability::local) == Availability::remote;
   };
   Advice advice = search->advise(commits);
   for (; advice.next && trial.runs.size() < budget && !trial.broke_rule; advice = search->advise(commits)) {

@@ -7,8 +7,8 @@
 namespace anyccl::cli::bench {
 namespace {
 
-// How many of the lowest pairwise means may lie under the truth, with at most that probability: the exact tail of
-// Wilcoxon's signed-rank statistic. -1 if there are too few rounds.
+// Returns how many of the lowest pairwise means may lie below the true value, with at most this probability of being
+// wrong. It comes from the exact tail of Wilcoxon's signed-rank statistic, and is -1 if there are too few rounds.
 long signed_rank_bound(size_t rounds, double probability) {
   std::vector<double> chance(rounds * (rounds + 1) / 2 + 1);
   chance[0] = 1;
@@ -20,7 +20,7 @@ long signed_rank_bound(size_t rounds, double probability) {
   return std::ranges::upper_bound(chance, probability) - chance.begin() - 1;
 }
 
-// Hodges and Lehmann's estimate, which assumes no distribution and which a few disturbed runs do not move.
+// Computes the Hodges-Lehmann estimate, which is the median of all pairwise means. A few disturbed runs do not move it.
 Ratio estimate_ratio(const std::vector<double>& logarithms, double limit, long interval_bound, long alarm_bound) {
   std::vector<double> means;
   for (size_t i = 0; i < logarithms.size(); ++i) {

@@ -15,7 +15,7 @@ namespace {
 const char* op_label(const Case& what) { return what.collective->reduces ? anyccl_op_name(what.op) : "none"; }
 int root_label(const Case& what) { return what.collective->rooted ? what.root : -1; }
 
-std::string columns(const Result& result) {
+std::string columns(const CaseResult& result) {
   const int decimals = static_cast<int>(result.time_us < 10000) + static_cast<int>(result.time_us < 100);
   return fmt::format("  {:7.{}f}  {:6.2f}  {:6.2f}  {:>5}", result.time_us, decimals, result.algbw, result.busbw,
                      result.wrong ? std::to_string(*result.wrong) : "N/A");
@@ -26,9 +26,9 @@ std::string text_of(const std::array<char, N>& field) {
   return base::printable({field.data(), strnlen(field.data(), N)});
 }
 
-Plot plot_of(const std::vector<Result>& results, const std::string& title) {
+Plot plot_of(const std::vector<CaseResult>& results, const std::string& title) {
   Plot plot{title, "Size", {{"Time (microseconds)", true, {}}, {"Bus bandwidth (GB/s)", false, {}}}};
-  for (const Result& result : results) {
+  for (const CaseResult& result : results) {
     const Case& what = result.what;
     const std::string name = fmt::format("{} {}{}{}{}", what.collective->name, dtype_label(what.dtype),
                                          what.collective->reduces ? fmt::format(" {}", op_label(what)) : "",
@@ -42,7 +42,7 @@ Plot plot_of(const std::vector<Result>& results, const std::string& title) {
 
 }  // namespace
 
-Report::Report(const Plan& plan, const Communicator& comm, const std::vector<Identity>& ranks)
+Report::Report(const Plan& plan, const Communicator& comm, const std::vector<RankInfo>& ranks)
     : plan_(plan), backend_(comm.backend()), description_(comm.description()), ranks_(comm.size()) {
   const Arguments& given = plan.given;
   const bool by_factor = given.step_factor > 1;
@@ -77,7 +77,7 @@ void Report::begin_table(const Collective& collective) {
                     "(GB/s)", ""));
 }
 
-void Report::add_row(const Result& out_of_place, const Result& in_place) {
+void Report::add_row(const CaseResult& out_of_place, const CaseResult& in_place) {
   const Case& what = out_of_place.what;
   print(fmt::format("{:12}  {:12}  {:>8}  {:>6}  {:6}{}{}\n", out_of_place.bytes, what.count, dtype_label(what.dtype),
                     op_label(what), root_label(what), columns(out_of_place), columns(in_place)));
@@ -103,7 +103,7 @@ void Report::end_table() {
 
 std::string Report::json() const {
   Json rows = Json::array();
-  for (const Result& result : results_) {
+  for (const CaseResult& result : results_) {
     rows.push_back({{"collective", result.what.collective->name},
                     {"bytes", result.bytes},
                     {"count", result.what.count},

@@ -9,29 +9,30 @@
 
 namespace anyccl::cli::bench {
 
-struct Result {
+struct CaseResult {
   Case what;
-  size_t bytes;  // Of the larger buffer.
+  size_t bytes;  // The size of the larger buffer.
   double time_us;
   double algbw;  // In 10^9 bytes a second.
   double busbw;
-  std::optional<size_t> wrong;  // Nothing if it was not checked.
+  std::optional<size_t> wrong;  // Empty if the result was not checked.
 };
 
-// Who a rank is. It travels between ranks as bytes.
-struct Identity {
+// Identifies a rank. It is sent between ranks as raw bytes.
+struct RankInfo {
   int pid;
   std::array<char, 64> host;
   std::array<char, 16> device;
 };
 
-// Rank 0's account of a run: a table in nccl-tests' layout as results come, and JSON and a plot at the end.
+// Rank 0's report of a run. It prints a table in nccl-tests' layout as results arrive, and writes JSON and a plot at
+// the end.
 class Report {
  public:
-  Report(const Plan& plan, const Communicator& comm, const std::vector<Identity>& ranks);
+  Report(const Plan& plan, const Communicator& comm, const std::vector<RankInfo>& ranks);
 
   void begin_table(const Collective& collective);
-  void add_row(const Result& out_of_place, const Result& in_place);
+  void add_row(const CaseResult& out_of_place, const CaseResult& in_place);
   void skip(const std::string& reason);
   void end_table();
   void finish() const;
@@ -44,7 +45,7 @@ class Report {
   std::string backend_;
   std::string description_;
   int ranks_;
-  std::vector<Result> results_;
+  std::vector<CaseResult> results_;
   size_t table_start_ = 0;
   std::vector<std::string> skipped_;
 };

@@ -38,8 +38,8 @@ class Worker {
   }
 
   size_t run() {
-    const std::vector<Identity> identities = share([](Rank& rank) {
-      Identity identity = {getpid(), {}, {}};
+    const std::vector<RankInfo> identities = share([](Rank& rank) {
+      RankInfo identity = {getpid(), {}, {}};
       gethostname(identity.host.data(), identity.host.size());
       std::string_view(rank.comm().device()).copy(identity.device.data(), identity.device.size());
       return identity;
@@ -51,7 +51,8 @@ class Worker {
       if (report_) report_->end_table();
     }
     if (report_) report_->finish();
-    share([](Rank&) { return 0; });  // A rank that exits with a failure ends the job, so the report must be out.
+    // Wait until the report is out, because a rank that exits with a failure ends the job.
+    share([](Rank&) { return 0; });
     return wrong_;
   }
 
@@ -80,14 +81,14 @@ class Worker {
   }
 
   void run_row(Case what) {
-    const Result out_of_place = measure(what, given_.checks);
+    const CaseResult out_of_place = measure(what, given_.checks);
     // As in nccl-tests, a collective with no in-place form is timed twice, and the second half is not checked.
     what.in_place = what.collective->has_in_place_form();
-    const Result in_place = measure(what, what.in_place ? given_.checks : 0);
+    const CaseResult in_place = measure(what, what.in_place ? given_.checks : 0);
     if (report_) report_->add_row(out_of_place, in_place);
   }
 
-  Result measure(const Case& what, int checks) {
+  CaseResult measure(const Case& what, int checks) {
     prepare(what, 0);
     for (int i = 0; i < given_.warm_ups; ++i) issue(1);
     wait();
@@ -105,7 +106,7 @@ class Worker {
     });
     size_t all_wrong = 0;
     for (const Sample& sample : samples) all_wrong += sample.wrong;
-    // The tally has come through the library under test.
+    // The sum has come through the library under test, which may be faulty, so our own count is its lower bound.
     all_wrong = std::max(all_wrong, std::reduce(wrong.begin(), wrong.end()));
     wrong_ += all_wrong;
 
@@ -121,7 +122,7 @@ class Worker {
   }
 
   double time_calls() {
-    const Clock::time_point start = line_up();
+    const Clock::time_point start = synchronise();
     for (int i = 0; i < given_.iterations; ++i) {
       issue(given_.calls_per_group);
       if (given_.blocking != 0) wait();
@@ -139,7 +140,7 @@ class Worker {
       check(anyccl_graph_end(rank.comm().get(), rank.stream(), &graph));
       graphs.emplace_back(graph);
     }
-    const Clock::time_point start = line_up();
+    const Clock::time_point start = synchronise();
     for (int launch = 0; launch < given_.graph_launches; ++launch) {
       for (size_t i = 0; i < ranks_.size(); ++i) graphs[i].launch(ranks_[i].stream());
     }
@@ -147,8 +148,8 @@ class Worker {
     return base::to_seconds(Clock::now() - start) / given_.graph_launches;
   }
 
-  // Twice, because a rank that had fallen asleep leaves the first one late.
-  Clock::time_point line_up() {
+  // Synchronises the ranks twice, because a rank that had fallen asleep leaves the first barrier late.
+  Clock::time_point synchronise() {
     for (int i = 0; i < 2; ++i) share([](Rank&) { return 0; });
     return Clock::now();
   }

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kMostRounds = 500;
 
-// Each run is a job of its own: where a process's memory and threads happen to lie can matter as much as its code.
+// Each run is a new job, because where a process's memory and threads happen to lie can matter as much as its code.
 Json run_on_library(const std::string& library, std::vector<std::string> command_line) {
   command_line[0] = std::filesystem::read_symlink("/proc/self/exe");
   std::erase(command_line, "--");
@@ -28,7 +28,7 @@ Json run_on_library(const std::string& library, std::vector<std::string> command
   const std::string output = base::read_all(from_job.get()).value_or("");
   if (const int status = base::wait_for(job); status != 0)
     throw std::runtime_error("the run on " + library + " " + base::describe_end(status));
-  // A library may log to standard output.
+  // A library may log to standard output, so cut the JSON out of it.
   const size_t start = output.starts_with("{\n") ? 0 : output.find("\n{\n");
   const size_t end = output.rfind("\n}");
   const Json report = start < end ? Json::parse(output.substr(start, end + 2 - start), nullptr, false) : Json();
@@ -45,15 +45,15 @@ std::string name_of_row(const Json& row) {
                      row["in_place"] == true ? "in-place" : "out-of-place");
 }
 
-class Contest {
+class PairedRuns {
  public:
-  Contest(const Arguments& given, const std::vector<std::string>& command_line)
+  PairedRuns(const Arguments& given, const std::vector<std::string>& command_line)
       : given_(given), command_line_(command_line) {}
 
   size_t rounds() const { return rounds_; }
 
   void run_round() {
-    // By chance, so that neither gains from a rhythm in the machine's load.
+    // The order is random, so that neither library gains from a periodic load on the machine.
     const size_t first = base::random_token() & 1;
     for (const size_t side : {first, 1 - first}) {
       const Json results = run_on_library(side == 0 ? given_.library : given_.versus, command_line_);
@@ -132,7 +132,7 @@ class Contest {
  private:
   struct Row {
     Json result;
-    std::array<std::vector<double>, 2> times;  // Of the new library and of the old.
+    std::array<std::vector<double>, 2> times;  // The times of the new library, and those of the old.
   };
 
   static double median_of(std::vector<double> times) {
@@ -156,18 +156,17 @@ int compare_libraries(const Arguments& given, const std::vector<std::string>& co
   if (given.cycles == 0 || !given.plot_file.empty()) throw UsageError("--versus goes with neither -N 0 nor --plot");
   const std::vector<size_t> looks =
       given.rounds != 0 ? std::vector{static_cast<size_t>(given.rounds)} : std::vector<size_t>{12, 24, 48};
-  Contest contest(given, command_line);
+  PairedRuns runs(given, command_line);
   Comparison comparison{};
   for (const size_t rounds : looks) {
-    fmt::print(stderr, "{} each library {} times\n", contest.rounds() == 0 ? "Running" : "In doubt, so running",
-               rounds);
-    while (contest.rounds() < rounds) contest.run_round();
-    comparison = contest.compare(static_cast<int>(looks.size()));
+    fmt::print(stderr, "{} each library {} times\n", runs.rounds() == 0 ? "Running" : "In doubt, so running", rounds);
+    while (runs.rounds() < rounds) runs.run_round();
+    comparison = runs.compare(static_cast<int>(looks.size()));
     if (comparison.verdict != Verdict::undecided) break;
   }
-  if (!given.json_file.empty()) base::replace_file(given.json_file, json_text(contest.json(comparison)));
-  if (given.json) print_json(contest.json(comparison));
-  if (!given.json) contest.print(comparison);
+  if (!given.json_file.empty()) base::replace_file(given.json_file, json_text(runs.json(comparison)));
+  if (given.json) print_json(runs.json(comparison));
+  if (!given.json) runs.print(comparison);
   return comparison.verdict == Verdict::slower ? kFailure : kSuccess;
 }
 

@@ -21,11 +21,12 @@ namespace fs = std::filesystem;
 constexpr int kManifestVersion = 1;
 constexpr int kLlvmOfOldestTriton = 21;
 
-// The compiler of the Triton that Python would import.
+// Returns the path of the compiler library of the Triton that Python would import.
 std::optional<std::string> find_triton(const fs::path& library_folder) {
   std::vector<std::pair<std::string, std::string>> places;
   for (const std::string& folder : base::path_list("PYTHONPATH")) places.emplace_back(folder, "");
-  places.emplace_back(library_folder.parent_path().parent_path(), "");  // From site-packages/anyccl/lib.
+  // An installed libanyccl is in site-packages/anyccl/lib.
+  places.emplace_back(library_folder.parent_path().parent_path(), "");
   std::vector<std::string> prefixes;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const auto prefix = base::environment(variable)) prefixes.push_back(*prefix);
@@ -44,7 +45,8 @@ std::optional<std::string> find_triton(const fs::path& library_folder) {
   return std::nullopt;
 }
 
-// Triton's LLVM is a snapshot, "22.0.0git", from before the release of that number.
+// Triton's LLVM is usually a snapshot such as "22.0.0git". That predates release 22, so it can only read the bitcode of
+// 21.
 std::optional<int> newest_llvm_readable_by(const std::string& triton) {
   constexpr std::string_view kLabel = "LLVM version ";
   std::ifstream file(triton, std::ios::binary);

@@ -4,7 +4,8 @@
 
 namespace anyccl::cli {
 
-// The bitcode for Triton: its `folder`, `llvm` and `targets`, and an `error` that names the remedy, or null.
+// Reports on the bitcode for Triton. The object has its `folder`, `llvm` and `targets`, and an `error` that is null or
+// says what to do.
 Json bitcode_report();
 
 }  // namespace anyccl::cli

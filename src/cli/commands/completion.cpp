@@ -11,7 +11,7 @@
 namespace anyccl::cli {
 namespace {
 
-// What may follow each command, such as "" and "snapshot create".
+// Maps each command, such as "snapshot create", to the words that may follow it. The key "" is for the first word.
 std::map<std::string, std::vector<std::string>> next_words(const std::vector<Command>& commands) {
   std::map<std::string, std::vector<std::string>> words = {{"", {"--help", "--version"}}};
   for (const Command& command : commands) {
@@ -28,7 +28,7 @@ std::map<std::string, std::vector<std::string>> next_words(const std::vector<Com
   return words;
 }
 
-// Where it has nothing to offer, the shell completes file names.
+// Where the script has nothing to offer, the shell completes file names.
 std::string bash_script(const std::vector<Command>& commands) {
   std::string cases;
   const auto words = next_words(commands);

@@ -4,7 +4,7 @@
 
 namespace anyccl::cli {
 
-// `commands` are all that there are, by the time that it runs.
+// `commands` is read only when this command runs, and must hold all commands by then.
 Command completion_command(const std::vector<Command>& commands);
 
 }  // namespace anyccl::cli

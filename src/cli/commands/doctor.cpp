@@ -5,8 +5,8 @@
 #include "anyccl/anyccl.hpp"
 #include "base/text.hpp"
 #include "cli/commands/bitcode_report.hpp"
-#include "cli/json_output.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/json_output.hpp"
 #include "cli/release_tools.hpp"
 
 namespace anyccl::cli {
@@ -57,7 +57,7 @@ Json self_tests(const Json& report) {
   return results;
 }
 
-// Notes in each library the GPUs that it has no code for. Returns whether there are any.
+// Adds to each library's entry the GPUs that it has no code for. Returns whether there are any.
 bool find_missing_code(Json& report) {
   bool any = false;
   for (const auto& [name, vendor] : {std::pair{"nccl", "cuda"}, {"rccl", "hip"}}) {

@@ -8,8 +8,8 @@
 
 #include "anyccl/anyccl.h"
 #include "base/text.hpp"
-#include "cli/commands/completion.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/commands/completion.hpp"
 #include "cli/release_tools.hpp"
 
 namespace anyccl::cli {
@@ -20,7 +20,7 @@ CLI::Option* add_option(CLI::App& app, const Flag& flag, Value& value) {
   return app.add_option(flag.names, value, flag.help);
 }
 
-// CLI11 would take an empty value for none.
+// With a plain option, CLI11 would treat an empty value as if the flag were absent.
 CLI::Option* add_option(CLI::App& app, const Flag& flag, std::optional<std::string>& value) {
   return app.add_option_function<std::string>(
       flag.names, [&value](const std::string& given) { value = given; }, flag.help);
@@ -44,7 +44,8 @@ void add_flag(CLI::App& app, const Flag& flag) {
       flag.value);
 }
 
-// CLI11 takes them in reverse. It would give --flag= the next argument as its value, though CI passes empty ones so.
+// Prepares the arguments for CLI11, which takes them in reverse. It also splits `--flag=` into the flag and an empty
+// value. CI passes empty values that way, and CLI11 would take the next argument as the value.
 std::vector<std::string> for_parser(std::span<const std::string> arguments) {
   std::vector<std::string> words;
   bool has_flags = true;
@@ -58,7 +59,7 @@ std::vector<std::string> for_parser(std::span<const std::string> arguments) {
   return words;
 }
 
-// Null if the arguments begin with no command's name.
+// Returns the command that the arguments begin with, or null.
 const Command* command_named(const std::vector<Command>& commands, const std::vector<std::string>& arguments) {
   for (const Command& command : commands) {
     const std::vector<std::string> words = base::split(command.name, ' ');
@@ -82,12 +83,12 @@ int dispatch(const std::vector<std::string>& arguments, std::optional<int>& code
     CLI::App* parser = (words.size() == 1 ? &app : parsers.at(words[0]))->add_subcommand(words.back(), command.summary);
     parsers[command.name] = parser->require_subcommand(0, 1);
     parser->footer("Example:\n  " + command.example)->prefix_command(command.takes_program);
-    // Setting up the flags of all commands would take milliseconds.
+    // Setting up the flags of all commands would take milliseconds, so it is done only for those that are named.
     if (std::ranges::count(arguments, words.back()) == 0) continue;
     for (const Flag& flag : command.flags) add_flag(*parser, flag);
   }
 
-  // CLI11 would read meaning into a program's own arguments, so it never sees those after "--".
+  // CLI11 would interpret a program's own arguments, so it never sees those after "--".
   const Command* named = command_named(commands, arguments);
   if (named != nullptr && named->ignores_arguments) return named->run({});
   if (named != nullptr) code_of_errors = named->code_of_errors;
@@ -132,7 +133,8 @@ int main(int argc, char** argv) {
     return code_of_errors.value_or(kWrongUsage);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "anyccl: %s\n", anyccl::base::printable(error.what()).c_str());
-    // After a fault a vendor's library may still be aborting on another thread, and would crash in the exit handlers.
+    // Skip the exit handlers. After a fault, a vendor's library may still be aborting on another thread, and would
+    // crash in them.
     std::fflush(stdout);
     std::_Exit(code_of_errors.value_or(kFailure));
   }

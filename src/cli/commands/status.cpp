@@ -17,7 +17,7 @@ namespace {
 using namespace status;
 using base::printable;
 
-struct Arguments {
+struct StatusArguments {
   std::vector<std::string> dumps;
   int pid = 0;
   int calls = 4;
@@ -64,7 +64,7 @@ void print_rank(int number, const RankRecord& rank, size_t calls) {
     if (!rank.waiting_for.empty()) line += " for " + base::name_ranks(rank.waiting_for);
   }
   fmt::print("{}\n", printable(line));
-  // The oldest unfinished call is the one that matters, however many are queued behind it.
+  // Always show the oldest unfinished call. It is the one that matters, however many are queued behind it.
   const auto open = static_cast<size_t>(std::ranges::count(rank.calls, "finished", &CallEntry::state));
   for (size_t i = 0; i < rank.calls.size() && calls != 0; ++i) {
     if (i != open && i + calls < rank.calls.size()) continue;
@@ -98,7 +98,7 @@ nlohmann::ordered_json as_json(const std::string& id, const CommunicatorRecord& 
   return json;
 }
 
-int show_status(const Arguments& given) {
+int show_status(const StatusArguments& given) {
   if (given.calls < 0) throw UsageError("--calls must be 0 or more");
   const bool from_dumps = !given.dumps.empty();
   Records records = from_dumps ? read_dumps(given.dumps) : read_live_jobs();
@@ -129,7 +129,7 @@ int show_status(const Arguments& given) {
 }  // namespace
 
 Command status_command() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<StatusArguments>();
   return {
       .name = "status",
       .summary =

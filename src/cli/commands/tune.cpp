@@ -31,7 +31,7 @@ int count_gpus(const std::string& device) {
   return 1;  // Creating the communicator will say what is wrong.
 }
 
-// The report; empty on the launcher's other ranks.
+// Returns the report as JSON. Under a launcher, it is empty on every rank but the first.
 std::string measure(const TuneArguments& given) {
   const size_t max_bytes = bench::parse_size("--max-bytes", given.max_bytes);
   Options options;

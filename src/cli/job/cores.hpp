@@ -6,11 +6,11 @@ namespace anyccl::cli {
 
 using CpuList = std::vector<int>;
 
-// The processors that this process may use, grouped by physical core, with the cores of a socket together.
+// Returns the processors that this process may use, grouped by physical core. The cores of one socket come together.
 std::vector<CpuList> allowed_cores();
 
-// Divides the cores evenly, so that ranks with threads of their own, and jobs side by side, can use the whole machine.
-// With too few cores, ranks get a hardware thread each, and then share them.
+// Returns a rank's even share of the cores, so that ranks with threads of their own, and jobs side by side, can use the
+// whole machine. If there are more ranks than cores, each rank gets one hardware thread, which it may have to share.
 CpuList share_of(const std::vector<CpuList>& cores, int rank, int ranks);
 
 }  // namespace anyccl::cli

@@ -72,9 +72,9 @@ base::Command shared_command(const Job& job) {
   return command;
 }
 
-// Each rank leads a process group, so that its children end with it and a Ctrl-C reaches it once, through us. It gives
-// up the controlling terminal, or reading from it would stop it. A new session would do both, but the scheduler treats
-// sessions as separate groups, which hurts ranks that share a core.
+// Each rank leads a process group, so that its children end with it and a Ctrl-C reaches it only once, through the
+// launcher. It gives up the controlling terminal, because reading from that would stop a background group. A new
+// session would do both, but the scheduler treats sessions as separate groups, which hurts ranks that share a core.
 void become_rank(pid_t launcher, const std::optional<cpu_set_t>& cpus) {
   setpgid(0, 0);
   const base::Descriptor terminal(open("/dev/tty", O_RDONLY | O_CLOEXEC));
@@ -143,22 +143,22 @@ class Supervisor {
     watched.reserve(outputs_.size() + 1);
     for (const TaggedOutput& output : outputs_) watched.push_back({output.fd(), POLLIN, 0});
     watched.push_back({signals_.get(), POLLIN, 0});
-    poll(watched.data(), watched.size(), next_blow_ ? 20 : -1);
+    poll(watched.data(), watched.size(), next_signal_ ? 20 : -1);
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (watched[i].revents != 0) outputs_[i].pump();
     }
     for (signalfd_siginfo info = {}; read(signals_.get(), &info, sizeof info) > 0;) handle(info);
-    if (next_blow_ && Clock::now() >= *next_blow_) {
+    if (next_signal_ && Clock::now() >= *next_signal_) {
       signal_all(std::exchange(terminated_, true) ? SIGKILL : SIGTERM);
       signal_all(SIGCONT);
-      next_blow_ = Clock::now() + kTimeToTerminate;
+      next_signal_ = Clock::now() + kTimeToTerminate;
     }
   }
 
   void handle(const signalfd_siginfo& info) {
     const auto number = static_cast<int>(info.ssi_signo);
     if (number == SIGCHLD) {
-      note_end(static_cast<pid_t>(info.ssi_pid));  // The first of several, when signals have merged.
+      note_end(static_cast<pid_t>(info.ssi_pid));  // If several signals have merged, this rank was the first to end.
       for (const pid_t pid : pids_) note_end(pid);
     } else if (number == SIGTSTP) {
       signal_all(SIGSTOP);
@@ -168,7 +168,8 @@ class Supervisor {
     }
   }
 
-  // An ended rank stays a zombie until the job is over, so that its number cannot come to name another process group.
+  // A rank that has ended stays a zombie until the job is over, so that its pid cannot be reused for another process
+  // group.
   void note_end(pid_t pid) {
     const auto rank = static_cast<size_t>(std::ranges::find(pids_, pid) - pids_.begin());
     siginfo_t end = {};
@@ -179,7 +180,7 @@ class Supervisor {
     const int status = end.si_code == CLD_EXITED ? W_EXITCODE(end.si_status, 0) : W_EXITCODE(0, end.si_status);
     if (status == 0 || status_) return;
     status_ = base::shell_status(status);
-    next_blow_ = Clock::now() + kTimeToNotice;
+    next_signal_ = Clock::now() + kTimeToNotice;
     for (TaggedOutput& output : outputs_) output.pump();
     if (job_.names_failed_rank || WIFSIGNALED(status)) {
       std::fprintf(stderr, "anyccl: rank %zu (pid %d) %s; ending the job\n", rank, pid,
@@ -198,7 +199,7 @@ class Supervisor {
   int running_ = 0;
   std::vector<TaggedOutput> outputs_;
   std::optional<int> status_;
-  std::optional<Clock::time_point> next_blow_;
+  std::optional<Clock::time_point> next_signal_;
   bool terminated_ = false;
 };
 

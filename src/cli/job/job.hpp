@@ -10,10 +10,10 @@ struct Job {
   std::vector<std::string> program;
   bool bind = true;
   bool tag_output = false;
-  bool names_failed_rank = true;  // Off for programs that explain their own exit status.
+  bool names_failed_rank = true;  // This is off for programs that explain their own exit status.
 };
 
-// Runs the ranks to their end. When one fails it ends the others, and returns that rank's status.
+// Runs the ranks until they exit. If one fails, this ends the others and returns that rank's status.
 int run_job(const Job& job);
 
 }  // namespace anyccl::cli

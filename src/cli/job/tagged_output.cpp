@@ -44,7 +44,7 @@ void TaggedOutput::emit(bool unfinished_line_too) {
     lines.append(tag_).append(held_, start, end + 1 - start);
   }
   held_.erase(0, start);
-  // With nobody reading, the rank should get SIGPIPE, as it would without us in between.
+  // If nobody reads our output, close the pipe, so that the rank gets SIGPIPE as it would without the launcher.
   if (!base::write_all(destination_, lines)) reading_end_.reset();
 }
 

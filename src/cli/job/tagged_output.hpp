@@ -6,19 +6,19 @@
 
 namespace anyccl::cli {
 
-// A pipe whose lines are copied to one of our streams, whole and with a tag in front.
+// A pipe whose lines are copied to one of our own streams, each in one piece and with a tag in front.
 class TaggedOutput {
  public:
   TaggedOutput(std::string tag, int destination);
 
-  // For the child. Only once.
+  // Returns the end for the child to write to. It may be called only once.
   base::Descriptor take_writing_end() { return std::move(writing_end_); }
-  // -1 once the pipe has ended.
+  // Returns -1 once the pipe has been closed.
   int fd() const { return reading_end_.get(); }
 
   // Copies what has arrived, and returns whether anything had.
   bool pump();
-  // Copies the rest, without waiting for writers that are still around.
+  // Copies what is left, without waiting for writers that still have the pipe open.
   void finish();
 
  private:

@@ -1,8 +1,8 @@
 // The commands that turn files into artifacts, and back.
+#include "cli/release/json_report.hpp"
 #include "cli/release/progress.hpp"
 #include "cli/release/store_arguments.hpp"
 #include "release/artifact/descriptor.hpp"
-#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -56,7 +56,7 @@ int collect(const FileArguments& given) {
 
 int unpack(const FileArguments& given) {
   const auto [bytes, members] =
-      unpack_archives(given.inputs, given.unpack.output, given.unpack.layout(), given.unpack.limits());
+      unpack_archives(given.inputs, given.unpack.output, given.unpack.mode(), given.unpack.limits());
   if (given.json) {
     print_json_report(Json::object({{"output", given.unpack.output}, {"members", members}, {"bytes", bytes}}));
   } else {

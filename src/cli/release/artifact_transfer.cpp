@@ -1,5 +1,6 @@
 // The commands that talk to a store.
 #include "base/files.hpp"
+#include "cli/release/json_report.hpp"
 #include "cli/release/progress.hpp"
 #include "cli/release/project.hpp"
 #include "cli/release/store_arguments.hpp"
@@ -7,10 +8,9 @@
 #include "release/artifact/name.hpp"
 #include "release/artifact/pack.hpp"
 #include "release/files/folders.hpp"
-#include "release/support/pattern.hpp"
 #include "release/store/fetch.hpp"
 #include "release/store/selection.hpp"
-#include "cli/release/json_report.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -40,7 +40,7 @@ struct TransferArguments {
   bool json = false;
 };
 
-// Archives and artifacts' folders. Any other folder stands for those in it.
+// Returns the archives and artifact folders among the inputs. Any other folder stands for those inside it.
 Names artifacts_among(const Names& inputs) {
   Names paths;
   for (const std::string& input : inputs) {
@@ -52,15 +52,15 @@ Names artifacts_among(const Names& inputs) {
     std::erase_if(inside, [](const std::string& path) {
       return fs::is_directory(path) ? !fs::exists(fs::path(path) / kManifest) : archive_extension(path).empty();
     });
-    if (inside.empty()) release::refuse(input, " has no archive and no artifact's folder in it");
+    if (inside.empty()) release::throw_error(input, " has no archive and no artifact's folder in it");
     paths.insert(paths.end(), inside.begin(), inside.end());
   }
   return paths;
 }
 
-// Only what the stage produces, and all of that.
+// Keeps only what the stage produces, and throws if any of that is missing.
 void narrow_to_stage(Names& paths, const TransferArguments& given) {
-  const Project project(given.project, Project::Rigour::as_therock);
+  const Project project(given.project, Project::Strictness::as_therock);
   const release::topology::NameSet produced = project.topology.produced(project.stage(given.stage));
   const auto artifact_of = [](const std::string& path) { return ArtifactName::of_path(path).name; };
   std::erase_if(paths, [&](const std::string& path) { return !produced.contains(artifact_of(path)); });
@@ -70,13 +70,13 @@ void narrow_to_stage(Names& paths, const TransferArguments& given) {
                              !release::has(items_of(given.excluded_artifacts), artifact->name);
     if (is_expected && std::ranges::count(paths, artifact->name, artifact_of) == 0) missing.push_back(artifact->name);
   }
-  if (!missing.empty()) release::refuse("the stage ", given.stage, " did not produce ", base::join(missing, ", "));
+  if (!missing.empty()) release::throw_error("the stage ", given.stage, " did not produce ", base::join(missing, ", "));
 }
 
 int push(const TransferArguments& given) {
   const Compression compression = compression_named(given.compression);
   Progress progress;
-  Cache cache(given.place.cache, progress);
+  DownloadCache cache(given.place.cache, progress);
   const std::unique_ptr<Store> store = store_to_push_to(given.place, given.project.platform, cache, progress);
   Names paths = artifacts_among(given.inputs);
   if (!given.stage.empty()) narrow_to_stage(paths, given);
@@ -85,7 +85,7 @@ int push(const TransferArguments& given) {
   });
   const release::ScratchFolder scratch;
   for (size_t i = 0; i < paths.size(); ++i) {
-    // Two shards have folders of the same name.
+    // Each gets a scratch folder of its own, because two shards can have folders of the same name.
     if (fs::is_directory(paths[i]))
       paths[i] = pack_archives({Fileset::of_folder(paths[i])}, scratch.path() / std::to_string(i), compression)[0].path;
   }
@@ -93,10 +93,10 @@ int push(const TransferArguments& given) {
   return kSuccess;
 }
 
-// What fetch and find share: from the flags to a build, and the archives wanted of it.
-class Lookup {
+// What `fetch` and `find` share. It finds the build that the flags name, and the archives that are wanted from it.
+class BuildLookup {
  public:
-  Lookup(const TransferArguments& given, Progress& progress)
+  BuildLookup(const TransferArguments& given, Progress& progress)
       : given_(given), progress_(progress), cache_(given.place.cache, progress), table_(family_table(given.project)) {
     selection_ = {&table_,
                   {},
@@ -105,44 +105,44 @@ class Lookup {
                   items_of(given.components),
                   items_of(given.excluded_components),
                   items_of(given.excluded_artifacts)};
-    // The build may know of a GPU that the table does not.
+    // An unknown family is passed on, because the build may have a GPU that the table lacks.
     for (const std::string& name : items_of(given.families))
       release::add_new(selection_.families,
                        {base::lower_case(name) == "all" ? "all" : table_.spell(name).value_or(name)});
     for (const Names* patterns : {&given.inputs, &given.excludes})
-      as_usage([&] { return std::vector<release::Pattern>(patterns->begin(), patterns->end()); });
+      as_usage([&] { return std::vector<release::Regex>(patterns->begin(), patterns->end()); });
     if (!given.commit.empty() && !given.place.run_id.empty()) throw UsageError("give --commit or --run-id, not both");
     if (given.stage.empty() || given.stage == "all") return;
-    const Project project(given.project, Project::Rigour::as_therock);
+    const Project project(given.project, Project::Strictness::as_therock);
     selection_.needs = needs_of(project.topology, project.stage(given.stage), platform_named(given.project.platform),
                                 selection_.families);
   }
 
-  Selection& selection() { return selection_; }
+  ArchiveSelection& selection() { return selection_; }
 
   CommitSearch search() {
     if (given_.commit.empty())
       return {"",
               open_build(given_.place.locations(given_.project.platform), index_groups(selection_), cache_, progress_),
               {}};
-    const Address address = given_.place.address(given_.project.platform, true);
-    const auto find_lack = [&](const std::vector<StoredFile>& files) -> std::optional<std::string> {
+    const StoreAddress address = given_.place.address(given_.project.platform, true);
+    const auto find_missing = [&](const std::vector<StoredFile>& files) -> std::optional<std::string> {
       try {
         select_archives(files, selection_);
         return std::nullopt;
-      } catch (const release::Refusal& refusal) {
-        return refusal.what();
+      } catch (const release::ReleaseError& error) {
+        return error.what();
       }
     };
     return find_build(
         {address, given_.commit, given_.workflow.empty() ? usual_workflow(address.repository) : given_.workflow,
-         index_groups(selection_), given_.takes_pull_requests, find_lack},
+         index_groups(selection_), given_.takes_pull_requests, find_missing},
         cache_, progress_);
   }
 
-  std::vector<StoredFile> archives_of(const Build& build) const {
-    const Selected selected =
-        release::within(build.store->location(), [&] { return select_archives(build.files, selection_); });
+  std::vector<StoredFile> archives_of(const StoredBuild& build) const {
+    const SelectedArchives selected =
+        release::with_context(build.store->location(), [&] { return select_archives(build.files, selection_); });
     for (const std::string& warning : selected.warnings) progress_.warn(warning);
     return selected.archives;
   }
@@ -150,9 +150,9 @@ class Lookup {
  private:
   const TransferArguments& given_;
   Progress& progress_;
-  Cache cache_;
+  DownloadCache cache_;
   release::topology::FamilyTable table_;
-  Selection selection_{};
+  ArchiveSelection selection_{};
 };
 
 std::string why_no_build(const CommitSearch& search) {
@@ -162,13 +162,13 @@ std::string why_no_build(const CommitSearch& search) {
                 reasons.empty() ? "it has no run" : base::join(reasons, "; "));
 }
 
-Json json_of(const Run& run) {
+Json json_of(const WorkflowRun& run) {
   return Json::object({{"id", run.id},
-                           {"event", run.event},
-                           {"status", run.status},
-                           {"conclusion", run.conclusion},
-                           {"created_at", run.created_at},
-                           {"url", run.url}});
+                       {"event", run.event},
+                       {"status", run.status},
+                       {"conclusion", run.conclusion},
+                       {"created_at", run.created_at},
+                       {"url", run.url}});
 }
 
 Json json_of(const CommitSearch& search, const std::vector<StoredFile>& archives) {
@@ -180,24 +180,24 @@ Json json_of(const CommitSearch& search, const std::vector<StoredFile>& archives
   std::ranges::transform(search.rejections, std::back_inserter(rejected), [](const CommitSearch::Rejection& rejection) {
     return Json::object({{"run", json_of(rejection.run)}, {"reason", rejection.reason}});
   });
-  const std::optional<Build>& build = search.build;
+  const std::optional<StoredBuild>& build = search.build;
   return Json::object({{"commit", text_or_null(search.commit)},
-                           {"run", build && build->run ? json_of(*build->run) : Json()},
-                           {"location", build ? Json(build->store->location()) : Json()},
-                           {"archives", list},
-                           {"rejected", rejected}});
+                       {"run", build && build->run ? json_of(*build->run) : Json()},
+                       {"location", build ? Json(build->store->location()) : Json()},
+                       {"archives", list},
+                       {"rejected", rejected}});
 }
 
 int fetch(const TransferArguments& given) {
   if (given.keeps_archives && (given.unpack.flatten || given.unpack.bootstrap))
     throw UsageError("--no-extract goes with neither --flatten nor --bootstrap");
-  FetchRequest request{given.unpack.output, given.unpack.layout(), given.unpack.limits(),
+  FetchRequest request{given.unpack.output, given.unpack.mode(), given.unpack.limits(),
                        given.place.checked_connections()};
-  if (given.keeps_archives) request.layout.reset();
+  if (given.keeps_archives) request.mode.reset();
   Progress progress;
-  Lookup lookup(given, progress);
+  BuildLookup lookup(given, progress);
   const CommitSearch search = lookup.search();
-  if (!search.build) release::refuse(why_no_build(search));
+  if (!search.build) release::throw_error(why_no_build(search));
   std::vector<StoredFile> archives = lookup.archives_of(*search.build);
   const std::vector<uint64_t> sizes = fetch_archives(*search.build->store, archives, request, progress);
   uint64_t total = 0;
@@ -214,14 +214,14 @@ int fetch(const TransferArguments& given) {
 
 int find(const TransferArguments& given) {
   Progress progress;
-  Lookup lookup(given, progress);
+  BuildLookup lookup(given, progress);
   if (lookup.selection().families.empty()) lookup.selection().families = {"all"};
   const CommitSearch search = lookup.search();
   const std::vector<StoredFile> archives = search.build ? lookup.archives_of(*search.build) : std::vector<StoredFile>();
   if (given.json) print_json_report(json_of(search, archives));
-  if (!search.build) release::refuse(why_no_build(search));
+  if (!search.build) release::throw_error(why_no_build(search));
   if (given.json) return kSuccess;
-  if (const std::optional<Run>& run = search.build->run) {
+  if (const std::optional<WorkflowRun>& run = search.build->run) {
     print_line(concat("commit ", search.commit));
     print_line(concat("run ", run->id, " (", run->event, ", ", run->conclusion.empty() ? run->status : run->conclusion,
                       ") ", run->url));

@@ -5,9 +5,9 @@
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
+#include "cli/release/json_report.hpp"
 #include "cli/release_tools.hpp"
 #include "release/topology/topology.hpp"
-#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 
@@ -74,7 +74,6 @@ void print_line(const std::string& text) { fmt::print("{}\n", base::printable(te
 void print_note(const std::string& text) { fmt::print(stderr, "{}\n", base::printable(text)); }
 void print_warning(const std::string& text) { print_note("anyccl: warning: " + text); }
 
-
 void print_document(const std::string& text, bool json) {
   if (json) return print_json_report(Json::object({{"text", text}}));
   fmt::print("{}", text);
@@ -85,7 +84,7 @@ void set_github_outputs(const std::vector<std::pair<std::string, std::string>>& 
   if (!path) throw std::runtime_error("--gha-output needs GITHUB_OUTPUT to name a file");
   std::string text;
   for (const auto& [name, value] : outputs) {
-    // A line break in a value would begin another output.
+    // A value with a line break needs the delimited form, or its next line would be read as another output.
     const std::string end = "anyccl-" + base::hex(base::random_token());
     text += value.find_first_of("\r\n") == std::string::npos
                 ? base::concat(name, "=", value, "\n")

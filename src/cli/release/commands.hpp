@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "cli/command.hpp"
+#include "release/support/error.hpp"
 #include "release/support/lists.hpp"
-#include "release/support/refusal.hpp"
 
 namespace anyccl::cli {
 
@@ -23,7 +23,7 @@ Commands bisect_commands();
 Commands snapshot_change_commands();
 Commands snapshot_inspection_commands();
 
-// A command's `run`, which keeps alive what its flags point into.
+// Makes a command's `run` function, which keeps alive the arguments that its flags point into.
 template <class Arguments>
 auto with_arguments(std::shared_ptr<Arguments> given, int (*action)(const Arguments&)) {
   return [given = std::move(given), action](const Invocation&) { return action(*given); };
@@ -34,31 +34,31 @@ inline std::vector<Flag> operator+(std::vector<Flag> flags, const std::vector<Fl
   return flags;
 }
 
-// What `action` refuses is a fault of the command line.
+// Runs `action`, and turns its ReleaseError into a UsageError.
 template <class Action>
 auto as_usage(Action action) {
   try {
     return action();
-  } catch (const release::Refusal& refusal) {
-    throw UsageError(refusal.what());
+  } catch (const release::ReleaseError& error) {
+    throw UsageError(error.what());
   }
 }
 
-// The items of lists as people, CMake and CI write them: with commas, semicolons or spaces between.
+// Splits lists as people, CMake and CI write them, with commas, semicolons or spaces between the items.
 Names items_of(const Names& given);
-// "linux" or "windows", in any case.
+// Accepts "linux" or "windows" in any case, and returns it in lower case.
 std::string platform_named(const std::string& given);
 
 std::string size_text(uint64_t bytes);
-// "1 run", "2 runs".
+// Returns a phrase such as "1 run" or "2 runs".
 std::string counted(size_t count, const char* thing);
-// Cut or padded to so many characters.
+// Cuts or pads the text to `width` characters.
 std::string column(const std::string& text, size_t width);
-// Text from elsewhere cannot drive the terminal through these.
+// These replace control characters, so that untrusted text cannot control the terminal.
 void print_line(const std::string& text);
 void print_note(const std::string& text);
 void print_warning(const std::string& text);
-// Text for another tool: as it is, or as the `text` of an object.
+// Prints text for another tool, either unchanged or as the member `text` of a JSON object.
 void print_document(const std::string& text, bool json);
 // Appends to the file that GITHUB_OUTPUT names.
 void set_github_outputs(const std::vector<std::pair<std::string, std::string>>& outputs);

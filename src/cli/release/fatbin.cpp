@@ -9,10 +9,10 @@
 #include "cli/release/commands.hpp"
 #include "cli/release_tools.hpp"
 #include "release/fatbin/compare/shards.hpp"
-#include "release/files/mapped_file.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/prune.hpp"
 #include "release/fatbin/split.hpp"
+#include "release/files/mapped_file.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -43,7 +43,7 @@ std::vector<Gpu> gpus_named(const Names& names) {
 }
 
 Json summarise(const Inventory& inventory) {
-  using Key = std::pair<std::string, std::pair<bool, Kind>>;
+  using Key = std::pair<std::string, std::pair<bool, CodeKind>>;
   using Total = std::pair<size_t, uint64_t>;
   std::map<Key, Total> totals;
   size_t units = 0;
@@ -51,7 +51,7 @@ Json summarise(const Inventory& inventory) {
   for (const Inventory::Part& part : inventory.parts) {
     for (const Unit& unit : part.units) {
       ++units;
-      compressed += static_cast<size_t>(unit.format == Format::compressed_bundle);
+      compressed += static_cast<size_t>(unit.format == UnitFormat::compressed_bundle);
       for (const Code& code : unit.codes) {
         auto& [count, bytes] = totals[{code.architecture, {unit.role == Unit::Role::link_input, code.kind}}];
         ++count;
@@ -64,7 +64,7 @@ Json summarise(const Inventory& inventory) {
                   {"compressed_units", compressed},
                   {"split", inventory.is_split},
                   {"code", Json::array()}};
-  // So that sm_90 comes before sm_100.
+  // Sort by version order, so that sm_90 comes before sm_100.
   std::vector<std::pair<Key, Total>> rows(totals.begin(), totals.end());
   std::ranges::stable_sort(
       rows, [](const auto& a, const auto& b) { return strverscmp(a.first.first.c_str(), b.first.first.c_str()) < 0; });
@@ -109,7 +109,7 @@ int list(const FatbinArguments& given) {
   bool unknown = false;
   for (const std::string& path : given.paths) {
     const release::MappedFile file(path);
-    const Inventory inventory = release::within(path, [&] { return take_inventory(file.bytes(), &file); });
+    const Inventory inventory = release::with_context(path, [&] { return take_inventory(file.bytes(), &file); });
     Json& entry = files.emplace_back(Json{{"path", path}, {"bytes", file.bytes().size()}});
     entry.update(summarise(inventory));
     entry["required"] = Json::array();
@@ -192,7 +192,7 @@ void print_differences(const std::vector<Difference>& differences) {
 
 int compare(const FatbinArguments& given) {
   if (given.paths.size() != 2) throw UsageError("compare takes two binaries, folders or archives");
-  const Comparison result = compare_builds(given.paths[0], given.paths[1]);
+  const HostCodeComparison result = compare_builds(given.paths[0], given.paths[1]);
   const auto verdict = static_cast<size_t>(result.verdict());
   const auto as_json = [](const std::vector<Difference>& differences) {
     Json list = Json::array();
@@ -206,7 +206,7 @@ int compare(const FatbinArguments& given) {
                     {"differences", as_json(result.differences)},
                     {"doubts", as_json(result.doubts)}});
   } else {
-    if (result.verdict() == Comparison::Verdict::same) fmt::print("The host code is the same.\n");
+    if (result.verdict() == HostCodeComparison::Verdict::same) fmt::print("The host code is the same.\n");
     if (!result.differences.empty()) fmt::print("The host code differs:\n");
     print_differences(result.differences);
     if (!result.doubts.empty()) fmt::print("It cannot be decided whether this matters:\n");

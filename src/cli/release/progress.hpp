@@ -7,7 +7,7 @@
 
 namespace anyccl::cli {
 
-// On standard error: a bar on a terminal, and elsewhere a line every ten seconds.
+// Shows progress on standard error, as a bar on a terminal and otherwise as a line every ten seconds.
 class Progress : public release::Reporter {
  public:
   Progress();

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "release/support/pattern.hpp"
+#include "release/support/regex.hpp"
 #include "release/topology/check.hpp"
 
 namespace anyccl::cli {
@@ -27,22 +27,22 @@ std::optional<std::string> ProjectArguments::find_topology() const {
   return std::nullopt;
 }
 
-Project::Project(const ProjectArguments& given, Rigour rigour) {
+Project::Project(const ProjectArguments& given, Strictness strictness) {
   const std::optional<std::string> path = given.find_topology();
   if (!path)
     throw UsageError(base::concat("there is no ", kTopologyFile, " at or above this folder; give --topology FILE"));
   topology = release::topology::read_topology(*path, findings_);
   if (!given.cmake_prefix.empty()) topology.cmake_prefix = given.cmake_prefix;
   if (!given.families.empty()) topology.families_file = given.families;
-  if (!release::Pattern(R"(^\w+$)").is_found_in(topology.cmake_prefix))
-    release::refuse("the CMake prefix '", topology.cmake_prefix, "' must be of letters, digits and _");
+  if (!release::Regex(R"(^\w+$)").is_found_in(topology.cmake_prefix))
+    release::throw_error("the CMake prefix '", topology.cmake_prefix, "' must be of letters, digits and _");
   families = release::topology::read_families(topology.families_file, findings_);
-  if (rigour != Rigour::as_therock) release::topology::check_topology(topology, families);
-  if (rigour != Rigour::none)
-    refuse_findings(findings_, rigour == Rigour::checked ? Severity::error : Severity::unusable);
+  if (strictness != Strictness::as_therock) release::topology::check_topology(topology, families);
+  if (strictness != Strictness::none)
+    throw_on_findings(findings_, strictness == Strictness::checked ? Severity::error : Severity::unusable);
 }
 
-const release::topology::Stage& Project::stage(const std::string& name) const {
+const release::topology::BuildStage& Project::stage(const std::string& name) const {
   return *as_usage([&] { return &topology.stage(name); });
 }
 
@@ -51,10 +51,10 @@ Names Project::families_named(const Names& lists) const {
 }
 
 release::topology::FamilyTable family_table(const ProjectArguments& given) {
-  if (given.families.empty() && given.find_topology()) return Project(given, Project::Rigour::as_therock).families;
+  if (given.families.empty() && given.find_topology()) return Project(given, Project::Strictness::as_therock).families;
   release::Findings findings;
   release::topology::FamilyTable table = release::topology::read_families(given.families, findings);
-  refuse_findings(findings, Severity::error);
+  throw_on_findings(findings, Severity::error);
   return table;
 }
 

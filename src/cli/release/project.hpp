@@ -11,7 +11,7 @@ inline constexpr const char* kTopologyFile = "BUILD_TOPOLOGY.toml";
 
 struct ProjectArguments {
   std::vector<Flag> flags();
-  // The one named, or else the nearest at or above the working folder.
+  // Returns the topology that was named, or else the nearest one at or above the working folder.
   std::optional<std::string> find_topology() const;
 
   std::string topology;
@@ -21,30 +21,30 @@ struct ProjectArguments {
 };
 
 class Project {
-  // The topology points to it.
+  // The topology refers to this, so it must be declared first.
   release::Findings findings_;
 
  public:
-  // What stops the reading.
-  enum class Rigour {
+  // Says which findings make the constructor throw.
+  enum class Strictness {
     none,
-    as_therock,  // A value of the wrong type.
+    as_therock,  // Only a value of the wrong type, as in TheRock's scripts.
     checked,     // Any error that `stage check` would report.
   };
-  Project(const ProjectArguments& given, Rigour rigour);
+  Project(const ProjectArguments& given, Strictness strictness);
   Project(const Project&) = delete;
   Project& operator=(const Project&) = delete;
 
   release::Findings& findings() { return findings_; }
   // Both throw UsageError for a name that is unknown.
-  const release::topology::Stage& stage(const std::string& name) const;
+  const release::topology::BuildStage& stage(const std::string& name) const;
   Names families_named(const Names& lists) const;
 
   release::topology::Topology topology;
   release::topology::FamilyTable families;
 };
 
-// For the commands that also work with no topology at hand.
+// Returns the family table, for the commands that also work without a topology.
 release::topology::FamilyTable family_table(const ProjectArguments& given);
 
 }  // namespace anyccl::cli

@@ -1,9 +1,9 @@
-// In flags, standard output and exit status, this is TheRock's configure_stage.py.
+// `anyccl stage args` has the same flags, standard output and exit status as TheRock's configure_stage.py.
 #include "base/files.hpp"
+#include "cli/release/json_report.hpp"
 #include "cli/release/project.hpp"
 #include "release/topology/cmake.hpp"
 #include "release/topology/projects.hpp"
-#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -32,12 +32,12 @@ struct CMakeArguments {
 
 int list_stages(const Topology& topology) {
   print_note("Available build stages:");
-  for (const Stage& stage : topology.stages)
+  for (const BuildStage& stage : topology.stages)
     print_note(concat("  ", stage.name, " (", stage.type, "): ", stage.description));
   return kSuccess;
 }
 
-int list_projects(const Topology& topology, const Projects& projects) {
+int list_projects(const Topology& topology, const SubprojectIndex& projects) {
   print_note("Available projects (artifact: subprojects -> cmake flag):");
   const Names names = release::names_of(topology.artifacts);
   for (const std::string& name : NameSet(names.begin(), names.end())) {
@@ -59,7 +59,7 @@ int print_unneeded_stages(const Topology& topology, const NameSet& needed, bool 
   return kSuccess;
 }
 
-// The lists go to CMake as they are, but it is cheaper to hear of a mistake now.
+// The lists go to CMake unchanged, but a warning now is cheaper than a failed build later.
 void warn_of_families(const char* flag, const std::string& list, const FamilyTable& table) {
   if (list.find_first_of(", ") != std::string::npos)
     return print_warning(concat(flag, " goes to CMake as it is, which needs ; between families"));
@@ -71,7 +71,7 @@ void warn_of_families(const char* flag, const std::string& list, const FamilyTab
   }
 }
 
-std::string admitted_families(const Topology& topology, const Stage& stage, const std::string& list) {
+std::string admitted_families(const Topology& topology, const BuildStage& stage, const std::string& list) {
   const std::optional<Names> admitted =
       list.empty() ? std::nullopt : topology.filter_families(stage, base::split(list, ';'));
   if (admitted && admitted->empty())
@@ -108,21 +108,21 @@ int args(const CMakeArguments& given) {
   if (given.json && (given.comments || given.one_line || given.github_output || !given.output_file.empty() ||
                      given.lists_stages || given.lists_projects))
     throw UsageError("--json goes with no other form of output, and with neither --list-stages nor --list-projects");
-  const Project project(given.project, Project::Rigour::as_therock);
+  const Project project(given.project, Project::Strictness::as_therock);
   const Topology& topology = project.topology;
   if (given.lists_stages) return list_stages(topology);
-  if (given.lists_projects) return list_projects(topology, Projects(topology, given.build_folder));
+  if (given.lists_projects) return list_projects(topology, SubprojectIndex(topology, given.build_folder));
   if (given.skip_stages && given.projects.empty()) throw UsageError("--skip-stages requires --projects");
   if (given.stage.empty() && given.projects.empty())
     throw UsageError(
         "--stage or --projects is required unless --list-stages, --list-projects, or --skip-stages is specified");
-  const Stage* stage = given.stage.empty() ? nullptr : &project.stage(given.stage);
+  const BuildStage* stage = given.stage.empty() ? nullptr : &project.stage(given.stage);
 
   CMakeRequest request{topology.cmake_prefix, given.families, given.dist_families, {}, given.manylinux};
   if (given.projects.empty()) {
     request.features = stage_features(topology, *stage, given.project.platform);
   } else {
-    const Projects projects(topology, given.build_folder);
+    const SubprojectIndex projects(topology, given.build_folder);
     as_usage([&] { projects.expect(given.projects); });
     if (given.skip_stages) return print_unneeded_stages(topology, projects.needed_stages(given.projects), given.json);
     request.features = projects.features(given.projects, given.project.platform);

@@ -26,7 +26,7 @@ struct BuildArguments {
 };
 
 int build(const BuildArguments& given) {
-  const Project project(given.project, Project::Rigour::checked);
+  const Project project(given.project, Project::Strictness::checked);
   const std::string platform = platform_named(given.project.platform);
   const Names families = project.families_named(given.families);
   if (project.stage(given.stage).is_per_arch() && families.size() != 1)
@@ -47,7 +47,7 @@ int build(const BuildArguments& given) {
       .compression = compression_named(given.compression),
       .push = given.push.options(given.place)};
   Progress progress;
-  release::store::Cache cache(given.place.cache, progress);
+  release::store::DownloadCache cache(given.place.cache, progress);
   const auto store = store_to_push_to(given.place, platform, cache, progress);
   print_pushed(build_stage(project.topology, project.families, request, *store, progress), store->location(),
                given.json);

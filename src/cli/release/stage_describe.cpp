@@ -1,9 +1,9 @@
 // The commands that say what is in a topology, and what is wrong with it.
+#include "cli/release/json_report.hpp"
 #include "cli/release/project.hpp"
 #include "release/topology/cmake.hpp"
 #include "release/topology/graph.hpp"
 #include "release/topology/test_table.hpp"
-#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -24,7 +24,7 @@ struct DescriptionArguments {
 };
 
 int check(const DescriptionArguments& given) {
-  Project project(given.project, Project::Rigour::none);
+  Project project(given.project, Project::Strictness::none);
   release::Findings& findings = project.findings();
   const Topology& topology = project.topology;
   const std::string tests = given.tests.empty() ? topology.tests_file : given.tests;
@@ -38,7 +38,7 @@ int check(const DescriptionArguments& given) {
     const char* level = severity == Severity::warning ? "warning" : "error";
     list.push_back(
         Json::object({{"severity", level}, {"file", place.file}, {"line", place.line}, {"message", message}}));
-    if (!given.json) print_line(concat(lead_of(place), level, ": ", message));
+    if (!given.json) print_line(concat(location_prefix(place), level, ": ", message));
   }
   const auto warnings = std::ranges::count(findings, Severity::warning, &Finding::severity);
   const auto errors = std::ssize(findings) - warnings;
@@ -51,7 +51,7 @@ int check(const DescriptionArguments& given) {
   return errors != 0 || (given.strict && warnings != 0) ? kFailure : kSuccess;
 }
 
-std::vector<std::pair<std::string, Names>> lists_of(const Topology& topology, const Stage& stage,
+std::vector<std::pair<std::string, Names>> lists_of(const Topology& topology, const BuildStage& stage,
                                                     const std::string& platform) {
   const auto listed = [](const NameSet& names) { return Names(names.begin(), names.end()); };
   Names submodules;
@@ -69,11 +69,12 @@ std::vector<std::pair<std::string, Names>> lists_of(const Topology& topology, co
 }
 
 int list(const DescriptionArguments& given) {
-  const Project project(given.project, Project::Rigour::as_therock);
+  const Project project(given.project, Project::Strictness::as_therock);
   if (!given.only.empty() && (given.stage.empty() || given.json))
     throw UsageError("--only needs --stage, and takes no --json");
   std::vector<Json> stages;
-  for (const Stage& stage : given.stage.empty() ? project.topology.stages : std::vector{project.stage(given.stage)}) {
+  for (const BuildStage& stage :
+       given.stage.empty() ? project.topology.stages : std::vector{project.stage(given.stage)}) {
     const auto lists = lists_of(project.topology, stage, platform_named(given.project.platform));
     if (!given.only.empty()) {
       const auto found = std::ranges::find(lists, given.only, [](const auto& named) { return named.first; });
@@ -98,7 +99,7 @@ int graph(const DescriptionArguments& given) {
   const std::string format = base::lower_case(given.format);
   if (format != "mermaid" && format != "dot")
     throw UsageError("--format takes mermaid or dot, not '" + given.format + "'");
-  const Project project(given.project, Project::Rigour::as_therock);
+  const Project project(given.project, Project::Strictness::as_therock);
   print_document((format == "dot" ? dot_graph : mermaid_graph)(project.topology), given.json);
   return kSuccess;
 }
@@ -120,7 +121,7 @@ int families(const DescriptionArguments& given) {
 }
 
 int cmake(const DescriptionArguments& given) {
-  const Project project(given.project, Project::Rigour::checked);
+  const Project project(given.project, Project::Strictness::checked);
   print_document(cmake_variables(project.topology, project.families, platform_named(given.project.platform)),
                  given.json);
   return kSuccess;

@@ -1,11 +1,11 @@
 // The commands that derive CI's jobs.
 #include <filesystem>
 
+#include "cli/release/json_report.hpp"
 #include "cli/release/project.hpp"
 #include "release/topology/matrix.hpp"
 #include "release/topology/projects.hpp"
 #include "release/topology/test_table.hpp"
-#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -27,7 +27,8 @@ struct JobArguments {
   bool json = false;
 };
 
-// The families named, and those of the event. With neither, a pull request's.
+// Returns the families that were named, and those of the event. If neither is given, it returns those of a pull
+// request.
 Names chosen_families(const JobArguments& given, const FamilyTable& table, const std::string& platform) {
   const Names named = as_usage([&] { return table.resolve(items_of(given.families)); });
   Names families;
@@ -57,26 +58,26 @@ Json json_of(const Matrix& matrix, const FamilyTable& table) {
     for (const BuildJob& job : stage.jobs) {
       const Names targets = table.targets_of(stage.per_arch ? Names{job.family} : stage.dist_families);
       jobs.push_back(Json::object({{"name", job.name},
-                                       {"stage", stage.name},
-                                       {"amdgpu_family", job.family},
-                                       {"amdgpu_targets", base::join(targets, ",")},
-                                       {"dist_amdgpu_families", base::join(stage.dist_families, ";")},
-                                       {"needs", job.needs}}));
+                                   {"stage", stage.name},
+                                   {"amdgpu_family", job.family},
+                                   {"amdgpu_targets", base::join(targets, ",")},
+                                   {"dist_amdgpu_families", base::join(stage.dist_families, ";")},
+                                   {"needs", job.needs}}));
     }
     stages.push_back(Json::object({{"name", stage.name},
-                                       {"type", stage.per_arch ? "per-arch" : "generic"},
-                                       {"level", stage.level},
-                                       {"needs", stage.needs},
-                                       {"jobs", jobs}}));
+                                   {"type", stage.per_arch ? "per-arch" : "generic"},
+                                   {"level", stage.level},
+                                   {"needs", stage.needs},
+                                   {"jobs", jobs}}));
   }
   std::vector<Json> omitted;
   std::ranges::transform(matrix.omitted, std::back_inserter(omitted), [](const Matrix::Omission& omission) {
     return Json::object({{"name", omission.stage}, {"reason", omission.reason}});
   });
   return Json::object({{"platform", matrix.platform},
-                           {"dist_amdgpu_families", base::join(matrix.dist_families, ";")},
-                           {"stages", stages},
-                           {"omitted", omitted}});
+                       {"dist_amdgpu_families", base::join(matrix.dist_families, ";")},
+                       {"stages", stages},
+                       {"omitted", omitted}});
 }
 
 void print_matrix(Matrix matrix) {
@@ -93,7 +94,7 @@ void print_matrix(Matrix matrix) {
     print_line(concat("-- ", omission.stage, ": ", omission.reason));
 }
 
-// As a job finds it, in the root of its checkout.
+// Returns the path relative to the root of the checkout, which is where a job runs.
 std::string from_repository(const std::string& path) {
   namespace fs = std::filesystem;
   if (path.empty()) return path;
@@ -106,11 +107,11 @@ std::string from_repository(const std::string& path) {
 }
 
 int matrix(const JobArguments& given) {
-  const Project project(given.project, Project::Rigour::checked);
+  const Project project(given.project, Project::Strictness::checked);
   const std::string platform = platform_named(given.project.platform);
   std::optional<NameSet> wanted;
   if (const Names names = items_of(given.projects); !names.empty()) {
-    const Projects projects(project.topology);
+    const SubprojectIndex projects(project.topology);
     as_usage([&] { projects.expect(names); });
     wanted = projects.needed_stages(names);
   }
@@ -133,7 +134,7 @@ int matrix(const JobArguments& given) {
   return kSuccess;
 }
 
-// The jobs that a list selects: all of them, if it is empty or has a star.
+// Returns the jobs that a list selects. An empty list, or one with a *, selects all.
 Names selected_by(const Names& lists, const std::vector<TestJob>& jobs) {
   Names known = release::names_of(jobs);
   Names names = items_of(lists);
@@ -151,13 +152,13 @@ Names selected_by(const Names& lists, const std::vector<TestJob>& jobs) {
 int tests(const JobArguments& given) {
   const std::string platform = platform_named(given.project.platform);
   const std::string path =
-      !given.tests.empty() ? given.tests : Project(given.project, Project::Rigour::as_therock).topology.tests_file;
+      !given.tests.empty() ? given.tests : Project(given.project, Project::Strictness::as_therock).topology.tests_file;
   if (path.empty()) throw UsageError("the topology names no table of tests; give --tests FILE");
   const FamilyTable table = family_table(given.project);
   release::Findings findings;
   const std::vector<TestJob> jobs = read_test_table(path, findings);
   check_test_table(jobs, table);
-  refuse_findings(findings, release::Severity::error);
+  throw_on_findings(findings, release::Severity::error);
   const Names by_project = selected_by(given.projects, jobs);
   const Names by_label = selected_by(given.labels, jobs);
 
@@ -165,7 +166,7 @@ int tests(const JobArguments& given) {
   std::vector<Json> others;
   for (const std::string& family : chosen_families(given, table, platform)) {
     for (const TestJob& job : jobs) {
-      // The others wait for it, so no selection leaves it out.
+      // The sanity job is always selected, because the other jobs wait for it.
       const bool is_sanity = job.name == "sanity";
       if (!runs_on(job, platform, family, table) ||
           !(is_sanity || (has(by_project, job.name) && has(by_label, job.name))))
@@ -174,16 +175,15 @@ int tests(const JobArguments& given) {
       const int64_t shards = base::lower_case(given.test_type) == "quick" ? 1 : there.shards;
       for (int64_t shard = 1; shard <= shards; ++shard) {
         (is_sanity ? sanity : others)
-            .push_back(
-                Json::object({{"name", job.name},
-                                  {"job_name", there.job_name},
-                                  {"platform", platform},
-                                  {"amdgpu_family", family},
-                                  {"test_type", given.test_type},
-                                  {"shard", shard},
-                                  {"total_shards", shards},
-                                  {"multi_gpu", there.multi_gpu.has_value()},
-                                  {"extra", job.extra}}));
+            .push_back(Json::object({{"name", job.name},
+                                     {"job_name", there.job_name},
+                                     {"platform", platform},
+                                     {"amdgpu_family", family},
+                                     {"test_type", given.test_type},
+                                     {"shard", shard},
+                                     {"total_shards", shards},
+                                     {"multi_gpu", there.multi_gpu.has_value()},
+                                     {"extra", job.extra}}));
       }
       if (!given.json) {
         print_line(concat(family, ": ", there.job_name, shards > 1 ? concat(", in ", shards, " shards") : "",
@@ -191,7 +191,8 @@ int tests(const JobArguments& given) {
       }
     }
   }
-  if (given.github_output) set_github_outputs({{"sanity", json_report_line(sanity)}, {"jobs", json_report_line(others)}});
+  if (given.github_output)
+    set_github_outputs({{"sanity", json_report_line(sanity)}, {"jobs", json_report_line(others)}});
   if (given.json) print_json_report(Json::object({{"sanity", sanity}, {"jobs", others}}));
   return kSuccess;
 }

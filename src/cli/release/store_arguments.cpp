@@ -3,15 +3,15 @@
 #include <array>
 
 #include "base/environment.hpp"
-#include "release/input/size.hpp"
 #include "cli/release/json_report.hpp"
+#include "release/input/size.hpp"
 
 namespace anyccl::cli {
 
 using namespace release::store;
 using base::environment;
 using release::artifact::Compression;
-using release::artifact::Layout;
+using release::artifact::UnpackMode;
 
 std::vector<Flag> StoreArguments::flags() {
   return {
@@ -23,8 +23,8 @@ std::vector<Flag> StoreArguments::flags() {
       {"--connections", "N", "Transfers at once (8)", &connections}};
 }
 
-Address StoreArguments::address(const std::string& platform, bool is_by_run) const {
-  Address result{store, repository.empty() ? kTheRock : repository, platform_named(platform)};
+StoreAddress StoreArguments::address(const std::string& platform, bool is_by_run) const {
+  StoreAddress result{store, repository.empty() ? kTheRock : repository, platform_named(platform)};
   if (store.empty()) result.store = environment("THEROCK_LOCAL_STAGING_DIR").value_or("");
   is_by_run = is_by_run || store.empty() || !run_id.empty();
   if (is_by_run && !result.store.empty() && result.store.find("{run}") == std::string::npos &&
@@ -34,7 +34,7 @@ Address StoreArguments::address(const std::string& platform, bool is_by_run) con
 }
 
 Names StoreArguments::locations(const std::string& platform) const {
-  const Address where = address(platform);
+  const StoreAddress where = address(platform);
   std::optional<std::string> run = run_id.empty() ? environment("THEROCK_RUN_ID") : run_id;
   if (!run) run = environment("GITHUB_RUN_ID");
   if (where.store.empty() && !run) throw UsageError("say where the artifacts are, with --store or --run-id");
@@ -55,7 +55,7 @@ PushOptions PushArguments::options(const StoreArguments& place) const {
   return {overwrite, trusts_shards, place.checked_connections()};
 }
 
-std::unique_ptr<Store> store_to_push_to(const StoreArguments& given, const std::string& platform, Cache& cache,
+std::unique_ptr<Store> store_to_push_to(const StoreArguments& given, const std::string& platform, DownloadCache& cache,
                                         release::Reporter& reporter) {
   if (given.address(platform).store.empty()) throw UsageError("say where the artifacts go, with --store");
   std::unique_ptr<Store> store = open_store(given.locations(platform)[0], cache, reporter);
@@ -84,17 +84,17 @@ std::vector<Flag> UnpackArguments::flags() {
           {"--max-members", "N", "Refuse to unpack more files (5000000)", &most_members}};
 }
 
-Layout UnpackArguments::layout() const {
+UnpackMode UnpackArguments::mode() const {
   if (flatten && bootstrap) throw UsageError("give --flatten or --bootstrap, not both");
   if (output.empty()) throw UsageError("-o needs a folder");
-  return flatten ? Layout::flatten : bootstrap ? Layout::bootstrap : Layout::extract;
+  return flatten ? UnpackMode::flatten : bootstrap ? UnpackMode::bootstrap : UnpackMode::extract;
 }
 
-release::artifact::Amounts UnpackArguments::limits() const {
+release::artifact::UnpackTotals UnpackArguments::limits() const {
   if (most_members < 1) throw UsageError("--max-members must be at least 1");
-  release::artifact::Amounts amounts{.members = static_cast<uint64_t>(most_members)};
-  if (!most_bytes.empty()) amounts.bytes = as_usage([&] { return release::parse_size("--max-size", most_bytes); });
-  return amounts;
+  release::artifact::UnpackTotals totals{.members = static_cast<uint64_t>(most_members)};
+  if (!most_bytes.empty()) totals.bytes = as_usage([&] { return release::parse_size("--max-size", most_bytes); });
+  return totals;
 }
 
 Flag compression_flag(std::string& value) { return {"--compression", "HOW", "zstd (default) or xz", &value}; }

@@ -10,7 +10,7 @@ namespace anyccl::cli {
 
 struct StoreArguments {
   std::vector<Flag> flags();
-  release::store::Address address(const std::string& platform, bool is_by_run = false) const;
+  release::store::StoreAddress address(const std::string& platform, bool is_by_run = false) const;
   Names locations(const std::string& platform) const;
   size_t checked_connections() const;
 
@@ -29,21 +29,22 @@ struct PushArguments {
   bool trusts_shards = false;
 };
 
-// It must be named: nobody should push to TheRock's buckets by default.
+// The store must be named, so that nobody pushes to TheRock's buckets by default.
 std::unique_ptr<release::store::Store> store_to_push_to(const StoreArguments& given, const std::string& platform,
-                                                        release::store::Cache& cache, release::Reporter& reporter);
+                                                        release::store::DownloadCache& cache,
+                                                        release::Reporter& reporter);
 void print_pushed(const std::vector<release::store::Pushed>& pushed, const std::string& location, bool json);
 
 struct UnpackArguments {
   std::vector<Flag> flags();
-  release::artifact::Layout layout() const;
-  release::artifact::Amounts limits() const;
+  release::artifact::UnpackMode mode() const;
+  release::artifact::UnpackTotals limits() const;
 
   std::string output;
   bool flatten = false;
   bool bootstrap = false;
   std::string most_bytes;
-  int most_members = static_cast<int>(release::artifact::Amounts().members);
+  int most_members = static_cast<int>(release::artifact::UnpackTotals().members);
 };
 
 Flag compression_flag(std::string& value);

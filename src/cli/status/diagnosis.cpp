@@ -26,15 +26,16 @@ std::vector<int> ranks_in_state(const CommunicatorRecord& record, std::string_vi
 
 bool is_waiting(const RankRecord& rank) { return rank.state == "running" && rank.waiting_seconds.has_value(); }
 
-// The first collective on which the records differ. Those outside the largest faction are to blame; in a tie, all.
+// Finds the first collective on which the records differ. The ranks outside the largest group that agrees are to blame,
+// or all ranks if there is a tie.
 std::optional<Diagnosis> find_mismatch(const CommunicatorRecord& record) {
-  std::map<uint32_t, std::map<std::string, std::vector<int>>> factions;
+  std::map<uint32_t, std::map<std::string, std::vector<int>>> ranks_by_call;
   for (const auto& [number, rank] : record.ranks) {
     for (const CallEntry& call : rank.calls) {
-      if (call.collective) factions[*call.collective][call.call].push_back(number);
+      if (call.collective) ranks_by_call[*call.collective][call.call].push_back(number);
     }
   }
-  for (const auto& [collective, by_call] : factions) {
+  for (const auto& [collective, by_call] : ranks_by_call) {
     if (by_call.size() < 2) continue;
     std::multiset<size_t, std::greater<>> sizes;
     for (const auto& [call, ranks] : by_call) sizes.insert(ranks.size());
@@ -65,7 +66,7 @@ std::optional<Diagnosis> find_laggards(const CommunicatorRecord& record) {
   const uint64_t fewest = std::ranges::min_element(record.ranks, {}, collectives)->second.collectives;
   const auto ahead = std::ranges::max_element(record.ranks, {}, collectives);
   if (ahead->second.collectives == fewest) return std::nullopt;
-  // One that waits itself is held up by somebody else.
+  // A rank that is itself waiting is not to blame, because another one holds it up.
   const std::vector<int> ranks =
       ranks_where(record, [&](const RankRecord& rank) { return rank.collectives == fewest && !is_waiting(rank); });
   if (ranks.empty()) return std::nullopt;
@@ -78,7 +79,7 @@ std::optional<Diagnosis> find_laggards(const CommunicatorRecord& record) {
                           ahead->first, " has called")};
 }
 
-// Follows who waits for whom, to those that wait for nobody.
+// Follows who waits for whom, until it reaches the ranks that wait for nobody.
 std::optional<Diagnosis> find_end_of_waits(const CommunicatorRecord& record) {
   std::set<int> awaited;
   for (const auto& [number, rank] : record.ranks) awaited.insert(rank.waiting_for.begin(), rank.waiting_for.end());
@@ -97,7 +98,7 @@ std::optional<Diagnosis> find_end_of_waits(const CommunicatorRecord& record) {
     return !own.empty() && own.back().collective &&
            record.ranks.at(number).collectives == record.ranks.at(circle[0]).collectives;
   });
-  if (same_call && hosts.size() > 1) return std::nullopt;  // They agree, and only the network lies between them.
+  if (same_call && hosts.size() > 1) return std::nullopt;  // They agree on the call, so the network may be at fault.
   return Diagnosis{"deadlock", circle, name_ranks(circle) + " wait for each other"};
 }
 

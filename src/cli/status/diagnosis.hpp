@@ -10,7 +10,8 @@ struct Diagnosis {
   std::string explanation;
 };
 
-// From dumps, every host should have spoken, so a rank with no record is a finding. From a live job it is not.
+// Dumps should come from every host, so with `from_dumps` a rank that has no record is suspect. A live job shows only
+// the ranks of this host.
 Diagnosis diagnose(const CommunicatorRecord& record, bool from_dumps);
 
 }  // namespace anyccl::cli::status

@@ -30,8 +30,9 @@ RankRecord read_rank(const Json& json, const std::string& host) {
   return rank;
 }
 
-// Each member of a team dumps all of it, at slightly different times. The earliest view of a rank at its furthest
-// call shows the fault's cause; later ones show survivors that have since exited.
+// Returns whether `candidate` is the more useful record of a rank. Each member of a node group dumps the whole group,
+// at slightly different times. The earliest view of a rank at its furthest call shows the cause of the fault, while
+// later views show survivors that have since exited.
 bool tells_more(const RankRecord& candidate, const RankRecord& known) {
   const auto merit = [](const RankRecord& rank) {
     return std::tuple(rank.calls.empty() ? 0 : rank.calls.back().number, rank.state != "not joined",
@@ -47,27 +48,28 @@ void add_report(const std::string& json, Records& records) {
   if (report.at("format_version") > kNewestFormat) {
     throw std::runtime_error("it has format " + report["format_version"].dump() + ", which needs a newer anyccl");
   }
-  std::vector<std::pair<std::string, CommunicatorRecord>> teams;
-  for (const Json& team : report.at("teams")) {
-    CommunicatorRecord record{team.at("size"), team.at("backend"), {}, {}};
+  std::vector<std::pair<std::string, CommunicatorRecord>> node_groups;
+  for (const Json& node_group : report.at("teams")) {
+    CommunicatorRecord record{node_group.at("size"), node_group.at("backend"), {}, {}};
     if (record.size < 0 || record.size > kMostRanks)
       throw std::runtime_error("it claims " + std::to_string(record.size) + " ranks");
-    for (const Json& rank : team.at("ranks")) record.ranks[rank.at("rank")] = read_rank(rank, team.at("host"));
-    if (const Json& fault = team.at("fault"); !fault.is_null())
+    for (const Json& rank : node_group.at("ranks"))
+      record.ranks[rank.at("rank")] = read_rank(rank, node_group.at("host"));
+    if (const Json& fault = node_group.at("fault"); !fault.is_null())
       record.faults.push_back({fault.at("status"), fault.at("message"), fault.at("ranks")});
-    teams.emplace_back(team.at("id"), std::move(record));
+    node_groups.emplace_back(node_group.at("id"), std::move(record));
   }
 
-  for (auto& [id, team] : teams) {
+  for (auto& [id, node_group] : node_groups) {
     CommunicatorRecord& merged = records[id];
-    merged.size = std::max(merged.size, team.size);
-    merged.backend = team.backend;
-    for (auto& [number, rank] : team.ranks) {
+    merged.size = std::max(merged.size, node_group.size);
+    merged.backend = node_group.backend;
+    for (auto& [number, rank] : node_group.ranks) {
       if (!merged.ranks.contains(number) || tells_more(rank, merged.ranks[number]))
         merged.ranks[number] = std::move(rank);
     }
-    if (!team.faults.empty() && std::ranges::count(merged.faults, team.faults[0]) == 0)
-      merged.faults.push_back(team.faults[0]);
+    if (!node_group.faults.empty() && std::ranges::count(merged.faults, node_group.faults[0]) == 0)
+      merged.faults.push_back(node_group.faults[0]);
   }
 }
 

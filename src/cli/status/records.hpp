@@ -11,7 +11,7 @@ namespace anyccl::cli::status {
 
 struct CallEntry {
   uint64_t number;
-  std::optional<uint32_t> collective;  // Its place among the rank's collectives, modulo 2^32.
+  std::optional<uint32_t> collective;  // Its index among the rank's collectives, modulo 2^32.
   std::string call;
   std::string state;
 };
@@ -42,7 +42,7 @@ struct CommunicatorRecord {
   std::vector<Fault> faults;
 };
 
-// By id.
+// The key is the communicator's id.
 using Records = std::map<std::string, CommunicatorRecord>;
 
 // Adds one report or dump. If it throws, `records` is as it was.

@@ -1,4 +1,4 @@
-// The file ARCHIVE.sha256sum beside each archive.
+// Reads and writes the file ARCHIVE.sha256sum that lies beside each archive.
 #pragma once
 
 #include <optional>
@@ -10,12 +10,12 @@ namespace anyccl::release::artifact {
 
 inline constexpr const char* kChecksumExtension = ".sha256sum";
 
-// The digest in such a file's text, which may go on with a file name.
+// Returns the digest in the text of a checksum file. A file name may follow the digest.
 std::string parse_checksum(const std::string& text, const std::string& origin);
-// The digest in the file beside an archive, if there is one.
+// Returns the digest from an archive's checksum file, if it has one.
 std::optional<std::string> read_checksum(const std::string& archive);
 void commit_with_checksum(base::NewFile& archive, const std::string& path, const std::string& sha256);
-// Refuses content that has another digest.
+// Throws if the archive has another digest.
 void verify_checksum(const OpenFile& archive, const std::string& sha256);
 // Opens an archive, and verifies it if it has a checksum file.
 OpenFile open_archive(const std::string& path);

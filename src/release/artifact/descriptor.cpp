@@ -5,8 +5,8 @@
 
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
-#include "release/support/pattern.hpp"
 #include "release/input/toml_table.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::artifact {
 namespace {
@@ -14,26 +14,26 @@ namespace {
 namespace fs = std::filesystem;
 using base::concat;
 
-struct Rule {
+struct PrefixRule {
   bool matches(const std::string& path) const {
     return forced.is_found_in(path) || ((!included || included->is_found_in(path)) && !excluded.is_found_in(path));
   }
 
   std::string prefix;
-  Pattern forced;
-  std::optional<Pattern> included;  // With no pattern at all, everything is.
-  Pattern excluded;
+  Regex forced;
+  std::optional<Regex> included;  // If there is no pattern, every file is included.
+  Regex excluded;
   bool is_optional;
 };
 
-struct Component {
+struct ComponentRules {
   std::string name;
   Names default_patterns;
-  Names extends = {};  // It leaves what those have taken.
-  std::vector<Rule> rules = {};
+  Names extends = {};  // It does not take the files that these components have taken.
+  std::vector<PrefixRule> rules = {};
 };
 
-std::vector<Component> standard_components() {
+std::vector<ComponentRules> standard_components() {
   return {{"lib", {"**/*.dll", "**/*.dylib", "**/*.dylib.*", "**/*.so", "**/*.so.*"}},
           {"run", {}, {"lib"}},
           {"dbg", {".build-id/**/*.debug"}, {"run"}},
@@ -44,11 +44,11 @@ std::vector<Component> standard_components() {
           {"test", {}, {"doc"}}};
 }
 
-Rule read_rule(const TomlTable& table, const Component& component, const DescriptorRequest& request) {
+PrefixRule read_rule(const TomlTable& table, const ComponentRules& component, const DescriptorRequest& request) {
   table.expect_keys({"include", "exclude", "force_include", "default_patterns", "optional"});
-  const Place place = table.place();
+  const FileLocation place = table.place();
   const Names prefix = parse_manifest(table.name(), concat(place.file, ":", place.line));
-  if (prefix.size() != 1) refuse(place.file, ":", place.line, ": '", table.name(), "' is no prefix");
+  if (prefix.size() != 1) throw_error(place.file, ":", place.line, ": '", table.name(), "' is no prefix");
   Names forced = table.text_or_list("force_include");
   const std::string kpack = concat(".kpack/", request.name, "_", component.name);
   add_new(forced, {kpack + ".kpm", kpack + "_*.kpack"});
@@ -59,14 +59,14 @@ Rule read_rule(const TomlTable& table, const Component& component, const Descrip
     const auto is_here = [&](const std::string& system) { return base::lower_case(system) == request.platform; };
     is_optional = std::ranges::any_of(table.text_or_list("optional"), is_here);
   }
-  return {prefix[0], Pattern::of_globs(forced),
-          included.empty() ? std::nullopt : std::optional(Pattern::of_globs(included)),
-          Pattern::of_globs(table.text_or_list("exclude")), *is_optional};
+  return {prefix[0], Regex::of_globs(forced),
+          included.empty() ? std::nullopt : std::optional(Regex::of_globs(included)),
+          Regex::of_globs(table.text_or_list("exclude")), *is_optional};
 }
 
-class Scanner {
+class DescriptorScanner {
  public:
-  Scanner(const DescriptorRequest& request, Reporter& reporter) : request_(request), reporter_(reporter) {
+  DescriptorScanner(const DescriptorRequest& request, Reporter& reporter) : request_(request), reporter_(reporter) {
     Findings findings;
     const TomlTable root = TomlTable::read(request.descriptor, findings);
     root.expect_keys({"options", "components"});
@@ -78,34 +78,35 @@ class Scanner {
     }
     for (const TomlTable& table : tables) read_component(table);
     if (tables.empty()) root.report(Severity::error, "it has no components");
-    refuse_findings(findings, Severity::error);
+    throw_on_findings(findings, Severity::error);
   }
 
   std::vector<Fileset> filesets() {
     std::vector<Fileset> result;
     for (const std::string& component : request_.components.empty() ? declared_ : request_.components) {
       if (find_named(components_, component) == nullptr)
-        refuse(request_.descriptor, " has no component '", component, "'", suggest(component, names_of(components_)));
+        throw_error(request_.descriptor, " has no component '", component, "'",
+                    suggest(component, names_of(components_)));
       Fileset& fileset = result.emplace_back(scan(component).fileset);
       fileset.name = concat(request_.name, "_", component, "_", request_.family);
       if (!ArtifactName::parse(fileset.name))
-        refuse("'", fileset.name, "' cannot name an artifact: its three parts cannot be empty, or hold _ or /");
+        throw_error("'", fileset.name, "' cannot name an artifact: its three parts cannot be empty, or hold _ or /");
     }
     if (listings_.empty() && !warned_.empty())
-      refuse("none of the prefixes of ", request_.descriptor, " exists in ", request_.root,
-             "; is that the build folder?");
+      throw_error("none of the prefixes of ", request_.descriptor, " exists in ", request_.root,
+                  "; is that the build folder?");
     return result;
   }
 
  private:
   struct Scanned {
     Fileset fileset;
-    // The prefix of each path that it or one that it extends has taken.
+    // Maps each path that this component, or one that it extends, has taken to the prefix that it came from.
     std::map<std::string, std::string> taken;
   };
 
   void read_component(const TomlTable& table) {
-    Component& component = *std::ranges::find(components_, table.name(), &Component::name);
+    ComponentRules& component = *std::ranges::find(components_, table.name(), &ComponentRules::name);
     if (table.has("extends")) component.extends = table.text_or_list("extends");
     for (const std::string& other : component.extends) {
       if (find_named(components_, other) == nullptr)
@@ -122,7 +123,7 @@ class Scanner {
     }
   }
 
-  const Names* listing(const Rule& rule) {
+  const Names* listing(const PrefixRule& rule) {
     const fs::path folder = fs::path(request_.root) / rule.prefix;
     if (!fs::is_directory(folder)) {
       if (!rule.is_optional && warned_.insert(folder).second)
@@ -133,7 +134,7 @@ class Scanner {
     return &listings_[rule.prefix];
   }
 
-  void take(const Rule& rule, const Names& paths, Scanned& result) {
+  void take(const PrefixRule& rule, const Names& paths, Scanned& result) {
     add_new(result.fileset.prefixes, {rule.prefix});
     std::set<std::string> chosen;
     for (const std::string& path : paths) {
@@ -154,11 +155,11 @@ class Scanner {
   const Scanned& scan(const std::string& name) {
     if (scanned_.contains(name)) return scanned_.at(name);
     if (!begun_.insert(name).second)
-      refuse(request_.descriptor, ": the component ", name, " extends itself, in a cycle");
-    const Component& component = *find_named(components_, name);
+      throw_error(request_.descriptor, ": the component ", name, " extends itself, in a cycle");
+    const ComponentRules& component = *find_named(components_, name);
     Scanned result{{"", request_.root, {}, {}}, {}};
     for (const std::string& other : component.extends) result.taken.merge(std::map(scan(other).taken));
-    for (const Rule& rule : component.rules) {
+    for (const PrefixRule& rule : component.rules) {
       if (const Names* paths = listing(rule)) take(rule, *paths, result);
     }
     return scanned_[name] = std::move(result);
@@ -166,7 +167,7 @@ class Scanner {
 
   const DescriptorRequest& request_;
   Reporter& reporter_;
-  std::vector<Component> components_ = standard_components();
+  std::vector<ComponentRules> components_ = standard_components();
   Names declared_;
   Names prefixes_;
   std::map<std::string, Names> listings_;
@@ -178,7 +179,7 @@ class Scanner {
 }  // namespace
 
 std::vector<Fileset> apply_descriptor(const DescriptorRequest& request, Reporter& reporter) {
-  return Scanner(request, reporter).filesets();
+  return DescriptorScanner(request, reporter).filesets();
 }
 
 }  // namespace anyccl::release::artifact

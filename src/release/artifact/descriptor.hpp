@@ -1,4 +1,5 @@
-// TheRock's artifact descriptors: which of the files that subprojects install go into which component.
+// Applies TheRock's artifact descriptors, which say which of the files that subprojects install go into which
+// component.
 #pragma once
 
 #include "release/artifact/pack.hpp"

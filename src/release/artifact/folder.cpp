@@ -4,7 +4,7 @@
 
 #include "base/files.hpp"
 #include "release/input/text_file.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::artifact {
 
@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 std::vector<std::string> read_manifest(const fs::path& folder) {
   const std::string path = folder / kManifest;
-  if (!fs::exists(path)) refuse("there is no ", path, "; is ", folder.string(), " an artifact's folder?");
+  if (!fs::exists(path)) throw_error("there is no ", path, "; is ", folder.string(), " an artifact's folder?");
   return parse_manifest(read_text_file(path), path);
 }
 
@@ -22,7 +22,7 @@ std::vector<std::string> parse_manifest(const std::string& text, const std::stri
     if (base::trim(line).empty()) continue;
     const fs::path prefix = (fs::path(base::trim(line)) / "").lexically_normal().parent_path();
     if (prefix.empty() || prefix.is_absolute() || *prefix.begin() == "..")
-      refuse(origin, ": the prefix '", base::trim(line), "' is not a folder inside the artifact");
+      throw_error(origin, ": the prefix '", base::trim(line), "' is not a folder inside the artifact");
     if (std::ranges::count(prefixes, prefix.string()) == 0) prefixes.push_back(prefix);
   }
   return prefixes;
@@ -37,7 +37,7 @@ void write_manifest(const fs::path& folder, const std::vector<std::string>& pref
 void expect_replaceable(const fs::path& place) {
   const fs::file_status status = fs::symlink_status(place);
   if (fs::exists(status) && !(fs::is_directory(status) && (fs::is_empty(place) || fs::exists(place / kManifest))))
-    refuse(place.string(), " is in the way, and is no artifact");
+    throw_error(place.string(), " is in the way, and is no artifact");
 }
 
 void move_into_place(const fs::path& made, const fs::path& place) {
@@ -57,12 +57,13 @@ std::vector<std::string> list_prefix(const fs::path& folder, const std::string& 
       entry.disable_recursion_pending();
       continue;
     }
-    // A copy of the link may lead back to the original, which a copy of that prefix would then be written over.
+    // A copy of the link may point back into the original. Copying the prefix behind it would then overwrite the
+    // original's files.
     const auto is_behind = [&](const std::string& other) {
       return other.starts_with(base::concat(prefix, "/", path, "/"));
     };
     if (entry->is_symlink() && std::ranges::any_of(prefixes, is_behind))
-      refuse("a prefix lies behind the link ", entry->path().string(), "; name the folder itself in ", kManifest);
+      throw_error("a prefix lies behind the link ", entry->path().string(), "; name the folder itself in ", kManifest);
     paths.push_back(path);
   }
   std::ranges::sort(paths);

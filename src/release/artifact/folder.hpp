@@ -1,4 +1,4 @@
-// An artifact as a folder: a manifest that lists prefixes, and the files below those.
+// An artifact in the form of a folder has a manifest that lists prefixes, and the files below those prefixes.
 #pragma once
 
 #include <filesystem>
@@ -9,19 +9,20 @@ namespace anyccl::release::artifact {
 
 inline constexpr const char* kManifest = "artifact_manifest.txt";
 
-// In their order, each once. Refuses one that leads out of the folder.
+// Returns the prefixes in their order, without repeats. Throws if one leads out of the folder.
 std::vector<std::string> read_manifest(const std::filesystem::path& folder);
 std::vector<std::string> parse_manifest(const std::string& text, const std::string& origin);
 std::string manifest_text(const std::vector<std::string>& prefixes);
 void write_manifest(const std::filesystem::path& folder, const std::vector<std::string>& prefixes);
 
-// Refuses a place that holds anything but an artifact.
+// Throws if `place` exists and is neither an empty folder nor an artifact.
 void expect_replaceable(const std::filesystem::path& place);
-// `made` lies in a scratch folder, which also gets the artifact that was there before.
+// Renames `made` to `place`. An artifact that was there is moved beside `made`, which should therefore lie in a scratch
+// folder.
 void move_into_place(const std::filesystem::path& made, const std::filesystem::path& place);
 
-// All that is below a prefix, sorted and relative to it, but for what belongs to another of `prefixes` within it. Links
-// are not followed, and one with a prefix behind it is refused. An absent prefix is empty.
+// Lists everything below a prefix, sorted and relative to it, except what belongs to another of `prefixes`. Links are
+// not followed, and it throws if a prefix lies behind one. A prefix that does not exist is empty.
 std::vector<std::string> list_prefix(const std::filesystem::path& folder, const std::string& prefix,
                                      const std::vector<std::string>& prefixes);
 

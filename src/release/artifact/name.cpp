@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "release/support/error.hpp"
 #include "release/support/lists.hpp"
-#include "release/support/refusal.hpp"
 
 namespace anyccl::release::artifact {
 
@@ -23,7 +23,7 @@ std::optional<ArtifactName> ArtifactName::parse(std::string_view file_name) {
 ArtifactName ArtifactName::of_path(const std::string& path) {
   const std::filesystem::path whole = (std::filesystem::absolute(path) / "").lexically_normal().parent_path();
   const std::optional<ArtifactName> name = parse(whole.filename().string());
-  if (!name) refuse(path, " is not named NAME_COMPONENT_FAMILY, as in rccl_lib_generic, with no other underscore");
+  if (!name) throw_error(path, " is not named NAME_COMPONENT_FAMILY, as in rccl_lib_generic, with no other underscore");
   return *name;
 }
 

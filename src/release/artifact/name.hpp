@@ -7,14 +7,15 @@
 namespace anyccl::release::artifact {
 
 inline constexpr const char* kGeneric = "generic";
-inline const Names kComponents = {"lib", "run", "dbg", "dev", "doc", "test"};  // In the order of their claims.
+// The order is that in which the components take their files.
+inline const Names kComponents = {"lib", "run", "dbg", "dev", "doc", "test"};
 inline constexpr const char* kZstdExtension = ".tar.zst";
 inline constexpr const char* kXzExtension = ".tar.xz";
 
-// NAME_COMPONENT_FAMILY, with an extension if it is an archive's.
+// The name NAME_COMPONENT_FAMILY of an artifact, with the extension if it names an archive.
 struct ArtifactName {
   static std::optional<ArtifactName> parse(std::string_view file_name);
-  // Of the last part of a path. Refuses any other name.
+  // Parses the last part of a path. Throws if that is not an artifact's name.
   static ArtifactName of_path(const std::string& path);
 
   std::string group() const { return name + "_" + component; }
@@ -23,11 +24,11 @@ struct ArtifactName {
 
   std::string name;
   std::string component;
-  std::string family;  // Or a target, perhaps with features.
+  std::string family;  // It may also be a target, with or without features.
   std::string extension;
 };
 
-// Empty unless it is one of an artifact's archive.
+// Returns ".tar.zst" or ".tar.xz" if the name ends with that, and otherwise an empty string.
 std::string_view archive_extension(std::string_view file_name);
 
 }  // namespace anyccl::release::artifact

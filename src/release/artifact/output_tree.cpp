@@ -13,26 +13,26 @@ namespace anyccl::release::artifact {
 namespace {
 
 namespace fs = std::filesystem;
-using Kind = Member::Kind;
+using Kind = TarMember::Kind;
 
 constexpr int kFolderFlags = O_PATH | O_DIRECTORY | O_CLOEXEC;
 
-// Its folder, which is empty at the top, and its name.
+// Splits a path into its folder, which is empty at the top, and its name.
 std::pair<std::string, std::string> split_path(const std::string& path) {
   const size_t slash = path.rfind('/');
   if (slash == std::string::npos) return {"", path};
   return {path.substr(0, slash), path.substr(slash + 1)};
 }
 
-[[noreturn]] void refuse_errno(const std::string& path) {
-  refuse("cannot write ", path, ": ", base::errno_text(errno));
+[[noreturn]] void throw_write_error(const std::string& path) {
+  throw_error("cannot write ", path, ": ", base::errno_text(errno));
 }
 
 // A name in an open folder.
-struct Place {
+struct FolderEntry {
   OpenFile open() const {
     base::Descriptor file(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
-    if (!file) refuse("cannot read ", name, ": ", base::errno_text(errno));
+    if (!file) throw_error("cannot read ", name, ": ", base::errno_text(errno));
     return {name, std::move(file)};
   }
 
@@ -42,7 +42,8 @@ struct Place {
     return target;
   }
 
-  // A file that either archive can run becomes executable, so that their order does not matter.
+  // Returns whether the file has this content. If either archive marks the file as executable it becomes so, which
+  // makes the result independent of their order.
   bool holds(const OutputTree::Content& content, bool is_executable) const {
     const OpenFile file = open();
     uint64_t offset = 0;
@@ -69,7 +70,7 @@ struct Place {
 OutputTree::OutputTree(const std::string& root) : root_(root) {
   make_folder(root);
   root_folder_.reset(open(root.c_str(), kFolderFlags));
-  if (!root_folder_) refuse_errno(root);
+  if (!root_folder_) throw_write_error(root);
 }
 
 std::optional<OutputTree::Claim> OutputTree::claim(const std::string& path, const Claim& mine) {
@@ -98,9 +99,9 @@ std::optional<OutputTree::Claim> OutputTree::find(const std::string& path) {
   return found != claims_.end() && found->second.is_written ? std::optional(found->second) : std::nullopt;
 }
 
-void OutputTree::refuse_conflict(const std::string& path, const Claim& earlier, const char* how) {
+void OutputTree::throw_conflict(const std::string& path, const Claim& earlier, const char* how) {
   const std::scoped_lock lock(mutex_);
-  refuse("it and ", archives_[earlier.archive], " put ", how, " at ", path);
+  throw_error("it and ", archives_[earlier.archive], " put ", how, " at ", path);
 }
 
 void OutputTree::remove_unclaimed(const std::string& folder) {
@@ -131,46 +132,47 @@ int OutputTree::Writer::open_folder(const std::string& path) {
     const int parent = open_folders_.empty() ? tree_.root_folder_.get() : open_folders_.back().second.get();
     const size_t start = open_folders_.empty() ? 0 : open_folders_.back().first.size() + 1;
     if (start >= path.size()) return parent;
-    if (open_folders_.size() == kMostDepth) refuse(path, " is more than ", kMostDepth, " folders deep");
+    if (open_folders_.size() == kMostDepth) throw_error(path, " is more than ", kMostDepth, " folders deep");
     std::string next = path.substr(0, path.find('/', start));
     const std::optional<Claim> earlier = tree_.claim(next, {Kind::folder, archive_, true});
     if (earlier && earlier->kind != Kind::symlink && earlier->kind != Kind::folder)
-      tree_.refuse_conflict(next, *earlier, "a folder and a file");
+      tree_.throw_conflict(next, *earlier, "a folder and a file");
     if (earlier && earlier->kind == Kind::symlink)
-      refuse(path, " lies behind the link ", next, ", which is never followed");
+      throw_error(path, " lies behind the link ", next, ", which is never followed");
     const char* name = next.c_str() + start;
-    if (mkdirat(parent, name, 0777) != 0 && errno != EEXIST) refuse_errno(tree_.root_ + "/" + next);
+    if (mkdirat(parent, name, 0777) != 0 && errno != EEXIST) throw_write_error(tree_.root_ + "/" + next);
     base::Descriptor folder(openat(parent, name, kFolderFlags | O_NOFOLLOW));
-    if (!folder && errno != ENOTDIR) refuse_errno(tree_.root_ + "/" + next);
+    if (!folder && errno != ENOTDIR) throw_write_error(tree_.root_ + "/" + next);
     if (!folder)
-      refuse(tree_.root_, "/", next, " is in the way of a folder: it is a file, or a link, which is never followed");
+      throw_error(tree_.root_, "/", next,
+                  " is in the way of a folder: it is a file, or a link, which is never followed");
     open_folders_.emplace_back(std::move(next), std::move(folder));
   }
 }
 
-void OutputTree::Writer::add(const Member& member, const Content& content) {
+void OutputTree::Writer::add(const TarMember& member, const Content& content) {
   if (member.kind == Kind::folder) return static_cast<void>(open_folder(member.path));
   base::Descriptor original_folder;
   const auto [target_folder, target_name] = split_path(member.target);
   if (member.kind == Kind::hard_link) {
     const std::optional<Claim> original = tree_.find(member.target);
     if (!original || original->kind != Kind::file)
-      refuse(member.path, " is a hard link to ", member.target, ", which is no file that was unpacked before it");
+      throw_error(member.path, " is a hard link to ", member.target, ", which is no file that was unpacked before it");
     original_folder.reset(fcntl(open_folder(target_folder), F_DUPFD_CLOEXEC, 0));
   }
   const auto [folder, name] = split_path(member.path);
-  const Place place{open_folder(folder), name};
-  const Place original{original_folder.get(), target_name};
+  const FolderEntry place{open_folder(folder), name};
+  const FolderEntry original{original_folder.get(), target_name};
   const Kind kind = member.kind == Kind::hard_link ? Kind::file : member.kind;
 
   if (const std::optional<Claim> earlier = tree_.claim(member.path, {kind, archive_, false})) {
-    if (earlier->kind != kind) tree_.refuse_conflict(member.path, *earlier, "different kinds of file");
+    if (earlier->kind != kind) tree_.throw_conflict(member.path, *earlier, "different kinds of file");
     const auto from_original = [&](const Sink& sink) { original.open().read(sink); };
     const bool same = kind == Kind::symlink       ? place.link_target() == member.target
                       : member.kind == Kind::file ? place.holds(content, member.is_executable)
                                                   : place.holds(from_original, false);
     if (!same)
-      tree_.refuse_conflict(member.path, *earlier, kind == Kind::symlink ? "different links" : "different bytes");
+      tree_.throw_conflict(member.path, *earlier, kind == Kind::symlink ? "different links" : "different bytes");
     return;
   }
   bool is_written = false;
@@ -183,10 +185,11 @@ void OutputTree::Writer::add(const Member& member, const Content& content) {
   };
   const auto fail = [&] {
     if (errno == EISDIR)
-      refuse("the folder ", tree_.root_, "/", member.path, " is in the way; remove it, or unpack elsewhere");
-    refuse_errno(tree_.root_ + "/" + member.path);
+      throw_error("the folder ", tree_.root_, "/", member.path, " is in the way; remove it, or unpack elsewhere");
+    throw_write_error(tree_.root_ + "/" + member.path);
   };
-  // What is there stays until its successor is whole, and is never written through.
+  // An existing file is never opened for writing. The new one gets a temporary name, and replaces it once it is
+  // complete.
   std::string made_as = place.name;
   int made = make(made_as.c_str());
   if (made < 0 && errno == EEXIST) made = make((made_as = ".tmp-" + base::hex(base::random_token())).c_str());

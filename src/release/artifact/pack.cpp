@@ -17,9 +17,9 @@ namespace anyccl::release::artifact {
 namespace {
 
 namespace fs = std::filesystem;
-using Kind = Member::Kind;
+using Kind = TarMember::Kind;
 
-// Each takes about 12 MB.
+// Each thread takes about 12 MB.
 constexpr unsigned kMostThreads = 6;
 
 class Packer {
@@ -49,7 +49,7 @@ class Packer {
     const auto size = static_cast<uint64_t>(status.st_size);
     writer_.add({path, Kind::file, size, is_executable});
     if (file.read([&](Bytes piece) { writer_.write(piece); }, 0, size) != size || file.size() != size)
-      refuse(source, " changed while it was being packed");
+      throw_error(source, " changed while it was being packed");
   }
 
   TarWriter writer_;
@@ -73,17 +73,17 @@ Packed pack_archive(const Fileset& fileset, const fs::path& output, Compression 
 void expect_outside(const Fileset& fileset, const std::string& output) {
   for (const std::string& prefix : fileset.prefixes) {
     if (lies_within(output, fileset.root / prefix))
-      refuse(output, " lies among the files of ", fileset.name, "; name another output folder");
+      throw_error(output, " lies among the files of ", fileset.name, "; name another output folder");
   }
 }
 
-// Anything else in the folder would be lost without a word.
+// Throws if the folder holds anything outside its prefixes, which would be left out of the archive silently.
 void expect_only_prefixes(const fs::path& folder, const std::string& below, const Names& prefixes) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder / below)) {
     const std::string path = below + entry.path().filename().string();
     if (path == kManifest || has(prefixes, path)) continue;
     if (!entry.is_directory() || entry.is_symlink())
-      refuse(entry.path().string(), " lies outside the prefixes of ", kManifest);
+      throw_error(entry.path().string(), " lies outside the prefixes of ", kManifest);
     expect_only_prefixes(folder, path + "/", prefixes);
   }
 }
@@ -107,10 +107,11 @@ std::vector<Packed> pack_archives(const std::vector<Fileset>& filesets, const st
   std::set<std::string> names;
   for (const Fileset& fileset : filesets) {
     expect_outside(fileset, output);
-    if (!names.insert(fileset.name).second) refuse("two of the inputs are named ", fileset.name);
+    if (!names.insert(fileset.name).second) throw_error("two of the inputs are named ", fileset.name);
   }
   make_folder(output);
-  // zstd shares one archive among threads. xz has one for each archive, since more would change its bytes.
+  // zstd spreads one archive over the threads. xz uses one thread for each archive, because more would change its
+  // output.
   const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
   std::vector<Packed> packed(filesets.size());
   for_each_in_parallel(
@@ -130,7 +131,7 @@ std::string collect_folder(const Fileset& fileset, const std::string& output) {
     const fs::file_status status = fs::symlink_status(source);
     make_folder(fs::is_directory(status) ? folder / path : (folder / path).parent_path());
     if (fs::is_symlink(status)) fs::copy_symlink(source, folder / path);
-    if (fs::is_other(status)) refuse(source.string(), " is a special file, such as a device or a pipe");
+    if (fs::is_other(status)) throw_error(source.string(), " is a special file, such as a device or a pipe");
     if (fs::is_regular_file(status) && link(source.c_str(), (folder / path).c_str()) != 0)
       fs::copy_file(source, folder / path);
   }

@@ -9,13 +9,13 @@ namespace anyccl::release::artifact {
 
 // The files that make one artifact.
 struct Fileset {
-  // All that an artifact's folder holds.
+  // Returns the files in an artifact's folder.
   static Fileset of_folder(const std::string& folder);
 
   std::string name;  // NAME_COMPONENT_FAMILY.
   std::filesystem::path root;
   Names prefixes;
-  Names paths;  // Below the root, each after its folder.
+  Names paths;  // Relative to the root. Each comes after its folder.
 };
 
 struct Packed {
@@ -24,7 +24,8 @@ struct Packed {
   std::string sha256;
 };
 
-// Writes an archive and a checksum file for each. The same names, content and executable bits give the same bytes.
+// Writes an archive and a checksum file for each fileset. The same names, content and executable bits always give the
+// same bytes.
 std::vector<Packed> pack_archives(const std::vector<Fileset>& filesets, const std::string& output,
                                   Compression compression);
 

@@ -1,4 +1,4 @@
-// Compressed tar files, as streams.
+// Reads and writes compressed tar files as streams.
 #pragma once
 
 #include <memory>
@@ -8,30 +8,33 @@
 
 namespace anyccl::release::artifact {
 
-// All that an artifact keeps of a file: no owner, no time, and of its mode only whether it can be run.
-struct Member {
+// The attributes that an artifact keeps of a file. It keeps no owner and no time, and of the mode only the executable
+// bit.
+struct TarMember {
   enum class Kind { file, folder, symlink, hard_link };
 
   std::string path;
   Kind kind = Kind::file;
   uint64_t size = 0;
   bool is_executable = false;
-  std::string target = {};  // Of either link.
+  std::string target = {};  // The target of a symbolic or hard link.
 };
 
-// The path in its normal form. Refuses one that could lead out of a folder; `what` is such as "the member".
+// Returns the path in its normal form, and throws if it could lead out of a folder. `what` names it in the message, as
+// in "the member".
 std::string inner_path(std::string_view path, const char* what);
 
 class TarReader {
  public:
-  // The file's first bytes tell its compression: zstd, xz, gzip, bzip2 or none. It reads a zip file too.
+  // The compression is detected from the file's first bytes: zstd, xz, gzip, bzip2 or none. Zip files are read too.
   explicit TarReader(const OpenFile& file);
   ~TarReader();
 
-  // Paths, and the targets of hard links, are relative and normal; any that could lead outside is refused, as is a
-  // special file. Nothing at the end, once the compression's own checks have passed.
-  std::optional<Member> next();
-  // The content of the last member.
+  // Returns the next member, or nothing once the archive has ended and the compression's own checks have passed. Paths
+  // and the targets of hard links are relative and normal. Throws for a special file, and for a path that could lead
+  // outside.
+  std::optional<TarMember> next();
+  // Passes the content of the last member to `sink`.
   void read(const Sink& sink);
 
  private:
@@ -41,14 +44,14 @@ class TarReader {
 
 enum class Compression { zstd, xz };
 
-// The same members give the same bytes, on any number of cores.
+// The same members always give the same bytes, whatever the number of threads.
 class TarWriter {
  public:
   TarWriter(Compression compression, Sink sink, unsigned threads);
   ~TarWriter();
 
-  // A file's content follows through write().
-  void add(const Member& member);
+  // Starts a member. For a file, call write() with its content next.
+  void add(const TarMember& member);
   void write(Bytes content);
   void finish();
 

@@ -11,17 +11,20 @@
 namespace anyccl::release::artifact {
 
 std::string inner_path(std::string_view path, const char* what) {
-  if (path.size() >= PATH_MAX) refuse(what, " ", path.substr(0, 80), "... has a name of over ", PATH_MAX - 1, " bytes");
+  if (path.size() >= PATH_MAX)
+    throw_error(what, " ", path.substr(0, 80), "... has a name of over ", PATH_MAX - 1, " bytes");
   Names steps = base::split(path, '/');
-  if (path.starts_with('/') || has(steps, "..")) refuse(what, " ", path, " would lie outside the output folder");
+  if (path.starts_with('/') || has(steps, "..")) throw_error(what, " ", path, " would lie outside the output folder");
   std::erase_if(steps, [](const std::string& step) { return step.empty() || step == "."; });
   return base::join(steps, "/");
 }
 
-// Two readers in a row: on its own, tar's stops at the last member, before the compression's checksum.
+// One libarchive reader decompresses the stream, and a second reads the tar format from it. A single reader would stop
+// at the last member, before it has verified the compression's checksum.
 struct TarReader::State {
   [[noreturn]] void fail() const {
-    refuse("it is truncated or corrupt, or no tar archive: ", api.error_of(stream_failed ? stream.get() : tar.get()));
+    throw_error("it is truncated or corrupt, or no tar archive: ",
+                api.error_of(stream_failed ? stream.get() : tar.get()));
   }
 
   la_ssize_t expand(const void** block) {
@@ -39,7 +42,7 @@ struct TarReader::State {
     for (la_ssize_t padding = 0; !stream_ended;) {
       padding += expand(&block);
       if (stream_failed) fail();
-      if (padding > kMostPadding) refuse("it goes on after the end of the tar archive");
+      if (padding > kMostPadding) throw_error("it goes on after the end of the tar archive");
     }
   }
 
@@ -80,10 +83,10 @@ TarReader::TarReader(const OpenFile& file) : state_(std::make_unique<State>()) {
 
 TarReader::~TarReader() = default;
 
-std::optional<Member> TarReader::next() {
+std::optional<TarMember> TarReader::next() {
   const Libarchive& api = state_->api;
   archive_entry* entry = nullptr;
-  // Of a zip file, libarchive gives no name that the locale cannot hold.
+  // For a zip file, libarchive drops names that the current locale cannot represent, so switch to UTF-8.
   static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   const base::ScopeExit restore([before = uselocale(state_->is_zip ? utf8 : nullptr)] { uselocale(before); });
   const int result = api.read_next_header(state_->tar.get(), &entry);
@@ -91,29 +94,30 @@ std::optional<Member> TarReader::next() {
     state_->drain();
     return std::nullopt;
   }
-  // In the C locale libarchive warns of a name that is not ASCII, and keeps its bytes. In others it would normalise.
+  // In the C locale, libarchive warns about a name that is not ASCII but keeps its bytes. In other locales it would
+  // normalise the name.
   const bool is_about_a_name =
       result == ARCHIVE_WARN && api.error_of(state_->tar.get()).find("convert") != std::string::npos;
   if (result != ARCHIVE_OK && !is_about_a_name) state_->fail();
 
   const char* path = api.entry_pathname(entry);
-  Member member{inner_path(path != nullptr ? path : "", "the member")};
+  TarMember member{inner_path(path != nullptr ? path : "", "the member")};
   const mode_t type = api.entry_filetype(entry);
   if (const char* original = api.entry_hardlink(entry)) {
-    member.kind = Member::Kind::hard_link;
-    member.target = within(member.path, [&] { return inner_path(original, "its hard link's target"); });
+    member.kind = TarMember::Kind::hard_link;
+    member.target = with_context(member.path, [&] { return inner_path(original, "its hard link's target"); });
   } else if (S_ISLNK(type) && api.entry_symlink(entry) != nullptr) {
-    member.kind = Member::Kind::symlink;
+    member.kind = TarMember::Kind::symlink;
     member.target = api.entry_symlink(entry);
   } else if (S_ISDIR(type)) {
-    member.kind = Member::Kind::folder;
+    member.kind = TarMember::Kind::folder;
   } else if (S_ISREG(type)) {
     member.size = static_cast<uint64_t>(api.entry_size(entry));
     member.is_executable = (api.entry_mode(entry) & 0111) != 0;
   } else {
-    refuse("the member ", member.path, " is a special file, such as a device or a pipe");
+    throw_error("the member ", member.path, " is a special file, such as a device or a pipe");
   }
-  if (member.path.empty() && member.kind != Member::Kind::folder) refuse("a member has no name");
+  if (member.path.empty() && member.kind != TarMember::Kind::folder) throw_error("a member has no name");
   state_->member_size = member.size;
   return member;
 }
@@ -128,8 +132,8 @@ void TarReader::read(const Sink& sink) {
     if (result != ARCHIVE_OK && result != ARCHIVE_EOF) state_->fail();
     const uint64_t start = result == ARCHIVE_EOF ? state_->member_size : static_cast<uint64_t>(offset);
     if (start < done || start > state_->member_size || size > state_->member_size - start)
-      refuse("a member's content does not fit its size");
-    // The holes of a sparse file.
+      throw_error("a member's content does not fit its size");
+    // Fill the holes of a sparse file with zeros.
     for (; done < start; done += std::min<uint64_t>(zeros.size(), start - done))
       sink(Bytes(zeros).substr(0, start - done));
     if (result == ARCHIVE_EOF) return;

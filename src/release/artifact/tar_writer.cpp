@@ -10,7 +10,8 @@
 
 namespace anyccl::release::artifact {
 
-// libarchive's own filter cannot set the size of a job, which decides both the bytes and the memory.
+// zstd is called directly because libarchive's filter cannot set the job size, which determines both the output and the
+// memory used.
 class ZstdStream {
  public:
   ZstdStream(const Sink& sink, unsigned threads) : sink_(sink) {
@@ -32,7 +33,7 @@ class ZstdStream {
 
  private:
   static size_t checked(size_t result) {
-    if (ZSTD_isError(result) != 0) refuse("zstd failed: ", ZSTD_getErrorName(result));
+    if (ZSTD_isError(result) != 0) throw_error("zstd failed: ", ZSTD_getErrorName(result));
     return result;
   }
   void set(ZSTD_cParameter parameter, int value) { checked(ZSTD_CCtx_setParameter(context_.get(), parameter, value)); }
@@ -56,7 +57,7 @@ struct TarWriter::State {
 
   void check(la_ssize_t result) const {
     if (failure) std::rethrow_exception(failure);
-    if (result < 0 && result != ARCHIVE_WARN) refuse("cannot write the archive: ", api.error_of(tar.get()));
+    if (result < 0 && result != ARCHIVE_WARN) throw_error("cannot write the archive: ", api.error_of(tar.get()));
   }
 
   Sink sink;
@@ -86,24 +87,24 @@ TarWriter::TarWriter(Compression compression, Sink sink, unsigned threads) : sta
 
 TarWriter::~TarWriter() { state_->is_abandoned = true; }
 
-void TarWriter::add(const Member& member) {
-  // PAX has names in UTF-8, and libarchive converts them from the thread's locale. One that is not valid is only a
-  // warning.
+void TarWriter::add(const TarMember& member) {
+  // PAX stores names in UTF-8, and libarchive converts them from the thread's locale. A name that is not valid UTF-8
+  // only causes a warning.
   static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   const base::ScopeExit restore([previous = uselocale(utf8)] { uselocale(previous); });
 
   const Libarchive& api = state_->api;
   const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(api.entry_new(), api.entry_free);
   api.entry_set_pathname(entry.get(), member.path.c_str());
-  api.entry_set_mode(entry.get(), member.kind == Member::Kind::folder    ? S_IFDIR | 0755
-                                  : member.kind == Member::Kind::symlink ? S_IFLNK | 0777
-                                  : member.is_executable                 ? S_IFREG | 0755
-                                                                         : S_IFREG | 0644);
+  api.entry_set_mode(entry.get(), member.kind == TarMember::Kind::folder    ? S_IFDIR | 0755
+                                  : member.kind == TarMember::Kind::symlink ? S_IFLNK | 0777
+                                  : member.is_executable                    ? S_IFREG | 0755
+                                                                            : S_IFREG | 0644);
   api.entry_set_size(entry.get(), static_cast<la_int64_t>(member.size));
-  // The first of January 2000. Zip files cannot hold the year 1970, and tar warns of it.
+  // Every member is dated 1 January 2000, because zip files cannot hold the year 1970 and tar warns about it.
   api.entry_set_mtime(entry.get(), 946'684'800, 0);
-  if (member.kind == Member::Kind::symlink) api.entry_set_symlink(entry.get(), member.target.c_str());
-  if (member.kind == Member::Kind::hard_link) api.entry_set_hardlink(entry.get(), member.target.c_str());
+  if (member.kind == TarMember::Kind::symlink) api.entry_set_symlink(entry.get(), member.target.c_str());
+  if (member.kind == TarMember::Kind::hard_link) api.entry_set_hardlink(entry.get(), member.target.c_str());
   state_->check(api.write_header(state_->tar.get(), entry.get()));
 }
 

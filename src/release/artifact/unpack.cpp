@@ -15,11 +15,11 @@ constexpr const char* kPrebuilt = ".prebuilt";
 
 Names read_prefixes(TarReader& reader) {
   constexpr uint64_t kMostBytes = 1 << 20;
-  std::optional<Member> first = reader.next();
+  std::optional<TarMember> first = reader.next();
   if (first && first->path.empty()) first = reader.next();
-  if (!first || first->path != kManifest || first->kind != Member::Kind::file)
-    refuse("its first member must be ", kManifest, first ? ", not " + first->path : "");
-  if (first->size > kMostBytes) refuse(kManifest, " is larger than 1 MiB");
+  if (!first || first->path != kManifest || first->kind != TarMember::Kind::file)
+    throw_error("its first member must be ", kManifest, first ? ", not " + first->path : "");
+  if (first->size > kMostBytes) throw_error(kManifest, " is larger than 1 MiB");
   std::string text;
   reader.read([&](Bytes piece) { text += piece; });
   return parse_manifest(text, kManifest);
@@ -34,36 +34,36 @@ std::optional<std::string> below_prefix(const std::string& path, const Names& pr
   return std::nullopt;
 }
 
-// TheRock stores no member for a prefix or the folders above it, but tar does.
-bool leads_to_prefix(const Member& member, const Names& prefixes) {
+// Returns whether the member is a prefix or a folder above one. TheRock stores no such members, but tar does.
+bool leads_to_prefix(const TarMember& member, const Names& prefixes) {
   const auto lies_below = [&](const std::string& prefix) { return (prefix + "/").starts_with(member.path + "/"); };
-  return member.kind == Member::Kind::folder && (member.path.empty() || std::ranges::any_of(prefixes, lies_below));
+  return member.kind == TarMember::Kind::folder && (member.path.empty() || std::ranges::any_of(prefixes, lies_below));
 }
 
 }  // namespace
 
-Unpacker::Unpacker(std::string output, Layout layout, Amounts limits)
-    : output_(std::move(output)), layout_(layout), limits_(limits), tree_(output_) {}
+Unpacker::Unpacker(std::string output, UnpackMode mode, UnpackTotals limits)
+    : output_(std::move(output)), mode_(mode), limits_(limits), tree_(output_) {}
 
-void Unpacker::count(const Member& member) {
+void Unpacker::count(const TarMember& member) {
   if (++members_ > limits_.members)
-    refuse("there are more members than the limit of ", limits_.members, " (--max-members)");
+    throw_error("there are more members than the limit of ", limits_.members, " (--max-members)");
   const uint64_t before = bytes_.fetch_add(member.size);
   if (member.size > limits_.bytes || before + member.size > limits_.bytes)
-    refuse("with ", member.path, ", the unpacked size passes the limit of ", limits_.bytes, " bytes (--max-size)");
+    throw_error("with ", member.path, ", the unpacked size passes the limit of ", limits_.bytes, " bytes (--max-size)");
 }
 
 void Unpacker::add(const OpenFile& archive) {
-  within(archive.name(), [&] {
-    if (layout_ == Layout::extract) return extract(archive);
-    layout_ == Layout::merge ? write_as_it_is(archive, tree_) : write_by_prefixes(archive);
+  with_context(archive.name(), [&] {
+    if (mode_ == UnpackMode::extract) return extract(archive);
+    mode_ == UnpackMode::merge ? write_as_it_is(archive, tree_) : write_by_prefixes(archive);
   });
 }
 
 void Unpacker::write_as_it_is(const OpenFile& archive, OutputTree& tree) {
   OutputTree::Writer writer(tree, archive.name());
   TarReader reader(archive);
-  while (const std::optional<Member> member = reader.next()) {
+  while (const std::optional<TarMember> member = reader.next()) {
     count(*member);
     writer.add(*member, [&](const Sink& sink) { reader.read(sink); });
   }
@@ -72,10 +72,10 @@ void Unpacker::write_as_it_is(const OpenFile& archive, OutputTree& tree) {
 void Unpacker::extract(const OpenFile& archive) {
   std::string name = fs::path(archive.name()).filename();
   name.resize(std::min(name.size(), name.rfind(".tar")));
-  if (name.find_first_not_of('.') == std::string::npos) refuse("it has no name to give its folder");
+  if (name.find_first_not_of('.') == std::string::npos) throw_error("it has no name to give its folder");
   {
     const std::scoped_lock lock(mutex_);
-    if (!folders_.insert(name).second) refuse("another archive is extracted to ", name, " too");
+    if (!folders_.insert(name).second) throw_error("another archive is extracted to ", name, " too");
   }
   const fs::path place = fs::path(output_) / name;
   expect_replaceable(place);
@@ -89,8 +89,8 @@ void Unpacker::write_by_prefixes(const OpenFile& archive) {
   TarReader reader(archive);
   const Names prefixes = read_prefixes(reader);
   OutputTree::Writer writer(tree_, archive.name());
-  if (layout_ == Layout::bootstrap) {
-    if (has(prefixes, ".")) refuse("its prefix . would empty the whole output folder");
+  if (mode_ == UnpackMode::bootstrap) {
+    if (has(prefixes, ".")) throw_error("its prefix . would empty the whole output folder");
     const std::scoped_lock lock(mutex_);
     for (const std::string& prefix : prefixes) {
       if (!folders_.insert(prefix).second) continue;
@@ -100,35 +100,35 @@ void Unpacker::write_by_prefixes(const OpenFile& archive) {
   }
   const auto place_of = [&](const std::string& path) {
     const std::optional<std::string> below = below_prefix(path, prefixes);
-    if (!below) refuse(path, " lies outside the prefixes of ", kManifest);
-    return layout_ == Layout::flatten ? *below : path;
+    if (!below) throw_error(path, " lies outside the prefixes of ", kManifest);
+    return mode_ == UnpackMode::flatten ? *below : path;
   };
-  while (std::optional<Member> member = reader.next()) {
+  while (std::optional<TarMember> member = reader.next()) {
     count(*member);
     if (leads_to_prefix(*member, prefixes)) continue;
     member->path = place_of(member->path);
-    if (member->kind == Member::Kind::hard_link) member->target = place_of(member->target);
+    if (member->kind == TarMember::Kind::hard_link) member->target = place_of(member->target);
     writer.add(*member, [&](const Sink& sink) { reader.read(sink); });
   }
 }
 
-Amounts Unpacker::finish() {
-  if (layout_ == Layout::bootstrap) {
-    // Last, so that a build never takes half a prefix for a whole one.
+UnpackTotals Unpacker::finish() {
+  if (mode_ == UnpackMode::bootstrap) {
+    // The markers are written last, so that a build never takes a half-unpacked prefix for a complete one.
     OutputTree::Writer writer(tree_, "the bootstrap");
     for (const std::string& prefix : folders_) writer.add({prefix + kPrebuilt}, [](const Sink&) {});
   }
   return {bytes_, members_};
 }
 
-Amounts unpack_archives(const Names& paths, const std::string& output, Layout layout, Amounts limits) {
-  // The largest first, so that the threads end together.
+UnpackTotals unpack_archives(const Names& paths, const std::string& output, UnpackMode mode, UnpackTotals limits) {
+  // Start with the largest, so that the threads finish at about the same time.
   std::vector<std::pair<uint64_t, std::string>> archives;
   archives.reserve(paths.size());
   for (const std::string& path : paths) archives.emplace_back(OpenFile(path).size(), path);
   std::ranges::sort(archives, std::greater());
   archives.erase(std::unique(archives.begin(), archives.end()), archives.end());
-  Unpacker unpacker(output, layout, limits);
+  Unpacker unpacker(output, mode, limits);
   for_each_in_parallel(archives.size(), [&](size_t i) { unpacker.add(open_archive(archives[i].second)); }, 8);
   return unpacker.finish();
 }

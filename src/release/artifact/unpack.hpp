@@ -7,45 +7,46 @@
 
 namespace anyccl::release::artifact {
 
-enum class Layout {
-  extract,    // Each archive as it is, in a new folder of its name.
-  merge,      // One tree, as tar would make it.
-  flatten,    // One tree, without the prefixes: an installation.
-  bootstrap,  // One tree with them, each emptied first and marked as prebuilt: a build folder.
+enum class UnpackMode {
+  extract,    // Each archive goes unchanged into a new folder of its name.
+  merge,      // All archives go into one tree, as with tar.
+  flatten,    // All go into one tree without their prefixes, which gives an installation.
+  bootstrap,  // All go into a build folder, where each prefix is emptied first and marked as prebuilt.
 };
 
-// For all the archives of one command. All of ROCm, for every GPU, is some tens of GB.
-struct Amounts {
+// The totals over all archives of one command. The defaults serve as limits; all of ROCm, for every GPU, is some tens
+// of GB.
+struct UnpackTotals {
   uint64_t bytes = uint64_t{1} << 40;
   uint64_t members = 5'000'000;
 };
 
 class Unpacker {
  public:
-  Unpacker(std::string output, Layout layout, Amounts limits = {});
+  Unpacker(std::string output, UnpackMode mode, UnpackTotals limits = {});
 
   // Several threads may call it at once.
   void add(const OpenFile& archive);
-  Amounts finish();
+  UnpackTotals finish();
 
  private:
-  void count(const Member& member);
+  void count(const TarMember& member);
   void extract(const OpenFile& archive);
   void write_as_it_is(const OpenFile& archive, OutputTree& tree);
   void write_by_prefixes(const OpenFile& archive);
 
   std::string output_;
-  Layout layout_;
-  Amounts limits_;
+  UnpackMode mode_;
+  UnpackTotals limits_;
   OutputTree tree_;
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> members_ = 0;
   std::mutex mutex_;
-  std::set<std::string> folders_;  // Those that were extracted, or emptied.
+  std::set<std::string> folders_;  // The folders that have been extracted or emptied.
 };
 
-// Verifies those that have a checksum file.
-Amounts unpack_archives(const std::vector<std::string>& paths, const std::string& output, Layout layout,
-                        Amounts limits = {});
+// Unpacks the archives in parallel, and verifies those that have a checksum file.
+UnpackTotals unpack_archives(const std::vector<std::string>& paths, const std::string& output, UnpackMode mode,
+                             UnpackTotals limits = {});
 
 }  // namespace anyccl::release::artifact

@@ -1,9 +1,9 @@
-// Static archives, in the format of GNU and System V.
+// Reads and rewrites static archives in the format of GNU and System V.
 #pragma once
 
 #include <vector>
 
-#include "release/binary/patchwork.hpp"
+#include "release/binary/byte_rope.hpp"
 
 namespace anyccl::release {
 
@@ -16,7 +16,8 @@ struct ArchiveMember {
 bool is_archive(Bytes file);
 std::vector<ArchiveMember> read_archive(Bytes file);
 
-// With each member's content replaced by what `change` gives. The members must define the same symbols as before.
-Patchwork rewrite_archive(Bytes file, const std::function<Patchwork(const ArchiveMember&)>& change);
+// Returns a copy of the archive in which each member's content is what `change` returns for it. The members must still
+// define the same symbols.
+ByteRope rewrite_archive(Bytes file, const std::function<ByteRope(const ArchiveMember&)>& change);
 
 }  // namespace anyccl::release

@@ -14,11 +14,11 @@ constexpr int kLevel = 3;
 constexpr int kFarWindowLog = 25;
 
 size_t checked(size_t result) {
-  if (ZSTD_isError(result) != 0) refuse("corrupt: zstd says: ", ZSTD_getErrorName(result));
+  if (ZSTD_isError(result) != 0) throw_error("corrupt: zstd says: ", ZSTD_getErrorName(result));
   return result;
 }
 
-// Making a context costs as much as a small frame, so each thread keeps those that it has used.
+// Creating a zstd context costs as much as a small frame, so each thread keeps a pool of them.
 template <class Context>
 std::shared_ptr<Context> borrow(Context* (*create)(), size_t (*destroy)(Context*)) {
   thread_local std::vector<std::shared_ptr<Context>> pool;
@@ -31,13 +31,13 @@ std::shared_ptr<Context> borrow(Context* (*create)(), size_t (*destroy)(Context*
 
 }  // namespace
 
-struct Expander::State {
+struct Decompressor::State {
   std::shared_ptr<ZSTD_DCtx> zstd;
   z_stream zlib = {};
   std::unique_ptr<char[]> buffer = std::make_unique_for_overwrite<char[]>(kBufferBytes);
 };
 
-Expander::Expander(Codec codec, Bytes input) : state_(std::make_unique<State>()), input_(input) {
+Decompressor::Decompressor(Codec codec, Bytes input) : state_(std::make_unique<State>()), input_(input) {
   if (codec == Codec::zstd) {
     state_->zstd = borrow(ZSTD_createDCtx, ZSTD_freeDCtx);
     ZSTD_DCtx_reset(state_->zstd.get(), ZSTD_reset_session_only);
@@ -46,11 +46,11 @@ Expander::Expander(Codec codec, Bytes input) : state_(std::make_unique<State>())
   }
 }
 
-Expander::~Expander() {
+Decompressor::~Decompressor() {
   if (!state_->zstd) inflateEnd(&state_->zlib);
 }
 
-Bytes Expander::next(uint64_t at_most) {
+Bytes Decompressor::next(uint64_t at_most) {
   ZSTD_outBuffer out{state_->buffer.get(), std::min<uint64_t>(at_most, kBufferBytes), 0};
   while (out.pos == 0 && !ended_) {
     ZSTD_inBuffer in{input_.data() + consumed_, std::min<uint64_t>(input_.size() - consumed_, UINT_MAX), 0};
@@ -64,21 +64,21 @@ Bytes Expander::next(uint64_t at_most) {
       zlib.avail_out = static_cast<uInt>(out.size);
       const int result = inflate(&zlib, Z_NO_FLUSH);
       ended_ = result == Z_STREAM_END;
-      if (result != Z_OK && result != Z_BUF_ERROR && !ended_) refuse("corrupt: zlib says: ", zError(result));
+      if (result != Z_OK && result != Z_BUF_ERROR && !ended_) throw_error("corrupt: zlib says: ", zError(result));
       in.pos = in.size - zlib.avail_in;
       out.pos = out.size - zlib.avail_out;
     }
-    if (in.pos == 0 && out.pos == 0 && !ended_) refuse("truncated: compressed data ends too early");
+    if (in.pos == 0 && out.pos == 0 && !ended_) throw_error("truncated: compressed data ends too early");
     consumed_ += in.pos;
   }
   produced_ += out.pos;
   return {state_->buffer.get(), out.pos};
 }
 
-void Expander::take(uint64_t count, const Sink& sink) {
+void Decompressor::take(uint64_t count, const Sink& sink) {
   while (count != 0) {
     const Bytes piece = next(count);
-    if (piece.empty()) refuse("corrupt: compressed data expands to less than it claims");
+    if (piece.empty()) throw_error("corrupt: compressed data expands to less than it claims");
     count -= piece.size();
     if (sink) sink(piece);
   }

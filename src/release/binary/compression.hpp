@@ -1,9 +1,9 @@
-// Streams, so that no more than a window of any data is in memory.
+// Streaming compression and decompression, which keep only a window of the data in memory.
 #pragma once
 
 #include <memory>
 
-#include "release/binary/patchwork.hpp"
+#include "release/binary/byte_rope.hpp"
 
 struct ZSTD_CCtx_s;
 
@@ -11,17 +11,18 @@ namespace anyccl::release {
 
 enum class Codec { zlib, zstd };
 
-// Expands the one stream at the start of `input`.
-class Expander {
+// Decompresses the one stream at the start of `input`.
+class Decompressor {
  public:
-  Expander(Codec codec, Bytes input);
-  Expander(const Expander&) = delete;
-  Expander& operator=(const Expander&) = delete;
-  ~Expander();
+  Decompressor(Codec codec, Bytes input);
+  Decompressor(const Decompressor&) = delete;
+  Decompressor& operator=(const Decompressor&) = delete;
+  ~Decompressor();
 
-  // Between 1 and `at_most` bytes, valid until the next call; none at the stream's end.
+  // Returns between 1 and `at_most` bytes, which are valid until the next call. The result is empty at the end of the
+  // stream.
   Bytes next(uint64_t at_most);
-  // Refuses a stream that ends before.
+  // Passes the next `count` bytes to `sink`. Throws if the stream ends before that.
   void take(uint64_t count, const Sink& sink);
   uint64_t produced() const { return produced_; }
   uint64_t consumed() const { return consumed_; }
@@ -35,12 +36,12 @@ class Expander {
   bool ended_ = false;
 };
 
-// Writes one zstd frame of level 3 that records its size.
+// Writes one zstd frame at level 3, with the content's size in its header.
 class Compressor {
  public:
-  // `far_matches` finds what repeats between the code objects of a bundle.
+  // `far_matches` turns on long-distance matching, which finds what the code objects of a bundle have in common.
   Compressor(uint64_t size, Sink sink, bool far_matches = false);
-  // The frame ends with the last of `size` bytes.
+  // The frame is finished as soon as `size` bytes have been added.
   void add(Bytes bytes);
 
  private:

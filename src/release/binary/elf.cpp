@@ -5,13 +5,13 @@
 namespace anyccl::release {
 namespace {
 
-// Beyond any real program, and small enough that sums of addresses cannot overflow.
+// This is above any real program's addresses, and small enough that their sums cannot overflow.
 constexpr uint64_t kAddressLimit = uint64_t{1} << 56;
 
 template <class Entry>
 std::vector<Entry> read_table(Bytes file, uint64_t offset, uint64_t count, uint16_t entry_size, const char* what) {
   if (count == 0) return {};
-  if (entry_size != sizeof(Entry) || count > file.size()) refuse("corrupt: ", what, " has an impossible size");
+  if (entry_size != sizeof(Entry) || count > file.size()) throw_error("corrupt: ", what, " has an impossible size");
   const Bytes table = slice(file, offset, count * sizeof(Entry), what);
   std::vector<Entry> entries(count);
   std::memcpy(entries.data(), table.data(), table.size());
@@ -21,13 +21,13 @@ std::vector<Entry> read_table(Bytes file, uint64_t offset, uint64_t count, uint1
 }  // namespace
 
 Elf::Elf(Bytes file) : file_(file), header_(read<Elf64_Ehdr>(file, 0, "the ELF header")) {
-  if (!is_readable_kind(file)) refuse("only 64-bit little-endian ELF files are supported");
+  if (!is_readable_kind(file)) throw_error("only 64-bit little-endian ELF files are supported");
   segments_ = read_table<Elf64_Phdr>(file, header_.e_phoff, header_.e_phnum, header_.e_phentsize, "the segment table");
   read_sections();
   for (const Elf64_Phdr& segment : segments_) {
     if (segment.p_type == PT_LOAD &&
         (segment.p_vaddr >= kAddressLimit || segment.p_memsz >= kAddressLimit || segment.p_filesz > segment.p_memsz)) {
-      refuse("corrupt: a segment has an impossible address or size");
+      throw_error("corrupt: a segment has an impossible address or size");
     }
     if (segment.p_type == PT_LOAD && segment.p_filesz != 0)
       slice(file, segment.p_offset, segment.p_filesz, "a segment");
@@ -36,13 +36,13 @@ Elf::Elf(Bytes file) : file_(file), header_(read<Elf64_Ehdr>(file, 0, "the ELF h
 
 void Elf::read_sections() {
   if (header_.e_shoff == 0) return;
-  // Numbers too large for the header are kept in the first section's entry.
+  // A section count or index that is too large for the ELF header is stored in the first section's entry.
   const auto first = read<Elf64_Shdr>(file_, header_.e_shoff, "the section table");
   const auto table =
       read_table<Elf64_Shdr>(file_, header_.e_shoff, header_.e_shnum != 0 ? header_.e_shnum : first.sh_size,
                              header_.e_shentsize, "the section table");
   names_section_ = header_.e_shstrndx == SHN_XINDEX ? first.sh_link : header_.e_shstrndx;
-  if (names_section_ >= table.size()) refuse("corrupt: the section of names is not in the section table");
+  if (names_section_ >= table.size()) throw_error("corrupt: the section of names is not in the section table");
   const Bytes names =
       slice(file_, table[names_section_].sh_offset, table[names_section_].sh_size, "the sections' names");
   uint64_t total = 0;
@@ -51,9 +51,9 @@ void Elf::read_sections() {
     const bool has_bytes = entry.sh_type != SHT_NOBITS && entry.sh_type != SHT_NULL && entry.sh_size != 0;
     const Bytes bytes = has_bytes ? slice(file_, entry.sh_offset, entry.sh_size, name) : Bytes();
     total += bytes.size();
-    if (total > file_.size()) refuse("corrupt: its sections overlap");
+    if (total > file_.size()) throw_error("corrupt: its sections overlap");
     if (entry.sh_addr >= kAddressLimit || entry.sh_size >= kAddressLimit)
-      refuse("corrupt: the section ", name, " has an impossible address or size");
+      throw_error("corrupt: the section ", name, " has an impossible address or size");
     sections_.push_back({entry, name, sections_.size(), bytes});
   }
   symbols_.resize(sections_.size());
@@ -65,7 +65,8 @@ const Elf::Section* Elf::section_named(std::string_view name) const {
 }
 
 const Elf::Section& Elf::linked(const Section& section) const {
-  if (section.sh_link >= sections_.size()) refuse("corrupt: ", section.name, " refers to a section that is not there");
+  if (section.sh_link >= sections_.size())
+    throw_error("corrupt: ", section.name, " refers to a section that is not there");
   return sections_[section.sh_link];
 }
 
@@ -88,16 +89,19 @@ const std::vector<Elf::Symbol>& Elf::symbols(const Section& table) const {
 std::vector<Elf::Relocation> Elf::relocations(const Section* of) const {
   std::vector<Relocation> all;
   for (const Section& table : sections_) {
-    // A linked file may still have the linker's own input, which the loader does not read.
+    // A linked file may still contain the linker's input relocations. They are skipped, as the loader does not read
+    // them.
     if (table.sh_type != SHT_RELA || (!is_object() && !table.is_allocated())) continue;
-    if (is_object() && table.sh_info >= sections_.size()) refuse("corrupt: ", table.name, " applies to no section");
+    if (is_object() && table.sh_info >= sections_.size())
+      throw_error("corrupt: ", table.name, " applies to no section");
     if (of != nullptr && is_object() && table.sh_info != of->index) continue;
     const std::vector<Symbol>& known = symbols(linked(table));
     for (uint64_t at = 0; at + sizeof(Elf64_Rela) <= table.bytes.size(); at += sizeof(Elf64_Rela)) {
       const Located<Elf64_Rela> entry{read<Elf64_Rela>(table.bytes, at, table.name), table.sh_offset + at};
       if (of != nullptr && !is_object() && entry.r_offset - of->sh_addr >= of->sh_size) continue;
       const uint64_t index = ELF64_R_SYM(entry.r_info);
-      if (index != 0 && index >= known.size()) refuse("corrupt: ", table.name, " refers to a symbol that is not there");
+      if (index != 0 && index >= known.size())
+        throw_error("corrupt: ", table.name, " refers to a symbol that is not there");
       all.push_back({entry, &table, index != 0 ? &known[index] : nullptr});
     }
   }

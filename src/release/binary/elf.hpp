@@ -9,13 +9,13 @@
 
 namespace anyccl::release {
 
-// A table's entry, and where it lies in the file.
+// An entry of an ELF table, together with its offset in the file.
 template <class Entry>
 struct Located : Entry {
   uint64_t file_offset;
 };
 
-// A 64-bit little-endian ELF file. Its sections and segments are known to lie within it.
+// A 64-bit little-endian ELF file. The constructor checks that its sections and segments lie within the file.
 class Elf {
  public:
   struct Section : Elf64_Shdr {
@@ -28,7 +28,7 @@ class Elf {
 
   struct Symbol : Located<Elf64_Sym> {
     std::string_view name;
-    size_t section;  // 0 if it is in none.
+    size_t section;  // 0 if the symbol is in no section.
 
     unsigned type() const { return ELF64_ST_TYPE(st_info); }
   };
@@ -55,12 +55,12 @@ class Elf {
   size_t names_section() const { return names_section_; }
   const Section* section_named(std::string_view name) const;
 
-  // They are read on first use.
+  // Returns the symbols of a symbol table, which is parsed on first use.
   const std::vector<Symbol>& symbols(const Section& table) const;
-  // All, or those that apply to a section.
+  // Returns all relocations, or only those that apply to the section `of`.
   std::vector<Relocation> relocations(const Section* of = nullptr) const;
 
-  // The type of the relocation that adds the load address; 0 for a processor that we do not know.
+  // Returns the type of the relocation that adds the load address, or 0 for an unknown processor.
   uint32_t relative_type() const;
   std::optional<uint64_t> offset_of(uint64_t address, uint64_t size) const;
 

@@ -9,7 +9,7 @@
 namespace anyccl::release {
 namespace {
 
-// A gap between two pieces costs a segment and a section, so small ones stay.
+// A gap between two pieces costs an extra segment and section, so a smaller one is filled with zeros.
 constexpr uint64_t kSmallestInnerGap = uint64_t{256} << 10;
 constexpr uint64_t kTableAlignment = 16;
 
@@ -17,7 +17,7 @@ bool holds(const Elf64_Phdr& segment, uint64_t offset) {
   return segment.p_type == PT_LOAD && offset >= segment.p_offset && offset - segment.p_offset < segment.p_filesz;
 }
 
-// Only segments and the dynamic section say where these are.
+// These sections can move, because only segments and the dynamic section refer to their addresses.
 bool is_movable(const Elf::Section& section) {
   constexpr std::array<uint32_t, 8> kTypes = {SHT_NOTE,   SHT_HASH,       SHT_GNU_HASH,    SHT_DYNSYM,
                                               SHT_STRTAB, SHT_GNU_versym, SHT_GNU_verneed, SHT_GNU_verdef};
@@ -51,31 +51,31 @@ ElfEditor::ElfEditor(const Elf& elf)
 
 void ElfEditor::replace(const Elf::Section& section, const std::vector<Piece>& pieces) {
   size_t index = section.index;
-  Stretch stretch{section.sh_offset, 0, {}};
+  EditedRange range{section.sh_offset, 0, {}};
   for (const Piece& piece : pieces) {
     const uint64_t offset = section.sh_offset + piece.position;
-    const uint64_t filled = stretch.offset + stretch.content.size();
+    const uint64_t filled = range.offset + range.content.size();
     if (offset < filled || piece.position + piece.content.size() > section.sh_size)
-      refuse("the new content of ", section.name, " does not fit in it");
-    if (offset - filled >= kSmallestInnerGap && stretch.content.size() != 0 && !elf_.is_object()) {
-      sections_[index].sh_size = stretch.content.size();
-      stretch.size = offset - stretch.offset;
-      stretches_.push_back(std::exchange(stretch, {offset, 0, {}}));
+      throw_error("the new content of ", section.name, " does not fit in it");
+    if (offset - filled >= kSmallestInnerGap && range.content.size() != 0 && !elf_.is_object()) {
+      sections_[index].sh_size = range.content.size();
+      range.size = offset - range.offset;
+      edited_ranges_.push_back(std::exchange(range, {offset, 0, {}}));
       index = sections_.size();
       Elf64_Shdr& rest = sections_.emplace_back(section);
       rest.sh_offset = offset;
       rest.sh_addr += piece.position;
     } else {
-      stretch.content.add_zeros(offset - filled);
+      range.content.add_zeros(offset - filled);
     }
-    stretch.content.add(piece.content);
+    range.content.add(piece.content);
   }
-  sections_[index].sh_size = stretch.content.size();
-  stretch.size = end_of_free_space(section) - stretch.offset;
-  stretches_.push_back(std::move(stretch));
+  sections_[index].sh_size = range.content.size();
+  range.size = end_of_free_space(section) - range.offset;
+  edited_ranges_.push_back(std::move(range));
 }
 
-// The padding after a section goes with it, so that a new segment begins at a section.
+// The padding after a section is freed with it, so that the next segment begins exactly at a section.
 uint64_t ElfEditor::end_of_free_space(const Elf::Section& section) const {
   const uint64_t end = section.sh_offset + section.sh_size;
   const auto segment =
@@ -103,8 +103,8 @@ void ElfEditor::rename_content(const Elf::Section& section, std::string_view nam
 }
 
 void ElfEditor::remove(const Elf::Section& section) {
-  stretches_.push_back({section.sh_offset, section.bytes.size(), {}});
-  // Other sections are known by their numbers, so the entry stays, as one that linkers leave out.
+  edited_ranges_.push_back({section.sh_offset, section.bytes.size(), {}});
+  // Other sections are referred to by index, so the entry must stay. It becomes an empty one that linkers exclude.
   sections_[section.index] = {.sh_name = 0,
                               .sh_type = SHT_PROGBITS,
                               .sh_flags = SHF_EXCLUDE,
@@ -117,7 +117,7 @@ void ElfEditor::remove(const Elf::Section& section) {
                               .sh_entsize = 0};
 }
 
-bool ElfEditor::can_cut(const Stretch& stretch) const { return stretch.room() >= page_; }
+bool ElfEditor::can_cut(const EditedRange& range) const { return range.room() >= page_; }
 
 bool ElfEditor::make_room_for_segments(size_t count) {
   const uint64_t table = elf_.header().e_phoff;
@@ -126,7 +126,7 @@ bool ElfEditor::make_room_for_segments(size_t count) {
   const auto holds_table = [&](const Elf64_Phdr& s) { return holds(s, table) && holds(s, needed - 1); };
   if (std::ranges::none_of(segments_, holds_table)) return false;
 
-  // Whole sections and whole segments move.
+  // Extend the range to be moved until it ends on a boundary of both sections and segments.
   uint64_t end = needed;
   bool in_the_way = false;
   for (uint64_t before = 0; std::exchange(before, end) != end;) {
@@ -143,10 +143,11 @@ bool ElfEditor::make_room_for_segments(size_t count) {
     }
   }
   if (in_the_way) {
-    Stretch& widest = *std::ranges::max_element(stretches_, {}, &Stretch::room);
+    EditedRange& widest = *std::ranges::max_element(edited_ranges_, {}, &EditedRange::room);
     if (widest.room() < end - first + kTableAlignment + page_) return false;
     move_tables(first, end, widest);
-    // Into such a gap of a program, patchelf would put the dynamic section, which the loader then cannot write to.
+    // Cover the gap with a section. Otherwise patchelf would put the dynamic section there, where the loader cannot
+    // write to it.
     if (elf_.header().e_type == ET_EXEC && end > needed) {
       const Elf64_Phdr& segment = *std::ranges::find_if(segments_, holds_table);
       sections_.push_back({add_name(kVacated), SHT_PROGBITS, SHF_ALLOC, segment.p_vaddr + (needed - segment.p_offset),
@@ -156,10 +157,10 @@ bool ElfEditor::make_room_for_segments(size_t count) {
   return true;
 }
 
-void ElfEditor::move_tables(uint64_t first, uint64_t end, Stretch& to) {
+void ElfEditor::move_tables(uint64_t first, uint64_t end, EditedRange& to) {
   const auto address_of = [&](uint64_t offset) {
     const auto segment = std::ranges::find_if(segments_, [&](const Elf64_Phdr& s) { return holds(s, offset); });
-    if (segment == segments_.end()) refuse("corrupt: a section that is loaded lies in no segment");
+    if (segment == segments_.end()) throw_error("corrupt: a section that is loaded lies in no segment");
     return segment->p_vaddr + (offset - segment->p_offset);
   };
   to.content.add_zeros((first - (to.offset + to.content.size())) % kTableAlignment);
@@ -193,7 +194,8 @@ void ElfEditor::move_tables(uint64_t first, uint64_t end, Stretch& to) {
   moved_ = {first, end, &to};
 }
 
-// patchelf takes the table's order for the file's, and would write over what it then overlooks.
+// Sorts new and moved sections into the table by address. patchelf assumes that the table is in the order of the file,
+// and would overwrite a section that is out of order.
 void ElfEditor::sort_sections() {
   if (elf_.is_object() || sections_.size() >= SHN_LORESERVE) return;
   std::vector<size_t> order;
@@ -229,32 +231,32 @@ void ElfEditor::sort_sections() {
   sections_ = std::move(sorted);
 }
 
-void ElfEditor::split_segment(const Stretch& stretch) {
-  const auto segment = std::ranges::find_if(segments_, [&](const Elf64_Phdr& s) { return holds(s, stretch.offset); });
+void ElfEditor::split_segment(const EditedRange& range) {
+  const auto segment = std::ranges::find_if(segments_, [&](const Elf64_Phdr& s) { return holds(s, range.offset); });
   if (segment == segments_.end()) return;
-  const uint64_t skipped = stretch.offset + stretch.size - segment->p_offset;
-  if (skipped > segment->p_filesz) refuse("corrupt: a section reaches beyond its segment");
+  const uint64_t skipped = range.offset + range.size - segment->p_offset;
+  if (skipped > segment->p_filesz) throw_error("corrupt: a section reaches beyond its segment");
   Elf64_Phdr rest = *segment;
   rest.p_offset += skipped;
   rest.p_vaddr += skipped;
   rest.p_paddr += skipped;
   rest.p_filesz -= skipped;
   rest.p_memsz -= skipped;
-  segment->p_filesz = segment->p_memsz = skipped - stretch.room();
+  segment->p_filesz = segment->p_memsz = skipped - range.room();
   if (rest.p_memsz != 0) segments_.insert(segment + 1, rest);
 }
 
 uint64_t ElfEditor::new_offset(uint64_t offset) const {
   uint64_t cut = 0;
-  for (const Stretch& stretch : stretches_) cut += stretch.offset + stretch.size <= offset ? stretch.cut : 0;
+  for (const EditedRange& range : edited_ranges_) cut += range.offset + range.size <= offset ? range.cut : 0;
   return offset - cut;
 }
 
-Patchwork ElfEditor::patched(uint64_t first, uint64_t end) const {
-  Patchwork result;
+ByteRope ElfEditor::patched(uint64_t first, uint64_t end) const {
+  ByteRope result;
   for (auto patch = patches_.lower_bound(first); patch != patches_.end() && patch->first < end; ++patch) {
-    if (patch->first < first) continue;  // The new segment table covers it.
-    if (patch->first + patch->second.size() > end) refuse("corrupt: its tables overlap its GPU code");
+    if (patch->first < first) continue;  // The new segment table overwrites this patch.
+    if (patch->first + patch->second.size() > end) throw_error("corrupt: its tables overlap its GPU code");
     result.add_view(elf_.bytes().substr(first, patch->first - first));
     result.add_own(patch->second);
     first = patch->first + patch->second.size();
@@ -263,19 +265,19 @@ Patchwork ElfEditor::patched(uint64_t first, uint64_t end) const {
   return result;
 }
 
-Patchwork ElfEditor::finish() && {
-  std::ranges::sort(stretches_, {}, &Stretch::offset);
+ByteRope ElfEditor::finish() && {
+  std::ranges::sort(edited_ranges_, {}, &EditedRange::offset);
   const auto cuts =
-      static_cast<size_t>(std::ranges::count_if(stretches_, [&](const Stretch& s) { return can_cut(s); }));
+      static_cast<size_t>(std::ranges::count_if(edited_ranges_, [&](const EditedRange& s) { return can_cut(s); }));
   const bool shrinks = cuts != 0 && (elf_.is_object() || make_room_for_segments(cuts));
   sort_sections();
-  // Only now are the symbols among them final.
+  // The moved tables are copied only now, because sorting the sections has patched the symbols in them.
   if (moved_.to != nullptr) moved_.to->content.add(patched(moved_.first, moved_.end));
   if (shrinks) {
-    for (Stretch& stretch : stretches_) {
-      if (!can_cut(stretch)) continue;
-      stretch.cut = base::round_down(stretch.room(), page_);
-      split_segment(stretch);
+    for (EditedRange& range : edited_ranges_) {
+      if (!can_cut(range)) continue;
+      range.cut = base::round_down(range.room(), page_);
+      split_segment(range);
     }
     for (Elf64_Phdr& segment : segments_) {
       if (segment.p_type == PT_LOAD) segment.p_align = std::min(segment.p_align, page_);
@@ -289,7 +291,7 @@ Patchwork ElfEditor::finish() && {
   Elf64_Ehdr header = elf_.header();
   const uint64_t old_table_end = header.e_shoff + elf_.sections().size() * sizeof(Elf64_Shdr);
   const uint64_t body_end = old_table_end == elf_.bytes().size() ? header.e_shoff : elf_.bytes().size();
-  Patchwork tail;
+  ByteRope tail;
   if (!new_names_.empty()) {
     tail.add_view(elf_.sections()[elf_.names_section()].bytes);
     tail.add_own(new_names_);
@@ -307,14 +309,14 @@ Patchwork ElfEditor::finish() && {
   header.e_phnum = static_cast<uint16_t>(segments_.size());
   overwrite(0, header);
 
-  Patchwork file;
+  ByteRope file;
   uint64_t done = 0;
-  for (const Stretch& stretch : stretches_) {
-    if (stretch.offset < done || stretch.offset + stretch.size > body_end) refuse("corrupt: its sections overlap");
-    file.add(patched(done, stretch.offset));
-    file.add(stretch.content);
-    file.add_zeros(stretch.room() - stretch.cut);
-    done = stretch.offset + stretch.size;
+  for (const EditedRange& range : edited_ranges_) {
+    if (range.offset < done || range.offset + range.size > body_end) throw_error("corrupt: its sections overlap");
+    file.add(patched(done, range.offset));
+    file.add(range.content);
+    file.add_zeros(range.room() - range.cut);
+    done = range.offset + range.size;
   }
   file.add(patched(done, body_end));
   file.add(tail);

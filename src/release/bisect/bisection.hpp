@@ -1,31 +1,32 @@
 #pragma once
 
-#include "release/bisect/hunt.hpp"
+#include "release/bisect/range_search.hpp"
 
 namespace anyccl::release::bisect {
 
-// A whole search, from its journal's last state down to the innermost culprit.
+// Drives a whole bisection, starting from the state in its journal. It searches one range after another, because a
+// culprit may be a merge or a submodule update with a range of commits inside it.
 class Bisection {
  public:
-  // `echo`, if there is one, gets the output of tests and builds.
-  Bisection(Settings settings, Journal& journal, std::function<void(std::string_view)> echo, Reporter& reporter);
+  // If `echo` is set, it receives the output of tests and builds.
+  Bisection(BisectSettings settings, Journal& journal, std::function<void(std::string_view)> echo, Reporter& reporter);
 
-  // The commit to test, installed. Nothing once the journal has the answer.
+  // Installs the next commit to test and returns it. Returns nothing once the journal has the answer.
   std::optional<Candidate> next();
   void run(bool prefetches);
 
  private:
-  // Records the last level's answer. True if it has opened another.
+  // Records the answer of the last level. Returns true if that has opened another level.
   bool conclude();
-  std::optional<Range> way_on(Answer& answer);
-  // Finds the programs that the commands have written since the last call.
+  std::optional<Range> inner_range(Answer& answer);
+  // Finds which of the recorded programs the test or the build has written since the last call, and tells the journal.
   void note_outputs();
 
-  Settings settings_;
+  BisectSettings settings_;
   Journal& journal_;
-  Workshop workshop_;
+  CommandContext context_;
   Reporter& reporter_;
-  std::optional<Hunt> hunt_;
+  std::optional<RangeSearch> search_;
   std::map<std::string, std::filesystem::file_time_type> written_;
 };
 

@@ -1,6 +1,6 @@
 #include "release/bisect/evidence.hpp"
 
-#include "release/bisect/vocabulary.hpp"
+#include "release/bisect/outcome_names.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -13,31 +13,32 @@ void add_span(std::vector<size_t>& positions, size_t first, size_t last) {
 
 }  // namespace
 
-Evidence::Evidence(const Settings& settings, const Level& level)
+Evidence::Evidence(const BisectSettings& settings, const Level& level)
     : settings_(settings),
       level_(level),
-      search_(!settings.test.metric.empty() ? metric_search(settings.effort.confidence)
-              : settings.test.is_flaky      ? flaky_search(settings.effort.confidence)
+      search_(!settings.test.metric.empty() ? metric_search(settings.limits.confidence)
+              : settings.test.is_flaky      ? flaky_search(settings.limits.confidence)
                                             : plain_search()),
       commits_(level.range.commits.size(), Availability::remote) {
-  for (const auto& [position, build] : level.builds) mark_at_hand(position);
+  for (const auto& [position, build] : level.builds) mark_local(position);
 }
 
-void Evidence::mark_at_hand(size_t position) {
-  if (commits_[position] == Availability::remote) commits_[position] = Availability::at_hand;
+void Evidence::mark_local(size_t position) {
+  if (commits_[position] == Availability::remote) commits_[position] = Availability::local;
 }
 
 void Evidence::take(const TestRun& run) {
-  using enum Result::Outcome;
+  using enum TestResult::Outcome;
   const auto& [position, result] = run;
   Tally& tally = tallies_[position];
   if (result.outcome == skipped || result.outcome == spoiled) {
-    // Under noise, another kind of failure is mostly bad luck; the more so where the test has worked.
-    const size_t patience = !settings_.test.is_noisy() ? 1 : tally.results == 0 ? 3 : 10;
-    if (result.outcome == spoiled && ++tally.spoiled_in_a_row < patience) return;
+    // With a noisy test, a spoiled run is mostly bad luck, so the commit is tried again. It gets more tries if it has
+    // given a result before.
+    const size_t most_spoiled = !settings_.test.is_noisy() ? 1 : tally.results == 0 ? 3 : 10;
+    if (result.outcome == spoiled && ++tally.spoiled_in_a_row < most_spoiled) return;
     gaps_[position] = {Gap::Kind::skipped, result.log.empty() ? "by hand" : "the test " + result.detail};
     commits_[position] = Availability::unusable;
-    // By hand, a skip takes back an earlier word.
+    // In a search by hand, skipping a commit withdraws its earlier result.
     if (!settings_.test.is_noisy() && std::exchange(tally.results, 0) != 0) {
       std::erase(tested_, position);
       search_->forget(position);
@@ -46,7 +47,7 @@ void Evidence::take(const TestRun& run) {
   }
   if (tally.results++ == 0) tested_.insert(std::ranges::lower_bound(tested_, position), position);
   tally.spoiled_in_a_row = 0;
-  // By hand, a commit may get a result after it was skipped.
+  // In a search by hand, a commit may get a result after it was skipped.
   if (gaps_.erase(position) != 0) commits_[position] = Availability::remote;
   tally.is_sought = (result.outcome == failed) != settings_.range.finds_fix;
   search_->observe(position, result.outcome == measured ? result.value : static_cast<double>(tally.is_sought));
@@ -79,14 +80,14 @@ bool Evidence::is_untested_end(size_t position) const {
   return tested_.empty() || position < tested_.front() || position > tested_.back();
 }
 
-const TestRun* Evidence::first_run(Result::Outcome outcome) const {
+const TestRun* Evidence::first_run(TestResult::Outcome outcome) const {
   const auto found = std::ranges::find(level_.runs, outcome, [](const TestRun& run) { return run.result.outcome; });
   return found != level_.runs.end() ? &*found : nullptr;
 }
 
 bool Evidence::pattern_never_matched() const {
-  return !settings_.test.pattern.empty() && first_run(Result::Outcome::failed) == nullptr &&
-         first_run(Result::Outcome::spoiled) != nullptr;
+  return !settings_.test.pattern.empty() && first_run(TestResult::Outcome::failed) == nullptr &&
+         first_run(TestResult::Outcome::spoiled) != nullptr;
 }
 
 std::string Evidence::contradiction() {
@@ -125,24 +126,24 @@ void Evidence::note_ends(Answer& answer) const {
 }
 
 void Evidence::explain_no_change(const Belief& belief, Answer& answer) const {
-  // If an end had a stand-in, the change may lie beyond that. A plain test tells on which side.
+  // If a neighbour was tested in place of an end, the change may lie between the two. A plain test tells at which end.
   const bool is_plain = !settings_.test.is_noisy();
   const bool all_are_after = belief.before == 1;
   if (!is_plain || all_are_after) add_span(answer.candidates, 1, tested_.front());
   if (!is_plain || !all_are_after) add_span(answer.candidates, tested_.back() + 1, commits_.size() - 1);
   answer.verdict = answer.candidates.empty() ? Answer::Verdict::no_change : Answer::Verdict::range;
 
-  const TestRun* failure = first_run(Result::Outcome::failed);
+  const TestRun* failure = first_run(TestResult::Outcome::failed);
   const bool all_fail = is_plain ? all_are_after != settings_.range.finds_fix
-                                 : failure != nullptr && first_run(Result::Outcome::passed) == nullptr;
+                                 : failure != nullptr && first_run(TestResult::Outcome::passed) == nullptr;
   const char* ends = answer.candidates.empty() ? "Both ends" : "The outermost commits that could be tested";
   answer.notes.push_back(concat(ends,
                                 !is_plain  ? " behave alike."
                                 : all_fail ? " fail."
                                            : " pass.",
                                 answer.candidates.empty() ? "" : " If there is a change, it lies beyond them."));
-  // The level above has seen the merge differ from its first parent.
-  if (level_.range.inside.starts_with(WayDown().describe()) && answer.candidates.empty() &&
+  // The level above has shown that the merge differs from its first parent, yet no commit of the branch does.
+  if (level_.range.inside.starts_with(Descent().describe()) && answer.candidates.empty() &&
       (!is_plain || !all_are_after)) {
     answer.notes.push_back(concat("Neither side of the merge does it alone: only their combination ",
                                   !settings_.test.metric.empty() ? "differs."
@@ -200,7 +201,7 @@ Answer Evidence::answer() {
   if (pattern_never_matched()) {
     answer.notes.push_back(concat("--pattern '", settings_.test.pattern,
                                   "' never matched the output of a failure; see ",
-                                  first_run(Result::Outcome::spoiled)->result.log));
+                                  first_run(TestResult::Outcome::spoiled)->result.log));
   }
   return answer;
 }

@@ -4,10 +4,10 @@
 #include <thread>
 
 #include "base/files.hpp"
-#include "release/bisect/vocabulary.hpp"
-#include "release/support/dates.hpp"
+#include "release/bisect/outcome_names.hpp"
 #include "release/files/file_lock.hpp"
 #include "release/files/folders.hpp"
+#include "release/support/dates.hpp"
 #include "release/support/percent.hpp"
 #include "release/support/secrets.hpp"
 
@@ -20,7 +20,7 @@ using nlohmann::json;
 constexpr int kJournalVersion = 1;
 constexpr const char* kJournalFile = "journal.jsonl";
 
-// JSON holds only UTF-8, and a path or a subject may be any bytes.
+// Strings are percent-encoded, because JSON holds only UTF-8 and a path or a subject may hold any bytes.
 std::string to_ascii(const std::string& text) {
   return percent_encode(without_secrets(text), R"( !"#$&'()*+,/:;<=>?@[\]^`{|})");
 }
@@ -64,20 +64,20 @@ Range range_in(const json& event) {
   for (const json& each : event.at("commits"))
     range.commits.push_back(
         {each.at("id"), each.at("parents"), each.at("committed"), each.at("author"), each.at("subject")});
-  if (range.commits.size() < 2) refuse("its range has no two ends");
+  if (range.commits.size() < 2) throw_error("its range has no two ends");
   return range;
 }
 
 template <class Kind>
 Kind kind_in(const json& value, const Names& keys) {
   const auto found = std::ranges::find(keys, value.get<std::string>());
-  if (found == keys.end()) refuse(value.dump(), " is none of ", base::join(keys, ", "));
+  if (found == keys.end()) throw_error(value.dump(), " is none of ", base::join(keys, ", "));
   return static_cast<Kind>(found - keys.begin());
 }
 
 void apply_to_level(Level& level, const std::string& name, const json& event) {
   const auto checked = [&](size_t position) {
-    if (position >= level.range.commits.size()) refuse("position ", position, " lies outside the range");
+    if (position >= level.range.commits.size()) throw_error("position ", position, " lies outside the range");
     return position;
   };
   if (name == "answer") {
@@ -97,7 +97,7 @@ void apply_to_level(Level& level, const std::string& name, const json& event) {
   const size_t position = checked(event.at("position"));
   if (name == "run") {
     level.runs.push_back({position,
-                          {kind_in<Result::Outcome>(event.at("outcome"), kOutcomeKeys), event.at("value"),
+                          {kind_in<TestResult::Outcome>(event.at("outcome"), kOutcomeKeys), event.at("value"),
                            event.at("detail"), event.at("seconds"), event.at("log")}});
     level.offered.reset();
   } else if (name == "gap") {
@@ -107,32 +107,32 @@ void apply_to_level(Level& level, const std::string& name, const json& event) {
   } else if (name == "offer") {
     level.offered = position;
   } else {
-    refuse("there is no event '", name, "'");
+    throw_error("there is no event '", name, "'");
   }
 }
 
-void apply_event(Record& record, const json& event) {
+void apply_event(SearchRecord& record, const json& event) {
   const std::string name = event.at("event");
   if (name == "begin") {
-    if (event.at("version") > kJournalVersion) refuse("a newer anyccl wrote it");
+    if (event.at("version") > kJournalVersion) throw_error("a newer anyccl wrote it");
     record = {event.at("identity"), {}, {}};
     record.settings.folder = event.at("folder");
     const json& settings = event.at("settings");
     load_fields(record.settings.range, settings);
     load_fields(record.settings.builds, settings);
     load_fields(record.settings.test, settings);
-    load_fields(record.settings.effort, settings);
+    load_fields(record.settings.limits, settings);
     record.is_fresh = event.value("fresh", false);
     for (const json& each : event.value("programs", json::array()))
       record.programs[each.at("path").get<std::string>()] = each.at("sha256").get<std::string>();
   } else if (name == "range") {
     record.levels.push_back({range_in(event)});
   } else if (record.levels.empty()) {
-    refuse("an event comes before its search");
+    throw_error("an event comes before its search");
   } else if (name == "resume") {
-    load_fields(record.settings.effort, event);
+    load_fields(record.settings.limits, event);
     Level& level = record.levels.back();
-    // If nothing could be tested, the fault was likely the machine's.
+    // If nothing could be tested, the builds probably failed because of the machine, so they are tried again.
     const bool builds_again = record.is_finished || level.runs.empty();
     std::erase_if(level.gaps,
                   [&](const auto& entry) { return builds_again || entry.second.kind != Gap::Kind::not_built; });
@@ -147,13 +147,14 @@ void apply_event(Record& record, const json& event) {
   }
 }
 
-// Returns how many searches it has. A last line with no end was cut off by a crash.
-size_t replay(const fs::path& path, std::string_view text, Record& record) {
+// Applies the journal's events to `record`, and returns how many searches it holds. A last line with no line end was
+// cut off by a crash, and is ignored.
+size_t replay(const fs::path& path, std::string_view text, SearchRecord& record) {
   size_t number = 0;
   size_t searches = 0;
   for (const std::string& line : base::split(text.substr(0, text.rfind('\n') + 1), '\n')) {
     const auto fail = [&, at = ++number](const char* why) {
-      refuse(path.string(), ":", at, ": cannot read the journal: ", why, "; --fresh starts over");
+      throw_error(path.string(), ":", at, ": cannot read the journal: ", why, "; --fresh starts over");
     };
     if (base::trim(line).empty()) continue;
     try {
@@ -163,7 +164,7 @@ size_t replay(const fs::path& path, std::string_view text, Record& record) {
       searches += event["event"] == "begin" ? 1U : 0U;
     } catch (const json::exception& error) {
       fail(error.what());
-    } catch (const Refusal& error) {
+    } catch (const ReleaseError& error) {
       fail(error.what());
     }
   }
@@ -172,12 +173,12 @@ size_t replay(const fs::path& path, std::string_view text, Record& record) {
 
 base::Descriptor lock_journal(const fs::path& folder) {
   make_folder(folder);
-  // The test of a search that was killed takes a second to follow it.
+  // After a search is killed, its test holds the lock for about another second.
   for (int tries = 0; tries < 60; ++tries) {
     if (base::Descriptor file = lock_file(folder / kJournalFile, LOCK_EX | LOCK_NB)) return file;
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
-  refuse("another anyccl is running the search in ", folder.string());
+  throw_error("another anyccl is running the search in ", folder.string());
 }
 
 }  // namespace
@@ -192,10 +193,10 @@ Journal::Journal(fs::path folder, bool is_fresh) : folder_(std::move(folder)), f
 
 bool Journal::exists(const fs::path& folder) { return fs::exists(folder / kJournalFile); }
 
-Record Journal::read(const fs::path& folder) {
-  Record record;
+SearchRecord Journal::read(const fs::path& folder) {
+  SearchRecord record;
   replay(folder / kJournalFile, base::read_file(folder / kJournalFile).value_or(""), record);
-  if (record.levels.empty()) refuse("there is no search in ", folder.string());
+  if (record.levels.empty()) throw_error("there is no search in ", folder.string());
   return record;
 }
 
@@ -209,14 +210,14 @@ void Journal::append(json event) {
     base::throw_errno("cannot write ", (folder_ / kJournalFile).string());
 }
 
-void Journal::begin(const std::string& identity, const Settings& settings, const Range& range, bool is_fresh) {
+void Journal::begin(const std::string& identity, const BisectSettings& settings, const Range& range, bool is_fresh) {
   json programs = json::array();
   for (const auto& [path, hash] : programs_of(settings)) programs.push_back({{"path", path}, {"sha256", hash}});
   json all;
   save_fields(settings.range, all);
   save_fields(settings.builds, all);
   save_fields(settings.test, all);
-  save_fields(settings.effort, all);
+  save_fields(settings.limits, all);
   append({{"event", "begin"},
           {"version", kJournalVersion},
           {"identity", identity},
@@ -228,9 +229,9 @@ void Journal::begin(const std::string& identity, const Settings& settings, const
   descend(range);
 }
 
-void Journal::resume(const Effort& effort) {
+void Journal::resume(const SearchLimits& limits) {
   json event = {{"event", "resume"}};
-  save_fields(effort, event);
+  save_fields(limits, event);
   append(event);
 }
 

@@ -7,46 +7,49 @@
 namespace anyccl::release::bisect {
 namespace {
 
-Plan::Holding holding_of(const std::string& location, const Parts& parts) {
-  Plan::Holding holding{location, "", artifacts_in(parts), {}};
-  for (const Part& part : parts) {
+SearchPlan::BuildContents contents_of(const std::string& location, const BuildParts& parts) {
+  SearchPlan::BuildContents contents{location, "", artifacts_in(parts), {}};
+  for (const BuildPart& part : parts) {
     if (!part.store) continue;
-    holding.archives.push_back(part.file.name);
-    // An index page tells no exact size.
-    holding.bytes +=
+    contents.archives.push_back(part.file.name);
+    // An index page gives no exact size, so ask the store for it.
+    contents.bytes +=
         (part.file.size ? part.file : part.store->find(part.file.name).value_or(part.file)).size.value_or(0);
   }
-  return holding;
+  return contents;
 }
 
-Plan::Entry plan_commit(Catalog& catalog, size_t position) try {
-  const Recipe& recipe = catalog.recipe(position);
-  Plan::Entry entry{holding_of(recipe.own.location, recipe.own.parts), std::nullopt, recipe.is_built_here};
-  entry.holding.artifacts = recipe.replaced;
-  if (recipe.own.run) entry.holding.run = recipe.own.run->id;
+SearchPlan::Entry plan_commit(Catalog& catalog, size_t position) try {
+  const InstallPlan& install_plan = catalog.install_plan(position);
+  SearchPlan::Entry entry{contents_of(install_plan.own.location, install_plan.own.parts), std::nullopt,
+                          install_plan.is_built_here};
+  entry.contents.artifacts = install_plan.replaced;
+  if (install_plan.own.run) entry.contents.run = install_plan.own.run->id;
   return entry;
-} catch (const Missing& missing) {
-  return {{}, missing.gap()};
-} catch (const store::Unreachable& error) {
+} catch (const BuildUnavailable& unavailable) {
+  return {{}, unavailable.gap()};
+} catch (const store::UnreachableError& error) {
   return {{}, Gap{Gap::Kind::not_fetched, error.what()}};
 }
 
-const char* source_of(const std::string& artifact, const Recipe& recipe) {
-  if (has(recipe.replaced, artifact)) return "builds";
-  if (recipe.is_rebuilt && has(recipe.downstream, artifact)) return "rebuild";
-  if (has(artifacts_in(recipe.base), artifact)) return "base";
-  if (recipe.is_rebuilt) return "rebuild";
-  return !recipe.is_built_here && are_all_artifacts(recipe.own.parts) && are_all_artifacts(recipe.base) ? "missing"
-                                                                                                        : "unknown";
+const char* source_of(const std::string& artifact, const InstallPlan& install_plan) {
+  if (has(install_plan.replaced, artifact)) return "builds";
+  if (install_plan.is_rebuilt && has(install_plan.downstream, artifact)) return "rebuild";
+  if (has(artifacts_in(install_plan.base), artifact)) return "base";
+  if (install_plan.is_rebuilt) return "rebuild";
+  return !install_plan.is_built_here && are_all_artifacts(install_plan.own.parts) &&
+                 are_all_artifacts(install_plan.base)
+             ? "missing"
+             : "unknown";
 }
 
 }  // namespace
 
-Plan make_plan(const Settings& settings, Reporter& reporter) {
+SearchPlan make_plan(const BisectSettings& settings, Reporter& reporter) {
   constexpr size_t kConnections = 8;
-  Plan plan{open_range(settings, reporter)};
+  SearchPlan plan{open_range(settings, reporter)};
   Catalog catalog(settings.builds, plan.range, reporter);
-  plan.problems = catalog.lacks();
+  plan.problems = catalog.missing_components();
   plan.families = catalog.scope().families();
   plan.commits.resize(plan.range.commits.size());
   for_each_on_threads(plan.commits.size(), kConnections, [&](size_t i) { plan.commits[i] = plan_commit(catalog, i); });
@@ -57,21 +60,22 @@ Plan make_plan(const Settings& settings, Reporter& reporter) {
     if (plan.commits[position].gap) continue;
     ++testable;
     newest = position;
-    plan.bytes += plan.commits[position].holding.bytes;
+    plan.bytes += plan.commits[position].contents.bytes;
   }
   if (testable < 2) plan.problems.emplace_back("a search needs at least two commits with a build");
   if (testable == 0) return plan;
   plan.runs = testable < 2 ? 1 : 2 + std::bit_width(testable - 2);
   plan.bytes = plan.bytes / testable * plan.runs;
-  const Recipe& recipe = catalog.recipe(newest);
+  const InstallPlan& install_plan = catalog.install_plan(newest);
   if (const std::optional<Build>& base = catalog.base()) {
-    plan.base = holding_of(base->location, recipe.base);
+    plan.base = contents_of(base->location, install_plan.base);
     plan.bytes += plan.base->bytes;
-    if (!recipe.replaced.empty()) plan.downstream = catalog.scope().downstream_of(recipe.replaced).value_or(Names());
+    if (!install_plan.replaced.empty())
+      plan.downstream = catalog.scope().downstream_of(install_plan.replaced).value_or(Names());
   }
-  if (recipe.is_rebuilt) plan.downstream = recipe.downstream;
+  if (install_plan.is_rebuilt) plan.downstream = install_plan.downstream;
   for (const auto& [name, artifact] : catalog.scope().components())
-    plan.components.push_back({name, artifact, source_of(artifact, recipe)});
+    plan.components.push_back({name, artifact, source_of(artifact, install_plan)});
   return plan;
 }
 

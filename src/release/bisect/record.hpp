@@ -1,14 +1,14 @@
-// All that is known of a search.
+// The state of a search, as it is replayed from the journal.
 #pragma once
 
 #include "release/bisect/settings/programs.hpp"
-#include "release/bisect/trial.hpp"
+#include "release/bisect/test_runner.hpp"
 
 namespace anyccl::release::bisect {
 
 struct TestRun {
   size_t position = 0;
-  Result result;
+  TestResult result;
 };
 
 struct UsedBuild {
@@ -25,7 +25,7 @@ struct Answer {
   std::vector<size_t> candidates = {};
   double confidence = 0;
   bool has_seen_change = false;
-  // Failure rates or measurements, on either side of the change, or at the ends.
+  // The failure rates or measurements on either side of the change. If there is no change, they are those at the ends.
   std::optional<double> before = {};
   std::optional<double> after = {};
   Names notes = {};
@@ -37,11 +37,11 @@ struct Level {
   std::vector<TestRun> runs = {};
   std::map<size_t, Gap> gaps = {};
   std::map<size_t, UsedBuild> builds = {};
-  std::optional<size_t> offered = {};  // To the user, in a search by hand.
+  std::optional<size_t> offered = {};  // The commit that the user was asked to test, in a search by hand.
   std::optional<Answer> answer = {};
 };
 
-struct Record {
+struct SearchRecord {
   size_t runs() const {
     size_t total = 0;
     for (const Level& level : levels) total += level.runs.size();
@@ -49,11 +49,11 @@ struct Record {
   }
 
   std::string identity;
-  Settings settings;
+  BisectSettings settings;
   std::vector<Level> levels;  // Each lies inside the culprit of the one before it.
-  bool is_finished = false;   // Going on could tell no more.
-  bool is_fresh = false;      // It trusts nothing that an earlier search has built.
-  Programs programs = {};     // As the search began, without those that its commands write.
+  bool is_finished = false;   // More runs could not improve the answer.
+  bool is_fresh = false;      // The search reuses nothing that an earlier one has built.
+  Programs programs = {};     // The programs as they were when the search began, except those that its commands write.
 };
 
 }  // namespace anyccl::release::bisect

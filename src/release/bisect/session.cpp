@@ -13,14 +13,14 @@ fs::path pointer_of(const fs::path& folder) {
   return bisect_folder() / "current" / sha256_of(fs::weakly_canonical(folder).string()).substr(0, 16);
 }
 
-std::string identity_of(const Settings& settings) {
+std::string identity_of(const BisectSettings& settings) {
   Names words = {settings.folder, settings.builds.build, settings.builds.rebuild};
   for (const Names& flags : {flags_of(settings.range), flags_of(settings.builds), flags_of(settings.test)})
     words.insert(words.end(), flags.begin(), flags.end());
   return sha256_of(base::join(words, std::string(1, '\0'))).substr(0, 16);
 }
 
-Names changed_programs(const Record& record, const Settings& settings) {
+Names changed_programs(const SearchRecord& record, const BisectSettings& settings) {
   Programs now = programs_of(settings);
   Names changed;
   for (const auto& [path, hash] : record.programs) {
@@ -38,24 +38,25 @@ std::optional<fs::path> nearest_pointer(const fs::path& folder) {
 
 }  // namespace
 
-std::unique_ptr<Journal> open_session(const Settings& settings, const SessionChoice& choice, Reporter& reporter) {
+std::unique_ptr<Journal> open_session(const BisectSettings& settings, const SessionChoice& choice, Reporter& reporter) {
   const std::string identity = identity_of(settings);
   const fs::path folder = choice.folder.empty() ? bisect_folder() / "searches" / identity : fs::absolute(choice.folder);
-  // A range that is wrong should neither leave a folder behind, nor cost the journal that is there.
+  // Open the range first, so that a mistake in it neither leaves a new folder behind nor erases the existing journal.
   std::optional<Range> range;
   if (choice.is_fresh || !Journal::exists(folder)) range = open_range(settings, reporter);
   if (choice.is_fresh) forget_runs();
   auto journal = std::make_unique<Journal>(folder, choice.is_fresh);
-  const Record& record = journal->record();
-  // What the test reads may have been mended since a search ended, and then its results would mislead.
-  const bool is_over = record.is_finished && record.settings.effort == settings.effort;
+  const SearchRecord& record = journal->record();
+  // A finished search starts over, because what the test reads may have been fixed since, and the old results would
+  // mislead.
+  const bool is_over = record.is_finished && record.settings.limits == settings.limits;
   const bool is_under_way = record.identity == identity && !record.levels.empty() && !is_over;
   const Names changed = is_under_way ? changed_programs(record, settings) : Names();
   if (!changed.empty())
     reporter.note(base::concat("starting over, because of a change to ", base::join(changed, ", ")));
   if (is_under_way && changed.empty()) {
     reporter.note(base::concat("resuming after ", record.runs(), " runs (--fresh starts over), in ", folder.string()));
-    journal->resume(settings.effort);
+    journal->resume(settings.limits);
   } else {
     journal->begin(identity, settings, range ? *range : open_range(settings, reporter), choice.is_fresh);
     reporter.note(base::concat("searching ", record.levels[0].range.commits.size() - 1,

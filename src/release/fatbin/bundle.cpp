@@ -23,15 +23,15 @@ struct Compressed {
   Codec codec;
   uint64_t raw_size;
   Bytes hash;
-  Bytes stream;  // In version 1, all that follows the header.
+  Bytes stream;  // Version 1 records no size, so there this is everything after the header.
 };
 
 Compressed read_compressed(Bytes bytes) {
   constexpr const char* kWhat = "a compressed bundle";
   const auto version = read<uint16_t>(bytes, 4, kWhat);
   const auto method = read<uint16_t>(bytes, 6, kWhat);
-  if (version < 1 || version > 3) refuse("a compressed bundle has version ", version, "; expected 1, 2 or 3");
-  if (method > 1) refuse("a compressed bundle has the unknown method ", method);
+  if (version < 1 || version > 3) throw_error("a compressed bundle has version ", version, "; expected 1, 2 or 3");
+  if (method > 1) throw_error("a compressed bundle has the unknown method ", method);
   uint64_t at = 8;
   const auto next_size = [&]() -> uint64_t {
     at += version == 3 ? 8 : 4;
@@ -43,14 +43,14 @@ Compressed read_compressed(Bytes bytes) {
   const Compressed result{version, method == 0 ? Codec::zlib : Codec::zstd, raw_size, hash,
                           whole.substr(at + kHashBytes)};
 
-  // The most that each method can make of a byte.
+  // The factors are the highest compression ratios that zlib and zstd can reach.
   const uint64_t possible = result.stream.size() * (result.codec == Codec::zlib ? 1032 : 32768);
   const uint64_t recorded = result.codec == Codec::zstd
                                 ? ZSTD_getFrameContentSize(result.stream.data(), result.stream.size())
                                 : ZSTD_CONTENTSIZE_UNKNOWN;
-  if (recorded == ZSTD_CONTENTSIZE_ERROR) refuse("corrupt: a compressed bundle holds no zstd frame");
+  if (recorded == ZSTD_CONTENTSIZE_ERROR) throw_error("corrupt: a compressed bundle holds no zstd frame");
   if (raw_size > std::min(possible, kLargestBundle) || (recorded != ZSTD_CONTENTSIZE_UNKNOWN && recorded != raw_size))
-    refuse("corrupt: a compressed bundle claims to expand to ", raw_size, " bytes, which its data cannot");
+    throw_error("corrupt: a compressed bundle claims to expand to ", raw_size, " bytes, which its data cannot");
   return result;
 }
 
@@ -58,30 +58,30 @@ uint64_t stream_size(const Compressed& bundle) {
   if (bundle.version != 1) return bundle.stream.size();
   if (bundle.codec == Codec::zstd) {
     const size_t size = ZSTD_findFrameCompressedSize(bundle.stream.data(), bundle.stream.size());
-    if (ZSTD_isError(size) != 0) refuse("truncated or corrupt: a compressed bundle has no end");
+    if (ZSTD_isError(size) != 0) throw_error("truncated or corrupt: a compressed bundle has no end");
     return size;
   }
-  Expander expander(bundle.codec, bundle.stream);
-  expander.take(bundle.raw_size, nullptr);
-  if (!expander.next(1).empty()) refuse("corrupt: a compressed bundle expands to more than it claims");
-  return expander.consumed();
+  Decompressor decompressor(bundle.codec, bundle.stream);
+  decompressor.take(bundle.raw_size, nullptr);
+  if (!decompressor.next(1).empty()) throw_error("corrupt: a compressed bundle expands to more than it claims");
+  return decompressor.consumed();
 }
 
-struct Entry {
+struct BundleEntry {
   std::string id;
   uint64_t offset;
   uint64_t size;
 };
 
-struct Table {
-  std::vector<Entry> entries;  // By offset.
-  uint64_t end = 0;            // Of the whole bundle.
+struct BundleTable {
+  std::vector<BundleEntry> entries;  // Sorted by offset.
+  uint64_t end = 0;                  // The end of the whole bundle.
 };
 
-Table read_table(const Unit& unit) {
-  const uint64_t limit = unit.format == Format::bundle ? unit.bytes.size() : read_compressed(unit.bytes).raw_size;
+BundleTable read_table(const Unit& unit) {
+  const uint64_t limit = unit.format == UnitFormat::bundle ? unit.bytes.size() : read_compressed(unit.bytes).raw_size;
   BundleReader reader(unit);
-  Table table;
+  BundleTable table;
   const auto next = [&](uint64_t size) {
     std::string bytes;
     reader.read(table.end, size, [&](Bytes piece) { bytes += piece; });
@@ -89,33 +89,34 @@ Table read_table(const Unit& unit) {
     return bytes;
   };
   const auto next_number = [&] { return read<uint64_t>(next(8), 0, "a bundle"); };
-  if (next(kBundleMagic.size()) != kBundleMagic) refuse("corrupt: a compressed bundle holds no bundle");
+  if (next(kBundleMagic.size()) != kBundleMagic) throw_error("corrupt: a compressed bundle holds no bundle");
   const uint64_t count = next_number();
-  if (count > kMostEntries) refuse("corrupt: a bundle claims ", count, " entries");
+  if (count > kMostEntries) throw_error("corrupt: a bundle claims ", count, " entries");
   for (uint64_t i = 0; i < count; ++i) {
     const uint64_t offset = next_number();
     const uint64_t size = next_number();
     const uint64_t id_size = next_number();
-    if (id_size > kLongestId) refuse("corrupt: a bundle's entry has an id of ", id_size, " bytes");
+    if (id_size > kLongestId) throw_error("corrupt: a bundle's entry has an id of ", id_size, " bytes");
     table.entries.push_back({next(id_size), offset, size});
   }
-  std::ranges::sort(table.entries, {}, [](const Entry& entry) { return std::tie(entry.offset, entry.size, entry.id); });
-  for (const Entry& entry : table.entries) {
+  std::ranges::sort(table.entries, {},
+                    [](const BundleEntry& entry) { return std::tie(entry.offset, entry.size, entry.id); });
+  for (const BundleEntry& entry : table.entries) {
     if (entry.size == 0) continue;
     if (entry.offset > limit || entry.size > limit - entry.offset)
-      refuse("truncated or corrupt: the bundle's entry ", entry.id, " reaches beyond its ", limit, " bytes");
-    if (entry.offset < table.end) refuse("corrupt: the bundle's entry ", entry.id, " overlaps another");
+      throw_error("truncated or corrupt: the bundle's entry ", entry.id, " reaches beyond its ", limit, " bytes");
+    if (entry.offset < table.end) throw_error("corrupt: the bundle's entry ", entry.id, " overlaps another");
     table.end = entry.offset + entry.size;
   }
   return table;
 }
 
-// A plain bundle with some of another's entries.
-class Rebundling {
+// Writes a plain bundle that has some of the entries of another bundle.
+class BundleWriter {
  public:
-  Rebundling(const Unit& unit, const Selection& kept) : unit_(unit) {
+  BundleWriter(const Unit& unit, const KeepMask& kept) : unit_(unit) {
     size_t code = 0;
-    for (Entry& entry : read_table(unit).entries) {
+    for (BundleEntry& entry : read_table(unit).entries) {
       const bool is_code = entry.size != 0 && code_for_id(entry.id);
       if (is_code && !kept[code++]) continue;
       size_ += 3 * sizeof(uint64_t) + entry.id.size();
@@ -123,8 +124,8 @@ class Rebundling {
     }
     header_ = std::string(kBundleMagic) + bytes_of(uint64_t{entries_.size()});
     size_ += header_.size();
-    for (const Entry& entry : entries_) {
-      // Each keeps the alignment that it had. The runtime uses code objects where they lie.
+    for (const BundleEntry& entry : entries_) {
+      // Each entry keeps the alignment that it had, because the runtime uses code objects in place.
       const uint64_t offset = entry.size != 0 ? base::round_up(size_, alignment_of(entry)) : size_;
       header_ += bytes_of(offset) + bytes_of(entry.size) + bytes_of(uint64_t{entry.id.size()}) + entry.id;
       size_ = offset + entry.size;
@@ -133,15 +134,17 @@ class Rebundling {
 
   uint64_t size() const { return size_; }
 
-  // The pieces of a plain bundle's entries outlive the call.
+  // Passes headers and padding to `own`, and code to `payload`. If the original is a plain bundle, the pieces of code
+  // are views of it, and stay valid after the call.
   void write(const Sink& own, const Sink& payload) const {
-    BundleReader reader(unit_, BundleReader::Hash::checked);  // A new hash would vouch for damaged data.
+    // Check the old hash, because otherwise the new one would make damaged data look intact.
+    BundleReader reader(unit_, BundleReader::Hash::checked);
     own(header_);
     uint64_t written = header_.size();
-    for (const Entry& entry : entries_) {
+    for (const BundleEntry& entry : entries_) {
       if (entry.size == 0) continue;
       const uint64_t offset = base::round_up(written, alignment_of(entry));
-      Patchwork::write_zeros(offset - written, own);
+      ByteRope::write_zeros(offset - written, own);
       reader.read(entry.offset, entry.size, payload);
       written = offset + entry.size;
     }
@@ -149,18 +152,18 @@ class Rebundling {
   }
 
  private:
-  static uint64_t alignment_of(const Entry& entry) {
+  static uint64_t alignment_of(const BundleEntry& entry) {
     return uint64_t{1} << std::countr_zero(entry.offset | kPayloadAlignment);
   }
 
   const Unit& unit_;
-  std::vector<Entry> entries_;
+  std::vector<BundleEntry> entries_;
   std::string header_;
   uint64_t size_ = 0;
 };
 
-// The version stays, since an older runtime reads no newer one.
-Patchwork compress(const Rebundling& bundle, uint16_t version) {
+// The bundle keeps its version, because an older runtime cannot read a newer one.
+ByteRope compress(const BundleWriter& bundle, uint16_t version) {
   std::string stream;
   Digest hash(Digest::Kind::md5);
   Compressor compressor(bundle.size(), [&](Bytes piece) { stream += piece; }, true);
@@ -173,7 +176,7 @@ Patchwork compress(const Rebundling& bundle, uint16_t version) {
   const std::string start = std::string(kCompressedMagic) + bytes_of(version) + bytes_of(uint16_t{1});
   const std::string end = field(bundle.size()) + hash.bytes().substr(0, kHashBytes);
   const uint64_t total = start.size() + field(0).size() + end.size() + stream.size();
-  Patchwork result(start + (version == 1 ? "" : field(total)) + end);
+  ByteRope result(start + (version == 1 ? "" : field(total)) + end);
   result.add_own(std::move(stream));
   return result;
 }
@@ -191,55 +194,55 @@ std::optional<Code> code_for_id(std::string_view id) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view("_:+-").find(static_cast<char>(c)) != std::string_view::npos;
   };
-  // It becomes part of files' names.
+  // The architecture becomes part of file names, so it must be harmless there.
   if (architecture.empty() || !std::ranges::all_of(architecture, is_plain) || std::ranges::count(architecture, ':') > 4)
-    refuse("corrupt: the bundle's entry '", id, "' names no architecture");
-  Kind kind = Kind::other;
-  if (architecture.starts_with("gfx")) kind = Kind::hsaco;
-  if (architecture.starts_with("sm_")) kind = Kind::cubin;
-  if (architecture == "amdgcnspirv") kind = Kind::spirv;
+    throw_error("corrupt: the bundle's entry '", id, "' names no architecture");
+  CodeKind kind = CodeKind::other;
+  if (architecture.starts_with("gfx")) kind = CodeKind::hsaco;
+  if (architecture.starts_with("sm_")) kind = CodeKind::cubin;
+  if (architecture == "amdgcnspirv") kind = CodeKind::spirv;
   return Code{kind, architecture};
 }
 
 Unit read_bundle(Bytes bytes) {
-  Unit unit{bytes.starts_with(kBundleMagic) ? Format::bundle : Format::compressed_bundle, bytes};
-  if (unit.format == Format::compressed_bundle) {
+  Unit unit{bytes.starts_with(kBundleMagic) ? UnitFormat::bundle : UnitFormat::compressed_bundle, bytes};
+  if (unit.format == UnitFormat::compressed_bundle) {
     const Compressed compressed = read_compressed(bytes);
     unit.bytes =
         bytes.substr(0, static_cast<uint64_t>(compressed.stream.data() - bytes.data()) + stream_size(compressed));
   }
-  const Table table = read_table(unit);
-  if (unit.format == Format::bundle) unit.bytes = bytes.substr(0, table.end);
-  for (const Entry& entry : table.entries) {
+  const BundleTable table = read_table(unit);
+  if (unit.format == UnitFormat::bundle) unit.bytes = bytes.substr(0, table.end);
+  for (const BundleEntry& entry : table.entries) {
     if (const std::optional<Code> code = entry.size != 0 ? code_for_id(entry.id) : std::nullopt)
       unit.codes.push_back({code->kind, code->architecture, entry.offset, entry.size});
   }
   return unit;
 }
 
-Patchwork prune_bundle(const Unit& unit, const Selection& kept) {
-  const Rebundling bundle(unit, kept);
-  if (unit.format == Format::compressed_bundle) return compress(bundle, read_compressed(unit.bytes).version);
-  Patchwork result;
+ByteRope prune_bundle(const Unit& unit, const KeepMask& kept) {
+  const BundleWriter bundle(unit, kept);
+  if (unit.format == UnitFormat::compressed_bundle) return compress(bundle, read_compressed(unit.bytes).version);
+  ByteRope result;
   bundle.write([&](Bytes piece) { result.add_own(std::string(piece)); }, [&](Bytes piece) { result.add_view(piece); });
   return result;
 }
 
 BundleReader::BundleReader(const Unit& unit, Hash hash) : bytes_(unit.bytes) {
-  if (unit.format != Format::compressed_bundle) return;
+  if (unit.format != UnitFormat::compressed_bundle) return;
   const Compressed compressed = read_compressed(unit.bytes);
-  expander_.emplace(compressed.codec, compressed.stream);
+  decompressor_.emplace(compressed.codec, compressed.stream);
   if (hash == Hash::checked) hash_ = std::make_shared<Digest>(Digest::Kind::md5);
 }
 
 void BundleReader::read(uint64_t offset, uint64_t size, const Sink& sink) {
-  if (!expander_) return sink(slice(bytes_, offset, size, "a bundle"));
-  expand(offset - expander_->produced(), nullptr);
+  if (!decompressor_) return sink(slice(bytes_, offset, size, "a bundle"));
+  expand(offset - decompressor_->produced(), nullptr);
   expand(size, sink);
 }
 
 void BundleReader::expand(uint64_t count, const Sink& sink) {
-  expander_->take(count, [&](Bytes piece) {
+  decompressor_->take(count, [&](Bytes piece) {
     if (hash_) hash_->add(piece);
     if (sink) sink(piece);
   });
@@ -248,9 +251,9 @@ void BundleReader::expand(uint64_t count, const Sink& sink) {
 void BundleReader::finish() {
   if (!hash_) return;
   const Compressed compressed = read_compressed(bytes_);
-  expand(compressed.raw_size - expander_->produced(), nullptr);
-  if (!expander_->next(1).empty() || hash_->bytes().substr(0, kHashBytes) != compressed.hash)
-    refuse("corrupt: a compressed bundle's content does not match its hash");
+  expand(compressed.raw_size - decompressor_->produced(), nullptr);
+  if (!decompressor_->next(1).empty() || hash_->bytes().substr(0, kHashBytes) != compressed.hash)
+    throw_error("corrupt: a compressed bundle's content does not match its hash");
 }
 
 }  // namespace anyccl::release::fatbin

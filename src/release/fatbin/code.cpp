@@ -23,14 +23,14 @@ std::optional<Sm> parse_sm(std::string_view name) {
   return number ? std::optional(Sm{*number, variant}) : std::nullopt;
 }
 
-bool nvidia_runs(unsigned gpu, Sm code, Kind kind) {
-  constexpr unsigned kThor = 101;  // It shares a major number with a family that it is not in.
+bool nvidia_runs(unsigned gpu, Sm code, CodeKind kind) {
+  constexpr unsigned kThor = 101;  // Thor shares its major number with a family that it does not belong to.
   if (code.variant == 'a') return gpu == code.number;
-  if (code.variant == 0 && (kind == Kind::ptx || kind == Kind::lto)) return gpu >= code.number;
+  if (code.variant == 0 && (kind == CodeKind::ptx || kind == CodeKind::lto)) return gpu >= code.number;
   return gpu >= code.number && gpu / 10 == code.number / 10 && (gpu == kThor) == (code.number == kThor);
 }
 
-// From LLVM's "User Guide for AMDGPU Backend".
+// The table is from LLVM's "User Guide for AMDGPU Backend".
 bool generic_covers(std::string_view generic, const std::string& processor) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kFamilies = {{
       {"gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"},
@@ -61,14 +61,14 @@ bool has_feature(const std::string& architecture, const std::string& feature) {
   return std::ranges::count(features_of(architecture), feature) != 0;
 }
 
-// Higher is preferred; nothing if the GPU cannot run the code.
+// Ranks code for a GPU, which prefers a higher number. Returns nothing if the GPU cannot run the code.
 std::optional<unsigned> preference(const std::string& gpu, const Code& code) {
   if (const std::optional<Sm> own = parse_sm(gpu)) {
     const std::optional<Sm> built = parse_sm(code.architecture);
     if (!built || !nvidia_runs(own->number, *built, code.kind)) return std::nullopt;
     return built->number;
   }
-  if (code.kind == Kind::spirv) return 0;
+  if (code.kind == CodeKind::spirv) return 0;
   for (const std::string& feature : features_of(code.architecture)) {
     if (has_feature(gpu, opposite(feature))) return std::nullopt;
   }
@@ -77,7 +77,7 @@ std::optional<unsigned> preference(const std::string& gpu, const Code& code) {
   return generic_covers(processor, processor_of(gpu)) ? std::optional(1U) : std::nullopt;
 }
 
-// The GPU in each of the modes that its name leaves open.
+// Returns the GPU's name with every combination of the features that the name leaves open.
 std::vector<std::string> modes_of(const std::string& gpu) {
   std::vector<std::string> modes = {gpu};
   for (const std::string feature : {"sramecc", "xnack"}) {
@@ -103,31 +103,34 @@ bool is_amd_gpu(const std::string& name) {
 
 }  // namespace
 
-const char* name_of(Kind kind) {
+const char* name_of(CodeKind kind) {
   constexpr std::array kNames = {"cubin", "ptx", "lto", "hsaco", "spirv", "bitcode", "other"};
   return kNames[static_cast<size_t>(kind)];
 }
 
 Gpu::Gpu(std::string_view name) : name_(base::lower_case(base::trim(name))) {
   if (!parse_sm(name_) && !is_amd_gpu(name_))
-    refuse("'", name, "' is not a GPU's architecture; expected one such as sm_90, gfx942 or gfx90a:xnack-");
+    throw_error("'", name, "' is not a GPU's architecture; expected one such as sm_90, gfx942 or gfx90a:xnack-");
 }
 
-bool Gpu::can_run(const Code& code) const { return code.kind != Kind::other && preference(name_, code).has_value(); }
+bool Gpu::can_run(const Code& code) const {
+  return code.kind != CodeKind::other && preference(name_, code).has_value();
+}
 
 std::vector<size_t> Gpu::needs(std::span<const Code> codes) const {
   std::vector<size_t> needed;
   for (const std::string& mode : modes_of(name_)) {
-    // PTX and SPIR-V stand in for machine code. Each other kind serves a purpose of its own.
-    const auto role = [](Kind kind) {
-      return kind == Kind::ptx ? Kind::cubin : kind == Kind::spirv ? Kind::hsaco : kind;
+    // PTX and SPIR-V compete with machine code, which is preferred. Every other kind has a purpose of its own, so the
+    // best of each is kept.
+    const auto role = [](CodeKind kind) {
+      return kind == CodeKind::ptx ? CodeKind::cubin : kind == CodeKind::spirv ? CodeKind::hsaco : kind;
     };
     std::vector<std::optional<std::pair<bool, unsigned>>> ranks;
-    std::array<std::optional<std::pair<bool, unsigned>>, static_cast<size_t>(Kind::other) + 1> best;
+    std::array<std::optional<std::pair<bool, unsigned>>, static_cast<size_t>(CodeKind::other) + 1> best;
     for (const Code& code : codes) {
-      const std::optional<unsigned> liking = preference(mode, code);
+      const std::optional<unsigned> score = preference(mode, code);
       auto& rank = ranks.emplace_back();
-      if (liking) rank = {role(code.kind) == code.kind, *liking};
+      if (score) rank = {role(code.kind) == code.kind, *score};
       auto& best_in_role = best[static_cast<size_t>(role(code.kind))];
       best_in_role = std::max(best_in_role, rank);
     }

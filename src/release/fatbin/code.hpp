@@ -1,4 +1,4 @@
-// GPU code, and which GPUs can run it.
+// Describes pieces of GPU code, and decides which GPUs can run them.
 #pragma once
 
 #include <cstdint>
@@ -8,40 +8,41 @@
 
 namespace anyccl::release::fatbin {
 
-enum class Kind { cubin, ptx, lto, hsaco, spirv, bitcode, other };
-const char* name_of(Kind kind);
+enum class CodeKind { cubin, ptx, lto, hsaco, spirv, bitcode, other };
+const char* name_of(CodeKind kind);
 
 struct Code {
-  Kind kind = Kind::other;
+  CodeKind kind = CodeKind::other;
   std::string architecture;  // "sm_90a", "gfx90a:xnack+". PTX is named like machine code.
-  uint64_t offset = 0;       // Within its unit, once that is expanded.
+  uint64_t offset = 0;       // The offset within its unit, after decompression.
   uint64_t size = 0;
 };
 
-// A GPU as users name it. Of AMD's, a feature that is not named may be on or off.
+// A GPU as users name it. For an AMD GPU, a feature that is not named may be on or off.
 class Gpu {
  public:
-  // Refuses what is neither "sm_90" nor "gfx942[:sramecc+][:xnack-]".
+  // Throws unless the name has the form "sm_90" or "gfx942[:sramecc+][:xnack-]".
   explicit Gpu(std::string_view name);
 
   const std::string& name() const { return name_; }
   bool can_run(const Code& code) const;
-  // Those of a unit's `codes` that the driver would choose from, by their indices.
+  // Returns the indices of those of a unit's `codes` that the driver might choose for this GPU.
   std::vector<size_t> needs(std::span<const Code> codes) const;
 
  private:
   std::string name_;
 };
 
-// Whether it uses features that NVIDIA keeps to one GPU or family.
+// Returns whether the code uses features that NVIDIA limits to one GPU or family, as in sm_90a or sm_100f.
 bool is_specialised(const Code& code);
 
-// An architecture without its features.
+// Returns the architecture without its features.
 inline std::string processor_of(const std::string& architecture) {
   return architecture.substr(0, architecture.find(':'));
 }
 
-// The names under which ROCm's runtime looks for a GPU's code: each subset of its features, the most specific first.
+// Returns the names under which ROCm's runtime looks for a GPU's code. There is one for each subset of its features,
+// and the most specific comes first.
 std::vector<std::string> lookup_names(const std::string& architecture);
 
 }  // namespace anyccl::release::fatbin

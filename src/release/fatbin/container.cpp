@@ -7,7 +7,7 @@ constexpr uint32_t kMagic = 0xBA55ED50;
 constexpr uint64_t kThisGpuAlone = 0x100000;
 constexpr uint64_t kThisFamily = 0x200000;
 
-struct Header {
+struct ContainerHeader {
   uint32_t magic;
   uint16_t version;
   uint16_t header_size;
@@ -27,8 +27,8 @@ struct EntryHeader {
   uint64_t flags;
 };
 
-Kind kind_of(uint16_t kind) {
-  return kind == 1 ? Kind::ptx : kind == 2 ? Kind::cubin : kind == 8 ? Kind::lto : Kind::other;
+CodeKind kind_of(uint16_t kind) {
+  return kind == 1 ? CodeKind::ptx : kind == 2 ? CodeKind::cubin : kind == 8 ? CodeKind::lto : CodeKind::other;
 }
 
 }  // namespace
@@ -38,15 +38,16 @@ bool is_container(Bytes bytes, const MappedFile* source) {
 }
 
 Unit read_container(Bytes bytes, const MappedFile* source) {
-  const auto header = peek<Header>(bytes, 0, "an NVIDIA container", source);
+  const auto header = peek<ContainerHeader>(bytes, 0, "an NVIDIA container", source);
   if (header.version != 1 || header.header_size < sizeof header)
-    refuse("an NVIDIA container has version ", header.version, " and a header of ", header.header_size,
-           " bytes; expected 1 and 16");
+    throw_error("an NVIDIA container has version ", header.version, " and a header of ", header.header_size,
+                " bytes; expected 1 and 16");
   const Bytes body = slice(bytes, header.header_size, header.body_size, "an NVIDIA container");
-  Unit unit{Format::container, bytes.substr(0, header.header_size + body.size())};
+  Unit unit{UnitFormat::container, bytes.substr(0, header.header_size + body.size())};
   for (uint64_t at = header.header_size; at < unit.bytes.size(); at += unit.codes.back().size) {
     const auto entry = peek<EntryHeader>(unit.bytes, at, "an entry of an NVIDIA container", source);
-    if (entry.header_size < sizeof entry) refuse("corrupt: an entry of an NVIDIA container has too short a header");
+    if (entry.header_size < sizeof entry)
+      throw_error("corrupt: an entry of an NVIDIA container has too short a header");
     slice(unit.bytes, at + entry.header_size, entry.payload_size, "an entry of an NVIDIA container");
     const char* variant = (entry.flags & kThisGpuAlone) != 0 ? "a" : (entry.flags & kThisFamily) != 0 ? "f" : "";
     unit.codes.push_back(
@@ -55,14 +56,14 @@ Unit read_container(Bytes bytes, const MappedFile* source) {
   return unit;
 }
 
-Patchwork prune_container(const Unit& unit, const Selection& kept) {
-  Patchwork body;
+ByteRope prune_container(const Unit& unit, const KeepMask& kept) {
+  ByteRope body;
   for (size_t i = 0; i < kept.size(); ++i) {
     if (kept[i]) body.add_view(unit.bytes.substr(unit.codes[i].offset, unit.codes[i].size));
   }
-  auto header = read<Header>(unit.bytes, 0, "an NVIDIA container");
+  auto header = read<ContainerHeader>(unit.bytes, 0, "an NVIDIA container");
   header.body_size = body.size();
-  Patchwork container(bytes_of(header));
+  ByteRope container(bytes_of(header));
   container.add_view(unit.bytes.substr(sizeof header, header.header_size - sizeof header));
   container.add(body);
   return container;

@@ -1,14 +1,15 @@
-// NVIDIA's fat binary containers. NVIDIA publishes no specification; docs/fatbin.md has what is relied on.
+// Reads and prunes NVIDIA's fat binary containers. NVIDIA publishes no specification, so docs/fatbin.md says what this
+// code relies on.
 #pragma once
 
-#include "release/files/mapped_file.hpp"
 #include "release/fatbin/unit.hpp"
+#include "release/files/mapped_file.hpp"
 
 namespace anyccl::release::fatbin {
 
-// Both look at the start of `bytes`, and are faster with the `source` that those lie in.
+// Both functions look at the start of `bytes`. They are faster if `source` is the mapped file in which those lie.
 bool is_container(Bytes bytes, const MappedFile* source = nullptr);
 Unit read_container(Bytes bytes, const MappedFile* source);
-Patchwork prune_container(const Unit& unit, const Selection& kept);
+ByteRope prune_container(const Unit& unit, const KeepMask& kept);
 
 }  // namespace anyccl::release::fatbin

@@ -11,8 +11,8 @@ namespace {
 using Path = std::span<const std::string>;
 using Found = std::optional<std::string>;
 
-// Ids have three characters up to gfx9, and four digits since. So what is glued on, such as the count of compute units
-// in MIOpen's gfx942130, is left out.
+// Finds a processor's name in a file name. Ids have three characters up to gfx9 and four after it, so a suffix, such as
+// the count of compute units in MIOpen's gfx942130, can be cut off.
 Found processor_in(const std::string& name) {
   for (size_t at = name.find("gfx"); at != std::string::npos; at = name.find("gfx", at + 1)) {
     const size_t length = name[at + 3] == '1' ? 4 : 3;
@@ -28,7 +28,7 @@ Found processor_of_folder(const std::string& name) {
   return name.starts_with("gfx") ? processor_in(name) : std::nullopt;
 }
 
-// What follows these folders in the path; empty if they are not in it.
+// Returns what follows these folders in the path. It is empty if they are not in the path.
 Path below(Path path, std::initializer_list<std::string_view> folders) {
   return {std::ranges::search(path, folders).end(), path.end()};
 }

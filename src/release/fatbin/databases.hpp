@@ -1,4 +1,5 @@
-// Some libraries keep kernels in files of their own, which belong with one processor as a whole.
+// Some libraries keep their kernels in separate files, called a database. Each such file belongs to one processor as a
+// whole.
 #pragma once
 
 #include <optional>
@@ -9,7 +10,8 @@ namespace anyccl::release::fatbin {
 
 const std::vector<std::string>& database_names();
 
-// The processor that a file of that library's database is for, by its path below the prefix.
+// Returns the processor that a file of that library's database is for, if any. `path` is relative to the artifact's
+// prefix.
 std::optional<std::string> database_processor(const std::string& database, const std::string& path);
 
 }  // namespace anyccl::release::fatbin

@@ -13,40 +13,40 @@
 namespace anyccl::release::fatbin {
 namespace {
 
-struct Lookup {
+struct KpackHit {
   const Kpack* kpack;
   const Code* code;
 };
 
-std::optional<Lookup> look_up(const Marker& marker, const std::string& key, const std::string& gpu,
-                              const FindKpack& find) {
+std::optional<KpackHit> look_up(const Marker& marker, const std::string& key, const std::string& gpu,
+                                const FindKpack& find) {
   for (const std::string& name : lookup_names(gpu)) {
     for (std::string path : marker.search_paths) {
       if (const size_t at = path.find(Marker::kArchitecture); at != std::string::npos)
         path.replace(at, Marker::kArchitecture.size(), name);
       const Kpack* kpack = find(path);
       if (kpack == nullptr || std::ranges::count(kpack->architectures(), name) == 0) continue;
-      if (const Code* code = kpack->find(key, name)) return Lookup{kpack, code};
+      if (const Code* code = kpack->find(key, name)) return KpackHit{kpack, code};
     }
   }
   return std::nullopt;
 }
 
-bool has_same_bytes(const Lookup& found, BundleReader& reader, const Code& original) {
+bool has_same_bytes(const KpackHit& found, BundleReader& reader, const Code& original) {
   Bytes stored = found.kpack->stored(*found.code);
-  std::optional<Expander> expander;
-  if (found.kpack->scheme() == KpackScheme::zstd) expander.emplace(Codec::zstd, stored);
-  if (found.code->size != original.size || (!expander && stored.size() != original.size)) return false;
+  std::optional<Decompressor> decompressor;
+  if (found.kpack->scheme() == KpackScheme::zstd) decompressor.emplace(Codec::zstd, stored);
+  if (found.code->size != original.size || (!decompressor && stored.size() != original.size)) return false;
   bool same = true;
   reader.read(original, [&](Bytes expected) {
     const auto match = [&](Bytes piece) {
       same &= expected.starts_with(piece);
       expected.remove_prefix(piece.size());
     };
-    if (expander) return expander->take(expected.size(), match);
+    if (decompressor) return decompressor->take(expected.size(), match);
     match(std::exchange(stored, stored.substr(expected.size())).substr(0, expected.size()));
   });
-  return same && (!expander || expander->next(1).empty());
+  return same && (!decompressor || decompressor->next(1).empty());
 }
 
 }  // namespace
@@ -57,14 +57,14 @@ std::unique_ptr<FatBinary> FatBinary::open(Bytes file) {
   const Elf& elf = binary->elf;
   const Elf::Section* section = elf.section_named(kHipCode);
   if (elf.is_object() || section == nullptr || section->bytes.empty()) return nullptr;
-  if (elf.relative_type() == 0) refuse("its host processor is not supported");
+  if (elf.relative_type() == 0) throw_error("its host processor is not supported");
   std::map<uint64_t, size_t> by_offset;
   for (Unit& unit : read_units(elf)) {
     if (elf.sections()[unit.section].name != kHipCode) continue;
-    if (unit.format == Format::container) refuse("corrupt: ", kHipCode, " holds an NVIDIA container");
+    if (unit.format == UnitFormat::container) throw_error("corrupt: ", kHipCode, " holds an NVIDIA container");
     std::set<std::string> seen;
     for (const Code& code : unit.codes) {
-      if (!seen.insert(code.architecture).second) refuse("a bundle has two code objects for ", code.architecture);
+      if (!seen.insert(code.architecture).second) throw_error("a bundle has two code objects for ", code.architecture);
     }
     by_offset[static_cast<uint64_t>(unit.bytes.data() - file.data())] = binary->units.size();
     binary->units.push_back(std::move(unit));
@@ -72,20 +72,20 @@ std::unique_ptr<FatBinary> FatBinary::open(Bytes file) {
   for (const Wrapper& wrapper : read_wrappers(elf, kHipWrappers)) {
     const auto unit = wrapper.target ? by_offset.find(*wrapper.target) : by_offset.end();
     if (wrapper.magic != WrapperRecord::kHip || unit == by_offset.end())
-      refuse("wrapper ", binary->unit_of_wrapper.size(), " in ", kHipWrappers, " points to no bundle");
+      throw_error("wrapper ", binary->unit_of_wrapper.size(), " in ", kHipWrappers, " points to no bundle");
     binary->unit_of_wrapper.push_back(unit->second);
   }
   // Only code that a wrapper registers can be found through a marker.
   if (std::set(binary->unit_of_wrapper.begin(), binary->unit_of_wrapper.end()).size() != binary->units.size())
-    refuse("it has a bundle that no wrapper points to, so the runtime could not find that in a .kpack");
+    throw_error("it has a bundle that no wrapper points to, so the runtime could not find that in a .kpack");
   return binary;
 }
 
-Patchwork host_part(const FatBinary& binary, const Marker& marker) {
+ByteRope host_part(const FatBinary& binary, const Marker& marker) {
   const Elf& elf = binary.elf;
   const Elf::Section& section = *elf.section_named(kHipCode);
   ElfEditor editor(elf);
-  editor.replace(section, {{0, Patchwork(marker.encode())}});
+  editor.replace(section, {{0, ByteRope(marker.encode())}});
   editor.rename_content(section, kKpackMarker);
   const std::vector<Wrapper> wrappers = read_wrappers(elf, kHipWrappers);
   for (size_t i = 0; i < wrappers.size(); ++i) {
@@ -103,12 +103,12 @@ void verify_split(const FatBinary& original, Bytes host, const std::function<boo
                   const FindKpack& find) {
   const Elf elf(host);
   const std::vector<Wrapper> wrappers = read_wrappers(elf, kHipWrappers);
-  if (wrappers.size() != original.unit_of_wrapper.size()) refuse("the split has changed the number of wrappers");
-  // Wrappers that ask the same of one unit are checked once.
+  if (wrappers.size() != original.unit_of_wrapper.size()) throw_error("the split has changed the number of wrappers");
+  // Wrappers that make the same lookup for the same unit are checked only once.
   std::set<std::tuple<size_t, uint64_t, uint32_t>> distinct;
   for (size_t i = 0; i < wrappers.size(); ++i) {
     if (wrappers[i].magic != WrapperRecord::kKpack || !wrappers[i].target)
-      refuse("wrapper ", i, " points to no marker");
+      throw_error("wrapper ", i, " points to no marker");
     distinct.emplace(original.unit_of_wrapper[i], *wrappers[i].target, static_cast<uint32_t>(wrappers[i].spare));
   }
   const std::vector requests(distinct.begin(), distinct.end());
@@ -118,10 +118,10 @@ void verify_split(const FatBinary& original, Bytes host, const std::function<boo
     BundleReader reader(original.units[unit], BundleReader::Hash::checked);
     for (const Code& code : original.units[unit].codes) {
       if (!wanted(code)) continue;
-      const std::optional<Lookup> found = look_up(marker, marker.key(index), code.architecture, find);
+      const std::optional<KpackHit> found = look_up(marker, marker.key(index), code.architecture, find);
       if (!found || !has_same_bytes(*found, reader, code))
-        refuse("after the split, the runtime would not find the code of ", marker.key(index), " for ",
-               code.architecture);
+        throw_error("after the split, the runtime would not find the code of ", marker.key(index), " for ",
+                    code.architecture);
     }
     reader.finish();
   });

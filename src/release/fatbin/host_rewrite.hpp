@@ -1,4 +1,5 @@
-// The half of a split that concerns one binary: taking its code out, and checking that the runtime finds it again.
+// The part of a split that concerns one binary: removing its GPU code, and checking that the runtime can still find
+// that code.
 #pragma once
 
 #include "release/binary/elf.hpp"
@@ -7,25 +8,25 @@
 
 namespace anyccl::release::fatbin {
 
-// A linked file with HIP code. A unit's index among these is the number in its keys.
+// A linked file with HIP code. A unit's index in `units` is the number in its key in a .kpack.
 struct FatBinary {
-  // Nothing for any other file. `file` must outlive it.
+  // Returns null for any other kind of file. `file` must outlive the result.
   static std::unique_ptr<FatBinary> open(Bytes file);
 
   explicit FatBinary(Bytes file) : elf(file) {}
 
   Elf elf;
   std::vector<Unit> units;
-  std::vector<size_t> unit_of_wrapper;  // With relocatable device code, several share one.
+  std::vector<size_t> unit_of_wrapper;  // With relocatable device code, several wrappers share one unit.
 };
 
-// The binary without its code, and with wrappers that point to `marker`.
-Patchwork host_part(const FatBinary& binary, const Marker& marker);
+// Returns the binary without its GPU code, and with wrappers that point to `marker`.
+ByteRope host_part(const FatBinary& binary, const Marker& marker);
 
-// Gives the archive at a path that is relative to the binary's folder, or null.
+// Returns the .kpack at a path that is relative to the binary's folder, or null if there is none.
 using FindKpack = std::function<const Kpack*(const std::string& path)>;
 
-// Follows each wrapper of `host` as ROCm's runtime would, for each architecture that is `wanted`. Refuses unless that
+// Follows each wrapper of `host` as ROCm's runtime would, for each architecture that is `wanted`. Throws unless that
 // leads to the original code object, byte for byte.
 void verify_split(const FatBinary& original, Bytes host, const std::function<bool(const Code&)>& wanted,
                   const FindKpack& find);

@@ -21,7 +21,7 @@ void mark_device_links(const Elf& elf, std::vector<Unit>& units) {
   for (const Wrapper& wrapper : read_wrappers(elf, kCudaWrappers)) {
     if (wrapper.version == WrapperRecord::kDeviceLinkedVersion && wrapper.target) linked.insert(*wrapper.target);
   }
-  // Until a device link has been made, its input is all that there is.
+  // If no device link has been made yet, its input is the only code, and counts as ordinary units.
   if (linked.empty() || elf.is_object()) return;
   for (Unit& unit : units) {
     if (elf.sections()[unit.section].name == kCudaLinkInput) unit.role = Unit::Role::link_input;
@@ -41,7 +41,7 @@ std::vector<Unit> read_units(Bytes bytes, const MappedFile* source) {
   std::vector<Unit> units;
   for (size_t at = 0; at < bytes.size();) {
     const Bytes rest = bytes.substr(at);
-    // Containers come first, since the other tests touch the page.
+    // Test for a container first, because that test can avoid a page fault and the others cannot.
     if (is_container(rest, source)) {
       at += units.emplace_back(read_container(rest, source)).bytes.size();
     } else if (is_bundle(rest)) {
@@ -49,28 +49,29 @@ std::vector<Unit> read_units(Bytes bytes, const MappedFile* source) {
     } else if (rest.front() == '\0') {
       at = bytes.find_first_not_of('\0', at);
     } else {
-      refuse("corrupt: at offset ", at, " there is neither an AMD bundle nor an NVIDIA container");
+      throw_error("corrupt: at offset ", at, " there is neither an AMD bundle nor an NVIDIA container");
     }
   }
   return units;
 }
 
 std::vector<Unit> read_units(const Elf& elf, const MappedFile* source) {
-  if (elf.sections().empty()) refuse("it has no section table, through which GPU code is found");
+  if (elf.sections().empty()) throw_error("it has no section table, through which GPU code is found");
   std::vector<Unit> units;
-  Unit bundled{Format::bundled_sections};
+  Unit bundled{UnitFormat::bundled_sections};
   for (const Elf::Section& section : elf.sections()) {
     if (section.name == kHipCode || section.name == kCudaCode || section.name == kCudaLinkInput) {
-      for (Unit& unit : within(section.name, [&] { return read_units(section.bytes, source); })) {
+      for (Unit& unit : with_context(section.name, [&] { return read_units(section.bytes, source); })) {
         unit.section = section.index;
         units.push_back(std::move(unit));
       }
     } else if (section.name.starts_with(kBundleMagic)) {
-      // An object with relocatable device code has a section for each architecture. `offset` is then its index.
+      // An object with relocatable device code has a section for each architecture. A code's `offset` is then the index
+      // of its section.
       if (const std::optional<Code> code = code_for_id(section.name.substr(kBundleMagic.size())))
-        bundled.codes.push_back({Kind::bitcode, code->architecture, section.index, section.bytes.size()});
+        bundled.codes.push_back({CodeKind::bitcode, code->architecture, section.index, section.bytes.size()});
     } else if (section.name == ".llvm.offloading" && elf.is_object()) {
-      refuse("its GPU code is in the format of clang's new offload driver, which is not supported; link it first");
+      throw_error("its GPU code is in the format of clang's new offload driver, which is not supported; link it first");
     }
   }
   if (!bundled.codes.empty()) units.push_back(std::move(bundled));
@@ -87,17 +88,18 @@ Inventory take_inventory(Bytes file, const MappedFile* source) {
     inventory.format = "archive";
     for (const ArchiveMember& member : read_archive(file)) {
       if (!member.name.empty() && Elf::has_magic(member.content))
-        within(member.name, [&] { add_elf(inventory, member.name, member.content, source); });
+        with_context(member.name, [&] { add_elf(inventory, member.name, member.content, source); });
     }
   } else if (Kpack::has_magic(file)) {
     inventory.format = "kpack";
     const Kpack kpack(file);
-    for (const auto& [key, codes] : kpack.contents()) inventory.parts.push_back({key, {{Format::kpack, {}, codes}}});
+    for (const auto& [key, codes] : kpack.contents())
+      inventory.parts.push_back({key, {{UnitFormat::kpack, {}, codes}}});
   } else if (is_bundle(file) || is_container(file)) {
     inventory.format = is_bundle(file) ? "bundle" : "container";
     inventory.parts.push_back({"", read_units(file, source)});
   } else {
-    refuse("not an ELF file, a static archive, a .kpack, an AMD bundle or an NVIDIA container");
+    throw_error("not an ELF file, a static archive, a .kpack, an AMD bundle or an NVIDIA container");
   }
   return inventory;
 }

@@ -1,35 +1,36 @@
-// What GPU code a file holds.
+// Lists the GPU code that a file holds.
 #pragma once
 
 #include "release/binary/elf.hpp"
-#include "release/files/mapped_file.hpp"
 #include "release/fatbin/unit.hpp"
+#include "release/files/mapped_file.hpp"
 
 namespace anyccl::release::fatbin {
 
-// Bundles and containers that follow each other, with zeros between. `source` is as for read_container.
+// Reads bundles and containers that follow each other, possibly with zeros between them. `source` has the same meaning
+// as for read_container.
 std::vector<Unit> read_units(Bytes bytes, const MappedFile* source = nullptr);
 std::vector<Unit> read_units(const Elf& elf, const MappedFile* source = nullptr);
 
 struct Inventory {
   struct Part {
-    std::string name;  // Of an archive's member, or of a .kpack's key; else empty.
+    std::string name;  // The name of an archive's member or a key of a .kpack. Otherwise it is empty.
     std::vector<Unit> units;
   };
 
   const char* format = "";
   std::vector<Part> parts;
-  bool is_split = false;  // Its code has gone to .kpack files.
+  bool is_split = false;  // Its GPU code has been moved to .kpack files.
 };
 
-// Of an ELF file, a static archive, a .kpack, or a bare bundle or container.
+// `file` may be an ELF file, a static archive, a .kpack, or a bare bundle or container.
 Inventory take_inventory(Bytes file, const MappedFile* source = nullptr);
 
 struct Coverage {
-  size_t units = 0;    // That have any code.
-  size_t covered = 0;  // Of those, the ones that the GPU can run.
-  // Those of the rest that are built for other GPUs' own features alone (sm_90a, sm_100f). A library that has such
-  // units, as NCCL does, chooses among them at run time.
+  size_t units = 0;    // The number of units that have any code.
+  size_t covered = 0;  // How many of those the GPU can run.
+  // How many of the rest have only code that is specific to other GPUs, such as sm_90a or sm_100f. A library that has
+  // such units, as NCCL does, chooses among them at run time.
   size_t optional = 0;
 
   size_t missing() const { return units - covered - optional; }
@@ -39,7 +40,8 @@ struct Coverage {
 Coverage coverage_of(std::span<const Unit> units, const Gpu& gpu);
 Coverage coverage_of(const Inventory& inventory, const Gpu& gpu);
 
-// Whether the driver would take the GPU's code from the input of a device link, and link it again.
+// Returns whether the linked code lacks this GPU, so that the driver would have to link the input of the device link
+// again.
 bool needs_link_input(std::span<const Unit> units, const Gpu& gpu);
 
 }  // namespace anyccl::release::fatbin

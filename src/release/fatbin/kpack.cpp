@@ -12,11 +12,11 @@ constexpr uint32_t kVersion = 1;
 constexpr uint64_t kHeaderBytes = 64;
 constexpr uint64_t kTocOffsetField = 8;
 constexpr const char* kZstdScheme = "zstd-per-kernel";
-// The runtime's limits.
+// ROCm's runtime accepts no more than this.
 constexpr uint64_t kMostFrames = uint64_t{1} << 20;
 constexpr uint64_t kLargestZstdRegion = uint64_t{4} << 30;
 
-// The library's reader recurses as deep as its input nests.
+// Checks the nesting depth before parsing, because nlohmann-json's MessagePack reader recurses without a limit.
 struct DepthLimit : nlohmann::json_sax<Json> {
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
@@ -41,16 +41,16 @@ template <class Use>
 void with_message_pack(Bytes bytes, const char* what, Use use) {
   DepthLimit limit;
   if (!Json::sax_parse(bytes, &limit, Json::input_format_t::msgpack, false))
-    refuse("truncated or corrupt: ", what, " is not valid MessagePack");
+    throw_error("truncated or corrupt: ", what, " is not valid MessagePack");
   try {
     use(Json::from_msgpack(bytes, false));
   } catch (const Json::exception& error) {
-    refuse("corrupt: in ", what, ": ", error.what());
+    throw_error("corrupt: in ", what, ": ", error.what());
   }
 }
 
 uint64_t number(const Json& object, const char* key) {
-  if (!object.at(key).is_number_integer()) refuse("corrupt: `", key, "` in its table of contents is no number");
+  if (!object.at(key).is_number_integer()) throw_error("corrupt: `", key, "` in its table of contents is no number");
   return object.at(key).get<uint64_t>();
 }
 
@@ -74,7 +74,7 @@ std::vector<Bytes> read_frames(Bytes region) {
 
 Kpack::Kpack(Bytes file) {
   if (const auto version = read<uint32_t>(file, 4, "the header"); version != kVersion)
-    refuse("this .kpack has version ", version, "; expected ", kVersion);
+    throw_error("this .kpack has version ", version, "; expected ", kVersion);
   const auto toc_offset = read<uint64_t>(file, kTocOffsetField, "the header");
   slice(file, toc_offset, 1, "the table of contents");
   with_message_pack(file.substr(toc_offset), "its table of contents", [&](const Json& toc) {
@@ -86,15 +86,15 @@ Kpack::Kpack(Bytes file) {
       for (const Json& blob : toc.at("blobs"))
         blobs_.push_back(slice(file, number(blob, "offset"), number(blob, "size"), "a code object"));
     } else {
-      refuse("this .kpack has the unknown compression scheme '", scheme, "'");
+      throw_error("this .kpack has the unknown compression scheme '", scheme, "'");
     }
     architectures_ = toc.at("gfx_arches").get<std::vector<std::string>>();
     for (const auto& [key, codes] : toc.at("toc").items()) {
       for (const auto& [architecture, entry] : codes.items()) {
         const uint64_t ordinal = number(entry, "ordinal");
-        if (ordinal >= blobs_.size()) refuse("corrupt: ", key, " refers to a code object that is not there");
+        if (ordinal >= blobs_.size()) throw_error("corrupt: ", key, " refers to a code object that is not there");
         contents_[key].push_back(
-            {architecture == "amdgcnspirv" ? Kind::spirv : Kind::hsaco, architecture, ordinal,
+            {architecture == "amdgcnspirv" ? CodeKind::spirv : CodeKind::hsaco, architecture, ordinal,
              entry.contains("original_size") ? number(entry, "original_size") : blobs_[ordinal].size()});
       }
     }
@@ -123,8 +123,8 @@ void KpackWriter::add(const std::string& key, const std::string& prefix, uint64_
   entries_.push_back({key, prefix, original_size, offset, file_.size() - offset});
   if (scheme_ != KpackScheme::zstd) return;
   if (entries_.size() > kMostFrames || file_.size() - kHeaderBytes > kLargestZstdRegion)
-    refuse("the code for ", architecture_,
-           " is more than ROCm's runtime takes from a compressed .kpack; use --compression none");
+    throw_error("the code for ", architecture_,
+                " is more than ROCm's runtime takes from a compressed .kpack; use --compression none");
   file_.overwrite(offset - sizeof(uint32_t), bytes_of(static_cast<uint32_t>(entries_.back().size)));
 }
 

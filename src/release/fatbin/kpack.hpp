@@ -1,4 +1,4 @@
-// ROCm's .kpack archives, version 1, and the marker that leads a binary's runtime to them.
+// Reads and writes ROCm's .kpack archives, version 1, and the marker in a binary that leads the runtime to them.
 #pragma once
 
 #include <map>
@@ -19,11 +19,11 @@ class Kpack {
   explicit Kpack(Bytes file);
 
   const std::vector<std::string>& architectures() const { return architectures_; }
-  // By key. A code's offset is its ordinal, and its size the expanded one.
+  // Maps each key to its codes. A code's `offset` is its ordinal, and its `size` is that after decompression.
   const std::map<std::string, std::vector<Code>>& contents() const { return contents_; }
   const Code* find(const std::string& key, const std::string& architecture) const;
 
-  // As it is stored: a zstd frame, or the code object itself.
+  // Returns the code as it is stored, which is a zstd frame or the code object itself.
   Bytes stored(const Code& code) const { return blobs_[code.offset]; }
   KpackScheme scheme() const { return scheme_; }
 
@@ -39,7 +39,7 @@ class KpackWriter {
  public:
   KpackWriter(const std::string& path, std::string group, std::string architecture, KpackScheme scheme);
 
-  // `write` gives the sink the code object as it is stored.
+  // `write` must pass the code object to the sink in its stored form.
   void add(const std::string& key, const std::string& prefix, uint64_t original_size,
            const std::function<void(const Sink&)>& write);
   void finish();
@@ -63,7 +63,7 @@ class KpackWriter {
 struct Marker {
   static constexpr std::string_view kArchitecture = "@GFXARCH@";
 
-  std::vector<std::string> search_paths;  // From the binary's folder.
+  std::vector<std::string> search_paths;  // Relative to the binary's folder.
   std::string kernel_name;
 
   static Marker decode(Bytes bytes);

@@ -9,11 +9,11 @@
 #include "base/files.hpp"
 #include "release/binary/archive.hpp"
 #include "release/binary/elf_editor.hpp"
-#include "release/files/mapped_file.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/container.hpp"
 #include "release/fatbin/kpack.hpp"
 #include "release/fatbin/wrappers.hpp"
+#include "release/files/mapped_file.hpp"
 
 namespace anyccl::release::fatbin {
 namespace {
@@ -26,8 +26,8 @@ class Pruner {
     for (const Gpu& gpu : gpus) relinks_.push_back(needs_link_input(units, gpu));
   }
 
-  Selection select(const Unit& unit) const {
-    Selection kept(unit.codes.size());
+  KeepMask select(const Unit& unit) const {
+    KeepMask kept(unit.codes.size());
     for (size_t gpu = 0; gpu < gpus_.size(); ++gpu) {
       if (unit.role == Unit::Role::link_input && !relinks_[gpu]) continue;
       for (const size_t index : gpus_[gpu].needs(unit.codes)) kept[index] = true;
@@ -35,12 +35,13 @@ class Pruner {
     return kept;
   }
 
-  Patchwork pruned(const Unit& unit) const {
-    const Selection kept = select(unit);
-    Patchwork result;
+  ByteRope pruned(const Unit& unit) const {
+    const KeepMask kept = select(unit);
+    ByteRope result;
     if (std::ranges::count(kept, false) != 0)
-      result = unit.format == Format::container ? prune_container(unit, kept) : prune_bundle(unit, kept);
-    // A bundle that was compressed harder than we do can grow, and there is no room for that.
+      result = unit.format == UnitFormat::container ? prune_container(unit, kept) : prune_bundle(unit, kept);
+    // A bundle that was compressed at a higher level than ours can grow. There is no room for that, so it stays as it
+    // is.
     if (result.size() == 0 || result.size() > unit.bytes.size()) {
       result = {};
       result.add_view(unit.bytes);
@@ -53,15 +54,16 @@ class Pruner {
   std::vector<bool> relinks_;
 };
 
-// Packs each section's units together, and makes all that pointed to one follow it.
+// Prunes an ELF file. The pruned units of each section are packed together, and every symbol, relocation and wrapper
+// that points to a unit is updated.
 class ElfPruner {
  public:
   ElfPruner(const Elf& elf, std::span<const Gpu> gpus)
       : elf_(elf), units_(read_units(elf)), pruner_(units_, gpus), editor_(elf) {}
 
-  Patchwork run() && {
+  ByteRope run() && {
     if (units_.empty()) {
-      Patchwork same;
+      ByteRope same;
       same.add_view(elf_.bytes());
       return same;
     }
@@ -73,7 +75,7 @@ class ElfPruner {
     for (auto first = units_.begin(); first != units_.end();) {
       const auto end =
           std::find_if(first, units_.end(), [&](const Unit& unit) { return unit.section != first->section; });
-      first->format == Format::bundled_sections ? remove_sections(*first) : pack({first, end});
+      first->format == UnitFormat::bundled_sections ? remove_sections(*first) : pack({first, end});
       first = end;
     }
     follow_moves();
@@ -82,12 +84,12 @@ class ElfPruner {
 
  private:
   struct Move {
-    uint64_t distance;  // Towards the start.
+    uint64_t distance;  // How far the unit has moved towards the start of its section.
     uint64_t size;
   };
 
   void remove_sections(const Unit& unit) {
-    const Selection kept = pruner_.select(unit);
+    const KeepMask kept = pruner_.select(unit);
     for (size_t i = 0; i < kept.size(); ++i) {
       if (!kept[i]) editor_.remove(elf_.sections()[unit.codes[i].offset]);
     }
@@ -100,7 +102,7 @@ class ElfPruner {
     uint64_t end = 0;
     for (const Unit& unit : units) {
       const auto was = static_cast<uint64_t>(unit.bytes.data() - section.bytes.data());
-      // Code may know the address of a unit that has no wrapper.
+      // A unit with no wrapper cannot move, because code may have its address built in.
       const bool can_move = wrapped_.contains(section.sh_offset + was);
       const uint64_t position = can_move ? std::min(base::round_up(end, alignment), was) : was;
       pieces.push_back({position, pruner_.pruned(unit)});
@@ -149,29 +151,29 @@ class ElfPruner {
   ElfEditor editor_;
   std::vector<Wrapper> wrappers_;
   std::set<uint64_t> wrapped_;
-  std::map<uint64_t, Move> moves_;  // By the offset that a unit had in the file.
+  std::map<uint64_t, Move> moves_;  // The key is the offset that the unit had in the file.
 };
 
 }  // namespace
 
-Patchwork prune(Bytes file, std::span<const Gpu> gpus) {
-  Patchwork result;
+ByteRope prune(Bytes file, std::span<const Gpu> gpus) {
+  ByteRope result;
   if (Elf::has_magic(file)) {
     const Elf elf(file);
     result = ElfPruner(elf, gpus).run();
   } else if (is_archive(file)) {
     result = rewrite_archive(file, [&](const ArchiveMember& member) {
-      if (Elf::has_magic(member.content)) return within(member.name, [&] { return prune(member.content, gpus); });
-      Patchwork same;
+      if (Elf::has_magic(member.content)) return with_context(member.name, [&] { return prune(member.content, gpus); });
+      ByteRope same;
       same.add_view(member.content);
       return same;
     });
   } else if (Kpack::has_magic(file)) {
-    refuse("a .kpack is split by architecture already; delete those that are not needed");
+    throw_error("a .kpack is split by architecture already; delete those that are not needed");
   } else {
     const std::vector<Unit> units = read_units(file);
     for (const Unit& unit : units) {
-      const uint64_t alignment = unit.format == Format::container ? 8 : kLargestAlignment;
+      const uint64_t alignment = unit.format == UnitFormat::container ? 8 : kLargestAlignment;
       result.add_zeros(base::round_up(result.size(), alignment) - result.size());
       result.add(Pruner({}, gpus).pruned(unit));
     }
@@ -182,15 +184,15 @@ Patchwork prune(Bytes file, std::span<const Gpu> gpus) {
 PruneReport prune_file(const std::string& input, const std::string& output, std::span<const Gpu> gpus) {
   const MappedFile file(input);
   if (std::error_code absent; std::filesystem::equivalent(input, output, absent))
-    refuse(output, " is the input, which is never changed; name another file");
-  return within(input, [&] {
+    throw_error(output, " is the input, which is never changed; name another file");
+  return with_context(input, [&] {
     const Inventory before = take_inventory(file.bytes(), &file);
     PruneReport report{file.bytes().size(), 0, {}};
     for (const Gpu& gpu : gpus) {
       if (report.coverage.emplace_back(coverage_of(before, gpu)).covered == 0)
-        refuse("it has no code that ", gpu.name(), " can run; `anyccl fatbin list` shows what it has");
+        throw_error("it has no code that ", gpu.name(), " can run; `anyccl fatbin list` shows what it has");
     }
-    const Patchwork content = prune(file.bytes(), gpus);
+    const ByteRope content = prune(file.bytes(), gpus);
     report.bytes_after = content.size();
     std::error_code reported_below;
     std::filesystem::create_directories(std::filesystem::path(output).parent_path(), reported_below);
@@ -199,10 +201,10 @@ PruneReport prune_file(const std::string& input, const std::string& output, std:
     copy.flush();
 
     const MappedFile written(copy.temporary_path());
-    const Inventory after = within("in its pruned copy", [&] { return take_inventory(written.bytes()); });
+    const Inventory after = with_context("in its pruned copy", [&] { return take_inventory(written.bytes()); });
     for (size_t i = 0; i < gpus.size(); ++i) {
       if (coverage_of(after, gpus[i]).covered < report.coverage[i].covered)
-        refuse("pruning would leave a unit with no code for ", gpus[i].name());
+        throw_error("pruning would leave a unit with no code for ", gpus[i].name());
     }
     copy.commit();
     return report;

@@ -5,11 +5,11 @@
 
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
-#include "release/files/mapped_file.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/host_rewrite.hpp"
 #include "release/files/folders.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/support/parallel.hpp"
 
 namespace anyccl::release::fatbin {
@@ -18,17 +18,19 @@ namespace {
 namespace fs = std::filesystem;
 using artifact::kGeneric;
 
-// Units are compressed side by side, in memory, until they hold this much. A larger one goes straight to its files.
+// Units are compressed in parallel, in memory, in batches of up to this size. A larger unit is streamed straight to its
+// files.
 constexpr uint64_t kBatchBytes = uint64_t{32} << 20;
 
 std::string group_of(const SplitRequest& request) {
   std::string group = request.group;
   if (group.empty()) {
     const auto name = artifact::ArtifactName::parse(fs::canonical(request.artifact).filename().string());
-    if (!name) refuse(request.artifact, " is not named NAME_COMPONENT_FAMILY; give --artifact-prefix NAME_COMPONENT");
+    if (!name)
+      throw_error(request.artifact, " is not named NAME_COMPONENT_FAMILY; give --artifact-prefix NAME_COMPONENT");
     group = name->group();
   }
-  if (group.find_first_of("/@") != std::string::npos) refuse("'", group, "' cannot begin an artifact's name");
+  if (group.find_first_of("/@") != std::string::npos) throw_error("'", group, "' cannot begin an artifact's name");
   return group;
 }
 
@@ -43,17 +45,17 @@ class Splitter {
     for (const std::string& target : request.targets) targets_.insert(processor_of(base::lower_case(target)));
   }
 
-  // Returns what it has made in the staging folder.
+  // Returns the artifacts that it has made in the staging folder.
   SplitReport run() {
     std::vector<std::string> prefixes = artifact::read_manifest(request_.artifact);
     shards_[kGeneric].prefixes = prefixes;
     fs::create_directory(folder_of(kGeneric));
-    // In alphabetical order, since an archive goes under the first prefix that has code for it.
+    // The prefixes go in alphabetical order, because a .kpack is put under the first prefix that has code for it.
     std::ranges::sort(prefixes);
     for (const std::string& prefix : prefixes) {
       for (const std::string& path : artifact::list_prefix(request_.artifact, prefix, prefixes)) place(prefix, path);
     }
-    if (dropped_code_ && shards_.size() == 1) refuse("it has no code for ", base::join(request_.targets, " or "));
+    if (dropped_code_ && shards_.size() == 1) throw_error("it has no code for ", base::join(request_.targets, " or "));
 
     SplitReport report{{}, binaries_.size()};
     std::set<std::string> absent = targets_;
@@ -79,7 +81,7 @@ class Splitter {
 
   struct Binary {
     std::string prefix;
-    std::string path;  // Below the prefix.
+    std::string path;  // Relative to the prefix.
   };
 
   fs::path folder_of(const std::string& architecture) const { return staging_ / (group_ + "_" + architecture); }
@@ -90,7 +92,7 @@ class Splitter {
     return targets_.empty() || targets_.contains(processor_of(architecture));
   }
 
-  // Makes the folders on the way.
+  // Returns the path for a file in an architecture's artifact, and creates its folders.
   fs::path destination(const std::string& architecture, const std::string& prefix, const std::string& path) {
     std::vector<std::string>& prefixes = shards_[architecture].prefixes;
     if (std::ranges::count(prefixes, prefix) == 0) prefixes.push_back(prefix);
@@ -118,7 +120,7 @@ class Splitter {
     ++shards_[architecture].files;
     if (fs::is_symlink(status)) return fs::copy_symlink(source, target);
     const MappedFile file(source);
-    within(source.string(), [&] {
+    with_context(source.string(), [&] {
       const std::unique_ptr<FatBinary> binary = architecture == kGeneric ? FatBinary::open(file.bytes()) : nullptr;
       if (!binary) return static_cast<void>(fs::copy_file(source, target));
       split_binary(*binary, binaries_.emplace_back(Binary{prefix, path}), target, file.permissions());
@@ -160,13 +162,13 @@ class Splitter {
     return frames;
   }
 
-  // `frames` is empty, or has the unit's codes as they are stored.
+  // `frames` either is empty, or holds the unit's codes already compressed.
   void pack(const Unit& unit, const std::string& key, const std::string& prefix,
             const std::vector<std::string>& frames) {
     BundleReader reader(unit);
     for (size_t i = 0; i < unit.codes.size(); ++i) {
       const Code& code = unit.codes[i];
-      if (code.architecture == kGeneric) refuse("a bundle has code for an architecture named generic");
+      if (code.architecture == kGeneric) throw_error("a bundle has code for an architecture named generic");
       dropped_code_ |= !is_wanted(code.architecture);
       if (!is_wanted(code.architecture)) continue;
       Shard& shard = shards_[code.architecture];
@@ -180,7 +182,7 @@ class Splitter {
     }
   }
 
-  // As the artifacts lie once they are installed: with all prefixes merged into one tree.
+  // Checks the result as it will be once it is installed, with all prefixes merged into one tree.
   void verify() const {
     std::map<std::string, MappedFile> files;
     std::map<std::string, Kpack> kpacks;
@@ -197,7 +199,7 @@ class Splitter {
         const auto found = kpacks.find((fs::path(binary.path).parent_path() / path).lexically_normal());
         return found != kpacks.end() ? &found->second : nullptr;
       };
-      within(source.string(), [&] {
+      with_context(source.string(), [&] {
         verify_split(
             *FatBinary::open(original.bytes()), host.bytes(),
             [&](const Code& code) { return is_wanted(code.architecture); }, find);
@@ -219,7 +221,7 @@ class Splitter {
 SplitReport split_artifact(const SplitRequest& request) {
   artifact::read_manifest(request.artifact);
   if (lies_within(request.output, request.artifact))
-    refuse(request.output, " lies in the input, which is never changed; name another folder");
+    throw_error(request.output, " lies in the input, which is never changed; name another folder");
   const ScratchFolder staging(request.output);
   SplitReport report = Splitter(request, staging.path()).run();
 
@@ -230,7 +232,7 @@ SplitReport split_artifact(const SplitRequest& request) {
     const fs::path place = place_of(made);
     if (!fs::exists(fs::symlink_status(place))) continue;
     if (lies_within(request.artifact, place))
-      refuse("the result ", place.string(), " would replace the input; name another output folder");
+      throw_error("the result ", place.string(), " would replace the input; name another output folder");
     artifact::expect_replaceable(place);
   }
   for (SplitReport::Artifact& made : report.artifacts) {

@@ -6,9 +6,9 @@ namespace anyccl::release::fatbin {
 
 struct SplitRequest {
   std::string artifact;                // A folder with an artifact_manifest.txt.
-  std::string output;                  // The folder that gets the new ones.
-  std::string group;                   // "name_component"; by default, from the artifact's own name.
-  std::vector<std::string> databases;  // Of database_names().
+  std::string output;                  // The folder that gets the new artifacts.
+  std::string group;                   // NAME_COMPONENT. By default it is taken from the artifact's own name.
+  std::vector<std::string> databases;  // A subset of database_names().
   std::vector<std::string> targets;    // The processors to keep; by default, all.
   KpackScheme scheme = KpackScheme::zstd;
 };
@@ -16,16 +16,18 @@ struct SplitRequest {
 struct SplitReport {
   struct Artifact {
     std::string path;
-    std::string architecture;  // Or "generic".
+    std::string architecture;  // It is "generic" for the artifact with the host code.
     size_t code_objects = 0;
     size_t files = 0;
   };
   std::vector<Artifact> artifacts;
   size_t binaries = 0;
-  std::vector<std::string> absent_targets = {};  // Wanted in vain, while other code was left out.
+  // Targets that were asked for but have no code, if other code was dropped.
+  std::vector<std::string> absent_targets = {};
 };
 
-// Nothing is in its place until all has been written and checked. Artifacts of the same names are then replaced.
+// Splits an artifact into a generic one and one for each AMD architecture. The results are moved to the output folder
+// only once all are written and verified, and then replace any artifacts of the same names.
 SplitReport split_artifact(const SplitRequest& request);
 
 }  // namespace anyccl::release::fatbin

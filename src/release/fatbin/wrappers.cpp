@@ -23,7 +23,7 @@ std::vector<Wrapper> read_wrappers(const Elf& elf, std::string_view name) {
     by_position[relocation.r_offset - (elf.is_object() ? 0 : section->sh_addr)] = relocation;
   std::vector<Wrapper> wrappers;
   for (uint64_t at = 0; at < section->bytes.size();) {
-    // Linkers may pad between them.
+    // Linkers may put padding between wrappers.
     if (read<uint64_t>(section->bytes, at, name) == 0) {
       at += sizeof(uint64_t);
       continue;

@@ -1,4 +1,4 @@
-// The records through which host code hands a unit to the GPU's runtime.
+// Wrappers are the records through which host code registers a unit with the GPU's runtime.
 #pragma once
 
 #include "release/binary/elf.hpp"
@@ -21,17 +21,17 @@ struct WrapperRecord {
   uint32_t magic;
   uint32_t version;
   uint64_t pointer;
-  uint64_t spare;  // With kKpack, the unit's index.
+  uint64_t spare;  // In a kKpack wrapper, this is the unit's index.
 };
 
 struct Wrapper : Located<WrapperRecord> {
-  std::optional<Elf::Relocation> relocation{};  // Of the pointer.
-  std::optional<uint64_t> target{};             // Where it points in the file, if it does.
+  std::optional<Elf::Relocation> relocation{};  // The relocation of the pointer.
+  std::optional<uint64_t> target{};             // The file offset that it points to, if there is one.
 };
 
 std::vector<Wrapper> read_wrappers(const Elf& elf, std::string_view name);
 
-// Where in the file a relocation points, if it does.
+// Returns the file offset that a relocation points to, if there is one.
 std::optional<uint64_t> target_of(const Elf& elf, const Elf::Relocation& relocation);
 
 }  // namespace anyccl::release::fatbin

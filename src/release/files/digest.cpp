@@ -9,7 +9,7 @@ namespace anyccl::release {
 Digest::Digest(Kind kind) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   const EVP_MD* const method = kind == Kind::md5 ? EVP_md5() : kind == Kind::sha1 ? EVP_sha1() : EVP_sha256();
   if (!context_ || EVP_DigestInit_ex(context_.get(), method, nullptr) != 1)
-    refuse("OpenSSL offers no ", EVP_MD_get0_name(method));
+    throw_error("OpenSSL offers no ", EVP_MD_get0_name(method));
 }
 
 void Digest::add(Bytes bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }

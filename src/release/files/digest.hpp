@@ -14,7 +14,7 @@ class Digest {
 
   explicit Digest(Kind kind = Kind::sha256);
   void add(Bytes bytes);
-  // Either ends the digest.
+  // Both return the result and finish the digest, so nothing can be added afterwards.
   std::string bytes();
   std::string hex();
 
@@ -22,7 +22,7 @@ class Digest {
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
-// In lower-case hexadecimal.
+// Both return the digest in lower-case hexadecimal.
 std::string sha256_of(Bytes bytes);
 std::string sha256_of(const OpenFile& file, uint64_t offset = 0, uint64_t size = std::numeric_limits<uint64_t>::max());
 

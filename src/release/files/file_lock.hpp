@@ -1,4 +1,4 @@
-// Locks between processes. They go with their holder, however that ends.
+// File locks between processes. The kernel releases them when their holder exits, even if it is killed.
 #pragma once
 
 #include <fcntl.h>
@@ -10,13 +10,16 @@
 
 namespace anyccl::release {
 
+// Returns whether the open file is still the one at `path`. It is not if that was removed or replaced.
 inline bool is_at(int file, const std::string& path) {
   struct stat opened = {};
   struct stat named = {};
   return fstat(file, &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
 }
 
-// Makes the file if need be; `how` is flock's. With LOCK_NB, nothing if another holds it. A holder may remove the file.
+// Opens the file, creating it if necessary, and locks it with flock(how). With LOCK_NB it returns an empty descriptor
+// if another process holds the lock. A holder may remove the file, so this tries again if the file that it has locked
+// is no longer at `path`.
 inline base::Descriptor lock_file(const std::string& path, int how) {
   for (;;) {
     base::Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));

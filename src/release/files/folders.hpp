@@ -8,24 +8,24 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release {
 
-// With its parents, unless it exists.
+// Creates the folder and its parents, unless they exist.
 inline void make_folder(const std::filesystem::path& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
-  if (error) refuse("cannot make the folder ", path.string(), ": ", error.message());
+  if (error) throw_error("cannot make the folder ", path.string(), ": ", error.message());
 }
 
-// Waits until the disk has all that was written to the file system of `folder`.
+// Waits until everything that was written to the file system of `folder` is on the disk.
 inline void flush_file_system(const std::filesystem::path& folder) {
   const base::Descriptor opened(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!opened || syncfs(opened.get()) != 0) base::throw_errno("cannot flush ", folder.string(), " to disk");
 }
 
-// Whether `path` is `folder` or lies below it. Neither needs to exist.
+// Returns whether `path` is `folder` or lies below it. Neither needs to exist.
 inline bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder) {
   const auto whole = [](const auto& part) {
     return std::filesystem::weakly_canonical(std::filesystem::absolute(part));
@@ -34,7 +34,7 @@ inline bool lies_within(const std::filesystem::path& path, const std::filesystem
   return !relative.empty() && *relative.begin() != "..";
 }
 
-// A new hidden folder, which goes with all that is left in it.
+// A new hidden folder. The destructor removes it, with everything that is left in it.
 class ScratchFolder {
  public:
   explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path())

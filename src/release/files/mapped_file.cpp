@@ -9,11 +9,11 @@
 namespace anyccl::release {
 
 MappedFile::MappedFile(const std::string& path) {
-  // Without blocking, since opening a pipe would wait for its writer.
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
   file_.reset(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status = {};
   if (!file_ || fstat(file_.get(), &status) != 0) base::throw_errno("cannot read ", path);
-  if (!S_ISREG(status.st_mode)) refuse(path, S_ISDIR(status.st_mode) ? " is a folder" : " is not a regular file");
+  if (!S_ISREG(status.st_mode)) throw_error(path, S_ISDIR(status.st_mode) ? " is a folder" : " is not a regular file");
   permissions_ = status.st_mode & ACCESSPERMS;
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return;
@@ -24,7 +24,7 @@ MappedFile::MappedFile(const std::string& path) {
 
 void MappedFile::peek(Bytes part, void* to) const {
   if (pread(file_.get(), to, part.size(), part.data() - bytes_.data()) != std::ssize(part))
-    refuse("it became shorter while it was being read");
+    throw_error("it became shorter while it was being read");
 }
 
 MappedFile::~MappedFile() {

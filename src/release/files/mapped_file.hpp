@@ -7,7 +7,8 @@
 
 namespace anyccl::release {
 
-// A regular file, for reading. Its pages cost nothing until they are touched, and never count as private memory.
+// A regular file that is mapped for reading. Its pages cost nothing until they are touched, and never count as private
+// memory.
 class MappedFile {
  public:
   explicit MappedFile(const std::string& path);
@@ -18,8 +19,8 @@ class MappedFile {
   Bytes bytes() const { return bytes_; }
   mode_t permissions() const { return permissions_; }
 
-  // Copies a few of its bytes without touching their page. A fault maps sixteen, which is most of the cost of reading
-  // headers that lie far apart.
+  // Copies a few of its bytes with pread, without touching their page. A page fault maps sixteen pages, which would be
+  // most of the cost of reading headers that lie far apart.
   void peek(Bytes part, void* to) const;
 
  private:
@@ -28,7 +29,7 @@ class MappedFile {
   mode_t permissions_;
 };
 
-// As read(), but through the `source` that the bytes lie in, if there is one.
+// Does what read() does. If `source` is given, `bytes` must lie in it, and they are read with MappedFile::peek.
 template <class Value>
 Value peek(Bytes bytes, uint64_t offset, std::string_view what, const MappedFile* source) {
   if (source == nullptr) return read<Value>(bytes, offset, what);

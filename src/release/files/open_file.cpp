@@ -14,8 +14,8 @@ namespace anyccl::release {
 OpenFile::OpenFile(const std::string& path)
     : name_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status = {};
-  if (!file_ || fstat(file_.get(), &status) != 0) refuse("cannot read ", path, ": ", base::errno_text(errno));
-  if (!S_ISREG(status.st_mode)) refuse("cannot read ", path, ": it is not a regular file");
+  if (!file_ || fstat(file_.get(), &status) != 0) throw_error("cannot read ", path, ": ", base::errno_text(errno));
+  if (!S_ISREG(status.st_mode)) throw_error("cannot read ", path, ": it is not a regular file");
 }
 
 uint64_t OpenFile::size() const {

@@ -8,7 +8,7 @@
 
 namespace anyccl::release {
 
-// A regular file that is read in pieces. It stays whole even if its name is taken away, as a cache may do.
+// A regular file that is read in pieces. It stays readable even if it is unlinked, as the download cache may do.
 class OpenFile {
  public:
   explicit OpenFile(const std::string& path);
@@ -18,9 +18,9 @@ class OpenFile {
   int descriptor() const { return file_.get(); }
   uint64_t size() const;
   std::string content() const;
-  // Less than `size` only at the end.
+  // Returns the number of bytes read, which is less than `size` only at the end of the file.
   size_t read_at(uint64_t offset, char* to, size_t size) const;
-  // Returns how much there was.
+  // Passes the content to `sink`, and returns the number of bytes passed.
   uint64_t read(const Sink& sink, uint64_t offset = 0, uint64_t at_most = std::numeric_limits<uint64_t>::max()) const;
 
  private:

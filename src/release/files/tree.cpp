@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "release/files/open_file.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release {
 namespace {
@@ -24,11 +24,11 @@ TreeEntry entry_of(std::string path, const struct stat& status) {
           status.st_mtim.tv_sec * kNanoseconds + status.st_mtim.tv_nsec};
 }
 
-// Through the folder's descriptor, which is twice as fast as by whole paths.
+// Calls stat relative to the folder's descriptor, which is twice as fast as with whole paths.
 void add_entries(const fs::path& root, const std::string& folder, const std::function<bool(const std::string&)>& enters,
                  std::vector<TreeEntry>& entries) {
   const std::unique_ptr<DIR, int (*)(DIR*)> items(opendir((root / folder).c_str()), closedir);
-  if (!items) refuse("cannot read ", (root / folder).string(), ": ", base::errno_text(errno));
+  if (!items) throw_error("cannot read ", (root / folder).string(), ": ", base::errno_text(errno));
   while (const dirent* const item = (errno = 0, readdir(items.get()))) {
     const std::string_view name = item->d_name;
     if (name == "." || name == "..") continue;
@@ -45,7 +45,8 @@ void add_entries(const fs::path& root, const std::string& folder, const std::fun
 }
 
 void copy_content(const OpenFile& from, int to, const std::string& name) {
-  // Some file systems share the blocks; others refuse, or report an end too early.
+  // With copy_file_range some file systems share the blocks. Others fail or stop early, and the rest is then copied by
+  // reading and writing.
   loff_t done = 0;
   while (copy_file_range(from.descriptor(), &done, to, nullptr, size_t{1} << 30, 0) > 0) {
   }

@@ -1,4 +1,4 @@
-// Folders with all that is in them. No link is followed.
+// Lists, copies and removes directory trees. Symbolic links are never followed.
 #pragma once
 
 #include <sys/stat.h>
@@ -15,21 +15,22 @@ struct TreeEntry {
   bool is_link() const { return S_ISLNK(mode); }
   bool operator==(const TreeEntry&) const = default;
 
-  std::string path;  // Below the root.
+  std::string path;  // Relative to the root.
   mode_t mode = 0;
-  // Neither is given for a folder.
+  // The size and the time are 0 for a folder.
   uint64_t size = 0;
   int64_t modified = 0;  // In nanoseconds.
 };
 
 std::optional<TreeEntry> find_entry(const std::filesystem::path& root, const std::string& path);
-// Sorted by path, so each comes after its folder. `enters` may keep it out of some folders.
+// Lists everything below `root`, sorted by path, so each entry comes after its folder. A folder for which `enters`
+// returns false is listed without its content.
 std::vector<TreeEntry> list_tree(const std::filesystem::path& root,
                                  const std::function<bool(const std::string&)>& enters = {});
 void set_time(const std::filesystem::path& path, int64_t modified);
-// Makes the same folder, link or file at `to`, where there must be nothing yet. A file keeps its time.
+// Copies one folder, link or file to `to`, which must not exist yet. A file keeps its modification time.
 void copy_entry(const std::filesystem::path& root, const TreeEntry& entry, const std::filesystem::path& to);
-// Even with folders in it that may not be written.
+// Removes the tree, even if it contains read-only folders.
 void remove_tree(const std::filesystem::path& root);
 
 }  // namespace anyccl::release

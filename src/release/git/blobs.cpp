@@ -64,7 +64,7 @@ BlobReader::BlobReader(const Repository& repository, std::span<const std::string
   const OpenFile input = file_in_memory(lines);
   auto [from_git, to_us] = base::make_pipe();
   fcntl(from_git.get(), F_SETPIPE_SZ, kBufferBytes);
-  // By default git maps whole packs, and holds blobs of up to 512 MiB in memory.
+  // Limit git's memory. By default it maps whole packs, and holds blobs of up to 512 MiB in memory.
   base::Command command = repository.command({"-c", "core.bigFileThreshold=4m", "-c", "core.packedGitWindowSize=4m",
                                               "-c", "core.packedGitLimit=12m", "-c", "core.deltaBaseCacheLimit=16m",
                                               "cat-file", "--batch", "--buffer"});
@@ -86,7 +86,7 @@ void BlobReader::fill(size_t at_least) {
   end_ -= std::exchange(begin_, 0);
   while (end_ < at_least) {
     const ssize_t got = TEMP_FAILURE_RETRY(::read(output_.get(), buffer_.data() + end_, buffer_.size() - end_));
-    if (got <= 0) refuse("git cannot read it: ", without_secrets(std::string(base::trim(errors_.content()))));
+    if (got <= 0) throw_error("git cannot read it: ", without_secrets(std::string(base::trim(errors_.content()))));
     end_ += static_cast<size_t>(got);
   }
 }
@@ -101,7 +101,7 @@ uint64_t BlobReader::next() {
   const Bytes heading = held().substr(0, held().find('\n', start));
   begin_ += heading.size() + 1;
   const std::optional<uint64_t> size = base::parse_number<uint64_t>(heading.substr(heading.rfind(' ') + 1));
-  if (!size) refuse("the clone lacks its content: ", base::trim(heading));
+  if (!size) throw_error("the clone lacks its content: ", base::trim(heading));
   return left_ = *size;
 }
 

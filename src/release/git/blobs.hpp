@@ -1,11 +1,11 @@
-// The files of a commit, as they are stored: no attribute or filter applies.
+// Reads the files of a commit as they are stored, with no attribute or filter applied.
 #pragma once
 
 #include <span>
 
-#include "release/support/bytes.hpp"
-#include "release/git/repository.hpp"
 #include "release/files/open_file.hpp"
+#include "release/git/repository.hpp"
+#include "release/support/bytes.hpp"
 
 namespace anyccl::release::git {
 
@@ -14,17 +14,17 @@ struct TreeItem {
 
   std::string mode;
   std::string id;
-  std::string path;  // From the top.
+  std::string path;  // Relative to the top of the repository.
 };
 
-// All files and submodules in `folder`; and the submodule that this lies in, if there is one.
+// Lists all files and submodules in `folder`. If the folder lies inside a submodule, it lists that submodule.
 std::vector<TreeItem> list_files(const Repository& repository, const std::string& commit, const std::string& folder);
 
-// In a partial clone, gets those that are missing in one request. Git would ask for each by itself.
+// In a partial clone, fetches the missing blobs in one request. Git would otherwise ask for each separately.
 void prefetch_blobs(const Repository& repository, const std::string& commit, const std::string& folder,
                     const Names& ids);
 
-// Reads blobs in the order given, in pieces.
+// Streams blobs from one `git cat-file` process, in the order given.
 class BlobReader {
  public:
   BlobReader(const Repository& repository, std::span<const std::string> ids);
@@ -32,9 +32,9 @@ class BlobReader {
   BlobReader& operator=(const BlobReader&) = delete;
   ~BlobReader();
 
-  // Moves on to the next blob, and returns its size. Refuses one that the clone lacks.
+  // Moves on to the next blob, and returns its size. Throws if the clone lacks it.
   uint64_t next();
-  // Empty at the blob's end. One of up to 64 KiB comes whole.
+  // Returns the next piece of the blob, which is empty at its end. A blob of up to 64 KiB comes in one piece.
   Bytes piece();
 
  private:

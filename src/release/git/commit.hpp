@@ -19,7 +19,7 @@ inline bool is_hash(std::string_view text) {
          std::ranges::all_of(text, [](unsigned char c) { return std::isxdigit(c) != 0; });
 }
 
-// What is no hash, such as a version, stays whole.
+// Shortens a hash. Anything else, such as a version, is returned unchanged.
 inline std::string short_id(const std::string& id) { return is_hash(id) ? id.substr(0, 10) : id; }
 
 }  // namespace anyccl::release::git

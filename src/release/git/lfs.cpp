@@ -5,8 +5,8 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "release/process/capture.hpp"
 #include "release/files/digest.hpp"
+#include "release/process/capture.hpp"
 #include "release/support/secrets.hpp"
 
 namespace anyccl::release::git {
@@ -40,8 +40,8 @@ std::string find_lfs_content(const Repository& repository, const LfsPointer& poi
   const Names lines = base::split(base::trim(result.errors), '\n');
   const auto reason =
       std::ranges::find_if(lines, [](const std::string& line) { return !line.starts_with("Downloading"); });
-  refuse("it is in Git LFS, and its content is not in this clone; run `git lfs fetch`, or exclude it",
-         reason == lines.end() || reason->empty() ? "" : " (" + without_secrets(*reason) + ")");
+  throw_error("it is in Git LFS, and its content is not in this clone; run `git lfs fetch`, or exclude it",
+              reason == lines.end() || reason->empty() ? "" : " (" + without_secrets(*reason) + ")");
 }
 
 }  // namespace anyccl::release::git

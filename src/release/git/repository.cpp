@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 #include "release/support/secrets.hpp"
 
 namespace anyccl::release::git {
@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 Captured capture_git(const base::Command& command, std::string_view input = {}) try {
   return capture(command, input);
 } catch (const std::system_error& error) {
-  refuse(error.what(), error.code() == std::errc::no_such_file_or_directory ? "; install git" : "");
+  throw_error(error.what(), error.code() == std::errc::no_such_file_or_directory ? "; install git" : "");
 }
 
 std::string without_line_end(std::string text) {
@@ -35,7 +35,7 @@ std::string run_git(const base::Command& command, std::string_view input) {
   Captured result = capture_git(command, input);
   if (result.wait_status == 0) return std::move(result.output);
   const std::string words = base::replace_all(std::string(base::trim(result.errors)), "\n", " ");
-  refuse("git ", words.empty() ? base::describe_end(result.wait_status) : "says: " + without_secrets(words));
+  throw_error("git ", words.empty() ? base::describe_end(result.wait_status) : "says: " + without_secrets(words));
 }
 
 std::string absolute_url(std::string url, std::string relative_to) {
@@ -52,8 +52,8 @@ std::string absolute_url(std::string url, std::string relative_to) {
 }
 
 Repository::Repository(const std::string& folder) : top_(fs::absolute(folder.empty() ? "." : folder)) {
-  if (!fs::is_directory(top_)) refuse("there is no folder ", folder);
-  git_folder_ = without_line_end(within(folder, [&] { return run({"rev-parse", "--absolute-git-dir"}); }));
+  if (!fs::is_directory(top_)) throw_error("there is no folder ", folder);
+  git_folder_ = without_line_end(with_context(folder, [&] { return run({"rev-parse", "--absolute-git-dir"}); }));
   top_ = ask({"rev-parse", "--show-toplevel"}).value_or(git_folder_);
 }
 
@@ -61,7 +61,7 @@ std::optional<Repository> Repository::at(const std::string& folder) try {
   Repository found(folder);
   if (fs::equivalent(found.top(), folder) || fs::equivalent(found.git_folder(), folder)) return found;
   return std::nullopt;
-} catch (const Refusal&) {
+} catch (const ReleaseError&) {
   return std::nullopt;
 }
 
@@ -82,7 +82,7 @@ std::optional<std::string> Repository::ask(const Names& arguments) const {
 }
 
 std::optional<std::string> Repository::find_commit(const std::string& revision) const {
-  // In two steps, as a suffix would become a part of a revision such as :/text.
+  // This takes two steps, because ^{commit} would become part of the search text in a revision such as :/text.
   const std::optional<std::string> object = ask({"rev-parse", "--quiet", "--verify", "--end-of-options", revision});
   if (!object || !is_hash(*object)) return std::nullopt;
   return ask({"rev-parse", "--quiet", "--verify", *object + "^{commit}"});
@@ -91,7 +91,8 @@ std::optional<std::string> Repository::find_commit(const std::string& revision) 
 std::string Repository::resolve(const std::string& revision) const {
   if (const std::optional<std::string> id = find_commit(revision)) return *id;
   const bool is_shallow = ask({"rev-parse", "--is-shallow-repository"}) == "true";
-  refuse("'", revision, "' is no commit of ", top_, is_shallow ? ", a shallow clone; try git fetch --unshallow" : "");
+  throw_error("'", revision, "' is no commit of ", top_,
+              is_shallow ? ", a shallow clone; try git fetch --unshallow" : "");
 }
 
 std::vector<Commit> Repository::list(const Names& selection) const {
@@ -101,7 +102,7 @@ std::vector<Commit> Repository::list(const Names& selection) const {
   std::vector<Commit> commits;
   for (const std::string& line : base::split(run(arguments), '\n')) {
     Names fields = base::split(line, '\0');
-    if (fields.size() < 4) continue;  // A heading.
+    if (fields.size() < 4) continue;  // This is rev-list's own heading line.
     fields.resize(5);
     Names parents = base::split(fields[1], ' ');
     std::erase(parents, "");

@@ -1,16 +1,16 @@
-// A clone, through git's plumbing. Nothing here changes its checkout, index or references.
+// A clone, accessed through git's plumbing commands. Nothing here changes its checkout, index or references.
 #pragma once
 
-#include "release/process/capture.hpp"
 #include "release/git/commit.hpp"
+#include "release/process/capture.hpp"
 
 namespace anyccl::release::git {
 
 class Repository {
  public:
-  // The one that `folder` lies in. Refuses any other folder.
+  // Opens the repository that `folder` lies in, and throws if there is none.
   explicit Repository(const std::string& folder);
-  // The one whose top, or whose .git, is `folder`.
+  // Returns the repository whose top folder or .git folder is `folder`, if there is one.
   static std::optional<Repository> at(const std::string& folder);
 
   // Both are absolute. A bare repository's top is its git folder.
@@ -18,25 +18,25 @@ class Repository {
   const std::string& git_folder() const { return git_folder_; }
 
   base::Command command(const Names& arguments) const;
-  // Its output. Refuses with git's own words if it fails.
+  // Runs git and returns its output. If git fails, this throws with git's message.
   std::string run(const Names& arguments, std::string_view input = {}) const;
-  // Its output without the last line end; nothing if it fails.
+  // Runs git and returns its output without the last line end, or nothing if git fails.
   std::optional<std::string> ask(const Names& arguments) const;
 
   std::optional<std::string> find_commit(const std::string& revision) const;
-  // Refuses a revision that names no commit.
+  // Returns the hash of a commit. Throws if the revision names none.
   std::string resolve(const std::string& revision) const;
   Commit describe(const std::string& id) const { return list({"--no-walk", id}).at(0); }
-  // What rev-list selects.
+  // Returns the commits that `git rev-list` selects with these arguments.
   std::vector<Commit> list(const Names& selection) const;
 
   struct Submodule {
     std::string name;
-    std::string url;  // Made absolute.
+    std::string url;  // A relative URL has been made absolute.
   };
-  // From the commit's .gitmodules. Both fields are empty if that does not know the path.
+  // Looks the path up in the commit's .gitmodules. Both fields are empty if it is not listed there.
   Submodule submodule(const std::string& commit, const std::string& path) const;
-  // The submodule's own clone, if that is here and has all these commits.
+  // Returns the submodule's own clone, if that exists and has all the `needed` commits.
   std::optional<Repository> submodule_clone(const std::string& commit, const std::string& path,
                                             const Names& needed) const;
 
@@ -45,11 +45,11 @@ class Repository {
   std::string git_folder_;
 };
 
-// Runs a command of git's. Refuses with its own words if it fails.
+// Runs a git command and returns its output. If git fails, this throws with git's message.
 std::string run_git(const base::Command& command, std::string_view input = {});
-// The git program, free of the variables that would point it at some other repository.
+// Returns a git command without the environment variables that would point it at another repository.
 base::Command git_command(const Names& arguments);
-// A submodule's URL may be relative to its super-project's.
+// Resolves a submodule's URL, which may be relative to that of its superproject.
 std::string absolute_url(std::string url, std::string relative_to);
 
 }  // namespace anyccl::release::git

@@ -3,12 +3,12 @@
 #include <numeric>
 #include <utility>
 
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release {
 namespace {
 
-// Insertions, deletions, replacements, and swaps of neighbours.
+// Counts insertions, deletions, replacements, and swaps of neighbouring characters.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -27,16 +27,17 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::string lead_of(const Place& place) {
+std::string location_prefix(const FileLocation& place) {
   return place.line != 0 ? base::concat(place.file, ":", place.line, ": ") : "";
 }
 
-void refuse_findings(const Findings& findings, Severity least) {
+void throw_on_findings(const Findings& findings, Severity least) {
   const auto is_grave = [&](const Finding& finding) { return finding.severity >= least; };
   const auto first = std::ranges::find_if(findings, is_grave);
   if (first == findings.end()) return;
   const auto others = std::ranges::count_if(findings, is_grave) - 1;
-  refuse(lead_of(first->place), first->message, others != 0 ? base::concat(" (and ", others, " more)") : "");
+  throw_error(location_prefix(first->place), first->message,
+              others != 0 ? base::concat(" (and ", others, " more)") : "");
 }
 
 std::optional<std::string> closest(std::string_view typed, const Names& known) {

@@ -10,28 +10,28 @@ namespace anyccl::release {
 // In rising order. Work can go on after an error, but not with a value that is unusable.
 enum class Severity { warning, error, unusable };
 
-struct Place {
+struct FileLocation {
   std::string file;
-  unsigned line = 0;  // None for a file that cannot be read, whose finding names it.
+  unsigned line = 0;  // 0 if the file cannot be read. The finding's message then names the file.
 };
 
 struct Finding {
   Severity severity;
-  Place place;
+  FileLocation place;
   std::string message;
 };
 
 using Findings = std::vector<Finding>;
 
-// "FILE:LINE: ", or nothing.
-std::string lead_of(const Place& place);
+// Returns "FILE:LINE: ", or an empty string if there is no line.
+std::string location_prefix(const FileLocation& place);
 
-// Refuses with the first finding that is as grave as `least`.
-void refuse_findings(const Findings& findings, Severity least);
+// Throws with the first finding that is at least as severe as `least`, if there is one.
+void throw_on_findings(const Findings& findings, Severity least);
 
-// The one of `known` that `typed` is likely a misspelling of.
+// Returns the name among `known` of which `typed` is probably a misspelling.
 std::optional<std::string> closest(std::string_view typed, const Names& known);
-// "; did you mean 'x'?", or nothing.
+// Returns "; did you mean 'x'?", or an empty string if no name is close.
 std::string suggest(std::string_view typed, const Names& known);
 
 }  // namespace anyccl::release

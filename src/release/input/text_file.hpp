@@ -4,7 +4,8 @@
 
 namespace anyccl::release {
 
-// A file that a person may have saved: UTF-8, given without its byte-order mark and with \n for each line end.
+// Reads a UTF-8 file that a person may have saved in any editor. A byte-order mark is removed, and every line end
+// becomes \n.
 std::string read_text_file(const std::string& path);
 std::string clean_text(std::string text, const std::string& origin);
 

@@ -3,7 +3,7 @@
 #include <toml++/toml.h>
 
 #include "release/input/text_file.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release {
 
@@ -21,15 +21,15 @@ struct TomlTable::Node {
   Findings* findings;
 };
 
-TomlTable TomlTable::unreadable(const Place& place, const std::string& why, Findings& findings) {
+TomlTable TomlTable::unreadable(const FileLocation& place, const std::string& why, Findings& findings) {
   findings.push_back({Severity::unusable, place, why});
   return {std::make_shared<Node>(Node{nullptr, nullptr, place.file, "", &findings}), ""};
 }
 
 TomlTable TomlTable::read(const std::string& path, Findings& findings) try {
   return parse(read_text_file(path), path, findings);
-} catch (const Refusal& refusal) {
-  return unreadable({path, 0}, refusal.what(), findings);
+} catch (const ReleaseError& error) {
+  return unreadable({path, 0}, error.what(), findings);
 }
 
 TomlTable TomlTable::parse(std::string_view text, const std::string& origin, Findings& findings) try {
@@ -113,7 +113,7 @@ std::vector<TomlTable> TomlTable::list_of_tables(std::string_view key) const {
   return {};
 }
 
-Place TomlTable::place(std::string_view key, std::string_view item) const {
+FileLocation TomlTable::place(std::string_view key, std::string_view item) const {
   const toml::node* found = has(key) ? node_->get(key) : node_->table;
   if (const toml::array* array = found != nullptr ? found->as_array() : nullptr) {
     const auto is_item = [&](const toml::node& node) { return node.is_string() && node.as_string()->get() == item; };
@@ -142,7 +142,7 @@ void TomlTable::expect_keys(const Names& known, Severity otherwise) const {
 
 void TomlTable::expect_version(int64_t newest) const {
   const int64_t version = number("version").value_or(1);
-  if (version > newest) refuse(node_->file, " has version ", version, ", which needs a newer anyccl");
+  if (version > newest) throw_error(node_->file, " has version ", version, ", which needs a newer anyccl");
 }
 
 }  // namespace anyccl::release

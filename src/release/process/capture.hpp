@@ -11,10 +11,10 @@ struct Captured {
   std::string errors;
 };
 
-// Runs a program to its end, with `input` to read. An output that `command` names is not captured. Throws
-// std::system_error if it cannot be started.
+// Runs a program until it exits, with `input` as its standard input, and returns what it wrote. Standard output is not
+// captured if `command` redirects it. Throws std::system_error if the program cannot be started.
 Captured capture(base::Command command, std::string_view input = {});
-// For a program's input or output. Unlike a pipe, it never makes its writer wait.
+// Returns an anonymous file in memory, for a program's input or output. Unlike a pipe, it never blocks its writer.
 OpenFile file_in_memory(std::string_view content = {});
 
 }  // namespace anyccl::release

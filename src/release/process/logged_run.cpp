@@ -22,7 +22,8 @@
 namespace anyccl::release {
 namespace {
 
-// As ProcessGroup::send, for when this process is gone. It gets the session and the mark.
+// The script of the group's leader. It does what ProcessGroup::send does, for the case that this process has died. Its
+// arguments are the session id and the environment variable that marks the command's descendants.
 constexpr const char* kLeaderScript = R"sh(
   marked() {
     grep -lE "\) . [0-9]+ [0-9]+ $1 " /proc/[0-9]*/stat | sed 's/stat$/environ/' | xargs -r grep -lzxF "$2" | cut -d/ -f3
@@ -30,9 +31,10 @@ constexpr const char* kLeaderScript = R"sh(
   read -r _; kill -TERM 0 $(marked "$@"); sleep 1; kill -KILL $(marked "$@") 0
 )sh";
 
-// Its leader waits on a pipe from this process, and ends the group when that closes. So not even kill -9 leaves a test
-// running beside the next. Programs such as timeout leave the group; those of this session are known by a variable
-// that only the command's descendants have.
+// The group's leader is a shell that waits on a pipe from this process, and kills the group when the pipe closes. So
+// even `kill -9` on this process cannot leave one test running beside the next. Programs such as `timeout` leave the
+// group. They are found among the processes of this session by an environment variable that only the command's
+// descendants have.
 class ProcessGroup {
  public:
   ProcessGroup(int nowhere, int lock) {
@@ -76,7 +78,7 @@ class ProcessGroup {
   pid_t leader_;
 };
 
-// Of a command that prints without end, it keeps the start and the last part.
+// Writes a command's output to its log file. If the output is very long, only its start and its end are kept.
 class Log {
  public:
   explicit Log(const LoggedRun& run)
@@ -84,12 +86,12 @@ class Log {
     if (!file_) base::throw_errno("cannot write ", run.log);
   }
 
-  // How much there was to read.
+  // Reads once from the pipe, and returns the number of bytes read.
   size_t take_from(int pipe) {
     const ssize_t size = TEMP_FAILURE_RETRY(::read(pipe, block_.data(), block_.size()));
     if (size <= 0) return 0;
     pending_.append(block_.data(), static_cast<size_t>(size));
-    // A secret could lie across two reads, but not across two lines.
+    // Pass on only whole lines, because a secret could be split between two reads but not between two lines.
     pass_on(pending_.size() > kLastPart ? pending_.size() : pending_.find_last_of("\r\n") + 1);
     return static_cast<size_t>(size);
   }
@@ -129,12 +131,12 @@ class Log {
 
 }  // namespace
 
-std::string Ending::describe() const {
+std::string ProcessExit::describe() const {
   return timed_out ? base::concat("timed out after ", std::round(seconds * 10) / 10, " s")
                    : base::describe_end(wait_status);
 }
 
-Ending run_logged(const LoggedRun& run) {
+ProcessExit run_logged(const LoggedRun& run) {
   constexpr double kSecondsToCleanUp = 2;
   Log log(run);
   const base::Descriptor nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
@@ -148,31 +150,31 @@ Ending run_logged(const LoggedRun& run) {
                      if (setpgid(0, group.id()) != 0 || fchdir(folder.get()) != 0) _exit(126);
                    }});
   input.reset();
-  // It may have left the group.
+  // The command may have moved to a process group of its own, so that one is signalled too.
   const auto send = [&](int signal) {
     group.send(signal);
     kill(-child, signal);
   };
 
-  Ending ending;
-  for (int patience = 1; waitpid(child, &ending.wait_status, WNOHANG) == 0; patience = std::min(2 * patience, 50)) {
+  ProcessExit process_exit;
+  for (int poll_ms = 1; waitpid(child, &process_exit.wait_status, WNOHANG) == 0; poll_ms = std::min(2 * poll_ms, 50)) {
     const double seconds = base::to_seconds(base::Clock::now() - start);
-    if (run.timeout > 0 && seconds > run.timeout && !std::exchange(ending.timed_out, true)) send(SIGTERM);
-    if (ending.timed_out && seconds > run.timeout + kSecondsToCleanUp) send(SIGKILL);
+    if (run.timeout > 0 && seconds > run.timeout && !std::exchange(process_exit.timed_out, true)) send(SIGTERM);
+    if (process_exit.timed_out && seconds > run.timeout + kSecondsToCleanUp) send(SIGKILL);
     pollfd wanted{output.get(), POLLIN, 0};
-    if (poll(&wanted, 1, patience) > 0 && log.take_from(output.get()) == 0) {
+    if (poll(&wanted, 1, poll_ms) > 0 && log.take_from(output.get()) == 0) {
       output.reset();
-      patience = 1;
+      poll_ms = 1;
     }
   }
-  ending.seconds = ending.timed_out ? run.timeout : base::to_seconds(base::Clock::now() - start);
+  process_exit.seconds = process_exit.timed_out ? run.timeout : base::to_seconds(base::Clock::now() - start);
   send(SIGKILL);
-  // A process that has escaped may keep the pipe open.
+  // A process that has escaped may keep the pipe open, so read only what is in it now.
   int left = 0;
   if (output) ioctl(output.get(), FIONREAD, &left);
   while (left > 0) left -= static_cast<int>(std::max<size_t>(log.take_from(output.get()), 1));
-  log.finish(ending.timed_out ? "anyccl: " + ending.describe() : "");
-  return ending;
+  log.finish(process_exit.timed_out ? "anyccl: " + process_exit.describe() : "");
+  return process_exit;
 }
 
 std::string end_of_log(const std::string& path) {

@@ -1,4 +1,4 @@
-// A user's command, such as a test or a build, of which nothing stays behind.
+// Runs a user's command, such as a test or a build, so that none of its processes outlives it.
 #pragma once
 
 #include "base/process.hpp"
@@ -10,16 +10,17 @@ using Variables = std::map<std::string, std::optional<std::string>>;
 struct LoggedRun {
   std::vector<std::string> arguments;
   Variables environment;
-  std::string log;          // Gets both of its outputs, without secrets.
-  std::string folder = {};  // By default, the working folder.
+  std::string log;          // The file that gets its standard output and error, with secrets masked.
+  std::string folder = {};  // Where it runs; by default, in the working folder.
   double timeout = 0;       // In seconds; 0 for none.
   std::function<void(std::string_view)> echo = {};
-  int lock = -1;  // Stays held until its processes are gone, even if this one is killed.
+  // A file lock that must stay held until the command's processes are gone, even if this process is killed.
+  int lock = -1;
 };
 
-struct Ending {
+struct ProcessExit {
   bool is_success() const { return wait_status == 0 && !timed_out; }
-  // As base::describe_end, or "timed out after 60 s".
+  // Returns the text of base::describe_end, or one such as "timed out after 60 s".
   std::string describe() const;
 
   int wait_status = 0;
@@ -27,12 +28,12 @@ struct Ending {
   double seconds = 0;
 };
 
-// In a process group of its own, which ends when the command does, at the timeout, or with this process. So do
-// the groups that it makes, but no daemon, which has a session of its own. Throws std::system_error if the program
-// cannot be started.
-Ending run_logged(const LoggedRun& run);
+// Runs the command in a process group of its own. The group is killed when the command exits, at the timeout, or when
+// this process dies. Groups that the command creates are killed too, but a daemon, which has a session of its own, is
+// not. Throws std::system_error if the program cannot be started.
+ProcessExit run_logged(const LoggedRun& run);
 
-// The last lines of a log, on one line.
+// Returns the last lines of a log, joined into one line.
 std::string end_of_log(const std::string& path);
 
 }  // namespace anyccl::release

@@ -7,7 +7,7 @@
 
 namespace anyccl::release {
 
-// As one word of a POSIX shell, with no meaning but its text.
+// Quotes the text so that a POSIX shell reads it as one literal word.
 inline std::string shell_word(const std::string& text) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view("+,-./:=@_").find(static_cast<char>(c)) != std::string_view::npos;
@@ -16,11 +16,11 @@ inline std::string shell_word(const std::string& text) {
   return "'" + base::replace_all(text, "'", R"('\'')") + "'";
 }
 
-// For people to read and paste, so it is one line with no control character.
+// Returns a command line for people to read and paste. It is one line, and has no control character.
 inline std::string shell_line(Names words) {
   for (std::string& word : words) {
     if (base::printable(word) == word) {
-      // As it would be typed: --flag='some value'.
+      // Quote only the value, as a person would type it: --flag='some value'.
       const size_t value = word.starts_with("--") && word.find('=') != std::string::npos ? word.find('=') + 1 : 0;
       word = (value != 0 ? shell_word(word.substr(0, value)) : "") + shell_word(word.substr(value));
       continue;

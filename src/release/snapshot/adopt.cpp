@@ -13,95 +13,98 @@
 namespace anyccl::release::snapshot {
 namespace {
 
-// What a build file says, apart from its layout, the way that its labels lead to the stage, and that stage's -I.
-Names gist_of(std::string text, const std::vector<LabelEditor>& editors, const std::string& stage) {
+// Returns a build file's tokens in a form that ignores formatting, how its labels lead to the stage, and the stage's -I
+// flag.
+Names normalised_tokens(std::string text, const std::vector<LabelEditor>& editors, const std::string& stage) {
   for (const LabelEditor& editor : editors) editor.point_labels(text);
-  Names gist;
+  Names normalised;
   for (const Token& token : tokens_of(text)) {
-    if (token.text != "," && !is_include_flag_of(stage, token.text)) gist.emplace_back(token.text);
+    if (token.text != "," && !is_include_flag_of(stage, token.text)) normalised.emplace_back(token.text);
   }
-  return gist;
+  return normalised;
 }
 
-// Makes the record that of the commit's files, so that all else shows as a patch.
-void recover_patches(const Site& site, const Settings& settings, const std::string& commit, Stage& stage) {
+// Rebuilds the record from the commit's files, so that every other difference shows as a hand patch.
+void recover_patches(const Layout& layout, const SnapshotSettings& settings, const std::string& commit,
+                     SnapshotStage& stage) {
   const ScratchFolder scratch;
-  Listing files =
-      copy_from_commit(site.clone(), commit, settings.source, selection_of(site, settings, {}), scratch.path());
-  const Listing untouched = files;
-  stage.record.named = apply_rules(site, settings, stage.name, scratch.path(), files).named;
+  FileListing files =
+      copy_from_commit(layout.clone(), commit, settings.source, selection_of(layout, settings, {}), scratch.path());
+  const FileListing untouched = files;
+  stage.record.named = apply_rules(layout, settings, stage.name, scratch.path(), files).named;
   std::vector<LabelEditor> editors;
-  for (const Rule& rule : settings.rules) {
+  for (const RewriteRule& rule : settings.rules) {
     if (const LabelRule* const labels = std::get_if<LabelRule>(&rule.edit))
-      editors.emplace_back(site, settings, *labels, stage.name);
+      editors.emplace_back(layout, settings, *labels, stage.name);
   }
-  const StageRenamer rotation(site, stage.record, kStable, stage.name);
+  const StageRenamer rotation(layout, stage.record, kStable, stage.name);
   for (auto& [path, version] : files) {
-    const std::optional<Version> there = version_in(stage.files, path);
+    const std::optional<FileVersion> there = version_in(stage.files, path);
     if (!there || there == version || there->mode != version.mode) continue;
-    const auto gist_at = [&, mode = version.mode, &name = path](const fs::path& file) {
+    const auto tokens_at = [&, mode = version.mode, &name = path](const fs::path& file) {
       std::string text = read_content(file, mode);
       rotation.rename_in(name, text);
-      return is_starlark_file(name) ? gist_of(text, editors, stage.name) : Names{text};
+      return is_starlark_file(name) ? normalised_tokens(text, editors, stage.name) : Names{text};
     };
-    const Names gist = gist_at(stage.file(path));
-    const Names expected = gist_at(scratch.path() / path);
-    if (there == untouched.at(path) || gist == expected) {
+    const Names normalised = tokens_at(stage.file(path));
+    const Names expected = tokens_at(scratch.path() / path);
+    if (there == untouched.at(path) || normalised == expected) {
       version = *there;
-    } else if (is_starlark_file(path) && are_edits_of_script(expected, gist)) {
+    } else if (is_starlark_file(path) && are_edits_of_script(expected, normalised)) {
       stage.record.accepted[path] = there;
       stage.record.standing.insert(path);
     }
   }
-  // Again, since the record decides which ignored files and converted line ends belong to it.
+  // Scan again, because the record decides which ignored files and converted line ends belong to the snapshot.
   stage.record.files = files;
-  stage = scan_stage(site, stage.name, stage.record);
+  stage = scan_stage(layout, stage.name, stage.record);
 }
 
-Stage adopt_stage(const Site& site, Settings settings, const std::string& name, Reporter& reporter) {
-  // The script has had two layouts.
-  if (!fs::is_directory(site.root / name / settings.destination))
-    settings.destination = destination_for(site.root / name, settings.source);
+SnapshotStage adopt_stage(const Layout& layout, SnapshotSettings settings, const std::string& name,
+                          Reporter& reporter) {
+  // create_snapshot.py has used two different destinations, so the two stages may differ.
+  if (!fs::is_directory(layout.root / name / settings.destination))
+    settings.destination = destination_for(layout.root / name, settings.source);
   if (settings.destination.empty())
-    refuse("cannot tell where ", site.shown(name), " has ", settings.source, "; give --destination");
-  Record record;
-  record.commit = read_metadata(site.root / name).commit;
+    throw_error("cannot tell where ", layout.shown(name), " has ", settings.source, "; give --destination");
+  StageRecord record;
+  record.commit = read_metadata(layout.root / name).commit;
   record.source = settings.source;
   record.destination = settings.destination;
-  Stage stage = scan_stage(site, name, record);
+  SnapshotStage stage = scan_stage(layout, name, record);
   try {
-    const std::optional<std::string> commit = commit_of_stage(site, name);
+    const std::optional<std::string> commit = commit_of_stage(layout, name);
     if (!commit)
-      refuse(record.commit == kUnknown ? "it names no commit"
-                                       : "its commit " + record.commit + " is not in this repository");
-    recover_patches(site, settings, *commit, stage);
-  } catch (const Refusal& refusal) {
+      throw_error(record.commit == kUnknown ? "it names no commit"
+                                            : "its commit " + record.commit + " is not in this repository");
+    recover_patches(layout, settings, *commit, stage);
+  } catch (const ReleaseError& error) {
     reporter.warn("the hand patches of " + name +
-                  " are unknown, so its files are recorded as they are: " + refusal.what());
+                  " are unknown, so its files are recorded as they are: " + error.what());
     stage.record.knows_patches = false;
     stage.record.files = stage.files;
   }
   for (const Patch& patch : name == kLastStable ? stage.patches() : std::vector<Patch>())
     stage.record.carried[patch.path] = patch.after;
-  note_conversions(stage);
+  record_conversions(stage);
   return stage;
 }
 
 }  // namespace
 
-Adoption adopt(const Site& site, const LayoutFlags& flags, bool dry_run, Reporter& reporter) {
-  Transaction transaction(site, dry_run ? Transaction::Kind::rehearsal : Transaction::Kind::writing, reporter);
+Adoption adopt(const Layout& layout, const PathFlags& flags, bool dry_run, Reporter& reporter) {
+  Transaction transaction(layout, dry_run ? Transaction::Kind::dry_run : Transaction::Kind::writing, reporter);
   Names names = kStages;
-  std::erase_if(names, [&](const std::string& name) { return !has_stage(site, name); });
-  if (names.empty()) refuse(site.shown(), " has no stable or last-stable to adopt");
+  std::erase_if(names, [&](const std::string& name) { return !has_stage(layout, name); });
+  if (names.empty()) throw_error(layout.shown(), " has no stable or last-stable to adopt");
   Adoption adoption;
-  adoption.wrote_settings = !fs::exists(site.root / kSettingsFile);
+  adoption.wrote_settings = !fs::exists(layout.root / kSettingsFile);
   adoption.settings =
-      adoption.wrote_settings ? infer_settings(site, flags, names) : settings_in_force(site, flags, "", {});
+      adoption.wrote_settings ? infer_settings(layout, flags, names) : settings_in_force(layout, flags, "", {});
   if (adoption.wrote_settings) transaction.replace_file(kSettingsFile, adoption.settings.text());
   for (const std::string& name : names) {
-    if (is_adopted(site, name)) continue;
-    const Stage& stage = adoption.stages.emplace_back(adopt_stage(site, adoption.settings, name, reporter));
+    if (is_adopted(layout, name)) continue;
+    const SnapshotStage& stage = adoption.stages.emplace_back(adopt_stage(layout, adoption.settings, name, reporter));
     if (!stage.has_metadata) transaction.replace_file(joined(name, kMetadataFile), stage.metadata.text());
     if (!fs::exists(stage.folder / kAttributesFile))
       transaction.replace_file(joined(name, kAttributesFile), kAttributes);
@@ -111,12 +114,12 @@ Adoption adopt(const Site& site, const LayoutFlags& flags, bool dry_run, Reporte
   return adoption;
 }
 
-std::vector<Stage> accept(const Site& site, const std::string& only, bool as_standing, bool dry_run,
-                          Reporter& reporter) {
-  Transaction transaction(site, dry_run ? Transaction::Kind::rehearsal : Transaction::Kind::writing, reporter);
-  std::vector<Stage> stages = read_stages(site, only);
-  for (const Stage& before : stages) {
-    Stage stage = before;
+std::vector<SnapshotStage> accept(const Layout& layout, const std::string& only, bool as_standing, bool dry_run,
+                                  Reporter& reporter) {
+  Transaction transaction(layout, dry_run ? Transaction::Kind::dry_run : Transaction::Kind::writing, reporter);
+  std::vector<SnapshotStage> stages = read_stages(layout, only);
+  for (const SnapshotStage& before : stages) {
+    SnapshotStage stage = before;
     stage.record.accepted.clear();
     stage.record.standing.clear();
     for (const Patch& patch : before.patches()) {
@@ -124,7 +127,7 @@ std::vector<Stage> accept(const Site& site, const std::string& only, bool as_sta
       if (as_standing || before.record.standing.contains(patch.path)) stage.record.standing.insert(patch.path);
     }
     if (stage.record == before.record) continue;
-    note_conversions(stage);
+    record_conversions(stage);
     transaction.replace_file(joined(stage.name, kRecordFile), stage.record.text());
   }
   transaction.commit();

@@ -1,25 +1,25 @@
 #include "release/snapshot/candidate.hpp"
 
 #include "release/files/folders.hpp"
-#include "release/support/parallel.hpp"
 #include "release/snapshot/checkout.hpp"
 #include "release/snapshot/mentions.hpp"
 #include "release/snapshot/originals.hpp"
 #include "release/snapshot/rewrite.hpp"
 #include "release/snapshot/sources.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
 
-void keep_foreign_entry(const Stage& old, const TreeEntry& entry, const Stage& candidate) {
+void keep_foreign_entry(const SnapshotStage& old, const TreeEntry& entry, const SnapshotStage& candidate) {
   const fs::path to = candidate.folder / entry.path;
-  // The candidate's links must not lead the way.
+  // Check every parent, so that nothing is written through a symbolic link of the candidate.
   for (std::string_view path = entry.path; !path.empty(); path = folder_of(path)) {
     const std::optional<TreeEntry> there = find_entry(candidate.folder, std::string(path));
     if (!there || (there->is_folder() && (path != entry.path || entry.is_folder()))) continue;
     if (entry.is_folder()) return;
-    refuse((old.folder / entry.path).string(),
-           " is not of the snapshot, and is in the way of the new one; move it away");
+    throw_error((old.folder / entry.path).string(),
+                " is not of the snapshot, and is in the way of the new one; move it away");
   }
   make_folder(entry.is_folder() ? to : to.parent_path());
   if (!entry.is_folder() && link((old.folder / entry.path).c_str(), to.c_str()) != 0) copy_entry(old.folder, entry, to);
@@ -27,55 +27,57 @@ void keep_foreign_entry(const Stage& old, const TreeEntry& entry, const Stage& c
 
 }  // namespace
 
-Origin Origin::of_commit(const Site& site, const std::string& revision) {
-  const std::string id = site.clone().resolve(revision);
+Origin Origin::of_commit(const Layout& layout, const std::string& revision) {
+  const std::string id = layout.clone().resolve(revision);
   const Names fields =
-      base::split(site.clone().run({"rev-list", "--no-walk", "--encoding=UTF-8", "--date=format:%Y-%m-%d %H:%M %z",
-                                    "--format=%x00%cd%x00%B", id, "--"}),
+      base::split(layout.clone().run({"rev-list", "--no-walk", "--encoding=UTF-8", "--date=format:%Y-%m-%d %H:%M %z",
+                                      "--format=%x00%cd%x00%B", id, "--"}),
                   '\0');
   return {Metadata::of_commit(id, fields.at(1), fields.at(2).substr(0, fields.at(2).find('\n')))};
 }
 
-Selection selection_of(const Site& site, const Settings& settings, const fs::path& source_folder) {
-  if (!source_folder.empty() && lies_within(site.root, source_folder))
-    return {settings.include, settings.exclude, path_from(source_folder, site.root)};
-  return {settings.include, settings.exclude, site.root_path ? below(settings.source, *site.root_path) : std::nullopt};
+FileSelection selection_of(const Layout& layout, const SnapshotSettings& settings, const fs::path& source_folder) {
+  if (!source_folder.empty() && lies_within(layout.root, source_folder))
+    return {settings.include, settings.exclude, path_from(source_folder, layout.root)};
+  return {settings.include, settings.exclude,
+          layout.root_path ? below(settings.source, *layout.root_path) : std::nullopt};
 }
 
-Stage freeze(const Site& site, const Settings& settings, const Origin& origin, const std::string& name,
-             const fs::path& folder) {
-  Stage stage{name, folder, {}, origin.metadata};
+SnapshotStage freeze(const Layout& layout, const SnapshotSettings& settings, const Origin& origin,
+                     const std::string& name, const fs::path& folder) {
+  SnapshotStage stage{name, folder, {}, origin.metadata};
   stage.record.commit = origin.metadata.commit;
   stage.record.source = settings.source;
   stage.record.destination = settings.destination;
-  const Selection selection = selection_of(site, settings, origin.folder);
-  stage.files = origin.folder.empty() ? copy_from_commit(site.clone(), stage.record.commit, settings.source, selection,
-                                                         stage.content_folder())
+  const FileSelection selection = selection_of(layout, settings, origin.folder);
+  stage.files = origin.folder.empty() ? copy_from_commit(layout.clone(), stage.record.commit, settings.source,
+                                                         selection, stage.content_folder())
                                       : copy_from_folder(origin.folder, selection, stage.content_folder());
   for (const Glob& glob : settings.include) {
     if (std::ranges::none_of(stage.files, [&](const auto& file) { return glob.matches(file.first); }))
-      refuse(site.shown(kSettingsFile), ": the include '", glob.text(), "' matches nothing in ", settings.source);
+      throw_error(layout.shown(kSettingsFile), ": the include '", glob.text(), "' matches nothing in ",
+                  settings.source);
   }
-  if (stage.files.empty()) refuse("no file of ", settings.source, " is left to take");
-  const Rewriting rewriting = apply_rules(site, settings, name, stage.content_folder(), stage.files);
-  if (!rewriting.misses.empty()) refuse(base::join(rewriting.misses, "; "));
+  if (stage.files.empty()) throw_error("no file of ", settings.source, " is left to take");
+  const Rewriting rewriting = apply_rules(layout, settings, name, stage.content_folder(), stage.files);
+  if (!rewriting.misses.empty()) throw_error(base::join(rewriting.misses, "; "));
   stage.record.named = rewriting.named;
   stage.record.files = stage.files;
   return stage;
 }
 
-Stage copy_as(const Site& site, const Settings& settings, const Stage& original, const std::string& name,
-              const fs::path& folder) {
-  Stage copy{name, folder, original.record, original.metadata};
+SnapshotStage copy_as(const Layout& layout, const SnapshotSettings& settings, const SnapshotStage& original,
+                      const std::string& name, const fs::path& folder) {
+  SnapshotStage copy{name, folder, original.record, original.metadata};
   copy.files = original.files;
   copy.metadata.commit = original.record.commit;
   copy.metadata.rotated_from = name == kLastStable ? original.name : "";
-  const StageRenamer renamer(site, original.record, original.name, name);
+  const StageRenamer renamer(layout, original.record, original.name, name);
   const Names paths = paths_of(copy.files);
   make_folders(copy.content_folder(), paths);
   for_each_in_parallel(paths.size(), [&](size_t i) {
     const std::string& path = paths[i];
-    Version& version = copy.files.at(path);
+    FileVersion& version = copy.files.at(path);
     std::optional<std::string> text = read_if_text(original.file(path), version.mode);
     if (!text) {
       copy_content(original.file(path), copy.file(path), version.mode);
@@ -89,7 +91,7 @@ Stage copy_as(const Site& site, const Settings& settings, const Stage& original,
   });
 
   const std::vector<Patch> patches = original.patches();
-  for (auto& [path, content] : find_originals(site, settings, original, patches)) {
+  for (auto& [path, content] : find_originals(layout, settings, original, patches)) {
     if (renamer.rename_in(path, content)) copy.record.files.at(path).id = id_of(content);
   }
   copy.record.accepted.clear();
@@ -101,24 +103,24 @@ Stage copy_as(const Site& site, const Settings& settings, const Stage& original,
   return copy;
 }
 
-void inherit(const Stage& candidate, const Stage& old) {
+void inherit(const SnapshotStage& candidate, const SnapshotStage& old) {
   for (const TreeEntry& entry : old.foreign) keep_foreign_entry(old, entry, candidate);
   if (candidate.record.destination != old.record.destination) return;
   for_each_in_parallel(old.entries.size(), [&](size_t i) {
     const TreeEntry& entry = old.entries[i];
     const std::string path = below(old.record.destination, entry.path).value_or("");
-    const std::optional<Version> before = version_in(old.files, path);
+    const std::optional<FileVersion> before = version_in(old.files, path);
     if (before && before == version_in(candidate.files, path)) set_time(candidate.file(path), entry.modified);
   });
 }
 
-void write_own_files(const Stage& candidate, const std::optional<Stage>& old) {
-  // People may have added lines of their own.
+void write_own_files(const SnapshotStage& candidate, const std::optional<SnapshotStage>& old) {
+  // An existing .gitattributes is kept, because people may have added lines of their own.
   const bool has_attributes = old && fs::is_regular_file(old->folder / kAttributesFile);
-  write_content(candidate.folder / kAttributesFile, Mode::file,
-                has_attributes ? read_content(old->folder / kAttributesFile, Mode::file) : kAttributes);
-  write_content(candidate.folder / kMetadataFile, Mode::file, candidate.metadata.text());
-  write_content(candidate.folder / kRecordFile, Mode::file, candidate.record.text());
+  write_content(candidate.folder / kAttributesFile, FileMode::file,
+                has_attributes ? read_content(old->folder / kAttributesFile, FileMode::file) : kAttributes);
+  write_content(candidate.folder / kMetadataFile, FileMode::file, candidate.metadata.text());
+  write_content(candidate.folder / kRecordFile, FileMode::file, candidate.record.text());
 }
 
 }  // namespace anyccl::release::snapshot

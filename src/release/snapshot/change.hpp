@@ -1,25 +1,25 @@
 // The commands that replace stages.
 #pragma once
 
-#include "release/support/reporter.hpp"
 #include "release/snapshot/references.hpp"
 #include "release/snapshot/setup.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::release::snapshot {
 
 struct ChangeOptions {
   bool dry_run = false;
   bool reapply_patches = false;
-  bool discard_patches = false;     // With both, those that do not merge.
-  std::optional<std::string> gate;  // In place of snapshot.toml's; empty for none.
+  bool discard_patches = false;     // With both options, only the patches that do not merge are discarded.
+  std::optional<std::string> gate;  // Overrides the gate of snapshot.toml. An empty string means no gate.
 };
 
 struct CreateRequest {
   std::string stage;
-  std::string commit;  // With `from_dir`, only a name to record.
+  std::string commit;  // With `from_dir`, the commit is only recorded and is not read.
   std::string from_dir;
   bool rotate = false;
-  LayoutFlags layout;
+  PathFlags paths;
 };
 
 struct StageChange {
@@ -31,20 +31,22 @@ struct StageChange {
   size_t added = 0;
   size_t modified = 0;
   size_t removed = 0;
-  // The patches of the stage that was replaced.
+  // What has become of the patches of the stage that was replaced.
   Names contained = {};
   Names reapplied = {};
   Names discarded = {};
   std::vector<Reference> references = {};
 };
 
-struct Outcome {
+struct ChangeReport {
   std::vector<StageChange> stages;
   bool wrote_settings = false;
 };
 
-Outcome create(const Site& site, const CreateRequest& request, const ChangeOptions& options, Reporter& reporter);
-// A rotation or a rollback: `to` becomes a copy of the other stage.
-Outcome copy_stage_to(const Site& site, const std::string& to, const ChangeOptions& options, Reporter& reporter);
+ChangeReport create(const Layout& layout, const CreateRequest& request, const ChangeOptions& options,
+                    Reporter& reporter);
+// Rotates or rolls back, by making the stage `to` a copy of the other stage.
+ChangeReport copy_stage_to(const Layout& layout, const std::string& to, const ChangeOptions& options,
+                           Reporter& reporter);
 
 }  // namespace anyccl::release::snapshot

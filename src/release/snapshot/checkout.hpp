@@ -1,5 +1,5 @@
-// What git does to a stage that is committed and checked out again. A snapshot's own .gitignore and .gitattributes
-// files outrank any that could be put above them.
+// Deals with what git does to a stage that is committed and checked out again: it may ignore files or convert them. A
+// snapshot's own .gitignore and .gitattributes files take precedence over any that could be put above them.
 #pragma once
 
 #include <set>
@@ -8,21 +8,24 @@
 
 namespace anyccl::release::snapshot {
 
-// For a stage's .gitattributes.
+// The content of a stage's .gitattributes.
 inline const std::string kAttributes =
     "# Git must keep these files as they are.\n* -text -ident -working-tree-encoding -export-ignore -export-subst\n";
 
-// Those that `git add` would leave out, below the stage's folder. None if the stage as a whole is not meant for git.
-std::set<std::string> ignored_files(const Site& site, const std::string& stage);
-// Marks the ignored files of the snapshot as to be added, with `git add --intent-to-add`. Returns how many.
-size_t announce_ignored_files(const Site& site, const std::string& stage);
+// Returns the files that `git add` would leave out, relative to the stage's folder. It returns none if the whole stage
+// is ignored, since it is then not meant for git.
+std::set<std::string> ignored_files(const Layout& layout, const std::string& stage);
+// Runs `git add --intent-to-add` on the snapshot's ignored files, so that they get committed. Returns how many there
+// are.
+size_t intend_to_add_ignored_files(const Layout& layout, const std::string& stage);
 
-// The .gitattributes files that would have git take the blobs, which are UTF-8, for text in another encoding.
-Names encoding_rule_files(const Stage& stage);
+// Returns the .gitattributes files that set a working-tree-encoding. Git would then take the frozen files, which are
+// UTF-8, for text in another encoding.
+Names encoding_rule_files(const SnapshotStage& stage);
 
-// Fills in `record.stored_as`.
-void note_conversions(Stage& stage);
-// A file that differs from the record only as its attributes demand counts as the recorded one.
-void overlook_conversions(const Site& site, Stage& stage);
+// Fills in `record.stored_as`, for the files that git would store with other content.
+void record_conversions(SnapshotStage& stage);
+// Treats a file as unchanged if it differs from the record only by a conversion that its attributes ask for.
+void ignore_conversions(const Layout& layout, SnapshotStage& stage);
 
 }  // namespace anyccl::release::snapshot

@@ -10,15 +10,15 @@
 
 namespace anyccl::release::snapshot {
 
-std::optional<Version> version_in(const Listing& files, const std::string& path) {
+std::optional<FileVersion> version_in(const FileListing& files, const std::string& path) {
   const auto found = files.find(path);
   return found != files.end() ? std::optional(found->second) : std::nullopt;
 }
 
-std::optional<Mode> mode_of(const TreeEntry& entry) {
-  if (entry.is_link()) return Mode::link;
+std::optional<FileMode> mode_of(const TreeEntry& entry) {
+  if (entry.is_link()) return FileMode::link;
   if (!S_ISREG(entry.mode)) return std::nullopt;
-  return (entry.mode & S_IXUSR) != 0 ? Mode::program : Mode::file;
+  return (entry.mode & S_IXUSR) != 0 ? FileMode::program : FileMode::file;
 }
 
 Digest begin_id(uint64_t size) {
@@ -33,8 +33,8 @@ std::string id_of(Bytes content) {
   return digest.hex();
 }
 
-std::string id_of_file(const fs::path& path, Mode mode) {
-  if (mode == Mode::link) return id_of(read_content(path, mode));
+std::string id_of_file(const fs::path& path, FileMode mode) {
+  if (mode == FileMode::link) return id_of(read_content(path, mode));
   const OpenFile file(path);
   const uint64_t size = file.size();
   Digest digest = begin_id(size);
@@ -42,14 +42,14 @@ std::string id_of_file(const fs::path& path, Mode mode) {
   return digest.hex();
 }
 
-std::string read_content(const fs::path& path, Mode mode) {
-  return mode == Mode::link ? fs::read_symlink(path).string() : OpenFile(path).content();
+std::string read_content(const fs::path& path, FileMode mode) {
+  return mode == FileMode::link ? fs::read_symlink(path).string() : OpenFile(path).content();
 }
 
-std::optional<std::string> read_if_text(const fs::path& path, Mode mode) {
+std::optional<std::string> read_if_text(const fs::path& path, FileMode mode) {
   constexpr uint64_t kMostBytes = 64 << 20;
   constexpr size_t kBytesThatGitLooksAt = 8000;
-  if (mode == Mode::link) return read_content(path, mode);
+  if (mode == FileMode::link) return read_content(path, mode);
   const OpenFile file(path);
   if (file.size() > kMostBytes) return std::nullopt;
   std::string content = file.content();
@@ -57,14 +57,14 @@ std::optional<std::string> read_if_text(const fs::path& path, Mode mode) {
   return content;
 }
 
-OutputFile::OutputFile(fs::path path, Mode mode) : path_(std::move(path)), mode_(mode) {
-  if (mode == Mode::link) return;
-  file_.reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode == Mode::program ? 0755 : 0644));
+OutputFile::OutputFile(fs::path path, FileMode mode) : path_(std::move(path)), mode_(mode) {
+  if (mode == FileMode::link) return;
+  file_.reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode == FileMode::program ? 0755 : 0644));
   if (!file_) base::throw_errno("cannot write ", path_.string());
 }
 
 void OutputFile::append(Bytes bytes) {
-  if (mode_ == Mode::link) {
+  if (mode_ == FileMode::link) {
     link_target_ += bytes;
   } else if (!base::write_all(file_.get(), bytes)) {
     base::throw_errno("cannot write ", path_.string());
@@ -72,11 +72,11 @@ void OutputFile::append(Bytes bytes) {
 }
 
 void OutputFile::close() {
-  if ((mode_ == Mode::link ? symlink(link_target_.c_str(), path_.c_str()) : ::close(file_.release())) != 0)
+  if ((mode_ == FileMode::link ? symlink(link_target_.c_str(), path_.c_str()) : ::close(file_.release())) != 0)
     base::throw_errno("cannot write ", path_.string());
 }
 
-Version write_content(const fs::path& path, Mode mode, Bytes content) {
+FileVersion write_content(const fs::path& path, FileMode mode, Bytes content) {
   unlink(path.c_str());
   OutputFile file(path, mode);
   file.append(content);
@@ -84,8 +84,8 @@ Version write_content(const fs::path& path, Mode mode, Bytes content) {
   return {mode, id_of(content)};
 }
 
-Version copy_content(const fs::path& from, const fs::path& to, Mode mode) {
-  if (mode == Mode::link) return write_content(to, mode, read_content(from, mode));
+FileVersion copy_content(const fs::path& from, const fs::path& to, FileMode mode) {
+  if (mode == FileMode::link) return write_content(to, mode, read_content(from, mode));
   const OpenFile original(from);
   const uint64_t size = original.size();
   Digest digest = begin_id(size);
@@ -94,7 +94,7 @@ Version copy_content(const fs::path& from, const fs::path& to, Mode mode) {
     digest.add(piece);
     copy.append(piece);
   };
-  if (original.read(take, 0, size) != size) refuse(from.string(), " changed while it was being read");
+  if (original.read(take, 0, size) != size) throw_error(from.string(), " changed while it was being read");
   copy.close();
   return {mode, digest.hex()};
 }

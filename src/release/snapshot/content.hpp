@@ -1,4 +1,4 @@
-// The files of a snapshot: how they are told apart, read and written.
+// Identifies, reads and writes the files of a snapshot.
 #pragma once
 
 #include <cstdint>
@@ -6,55 +6,55 @@
 
 #include "base/descriptor.hpp"
 #include "release/files/digest.hpp"
-#include "release/snapshot/paths.hpp"
 #include "release/files/tree.hpp"
+#include "release/snapshot/paths.hpp"
 
 namespace anyccl::release::snapshot {
 
-enum class Mode : uint8_t { file, program, link };
+enum class FileMode : uint8_t { file, program, link };
 
-struct Version {
-  bool operator==(const Version&) const = default;
+struct FileVersion {
+  bool operator==(const FileVersion&) const = default;
 
-  Mode mode = Mode::file;
-  std::string id;  // Git's SHA-1 name for the content, so that a clone can often supply what it once was.
+  FileMode mode = FileMode::file;
+  std::string id;  // Git's SHA-1 id of the content. With it, a clone can often supply the original of a patched file.
 };
 
-using Listing = std::map<std::string, Version>;
+using FileListing = std::map<std::string, FileVersion>;
 
-std::optional<Version> version_in(const Listing& files, const std::string& path);
-// Nothing for a folder, a pipe or the like.
-std::optional<Mode> mode_of(const TreeEntry& entry);
+std::optional<FileVersion> version_in(const FileListing& files, const std::string& path);
+// Returns nothing for a folder, a pipe or another special file.
+std::optional<FileMode> mode_of(const TreeEntry& entry);
 
-// To which content of that size is then added.
+// Starts the digest that gives a blob's id. The caller then adds `size` bytes of content.
 Digest begin_id(uint64_t size);
 std::string id_of(Bytes content);
-std::string id_of_file(const fs::path& path, Mode mode);
+std::string id_of_file(const fs::path& path, FileMode mode);
 
-// A link's content is its target.
-std::string read_content(const fs::path& path, Mode mode);
-// Nothing for a file that is binary, or over 64 MiB.
-std::optional<std::string> read_if_text(const fs::path& path, Mode mode);
+// The content of a link is its target.
+std::string read_content(const fs::path& path, FileMode mode);
+// Returns nothing for a file that is binary or larger than 64 MiB.
+std::optional<std::string> read_if_text(const fs::path& path, FileMode mode);
 
-// A file that did not exist.
+// Writes a file or a link that does not exist yet.
 class OutputFile {
  public:
-  OutputFile(fs::path path, Mode mode);
+  OutputFile(fs::path path, FileMode mode);
   void append(Bytes bytes);
   void close();
 
  private:
   fs::path path_;
-  Mode mode_;
+  FileMode mode_;
   base::Descriptor file_;
   std::string link_target_;
 };
 
-// In place of what is there.
-Version write_content(const fs::path& path, Mode mode, Bytes content);
-// To where there is nothing yet. The copy has the present time, so that builds notice it.
-Version copy_content(const fs::path& from, const fs::path& to, Mode mode);
-// Those that the files need, and `top`.
+// Writes a file or a link, and replaces any that is there.
+FileVersion write_content(const fs::path& path, FileMode mode, Bytes content);
+// `to` must not exist yet. The copy gets the current time, so that builds notice it.
+FileVersion copy_content(const fs::path& from, const fs::path& to, FileMode mode);
+// Creates `top`, and the folders below it that the files need.
 void make_folders(const fs::path& top, const Names& files);
 
 template <class Value>

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "release/support/refusal.hpp"
 #include "release/snapshot/paths.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
@@ -16,8 +16,8 @@ std::string_view without_anchor(std::string_view glob) {
 
 std::string expression_of_glob(const std::string& whole) {
   const std::string_view glob = without_anchor(whole);
-  if (glob.empty()) refuse("'", whole, "' names no file");
-  if (whole.starts_with('!')) refuse("'", whole, "': a pattern cannot be negated");
+  if (glob.empty()) throw_error("'", whole, "' names no file");
+  if (whole.starts_with('!')) throw_error("'", whole, "': a pattern cannot be negated");
   const auto literal = [](char c) { return fmt::format("\\x{:02x}", static_cast<unsigned char>(c)); };
   std::string expression = is_anchored(whole) ? "^" : "(?:^|/)";
   for (size_t i = 0; i < glob.size(); ++i) {
@@ -56,12 +56,12 @@ bool any_matches(const Globs& globs, std::string_view path) {
   return std::ranges::any_of(globs, [&](const Glob& glob) { return glob.matches(path); });
 }
 
-bool Selection::takes(const std::string& file) const {
+bool FileSelection::takes(const std::string& file) const {
   if (snapshots_root && below(*snapshots_root, file)) return false;
   return !any_matches(exclude, file) && (include.empty() || any_matches(include, file));
 }
 
-bool Selection::may_take_below(const std::string& folder) const {
+bool FileSelection::may_take_below(const std::string& folder) const {
   if ((snapshots_root && below(*snapshots_root, folder)) || any_matches(exclude, folder + "/")) return false;
   return include.empty() ||
          std::ranges::any_of(include, [&](const Glob& glob) { return glob.may_match_below(folder); });

@@ -3,9 +3,9 @@
 #include <set>
 
 #include "release/git/blobs.hpp"
-#include "release/support/refusal.hpp"
 #include "release/snapshot/stage.hpp"
 #include "release/snapshot/starlark.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
@@ -20,24 +20,25 @@ Paths files_in(const fs::path& folder) {
   return files;
 }
 
-// Below `folder`, and without the snapshots.
-Paths files_in(const Site& site, const std::string& commit, const std::string& folder) {
+// Lists a commit's files relative to `folder`, leaving out the snapshots.
+Paths files_in(const Layout& layout, const std::string& commit, const std::string& folder) {
   Paths files;
-  for (const git::TreeItem& item : git::list_files(site.clone(), commit, folder)) {
+  for (const git::TreeItem& item : git::list_files(layout.clone(), commit, folder)) {
     const std::optional<std::string> path = below(folder, item.path);
-    const bool is_snapshot = site.root_path && !site.root_path->empty() && below(*site.root_path, item.path);
+    const bool is_snapshot = layout.root_path && !layout.root_path->empty() && below(*layout.root_path, item.path);
     if (path && !is_snapshot) files.insert(*path);
   }
   return files;
 }
 
-// Of the folders of the repository that the stage could be a copy of, the one that has most of its files.
-std::string likeliest_source(const Site& site, const std::string& stage) {
-  const std::optional<std::string> own = commit_of_stage(site, stage);
-  const std::optional<std::string> commit = own || !site.repository ? own : site.repository->find_commit("HEAD");
+// Returns the folder of the repository that has most of the stage's files, among those that the stage could be a copy
+// of.
+std::string likeliest_source(const Layout& layout, const std::string& stage) {
+  const std::optional<std::string> own = commit_of_stage(layout, stage);
+  const std::optional<std::string> commit = own || !layout.repository ? own : layout.repository->find_commit("HEAD");
   if (!commit) return "";
-  const Paths live = files_in(site, *commit, "");
-  const Paths frozen = files_in(site.root / stage);
+  const Paths live = files_in(layout, *commit, "");
+  const Paths frozen = files_in(layout.root / stage);
   std::set<std::string_view> folders;
   for (const std::string& path : live) {
     for (auto folder = folder_of(path); !folder.empty() && folders.insert(folder).second;) folder = folder_of(folder);
@@ -45,7 +46,7 @@ std::string likeliest_source(const Site& site, const std::string& stage) {
   std::string best;
   std::pair<size_t, size_t> best_fit;
   for (const std::string_view folder : folders) {
-    const std::string destination = destination_for(site.root / stage, folder);
+    const std::string destination = destination_for(layout.root / stage, folder);
     if (destination.empty()) continue;
     const auto is_there = [&](const std::string& path) {
       const std::optional<std::string> rest = below(destination, path);
@@ -60,19 +61,19 @@ std::string likeliest_source(const Site& site, const std::string& stage) {
   return best;
 }
 
-void infer_layout(const Site& site, const LayoutFlags& flags, const std::string& stage, Settings& settings) {
-  const fs::path folder = site.root / stage;
-  settings.source = !flags.source.empty() ? source_named(site, flags.source, "")
-                                          : std::string(folder_of(site.root_path.value_or("")));
+void infer_paths(const Layout& layout, const PathFlags& flags, const std::string& stage, SnapshotSettings& settings) {
+  const fs::path folder = layout.root / stage;
+  settings.source = !flags.source.empty() ? source_named(layout, flags.source, "")
+                                          : std::string(folder_of(layout.root_path.value_or("")));
   if (flags.source.empty() && destination_for(folder, settings.source).empty())
-    settings.source = likeliest_source(site, stage);
+    settings.source = likeliest_source(layout, stage);
   if (flags.source.empty() && settings.source.empty())
-    refuse("cannot tell what ", site.shown(stage), " is a copy of; give --source");
+    throw_error("cannot tell what ", layout.shown(stage), " is a copy of; give --source");
   settings.destination = !flags.destination.empty() ? checked_destination(flags.destination)
                          : flags.whole_path         ? settings.source
                                                     : destination_for(folder, settings.source);
   if (settings.destination.empty())
-    refuse("cannot tell where ", site.shown(stage), " has ", settings.source, "; give --destination");
+    throw_error("cannot tell where ", layout.shown(stage), " has ", settings.source, "; give --destination");
 }
 
 bool has_name(const Paths& files, const std::string& glob) {
@@ -80,28 +81,28 @@ bool has_name(const Paths& files, const std::string& glob) {
   return std::ranges::any_of(files, [&](const std::string& path) { return pattern.matches(path); });
 }
 
-// What create_snapshot.py leaves out at any depth; and whatever is missing as a whole at the top, as it lists what it
-// takes there.
-void infer_excludes(const Site& site, const Names& stages, Settings& settings) {
+// Excludes the names that create_snapshot.py leaves out at any depth. It also excludes each top-level entry that the
+// stages lack entirely, because the script takes only those on a list.
+void infer_excludes(const Layout& layout, const Names& stages, SnapshotSettings& settings) {
   Paths frozen;
   Paths live;
   Paths tops;
   for (const std::string& stage : stages) {
-    frozen.merge(files_in(site.root / stage / settings.destination));
-    const std::optional<std::string> commit = commit_of_stage(site, stage);
+    frozen.merge(files_in(layout.root / stage / settings.destination));
+    const std::optional<std::string> commit = commit_of_stage(layout, stage);
     if (!commit) continue;
-    for (const std::string& path : files_in(site, *commit, settings.source)) {
+    for (const std::string& path : files_in(layout, *commit, settings.source)) {
       live.insert(path);
       tops.insert(path.substr(0, path.find('/')));
     }
   }
-  if (live.empty() && site.repository && site.repository->find_commit("HEAD"))
-    live = files_in(site, "HEAD", settings.source);
+  if (live.empty() && layout.repository && layout.repository->find_commit("HEAD"))
+    live = files_in(layout, "HEAD", settings.source);
   for (const char* name : {"test", "tests", "__pycache__", "buck-out", ".buckd"}) {
     if (has_name(live, name) && !has_name(frozen, name)) settings.exclude.emplace_back(name);
   }
   for (const std::string& path : frozen) tops.erase(path.substr(0, path.find('/')));
-  static const Pattern wildcard(R"([*?\[\\])");
+  static const Regex wildcard(R"([*?\[\\])");
   for (std::string top : tops) {
     if (any_matches(settings.exclude, top)) continue;
     wildcard.replace_in(top, R"(\\\0)");
@@ -109,16 +110,16 @@ void infer_excludes(const Site& site, const Names& stages, Settings& settings) {
   }
 }
 
-// If the build files have labels that lead to the stage.
-void infer_label_rule(const Site& site, const std::string& stage, Settings& settings) {
-  static const Pattern label(R"(^["']@*([\w.-]*)//([^:"']*))");
-  const std::string place = joined(joined(site.root_path.value_or(""), stage), settings.destination);
+// Adds a rule for labels, if the build files have labels that lead to the stage.
+void infer_label_rule(const Layout& layout, const std::string& stage, SnapshotSettings& settings) {
+  static const Regex label(R"(^["']@*([\w.-]*)//([^:"']*))");
+  const std::string place = joined(joined(layout.root_path.value_or(""), stage), settings.destination);
   Paths packages;
   LabelRule rule{std::nullopt, {}, {}, Names()};
-  for (const std::string& path : files_in(site.root / stage / settings.destination)) {
-    const fs::path file = site.root / stage / settings.destination / path;
+  for (const std::string& path : files_in(layout.root / stage / settings.destination)) {
+    const fs::path file = layout.root / stage / settings.destination / path;
     if (!is_starlark_file(path) || !fs::is_regular_file(file)) continue;
-    const std::string text = read_content(file, Mode::file);
+    const std::string text = read_content(file, FileMode::file);
     const std::vector<Token> tokens = tokens_of(text);
     std::string list;
     for (size_t i = 0; i < tokens.size(); ++i) {
@@ -137,14 +138,14 @@ void infer_label_rule(const Site& site, const std::string& stage, Settings& sett
       if (!parts[0].empty()) add_new(rule.cells, {parts[0]});
     }
   }
-  // Those that were left at HEAD since the stage lacks them.
+  // Keep the labels that were left pointing to the live source because the stage lacks their package.
   for (const std::string& package : packages) {
     const std::string path = joined(rule.cell_root.value_or(""), package);
     const std::optional<std::string> rest = below(settings.source, path);
-    if (rest && !below(site.root_path.value_or(""), path) && !fs::exists(site.top / place / *rest))
+    if (rest && !below(layout.root_path.value_or(""), path) && !fs::exists(layout.top / place / *rest))
       rule.keep.push_back("//" + package);
   }
-  if (rule.cell_root || !rule.include_in->empty()) settings.rules.push_back({site.shown(kSettingsFile), {}, rule});
+  if (rule.cell_root || !rule.include_in->empty()) settings.rules.push_back({layout.shown(kSettingsFile), {}, rule});
 }
 
 }  // namespace
@@ -157,17 +158,17 @@ std::string destination_for(const fs::path& stage, std::string_view source) {
 }
 
 bool are_edits_of_script(const Names& before, const Names& after) {
-  static const Pattern own(
+  static const Regex own(
       R"(COMMON_PRE_COMPILER_FLAGS|-Wno-deprecated-this-capture|-Wno-unused-exception-parameter|minimum_os_version|^.:.*-dev.$)");
-  static const Pattern incidental(R"(^(\W|load|alias|name|actual|visibility|.PUBLIC.|preprocessor_flags)$|\.bzl.$)");
-  static const Pattern selector(R"(/last-stable|manifold|target_sdk_version)");
+  static const Regex incidental(R"(^(\W|load|alias|name|actual|visibility|.PUBLIC.|preprocessor_flags)$|\.bzl.$)");
+  static const Regex selector(R"(/last-stable|manifold|target_sdk_version)");
   const std::multiset<std::string> old_tokens(before.begin(), before.end());
   const std::multiset<std::string> new_tokens(after.begin(), after.end());
   Names added;
   Names removed;
   std::ranges::set_difference(new_tokens, old_tokens, std::back_inserter(added));
   std::ranges::set_difference(old_tokens, new_tokens, std::back_inserter(removed));
-  const auto any_is = [](const Names& tokens, const Pattern& kind) {
+  const auto any_is = [](const Names& tokens, const Regex& kind) {
     return std::ranges::any_of(tokens, [&](const std::string& token) { return kind.is_found_in(token); });
   };
   return (any_is(added, own) || any_is(removed, selector)) && std::ranges::all_of(added, [&](const std::string& token) {
@@ -175,9 +176,9 @@ bool are_edits_of_script(const Names& before, const Names& after) {
          });
 }
 
-std::optional<std::string> commit_of_stage(const Site& site, const std::string& stage) {
-  const std::string commit = read_metadata(site.root / stage).commit;
-  return site.repository && commit != kUnknown ? site.repository->find_commit(commit) : std::nullopt;
+std::optional<std::string> commit_of_stage(const Layout& layout, const std::string& stage) {
+  const std::string commit = read_metadata(layout.root / stage).commit;
+  return layout.repository && commit != kUnknown ? layout.repository->find_commit(commit) : std::nullopt;
 }
 
 bool is_include_flag_of(const std::string& stage, std::string_view string) {
@@ -186,11 +187,11 @@ bool is_include_flag_of(const std::string& stage, std::string_view string) {
   return string == "-I" || (string.ends_with("/" + stage) && string.find("//") == std::string_view::npos);
 }
 
-Settings infer_settings(const Site& site, const LayoutFlags& flags, const Names& stages) {
-  Settings settings;
-  infer_layout(site, flags, stages[0], settings);
-  infer_excludes(site, stages, settings);
-  infer_label_rule(site, stages[0], settings);
+SnapshotSettings infer_settings(const Layout& layout, const PathFlags& flags, const Names& stages) {
+  SnapshotSettings settings;
+  infer_paths(layout, flags, stages[0], settings);
+  infer_excludes(layout, stages, settings);
+  infer_label_rule(layout, stages[0], settings);
   return settings;
 }
 

@@ -1,8 +1,8 @@
 #include "release/snapshot/labels.hpp"
 
 #include "base/files.hpp"
+#include "release/support/error.hpp"
 #include "release/support/json_string.hpp"
-#include "release/support/refusal.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
@@ -18,10 +18,10 @@ bool is_workspace(const fs::path& folder) {
   return std::ranges::any_of(kWorkspaceFiles, [&](const char* name) { return fs::exists(folder / name); });
 }
 
-// Its folder's, and those that it gives itself.
+// Returns the names that a cell may have in labels: that of its folder, and those that its own files declare.
 Names names_of_cell(const fs::path& folder) {
-  static const Pattern in_buckconfig = Pattern::by_lines(R"(^\s*([\w.-]+)\s*=\s*\./?\s*$)");
-  static const Pattern in_workspace(R"re((?:^|\n)(?:module|workspace)\([^)]*?\bname\s*=\s*"([^"]+)")re");
+  static const Regex in_buckconfig = Regex::by_lines(R"(^\s*([\w.-]+)\s*=\s*\./?\s*$)");
+  static const Regex in_workspace(R"re((?:^|\n)(?:module|workspace)\([^)]*?\bname\s*=\s*"([^"]+)")re");
   Names names = {folder.filename()};
   add_new(names, in_buckconfig.captures_in(base::read_file(folder / ".buckconfig").value_or("")));
   for (const char* file : kWorkspaceFiles)
@@ -35,27 +35,27 @@ std::string_view text_after(std::string_view whole, std::string_view part) {
 
 }  // namespace
 
-Cell Cell::around(const Site& site, const Settings& settings, const LabelRule* rule) {
-  for (const Rule& each : settings.rules) {
+Cell Cell::around(const Layout& layout, const SnapshotSettings& settings, const LabelRule* rule) {
+  for (const RewriteRule& each : settings.rules) {
     if (rule == nullptr) rule = std::get_if<LabelRule>(&each.edit);
   }
   Cell cell{settings.source, rule != nullptr ? rule->cells : Names()};
   const auto is_root = [](const fs::path& folder) {
     return fs::exists(folder / ".buckconfig") || is_workspace(folder);
   };
-  // The snapshots have to be in it too.
-  while (!cell.root.empty() && !(is_root(site.top / cell.root) && below(cell.root, site.root_path.value_or(""))))
+  // Go up until the cell contains the snapshots too.
+  while (!cell.root.empty() && !(is_root(layout.top / cell.root) && below(cell.root, layout.root_path.value_or(""))))
     cell.root = folder_of(cell.root);
   if (rule != nullptr && rule->cell_root) cell.root = *rule->cell_root;
-  if (cell.names.empty()) cell.names = names_of_cell(site.top / cell.root);
+  if (cell.names.empty()) cell.names = names_of_cell(layout.top / cell.root);
   return cell;
 }
 
-std::pair<std::string, std::string> Cell::packages_of(const Site& site, const Settings& settings) const {
+std::pair<std::string, std::string> Cell::packages_of(const Layout& layout, const SnapshotSettings& settings) const {
   const std::optional<std::string> source = below(root, settings.source);
-  const std::optional<std::string> snapshots = site.root_path ? below(root, *site.root_path) : std::nullopt;
+  const std::optional<std::string> snapshots = layout.root_path ? below(root, *layout.root_path) : std::nullopt;
   if (!source || !snapshots)
-    refuse("labels can reach the source and the snapshots only if both lie in ", (site.top / root).string());
+    throw_error("labels can reach the source and the snapshots only if both lie in ", (layout.top / root).string());
   return {*source, *snapshots};
 }
 
@@ -64,12 +64,12 @@ std::vector<std::string_view> Cell::packages_in(std::string_view string) const {
   for (size_t at = string.find("//"); at != std::string_view::npos; at = string.find("//", at + 2)) {
     size_t start = at;
     while (start > 0 && is_cell_character(string[start - 1])) --start;
-    // As in a URL or a path.
+    // Skip a // that is part of a URL or a path.
     if (start > 0 && (string[start - 1] == ':' || string[start - 1] == '/')) continue;
     if (start < at && !has(names, string.substr(start, at - start))) continue;
     const std::string_view rest = string.substr(at + 2);
     const std::string_view package = rest.substr(0, std::min(rest.find_first_of(kLabelEnds), rest.find(':')));
-    // Bazel's own, and a comment in a command.
+    // Skip Bazel's built-in packages, and a // that begins a comment in a command.
     const bool is_no_package = package.empty()
                                    ? !rest.starts_with(':')
                                    : has({"visibility", "conditions", "external", "command_line_option"}, package);
@@ -94,12 +94,13 @@ bool is_kept(const Names& patterns, std::string_view string, std::string_view pa
   });
 }
 
-LabelEditor::LabelEditor(const Site& site, const Settings& settings, const LabelRule& rule, const std::string& stage)
-    : rule_(rule), cell_(Cell::around(site, settings, &rule)), destination_(settings.destination) {
-  std::tie(source_package_, root_package_) = cell_.packages_of(site, settings);
+LabelEditor::LabelEditor(const Layout& layout, const SnapshotSettings& settings, const LabelRule& rule,
+                         const std::string& stage)
+    : rule_(rule), cell_(Cell::around(layout, settings, &rule)), destination_(settings.destination) {
+  std::tie(source_package_, root_package_) = cell_.packages_of(layout, settings);
   stage_package_ = joined(joined(root_package_, stage), destination_);
   // Buck runs the compiler at the top of the repository, and Bazel at that of its workspace.
-  const std::string root = is_workspace(site.top / cell_.root) ? root_package_ : joined(cell_.root, root_package_);
+  const std::string root = is_workspace(layout.top / cell_.root) ? root_package_ : joined(cell_.root, root_package_);
   include_flag_ = json_string("-I" + joined(root, stage));
 }
 
@@ -128,12 +129,12 @@ size_t LabelEditor::point_labels(std::string& text) const {
 
 std::vector<Edit> LabelEditor::edits_of_rule(const std::string& path, const std::vector<Token>& tokens,
                                              size_t index) const {
-  static const Pattern kinds("^(cc|cxx|cpp|cuda|hip)_(library|binary|test|unittest)$");
+  static const Regex kinds("^(cc|cxx|cpp|cuda|hip)_(library|binary|test|unittest)$");
   const Token& kind = tokens[index];
   if (kind.kind != Token::Kind::word || index + 2 >= tokens.size() || tokens[index + 1].text != "(" ||
       !kinds.is_found_in(kind.text))
     return {};
-  // Both of these also reach what depends on a library.
+  // Bazel's `includes` and Buck's exported flags both also apply to whatever depends on a library.
   const bool is_bazel = last_part(path).starts_with("BUILD");
   const std::string name = is_bazel                         ? "includes"
                            : kind.text.ends_with("library") ? "exported_preprocessor_flags"
@@ -159,7 +160,8 @@ size_t LabelEditor::add_include_path(const std::string& path, std::string& text)
   for (size_t i = 0; i < tokens.size(); ++i) {
     std::vector<Edit> more;
     if (!rule_.include_in) {
-      // A macro does not know the folder that it is called in, or what its caller passes.
+      // Rules in macros are skipped, because a macro does not know the folder that it is called in, or what its caller
+      // passes.
       if (!path.ends_with(".bzl")) more = edits_of_rule(path, tokens, i);
     } else if (is_assigned(tokens, i) && has(*rule_.include_in, tokens[i].text)) {
       add_new(lists_found_, {std::string(tokens[i].text)});

@@ -1,39 +1,41 @@
 // Points Buck's and Bazel's labels and include paths at a stage.
 #pragma once
 
+#include "release/snapshot/layout.hpp"
 #include "release/snapshot/settings.hpp"
-#include "release/snapshot/site.hpp"
 #include "release/snapshot/starlark.hpp"
 
 namespace anyccl::release::snapshot {
 
-// The part of the repository in which labels begin with //.
+// A cell is the part of the repository whose root is what // means in a label.
 struct Cell {
-  // The one around the source: as the first rule for labels says, or else by the file that marks its root.
-  static Cell around(const Site& site, const Settings& settings, const LabelRule* rule = nullptr);
+  // Returns the cell around the source. Its root is what the first rule for labels says, or else the folder with the
+  // file that marks one.
+  static Cell around(const Layout& layout, const SnapshotSettings& settings, const LabelRule* rule = nullptr);
 
-  // Of the source and of the snapshots root. Refuses if either lies outside it.
-  std::pair<std::string, std::string> packages_of(const Site& site, const Settings& settings) const;
-  // Each package path in a string that belongs to this cell: "a/b" of "//a/b:c" and "$(location cell//a/b)".
+  // Returns the package paths of the source and of the snapshots root. Throws if either lies outside the cell.
+  std::pair<std::string, std::string> packages_of(const Layout& layout, const SnapshotSettings& settings) const;
+  // Returns the package path of each label of this cell in a string, such as "a/b" for "//a/b:c" or "$(location
+  // cell//a/b)".
   std::vector<std::string_view> packages_in(std::string_view string) const;
 
   std::string root;
   Names names;
 };
 
-// Of the label with this `package`, which is a view of `string`.
+// Returns the target's name in a label. `package` is the label's package path, and must be a view of `string`.
 std::string_view target_of(std::string_view string, std::string_view package);
-// Whether that label is among `patterns` such as //a:b, //a or //a/...
+// Returns whether that label matches one of `patterns`, such as //a:b, //a or //a/...
 bool is_kept(const Names& patterns, std::string_view string, std::string_view package);
 
 class LabelEditor {
  public:
-  LabelEditor(const Site& site, const Settings& settings, const LabelRule& rule, const std::string& stage);
+  LabelEditor(const Layout& layout, const SnapshotSettings& settings, const LabelRule& rule, const std::string& stage);
 
-  // `path` is below the destination. Both return how many edits they made.
+  // Both return how many edits they made. `path` is relative to the destination.
   size_t point_labels(std::string& text) const;
   size_t add_include_path(const std::string& path, std::string& text);
-  // Of `include_in`.
+  // Returns the lists of `include_in` that no build file has set so far.
   Names lists_not_found() const;
 
  private:

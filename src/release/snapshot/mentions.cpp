@@ -9,7 +9,7 @@ bool is_path_character(char c) {
 
 std::string surroundings_of(std::string_view text, size_t start, size_t end) {
   constexpr size_t kReach = 24;
-  // Each side ends at any other stage's name, which may change too.
+  // Each side stops at the next name of a stage, because that may be renamed too.
   std::string_view before = text.substr(0, start);
   before.remove_prefix(before.rfind('\n') + 1);
   if (const size_t other = before.rfind(kStable); other != std::string_view::npos)
@@ -21,16 +21,17 @@ std::string surroundings_of(std::string_view text, size_t start, size_t end) {
       .substr(0, 16);
 }
 
-StageRenamer::StageRenamer(const Site& site, const Record& record, std::string from, std::string to)
+StageRenamer::StageRenamer(const Layout& layout, const StageRecord& record, std::string from, std::string to)
     : record_(record),
       from_(std::move(from)),
       to_(std::move(to)),
-      top_name_(site.top.filename()),
-      root_parts_(base::split(site.root_path.value_or(site.root), '/')) {
+      top_name_(layout.top.filename()),
+      root_parts_(base::split(layout.root_path.value_or(layout.root), '/')) {
   std::erase(root_parts_, "");
 }
 
-// Not if it is a URL, or a relative path into some other project.
+// Returns whether `lead` may end at the top of the repository. A URL, or a relative path into another project, does
+// not.
 bool StageRenamer::may_lead_to_top(std::string_view lead) const {
   size_t start = lead.size();
   while (start > 0 && is_path_character(lead[start - 1])) --start;
@@ -41,7 +42,8 @@ bool StageRenamer::may_lead_to_top(std::string_view lead) const {
          word.starts_with("-L/");
 }
 
-// `lead` is the text up to the slash before the stage's name, and `next` follows that name.
+// Returns whether the path before a stage's name leads to the snapshots root. `lead` is the text up to the slash before
+// that name, and `next` is the character after the name.
 bool StageRenamer::leads_to_root(std::string_view lead, char next, const std::string& path) const {
   if (lead.ends_with("..")) {
     size_t start = lead.size();
@@ -56,14 +58,15 @@ bool StageRenamer::leads_to_root(std::string_view lead, char next, const std::st
       if (lead.ends_with(flag)) lead = {};
     }
     ++matched;
-    // A bare "snapshots/stable" may be a test for the stage at run time.
+    // A bare "snapshots/stable" is left alone, because code may use it to test at run time which stage it is in.
     if (lead.empty() || !is_path_character(lead.back()))
       return matched > 1 || matched == root_parts_.size() || next == '/' || next == ':';
     if (lead.back() != '/') return false;
     lead.remove_suffix(1);
   }
   if (root_parts_.empty()) return lead.ends_with('/');
-  // What is left is a label's start, a variable, or a way up; anything else names some other project's snapshots.
+  // What precedes the matched part must be the start of a label, a variable, or "..". Anything else names another
+  // project's snapshots.
   const bool starts_here = lead.empty() || !is_path_character(lead.back()) || lead.back() == '/' || lead.back() == '.';
   return matched > 0 && (starts_here || (matched == root_parts_.size() && may_lead_to_top(lead)));
 }
@@ -74,7 +77,7 @@ bool StageRenamer::rename_in(const std::string& path, std::string& text) const {
   size_t done = 0;
   for (size_t at = text.find(from_); at != std::string::npos; at = text.find(from_, at + 1)) {
     const size_t end = at + from_.size();
-    // A full stop may end a sentence.
+    // A full stop after the name may just end a sentence.
     const char next = text[end] == '.' && !is_path_character(text[end + 1]) ? ' ' : text[end];
     const bool is_whole_name = at > 0 && text[at - 1] == '/' && (next == '/' || !is_path_character(next));
     const std::string_view lead = std::string_view(text).substr(0, at);

@@ -1,29 +1,31 @@
-// Where text names a stage: in its path, however that begins, and where a rule has written it.
+// Finds and renames the mentions of a stage in text. A mention is a path that leads to the stage, or a place where a
+// rewrite rule has written the stage's name.
 #pragma once
 
+#include "release/snapshot/layout.hpp"
 #include "release/snapshot/record.hpp"
-#include "release/snapshot/site.hpp"
 
 namespace anyccl::release::snapshot {
 
 bool is_path_character(char c);
 
-// A hash of the text on either side of a stage's name, in its line. It finds the place again in a patched file.
+// Returns a hash of the text on either side of a stage's name, within its line. With it, the place can be found again
+// after the file is patched.
 std::string surroundings_of(std::string_view text, size_t start, size_t end);
 
-// Makes the files of one stage those of another.
+// Rewrites the files of one stage so that they refer to another.
 class StageRenamer {
  public:
-  StageRenamer(const Site& site, const Record& record, std::string from, std::string to);
+  StageRenamer(const Layout& layout, const StageRecord& record, std::string from, std::string to);
 
-  // `path` is the file's, below the destination. Returns whether anything changed.
+  // Returns whether the text has changed. `path` is the file's path, relative to the destination.
   bool rename_in(const std::string& path, std::string& text) const;
 
  private:
   bool leads_to_root(std::string_view lead, char next, const std::string& path) const;
   bool may_lead_to_top(std::string_view lead) const;
 
-  const Record& record_;
+  const StageRecord& record_;
   std::string from_;
   std::string to_;
   std::string top_name_;

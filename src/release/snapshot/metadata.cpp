@@ -49,7 +49,7 @@ Metadata Metadata::parse(const std::string& text) {
     const std::string_view value = base::trim(line.substr(std::min(colon + 1, line.size())));
     bool is_ours = false;
     for (const auto& [name, member] : kMetadataKeys) {
-      // The script's later keys have this in front.
+      // Later versions of create_snapshot.py put "source_" in front of the keys.
       if (!value.empty() && (key == name || key == "source_" + std::string(name))) metadata.*member = value;
       is_ours = is_ours || key == name;
     }

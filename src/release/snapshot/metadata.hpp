@@ -1,4 +1,4 @@
-// A stage's metadata.txt, also as RCCLX's create_snapshot.py writes it.
+// Reads and writes a stage's metadata.txt, including the form that RCCLX's create_snapshot.py writes.
 #pragma once
 
 #include <ctime>
@@ -11,7 +11,7 @@ inline const std::string kUnknown = "unknown";
 
 struct Metadata {
   static Metadata parse(const std::string& text);
-  // Created now, by this user.
+  // Returns the metadata of a snapshot that this user creates now.
   static Metadata of_commit(const std::string& commit, const std::string& date, const std::string& description);
   std::string text() const;
   bool operator==(const Metadata&) const = default;

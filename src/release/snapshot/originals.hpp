@@ -1,4 +1,4 @@
-// What a stage's patched files were before their patches.
+// Recovers what a stage's patched files were before they were patched.
 #pragma once
 
 #include "release/snapshot/settings.hpp"
@@ -6,9 +6,9 @@
 
 namespace anyccl::release::snapshot {
 
-// By path. It has those that the clone holds under their hash, and those that the source commit and today's rules give
-// again. Neither needs to exist.
-std::map<std::string, std::string> find_originals(const Site& site, const Settings& settings, const Stage& stage,
-                                                  const std::vector<Patch>& patches);
+// Returns the originals by path. Each is looked up in the clone by its hash, or else derived again from the source
+// commit with the current rules. A file for which both fail is left out.
+std::map<std::string, std::string> find_originals(const Layout& layout, const SnapshotSettings& settings,
+                                                  const SnapshotStage& stage, const std::vector<Patch>& patches);
 
 }  // namespace anyccl::release::snapshot

@@ -1,4 +1,4 @@
-// Hand patches: showing them, and taking them to a new snapshot.
+// Shows hand patches, and carries them over to a new snapshot.
 #pragma once
 
 #include <cstdint>
@@ -8,15 +8,17 @@
 
 namespace anyccl::release::snapshot {
 
-// For each patch its diff in git's format, with the source's paths; nothing if the original cannot be found.
-std::vector<std::optional<std::string>> diffs_of(const Site& site, const Settings& settings, const Stage& stage,
-                                                 const std::vector<Patch>& patches);
+// Returns each patch as a diff in git's format, with the source's paths. An entry is empty if the original cannot be
+// found.
+std::vector<std::optional<std::string>> diffs_of(const Layout& layout, const SnapshotSettings& settings,
+                                                 const SnapshotStage& stage, const std::vector<Patch>& patches);
 
-enum class Fate : uint8_t { contained, reapplied, would_apply, conflicts };
+enum class PatchOutcome : uint8_t { contained, reapplied, would_apply, conflicts };
 
-// What becomes of each of the old stage's patches in the candidate. Those that merge are written, if they are standing
-// or with `reapply`.
-std::vector<Fate> carry_patches(const Site& site, const Settings& settings, const Stage& old,
-                                const std::vector<Patch>& patches, Stage& candidate, bool reapply);
+// Returns what becomes of each of the old stage's patches in the candidate. A patch that merges is written to the
+// candidate if it is a standing one, or if `reapply` is set.
+std::vector<PatchOutcome> carry_patches(const Layout& layout, const SnapshotSettings& settings,
+                                        const SnapshotStage& old, const std::vector<Patch>& patches,
+                                        SnapshotStage& candidate, bool reapply);
 
 }  // namespace anyccl::release::snapshot

@@ -1,4 +1,4 @@
-// Relative paths as git writes them. The empty one is the top.
+// Helpers for relative paths as git writes them. The empty path is the top folder.
 #pragma once
 
 #include <filesystem>
@@ -20,7 +20,7 @@ inline const Names kStages = {kStable, kLastStable};
 inline const std::string kMetadataFile = "metadata.txt";
 inline const std::string kRecordFile = "hashes.txt";
 inline const std::string kAttributesFile = ".gitattributes";
-// What a stage has beside its destination.
+// The files that a stage has beside its destination.
 inline const Names kOwnFiles = {kMetadataFile, kRecordFile, kAttributesFile};
 
 inline const Names kVersionControlFolders = {".git", ".sl", ".hg", ".jj", ".svn"};
@@ -29,7 +29,7 @@ inline std::string joined(std::string_view folder, std::string_view path) {
   return std::string(folder).append(folder.empty() || path.empty() ? "" : "/").append(path);
 }
 
-// The rest of `path`, if that is `folder` or lies in it.
+// Returns `path` relative to `folder`, or nothing if it is neither that folder nor inside it.
 inline std::optional<std::string> below(std::string_view folder, std::string_view path) {
   if (folder.empty()) return std::string(path);
   if (!path.starts_with(folder) || (path.size() > folder.size() && path[folder.size()] != '/')) return std::nullopt;
@@ -43,7 +43,7 @@ inline std::string_view folder_of(std::string_view path) {
   return path.substr(0, slash == std::string_view::npos ? 0 : slash);
 }
 
-// Without "." and "..", or a slash at its end. Nothing if it leaves the top.
+// Returns the path without ".", ".." or a trailing slash. Returns nothing if it leads out of the top folder.
 inline std::optional<std::string> normal_path(const fs::path& path) {
   std::string text = path.lexically_normal();
   if (text.starts_with('/') || below("..", text)) return std::nullopt;
@@ -51,12 +51,12 @@ inline std::optional<std::string> normal_path(const fs::path& path) {
   return text == "." ? "" : text;
 }
 
-// Nothing if `path` lies outside `top`. Neither needs to exist.
+// Returns `path` relative to `top`, or nothing if it lies outside. Neither needs to exist.
 inline std::optional<std::string> path_from(const fs::path& top, const fs::path& path) {
   return normal_path(fs::weakly_canonical(fs::absolute(path)).lexically_relative(fs::weakly_canonical(top)));
 }
 
-// Whether a file of that name stays in its folder, and git would take it.
+// Returns whether a file with this path stays inside its folder, and git would accept it.
 inline bool is_plain_path(std::string_view path) {
   for (const auto part : std::views::split(path, '/')) {
     const std::string_view name(part.begin(), part.end());

@@ -2,8 +2,8 @@
 
 #include "release/git/commit.hpp"
 #include "release/input/text_file.hpp"
+#include "release/support/error.hpp"
 #include "release/support/percent.hpp"
-#include "release/support/refusal.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
@@ -13,7 +13,7 @@ constexpr std::array<std::string_view, 3> kModeNames = {"644", "755", "link"};
 
 std::string path_word(const std::string& path) { return percent_encode(path, "/+@=,"); }
 
-std::string entry_line(std::string_view kind, const std::string& path, const std::optional<Version>& version) {
+std::string entry_line(std::string_view kind, const std::string& path, const std::optional<FileVersion>& version) {
   std::string line(kind);
   line.append(" ").append(version ? kModeNames.at(static_cast<size_t>(version->mode)) : "-");
   return line.append(" ").append(version ? version->id : "-").append(" ").append(path_word(path)) + "\n";
@@ -21,18 +21,18 @@ std::string entry_line(std::string_view kind, const std::string& path, const std
 
 std::string plain_path_in(std::string_view word) {
   std::string path = percent_decode(word);
-  if (!is_plain_path(path)) refuse("'", path, "' is no path inside a snapshot");
+  if (!is_plain_path(path)) throw_error("'", path, "' is no path inside a snapshot");
   return path;
 }
 
-std::optional<Version> parse_version(const std::string& mode, const std::string& id) {
+std::optional<FileVersion> parse_version(const std::string& mode, const std::string& id) {
   if (mode == "-" && id == "-") return std::nullopt;
   const auto* const name = std::ranges::find(kModeNames, mode);
-  if (name == kModeNames.end() || !git::is_hash(id)) refuse("it has no mode and hash");
-  return Version{static_cast<Mode>(name - kModeNames.begin()), id};
+  if (name == kModeNames.end() || !git::is_hash(id)) throw_error("it has no mode and hash");
+  return FileVersion{static_cast<FileMode>(name - kModeNames.begin()), id};
 }
 
-void take_line(Record& record, const Names& words) {
+void take_line(StageRecord& record, const Names& words) {
   const std::string& kind = words[0];
   const std::string value = words.size() > 1 ? words[1] : "";
   if (words.size() == 4 && kind == "file" && value != "-") {
@@ -46,7 +46,7 @@ void take_line(Record& record, const Names& words) {
   } else if (words.size() == 3 && kind == "named") {
     record.named[plain_path_in(words[2])].push_back(value);
   } else if (kind == "version:") {
-    if (value != std::to_string(kRecordVersion)) refuse("version ", value, " needs a newer anyccl");
+    if (value != std::to_string(kRecordVersion)) throw_error("version ", value, " needs a newer anyccl");
   } else if (kind == "commit:") {
     record.commit = percent_decode(value);
   } else if (kind == "source:") {
@@ -56,26 +56,26 @@ void take_line(Record& record, const Names& words) {
   } else if (kind == "patches:") {
     record.knows_patches = false;
   } else {
-    refuse("this line is damaged; restore the file from version control");
+    throw_error("this line is damaged; restore the file from version control");
   }
 }
 
 }  // namespace
 
-Record Record::parse(const std::string& text, const std::string& origin) {
-  Record record;
+StageRecord StageRecord::parse(const std::string& text, const std::string& origin) {
+  StageRecord record;
   size_t number = 0;
   for (const std::string& line : base::split(clean_text(text, origin), '\n')) try {
       ++number;
       if (!base::trim(line).empty() && line[0] != '#') take_line(record, base::split(base::trim(line), ' '));
-    } catch (const Refusal& refusal) {
-      refuse(origin, ":", number, ": ", refusal.what());
+    } catch (const ReleaseError& error) {
+      throw_error(origin, ":", number, ": ", error.what());
     }
-  if (record.destination.empty()) refuse(origin, " names no destination; restore it from version control");
+  if (record.destination.empty()) throw_error(origin, " names no destination; restore it from version control");
   return record;
 }
 
-std::string Record::text() const {
+std::string StageRecord::text() const {
   std::string text =
       base::concat("# What `anyccl snapshot verify` compares this stage with. Do not edit.\nversion: ", kRecordVersion,
                    "\ncommit: ", percent_encode(commit, "/+"), "\nsource: ", source.empty() ? "." : path_word(source),

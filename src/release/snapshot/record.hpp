@@ -1,4 +1,4 @@
-// A stage's hashes.txt.
+// Reads and writes a stage's hashes.txt, the record that `snapshot verify` compares the stage with.
 #pragma once
 
 #include <set>
@@ -7,29 +7,29 @@
 
 namespace anyccl::release::snapshot {
 
-// Nothing stands for a file that was removed.
-using Changes = std::map<std::string, std::optional<Version>>;
+// An entry with no version stands for a file that was removed.
+using PatchedFiles = std::map<std::string, std::optional<FileVersion>>;
 
-// Its paths are below the destination.
-struct Record {
-  static Record parse(const std::string& text, const std::string& origin);
+// All paths in it are relative to the destination.
+struct StageRecord {
+  static StageRecord parse(const std::string& text, const std::string& origin);
   std::string text() const;
   bool knows(const std::string& path) const {
     return files.contains(path) || accepted.contains(path) || carried.contains(path);
   }
-  bool operator==(const Record&) const = default;
+  bool operator==(const StageRecord&) const = default;
 
   std::string commit;
   std::string source;
   std::string destination;
-  bool knows_patches = true;       // If not, `files` may have some in them.
-  Listing files;                   // Without patches.
-  Changes accepted;                // Patches that are no drift.
-  Changes carried;                 // Patches that last-stable has from its time as stable.
-  std::set<std::string> standing;  // Accepted patches that go into each new snapshot unasked.
-  // For each file, the surroundings of the places where a rule has written the stage's name.
+  bool knows_patches = true;       // If this is false, `files` may include patches.
+  FileListing files;               // The files before any patch.
+  PatchedFiles accepted;           // Patches that do not count as drift.
+  PatchedFiles carried;            // Patches that last-stable has from its time as stable.
+  std::set<std::string> standing;  // Accepted patches that go into each new snapshot automatically.
+  // For each file, surroundings_of() each place where a rule has written the stage's name.
   std::map<std::string, Names> named;
-  // For content that git would store differently under a nested .gitattributes: the id that it then has.
+  // Maps the id of content that git would convert, under a nested .gitattributes, to the id that it has after that.
   std::map<std::string, std::string> stored_as;
 };
 

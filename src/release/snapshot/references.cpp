@@ -1,8 +1,8 @@
 #include "release/snapshot/references.hpp"
 
-#include "release/support/parallel.hpp"
 #include "release/snapshot/labels.hpp"
 #include "release/snapshot/mentions.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
@@ -25,18 +25,18 @@ std::string_view line_around(std::string_view text, size_t at) {
 
 class ReferenceFinder {
  public:
-  ReferenceFinder(const Site& site, const Settings& settings, const Stage& stage)
-      : site_(site), stage_(stage), source_(stage.record.source), cell_(Cell::around(site, settings)) {
-    for (const Rule& rule : settings.rules) {
+  ReferenceFinder(const Layout& layout, const SnapshotSettings& settings, const SnapshotStage& stage)
+      : layout_(layout), stage_(stage), source_(stage.record.source), cell_(Cell::around(layout, settings)) {
+    for (const RewriteRule& rule : settings.rules) {
       if (const LabelRule* const labels = std::get_if<LabelRule>(&rule.edit)) add_new(kept_, labels->keep);
     }
   }
 
-  std::vector<Reference> in(const std::string& path, Mode mode) const {
+  std::vector<Reference> in(const std::string& path, FileMode mode) const {
     const bool is_build_file = is_starlark_file(path) || is_build_script(path);
-    if (mode != Mode::link && !is_build_file && !has_includes(path)) return {};
+    if (mode != FileMode::link && !is_build_file && !has_includes(path)) return {};
     const std::string text = read_if_text(stage_.file(path), mode).value_or("");
-    if (mode == Mode::link) return in_link(path, text);
+    if (mode == FileMode::link) return in_link(path, text);
     std::vector<Reference> found;
     const auto add = [&](const std::vector<std::string_view>& targets, bool is_live) {
       for (const std::string_view target : targets)
@@ -44,24 +44,24 @@ class ReferenceFinder {
                          std::string(target), is_live});
     };
     add(is_build_file ? in_build_file(path, text) : in_includes(path, text), true);
-    if (is_starlark_file(path)) add(labels_of_nothing(text), false);
+    if (is_starlark_file(path)) add(dangling_labels(text), false);
     return found;
   }
 
  private:
   fs::path final_folder(const std::string& path) const {
-    return site_.root / stage_.name / stage_.record.destination / folder_of(path);
+    return layout_.root / stage_.name / stage_.record.destination / folder_of(path);
   }
 
   bool is_live(const fs::path& path) const {
-    const std::optional<std::string> from_top = normal_path(path.lexically_normal().lexically_relative(site_.top));
-    return from_top && below(source_, *from_top) && !(site_.root_path && below(*site_.root_path, *from_top));
+    const std::optional<std::string> from_top = normal_path(path.lexically_normal().lexically_relative(layout_.top));
+    return from_top && below(source_, *from_top) && !(layout_.root_path && below(*layout_.root_path, *from_top));
   }
 
-  // As a path from the top or from the cell.
+  // Tries the path both from the top of the repository and from the root of the cell.
   bool names_live_file(std::string_view path) const {
     std::error_code unreadable;
-    return std::ranges::any_of(std::array{site_.top / path, site_.top / cell_.root / path},
+    return std::ranges::any_of(std::array{layout_.top / path, layout_.top / cell_.root / path},
                                [&](const fs::path& whole) { return is_live(whole) && fs::exists(whole, unreadable); });
   }
 
@@ -74,18 +74,18 @@ class ReferenceFinder {
     if (is_live(final_folder(path) / target)) return {{path, 0, target}};
     std::error_code unreadable;
     const bool has_moved_away = !normal_path(fs::path(folder_of(path)) / target) &&
-                                fs::exists(site_.top / source_ / folder_of(path) / target, unreadable) &&
+                                fs::exists(layout_.top / source_ / folder_of(path) / target, unreadable) &&
                                 !fs::exists((final_folder(path) / target).lexically_normal(), unreadable);
     return has_moved_away ? std::vector<Reference>{{path, 0, target, false}} : std::vector<Reference>();
   }
 
-  // Those into the stage, for a package or a file of macros that is left out.
-  std::vector<std::string_view> labels_of_nothing(std::string_view text) const {
-    const fs::path own = site_.root / stage_.name;
+  // Returns the labels that point into the stage, but to a package or a file of macros that it lacks.
+  std::vector<std::string_view> dangling_labels(std::string_view text) const {
+    const fs::path own = layout_.root / stage_.name;
     std::vector<std::string_view> labels;
     for (const Token& token : tokens_of(text)) {
       for (const std::string_view package : cell_.packages_in(token.kind == Token::Kind::string ? token.text : "")) {
-        const std::optional<std::string> inside = below(own.native(), (site_.top / cell_.root / package).native());
+        const std::optional<std::string> inside = below(own.native(), (layout_.top / cell_.root / package).native());
         const std::string_view target = target_of(token.text, package);
         if (!inside || package.ends_with("...") || target.starts_with("__")) continue;
         if (!is_frozen(target.ends_with(".bzl") ? joined(*inside, target) : *inside))
@@ -113,15 +113,15 @@ class ReferenceFinder {
     return targets;
   }
 
-  // `before` is the text up to the word.
+  // Returns whether a word of a build file is a path into the live source. `before` is the part of its line before it.
   bool is_live_word(const std::string& path, std::string_view word, std::string_view before) const {
-    static const Pattern own_folder(R"((CURRENT_[A-Z]+_DIR|PROJECT_[A-Z]+_DIR|BINARY_DIR|PREFIX|DESTDIR)[})]$)");
+    static const Regex own_folder(R"((CURRENT_[A-Z]+_DIR|PROJECT_[A-Z]+_DIR|BINARY_DIR|PREFIX|DESTDIR)[})]$)");
     const bool is_flag = word.starts_with("-I") || word.starts_with("-L");
     if (is_flag) word.remove_prefix(2);
     const bool follows_variable = word.starts_with('/') && (before.ends_with('}') || before.ends_with(')'));
     if (follows_variable) word.remove_prefix(1);
     if (word.starts_with("../") || word.starts_with('/')) return is_live(final_folder(path) / word);
-    // A single name is more often a target's than a folder's.
+    // A word with no slash is more often the name of a target than of a folder.
     if (!is_flag && !follows_variable && word.find('/') == std::string_view::npos) return false;
     if (source_.empty() || word.find(last_part(source_)) == std::string_view::npos) return false;
     if (follows_variable ? own_folder.is_found_in(before)
@@ -135,7 +135,7 @@ class ReferenceFinder {
     for (const Token& token : is_starlark_file(path) ? tokens_of(text) : std::vector<Token>()) {
       if (token.kind != Token::Kind::string) continue;
       for (const std::string_view package : cell_.packages_in(token.text)) {
-        if (is_live(site_.top / cell_.root / package) && !is_kept(kept_, token.text, package))
+        if (is_live(layout_.top / cell_.root / package) && !is_kept(kept_, token.text, package))
           targets.emplace_back(package.data() - 2, package.size() + 2);
       }
     }
@@ -150,8 +150,8 @@ class ReferenceFinder {
     return targets;
   }
 
-  const Site& site_;
-  const Stage& stage_;
+  const Layout& layout_;
+  const SnapshotStage& stage_;
   std::string source_;
   Cell cell_;
   Names kept_;
@@ -159,8 +159,9 @@ class ReferenceFinder {
 
 }  // namespace
 
-std::vector<Reference> find_live_references(const Site& site, const Settings& settings, const Stage& stage) {
-  const ReferenceFinder finder(site, settings, stage);
+std::vector<Reference> find_live_references(const Layout& layout, const SnapshotSettings& settings,
+                                            const SnapshotStage& stage) {
+  const ReferenceFinder finder(layout, settings, stage);
   const Names paths = paths_of(stage.files);
   std::vector<std::vector<Reference>> by_file(paths.size());
   for_each_in_parallel(paths.size(),

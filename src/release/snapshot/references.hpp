@@ -1,4 +1,4 @@
-// What a snapshot would take from the live source tree, and so has not frozen.
+// Finds the places where a snapshot still refers to the live source tree, and so is not really frozen.
 #pragma once
 
 #include "release/snapshot/settings.hpp"
@@ -7,13 +7,15 @@
 namespace anyccl::release::snapshot {
 
 struct Reference {
-  std::string path;  // Below the destination.
-  size_t line = 0;   // None for a link.
+  std::string path;  // Relative to the destination.
+  size_t line = 0;   // 0 for a symbolic link.
   std::string target;
-  bool is_live = true;  // Or else it leads to nothing, since the snapshot lacks that or lies elsewhere.
+  // If false, the reference leads to nothing, because the snapshot lacks its target or has moved away from it.
+  bool is_live = true;
 };
 
-// In links, #include lines and build files. The stage is taken to lie in its final place.
-std::vector<Reference> find_live_references(const Site& site, const Settings& settings, const Stage& stage);
+// Searches links, #include lines and build files. Paths are resolved as if the stage were in its final place.
+std::vector<Reference> find_live_references(const Layout& layout, const SnapshotSettings& settings,
+                                            const SnapshotStage& stage);
 
 }  // namespace anyccl::release::snapshot

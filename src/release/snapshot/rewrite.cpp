@@ -1,13 +1,13 @@
 #include "release/snapshot/rewrite.hpp"
 
-#include "release/support/refusal.hpp"
 #include "release/snapshot/labels.hpp"
 #include "release/snapshot/mentions.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
 
-// It stands for the stage's name until all rules have run.
+// This stands in for the stage's name until all rules have run, so that the places where they wrote it can be recorded.
 const std::string kStageMark = "\x1f\x1e\x1d";
 
 size_t replace_text(const TextRule& rule, std::string& text) {
@@ -18,16 +18,17 @@ size_t replace_text(const TextRule& rule, std::string& text) {
   return 1;
 }
 
-// Returns what is wrong with the rule, if anything.
-std::string apply_rule(const Site& site, const Settings& settings, const Rule& rule, const std::string& stage,
-                       const fs::path& folder, Listing& files, std::set<std::string>& marked) {
+// Returns a message if the rule matches nothing, and otherwise an empty string.
+std::string apply_rule(const Layout& layout, const SnapshotSettings& settings, const RewriteRule& rule,
+                       const std::string& stage, const fs::path& folder, FileListing& files,
+                       std::set<std::string>& marked) {
   const TextRule* const text_rule = std::get_if<TextRule>(&rule.edit);
   std::optional<LabelEditor> labels;
-  if (text_rule == nullptr) labels.emplace(site, settings, std::get<LabelRule>(rule.edit), stage);
+  if (text_rule == nullptr) labels.emplace(layout, settings, std::get<LabelRule>(rule.edit), stage);
   size_t candidates = 0;
   size_t edits = 0;
   for (auto& [path, version] : files) {
-    if (version.mode == Mode::link) continue;
+    if (version.mode == FileMode::link) continue;
     if (rule.files.empty() ? labels && !is_starlark_file(path) : !any_matches(rule.files, path)) continue;
     std::optional<std::string> text = read_if_text(folder / path, version.mode);
     if (!text) continue;
@@ -52,7 +53,7 @@ std::string apply_rule(const Site& site, const Settings& settings, const Rule& r
                       " matches nothing in ", candidates, candidates == 1 ? " file" : " files");
 }
 
-// Returns the surroundings of each place.
+// Replaces each mark with the stage's name, and returns the surroundings of those places.
 Names name_stage(std::string& text, const std::string& stage) {
   std::vector<size_t> starts;
   for (size_t at = text.find(kStageMark); at != std::string::npos; at = text.find(kStageMark, at)) {
@@ -66,17 +67,17 @@ Names name_stage(std::string& text, const std::string& stage) {
 
 }  // namespace
 
-Rewriting apply_rules(const Site& site, const Settings& settings, const std::string& stage, const fs::path& folder,
-                      Listing& files) {
+Rewriting apply_rules(const Layout& layout, const SnapshotSettings& settings, const std::string& stage,
+                      const fs::path& folder, FileListing& files) {
   Rewriting result;
   std::set<std::string> marked;
-  for (const Rule& rule : settings.rules) {
+  for (const RewriteRule& rule : settings.rules) {
     const std::string miss =
-        within(rule.place, [&] { return apply_rule(site, settings, rule, stage, folder, files, marked); });
+        with_context(rule.place, [&] { return apply_rule(layout, settings, rule, stage, folder, files, marked); });
     if (!miss.empty()) result.misses.push_back(rule.place + ": " + miss);
   }
   for (const std::string& path : marked) {
-    Version& version = files.at(path);
+    FileVersion& version = files.at(path);
     std::string text = read_content(folder / path, version.mode);
     if (Names places = name_stage(text, stage); !places.empty()) result.named[path] = std::move(places);
     version = write_content(folder / path, version.mode, text);

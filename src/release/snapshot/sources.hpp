@@ -7,9 +7,10 @@
 
 namespace anyccl::release::snapshot {
 
-// Submodules and LFS files are resolved, or refused by name. With `only`, it takes no other files.
-Listing copy_from_commit(const git::Repository& repository, const std::string& commit, const std::string& source,
-                         const Selection& selection, const fs::path& to, const Names* only = nullptr);
-Listing copy_from_folder(const fs::path& source, const Selection& selection, const fs::path& to);
+// Submodules and LFS files are resolved, and it throws with the name of one that cannot be. If `only` is given, no
+// other files are copied.
+FileListing copy_from_commit(const git::Repository& repository, const std::string& commit, const std::string& source,
+                             const FileSelection& selection, const fs::path& to, const Names* only = nullptr);
+FileListing copy_from_folder(const fs::path& source, const FileSelection& selection, const fs::path& to);
 
 }  // namespace anyccl::release::snapshot

@@ -1,23 +1,23 @@
 #include "release/snapshot/stage.hpp"
 
 #include "release/input/text_file.hpp"
-#include "release/support/parallel.hpp"
-#include "release/support/refusal.hpp"
 #include "release/snapshot/checkout.hpp"
+#include "release/support/error.hpp"
+#include "release/support/parallel.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
 
-bool has_change(const Changes& changes, const Patch& patch) {
+bool has_change(const PatchedFiles& changes, const Patch& patch) {
   const auto found = changes.find(patch.path);
   return found != changes.end() && found->second == patch.after;
 }
 
-// The folders that are not there for the snapshot's files.
-bool is_foreign_folder(const Stage& stage, const std::string& folder) {
+// Returns whether a folder is one that none of the snapshot's files needs.
+bool is_foreign_folder(const SnapshotStage& stage, const std::string& folder) {
   const std::optional<std::string> path = below(stage.record.destination, folder);
   if (!path || path->empty()) return !below(folder, stage.record.destination);
-  const auto has_below = [&](const Listing& files) {
+  const auto has_below = [&](const FileListing& files) {
     const auto next = files.lower_bound(*path + "/");
     return next != files.end() && next->first.starts_with(*path + "/");
   };
@@ -30,7 +30,7 @@ std::string Patch::kind() const {
   return !before ? "added" : !after ? "removed" : before->id == after->id ? "mode" : "modified";
 }
 
-std::vector<Patch> Stage::patches() const {
+std::vector<Patch> SnapshotStage::patches() const {
   std::vector<Patch> patches;
   for (const auto& [path, version] : record.files) {
     const auto now = files.find(path);
@@ -48,7 +48,7 @@ std::vector<Patch> Stage::patches() const {
   return patches;
 }
 
-std::string Stage::fault() const {
+std::string SnapshotStage::fault() const {
   if (!has_metadata) return kMetadataFile + " is missing";
   if (metadata.commit != record.commit)
     return kMetadataFile + " names the commit " + metadata.commit + ", but the hashes are those of " + record.commit;
@@ -60,16 +60,18 @@ std::string Stage::fault() const {
   return lacks_stable ? "the stable that it was rotated from is gone" : "";
 }
 
-bool has_stage(const Site& site, const std::string& name) {
-  const fs::file_status status = fs::symlink_status(site.root / name);
-  if (fs::exists(status) && !fs::is_directory(status)) refuse(site.shown(name), " is not a folder; move it away");
-  return fs::exists(status) && !fs::is_empty(site.root / name);
+bool has_stage(const Layout& layout, const std::string& name) {
+  const fs::file_status status = fs::symlink_status(layout.root / name);
+  if (fs::exists(status) && !fs::is_directory(status))
+    throw_error(layout.shown(name), " is not a folder; move it away");
+  return fs::exists(status) && !fs::is_empty(layout.root / name);
 }
 
-bool is_adopted(const Site& site, const std::string& name) { return fs::exists(site.root / name / kRecordFile); }
+bool is_adopted(const Layout& layout, const std::string& name) { return fs::exists(layout.root / name / kRecordFile); }
 
-Record read_record(const Site& site, const std::string& name) {
-  return Record::parse(OpenFile(site.root / name / kRecordFile).content(), site.shown(joined(name, kRecordFile)));
+StageRecord read_record(const Layout& layout, const std::string& name) {
+  return StageRecord::parse(OpenFile(layout.root / name / kRecordFile).content(),
+                            layout.shown(joined(name, kRecordFile)));
 }
 
 Metadata read_metadata(const fs::path& stage_folder) {
@@ -77,23 +79,23 @@ Metadata read_metadata(const fs::path& stage_folder) {
   return fs::exists(path) ? Metadata::parse(read_text_file(path)) : Metadata();
 }
 
-Stage scan_stage(const Site& site, const std::string& name, Record record) {
-  Stage stage{name, site.root / name, std::move(record)};
+SnapshotStage scan_stage(const Layout& layout, const std::string& name, StageRecord record) {
+  SnapshotStage stage{name, layout.root / name, std::move(record)};
   stage.has_metadata = fs::exists(stage.folder / kMetadataFile);
   stage.metadata = read_metadata(stage.folder);
   stage.entries = list_tree(stage.folder);
   std::optional<std::set<std::string>> ignored;
-  const auto is_litter = [&](const TreeEntry& entry, const std::string& path) {
+  const auto is_stray_file = [&](const TreeEntry& entry, const std::string& path) {
     if (stage.record.knows(path)) return false;
-    if (!ignored) ignored = ignored_files(site, name);
+    if (!ignored) ignored = ignored_files(layout, name);
     return ignored->contains(entry.path) || !is_plain_path(path);
   };
   for (const TreeEntry& entry : stage.entries) {
     if (entry.is_folder() || has(kOwnFiles, entry.path)) continue;
     const std::optional<std::string> path = below(stage.record.destination, entry.path);
-    const std::optional<Mode> mode = mode_of(entry);
-    if (path && mode && !is_litter(entry, *path)) {
-      stage.files.emplace_hint(stage.files.end(), *path, Version{*mode, ""});
+    const std::optional<FileMode> mode = mode_of(entry);
+    if (path && mode && !is_stray_file(entry, *path)) {
+      stage.files.emplace_hint(stage.files.end(), *path, FileVersion{*mode, ""});
     } else {
       stage.foreign.push_back(entry);
     }
@@ -101,31 +103,32 @@ Stage scan_stage(const Site& site, const std::string& name, Record record) {
   for (const TreeEntry& entry : stage.entries) {
     if (entry.is_folder() && is_foreign_folder(stage, entry.path)) stage.foreign.push_back(entry);
   }
-  std::vector<Listing::value_type*> files;
+  std::vector<FileListing::value_type*> files;
   for (auto& file : stage.files) files.push_back(&file);
   const std::string folder = stage.content_folder().native() + "/";
   for_each_in_parallel(
       files.size(),
       [&](size_t i) { files[i]->second.id = id_of_file(folder + files[i]->first, files[i]->second.mode); }, 8);
-  overlook_conversions(site, stage);
+  ignore_conversions(layout, stage);
   return stage;
 }
 
-std::optional<Stage> read_stage(const Site& site, const std::string& name) {
-  if (!has_stage(site, name)) return std::nullopt;
-  if (!is_adopted(site, name)) {
-    refuse(site.shown(name), " has no ", kRecordFile,
-           ", so anyccl did not write it; take it over with `anyccl snapshot adopt`");
+std::optional<SnapshotStage> read_stage(const Layout& layout, const std::string& name) {
+  if (!has_stage(layout, name)) return std::nullopt;
+  if (!is_adopted(layout, name)) {
+    throw_error(layout.shown(name), " has no ", kRecordFile,
+                ", so anyccl did not write it; take it over with `anyccl snapshot adopt`");
   }
-  return scan_stage(site, name, read_record(site, name));
+  return scan_stage(layout, name, read_record(layout, name));
 }
 
-std::vector<Stage> read_stages(const Site& site, const std::string& only) {
-  std::vector<Stage> stages;
+std::vector<SnapshotStage> read_stages(const Layout& layout, const std::string& only) {
+  std::vector<SnapshotStage> stages;
   for (const std::string& name : only.empty() ? kStages : Names{only}) {
-    if (std::optional<Stage> stage = read_stage(site, name)) stages.push_back(*std::move(stage));
+    if (std::optional<SnapshotStage> stage = read_stage(layout, name)) stages.push_back(*std::move(stage));
   }
-  if (stages.empty()) refuse(site.shown(), " has no ", only.empty() ? "stable or last-stable" : only, " snapshot");
+  if (stages.empty())
+    throw_error(layout.shown(), " has no ", only.empty() ? "stable or last-stable" : only, " snapshot");
   return stages;
 }
 

@@ -1,53 +1,54 @@
-// A stage as it lies on disk: in the snapshots root, or as a candidate for it.
+// A stage as it is on the disk, either in the snapshots root or as a candidate.
 #pragma once
 
+#include "release/snapshot/layout.hpp"
 #include "release/snapshot/metadata.hpp"
 #include "release/snapshot/record.hpp"
-#include "release/snapshot/site.hpp"
 
 namespace anyccl::release::snapshot {
 
+// A hand patch, which is a file that differs from the stage's record.
 struct Patch {
-  // "modified", "added", "removed" or "mode".
+  // Returns "modified", "added", "removed" or "mode".
   std::string kind() const;
 
   std::string path;
-  std::optional<Version> before;
-  std::optional<Version> after;
+  std::optional<FileVersion> before;
+  std::optional<FileVersion> after;
   bool is_accepted = false;
   bool is_standing = false;
   bool is_carried = false;
 };
 
-struct Stage {
+struct SnapshotStage {
   fs::path content_folder() const { return folder / record.destination; }
   fs::path file(const std::string& path) const { return content_folder() / path; }
   std::vector<Patch> patches() const;
-  // What is wrong apart from the files, if anything.
+  // Describes what is wrong with the stage apart from its files. It is empty if nothing is.
   std::string fault() const;
 
   std::string name;
   fs::path folder;
-  Record record = {};
+  StageRecord record = {};
   Metadata metadata = {};
   bool has_metadata = true;
-  Listing files = {};  // Those that are there, below the destination.
-  // Only of a stage that was read, with paths below its folder: all that it had then, and what is neither the
-  // snapshot's nor a patch, such as a build's litter.
+  FileListing files = {};  // The files that are there now, relative to the destination.
+  // These two are set only for a stage that was read, and their paths are relative to its folder. `entries` is all that
+  // it held then. `foreign` is what is neither part of the snapshot nor a patch, such as the output of a build.
   std::vector<TreeEntry> entries = {};
   std::vector<TreeEntry> foreign = {};
 };
 
-// Whether there is a folder with anything in it.
-bool has_stage(const Site& site, const std::string& name);
-bool is_adopted(const Site& site, const std::string& name);
-// Nothing if there is no such stage. Refuses one that is not adopted.
-std::optional<Stage> read_stage(const Site& site, const std::string& name);
-// With the files below `record.destination`, whatever else the record has.
-Stage scan_stage(const Site& site, const std::string& name, Record record);
-Record read_record(const Site& site, const std::string& name);
+// Returns whether the stage's folder exists and is not empty.
+bool has_stage(const Layout& layout, const std::string& name);
+bool is_adopted(const Layout& layout, const std::string& name);
+// Returns nothing if there is no such stage. Throws if it has no record.
+std::optional<SnapshotStage> read_stage(const Layout& layout, const std::string& name);
+// Reads a stage and hashes the files below `record.destination`, without comparing them with the record.
+SnapshotStage scan_stage(const Layout& layout, const std::string& name, StageRecord record);
+StageRecord read_record(const Layout& layout, const std::string& name);
 Metadata read_metadata(const fs::path& stage_folder);
-// Refuses if there is none.
-std::vector<Stage> read_stages(const Site& site, const std::string& only = "");
+// Reads all stages, or only the one named. Throws if there is none.
+std::vector<SnapshotStage> read_stages(const Layout& layout, const std::string& only = "");
 
 }  // namespace anyccl::release::snapshot

@@ -74,7 +74,7 @@ std::vector<Edit> put_first(const std::vector<Token>& tokens, size_t index, cons
   const Token& next = tokens[first + 1];
   if (next.text == "]") return {{value, "[" + item}};
   if (!next.starts_line) return {{value, "[" + item + ", "}};
-  // On a line of its own, as the next is.
+  // The next item is on a line of its own, so the new one gets its own line with the same indentation.
   const std::string_view gap(value.data() + 1, next.text.data());
   const size_t line_end = gap.rfind('\n');
   const std::string_view indent = gap.substr(line_end > 0 && gap[line_end - 1] == '\r' ? line_end - 1 : line_end);

@@ -1,4 +1,4 @@
-// As much of Buck's and Bazel's language as it takes to edit labels and lists.
+// A tokeniser for Starlark, the language of Buck and Bazel, which does just enough to edit labels and lists.
 #pragma once
 
 #include <cstdint>
@@ -14,24 +14,25 @@ struct Token {
   enum class Kind : uint8_t { word, string, sign };
 
   Kind kind;
-  std::string_view text;  // A view of the file. A string has its quotes.
-  int depth;              // In brackets. A bracket is outside itself.
+  std::string_view text;  // A view of the file. A string includes its quotes.
+  int depth;              // The number of open brackets around it. A bracket does not count itself.
   bool starts_line;
 };
 
-// Without comments. Any text has tokens.
+// Comments are left out. It accepts any text, even if that is not valid Starlark.
 std::vector<Token> tokens_of(std::string_view text);
 
-// Whether the token at `index` is the name in `name = value`.
+// Returns whether the token at `index` is the name in `name = value`.
 bool is_assigned(const std::vector<Token>& tokens, size_t index);
 
-// Replaces a view of the file.
+// Replaces `old_text`, which must be a view of the file.
 struct Edit {
   std::string_view old_text;
   std::string new_text;
 };
 
-// Makes `item` the first of the list that is assigned to the name at `index`, whatever expression that is.
+// Returns the edits that put `item` first in the list that is assigned to the name at `index`, whatever expression
+// gives that list.
 std::vector<Edit> put_first(const std::vector<Token>& tokens, size_t index, const std::string& item);
 std::string with_edits(std::string_view text, std::vector<Edit> edits);
 

@@ -8,26 +8,27 @@
 namespace anyccl::release::snapshot {
 namespace {
 
-std::set<std::string> ignored_folders(const Site& site) {
+std::set<std::string> ignored_folders(const Layout& layout) {
   std::set<std::string> folders;
-  if (!site.repository || site.repository->top() == site.repository->git_folder()) return folders;
+  if (!layout.repository || layout.repository->top() == layout.repository->git_folder()) return folders;
   for (const std::string& path : base::split(
-           site.repository->run({"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"}),
+           layout.repository->run({"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"}),
            '\0')) {
-    if (path.ends_with('/')) folders.insert(site.top / folder_of(path));
+    if (path.ends_with('/')) folders.insert(layout.top / folder_of(path));
   }
   return folders;
 }
 
-// Copies, so that neither ".." nor realpath leads out of the view, and so that a build there changes nothing here.
-class Mirror {
+// The view is made of copies and not of links, so that neither ".." nor realpath leads out of it, and so that a build
+// in it changes nothing in the repository.
+class ViewCopier {
  public:
-  Mirror(const Site& site, const std::vector<const Stage*>& candidates, fs::path view)
-      : site_(site), view_(std::move(view)), ignored_(ignored_folders(site)) {
-    for (const Stage* const candidate : candidates) replaced_.push_back(site.root / candidate->name);
+  ViewCopier(const Layout& layout, const std::vector<const SnapshotStage*>& candidates, fs::path view)
+      : layout_(layout), view_(std::move(view)), ignored_(ignored_folders(layout)) {
+    for (const SnapshotStage* const candidate : candidates) replaced_.push_back(layout.root / candidate->name);
   }
 
-  // The shallower folders first. Returns whether all was within the limit.
+  // Copies breadth first. Returns false if it has reached the limit of entries, and has linked the remaining folders.
   bool copy(const fs::path& real, const fs::path& to) {
     make_folder(to);
     for (pending_ = {{real, to}}; !pending_.empty(); pending_.pop_front()) {
@@ -50,8 +51,8 @@ class Mirror {
     if (!entry.is_folder()) {
       if (entry.is_link() || (is_readable && mode_of(entry) && entry.size <= kLargestCopy))
         return copy_entry(folder, entry, to);
-    } else if (!below(real.native(), site_.root.native())) {
-      // A build folder that is configured for the real tree would test the old stage.
+    } else if (!below(real.native(), layout_.root.native())) {
+      // Leave out a build folder that is configured for the real tree, because it would test the old stage.
       if (is_readable && fs::exists(real / "CMakeCache.txt")) return;
       const bool is_no_source = !is_readable || ignored_.contains(real) || has(kVersionControlFolders, entry.path) ||
                                 below(real.native(), view_.native());
@@ -68,7 +69,7 @@ class Mirror {
     pending_.emplace_back(real, to);
   }
 
-  const Site& site_;
+  const Layout& layout_;
   fs::path view_;
   std::set<std::string> ignored_;
   Names replaced_;
@@ -79,16 +80,16 @@ class Mirror {
 
 }  // namespace
 
-fs::path root_in_view(const Site& site, const fs::path& view) {
-  return site.root_path ? view / *site.root_path : view.parent_path() / ".snapshots";
+fs::path root_in_view(const Layout& layout, const fs::path& view) {
+  return layout.root_path ? view / *layout.root_path : view.parent_path() / ".snapshots";
 }
 
-bool make_view(const Site& site, const std::vector<const Stage*>& candidates, const fs::path& view) {
-  Mirror mirror(site, candidates, view);
-  const fs::path root = root_in_view(site, view);
-  if (!site.root_path) mirror.copy(site.root, root);
-  const bool is_whole = mirror.copy(site.top, view);
-  for (const Stage* const candidate : candidates) {
+bool make_view(const Layout& layout, const std::vector<const SnapshotStage*>& candidates, const fs::path& view) {
+  ViewCopier copier(layout, candidates, view);
+  const fs::path root = root_in_view(layout, view);
+  if (!layout.root_path) copier.copy(layout.root, root);
+  const bool is_whole = copier.copy(layout.top, view);
+  for (const SnapshotStage* const candidate : candidates) {
     make_folder(root / candidate->name);
     for (const TreeEntry& entry : list_tree(candidate->folder)) {
       if (entry.is_folder() || mode_of(entry))

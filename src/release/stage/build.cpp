@@ -20,10 +20,10 @@ namespace fs = std::filesystem;
 using artifact::ArtifactName;
 using base::concat;
 
-class Job {
+class StageJob {
  public:
-  Job(const topology::Topology& topology, const topology::FamilyTable& families, const BuildRequest& request,
-      Reporter& reporter)
+  StageJob(const topology::Topology& topology, const topology::FamilyTable& families, const BuildRequest& request,
+           Reporter& reporter)
       : topology_(topology),
         table_(families),
         request_(request),
@@ -31,11 +31,12 @@ class Job {
         stage_(topology.stage(request.stage)),
         folder_(fs::absolute(request.build_folder)),
         dist_families_(request.dist_families.empty() ? request.families : request.dist_families) {
-    if (lies_within(request.source_folder, folder_)) refuse("the build folder cannot hold the sources; name another");
+    if (lies_within(request.source_folder, folder_))
+      throw_error("the build folder cannot hold the sources; name another");
     if (const std::optional<Names> admitted = topology.filter_families(stage_, dist_families_)) {
       if (admitted->empty()) {
-        refuse("the filter of the stage ", stage_.name, " admits none of the distribution's families (",
-               dist_families_.empty() ? "give --dist-amdgpu-families" : base::join(dist_families_, ", "), ")");
+        throw_error("the filter of the stage ", stage_.name, " admits none of the distribution's families (",
+                    dist_families_.empty() ? "give --dist-amdgpu-families" : base::join(dist_families_, ", "), ")");
       }
       dist_families_ = *admitted;
     }
@@ -43,17 +44,18 @@ class Job {
 
   void fetch(store::Store& store) const {
     const Names& families = stage_.is_per_arch() ? request_.families : dist_families_;
-    const store::Selection selection{.table = &table_,
-                                     .families = families,
-                                     .excluded_artifacts = request_.excluded_artifacts,
-                                     .needs = store::needs_of(topology_, stage_, request_.platform, families)};
-    // Even with nothing to fetch: a store that cannot be reached should not come to light after hours of building.
+    const store::ArchiveSelection selection{.table = &table_,
+                                            .families = families,
+                                            .excluded_artifacts = request_.excluded_artifacts,
+                                            .needs = store::needs_of(topology_, stage_, request_.platform, families)};
+    // List the store even if there is nothing to fetch, so that an unreachable store is noticed before hours of
+    // building.
     const std::vector<store::StoredFile> files = store.list(store::index_groups(selection));
     const auto [archives, warnings] =
-        within(store.location(), [&] { return store::select_archives(files, selection); });
+        with_context(store.location(), [&] { return store::select_archives(files, selection); });
     for (const std::string& warning : warnings) reporter_.warn(warning);
     if (!archives.empty()) reporter_.note(concat("== Fetching ", archives.size(), " archives from ", store.location()));
-    store::fetch_archives(store, archives, {folder_, artifact::Layout::bootstrap, {}, request_.push.connections},
+    store::fetch_archives(store, archives, {folder_, artifact::UnpackMode::bootstrap, {}, request_.push.connections},
                           reporter_);
   }
 
@@ -66,7 +68,7 @@ class Job {
         std::ranges::none_of(request_.cmake_arguments, is_generator) &&
         std::ranges::any_of(base::path_list("PATH"), has_ninja))
       configure.emplace_back("-GNinja");
-    // The folder may have served another stage or family before.
+    // Clear these settings, because the build folder may have been used for another stage or family before.
     for (const char* setting : {"_ENABLE_*", "_AMDGPU_FAMILIES", "_DIST_AMDGPU_FAMILIES"})
       configure.push_back("-U" + topology_.cmake_prefix + setting);
     add_new(configure,
@@ -82,7 +84,7 @@ class Job {
                             (topology_.families_file.empty() ? "" : fs::absolute(topology_.families_file).string())});
     configure.insert(configure.end(), request_.cmake_arguments.begin(), request_.cmake_arguments.end());
     run(configure, "configuring");
-    // Only what this build makes may be pushed.
+    // Remove the artifacts of earlier builds, so that only what this one makes is pushed.
     for (const topology::Artifact* artifact : topology_.artifacts_named(topology_.produced(stage_))) {
       for (const ArtifactName& part : parts_of(*artifact)) {
         artifact::expect_replaceable(folder_of(part));
@@ -93,7 +95,7 @@ class Job {
     run({"cmake", "--build", folder_, "--target", "stage-" + stage_.name}, "building");
   }
 
-  // The archives of all that the stage produces.
+  // Packs everything that the stage produces, and returns the paths of the archives.
   Names pack() const {
     reporter_.note("== Packing");
     const ScratchFolder split(folder_);
@@ -110,7 +112,8 @@ class Job {
       for (const ArtifactName& part : parts) {
         const std::string folder = folder_of(part);
         const auto is_sibling = [&](const ArtifactName& other) { return other.group() == part.group(); };
-        // A project that splits for itself, as TheRock does, leaves several for a component.
+        // A project that splits its own artifacts, as TheRock does, leaves several folders for a component. Those are
+        // not split again.
         if (!artifact->is_target_specific() || std::ranges::count_if(parts, is_sibling) > 1) {
           filesets.push_back(artifact::Fileset::of_folder(folder));
           continue;
@@ -121,8 +124,8 @@ class Job {
       }
     }
     if (!missing.empty()) {
-      refuse("the stage ", stage_.name, " did not produce ", base::join(missing, ", "), ": ",
-             (folder_ / "artifacts").string(), " has no such NAME_COMPONENT_FAMILY, or no file in it");
+      throw_error("the stage ", stage_.name, " did not produce ", base::join(missing, ", "), ": ",
+                  (folder_ / "artifacts").string(), " has no such NAME_COMPONENT_FAMILY, or no file in it");
     }
     Names archives;
     for (const artifact::Packed& packed : artifact::pack_archives(filesets, folder_ / "archives", request_.compression))
@@ -133,7 +136,7 @@ class Job {
  private:
   void run(const Names& command, const char* doing) const {
     const int status = base::wait_for(base::spawn({command, {}, -1, STDERR_FILENO, -1, {}}));
-    if (status != 0) refuse(doing, " the stage ", stage_.name, " failed: cmake ", base::describe_end(status));
+    if (status != 0) throw_error(doing, " the stage ", stage_.name, " failed: cmake ", base::describe_end(status));
   }
 
   fs::path folder_of(const ArtifactName& part) const { return folder_ / "artifacts" / part.stem(); }
@@ -151,7 +154,7 @@ class Job {
   const topology::FamilyTable& table_;
   const BuildRequest& request_;
   Reporter& reporter_;
-  const topology::Stage& stage_;
+  const topology::BuildStage& stage_;
   fs::path folder_;
   Names dist_families_;
 };
@@ -160,7 +163,7 @@ class Job {
 
 std::vector<store::Pushed> build_stage(const topology::Topology& topology, const topology::FamilyTable& families,
                                        const BuildRequest& request, store::Store& store, Reporter& reporter) {
-  const Job job(topology, families, request, reporter);
+  const StageJob job(topology, families, request, reporter);
   job.fetch(store);
   job.compile();
   const Names archives = job.pack();

@@ -1,4 +1,4 @@
-// One job of a staged build: fetch, configure, build, split, pack and push.
+// Runs one job of a staged build: it fetches, configures, builds, splits, packs and pushes.
 #pragma once
 
 #include "release/artifact/tar.hpp"
@@ -11,12 +11,12 @@ namespace anyccl::release::stage {
 struct BuildRequest {
   std::string stage;
   std::string platform;
-  Names families;  // The job's own; none in a generic stage.
+  Names families;  // The job's own families. A generic stage has none.
   Names dist_families;
   std::string source_folder;
   std::string build_folder;
   Names cmake_arguments;
-  Names excluded_artifacts;   // Neither fetched nor pushed.
+  Names excluded_artifacts;   // These are neither fetched nor pushed.
   std::string module_folder;  // Where AnycclStagesConfig.cmake is.
   artifact::Compression compression = artifact::Compression::zstd;
   store::PushOptions push = {};

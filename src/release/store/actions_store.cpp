@@ -2,20 +2,22 @@
 
 #include <nlohmann/json.hpp>
 
-#include "release/support/pattern.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::store {
 
 using base::concat;
 using nlohmann::json;
 
-ActionsStore::ActionsStore(std::shared_ptr<GitHubApi> github, const std::string& run, Cache& cache, Reporter& reporter)
+ActionsStore::ActionsStore(std::shared_ptr<GitHubApi> github, const std::string& run, DownloadCache& cache,
+                           Reporter& reporter)
     : WebStore(concat(github->url(), "/actions/runs/", run, "/artifacts"), cache, reporter),
       github_(std::move(github)) {
-  static const Pattern digest("^sha256:([0-9a-f]{64})$");
-  std::map<std::string, json> newest;  // Each attempt of a run may upload under the same name.
+  static const Regex digest("^sha256:([0-9a-f]{64})$");
+  std::map<std::string, json> newest;  // Each attempt of a run may upload under the same name, and the newest wins.
   github_->get_pages(concat("/actions/runs/", run, "/artifacts?per_page=100"), "run " + run, [&](const json& page) {
-    if (!member_of(page, "artifacts").is_array()) throw Unreachable(location() + " answered with no list of artifacts");
+    if (!member_of(page, "artifacts").is_array())
+      throw UnreachableError(location() + " answered with no list of artifacts");
     for (const json& each : page["artifacts"]) {
       if (!member_of(each, "id").is_number_unsigned()) continue;
       json& known = newest[text_of(each, "name")];
@@ -45,15 +47,15 @@ std::vector<StoredFile> ActionsStore::list(const Names& /*groups*/) {
 
 std::optional<std::string> ActionsStore::checksum(const std::string& archive) { return artifacts_.at(archive).sha256; }
 
-// Each try starts at the API, since the link that it redirects to lasts a minute.
-Response ActionsStore::ask(const std::string& name, Request request) {
+// Each try starts again at the API, because the link that it redirects to expires after a minute.
+HttpResponse ActionsStore::ask(const std::string& name, HttpRequest request) {
   request.url = concat(github_->url(), "/actions/artifacts/", artifacts_.at(name).file.version, "/zip");
-  Response response = github_->ask(std::move(request));
-  if (response.status == 410) throw Expired("the artifact " + name + " has expired");
+  HttpResponse response = github_->ask(std::move(request));
+  if (response.status == 410) throw ExpiredError("the artifact " + name + " has expired");
   if (response.status == 403 && response.body.find("AuthenticationFailed") != std::string::npos)
-    throw Transient("the link to the artifact " + name + " has run out");
+    throw TransientError("the link to the artifact " + name + " has run out");
   if (!response.is_success() && response.status != 416 && !github_->has_token())
-    throw Unreachable("GitHub gives out no artifact without a token; set GITHUB_TOKEN, or run gh auth login");
+    throw UnreachableError("GitHub gives out no artifact without a token; set GITHUB_TOKEN, or run gh auth login");
   return response;
 }
 

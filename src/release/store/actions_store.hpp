@@ -5,23 +5,23 @@
 
 namespace anyccl::release::store {
 
-// What a store once held, and has thrown away.
-class Expired : public std::runtime_error {
+// The error for a file that a store once held, and has since deleted.
+class ExpiredError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// The artifacts that GitHub Actions itself keeps of a run, under their own names.
+// The artifacts that GitHub Actions itself keeps for a run. Each is a file with the artifact's name.
 class ActionsStore : public WebStore {
  public:
-  ActionsStore(std::shared_ptr<GitHubApi> github, const std::string& run, Cache& cache, Reporter& reporter);
+  ActionsStore(std::shared_ptr<GitHubApi> github, const std::string& run, DownloadCache& cache, Reporter& reporter);
 
   std::vector<StoredFile> list(const Names& groups) override;
   std::optional<std::string> checksum(const std::string& archive) override;
   const Names& expired() const { return expired_; }
 
  private:
-  Response ask(const std::string& name, Request request) override;
+  HttpResponse ask(const std::string& name, HttpRequest request) override;
 
   struct Artifact {
     StoredFile file;
@@ -29,7 +29,7 @@ class ActionsStore : public WebStore {
   };
 
   std::shared_ptr<GitHubApi> github_;
-  std::map<std::string, Artifact> artifacts_;  // A file's version is its id.
+  std::map<std::string, Artifact> artifacts_;  // A file's `version` is the artifact's id.
   Names expired_;
 };
 

@@ -21,12 +21,13 @@ uint64_t cache_size() {
   return parse_size("ANYCCL_CACHE_SIZE", base::environment("ANYCCL_CACHE_SIZE").value_or("50G"));
 }
 
-Cache::Cache(const std::string& folder, Reporter& reporter) : most_bytes_(cache_size()), reporter_(reporter) {
-  // The number is the version of the layout.
+DownloadCache::DownloadCache(const std::string& folder, Reporter& reporter)
+    : most_bytes_(cache_size()), reporter_(reporter) {
+  // The number in the name is the version of the cache's layout.
   if (const auto root = folder.empty() ? base::cache_folder() : folder) folder_ = fs::path(*root) / "downloads-1";
 }
 
-std::optional<OpenFile> Cache::find(const std::string& name, const std::string& sha256) const {
+std::optional<OpenFile> DownloadCache::find(const std::string& name, const std::string& sha256) const {
   OpenFile file(name, base::Descriptor(open((folder_ / sha256).c_str(), O_RDONLY | O_CLOEXEC)));
   if (file.descriptor() < 0) return std::nullopt;
   if (sha256_of(file) != sha256) {
@@ -38,18 +39,18 @@ std::optional<OpenFile> Cache::find(const std::string& name, const std::string& 
   return file;
 }
 
-OpenFile Cache::lock_part(const std::string& name, const std::string& path) const {
+OpenFile DownloadCache::lock_part(const std::string& name, const std::string& path) const {
   if (base::Descriptor part = lock_file(path, LOCK_EX | LOCK_NB)) return {name, std::move(part)};
   reporter_.note("waiting for another download of " + name);
   return {name, lock_file(path, LOCK_EX)};
 }
 
-std::optional<OpenFile> Cache::obtain(const std::string& name, const std::optional<std::string>& sha256,
-                                      const std::function<void(const OpenFile&)>& complete) {
-  if (folder_.empty()) refuse("there is no folder for downloads; set ANYCCL_CACHE_DIR");
+std::optional<OpenFile> DownloadCache::obtain(const std::string& name, const std::optional<std::string>& sha256,
+                                              const std::function<void(const OpenFile&)>& complete) {
+  if (folder_.empty()) throw_error("there is no folder for downloads; set ANYCCL_CACHE_DIR");
   make_folder(folder_);
   if (auto found = sha256 ? find(name, *sha256) : std::nullopt) {
-    std::call_once(trimmed_, [&] { trim(); });  // The limit may have been lowered.
+    std::call_once(trimmed_, [&] { trim(); });  // The limit may have been lowered since the last download.
     return found;
   }
   const std::string path = folder_ / (sha256.value_or(base::hex(base::random_token())) + kPart);
@@ -74,8 +75,8 @@ std::optional<OpenFile> Cache::obtain(const std::string& name, const std::option
   return part;
 }
 
-// What was used last stays. Whoever has a file open can go on reading it.
-void Cache::trim() const {
+// Evicts the least recently used files, except downloads in progress. Whoever has a file open can go on reading it.
+void DownloadCache::trim() const {
   std::vector<std::tuple<fs::file_time_type, uint64_t, fs::path>> entries;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     std::error_code gone;

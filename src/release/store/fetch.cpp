@@ -27,8 +27,8 @@ std::vector<uint64_t> fetch_archives(Store& store, const std::vector<StoredFile>
                                      Reporter& reporter) {
   make_folder(request.output);
   std::optional<artifact::Unpacker> unpacker;
-  if (request.layout) unpacker.emplace(request.output, *request.layout, request.limits);
-  // The largest first, so that the connections end together.
+  if (request.mode) unpacker.emplace(request.output, *request.mode, request.limits);
+  // Start with the largest, so that the connections finish at about the same time.
   std::vector<size_t> order(archives.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return archives[i].size; });

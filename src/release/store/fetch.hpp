@@ -7,12 +7,12 @@ namespace anyccl::release::store {
 
 struct FetchRequest {
   std::string output;
-  std::optional<artifact::Layout> layout;  // Without one, the archives themselves are saved.
-  artifact::Amounts limits = {};
+  std::optional<artifact::UnpackMode> mode;  // If this is empty, the archives are saved and not unpacked.
+  artifact::UnpackTotals limits = {};
   size_t connections = 8;
 };
 
-// Each archive is unpacked as it arrives. Returns their sizes.
+// Unpacks each archive as it arrives. Returns the sizes of the archives.
 std::vector<uint64_t> fetch_archives(Store& store, const std::vector<StoredFile>& archives, const FetchRequest& request,
                                      Reporter& reporter);
 

@@ -12,7 +12,8 @@ namespace fs = std::filesystem;
 std::vector<StoredFile> FolderStore::list(const Names& /*groups*/) {
   std::error_code error;
   const fs::directory_iterator entries(folder_, error);
-  if (error && error != std::errc::no_such_file_or_directory) refuse("cannot read ", location(), ": ", error.message());
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw_error("cannot read ", location(), ": ", error.message());
   std::vector<StoredFile> files;
   for (const fs::directory_entry& entry : entries) {
     if (std::optional<StoredFile> file = find(entry.path().filename())) files.push_back(std::move(*file));
@@ -32,7 +33,7 @@ std::vector<StoredFile> FolderStore::list_tree() {
 std::optional<StoredFile> FolderStore::find(const std::string& name) {
   std::error_code error;
   const uint64_t size = fs::file_size(folder_ / name, error);
-  if (error == std::errc::permission_denied) refuse("cannot read ", location(), ": ", error.message());
+  if (error == std::errc::permission_denied) throw_error("cannot read ", location(), ": ", error.message());
   if (error) return std::nullopt;
   return StoredFile{name, size, std::to_string(fs::last_write_time(folder_ / name).time_since_epoch().count())};
 }

@@ -1,4 +1,4 @@
-// The questions that the tools ask GitHub about runs.
+// Asks GitHub about the runs of its workflows.
 #pragma once
 
 #include <ctime>
@@ -7,10 +7,10 @@
 
 namespace anyccl::release::store {
 
-// Other events check out something else than the commit, such as its merge with a base.
+// Other events check out something other than the commit, such as its merge with the base branch.
 inline const Names kEventsThatBuildTheirCommit = {"push", "merge_group", "schedule", "workflow_dispatch"};
 
-struct Run {
+struct WorkflowRun {
   bool builds_its_commit() const { return has(kEventsThatBuildTheirCommit, event); }
 
   std::string id;
@@ -23,23 +23,25 @@ struct Run {
   bool is_from_fork = false;
 };
 
-// That of a push, then any other that builds its commit; and of those, the newest.
-void sort_by_preference(std::vector<Run>& runs);
+// Puts the runs of pushes first, and then the others that build their commit. Within each group, the newest comes
+// first.
+void sort_by_preference(std::vector<WorkflowRun>& runs);
 
 class GitHub : public GitHubApi {
  public:
   using GitHubApi::GitHubApi;
 
-  // The full hash of a commit, a branch or a tag.
+  // Returns the full hash of a commit, a branch or a tag.
   std::string resolve(const std::string& revision);
-  // Both take all workflows, if none is named.
-  std::vector<Run> runs_of(const std::string& commit, const std::string& workflow);
-  std::vector<Run> runs_between(std::time_t from, std::time_t to, const std::string& event,
-                                const std::string& workflow);
+  // If `workflow` is empty, both list the runs of all workflows.
+  std::vector<WorkflowRun> runs_of(const std::string& commit, const std::string& workflow);
+  std::vector<WorkflowRun> runs_between(std::time_t from, std::time_t to, const std::string& event,
+                                        const std::string& workflow);
 
  private:
-  // Nothing if the list is too long for GitHub to give whole, and `may_give_up`.
-  std::optional<std::vector<Run>> list_runs(const std::string& workflow, const std::string& filter, bool may_give_up);
+  // With `may_give_up`, returns nothing if the list is too long for GitHub to give in full.
+  std::optional<std::vector<WorkflowRun>> list_runs(const std::string& workflow, const std::string& filter,
+                                                    bool may_give_up);
 };
 
 }  // namespace anyccl::release::store

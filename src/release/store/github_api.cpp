@@ -6,7 +6,7 @@
 
 #include "base/environment.hpp"
 #include "release/process/capture.hpp"
-#include "release/support/pattern.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::store {
 namespace {
@@ -32,7 +32,7 @@ std::string server_name() {
 }
 
 std::optional<std::string> ask_gh(const std::string& host) try {
-  // A locked keyring can keep it waiting for ever.
+  // The alarm is needed because a locked keyring can make gh wait for ever.
   const Captured gh = capture({{"gh", "auth", "token", "--hostname=" + host}, {}, -1, -1, -1, [] { alarm(20); }});
   if (gh.wait_status != 0 || base::trim(gh.output).empty()) return std::nullopt;
   return std::string(base::trim(gh.output));
@@ -51,8 +51,8 @@ std::optional<std::string> token_for(const std::string& host) {
   return ask_gh(host);
 }
 
-// How long a rate limit asks us to wait, if that is what the answer is.
-std::optional<double> wait_asked_by(const Response& response) {
+// If the response reports a rate limit, returns how many seconds it asks us to wait.
+std::optional<double> wait_asked_by(const HttpResponse& response) {
   if (response.status != 403 && response.status != 429) return std::nullopt;
   if (const auto seconds = base::parse_number<unsigned>(response.header("retry-after"))) return *seconds;
   const auto reset = base::parse_number<int64_t>(response.header("x-ratelimit-reset"));
@@ -75,14 +75,15 @@ std::string text_of(const json& object, const char* key) {
 
 std::string github_host() { return environment("GH_HOST").value_or("github.com"); }
 
-bool is_repository(const std::string& name) { return Pattern(R"(^\w[\w.-]*/[\w.-]*[\w-][\w.-]*$)").is_found_in(name); }
+bool is_repository(const std::string& name) { return Regex(R"(^\w[\w.-]*/[\w.-]*[\w-][\w.-]*$)").is_found_in(name); }
 
 void expect_repository(const std::string& name) {
-  if (!is_repository(name)) refuse("'", public_url(name), "' is no repository; give OWNER/NAME, such as ROCm/TheRock");
+  if (!is_repository(name))
+    throw_error("'", public_url(name), "' is no repository; give OWNER/NAME, such as ROCm/TheRock");
 }
 
 std::optional<std::string> repository_in(const std::string& url) {
-  static const Pattern form(R"(^(?:\w+://)?(?:[^/@]*@)?([^/:]+)(?::\d+/|[:/])([^/]+/[^/]+?)(?:\.git)?(?:/.*)?$)");
+  static const Regex form(R"(^(?:\w+://)?(?:[^/@]*@)?([^/:]+)(?::\d+/|[:/])([^/]+/[^/]+?)(?:\.git)?(?:/.*)?$)");
   const Names parts = form.groups_in(url);
   if (parts.empty() || !is_repository(parts[1])) return std::nullopt;
   // GITHUB_API_URL may name a proxy of github.com.
@@ -102,29 +103,29 @@ const char* GitHubApi::remedy() const {
   return token_ ? "" : " without a token (set GITHUB_TOKEN, or run gh auth login)";
 }
 
-Response GitHubApi::ask(Request request) {
+HttpResponse GitHubApi::ask(HttpRequest request) {
   add_new(request.headers, {"Accept: application/vnd.github+json", "X-GitHub-Api-Version: 2022-11-28"});
   if (token_ && origin_of(request.url) == origin_of(url_))
     request.headers.push_back("Authorization: Bearer " + *token_);
-  Response response = send(request);
+  HttpResponse response = send(request);
   if (const auto left = base::parse_number<unsigned>(response.header("x-ratelimit-remaining"))) requests_left_ = *left;
   if (const auto wait = wait_asked_by(response))
-    throw Transient(concat("GitHub's rate limit is used up", remedy()), *wait);
+    throw TransientError(concat("GitHub's rate limit is used up", remedy()), *wait);
   return response;
 }
 
-Response GitHubApi::get_url(const std::string& url, const std::string& what) {
-  Response response;
+HttpResponse GitHubApi::get_url(const std::string& url, const std::string& what) {
+  HttpResponse response;
   retry(reporter_, [&] {
     response = ask({url});
     if (response.is_success() && !json::accept(response.body))
-      throw Transient(public_url(url) + " answered with broken JSON");
+      throw TransientError(public_url(url) + " answered with broken JSON");
   });
   if (response.status == 404 || response.status == 422)
-    refuse("GitHub shows no ", what, " in ", repository_, response.status == 404 ? remedy() : "");
+    throw_error("GitHub shows no ", what, " in ", repository_, response.status == 404 ? remedy() : "");
   if (!response.is_success()) {
-    throw Unreachable(concat(public_url(url), " answered ", response.status, ": ",
-                             text_of(json::parse(response.body, nullptr, false), "message")));
+    throw UnreachableError(concat(public_url(url), " answered ", response.status, ": ",
+                                  text_of(json::parse(response.body, nullptr, false), "message")));
   }
   return response;
 }
@@ -134,10 +135,10 @@ json GitHubApi::get(const std::string& path, const std::string& what) {
 }
 
 void GitHubApi::get_pages(const std::string& path, const std::string& what, const std::function<bool(json&)>& use) {
-  static const Pattern next_page(R"re(<([^>]+)>;\s*rel="next")re");
+  static const Regex next_page(R"re(<([^>]+)>;\s*rel="next")re");
   std::set<std::string> seen;
   for (Names next = {url_ + path}; !next.empty() && seen.insert(next[0]).second;) {
-    const Response response = get_url(next[0], what);
+    const HttpResponse response = get_url(next[0], what);
     json page = json::parse(response.body);
     if (!use(page)) return;
     next = next_page.captures_in(response.header("link"));

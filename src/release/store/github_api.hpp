@@ -1,4 +1,4 @@
-// GitHub's REST API for one repository: its server, token, rate limits and pages.
+// A client of GitHub's REST API for one repository. It deals with the server, the token, rate limits and paging.
 #pragma once
 
 #include <atomic>
@@ -10,25 +10,26 @@ namespace anyccl::release::store {
 
 class GitHubApi {
  public:
-  // The server is GITHUB_API_URL, or GH_HOST's, or github.com. The token is from gh's variables, or from gh itself.
+  // The server is GITHUB_API_URL, or that of GH_HOST, or github.com. The token comes from the environment variables
+  // that gh reads, or from gh itself.
   GitHubApi(std::string repository, Reporter& reporter);
 
   const std::string& repository() const { return repository_; }
-  // Of the repository, in the API.
+  // Returns the repository's URL in the API.
   const std::string& url() const { return url_; }
   bool has_token() const { return token_.has_value(); }
-  // As of the last answer.
+  // Returns what the last response said is left of the rate limit.
   unsigned requests_left() const { return requests_left_; }
 
-  // `path` lies below the repository's URL. `what` names it, for the refusal if GitHub has no such thing.
+  // `path` is relative to the repository's URL. `what` names the resource in the error if GitHub does not have it.
   nlohmann::json get(const std::string& path, const std::string& what);
-  // Goes on while `use` returns true.
+  // Calls `use` with each page, until it returns false.
   void get_pages(const std::string& path, const std::string& what, const std::function<bool(nlohmann::json&)>& use);
-  // One try. The token goes to this server alone.
-  Response ask(Request request);
+  // Sends the request once, without retries. The token is only ever sent to the API's own server.
+  HttpResponse ask(HttpRequest request);
 
  private:
-  Response get_url(const std::string& url, const std::string& what);
+  HttpResponse get_url(const std::string& url, const std::string& what);
   const char* remedy() const;
 
   std::string repository_;
@@ -38,17 +39,17 @@ class GitHubApi {
   std::atomic<unsigned> requests_left_ = std::numeric_limits<unsigned>::max();
 };
 
-// Empty unless the value is text.
+// Returns a member's value if it is a string, and otherwise an empty string.
 std::string text_of(const nlohmann::json& object, const char* key);
-// Null if there is none.
+// Returns a member's value, or JSON's null if there is no such member.
 const nlohmann::json& member_of(const nlohmann::json& object, const char* key);
 
-// GH_HOST, or github.com.
+// Returns GH_HOST, or else github.com.
 std::string github_host();
 bool is_repository(const std::string& name);
-// Refuses what is not OWNER/NAME.
+// Throws unless the name has the form OWNER/NAME.
 void expect_repository(const std::string& name);
-// The OWNER/NAME in the URL of a clone or a page, if that is on the server in use.
+// Returns the OWNER/NAME in the URL of a clone or a page, if that is on the server in use.
 std::optional<std::string> repository_in(const std::string& url);
 
 }  // namespace anyccl::release::store

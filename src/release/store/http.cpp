@@ -10,7 +10,7 @@
 #include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "base/scope_exit.hpp"
-#include "release/support/late_library.hpp"
+#include "release/support/lazy_library.hpp"
 
 namespace anyccl::release::store {
 namespace {
@@ -24,39 +24,39 @@ struct Libcurl {
   }
   Libcurl() { global_init(CURL_GLOBAL_DEFAULT); }
 
-  LateLibrary library{"libcurl.so.4", "libcurl4-openssl-dev"};
-  ANYCCL_LATE_FUNCTION(curl, easy_cleanup);
-  ANYCCL_LATE_FUNCTION(curl, easy_init);
-  ANYCCL_LATE_FUNCTION(curl, easy_perform);
-  ANYCCL_LATE_FUNCTION(curl, easy_reset);
-  ANYCCL_LATE_FUNCTION(curl, easy_setopt);
-  ANYCCL_LATE_FUNCTION(curl, easy_strerror);
-  ANYCCL_LATE_FUNCTION(curl, global_init);
-  ANYCCL_LATE_FUNCTION(curl, slist_append);
-  ANYCCL_LATE_FUNCTION(curl, slist_free_all);
+  LazyLibrary library{"libcurl.so.4", "libcurl4-openssl-dev"};
+  ANYCCL_LAZY_FUNCTION(curl, easy_cleanup);
+  ANYCCL_LAZY_FUNCTION(curl, easy_init);
+  ANYCCL_LAZY_FUNCTION(curl, easy_perform);
+  ANYCCL_LAZY_FUNCTION(curl, easy_reset);
+  ANYCCL_LAZY_FUNCTION(curl, easy_setopt);
+  ANYCCL_LAZY_FUNCTION(curl, easy_strerror);
+  ANYCCL_LAZY_FUNCTION(curl, global_init);
+  ANYCCL_LAZY_FUNCTION(curl, slist_append);
+  ANYCCL_LAZY_FUNCTION(curl, slist_free_all);
 };
 
 double seconds_setting(const char* name, double usual) {
   const std::optional<std::string> text = base::environment(name);
   const double seconds = text ? base::parse_number<double>(*text).value_or(-1) : usual;
   if (std::isnan(seconds) || seconds < 0 || seconds > 86400)
-    refuse(name, " must be a number of seconds up to 86400, not '", text.value_or(""), "'");
+    throw_error(name, " must be a number of seconds up to 86400, not '", text.value_or(""), "'");
   return seconds;
 }
 
-bool is_lasting(CURLcode code) {
+bool is_permanent(CURLcode code) {
   return code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT || code == CURLE_TOO_MANY_REDIRECTS ||
          code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
 }
 
-// That of the retry() which this thread is in.
-thread_local Reporter* watcher = nullptr;
+// The reporter of the retry() that this thread is in, which may cancel the transfer.
+thread_local Reporter* current_reporter = nullptr;
 
-class Exchange {
+class CurlTransfer {
  public:
-  explicit Exchange(const Request& request) : request_(request) {}
+  explicit CurlTransfer(const HttpRequest& request) : request_(request) {}
 
-  Response run() {
+  HttpResponse run() {
     curl_slist* headers = nullptr;
     const base::ScopeExit clean_up([&] {
       curl_.easy_reset(handle());
@@ -74,21 +74,21 @@ class Exchange {
     const std::string url = public_url(request_.url);
     if (code != CURLE_OK) {
       const std::string message = concat(url, ": ", reason[0] != '\0' ? reason.c_str() : curl_.easy_strerror(code));
-      if (is_lasting(code)) throw Unreachable(message);
-      throw Transient(message);
+      if (is_permanent(code)) throw UnreachableError(message);
+      throw TransientError(message);
     }
     const long status = response_.status;
-    // GitHub's 429 comes with rules of its own.
+    // A 429 from GitHub is left to GitHubApi, which knows the rules of its rate limits.
     if (status == 408 || (status == 429 && response_.header("x-ratelimit-limit").empty()) ||
         (status >= 500 && status != 501))
-      throw Transient(concat(url, " answered ", status),
-                      base::parse_number<unsigned>(response_.header("retry-after")).value_or(0));
+      throw TransientError(concat(url, " answered ", status),
+                           base::parse_number<unsigned>(response_.header("retry-after")).value_or(0));
     take({});
     return std::move(response_);
   }
 
  private:
-  // One for each thread, which keeps its connections open.
+  // Each thread has one handle, which keeps its connections open between requests.
   CURL* handle() const {
     thread_local const std::unique_ptr<CURL, void (*)(CURL*)> own(curl_.easy_init(), curl_.easy_cleanup);
     return own.get();
@@ -97,11 +97,11 @@ class Exchange {
   template <class Value>
   void set(CURLoption option, Value value) const {
     const CURLcode code = curl_.easy_setopt(handle(), option, value);
-    if (code != CURLE_OK) refuse("libcurl refuses its option ", option, ": ", curl_.easy_strerror(code));
+    if (code != CURLE_OK) throw_error("libcurl refuses its option ", option, ": ", curl_.easy_strerror(code));
   }
 
   void set_destination() const {
-    const auto patience = std::lround(std::max(seconds_setting("ANYCCL_HTTP_TIMEOUT", 60), 1.0));
+    const auto timeout = std::lround(std::max(seconds_setting("ANYCCL_HTTP_TIMEOUT", 60), 1.0));
     set(CURLOPT_URL, request_.url.c_str());
     set(CURLOPT_PROTOCOLS_STR, "http,https");
     set(CURLOPT_REDIR_PROTOCOLS_STR, request_.url.starts_with("https:") ? "https" : "http,https");
@@ -110,9 +110,9 @@ class Exchange {
     set(CURLOPT_USERAGENT, "anyccl");
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_BUFFERSIZE, 256L << 10);
-    set(CURLOPT_CONNECTTIMEOUT, patience);
+    set(CURLOPT_CONNECTTIMEOUT, timeout);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, patience);
+    set(CURLOPT_LOW_SPEED_TIME, timeout);
     if (const auto bundle = base::environment("CURL_CA_BUNDLE")) set(CURLOPT_CAINFO, bundle->c_str());
     if (request_.key) {
       set(CURLOPT_AWS_SIGV4, concat("aws:amz:", request_.key->region, ":s3").c_str());
@@ -130,34 +130,34 @@ class Exchange {
     }
   }
 
-  // No exception may pass through libcurl.
-  template <size_t (Exchange::*kAction)(char*, size_t)>
+  // Catches exceptions and stores them for run(), because none may pass through libcurl.
+  template <size_t (CurlTransfer::*kAction)(char*, size_t)>
   static size_t callback(char* data, size_t size, size_t count, void* self) {
-    auto* exchange = static_cast<Exchange*>(self);
+    auto* transfer = static_cast<CurlTransfer*>(self);
     try {
-      return (exchange->*kAction)(data, size * count);
+      return (transfer->*kAction)(data, size * count);
     } catch (...) {
-      exchange->failure_ = std::current_exception();
+      transfer->failure_ = std::current_exception();
       return CURL_READFUNC_ABORT;
     }
   }
 
   static int on_wait(void* self, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
                      curl_off_t /*sent*/) {
-    return static_cast<int>(callback<&Exchange::check_in>(nullptr, 0, 0, self));
+    return static_cast<int>(callback<&CurlTransfer::check_cancelled>(nullptr, 0, 0, self));
   }
 
-  size_t check_in(char* /*data*/, size_t /*size*/) {
-    if (reporter_ != nullptr) reporter_->check_in();
+  size_t check_cancelled(char* /*data*/, size_t /*size*/) {
+    if (reporter_ != nullptr) reporter_->check_cancelled();
     return 0;
   }
 
   void set_callbacks() {
     set(CURLOPT_NOPROGRESS, 0L);
     set(CURLOPT_XFERINFOFUNCTION, on_wait);
-    set(CURLOPT_HEADERFUNCTION, callback<&Exchange::on_header>);
-    set(CURLOPT_WRITEFUNCTION, callback<&Exchange::on_body>);
-    set(CURLOPT_READFUNCTION, callback<&Exchange::on_upload>);
+    set(CURLOPT_HEADERFUNCTION, callback<&CurlTransfer::on_header>);
+    set(CURLOPT_WRITEFUNCTION, callback<&CurlTransfer::on_body>);
+    set(CURLOPT_READFUNCTION, callback<&CurlTransfer::on_upload>);
     for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_XFERINFODATA})
       set(option, this);
   }
@@ -193,13 +193,14 @@ class Exchange {
       return sink_(piece);
     }
     response_.body += piece;
-    if (response_.body.size() > kMostBytes) throw Unreachable(public_url(request_.url) + " answers with over 64 MiB");
+    if (response_.body.size() > kMostBytes)
+      throw UnreachableError(public_url(request_.url) + " answers with over 64 MiB");
   }
 
   const Libcurl& curl_ = Libcurl::get();
-  const Request& request_;
-  Reporter* reporter_ = watcher;
-  Response response_;
+  const HttpRequest& request_;
+  Reporter* reporter_ = current_reporter;
+  HttpResponse response_;
   Sink sink_;
   uint64_t sent_ = 0;
   std::exception_ptr failure_;
@@ -207,38 +208,38 @@ class Exchange {
 
 }  // namespace
 
-std::string Response::header(const std::string& lower_case_name) const {
+std::string HttpResponse::header(const std::string& lower_case_name) const {
   const auto found = headers.find(lower_case_name);
   return found != headers.end() ? found->second : "";
 }
 
-Response send(const Request& request) {
+HttpResponse send(const HttpRequest& request) {
   for (const std::string& header : request.headers) {
     if (base::printable(header) != header)
-      refuse("the header ", header.substr(0, header.find(':')), " would hold a control character");
+      throw_error("the header ", header.substr(0, header.find(':')), " would hold a control character");
   }
-  return Exchange(request).run();
+  return CurlTransfer(request).run();
 }
 
 void retry(Reporter& reporter, const std::function<void()>& attempt, const std::function<bool()>& has_progressed) {
   constexpr int kMostTries = 6;
   constexpr double kLongestWait = 300;
   const double first_wait = seconds_setting("ANYCCL_RETRY_WAIT", 0.5);
-  const base::ScopeExit restore([outer = std::exchange(watcher, &reporter)] { watcher = outer; });
+  const base::ScopeExit restore([outer = std::exchange(current_reporter, &reporter)] { current_reporter = outer; });
   for (int tries = 1;; ++tries) {
     try {
       return attempt();
-    } catch (const Transient& error) {
+    } catch (const TransientError& error) {
       if (has_progressed && has_progressed()) tries = 1;
-      if (tries == kMostTries) throw Unreachable(concat(error.what(), " (tried ", tries, " times)"));
+      if (tries == kMostTries) throw UnreachableError(concat(error.what(), " (tried ", tries, " times)"));
       if (error.least_wait > kLongestWait)
-        throw Unreachable(concat(error.what(), "; try again in ", std::lround(error.least_wait / 60), " minutes"));
-      // Jobs that failed together should not come back together.
+        throw UnreachableError(concat(error.what(), "; try again in ", std::lround(error.least_wait / 60), " minutes"));
+      // Add jitter, so that jobs that failed together do not all retry together.
       const double jitter = 1 + static_cast<double>(base::random_token() % 100) / 400;
       const double wait = std::max(error.least_wait, std::ldexp(first_wait, tries - 1) * jitter);
       reporter.note(concat(error.what(), "; trying again in ", std::round(wait * 10) / 10, " s"));
       for (const auto end = base::Clock::now() + base::from_seconds(wait); base::Clock::now() < end;) {
-        reporter.check_in();
+        reporter.check_cancelled();
         std::this_thread::sleep_until(std::min(end, base::Clock::now() + base::from_seconds(0.1)));
       }
     }

@@ -4,27 +4,29 @@
 #include <map>
 #include <optional>
 
-#include "release/support/lists.hpp"
 #include "release/files/open_file.hpp"
+#include "release/support/lists.hpp"
 #include "release/support/reporter.hpp"
 
 namespace anyccl::release::store {
 
-// A server could not be asked, or would not say. That tells nothing of what it holds.
-class Unreachable : public std::runtime_error {
+// The error for a server that could not be reached, or that would not answer. It says nothing about what the server
+// holds.
+class UnreachableError : public std::runtime_error {
  public:
-  explicit Unreachable(const std::string& what, long status = 0) : std::runtime_error(what), status(status) {}
-  long status;  // Of the answer, if that is the reason.
+  explicit UnreachableError(const std::string& what, long status = 0) : std::runtime_error(what), status(status) {}
+  long status;  // The HTTP status, if that is the reason.
 };
 
-// Another try may work.
-class Transient : public Unreachable {
+// A failure after which another try may work.
+class TransientError : public UnreachableError {
  public:
-  explicit Transient(const std::string& what, double least_wait = 0) : Unreachable(what), least_wait(least_wait) {}
+  explicit TransientError(const std::string& what, double least_wait = 0)
+      : UnreachableError(what), least_wait(least_wait) {}
   double least_wait;
 };
 
-struct Response {
+struct HttpResponse {
   std::string header(const std::string& lower_case_name) const;
   bool is_success() const { return status / 100 == 2; }
 
@@ -33,7 +35,7 @@ struct Response {
   std::string body;
 };
 
-struct Request {
+struct HttpRequest {
   struct AwsKey {
     std::string id;
     std::string secret;
@@ -50,23 +52,24 @@ struct Request {
 
   std::string url = {};
   std::string method = "GET";
-  Names headers = {};              // Authorization is not passed on to another host.
+  Names headers = {};              // Authorization is not passed on in a redirect to another host.
   std::optional<AwsKey> key = {};  // A signed request follows no redirect.
   std::string body = {};
   std::optional<Upload> upload = {};
-  // Called with the headers of a success. The body then goes to the sink that it returns.
-  std::function<Sink(const Response&)> receive = {};
+  // If set, this is called with the headers of a successful response. The body then goes to the sink that it returns.
+  std::function<Sink(const HttpResponse&)> receive = {};
 };
 
-// One try. Throws Transient for a broken connection, and for a status that asks for patience.
-Response send(const Request& request);
+// Sends the request once. Throws TransientError if the connection breaks, or if the status asks to try again later.
+HttpResponse send(const HttpRequest& request);
 
-// Repeats `attempt` after a Transient, with growing waits. One that `has_progressed` does not count against the limit.
+// Repeats `attempt` after each TransientError, with exponential backoff. A try after which `has_progressed` returns
+// true resets the count of tries.
 void retry(Reporter& reporter, const std::function<void()>& attempt, const std::function<bool()>& has_progressed = {});
 
-// Without a password or a query, which may be secret.
+// Returns the URL without its password and its query, either of which may be secret.
 std::string public_url(const std::string& url);
-// "https://host:port", of a URL.
+// Returns the part "https://host:port" of a URL.
 std::string origin_of(const std::string& url);
 
 }  // namespace anyccl::release::store

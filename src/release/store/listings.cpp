@@ -3,20 +3,20 @@
 #include <pugixml.hpp>
 #include <set>
 
-#include "release/support/pattern.hpp"
 #include "release/support/percent.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::store {
 namespace {
 
-// HTML is not XML, but an attribute's character references are the same in both.
+// Decodes character references such as &amp;. HTML is not XML, but in an attribute those are the same in both.
 std::string without_references(const std::string& text) {
   pugi::xml_document document;
   return document.load_string(("<a>" + text + "</a>").c_str()) ? document.first_child().child_value() : text;
 }
 
 Names link_targets(const std::string& page) {
-  static const Pattern link(R"re((?i)<a\s(?:[^>]*\s)?href\s*=\s*("[^"]*"|'[^']*'|[^\s>]+))re");
+  static const Regex link(R"re((?i)<a\s(?:[^>]*\s)?href\s*=\s*("[^"]*"|'[^']*'|[^\s>]+))re");
   Names targets = link.captures_in(page);
   for (std::string& target : targets) {
     if (target[0] == '"' || target[0] == '\'') target = target.substr(1, target.size() - 2);
@@ -61,24 +61,24 @@ std::string s3_field(const std::string& body, const char* name) {
   return document.document_element().child_value(name);
 }
 
-std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(const std::string& query)>& ask,
+std::optional<std::vector<StoredFile>> list_bucket(const std::function<HttpResponse(const std::string& query)>& ask,
                                                    const std::string& prefix, Depth depth, Reporter& reporter,
-                                                   Response& refusal) {
+                                                   HttpResponse& denial) {
   std::vector<StoredFile> files;
   std::set<std::string> tokens;
   for (std::string token;;) {
     pugi::xml_document document;
-    Response response;
+    HttpResponse response;
     retry(reporter, [&] {
-      // In alphabetical order, as a signature needs them.
+      // The parameters are in alphabetical order, as the request's signature requires.
       response = ask((token.empty() ? "" : "continuation-token=" + percent_encode(token) + "&") +
                      (depth == Depth::top ? "delimiter=%2F&" : "") + "list-type=2&prefix=" + percent_encode(prefix));
       const bool is_whole =
           document.load_buffer(response.body.data(), response.body.size()) && document.child("ListBucketResult");
-      if (response.is_success() && !is_whole) throw Transient("the listing of " + prefix + " is broken");
+      if (response.is_success() && !is_whole) throw TransientError("the listing of " + prefix + " is broken");
     });
     if (!response.is_success()) {
-      refusal = std::move(response);
+      denial = std::move(response);
       return std::nullopt;
     }
     const pugi::xml_node result = document.child("ListBucketResult");
@@ -92,7 +92,7 @@ std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(
     if (!result.child("IsTruncated").text().as_bool()) return files;
     token = result.child_value("NextContinuationToken");
     if (token.empty() || !tokens.insert(token).second)
-      throw Unreachable("the listing of " + prefix + " does not go on to its end");
+      throw UnreachableError("the listing of " + prefix + " does not go on to its end");
   }
 }
 

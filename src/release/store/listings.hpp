@@ -1,4 +1,4 @@
-// What servers say of the files that they hold.
+// Parses the ways in which servers list their files: HTML index pages, and the XML of S3.
 #pragma once
 
 #include "release/store/http.hpp"
@@ -6,27 +6,27 @@
 
 namespace anyccl::release::store {
 
-// The last parts of the links in a page of HTML, but for links into other folders.
+// Returns the file names that an HTML page links to. Relative links into other folders are left out.
 Names linked_files(const std::string& page);
 
-// What a page of HTML links to directly below itself. The name of a folder ends with a slash.
+// Returns the files and folders directly below an HTML page that it links to. A folder's name ends with a slash.
 Names linked_entries(const std::string& page);
 
 struct S3Error {
-  std::string code;  // Empty if the body is no error of S3's.
+  std::string code;  // Empty if the body is not an S3 error.
   std::string message;
 };
 
 S3Error parse_s3_error(const std::string& body);
-// The text of an element below the root of an answer of S3's.
+// Returns the text of an element directly below the root of an S3 response.
 std::string s3_field(const std::string& body, const char* name);
 
 enum class Depth { top, all };
 
-// The files below a prefix, through ListObjectsV2. `ask` sends one query. If the server will not list, `refusal` gets
-// its answer.
-std::optional<std::vector<StoredFile>> list_bucket(const std::function<Response(const std::string& query)>& ask,
+// Lists the files below a prefix with ListObjectsV2. `ask` sends one query. If the server denies the listing, this
+// returns nothing, and `denial` gets the response.
+std::optional<std::vector<StoredFile>> list_bucket(const std::function<HttpResponse(const std::string& query)>& ask,
                                                    const std::string& prefix, Depth depth, Reporter& reporter,
-                                                   Response& refusal);
+                                                   HttpResponse& denial);
 
 }  // namespace anyccl::release::store

@@ -18,7 +18,7 @@ namespace {
 using artifact::ArtifactName;
 using Outcome = Pushed::Outcome;
 
-struct Item {
+struct PushItem {
   std::string path;
   ArtifactName name;
   std::string sha256;
@@ -33,7 +33,7 @@ class Pusher {
   std::vector<Pushed> run(const Names& archives) {
     for (const std::string& path : archives) {
       const ArtifactName name = ArtifactName::of_path(path);
-      if (name.extension.empty()) refuse(path, " is neither a .tar.zst nor a .tar.xz");
+      if (name.extension.empty()) throw_error(path, " is neither a .tar.zst nor a .tar.xz");
       items_.push_back({path, name, "", {name.stem() + name.extension}});
     }
     for (const StoredFile& file : store_.list({})) {
@@ -41,39 +41,40 @@ class Pusher {
       if (name && !name->extension.empty()) stored_.emplace_back(*name, file);
     }
     for_each_in_parallel(items_.size(), [&](size_t i) { decide(i); });
-    for (const Item& item : items_) {
+    for (const PushItem& item : items_) {
       if (item.result.outcome == Outcome::uploaded) reporter_.advance(static_cast<int64_t>(item.result.bytes), 0);
     }
-    // Another job may be pushing the same generic archives just now. If they turn out to differ, none of our GPU code
-    // may be left beside its host code.
+    // Upload the generic archives first, because another job may be pushing the same ones right now. If the two turn
+    // out to differ, none of our GPU code must be left beside that job's host code.
     for (const bool generic : {true, false}) {
       for_each_on_threads(items_.size(), options_.connections, [&](size_t i) {
         if (items_[i].name.is_generic() == generic && items_[i].result.outcome == Outcome::uploaded) upload(items_[i]);
       });
     }
     std::vector<Pushed> results;
-    std::ranges::transform(items_, std::back_inserter(results), &Item::result);
+    std::ranges::transform(items_, std::back_inserter(results), &PushItem::result);
     return results;
   }
 
  private:
   Outcome judge(const OpenFile& ours, const OpenFile& theirs) const {
-    const bool is_same = fatbin::expect_alike(ours, theirs, options_.trusts_shards) == fatbin::Likeness::same_files;
+    const bool is_same =
+        fatbin::expect_equivalent(ours, theirs, options_.trusts_shards) == fatbin::Equivalence::same_files;
     return is_same ? Outcome::already_there : Outcome::same_host_code;
   }
 
-  void yield_to(const StoredFile& stored, Item& item) {
+  void keep_stored(const StoredFile& stored, PushItem& item) {
     const std::optional<std::string> sha256 = store_.checksum(stored.name);
     item.result.outcome = Outcome::already_there;
     if (sha256 == item.sha256) return;
     const OpenFile theirs = store_.open(stored);
     item.result.outcome = judge(OpenFile(item.path), theirs);
-    // Whoever pushed it may have been stopped between the two files.
+    // Whoever pushed the archive may have been stopped before its checksum.
     if (!sha256) put_checksum(stored.name, sha256_of(theirs));
   }
 
   void decide(size_t index) {
-    Item& item = items_[index];
+    PushItem& item = items_[index];
     const OpenFile archive(item.path);
     const std::optional<std::string> recorded = artifact::read_checksum(item.path);
     if (recorded) artifact::verify_checksum(archive, *recorded);
@@ -85,7 +86,7 @@ class Pusher {
       return;
     }
     for (const auto& [name, file] : stored_) {
-      if (name.stem() == item.name.stem() && !options_.overwrite) return yield_to(file, item);
+      if (name.stem() == item.name.stem() && !options_.overwrite) return keep_stored(file, item);
     }
     if (!options_.trusts_shards) compare_with_siblings(index, archive);
   }
@@ -95,7 +96,8 @@ class Pusher {
     std::function<OpenFile()> open;
   };
 
-  // The other archives of its component that the store will hold, as far as they come before it.
+  // Returns the archives of the same component for other families: those that stay in the store, and those earlier in
+  // this push.
   std::vector<Sibling> siblings_of(size_t index) {
     const ArtifactName& own = items_[index].name;
     std::vector<Sibling> siblings;
@@ -103,7 +105,7 @@ class Pusher {
     for (size_t i = 0; i < index; ++i)
       siblings.push_back({items_[i].name, [this, i] { return OpenFile(items_[i].path); }});
     for (const auto& [name, file] : stored_) {
-      const auto replaces = [stem = name.stem()](const Item& item) { return item.name.stem() == stem; };
+      const auto replaces = [stem = name.stem()](const PushItem& item) { return item.name.stem() == stem; };
       if (!options_.overwrite || std::ranges::none_of(items_, replaces))
         siblings.push_back({name, [this, stored = file] { return store_.open(stored); }});
     }
@@ -119,7 +121,7 @@ class Pusher {
     const Names binaries = siblings.empty() ? Names() : fatbin::host_binaries(archive);
     if (binaries.empty()) return;
     if (own.is_generic()) compare_with_predecessor(own, archive, siblings);
-    // The families' archives agree with each other, so one of them speaks for all.
+    // The families' archives already agree with each other, so comparing with one of them is enough.
     bool has_seen_a_family = false;
     for (const auto& [name, open] : siblings) {
       if (has_seen_a_family && !name.is_generic()) continue;
@@ -129,22 +131,24 @@ class Pusher {
       if (!own.is_generic() && !name.is_generic()) {
         if (!theirs.empty()) fatbin::expect_same_host_code(archive, sibling);
       } else if (const auto both = std::ranges::find_first_of(binaries, theirs); both != binaries.end()) {
-        refuse(archive.name(), " and ", sibling.name(), " both have ", *both,
-               ": one shard was split, and the other was not");
+        throw_error(archive.name(), " and ", sibling.name(), " both have ", *both,
+                    ": one shard was split, and the other was not");
       }
     }
   }
 
-  // GPU code that stays in the store was built with the host code that is about to be overwritten.
+  // GPU code that stays in the store was built with the host code that is about to be overwritten, so the new host code
+  // must be the same.
   void compare_with_predecessor(const ArtifactName& own, const OpenFile& archive,
                                 const std::vector<Sibling>& siblings) {
     const auto stays = std::ranges::find_if(siblings, [&](const Sibling& sibling) {
-      return std::ranges::none_of(items_, [&](const Item& item) { return item.name.stem() == sibling.name.stem(); });
+      return std::ranges::none_of(items_,
+                                  [&](const PushItem& item) { return item.name.stem() == sibling.name.stem(); });
     });
     for (const auto& stored : stored_) {
       if (stays == siblings.end() || stored.first.stem() != own.stem()) continue;
-      within(stays->name.stem() + " stays in the store (if it is to be rebuilt too, pass --trust-shards)",
-             [&] { fatbin::expect_same_host_code(archive, store_.open(stored.second)); });
+      with_context(stays->name.stem() + " stays in the store (if it is to be rebuilt too, pass --trust-shards)",
+                   [&] { fatbin::expect_same_host_code(archive, store_.open(stored.second)); });
     }
   }
 
@@ -157,15 +161,16 @@ class Pusher {
     store_.put(file.name(), file, sha256_of(text), true);
   }
 
-  void upload(Item& item) {
+  void upload(PushItem& item) {
     const std::string& name = item.result.name;
-    // Only with `overwrite` are there any. No archive is ever beside another's checksum.
+    // Stored archives of this name are only found here with `overwrite`. Their checksums are removed first, so that no
+    // archive is ever beside the checksum of another.
     for (const auto& [other, file] : stored_) {
       if (other.stem() != item.name.stem()) continue;
       store_.remove(file.name + artifact::kChecksumExtension);
       if (file.name != name) store_.remove(file.name);
     }
-    if (!store_.put(name, OpenFile(item.path), item.sha256, options_.overwrite)) return yield_to({name}, item);
+    if (!store_.put(name, OpenFile(item.path), item.sha256, options_.overwrite)) return keep_stored({name}, item);
     put_checksum(name, item.sha256);
     reporter_.note("pushed " + name);
   }
@@ -173,7 +178,7 @@ class Pusher {
   Store& store_;
   const PushOptions& options_;
   Reporter& reporter_;
-  std::vector<Item> items_;
+  std::vector<PushItem> items_;
   std::vector<std::pair<ArtifactName, StoredFile>> stored_;
 };
 

@@ -6,7 +6,7 @@ namespace anyccl::release::store {
 
 struct PushOptions {
   bool overwrite = false;
-  bool trusts_shards = false;  // Host code is not compared.
+  bool trusts_shards = false;  // If set, the shards' host code is not compared.
   size_t connections = 8;
 };
 
@@ -18,7 +18,8 @@ struct Pushed {
   Outcome outcome = Outcome::uploaded;
 };
 
-// Refuses, before it uploads anything, other content under a name that is taken, and shards whose host code differs.
+// Checks all archives before it uploads any. It throws if a name is taken by other content, or if the host code of two
+// shards differs.
 std::vector<Pushed> push_archives(Store& store, const Names& archives, const PushOptions& options, Reporter& reporter);
 
 }  // namespace anyccl::release::store

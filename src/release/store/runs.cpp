@@ -2,32 +2,33 @@
 
 #include "base/environment.hpp"
 #include "release/artifact/name.hpp"
-#include "release/support/pattern.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::store {
 namespace {
 
 using base::concat;
 
-// They are public, and a key for another account would only be refused.
+// TheRock's buckets are public, so they are read over plain HTTPS. A request signed for another account would be
+// denied.
 std::string bucket_url(const std::string& bucket) {
   const bool has_endpoint = base::environment("AWS_ENDPOINT_URL_S3") || base::environment("AWS_ENDPOINT_URL");
   return has_endpoint ? "s3://" + bucket : "https://" + bucket + ".s3.us-east-2.amazonaws.com";
 }
 
-Names therock_locations(const std::string& repository, const Run* run) {
+Names therock_locations(const std::string& repository, const WorkflowRun* run) {
   constexpr const char* kFolder = "/{run}-{platform}/";
   constexpr const char* kRenamedOn = "2025-11-11";
   const std::string release = base::environment("RELEASE_TYPE").value_or("ci");
   if (!has({"ci", "dev", "dev-bkc", "nightly", "nightly-bkc", "prerelease"}, release))
-    refuse("RELEASE_TYPE is '", release, "'; expected ci, dev, nightly or prerelease");
+    throw_error("RELEASE_TYPE is '", release, "'; expected ci, dev, nightly or prerelease");
   if (release != "ci") return {bucket_url("therock-" + release.substr(0, release.find('-')) + "-artifacts") + kFolder};
 
   expect_repository(repository);
   const bool is_therock = base::lower_case(repository) == base::lower_case(kTheRock);
   std::string owner_and_name = is_therock ? kTheRock : repository;
   std::ranges::replace(owner_and_name, '/', '-');
-  // A run on the day itself may be in either.
+  // A run from the day of the renaming may be in either bucket.
   Names buckets = {"therock-ci-artifacts", "therock-artifacts"};
   if (run != nullptr && !run->created_at.starts_with(kRenamedOn))
     buckets = {buckets[run->created_at < kRenamedOn ? 1 : 0]};
@@ -48,8 +49,8 @@ bool has_artifacts(const std::vector<StoredFile>& files) {
 }  // namespace
 
 std::string filled_in(const std::string& location, const std::string& name, const std::string& value) {
-  if (location.find(name) != std::string::npos && !Pattern(R"(^\w[\w.+-]*$)").is_found_in(value))
-    refuse("'", value, "' cannot stand for ", name, " in ", public_url(location));
+  if (location.find(name) != std::string::npos && !Regex(R"(^\w[\w.+-]*$)").is_found_in(value))
+    throw_error("'", value, "' cannot stand for ", name, " in ", public_url(location));
   return base::replace_all(location, name, value);
 }
 
@@ -57,47 +58,47 @@ std::string usual_workflow(const std::string& repository) {
   return base::lower_case(repository) == base::lower_case(kTheRock) ? "multi_arch_ci.yml" : "";
 }
 
-Names locations_of(const Address& address, const std::string& run_id, const Run* run) {
+Names locations_of(const StoreAddress& address, const std::string& run_id, const WorkflowRun* run) {
   Names locations = address.store.empty() ? therock_locations(address.repository, run) : Names{address.store};
   for (std::string& location : locations) {
     if (run == nullptr && location.find("{commit}") != std::string::npos)
-      refuse(public_url(location), " needs a commit; give --commit");
+      throw_error(public_url(location), " needs a commit; give --commit");
     location = filled_in(filled_in(location, "{run}", run_id), "{platform}", address.platform);
     if (run != nullptr) location = filled_in(location, "{commit}", run->commit);
   }
   return locations;
 }
 
-Build open_build(const Names& locations, const Names& groups, Cache& cache, Reporter& reporter) {
-  std::optional<Build> first;
+StoredBuild open_build(const Names& locations, const Names& groups, DownloadCache& cache, Reporter& reporter) {
+  std::optional<StoredBuild> first;
   std::optional<std::string> failure;
   for (const std::string& location : locations) {
-    Build build{open_store(location, cache, reporter), {}};
+    StoredBuild build{open_store(location, cache, reporter), {}};
     try {
       build.files = build.store->list(groups);
-    } catch (const Unreachable& error) {
+    } catch (const UnreachableError& error) {
       if (!failure) failure = error.what();
     }
     if (has_artifacts(build.files)) return build;
     if (!first) first = std::move(build);
   }
-  if (failure) throw Unreachable(*failure);
+  if (failure) throw UnreachableError(*failure);
   return std::move(*first);
 }
 
-CommitSearch find_build(const CommitQuery& query, Cache& cache, Reporter& reporter) {
+CommitSearch find_build(const CommitQuery& query, DownloadCache& cache, Reporter& reporter) {
   GitHub github(query.address.repository, reporter);
   CommitSearch search{github.resolve(query.revision), {}, {}};
-  std::vector<Run> runs = github.runs_of(search.commit, query.workflow);
+  std::vector<WorkflowRun> runs = github.runs_of(search.commit, query.workflow);
   sort_by_preference(runs);
-  for (const Run& run : runs) {
+  for (const WorkflowRun& run : runs) {
     if (!run.builds_its_commit() && !query.takes_pull_requests) {
       search.rejections.push_back(
           {run, "its event, " + run.event + ", does not build the commit itself (--pull-requests takes it)"});
       continue;
     }
-    Build build = open_build(locations_of(query.address, run.id, &run), query.groups, cache, reporter);
-    if (const auto lack = has_artifacts(build.files) ? query.find_lack(build.files) : "there are no artifacts") {
+    StoredBuild build = open_build(locations_of(query.address, run.id, &run), query.groups, cache, reporter);
+    if (const auto lack = has_artifacts(build.files) ? query.find_missing(build.files) : "there are no artifacts") {
       search.rejections.push_back({run, concat("in ", build.store->location(), ", ", *lack)});
       continue;
     }

@@ -1,4 +1,4 @@
-// Where a run of CI keeps its artifacts.
+// Finds where a CI run keeps its artifacts.
 #pragma once
 
 #include "release/store/github.hpp"
@@ -8,53 +8,54 @@ namespace anyccl::release::store {
 
 inline constexpr const char* kTheRock = "ROCm/TheRock";
 
-struct Address {
-  // A location that may have {run}, {platform} and {commit} in it. If empty, TheRock's buckets.
+struct StoreAddress {
+  // A location, which may contain {run}, {platform} and {commit}. If it is empty, TheRock's buckets are used.
   std::string store;
   std::string repository = kTheRock;
   std::string platform = "linux";
 };
 
-// With `value` for each `name`, such as {run}. Refuses a value that could lead elsewhere.
+// Replaces each `name`, such as {run}, with `value`. Throws if the value could lead to another location.
 std::string filled_in(const std::string& location, const std::string& name, const std::string& value);
-// Empty where any may be the one that builds.
+// Returns the workflow that builds the repository. It is empty if any workflow may be that one.
 std::string usual_workflow(const std::string& repository);
 
-// In the order to try them: without GitHub's word on a run, it may be a fork's, or from before the buckets were
-// renamed.
-Names locations_of(const Address& address, const std::string& run_id, const Run* run = nullptr);
+// Returns the possible locations of a run, in the order to try them. Without `run` there are several, because the run
+// may be from a fork, or from before the buckets were renamed.
+Names locations_of(const StoreAddress& address, const std::string& run_id, const WorkflowRun* run = nullptr);
 
-struct Build {
+struct StoredBuild {
   std::unique_ptr<Store> store;
   std::vector<StoredFile> files;
-  std::optional<Run> run = {};
+  std::optional<WorkflowRun> run = {};
 };
 
-// The first of the locations that holds an artifact; failing that, the first. `groups` is as for Store::list.
-Build open_build(const Names& locations, const Names& groups, Cache& cache, Reporter& reporter);
+// Opens the first of the locations that holds an artifact, or else the first of all. `groups` has the same meaning as
+// for Store::list.
+StoredBuild open_build(const Names& locations, const Names& groups, DownloadCache& cache, Reporter& reporter);
 
 struct CommitQuery {
-  Address address;
+  StoreAddress address;
   std::string revision;
   std::string workflow;
   Names groups;
   bool takes_pull_requests = false;
-  // What a run's files lack, if anything.
-  std::function<std::optional<std::string>(const std::vector<StoredFile>&)> find_lack;
+  // Describes what a run's files lack, or returns nothing if they are complete.
+  std::function<std::optional<std::string>(const std::vector<StoredFile>&)> find_missing;
 };
 
 struct CommitSearch {
   struct Rejection {
-    Run run;
+    WorkflowRun run;
     std::string reason;
   };
 
   std::string commit;
-  std::optional<Build> build;
+  std::optional<StoredBuild> build;
   std::vector<Rejection> rejections;
 };
 
 // Prefers the run of a push, then the newest. A run's conclusion does not matter: one whose tests failed has a build.
-CommitSearch find_build(const CommitQuery& query, Cache& cache, Reporter& reporter);
+CommitSearch find_build(const CommitQuery& query, DownloadCache& cache, Reporter& reporter);
 
 }  // namespace anyccl::release::store

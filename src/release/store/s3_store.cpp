@@ -2,10 +2,10 @@
 
 #include "base/environment.hpp"
 #include "release/files/digest.hpp"
-#include "release/support/pattern.hpp"
 #include "release/input/size.hpp"
-#include "release/support/percent.hpp"
 #include "release/store/listings.hpp"
+#include "release/support/percent.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::store {
 namespace {
@@ -16,12 +16,12 @@ using base::environment;
 constexpr long kNameIsTaken = 412;
 constexpr const char* kDigestHeader = "x-amz-content-sha256: ";
 
-// It becomes a part of a host's name.
-bool is_region(const std::string& name) { return Pattern("^[a-z0-9-]+$").is_found_in(name); }
+// The region becomes part of a host name, so it must be checked.
+bool is_region(const std::string& name) { return Regex("^[a-z0-9-]+$").is_found_in(name); }
 
 }  // namespace
 
-S3Store::S3Store(const std::string& bucket_and_prefix, Cache& cache, Reporter& reporter)
+S3Store::S3Store(const std::string& bucket_and_prefix, DownloadCache& cache, Reporter& reporter)
     : WebStore("s3://" + bucket_and_prefix, cache, reporter),
       bucket_(bucket_and_prefix.substr(0, bucket_and_prefix.find('/'))),
       prefix_(bucket_and_prefix.substr(std::min(bucket_.size() + 1, bucket_and_prefix.size()))),
@@ -30,16 +30,16 @@ S3Store::S3Store(const std::string& bucket_and_prefix, Cache& cache, Reporter& r
       key_id_(environment("AWS_ACCESS_KEY_ID")),
       secret_(environment("AWS_SECRET_ACCESS_KEY")),
       region_(environment("AWS_REGION").value_or(environment("AWS_DEFAULT_REGION").value_or("us-east-1"))) {
-  if (!Pattern("^[[:alnum:]][[:alnum:]._-]*$").is_found_in(bucket_)) refuse("'", bucket_, "' is no bucket's name");
-  if (!is_region(region_)) refuse("'", region_, "' is no region of AWS; check AWS_REGION");
+  if (!Regex("^[[:alnum:]][[:alnum:]._-]*$").is_found_in(bucket_)) throw_error("'", bucket_, "' is no bucket's name");
+  if (!is_region(region_)) throw_error("'", region_, "' is no region of AWS; check AWS_REGION");
   if (key_id_.has_value() != secret_.has_value())
-    refuse("set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither");
+    throw_error("set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither");
   if (!prefix_.empty() && !prefix_.ends_with('/')) prefix_ += '/';
-  if (has(base::split(prefix_, '/'), "..")) refuse("the prefix ", prefix_, " cannot have .. in it");
+  if (has(base::split(prefix_, '/'), "..")) throw_error("the prefix ", prefix_, " cannot have .. in it");
   if (endpoint_ && endpoint_->ends_with('/')) endpoint_->pop_back();
 }
 
-Response S3Store::ask_bucket(const std::string& key, const std::string& query, Request request) {
+HttpResponse S3Store::ask_bucket(const std::string& key, const std::string& query, HttpRequest request) {
   if (key_id_) {
     const auto is_digest = [](const std::string& header) { return header.starts_with(kDigestHeader); };
     if (std::ranges::none_of(request.headers, is_digest))
@@ -51,14 +51,15 @@ Response S3Store::ask_bucket(const std::string& key, const std::string& query, R
     std::unique_lock lock(mutex_);
     const std::string region = region_;
     lock.unlock();
-    // The certificate of AWS does not cover a bucket's name with a dot in it.
+    // A bucket with a dot in its name goes in the path, because the certificate of AWS does not cover it as a host
+    // name.
     request.url = endpoint_ ? concat(*endpoint_, "/", bucket_)
                   : bucket_.find('.') != std::string::npos
                       ? concat("https://s3.", region, ".amazonaws.com/", bucket_)
                       : concat("https://", bucket_, ".s3.", region, ".amazonaws.com");
     request.url += concat("/", percent_encode(key, "/"), query.empty() ? "" : "?", query);
     if (key_id_) request.key = {*key_id_, *secret_, region};
-    Response response = send(request);
+    HttpResponse response = send(request);
     if (response.is_success() || is_corrected) return response;
     std::string actual = response.header("x-amz-bucket-region");
     if (actual.empty()) actual = s3_field(response.body, "Region");
@@ -68,44 +69,46 @@ Response S3Store::ask_bucket(const std::string& key, const std::string& query, R
   }
 }
 
-Response S3Store::ask(const std::string& name, Request request) {
+HttpResponse S3Store::ask(const std::string& name, HttpRequest request) {
   return ask_bucket(prefix_ + name, "", std::move(request));
 }
 
 std::vector<StoredFile> S3Store::list(const Names& groups) {
-  Response refusal;
+  HttpResponse denial;
   auto files = list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, Depth::top,
-                           reporter(), refusal);
-  if (!files && parse_s3_error(refusal.body).code == "AccessDenied") files = list_from_pages(groups);
-  if (!files) fail_to_list(refusal);
+                           reporter(), denial);
+  if (!files && parse_s3_error(denial.body).code == "AccessDenied") files = list_from_pages(groups);
+  if (!files) fail_to_list(denial);
   return std::move(*files);
 }
 
 std::vector<StoredFile> S3Store::list_tree() {
-  Response refusal;
+  HttpResponse denial;
   auto files = list_bucket([&](const std::string& query) { return ask_bucket("", query, {}); }, prefix_, Depth::all,
-                           reporter(), refusal);
-  if (!files) fail("", refusal);
+                           reporter(), denial);
+  if (!files) fail("", denial);
   return std::move(*files);
 }
 
-Response S3Store::change(const std::string& name, const std::string& query, const Request& request) {
-  Response response;
+HttpResponse S3Store::change(const std::string& name, const std::string& query, const HttpRequest& request) {
+  HttpResponse response;
   retry(reporter(), [&] {
     response = ask_bucket(prefix_ + name, query, request);
-    // The end of an upload in parts can fail after its status has been sent.
+    // Completing a multipart upload can fail after the status 200 has been sent, so the body is checked too.
     const std::string code = parse_s3_error(response.body).code;
     if (code == "ConditionalRequestConflict" || code == "RequestTimeout" || (response.is_success() && !code.empty()))
-      throw Transient(concat(location(), name, " answered ", code));
+      throw TransientError(concat(location(), name, " answered ", code));
   });
   if (response.status == 403 && !key_id_)
-    throw Unreachable(location() + " cannot be written anonymously; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+    throw UnreachableError(location() +
+                           " cannot be written anonymously; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
   if (!response.is_success() && response.status != kNameIsTaken) fail(name, response);
   return response;
 }
 
-Response S3Store::upload(const std::string& name, const std::string& query, Names headers, Request::Upload part) {
-  // A second try does not count twice.
+HttpResponse S3Store::upload(const std::string& name, const std::string& query, Names headers,
+                             HttpRequest::Upload part) {
+  // Bytes that a retry sends again are not counted as progress twice.
   part.on_sent = [this, left = part.size](size_t size) mutable {
     const uint64_t counted = std::min<uint64_t>(size, left);
     left -= counted;
@@ -114,33 +117,34 @@ Response S3Store::upload(const std::string& name, const std::string& query, Name
   return change(name, query, {.method = "PUT", .headers = std::move(headers), .upload = std::move(part)});
 }
 
-Response S3Store::upload_in_parts(const std::string& name, const OpenFile& content, const Names& conditions,
-                                  uint64_t part_bytes) {
-  const Response start =
+HttpResponse S3Store::upload_in_parts(const std::string& name, const OpenFile& content, const Names& conditions,
+                                      uint64_t part_bytes) {
+  const HttpResponse start =
       change(name, "uploads=", {.method = "POST", .headers = {"Content-Type: application/octet-stream"}});
   const std::string id = "uploadId=" + percent_encode(s3_field(start.body, "UploadId"));
-  // Parts that belong to nothing are still paid for.
+  // Abort a failed upload, because S3 keeps charging for its parts.
   const auto abandon = [&] {
     try {
       ask_bucket(prefix_ + name, id, {.method = "DELETE"});
-    } catch (const Unreachable& error) {
+    } catch (const UnreachableError& error) {
       reporter().warn(concat("parts of ", name, " are left in the bucket: ", error.what()));
     }
   };
   try {
-    Request end{.method = "POST", .headers = conditions, .body = "<CompleteMultipartUpload>"};
+    HttpRequest end{.method = "POST", .headers = conditions, .body = "<CompleteMultipartUpload>"};
     for (uint64_t offset = 0, number = 1; offset < content.size(); offset += part_bytes, ++number) {
       const uint64_t size = std::min(part_bytes, content.size() - offset);
-      const Response part = upload(name, concat("partNumber=", number, "&", id),
-                                   {kDigestHeader + sha256_of(content, offset, size)}, {&content, offset, size, {}});
+      const HttpResponse part =
+          upload(name, concat("partNumber=", number, "&", id), {kDigestHeader + sha256_of(content, offset, size)},
+                 {&content, offset, size, {}});
       end.body += concat("<Part><PartNumber>", number, "</PartNumber><ETag>", part.header("etag"), "</ETag></Part>");
     }
     end.body += "</CompleteMultipartUpload>";
     end.headers.emplace_back("Content-Type: application/xml");
-    Response response = change(name, id, end);
+    HttpResponse response = change(name, id, end);
     if (response.status == kNameIsTaken) abandon();
     return response;
-  } catch (const Unreachable&) {
+  } catch (const UnreachableError&) {
     abandon();
     throw;
   }

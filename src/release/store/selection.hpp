@@ -1,4 +1,4 @@
-// Which of a build's archives to fetch.
+// Decides which of a build's archives to fetch.
 #pragma once
 
 #include "release/store/store.hpp"
@@ -7,38 +7,39 @@
 
 namespace anyccl::release::store {
 
-struct Selection {
+struct ArchiveSelection {
   struct Need {
     std::string artifact;
     bool is_required;
     bool is_split;
-    Names families;  // Those that it must have code for, if it has any family's.
+    Names families;  // If it has code for any family, it must have code for these.
   };
 
   const topology::FamilyTable* table;
-  // Besides the generic archives. Each stands for its targets too, with any features; "all" for everything.
+  // The families to fetch besides the generic archives. Each also stands for its targets, with any features, and "all"
+  // stands for every family.
   Names families = {};
-  Names includes = {};  // Regular expressions, found in an archive's name. Each must match.
+  Names includes = {};  // Regular expressions to search for in the archives' names. Each must match some archive.
   Names excludes = {};
   Names components = {};  // By default, all.
   Names excluded_components = {};
   Names excluded_artifacts = {};
-  std::optional<std::vector<Need>> needs = {};  // If given, only these artifacts.
+  std::optional<std::vector<Need>> needs = {};  // If this is set, only these artifacts are selected.
 };
 
-// What a stage takes in.
-std::vector<Selection::Need> needs_of(const topology::Topology& topology, const topology::Stage& stage,
-                                      const std::string& platform, const Names& families);
+// Returns the artifacts that a stage takes as its input.
+std::vector<ArchiveSelection::Need> needs_of(const topology::Topology& topology, const topology::BuildStage& stage,
+                                             const std::string& platform, const Names& families);
 
-struct Selected {
-  std::vector<StoredFile> archives;  // Sorted by name; of two compressions, zstd.
-  Names warnings;                    // Of GPU code that may be missing by accident, or on purpose.
+struct SelectedArchives {
+  std::vector<StoredFile> archives;  // Sorted by name. If there are both compressions, zstd is taken.
+  Names warnings;                    // About GPU code that is missing, which may or may not be intended.
 };
 
-// Refuses if anything that was asked for is missing.
-Selected select_archives(const std::vector<StoredFile>& files, const Selection& selection);
+// Throws if anything that was asked for is missing.
+SelectedArchives select_archives(const std::vector<StoredFile>& files, const ArchiveSelection& selection);
 
-// For Store::list: the families asked for, and those under which CI builds the targets asked for.
-Names index_groups(const Selection& selection);
+// Returns the `groups` for Store::list: the families asked for, and those under which CI builds the targets asked for.
+Names index_groups(const ArchiveSelection& selection);
 
 }  // namespace anyccl::release::store

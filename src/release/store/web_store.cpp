@@ -10,15 +10,15 @@ namespace {
 
 using base::concat;
 
-// Without the right to list, S3 does not tell a missing file from a forbidden one.
-bool is_absent(const Response& response) { return response.status == 404 || response.status == 403; }
+// S3 answers 403 for a missing file too, unless the client may list the bucket.
+bool is_absent(const HttpResponse& response) { return response.status == 404 || response.status == 403; }
 
-bool is_page(const Response& response) {
+bool is_page(const HttpResponse& response) {
   return response.is_success() && response.body.find("<ListBucketResult") == std::string::npos;
 }
 
-// Where the body of a success begins. Some servers send a part with the status 200.
-uint64_t start_of(const Response& response) {
+// Returns the offset in the file at which a response's body begins. Some servers send a range with the status 200.
+uint64_t start_of(const HttpResponse& response) {
   const std::string range = response.header("content-range");
   if (!range.starts_with("bytes ")) return 0;
   return base::parse_number<uint64_t>(range.substr(6, range.find('-') - 6)).value_or(0);
@@ -26,10 +26,10 @@ uint64_t start_of(const Response& response) {
 
 }  // namespace
 
-WebStore::WebStore(std::string url, Cache& cache, Reporter& reporter)
+WebStore::WebStore(std::string url, DownloadCache& cache, Reporter& reporter)
     : url_(std::move(url)), cache_(cache), reporter_(reporter) {
   if (url_.starts_with("http") && url_.find_first_of("?#") != std::string::npos)
-    refuse(location(), ": a store's URL names a folder, and has no ? or #");
+    throw_error(location(), ": a store's URL names a folder, and has no ? or #");
   if (url_.ends_with(".html")) {
     named_page_ = percent_decode(url_.substr(url_.rfind('/') + 1));
     url_.resize(url_.rfind('/'));
@@ -37,28 +37,28 @@ WebStore::WebStore(std::string url, Cache& cache, Reporter& reporter)
   if (!url_.ends_with('/')) url_ += '/';
 }
 
-Response WebStore::ask(const std::string& name, Request request) {
+HttpResponse WebStore::ask(const std::string& name, HttpRequest request) {
   request.url = url_ + percent_encode(name, "/");
   return send(request);
 }
 
-Response WebStore::ask_patiently(const std::string& name, const Request& request) {
-  Response response;
+HttpResponse WebStore::ask_with_retries(const std::string& name, const HttpRequest& request) {
+  HttpResponse response;
   retry(reporter_, [&] { response = ask(name, request); });
   return response;
 }
 
-void WebStore::fail(const std::string& name, const Response& response, std::string_view remark) const {
+void WebStore::fail(const std::string& name, const HttpResponse& response, std::string_view remark) const {
   const S3Error error = parse_s3_error(response.body);
-  throw Unreachable(concat(location(), name, " answered ", response.status,
-                           error.code.empty() ? "" : concat(" ", error.code, ": ", error.message), remark),
-                    response.status);
+  throw UnreachableError(concat(location(), name, " answered ", response.status,
+                                error.code.empty() ? "" : concat(" ", error.code, ": ", error.message), remark),
+                         response.status);
 }
 
 std::optional<std::vector<StoredFile>> WebStore::list_from_pages(const Names& groups) {
   std::optional<std::vector<StoredFile>> files;
   const auto read_page = [&](const std::string& page) {
-    const Response response = ask_patiently(page, {});
+    const HttpResponse response = ask_with_retries(page, {});
     if (!response.is_success() && !is_absent(response)) fail(page, response);
     if (!response.is_success()) return false;
     if (!files) files.emplace();
@@ -72,7 +72,7 @@ std::optional<std::vector<StoredFile>> WebStore::list_from_pages(const Names& gr
   return files;
 }
 
-void WebStore::fail_to_list(const Response& response) const {
+void WebStore::fail_to_list(const HttpResponse& response) const {
   fail("", response,
        response.status == 403 ? "; there is no index.html there either, or index-FAMILY.html for the families asked for"
                               : "");
@@ -80,11 +80,11 @@ void WebStore::fail_to_list(const Response& response) const {
 
 std::vector<StoredFile> WebStore::list(const Names& groups) {
   if (std::optional<std::vector<StoredFile>> files = list_from_pages(groups)) return std::move(*files);
-  const Response page = ask_patiently("", {});
-  // This server does tell what is missing, so a 403 for an index page meant that it is forbidden.
+  const HttpResponse page = ask_with_retries("", {});
+  // This server answers 404 for what is missing, so a 403 for an index page really meant that it is forbidden.
   if (page.status == 404 && page.header("x-amz-request-id").empty()) {
     const std::string index = named_page_.empty() ? "index.html" : named_page_;
-    if (const Response response = ask_patiently(index, {}); response.status == 403) fail(index, response);
+    if (const HttpResponse response = ask_with_retries(index, {}); response.status == 403) fail(index, response);
   }
   if (!is_page(page)) return list_as_bucket(page, Depth::top);
   std::vector<StoredFile> files;
@@ -92,12 +92,12 @@ std::vector<StoredFile> WebStore::list(const Names& groups) {
   return files;
 }
 
-std::vector<StoredFile> WebStore::list_as_bucket(const Response& page, Depth depth) {
+std::vector<StoredFile> WebStore::list_as_bucket(const HttpResponse& page, Depth depth) {
   if (page.header("x-amz-request-id").empty()) {
     if (page.status != 404) fail_to_list(page);
     return {};
   }
-  // Either the host or the first folder names it.
+  // The bucket's name is either in the host name or the first folder of the path.
   const std::string origin = origin_of(url_);
   const std::string path = url_.substr(origin.size() + 1);
   const bool host_names_bucket = origin.ends_with(".amazonaws.com") && origin.find(".s3") != std::string::npos;
@@ -105,22 +105,22 @@ std::vector<StoredFile> WebStore::list_as_bucket(const Response& page, Depth dep
   const auto ask_bucket = [&](const std::string& query) {
     return send({origin + "/" + path.substr(0, prefix) + "?" + query});
   };
-  Response refusal;
-  auto files = list_bucket(ask_bucket, percent_decode(path.substr(prefix)), depth, reporter_, refusal);
-  if (!files) fail_to_list(refusal);
+  HttpResponse denial;
+  auto files = list_bucket(ask_bucket, percent_decode(path.substr(prefix)), depth, reporter_, denial);
+  if (!files) fail_to_list(denial);
   return std::move(*files);
 }
 
 std::vector<StoredFile> WebStore::list_tree() {
-  // A link on the server can lead in a circle.
+  // The depth is limited because a symbolic link on the server can form a loop.
   constexpr long kMostDepth = 30;
   std::vector<StoredFile> files;
   for (Names folders = {""}; !folders.empty();) {
     const std::string folder = std::move(folders.back());
     folders.pop_back();
     if (std::ranges::count(folder, '/') > kMostDepth)
-      refuse(location(), folder, " is over ", kMostDepth, " folders deep");
-    const Response page = ask_patiently(folder, {});
+      throw_error(location(), folder, " is over ", kMostDepth, " folders deep");
+    const HttpResponse page = ask_with_retries(folder, {});
     if (!is_page(page) && folder.empty()) return list_as_bucket(page, Depth::all);
     if (!is_page(page)) fail(folder, page);
     for (const std::string& name : linked_entries(page.body))
@@ -130,7 +130,7 @@ std::vector<StoredFile> WebStore::list_tree() {
 }
 
 std::optional<StoredFile> WebStore::find(const std::string& name) {
-  const Response response = ask_patiently(name, {.method = "HEAD"});
+  const HttpResponse response = ask_with_retries(name, {.method = "HEAD"});
   if (response.status == 404) return std::nullopt;
   if (response.status == 405 || response.status == 501) return StoredFile{name};
   if (!response.is_success()) fail(name, response);
@@ -141,7 +141,7 @@ std::optional<StoredFile> WebStore::find(const std::string& name) {
 
 std::optional<std::string> WebStore::checksum(const std::string& archive) {
   const std::string name = archive + artifact::kChecksumExtension;
-  const Response response = ask_patiently(name, {});
+  const HttpResponse response = ask_with_retries(name, {});
   if (is_absent(response)) return std::nullopt;
   if (!response.is_success()) fail(name, response);
   return artifact::parse_checksum(response.body, location() + name);
@@ -160,13 +160,13 @@ void WebStore::download(const StoredFile& file, const OpenFile& part, bool is_ch
     if (!base::write_all(part.descriptor(), piece)) base::throw_errno("cannot write ", file.name, " to the cache");
     reporter_.advance(0, std::ssize(piece));
   };
-  const auto receive = [&](const Response& response) -> Sink {
+  const auto receive = [&](const HttpResponse& response) -> Sink {
     const std::string before = std::exchange(version, response.header("etag") + response.header("last-modified"));
     const uint64_t start = start_of(response);
-    // With a checksum to come, a part that an earlier process left can be trusted.
+    // A part that an earlier process has left can be resumed only if a checksum will verify the result.
     const bool follows_on = start == part.size() && (before.empty() ? is_checked : before == version);
     if (start == 0 || !follows_on) start_over();
-    if (start != 0 && !follows_on) throw Transient(part.name() + " cannot be resumed");
+    if (start != 0 && !follows_on) throw TransientError(part.name() + " cannot be resumed");
     if (const auto rest = base::parse_number<uint64_t>(response.header("content-length"))) {
       const auto total = static_cast<int64_t>(start + *rest);
       reporter_.advance(total - std::exchange(expected, total), 0);
@@ -174,16 +174,16 @@ void WebStore::download(const StoredFile& file, const OpenFile& part, bool is_ch
     return append;
   };
   const auto attempt = [&] {
-    Request request{.receive = receive};
+    HttpRequest request{.receive = receive};
     if (part.size() != 0) request.headers = {concat("Range: bytes=", part.size(), "-")};
-    const Response response = ask(file.name, request);
+    const HttpResponse response = ask(file.name, request);
     if (response.status == 416) {
-      if (is_checked) return;  // It may be whole, which the checksum will tell.
+      if (is_checked) return;  // The part may already be complete, and the checksum will tell.
       start_over();
-      throw Transient(part.name() + " cannot be resumed");
+      throw TransientError(part.name() + " cannot be resumed");
     }
     if (!response.is_success()) fail(file.name, response);
-    if (part.size() < static_cast<uint64_t>(expected)) throw Transient(part.name() + " came only in part");
+    if (part.size() < static_cast<uint64_t>(expected)) throw TransientError(part.name() + " came only in part");
   };
   retry(reporter_, attempt, [&] { return part.size() > std::exchange(furthest, std::max(furthest, part.size())); });
 }
@@ -191,7 +191,7 @@ void WebStore::download(const StoredFile& file, const OpenFile& part, bool is_ch
 OpenFile WebStore::open(const StoredFile& archive) {
   const std::string name = location() + archive.name;
   std::optional<OpenFile> file;
-  // A second run of a CI job may be replacing both files just now.
+  // A mismatch is retried, because a rerun of a CI job may be replacing the archive and its checksum right now.
   for (int tries = 0; tries < 3 && !file; ++tries) {
     if (tries != 0) reporter_.note(name + " does not match its checksum; fetching it again");
     const std::optional<std::string> sha256 =
@@ -203,17 +203,17 @@ OpenFile WebStore::open(const StoredFile& archive) {
       download(archive, part, sha256.has_value());
     });
   }
-  if (!file) throw Unreachable(name + " does not match its checksum, in three downloads");
+  if (!file) throw UnreachableError(name + " does not match its checksum, in three downloads");
   return std::move(*file);
 }
 
 bool WebStore::put(const std::string& /*name*/, const OpenFile& /*content*/, const std::string& /*sha256*/,
                    bool /*overwrite*/) {
-  refuse(location(), " can only be read; push to a folder, or to s3://BUCKET/PREFIX");
+  throw_error(location(), " can only be read; push to a folder, or to s3://BUCKET/PREFIX");
 }
 
 void WebStore::remove(const std::string& /*name*/) {
-  refuse(location(), " can only be read; push to a folder, or to s3://BUCKET/PREFIX");
+  throw_error(location(), " can only be read; push to a folder, or to s3://BUCKET/PREFIX");
 }
 
 }  // namespace anyccl::release::store

@@ -4,10 +4,10 @@
 
 namespace anyccl::release::store {
 
-// Files below a URL, which can only be read.
+// A read-only store of the files below a URL.
 class WebStore : public Store {
  public:
-  WebStore(std::string url, Cache& cache, Reporter& reporter);
+  WebStore(std::string url, DownloadCache& cache, Reporter& reporter);
 
   std::string location() const override { return public_url(url_); }
   std::vector<StoredFile> list(const Names& groups) override;
@@ -19,23 +19,23 @@ class WebStore : public Store {
   void remove(const std::string& name) override;
 
  protected:
-  // One try at a request for one of the files.
-  virtual Response ask(const std::string& name, Request request);
-  Response ask_patiently(const std::string& name, const Request& request);
-  // What the index pages link to. Nothing if there is no such page.
+  // Sends a request for one of the files once, without retries.
+  virtual HttpResponse ask(const std::string& name, HttpRequest request);
+  HttpResponse ask_with_retries(const std::string& name, const HttpRequest& request);
+  // Returns the files that the index pages link to, or nothing if there is no such page.
   std::optional<std::vector<StoredFile>> list_from_pages(const Names& groups);
-  [[noreturn]] void fail(const std::string& name, const Response& response, std::string_view remark = "") const;
-  [[noreturn]] void fail_to_list(const Response& response) const;
+  [[noreturn]] void fail(const std::string& name, const HttpResponse& response, std::string_view remark = "") const;
+  [[noreturn]] void fail_to_list(const HttpResponse& response) const;
   Reporter& reporter() const { return reporter_; }
 
  private:
-  // `page` is what the folder's own URL answered.
-  std::vector<StoredFile> list_as_bucket(const Response& page, Depth depth);
+  // `page` is the response from the folder's own URL.
+  std::vector<StoredFile> list_as_bucket(const HttpResponse& page, Depth depth);
   void download(const StoredFile& file, const OpenFile& part, bool is_checked);
 
   std::string url_;
   std::string named_page_;
-  Cache& cache_;
+  DownloadCache& cache_;
   Reporter& reporter_;
 };
 

@@ -1,4 +1,4 @@
-// Reading untrusted binary data.
+// Helpers that read untrusted binary data with bounds checks.
 #pragma once
 
 #include <bit>
@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release {
 
@@ -16,13 +16,14 @@ static_assert(std::endian::native == std::endian::little, "all formats here are 
 
 using Bytes = std::string_view;
 
-// Takes data piece by piece.
+// A function that receives data piece by piece.
 using Sink = std::function<void(Bytes)>;
 
+// Returns a part of `bytes`, and throws if it reaches beyond their end. `what` names the part in the message.
 inline Bytes slice(Bytes bytes, uint64_t offset, uint64_t size, std::string_view what) {
   if (offset > bytes.size() || size > bytes.size() - offset) {
-    refuse("truncated or corrupt: ", what, " needs ", size, " bytes at offset ", offset, ", but there are only ",
-           bytes.size());
+    throw_error("truncated or corrupt: ", what, " needs ", size, " bytes at offset ", offset, ", but there are only ",
+                bytes.size());
   }
   return bytes.substr(offset, size);
 }
@@ -39,7 +40,7 @@ std::string bytes_of(const Value& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// Up to the first NUL, or to the end.
+// Returns the string at `offset`, up to the first NUL or the end of the bytes.
 inline std::string_view text_at(Bytes bytes, uint64_t offset) {
   const Bytes rest = offset < bytes.size() ? bytes.substr(offset) : Bytes();
   return rest.substr(0, rest.find('\0'));

@@ -1,4 +1,4 @@
-// Moments, as seconds since 1970 and as ISO 8601 writes them.
+// Converts times between seconds since 1970 and ISO 8601.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@ namespace anyccl::release {
 inline constexpr std::time_t kHour = 3600;
 inline constexpr std::time_t kDay = 24 * kHour;
 
-// "2026-01-05T17:00:00Z".
+// Returns the time in UTC, such as "2026-01-05T17:00:00Z".
 inline std::string date_text(std::time_t moment) {
   std::tm parts{};
   std::array<char, 40> text{};
@@ -19,7 +19,7 @@ inline std::string date_text(std::time_t moment) {
   return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%dT%H:%M:%SZ", &parts)};
 }
 
-// The seconds and the zone may be left out, and a space may stand for the T.
+// Parses an ISO 8601 date. The seconds and the time zone may be left out, and a space may stand for the T.
 inline std::optional<std::time_t> parse_date(const std::string& text) {
   for (const char* form : {"%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"}) {
     std::tm parts{};

@@ -1,4 +1,4 @@
-// Short lists whose order matters.
+// Helpers for short lists whose order matters.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ inline void add_new(Names& names, const Names& more) {
   }
 }
 
-// Null if no item has that name.
+// Returns null if no item has that name.
 template <class Item>
 const Item* find_named(const std::vector<Item>& items, std::string_view name) {
   const auto found = std::ranges::find(items, name, &Item::name);

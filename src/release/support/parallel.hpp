@@ -8,8 +8,8 @@
 
 namespace anyccl::release {
 
-// Calls `work(i)` for each i below `count`, on at most so many threads. After an exception no more calls begin, and
-// it is rethrown.
+// Calls `work(i)` for each i below `count`, on at most `most_threads` threads. If a call throws, no more calls begin,
+// and the exception is rethrown.
 template <class Work>
 void for_each_on_threads(size_t count, size_t most_threads, Work work) {
   std::atomic<size_t> next = 0;
@@ -28,7 +28,7 @@ void for_each_on_threads(size_t count, size_t most_threads, Work work) {
   for (std::future<void>& helper : helpers) helper.get();
 }
 
-// For work that keeps a core busy.
+// The same for CPU-bound work, which gains nothing from more threads than there are cores.
 template <class Work>
 void for_each_in_parallel(size_t count, Work work, size_t most_threads = 4) {
   for_each_on_threads(count, std::min<size_t>(most_threads, std::thread::hardware_concurrency()), work);

@@ -5,16 +5,17 @@
 
 namespace anyccl::release {
 
-// Where long work says how it goes. Any thread may call it.
+// Receives the messages and the progress of long-running work. Any thread may call it.
 class Reporter {
  public:
   virtual ~Reporter() = default;
   virtual void note(const std::string& text) = 0;
   virtual void warn(const std::string& text) = 0;
-  // Bytes of a transfer: those found to lie ahead, and those that are done. Both may be taken back.
+  // Adds to the number of bytes that a transfer expects, and to the number that it has done. Either may be negative, to
+  // take back an earlier count.
   virtual void advance(int64_t expected, int64_t done) = 0;
-  // Called often during long waits. It may throw, to call the work off.
-  virtual void check_in() {}
+  // Long waits call this often. It may throw in order to cancel the work.
+  virtual void check_cancelled() {}
 };
 
 }  // namespace anyccl::release

@@ -4,7 +4,7 @@
 
 namespace anyccl::release {
 
-// For a log or a report: with *** for the tokens and keys in the environment, and for the password of any URL.
+// Prepares text for a log or a report. Tokens and keys from the environment, and the password of any URL, become ***.
 std::string without_secrets(std::string text);
 
 }  // namespace anyccl::release

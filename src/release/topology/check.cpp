@@ -1,8 +1,8 @@
 #include "release/topology/check.hpp"
 
 #include "release/fatbin/databases.hpp"
-#include "release/support/pattern.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::topology {
 namespace {
@@ -16,12 +16,14 @@ class Checker {
 
   void run() {
     for (const SourceSet& set : topology_.source_sets) check(set);
-    for (const Stage& stage : topology_.stages) check(stage);
-    for (const Group& group : topology_.groups) check(group);
+    for (const BuildStage& stage : topology_.stages) check(stage);
+    for (const ArtifactGroup& group : topology_.groups) check(group);
     for (const Artifact& artifact : topology_.artifacts) check(artifact);
-    check_cycles(topology_.groups, "artifact_group_deps", "groups", [](const Group& g) { return g.dependencies; });
+    check_cycles(topology_.groups, "artifact_group_deps", "groups",
+                 [](const ArtifactGroup& g) { return g.dependencies; });
     check_cycles(topology_.artifacts, "artifact_deps", "artifacts", [](const Artifact& a) { return a.dependencies; });
-    check_cycles(topology_.stages, "artifact_groups", "stages", [&](const Stage& s) { return topology_.needs(s); });
+    check_cycles(topology_.stages, "artifact_groups", "stages",
+                 [&](const BuildStage& s) { return topology_.needs(s); });
   }
 
  private:
@@ -94,11 +96,11 @@ class Checker {
     }
   }
 
-  void check(const Stage& stage) {
+  void check(const BuildStage& stage) {
     check_name(stage.source, stage.name);
     check_choices(stage.source, "type", {stage.type}, {"generic", "per-arch"});
     check_references(stage.source, "artifact_groups", stage.groups, topology_.groups, "group");
-    for (const Group* group : topology_.groups_of(stage)) {
+    for (const ArtifactGroup* group : topology_.groups_of(stage)) {
       const auto report = [&](Severity severity, const std::string& what) {
         stage.source.report(severity, concat("the group ", group->name, what), "artifact_groups", group->name);
       };
@@ -111,7 +113,7 @@ class Checker {
     }
   }
 
-  void check(const Group& group) {
+  void check(const ArtifactGroup& group) {
     check_name(group.source, group.name);
     check_choices(group.source, "type", {group.type}, {"generic", "per-arch"});
     check_references(group.source, "artifact_group_deps", group.dependencies, topology_.groups, "group");
@@ -121,13 +123,13 @@ class Checker {
     if (!group.family_filter.empty()) check_filter(group);
   }
 
-  void check_filter(const Group& group) const {
+  void check_filter(const ArtifactGroup& group) const {
     constexpr const char* kKey = "restrict_dist_families_regex";
-    std::optional<Pattern> filter;
+    std::optional<Regex> filter;
     try {
       filter.emplace(group.family_filter);
-    } catch (const Refusal& refusal) {
-      return group.source.report(error, concat("a bad regex: ", refusal.what()), kKey);
+    } catch (const ReleaseError& invalid) {
+      return group.source.report(error, concat("a bad regex: ", invalid.what()), kKey);
     }
     Names admitted = names_of(families_.families);
     std::erase_if(admitted, [&](const std::string& family) { return !filter->is_found_in(family); });
@@ -145,9 +147,9 @@ class Checker {
     }
   }
 
-  // TheRock's CMake declares a stage's features group by group, and needs each before its users.
+  // TheRock's CMake declares a stage's features group by group, and each must be declared before its users.
   void check_order(const Artifact& artifact) const {
-    const Stage* stage = topology_.producer(artifact);
+    const BuildStage* stage = topology_.producer(artifact);
     const auto position = [&](const Artifact& each) {
       return std::pair(std::ranges::find(stage->groups, each.group), &each);
     };
@@ -191,8 +193,8 @@ class Checker {
 
   const Topology& topology_;
   const FamilyTable& families_;
-  Pattern entity_name_{"^[a-z0-9]+(-[a-z0-9]+)*$"};
-  Pattern feature_name_{"^[A-Z0-9]+(_[A-Z0-9]+)*$"};
+  Regex entity_name_{"^[a-z0-9]+(-[a-z0-9]+)*$"};
+  Regex feature_name_{"^[A-Z0-9]+(_[A-Z0-9]+)*$"};
   std::map<std::pair<std::string, std::string>, std::string> owners_;
   std::map<std::string, std::string> stage_of_group_;
   std::map<std::string, std::string> artifact_of_feature_;

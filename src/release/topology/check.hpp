@@ -5,7 +5,8 @@
 
 namespace anyccl::release::topology {
 
-// Adds to the findings that the topology was read with. What TheRock's own files do is at most a warning.
+// Adds the topology's faults to the findings that it was read with. Anything that TheRock's own files do is at most a
+// warning.
 void check_topology(const Topology& topology, const FamilyTable& families);
 
 }  // namespace anyccl::release::topology

@@ -9,7 +9,7 @@ namespace {
 
 using base::concat;
 
-// The interpreters of a manylinux image, from 3.10.
+// Returns the paths of a manylinux image's Python interpreters, from 3.10 on.
 std::string interpreters(const char* root, const char* program, int last_minor) {
   Names paths;
   for (int minor = 10; minor <= last_minor; ++minor)
@@ -28,7 +28,7 @@ std::string quoted(const std::string& text) {
 
 }  // namespace
 
-NameSet stage_features(const Topology& topology, const Stage& stage, const std::string& platform) {
+NameSet stage_features(const Topology& topology, const BuildStage& stage, const std::string& platform) {
   NameSet names = topology.produced(stage);
   names.merge(topology.inbound(stage));
   NameSet features;
@@ -70,7 +70,7 @@ std::string cmake_variables(const Topology& topology, const FamilyTable& familie
   set("FAMILIES_FILE",
       {topology.families_file.empty() ? "" : std::filesystem::absolute(topology.families_file).string()});
   set("STAGES", names_of(topology.stages));
-  for (const Stage& stage : topology.stages) {
+  for (const BuildStage& stage : topology.stages) {
     const NameSet produced = topology.produced(stage);
     set("STAGE_" + stage.name + "_ARTIFACTS", {produced.begin(), produced.end()});
   }
@@ -79,7 +79,7 @@ std::string cmake_variables(const Topology& topology, const FamilyTable& familie
     const NameSet needed = topology.closure({artifact.name}, &Artifact::dependencies);
     set("ARTIFACT_" + artifact.name + "_FEATURE", {artifact.feature});
     set("ARTIFACT_" + artifact.name + "_NEEDS", {needed.begin(), needed.end()});
-    const Group* group = find_named(topology.groups, artifact.group);
+    const ArtifactGroup* group = find_named(topology.groups, artifact.group);
     NameSet seen = needed;
     for (const Artifact& other : topology.artifacts) {
       if (group != nullptr && has(group->dependencies, other.group)) seen.insert(other.name);

@@ -1,4 +1,4 @@
-// What CMake is told about a topology.
+// Generates what CMake is told about a topology.
 #pragma once
 
 #include "release/topology/families.hpp"
@@ -6,22 +6,23 @@
 
 namespace anyccl::release::topology {
 
-// Those of what it produces and takes in, but for what is disabled on the platform.
-NameSet stage_features(const Topology& topology, const Stage& stage, const std::string& platform);
+// Returns the features of the artifacts that the stage produces or takes in, except those that are disabled on the
+// platform.
+NameSet stage_features(const Topology& topology, const BuildStage& stage, const std::string& platform);
 
 struct CMakeRequest {
   std::string prefix;
-  std::string families;       // A CMake list, as are the next.
-  std::string dist_families;  // Already filtered.
+  std::string families;       // This and `dist_families` are CMake lists.
+  std::string dist_families;  // The stage's filter has been applied already.
   NameSet features;
   bool manylinux = false;
-  bool for_shell = true;             // Lists are then in double quotes, as TheRock has them.
-  std::string comment_subject = {};  // If there is one, comments and blank lines are among the arguments.
+  bool for_shell = true;             // If set, lists are put in double quotes, as TheRock does.
+  std::string comment_subject = {};  // If this is set, the arguments include comments and blank lines.
 };
 
 Names cmake_arguments(const CMakeRequest& request);
 
-// The variables that the module AnycclStages includes.
+// Returns a CMake script with the variables that the module AnycclStages reads.
 std::string cmake_variables(const Topology& topology, const FamilyTable& families, const std::string& platform);
 
 }  // namespace anyccl::release::topology

@@ -1,8 +1,8 @@
 #include "release/topology/families.hpp"
 
 #include "release/fatbin/code.hpp"
-#include "release/support/pattern.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
+#include "release/support/regex.hpp"
 #include "release/topology/topology.hpp"
 
 namespace anyccl::release::topology {
@@ -42,9 +42,9 @@ std::optional<std::string> FamilyTable::spell(const std::string& typed) const {
     if (base::lower_case(family.name) == lowered) return family.name;
   }
   const Family* target = find_named(families, processor);
-  if (target != nullptr && target->targets == Names{processor} && Pattern(R"(^[^:]+(:\w+[+-])+$)").is_found_in(lowered))
+  if (target != nullptr && target->targets == Names{processor} && Regex(R"(^[^:]+(:\w+[+-])+$)").is_found_in(lowered))
     return lowered;
-  // TheRock's labels for pull requests.
+  // TheRock's labels for pull requests have only the first part of a family's name.
   for (const CiFamily& family : ci) {
     if (base::lower_case(family.name).starts_with(lowered + "-")) return family.name;
   }
@@ -57,8 +57,8 @@ Names FamilyTable::resolve(const Names& typed) const {
     const std::optional<std::string> spelt = spell(name);
     const std::string hint = spelt ? "" : suggest(name, names_of(families));
     if (!spelt)
-      refuse("there is no GPU family or target '", name, "'",
-             hint.empty() ? "; `anyccl stage families` lists them" : hint);
+      throw_error("there is no GPU family or target '", name, "'",
+                  hint.empty() ? "; `anyccl stage families` lists them" : hint);
     add_new(names, {*spelt});
   }
   return names;
@@ -92,9 +92,9 @@ FamilyTable read_families(const std::string& path, Findings& findings) {
   root.expect_version(1);
   root.expect_keys({"version", "integrated", "families", "ci"});
   FamilyTable table;
-  // It becomes a part of artifacts' names, where an underscore separates.
-  const Pattern family_name("^[[:alnum:]][[:alnum:].:+-]*$");
-  const Pattern target_name("^[[:alnum:]][[:alnum:]_.:+-]*$");
+  // A family's name cannot have an underscore, because that separates the parts of an artifact's name.
+  const Regex family_name("^[[:alnum:]][[:alnum:].:+-]*$");
+  const Regex target_name("^[[:alnum:]][[:alnum:]_.:+-]*$");
   const TomlTable families = root.table("families");
   for (const std::string& name : families.keys()) table.families.push_back({name, families.list(name)});
   for (const Family& family : table.families) {

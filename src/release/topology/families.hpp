@@ -1,4 +1,4 @@
-// GPU families: the targets that each stands for, and how CI builds and tests it.
+// The table of GPU families, with the targets that each stands for, and how CI builds and tests it.
 #pragma once
 
 #include <map>
@@ -18,7 +18,7 @@ struct Family {
 
 struct CiFamily {
   struct OnPlatform {
-    Names test_targets;  // Those of its test machines, which a job's lists may name in place of the family.
+    Names test_targets;  // The targets of its test machines. A job's lists may name them in place of the family.
     bool multi_gpu = false;
   };
 
@@ -28,21 +28,21 @@ struct CiFamily {
 };
 
 struct FamilyTable {
-  // The table's spelling of a name as people type it, such as GFX94x-DCGPU, gfx94x or gfx942:xnack+.
+  // Returns the table's spelling of a name as people type it, such as GFX94x-DCGPU, gfx94x or gfx942:xnack+.
   std::optional<std::string> spell(const std::string& typed) const;
-  // The same for a list, each once. Refuses a name that it lacks.
+  // Does the same for a list, and drops repeats. Throws if the table lacks a name.
   Names resolve(const Names& typed) const;
-  // In order, each once. A name that it lacks stands for itself.
+  // Returns the families' targets in order, without repeats. A name that the table lacks stands for itself.
   Names targets_of(const Names& names) const;
   bool has_integrated_gpu(const std::string& family) const;
   Names built_for(Event event, const std::string& platform) const;
 
-  std::vector<Family> families;  // Each target is also a family of itself.
+  std::vector<Family> families;  // Each target is also listed as a family with only that target.
   Names integrated_targets;
   std::vector<CiFamily> ci;
 };
 
-// TheRock's, if `path` is empty.
+// Reads TheRock's built-in table if `path` is empty.
 FamilyTable read_families(const std::string& path, Findings& findings);
 
 }  // namespace anyccl::release::topology

@@ -7,9 +7,9 @@ namespace {
 
 using base::concat;
 
-// Nodes go by their index, so that no name can be a word of either language.
+// Nodes are named by their index, so that no stage's name can clash with a keyword of Mermaid or DOT.
 std::string arrows(const Topology& topology, const char* arrow) {
-  const std::vector<Stage>& stages = topology.stages;
+  const std::vector<BuildStage>& stages = topology.stages;
   std::vector<std::set<size_t>> needs(stages.size());
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const std::string& name : topology.needs(stages[i]))
@@ -36,8 +36,8 @@ std::string arrows(const Topology& topology, const char* arrow) {
   return text;
 }
 
-// Both languages have character references, with different openings.
-std::string label(const Stage& stage, const char* reference) {
+// Escapes a stage's name with character references, which begin with `reference` in the language at hand.
+std::string label(const BuildStage& stage, const char* reference) {
   std::string text;
   for (const char c : base::printable(stage.name)) {
     const bool is_special = std::string_view("\"\\<>&#`").find(c) != std::string_view::npos;
@@ -50,7 +50,7 @@ std::string label(const Stage& stage, const char* reference) {
 
 std::string mermaid_graph(const Topology& topology) {
   std::string text = "flowchart LR\n";
-  for (size_t i = 0; const Stage& stage : topology.stages)
+  for (size_t i = 0; const BuildStage& stage : topology.stages)
     text +=
         concat("  s", i++, stage.is_per_arch() ? "[[" : "[", label(stage, "#"), stage.is_per_arch() ? "]]\n" : "]\n");
   return text + arrows(topology, " --> ");
@@ -58,7 +58,7 @@ std::string mermaid_graph(const Topology& topology) {
 
 std::string dot_graph(const Topology& topology) {
   std::string text = "digraph stages {\n  rankdir=LR\n";
-  for (size_t i = 0; const Stage& stage : topology.stages)
+  for (size_t i = 0; const BuildStage& stage : topology.stages)
     text +=
         concat("  s", i++, " [label=", label(stage, "&#"), ", shape=", stage.is_per_arch() ? "box3d" : "box", "]\n");
   return text + arrows(topology, " -> ") + "}\n";

@@ -1,4 +1,4 @@
-// Drawings of the stages. An arrow that a longer path implies is left out.
+// Both draw the graph of the stages. An arrow that a longer path implies is left out.
 #pragma once
 
 #include "release/topology/topology.hpp"

@@ -2,15 +2,15 @@
 
 #include <ranges>
 
-#include "release/support/json_string.hpp"
 #include "base/text.hpp"
+#include "release/support/json_string.hpp"
 
 namespace anyccl::release::topology {
 namespace {
 
 using base::concat;
 
-bool builds_anything(const Topology& topology, const Stage& stage, const std::string& platform) {
+bool builds_anything(const Topology& topology, const BuildStage& stage, const std::string& platform) {
   return std::ranges::any_of(topology.artifacts_named(topology.produced(stage)),
                              [&](const Artifact* artifact) { return artifact->is_expected_on(platform); });
 }
@@ -19,7 +19,8 @@ BuildJob job_of(const PlannedStage& stage, const std::string& family, const Matr
   BuildJob job{family.empty() ? stage.name : concat(stage.name, " (", family, ")"), family, {}};
   for (const std::string& needed : stage.needs) {
     const PlannedStage& before = *find_named(earlier.stages, needed);
-    // Where a filter has left this family out, the other jobs make the generic archives.
+    // If a filter has left this family out of that stage, wait for all of its jobs, since they make the generic
+    // archives.
     const bool has_own = before.per_arch && has(before.dist_families, family);
     for (const BuildJob& other : before.jobs) {
       if (!has_own || other.family == family) job.needs.push_back(other.name);
@@ -28,7 +29,7 @@ BuildJob job_of(const PlannedStage& stage, const std::string& family, const Matr
   return job;
 }
 
-// JSON is YAML too. Actions would evaluate an expression even in quotes.
+// Escapes each ${{, because GitHub Actions would evaluate an expression even inside quotes.
 std::string without_expressions(std::string text) {
   constexpr std::string_view kEscaped = "${{ '${{' }}";
   for (size_t at = 0; (at = text.find("${{", at)) != std::string::npos; at += kEscaped.size())
@@ -40,7 +41,7 @@ std::string without_expressions(std::string text) {
 std::string yaml(const std::string& value) { return without_expressions(json_string(value)); }
 std::string yaml(const Names& values) { return without_expressions(json_string_list(values)); }
 
-// An id cannot begin with a digit.
+// A job's id cannot begin with a digit.
 std::string job_id(const std::string& stage) {
   return std::isdigit(static_cast<unsigned char>(stage[0])) ? "_" + stage : stage;
 }
@@ -49,9 +50,9 @@ std::string job_id(const std::string& stage) {
 
 Matrix plan_matrix(const Topology& topology, const std::string& platform, const Names& families,
                    const std::optional<NameSet>& wanted) {
-  const std::vector<const Stage*> order = topology.build_order();
+  const std::vector<const BuildStage*> order = topology.build_order();
   NameSet needed = wanted.value_or(NameSet());
-  for (const Stage* stage : std::views::reverse(order)) {
+  for (const BuildStage* stage : std::views::reverse(order)) {
     if (wanted && !needed.contains(stage->name)) continue;
     needed.insert(stage->name);
     for (const std::string& earlier : topology.needs(*stage)) needed.insert(earlier);
@@ -59,7 +60,7 @@ Matrix plan_matrix(const Topology& topology, const std::string& platform, const 
 
   Matrix matrix{platform, families, {}, {}};
   Names impossible;
-  for (const Stage* stage : order) {
+  for (const BuildStage* stage : order) {
     PlannedStage planned{stage->name,
                          stage->is_per_arch(),
                          0,

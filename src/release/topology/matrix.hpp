@@ -1,4 +1,4 @@
-// The CI jobs that build a topology.
+// Derives the CI jobs that build a topology.
 #pragma once
 
 #include "release/topology/topology.hpp"
@@ -16,7 +16,7 @@ struct PlannedStage {
   bool per_arch = false;
   size_t level = 0;  // Stages of one level can run side by side.
   Names needs;
-  Names dist_families;  // Those that its filter admits.
+  Names dist_families;  // The families that the stage's filter admits.
   std::vector<BuildJob> jobs;
 };
 
@@ -29,16 +29,16 @@ struct Matrix {
 
   std::string platform;
   Names dist_families;
-  std::vector<PlannedStage> stages;  // Each after those it needs.
+  std::vector<PlannedStage> stages;  // Each comes after the stages that it needs.
   std::vector<Omission> omitted;
 };
 
-// With `wanted`, only for those stages and the ones that they need.
+// If `wanted` is given, the matrix has only those stages and the ones that they need.
 Matrix plan_matrix(const Topology& topology, const std::string& platform, const Names& families,
                    const std::optional<NameSet>& wanted);
 
-// A reusable GitHub Actions workflow that runs `anyccl stage build` for each job. The files are named from the root
-// of the repository.
+// Returns a reusable GitHub Actions workflow that runs `anyccl stage build` for each job. The two paths must be
+// relative to the root of the repository.
 std::string workflow_of(const Matrix& matrix, const std::string& topology_file, const std::string& families_file);
 
 }  // namespace anyccl::release::topology

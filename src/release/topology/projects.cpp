@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "release/input/text_file.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::topology {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 using Aliases = std::map<std::string, std::string>;
 
-// Calls `use` on the first of the folders' files of that name, if there is one.
+// Calls `use` with the file of this name from the first folder that has one.
 template <class Use>
 void read_json(const std::vector<fs::path>& folders, const char* name, Use use) {
   const auto folder = std::ranges::find_if(folders, [&](const fs::path& each) { return fs::exists(each / name); });
@@ -20,7 +20,7 @@ void read_json(const std::vector<fs::path>& folders, const char* name, Use use) 
   try {
     use(nlohmann::json::parse(read_text_file(*folder / name)));
   } catch (const nlohmann::json::exception& error) {
-    refuse("cannot use ", (*folder / name).string(), ": ", error.what());
+    throw_error("cannot use ", (*folder / name).string(), ": ", error.what());
   }
 }
 
@@ -34,7 +34,7 @@ std::string project_in(std::string_view path) {
   return std::string(path.substr(0, path.find('/')));
 }
 
-Projects::Projects(const Topology& topology, const std::string& build_folder) : topology_(topology) {
+SubprojectIndex::SubprojectIndex(const Topology& topology, const std::string& build_folder) : topology_(topology) {
   const fs::path root = fs::path(topology.file).parent_path();
   std::vector<fs::path> folders = {root, root / "build_tools"};
   Aliases systems_projects;
@@ -46,7 +46,7 @@ Projects::Projects(const Topology& topology, const std::string& build_folder) : 
   if (!build_folder.empty()) folders.insert(folders.begin(), build_folder);
   read_json(folders, "artifact_subprojects.json", [&](const nlohmann::json& all) { all.get_to(subprojects_); });
 
-  // Which claims overwrite and which do not is TheRock's choice.
+  // When two artifacts have the same alias, the one that wins is the same as in TheRock's script.
   for (const Artifact& artifact : topology.artifacts) {
     artifacts_by_alias_[base::lower_case(artifact.name)] = artifact.name;
     for (const std::string& alias : subprojects_[artifact.name])
@@ -58,21 +58,21 @@ Projects::Projects(const Topology& topology, const std::string& build_folder) : 
     artifacts_by_alias_.try_emplace(base::lower_case(alias), artifact);
 }
 
-const Artifact* Projects::artifact_of(const std::string& project) const {
+const Artifact* SubprojectIndex::artifact_of(const std::string& project) const {
   const auto found = artifacts_by_alias_.find(alias_in(project));
   return found != artifacts_by_alias_.end() ? find_named(topology_.artifacts, found->second) : nullptr;
 }
 
-void Projects::expect(const Names& projects) const {
+void SubprojectIndex::expect(const Names& projects) const {
   Names unknown = projects;
   std::erase_if(unknown, [&](const std::string& project) { return artifacts_by_alias_.contains(alias_in(project)); });
   if (unknown.empty()) return;
   Names known;
   for (const auto& [alias, artifact] : artifacts_by_alias_) known.push_back(alias);
-  refuse("Unknown project(s): ", base::join(unknown, ", "), suggest(unknown[0], known));
+  throw_error("Unknown project(s): ", base::join(unknown, ", "), suggest(unknown[0], known));
 }
 
-NameSet Projects::features(const Names& projects, const std::string& platform) const {
+NameSet SubprojectIndex::features(const Names& projects, const std::string& platform) const {
   NameSet features;
   for (const std::string& project : projects) {
     const Artifact* artifact = artifact_of(project);
@@ -85,7 +85,7 @@ NameSet Projects::features(const Names& projects, const std::string& platform) c
   return features;
 }
 
-NameSet Projects::needed_stages(const Names& projects) const {
+NameSet SubprojectIndex::needed_stages(const Names& projects) const {
   NameSet artifacts;
   for (const std::string& project : projects) {
     if (const Artifact* artifact = artifact_of(project)) artifacts.insert(artifact->name);
@@ -95,7 +95,7 @@ NameSet Projects::needed_stages(const Names& projects) const {
   for (size_t known = 0; known != artifacts.size();) {
     known = artifacts.size();
     for (const Artifact* artifact : topology_.artifacts_named(artifacts)) {
-      const Stage* stage = topology_.producer(*artifact);
+      const BuildStage* stage = topology_.producer(*artifact);
       if (stage == nullptr || !stages.insert(stage->name).second) continue;
       artifacts.merge(topology_.closure(topology_.produced(*stage), &Artifact::dependencies));
     }
@@ -103,7 +103,7 @@ NameSet Projects::needed_stages(const Names& projects) const {
   return stages;
 }
 
-NameSet Projects::aliases_of(const Artifact& artifact) const {
+NameSet SubprojectIndex::aliases_of(const Artifact& artifact) const {
   const Names& subprojects = subprojects_.at(artifact.name);
   NameSet aliases(subprojects.begin(), subprojects.end());
   aliases.insert(artifact.split_databases.begin(), artifact.split_databases.end());

@@ -1,12 +1,12 @@
 #include <filesystem>
 
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 #include "release/topology/topology.hpp"
 
 namespace anyccl::release::topology {
 namespace {
 
-// TheRock's loader passes over keys that it does not know, and its own files have some.
+// TheRock's loader ignores keys that it does not know, and its own files have some.
 constexpr Severity kUnknownKey = Severity::warning;
 
 SourceSet read_source_set(const TomlTable& table) {
@@ -25,7 +25,7 @@ SourceSet read_source_set(const TomlTable& table) {
   return set;
 }
 
-Stage read_stage(const TomlTable& table) {
+BuildStage read_stage(const TomlTable& table) {
   table.expect_keys({"description", "artifact_groups", "type"}, kUnknownKey);
   return {{table.name(), table},
           table.text("description").value_or(""),
@@ -33,7 +33,7 @@ Stage read_stage(const TomlTable& table) {
           table.list("artifact_groups")};
 }
 
-Group read_group(const TomlTable& table) {
+ArtifactGroup read_group(const TomlTable& table) {
   table.expect_keys({"description", "type", "artifact_group_deps", "source_sets", "restrict_dist_families_regex"},
                     kUnknownKey);
   return {{table.name(), table},
@@ -75,7 +75,7 @@ std::vector<Item> read_all(const TomlTable& section, Item (*read)(const TomlTabl
   constexpr size_t kMostEntries = 2000;
   const std::vector<TomlTable> tables = section.tables();
   if (tables.size() > kMostEntries)
-    refuse(section.place().file, " has more ", section.name(), " than the limit of ", kMostEntries);
+    throw_error(section.place().file, " has more ", section.name(), " than the limit of ", kMostEntries);
   std::vector<Item> items;
   items.reserve(tables.size());
   for (const TomlTable& table : tables) items.push_back(read(table));

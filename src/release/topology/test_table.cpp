@@ -7,9 +7,10 @@ namespace {
 
 using base::concat;
 
-// A key holds one value for all platforms, or a table with a value for each. This is where one platform's is.
-struct Setting {
-  Setting(const TomlTable& job, const std::string& name, const std::string& platform)
+// A key holds either one value for all platforms, or a table with a value for each. This finds the table and key of one
+// platform's value.
+struct PlatformValue {
+  PlatformValue(const TomlTable& job, const std::string& name, const std::string& platform)
       : table(job.has_table(name) ? job.table(name) : job), key(job.has_table(name) ? platform : name) {}
 
   TomlTable table;
@@ -17,7 +18,7 @@ struct Setting {
 };
 
 TestJob read_job(const TomlTable& table) {
-  constexpr int64_t kMostShards = 256;  // As many jobs as a matrix of GitHub's can have.
+  constexpr int64_t kMostShards = 256;  // A matrix of GitHub Actions can have no more jobs than this.
   Names keys = {"job_name", "total_shards", "total_shards_dict", "include_family", "exclude_family", "multi_gpu"};
   for (const std::string& key : keys) {
     if (table.has_table(key)) table.table(key).expect_keys(kPlatforms);
@@ -31,11 +32,11 @@ TestJob read_job(const TomlTable& table) {
       table.report(Severity::error, concat("platform has '", platform, "'; expected linux or windows"), "platform",
                    platform);
     const auto list = [&](const char* key) {
-      const Setting setting(table, key, platform);
+      const PlatformValue setting(table, key, platform);
       return setting.table.list(setting.key);
     };
-    const Setting name(table, "job_name", platform);
-    const Setting shards(table, table.has("total_shards") ? "total_shards" : "total_shards_dict", platform);
+    const PlatformValue name(table, "job_name", platform);
+    const PlatformValue shards(table, table.has("total_shards") ? "total_shards" : "total_shards_dict", platform);
     TestJob::OnPlatform& there = job.platforms[platform];
     there = {name.table.text(name.key).value_or(job.name), shards.table.number(shards.key).value_or(1),
              list("include_family"), list("exclude_family"), std::nullopt};
@@ -62,7 +63,7 @@ void check_list(const TestJob& job, const std::string& key, const Names& list, c
                 const FamilyTable& families) {
   const Names tested = families.built_for(Event::schedule, platform);
   const Names known = names_of(families.families);
-  const Setting setting(job.source, key, platform);
+  const PlatformValue setting(job.source, key, platform);
   for (const std::string& item : list) {
     const auto is_hit = [&](const std::string& family) {
       return key == "multi_gpu" ? family == item : matches({item}, family, platform, families);

@@ -1,4 +1,4 @@
-// Which tests run on which GPU family. Keys and rules are those of TheRock's table of tests.
+// Says which tests run on which GPU family. The keys and rules are those of TheRock's table of tests.
 #pragma once
 
 #include "release/topology/families.hpp"
@@ -16,12 +16,12 @@ struct TestJob : Entity {
   };
 
   std::map<std::string, OnPlatform> platforms;
-  std::map<std::string, std::string> extra;  // Handed on to the workflow as it is.
+  std::map<std::string, std::string> extra;  // These are passed on to the workflow unchanged.
 };
 
 // `findings` must outlive the result.
 std::vector<TestJob> read_test_table(const std::string& path, Findings& findings);
-// Adds to those findings.
+// Adds the table's faults to the findings that it was read with.
 void check_test_table(const std::vector<TestJob>& jobs, const FamilyTable& families);
 
 bool runs_on(const TestJob& job, const std::string& platform, const std::string& family, const FamilyTable& families);

@@ -2,8 +2,8 @@
 
 #include <sys/utsname.h>
 
-#include "release/support/pattern.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::topology {
 
@@ -13,27 +13,28 @@ bool Artifact::is_expected_on(const std::string& system) const {
   return !is_disabled_on(system) && (platform.empty() || platform == system) && !has(disabled_processors, host.machine);
 }
 
-const Stage& Topology::stage(const std::string& name) const {
-  const Stage* found = find_named(stages, name);
-  if (found == nullptr) refuse("Unknown stage '", name, "'. Available stages: ", base::join(names_of(stages), ", "));
+const BuildStage& Topology::stage(const std::string& name) const {
+  const BuildStage* found = find_named(stages, name);
+  if (found == nullptr)
+    throw_error("Unknown stage '", name, "'. Available stages: ", base::join(names_of(stages), ", "));
   return *found;
 }
 
-std::vector<const Group*> Topology::groups_of(const Stage& stage) const {
-  std::vector<const Group*> found;
+std::vector<const ArtifactGroup*> Topology::groups_of(const BuildStage& stage) const {
+  std::vector<const ArtifactGroup*> found;
   for (const std::string& name : stage.groups) {
-    if (const Group* group = find_named(groups, name)) found.push_back(group);
+    if (const ArtifactGroup* group = find_named(groups, name)) found.push_back(group);
   }
   return found;
 }
 
-const Stage* Topology::producer(const Artifact& artifact) const {
+const BuildStage* Topology::producer(const Artifact& artifact) const {
   const auto found =
-      std::ranges::find_if(stages, [&](const Stage& stage) { return has(stage.groups, artifact.group); });
+      std::ranges::find_if(stages, [&](const BuildStage& stage) { return has(stage.groups, artifact.group); });
   return found != stages.end() ? &*found : nullptr;
 }
 
-NameSet Topology::produced(const Stage& stage) const {
+NameSet Topology::produced(const BuildStage& stage) const {
   NameSet names;
   for (const Artifact& artifact : artifacts) {
     if (has(stage.groups, artifact.group)) names.insert(artifact.name);
@@ -41,10 +42,10 @@ NameSet Topology::produced(const Stage& stage) const {
   return names;
 }
 
-NameSet Topology::inbound(const Stage& stage) const {
+NameSet Topology::inbound(const BuildStage& stage) const {
   // As in TheRock, the dependencies of groups are followed for one step only.
   Names wanted_groups = stage.groups;
-  for (const Group* group : groups_of(stage)) add_new(wanted_groups, group->dependencies);
+  for (const ArtifactGroup* group : groups_of(stage)) add_new(wanted_groups, group->dependencies);
   NameSet names;
   for (const Artifact& artifact : artifacts) {
     if (has(wanted_groups, artifact.group)) names.insert(artifact.name);
@@ -74,36 +75,36 @@ std::vector<const Artifact*> Topology::artifacts_named(const NameSet& names) con
   return found;
 }
 
-Names Topology::needs(const Stage& stage) const {
+Names Topology::needs(const BuildStage& stage) const {
   Names wanted_groups;
-  for (const Group* group : groups_of(stage)) add_new(wanted_groups, group->dependencies);
+  for (const ArtifactGroup* group : groups_of(stage)) add_new(wanted_groups, group->dependencies);
   for (const Artifact* artifact : artifacts_named(inbound(stage))) add_new(wanted_groups, {artifact->group});
   std::erase_if(wanted_groups, [&](const std::string& group) { return has(stage.groups, group); });
   Names needed;
-  for (const Stage& other : stages) {
+  for (const BuildStage& other : stages) {
     if (std::ranges::find_first_of(other.groups, wanted_groups) != other.groups.end()) needed.push_back(other.name);
   }
   return needed;
 }
 
-std::vector<const Stage*> Topology::build_order() const {
+std::vector<const BuildStage*> Topology::build_order() const {
   std::map<std::string, Names> edges;
-  for (const Stage& each : stages) edges[each.name] = needs(each);
+  for (const BuildStage& each : stages) edges[each.name] = needs(each);
   for (const Names& cycle : find_cycles(names_of(stages), edges))
-    refuse(file, ": these stages need each other: ", base::join(cycle, " -> "));
-  std::vector<const Stage*> order;
-  const auto visit = [&](const auto& self, const Stage& next) -> void {
+    throw_error(file, ": these stages need each other: ", base::join(cycle, " -> "));
+  std::vector<const BuildStage*> order;
+  const auto visit = [&](const auto& self, const BuildStage& next) -> void {
     if (std::ranges::count(order, &next) != 0) return;
     for (const std::string& earlier : edges[next.name]) self(self, stage(earlier));
     order.push_back(&next);
   };
-  for (const Stage& each : stages) visit(visit, each);
+  for (const BuildStage& each : stages) visit(visit, each);
   return order;
 }
 
-std::vector<const SourceSet*> Topology::sources(const Stage& stage, const std::string& platform) const {
+std::vector<const SourceSet*> Topology::sources(const BuildStage& stage, const std::string& platform) const {
   Names names;
-  for (const Group* group : groups_of(stage)) add_new(names, group->source_sets);
+  for (const ArtifactGroup* group : groups_of(stage)) add_new(names, group->source_sets);
   std::vector<const SourceSet*> found;
   for (const std::string& name : names) {
     const SourceSet* set = find_named(source_sets, name);
@@ -112,7 +113,7 @@ std::vector<const SourceSet*> Topology::sources(const Stage& stage, const std::s
   return found;
 }
 
-Names Topology::python_requires(const Stage& stage) const {
+Names Topology::python_requires(const BuildStage& stage) const {
   Names requirements;
   for (const std::string& group : stage.groups) {
     for (const Artifact& artifact : artifacts) {
@@ -122,17 +123,17 @@ Names Topology::python_requires(const Stage& stage) const {
   return requirements;
 }
 
-std::optional<Names> Topology::filter_families(const Stage& stage, const Names& families) const {
-  std::vector<Pattern> filters;
-  for (const Group* group : groups_of(stage)) {
+std::optional<Names> Topology::filter_families(const BuildStage& stage, const Names& families) const {
+  std::vector<Regex> filters;
+  for (const ArtifactGroup* group : groups_of(stage)) {
     if (group->family_filter.empty()) continue;
     const std::string where = base::concat(file, ":", group->source.place("restrict_dist_families_regex").line);
-    filters.push_back(within(where, [&] { return Pattern(group->family_filter); }));
+    filters.push_back(with_context(where, [&] { return Regex(group->family_filter); }));
   }
   if (filters.empty()) return std::nullopt;
   Names kept;
   for (const std::string& family : families) {
-    const auto admits = [&](const Pattern& filter) { return filter.is_found_in(family); };
+    const auto admits = [&](const Regex& filter) { return filter.is_found_in(family); };
     if (!family.empty() && std::ranges::any_of(filters, admits)) kept.push_back(family);
   }
   return kept;

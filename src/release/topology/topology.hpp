@@ -1,4 +1,4 @@
-// TheRock's BUILD_TOPOLOGY.toml: stages build groups of artifacts from sets of sources.
+// The model of TheRock's BUILD_TOPOLOGY.toml, in which stages build groups of artifacts from sets of sources.
 #pragma once
 
 #include <map>
@@ -10,7 +10,7 @@ namespace anyccl::release::topology {
 
 struct Entity {
   std::string name;
-  TomlTable source;  // For the places of faults.
+  TomlTable source;  // The table that it was read from, which gives findings their lines.
 };
 
 struct ExternalSource {
@@ -28,7 +28,7 @@ struct SourceSet : Entity {
   Names path_prefixes;
 };
 
-struct Stage : Entity {
+struct BuildStage : Entity {
   bool is_per_arch() const { return type == "per-arch"; }
 
   std::string description;
@@ -36,7 +36,7 @@ struct Stage : Entity {
   Names groups;
 };
 
-struct Group : Entity {
+struct ArtifactGroup : Entity {
   std::string type;
   Names dependencies;
   Names source_sets;
@@ -45,11 +45,11 @@ struct Group : Entity {
 
 struct Artifact : Entity {
   bool is_target_specific() const { return type == "target-specific"; }
-  // Whether a stage's arguments leave its feature off.
+  // Returns whether a stage's CMake arguments leave its feature off on this platform.
   bool is_disabled_on(const std::string& system) const {
     return has(disabled_platforms, system) || platforms_needing_flags.contains(system);
   }
-  // Whether a build there must have it.
+  // Returns whether a build on this platform must produce it.
   bool is_expected_on(const std::string& system) const;
 
   std::string group;
@@ -67,36 +67,36 @@ struct Artifact : Entity {
 
 using NameSet = std::set<std::string>;
 
-// Lists keep the order of the file. Names that nothing has are passed over.
+// Lists keep the order of the file. A reference to a name that does not exist is ignored.
 struct Topology {
-  // Refuses a name that no stage has.
-  const Stage& stage(const std::string& name) const;
-  std::vector<const Group*> groups_of(const Stage& stage) const;
-  // The first that lists the artifact's group, or null.
-  const Stage* producer(const Artifact& artifact) const;
+  // Throws if no stage has this name.
+  const BuildStage& stage(const std::string& name) const;
+  std::vector<const ArtifactGroup*> groups_of(const BuildStage& stage) const;
+  // Returns the first stage that lists the artifact's group, or null.
+  const BuildStage* producer(const Artifact& artifact) const;
 
-  NameSet produced(const Stage& stage) const;
-  NameSet inbound(const Stage& stage) const;
-  // With all that they lead to through the list given.
+  NameSet produced(const BuildStage& stage) const;
+  NameSet inbound(const BuildStage& stage) const;
+  // Returns the names, with all artifacts that they reach transitively through the member list `through`.
   NameSet closure(NameSet names, Names Artifact::* through) const;
   std::vector<const Artifact*> artifacts_named(const NameSet& names) const;
-  // The other stages that hold a group it depends on, or produce an artifact that it takes in.
-  Names needs(const Stage& stage) const;
-  // Each after those it needs. Refuses a cycle.
-  std::vector<const Stage*> build_order() const;
+  // Returns the other stages that hold a group which this one depends on, or produce an artifact that it takes in.
+  Names needs(const BuildStage& stage) const;
+  // Returns the stages, each after those that it needs. Throws if they form a cycle.
+  std::vector<const BuildStage*> build_order() const;
 
-  std::vector<const SourceSet*> sources(const Stage& stage, const std::string& platform) const;
-  Names python_requires(const Stage& stage) const;
-  // Those that a family filter of the stage's groups finds; nothing if it has no filter.
-  std::optional<Names> filter_families(const Stage& stage, const Names& families) const;
+  std::vector<const SourceSet*> sources(const BuildStage& stage, const std::string& platform) const;
+  Names python_requires(const BuildStage& stage) const;
+  // Returns the families that match a filter of one of the stage's groups, or nothing if the stage has no filter.
+  std::optional<Names> filter_families(const BuildStage& stage, const Names& families) const;
 
   std::string file;
   std::vector<SourceSet> source_sets;
-  std::vector<Stage> stages;
-  std::vector<Group> groups;
+  std::vector<BuildStage> stages;
+  std::vector<ArtifactGroup> groups;
   std::vector<Artifact> artifacts;
 
-  // From the table [anyccl], which TheRock's scripts pass over.
+  // These come from the table [anyccl], which TheRock's scripts ignore.
   std::string cmake_prefix = "THEROCK";
   std::string families_file;
   std::string tests_file;
@@ -105,7 +105,7 @@ struct Topology {
 // `findings` must outlive the result.
 Topology read_topology(const std::string& path, Findings& findings);
 
-// Each starts and ends with the same name.
+// Returns the cycles of a graph. Each starts and ends with the same name.
 std::vector<Names> find_cycles(const Names& nodes, const std::map<std::string, Names>& edges);
 
 inline const Names kPlatforms = {"linux", "windows"};

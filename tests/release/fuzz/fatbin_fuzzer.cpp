@@ -12,7 +12,7 @@ namespace {
 using namespace release;
 using namespace release::fatbin;
 
-std::string flatten(const Patchwork& content) {
+std::string flatten(const ByteRope& content) {
   std::string bytes;
   content.write_to([&](Bytes piece) { bytes += piece; });
   return bytes;
@@ -22,22 +22,22 @@ std::string flatten(const Patchwork& content) {
 
 void exercise(Bytes input) {
   static const std::vector<Gpu> gpus = {Gpu("sm_90"), Gpu("gfx942")};
-  unless_refused([&] {
+  ignoring_errors([&] {
     coverage_of(take_inventory(input), gpus[0]);
     take_inventory(flatten(prune(input, gpus)));
   });
-  unless_refused([&] {
+  ignoring_errors([&] {
     const std::unique_ptr<FatBinary> binary = FatBinary::open(input);
     if (!binary) return;
     const std::string host = flatten(host_part(*binary, {{"@GFXARCH@"}, "name"}));
     verify_split(*binary, host, [](const Code&) { return true; }, [](const std::string&) { return nullptr; });
   });
-  unless_refused([&] { Marker::decode(input); });
+  ignoring_errors([&] { Marker::decode(input); });
   // Against a copy with another byte, chosen by the input's last two.
   if (input.size() < sizeof(uint16_t)) return;
   std::string changed(input);
   changed[read<uint16_t>(input, input.size() - sizeof(uint16_t), "") % input.size()] ^= 1;
-  unless_refused([&] { compare_binaries(input, changed); });
+  ignoring_errors([&] { compare_binaries(input, changed); });
 }
 
 }  // namespace anyccl::test

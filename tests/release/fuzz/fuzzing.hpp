@@ -5,11 +5,11 @@
 
 namespace anyccl::test {
 
-// Anything but a refusal is a finding.
+// A ReleaseError is the right answer to bad input. Any other exception, or a crash, is a finding.
 void exercise(release::Bytes input);
 
-template <class Expected = release::Refusal, class Action>
-void unless_refused(Action action) {
+template <class Expected = release::ReleaseError, class Action>
+void ignoring_errors(Action action) {
   try {
     action();
   } catch (const Expected&) {  // NOLINT(bugprone-empty-catch): the expected end.

@@ -2,7 +2,6 @@
 #include <cstdlib>
 
 #include "base/files.hpp"
-#include "release/support/json_string.hpp"
 #include "cli/status/diagnosis.hpp"
 #include "fuzzing.hpp"
 #include "release/artifact/checksum.hpp"
@@ -10,17 +9,18 @@
 #include "release/artifact/name.hpp"
 #include "release/artifact/unpack.hpp"
 #include "release/bisect/journal.hpp"
-#include "release/support/dates.hpp"
 #include "release/files/folders.hpp"
 #include "release/git/lfs.hpp"
 #include "release/input/size.hpp"
-#include "release/support/percent.hpp"
-#include "release/support/secrets.hpp"
 #include "release/snapshot/labels.hpp"
 #include "release/snapshot/mentions.hpp"
 #include "release/snapshot/metadata.hpp"
 #include "release/snapshot/record.hpp"
 #include "release/store/listings.hpp"
+#include "release/support/dates.hpp"
+#include "release/support/json_string.hpp"
+#include "release/support/percent.hpp"
+#include "release/support/secrets.hpp"
 #include "release/topology/check.hpp"
 #include "release/topology/cmake.hpp"
 #include "release/topology/graph.hpp"
@@ -50,7 +50,7 @@ const std::filesystem::path& scratch() {
 
 std::string as_file(const char* name, const std::string& text) {
   std::filesystem::remove(scratch() / name);
-  snapshot::write_content(scratch() / name, snapshot::Mode::file, text);
+  snapshot::write_content(scratch() / name, snapshot::FileMode::file, text);
   return scratch() / name;
 }
 
@@ -66,34 +66,34 @@ void read_words(const std::string& text) {
   artifact::ArtifactName::parse(text);
   git::LfsPointer::parse(text);
   git::absolute_url(text, "https://host/a/b");
-  unless_refused([&] { artifact::parse_checksum(text, ""); });
-  unless_refused([&] { snapshot::Glob(text).may_match_below("a/b"); });
-  unless_refused([&] { Pattern::of_globs({text}); });
+  ignoring_errors([&] { artifact::parse_checksum(text, ""); });
+  ignoring_errors([&] { snapshot::Glob(text).may_match_below("a/b"); });
+  ignoring_errors([&] { Regex::of_globs({text}); });
 }
 
 void read_page(const std::string& text) {
   store::linked_files(text);
   store::linked_entries(text);
   store::parse_s3_error(text);
-  store::Response page;
+  store::HttpResponse page;
   page.status = 200;
   page.body = text;
-  store::Response refusal;
+  store::HttpResponse denial;
   Silence silence;
   store::list_bucket([&](const std::string&) { return std::exchange(page, {}); }, "a/", store::Depth::all, silence,
-                     refusal);
+                     denial);
 }
 
 void read_stages(const std::string& text) {
   Findings findings;
   static const topology::FamilyTable families = topology::read_families("", findings);
   const std::string path = as_file("stages.toml", text);
-  unless_refused([&] { topology::read_families(path, findings).resolve({"gfx942"}); });
-  unless_refused([&] { check_test_table(topology::read_test_table(path, findings), families); });
+  ignoring_errors([&] { topology::read_families(path, findings).resolve({"gfx942"}); });
+  ignoring_errors([&] { check_test_table(topology::read_test_table(path, findings), families); });
   findings.clear();
   const topology::Topology topology = topology::read_topology(path, findings);
   check_topology(topology, families);
-  refuse_findings(findings, Severity::unusable);
+  throw_on_findings(findings, Severity::unusable);
   mermaid_graph(topology);
   cmake_variables(topology, families, "linux");
 }
@@ -106,9 +106,9 @@ void read_descriptor(const std::string& text) {
 
 void read_archive(const std::string& text) {
   const ScratchFolder output(scratch());
-  const auto layout = static_cast<artifact::Layout>(text.size() % 4);
-  unless_refused<std::system_error>([&] {
-    artifact::unpack_archives({as_file("a_lib_generic.tar.zst", text)}, output.path(), layout, {1 << 20, 100});
+  const auto mode = static_cast<artifact::UnpackMode>(text.size() % 4);
+  ignoring_errors<std::system_error>([&] {
+    artifact::unpack_archives({as_file("a_lib_generic.tar.zst", text)}, output.path(), mode, {1 << 20, 100});
   });
 }
 
@@ -119,37 +119,39 @@ void read_journal(const std::string& text) {
 
 void read_record(const std::string& text) {
   snapshot::Metadata::parse(text);
-  const snapshot::Record record = snapshot::Record::parse(text, "");
-  expect(snapshot::Record::parse(record.text(), "") == record);
+  const snapshot::StageRecord record = snapshot::StageRecord::parse(text, "");
+  expect(snapshot::StageRecord::parse(record.text(), "") == record);
 }
 
-void read_snapshot_settings(const std::string& text) { snapshot::Settings::read(as_file("snapshot.toml", text)); }
+void read_snapshot_settings(const std::string& text) {
+  snapshot::SnapshotSettings::read(as_file("snapshot.toml", text));
+}
 
 void edit_build_file(const std::string& text) {
-  static const snapshot::Site site(scratch() / "comms/lib/snapshots", scratch());
-  snapshot::Settings settings;
+  static const snapshot::Layout layout(scratch() / "comms/lib/snapshots", scratch());
+  snapshot::SnapshotSettings settings;
   settings.source = "comms/lib";
   settings.destination = "lib";
   for (const auto& lists : {std::optional<Names>(), std::optional(Names{"FLAGS", "deps"})}) {
     const snapshot::LabelRule rule{std::nullopt, {}, {"//comms/lib:kept", "//comms/lib/a/..."}, lists};
-    snapshot::LabelEditor editor(site, settings, rule, snapshot::kStable);
+    snapshot::LabelEditor editor(layout, settings, rule, snapshot::kStable);
     std::string edited = text;
     editor.point_labels(edited);
     editor.add_include_path("BUCK", edited);
-    snapshot::Record record;
+    snapshot::StageRecord record;
     record.destination = "lib";
     record.named["a/BUCK"] = {""};
-    snapshot::StageRenamer(site, record, snapshot::kStable, snapshot::kLastStable).rename_in("a/BUCK", edited);
+    snapshot::StageRenamer(layout, record, snapshot::kStable, snapshot::kLastStable).rename_in("a/BUCK", edited);
   }
 }
 
 void read_tuning(const std::string& text) {
-  unless_refused<runtime::Failure>([&] { runtime::hybrid::from_text(text, ""); });
+  ignoring_errors<runtime::Failure>([&] { runtime::hybrid::from_text(text, ""); });
 }
 
 void read_dump(const std::string& text) {
   cli::status::Records records;
-  unless_refused<std::exception>([&] { add_report(text, records); });
+  ignoring_errors<std::exception>([&] { add_report(text, records); });
   for (const auto& [id, record] : records) diagnose(record, true);
 }
 
@@ -160,7 +162,7 @@ void exercise(Bytes input) {
                                    read_archive,    read_journal, read_record, read_snapshot_settings,
                                    edit_build_file, read_tuning,  read_dump};
   const size_t choice = input.empty() ? kReaders.size() : static_cast<size_t>(input[0] - 'a');
-  if (choice < kReaders.size()) unless_refused([&] { kReaders.at(choice)(std::string(input.substr(1))); });
+  if (choice < kReaders.size()) ignoring_errors([&] { kReaders.at(choice)(std::string(input.substr(1))); });
 }
 
 }  // namespace anyccl::test

@@ -62,9 +62,9 @@ std::vector<Flag> BisectArguments::test_flags() {
 std::vector<Flag> BisectArguments::search_flags() {
   return {
       {"--flaky", "", "The test fails only now and then", &settings.test.is_flaky},
-      {"--confidence", "P", "Under noise, stop once the answer is this likely (0.95)", &settings.effort.confidence},
-      {"--max-runs", "N", "Stop after so many runs of the test (500)", &settings.effort.most_runs},
-      {"--descend", "", "Go on into a culprit that is a merge, or the bump of a submodule", &settings.effort.descends},
+      {"--confidence", "P", "Under noise, stop once the answer is this likely (0.95)", &settings.limits.confidence},
+      {"--max-runs", "N", "Stop after so many runs of the test (500)", &settings.limits.most_runs},
+      {"--descend", "", "Go on into a culprit that is a merge, or the bump of a submodule", &settings.limits.descends},
       {"--session", "DIR", "Keep the journal and the logs here (default: in the cache)", &session.folder},
       {"--fresh", "", "Forget what this search has found and built so far", &session.is_fresh},
       {"-v,--verbose", "", "Show the output of tests and builds", &is_verbose}};
@@ -89,9 +89,9 @@ void BisectArguments::check_reports() const {
   }
 }
 
-bisect::Settings BisectArguments::checked(const Names& program) const {
-  bisect::Settings result = settings;
-  auto& [range, builds, test, effort, folder] = result;
+bisect::BisectSettings BisectArguments::checked(const Names& program) const {
+  bisect::BisectSettings result = settings;
+  auto& [range, builds, test, limits, folder] = result;
   folder = fs::current_path();
   test.command = program;
   for (Names* list : {&range.versions, &builds.families, &builds.components}) *list = items_of(*list);
@@ -110,22 +110,22 @@ bisect::Settings BisectArguments::checked(const Names& program) const {
   if (!test.metric.empty() && (test.is_flaky || !test.pattern.empty()))
     throw UsageError("--metric goes with neither --flaky nor --pattern");
   if (!(test.timeout >= 0)) throw UsageError("--timeout must be a number of seconds, or 0 for none");
-  const bool is_probability = effort.confidence > 0.5 && effort.confidence < 1;
+  const bool is_probability = limits.confidence > 0.5 && limits.confidence < 1;
   if (!is_probability) throw UsageError("--confidence must lie between 0.5 and 1");
-  if (effort.most_runs < 1) throw UsageError("--max-runs must be at least 1");
+  if (limits.most_runs < 1) throw UsageError("--max-runs must be at least 1");
   check_reports();
   as_usage([&] {
-    const bisect::Trial trial(result.test);
+    const bisect::TestRunner runner(result.test);
     if (!result.builds.store.empty()) bisect::check_store(result.builds.store);
     if (!result.builds.github.empty()) release::store::expect_repository(result.builds.github);
     for (const Names* patterns : {&result.builds.includes, &result.builds.excludes})
-      static_cast<void>(std::vector<release::Pattern>(patterns->begin(), patterns->end()));
+      static_cast<void>(std::vector<release::Regex>(patterns->begin(), patterns->end()));
   });
   return result;
 }
 
-bisect::Settings BisectArguments::pinned(const Names& program, release::Reporter& reporter) const {
-  bisect::Settings result = checked(program);
+bisect::BisectSettings BisectArguments::pinned(const Names& program, release::Reporter& reporter) const {
+  bisect::BisectSettings result = checked(program);
   const bisect::RangeSettings& range = result.range;
   const bool has_older_end = !range.good.empty() || (range.finds_fix && !range.bad.empty());
   if (!has_older_end && range.versions.empty() && range.submodule.empty())

@@ -14,16 +14,16 @@ struct BisectArguments {
   std::vector<Flag> session_flags();
   std::vector<Flag> report_flags();
 
-  // Throws now if a report could not be given.
+  // Throws if a report could not be written, so that the user learns of it before the search.
   void check_reports() const;
-  // Checked, with the lists split and the topology found. Throws UsageError.
-  release::bisect::Settings checked(const Names& program = {}) const;
-  // The same, with whole hashes for the ends.
-  release::bisect::Settings pinned(const Names& program, release::Reporter& reporter) const;
-  // The folder of the search that good, bad, skip, log or reset means.
+  // Returns the settings, validated, with their lists split and the topology found. Throws UsageError.
+  release::bisect::BisectSettings checked(const Names& program = {}) const;
+  // Does the same, and replaces the ends with full hashes.
+  release::bisect::BisectSettings pinned(const Names& program, release::Reporter& reporter) const;
+  // Returns the folder of the search that `good`, `bad`, `skip`, `log` or `reset` applies to.
   std::optional<std::filesystem::path> find_session() const;
 
-  release::bisect::Settings settings;
+  release::bisect::BisectSettings settings;
   release::bisect::SessionChoice session;
   ProjectArguments project;
   std::string revision;

@@ -6,13 +6,13 @@
 #include "cli/release/bisect/arguments.hpp"
 #include "cli/release/bisect/plan.hpp"
 #include "cli/release/bisect/report.hpp"
+#include "cli/release/json_report.hpp"
 #include "cli/release/progress.hpp"
 #include "release/bisect/bisection.hpp"
-#include "release/bisect/vocabulary.hpp"
+#include "release/bisect/outcome_names.hpp"
 #include "release/files/folders.hpp"
-#include "release/support/secrets.hpp"
 #include "release/process/shell.hpp"
-#include "cli/release/json_report.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -21,15 +21,16 @@ namespace fs = std::filesystem;
 namespace bisect = release::bisect;
 using base::concat;
 using release::git::short_id;
-using Outcome = bisect::Result::Outcome;
+using Outcome = bisect::TestResult::Outcome;
 
-// As git bisect run reads them.
+// The exit codes that make `git bisect run` skip a commit, and stop.
 constexpr int kGitSkips = 125;
 constexpr int kGitStops = 255;
 
 void show_output(std::string_view text) { base::write_all(STDERR_FILENO, text); }
 
-// The journal is always whole, and the test's processes follow this one, so there is nothing to clean up.
+// There is nothing to clean up on an interrupt. The journal is always complete, and the test's processes end with this
+// one.
 void say_how_to_resume(int signal) {
   constexpr std::string_view kWords = "\nanyccl: interrupted; the same command resumes the search\n";
   base::write_all(STDERR_FILENO, kWords);
@@ -37,7 +38,7 @@ void say_how_to_resume(int signal) {
   std::raise(signal);
 }
 
-int report(const BisectArguments& given, const bisect::Record& record, const fs::path& session) {
+int report(const BisectArguments& given, const bisect::SearchRecord& record, const fs::path& session) {
   const BisectReport report(record);
   if (given.json) {
     print_json_report(json_of(report, session));
@@ -61,22 +62,23 @@ const Names& test_in(const Invocation& invocation) {
 fs::path session_of(const BisectArguments& given) {
   given.check_reports();
   const std::optional<fs::path> folder = given.find_session();
-  if (!folder) release::refuse("there is no search here; begin one with anyccl bisect start, or give --session DIR");
+  if (!folder)
+    release::throw_error("there is no search here; begin one with anyccl bisect start, or give --session DIR");
   return *folder;
 }
 
 int run_search(const BisectArguments& given, const Invocation& invocation) {
   Progress progress;
-  const bisect::Settings settings = given.pinned(test_in(invocation), progress);
+  const bisect::BisectSettings settings = given.pinned(test_in(invocation), progress);
   const std::unique_ptr<bisect::Journal> journal = bisect::open_session(settings, given.session, progress);
   if (std::signal(SIGINT, say_how_to_resume) == SIG_IGN) std::signal(SIGINT, SIG_IGN);
   bisect::Bisection(settings, *journal, given.is_verbose ? show_output : nullptr, progress).run(!given.skips_prefetch);
   return report(given, journal->record(), journal->folder());
 }
 
-// Installs the next commit for the user, or reports.
+// Installs the next commit for the user to test, or prints the report if the search is over.
 int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress& progress) {
-  const bisect::Record& record = journal.record();
+  const bisect::SearchRecord& record = journal.record();
   std::optional<bisect::Candidate> candidate;
   {
     const base::ScopeExit come_back([here = fs::current_path()] { fs::current_path(here); });
@@ -93,10 +95,10 @@ int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress&
   const bisect::Commit& commit = record.levels.back().range.commits[candidate->position];
   if (given.json) {
     print_json_report(Json::object({{"commit", commit.id},
-                                 {"subject", commit.subject},
-                                 {"prefix", candidate->installation.tree.root.string()},
-                                 {"environment", journal.script().string()},
-                                 {"session", journal.folder().string()}}));
+                                    {"subject", commit.subject},
+                                    {"prefix", candidate->installation.tree.root.string()},
+                                    {"environment", journal.script().string()},
+                                    {"session", journal.folder().string()}}));
     return kSuccess;
   }
   print_line(concat("Test ", commit.id, " ", commit.subject));
@@ -107,7 +109,7 @@ int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress&
 
 int start(const BisectArguments& given) {
   Progress progress;
-  const bisect::Settings settings = given.pinned({}, progress);
+  const bisect::BisectSettings settings = given.pinned({}, progress);
   for (const std::string& flag : flags_of(settings.builds)) {
     if (release::without_secrets(flag) != flag)
       throw UsageError(flag.substr(0, flag.find('=')) +
@@ -120,12 +122,12 @@ size_t position_meant(const BisectArguments& given, const bisect::Journal& journ
   const bisect::Level& level = journal.record().levels.back();
   const std::vector<bisect::Commit>& commits = level.range.commits;
   if (given.revision.empty()) {
-    if (!level.offered) release::refuse("no commit is waiting for its result; name one, or see anyccl bisect log");
+    if (!level.offered) release::throw_error("no commit is waiting for its result; name one, or see anyccl bisect log");
     const std::string& offered = commits[*level.offered].id;
     const std::string sourced = base::environment("ANYCCL_BISECT_COMMIT").value_or(offered);
     if (sourced != offered && base::environment("ANYCCL_BISECT_SESSION") == journal.folder()) {
-      release::refuse("this shell is still set up for ", short_id(sourced), ", but the commit to test is ",
-                      short_id(offered), "; source ", journal.script().string(), " again, or name the commit");
+      release::throw_error("this shell is still set up for ", short_id(sourced), ", but the commit to test is ",
+                           short_id(offered), "; source ", journal.script().string(), " again, or name the commit");
     }
     return *level.offered;
   }
@@ -136,36 +138,36 @@ size_t position_meant(const BisectArguments& given, const bisect::Journal& journ
     if (release::git::is_hash(id) && given.revision.size() >= 4 && id.starts_with(given.revision))
       matches.push_back(position);
   }
-  if (matches.size() != 1) release::refuse("'", given.revision, "' is not the hash of one commit in the range");
+  if (matches.size() != 1) release::throw_error("'", given.revision, "' is not the hash of one commit in the range");
   return matches[0];
 }
 
-// The user may have tested either search's build.
+// Throws if the shell is set up for another search, because it is then unclear which build the user has tested.
 void expect_no_other_search(const BisectArguments& given, const bisect::Journal& journal) {
   const std::optional<std::string> sourced = base::environment("ANYCCL_BISECT_SESSION");
   const bool is_named = !given.session.folder.empty() || !given.settings.range.repository.empty();
   if (is_named || !sourced || !bisect::Journal::exists(*sourced) || fs::equivalent(*sourced, journal.folder())) return;
-  release::refuse("this shell is still set up for an older search; source ", journal.script().string(),
-                  ", or go on with the older by --session ", *sourced);
+  release::throw_error("this shell is still set up for an older search; source ", journal.script().string(),
+                       ", or go on with the older by --session ", *sourced);
 }
 
 template <Outcome kOutcome>
 int mark(const BisectArguments& given) {
   Progress progress;
   bisect::Journal journal(session_of(given));
-  const bisect::Record& record = journal.record();
+  const bisect::SearchRecord& record = journal.record();
   if (record.levels.empty() || !record.settings.test.command.empty())
-    release::refuse("this is no search by hand; begin one with anyccl bisect start");
+    release::throw_error("this is no search by hand; begin one with anyccl bisect start");
   expect_no_other_search(given, journal);
   const size_t position = position_meant(given, journal);
-  if (record.levels.back().answer) journal.resume(record.settings.effort);
+  if (record.levels.back().answer) journal.resume(record.settings.limits);
   journal.add_run({position, {kOutcome}});
   return offer_next(given, journal, progress);
 }
 
 int step(const BisectArguments& given, const Invocation& invocation) {
   Progress progress;
-  const bisect::Settings settings = given.checked(test_in(invocation));
+  const bisect::BisectSettings settings = given.checked(test_in(invocation));
   if (!settings.range.versions.empty() && !release::has(settings.range.versions, given.revision))
     throw UsageError("--commit must name one of the --versions");
   if (settings.range.good.empty() != settings.range.bad.empty() ||
@@ -174,23 +176,25 @@ int step(const BisectArguments& given, const Invocation& invocation) {
   const auto [range, position] = bisect::range_around(given.revision, settings, progress);
   const bisect::Commit& commit = range.commits[position];
   const release::ScratchFolder logs;
-  const bisect::Workshop workshop{logs.path(), show_output};
+  const bisect::CommandContext context{logs.path(), show_output};
   const auto tell = [&](const std::string& outcome, const std::string& detail, const std::string& words) {
     if (given.json) print_json_report(Json::object({{"commit", commit.id}, {"outcome", outcome}, {"detail", detail}}));
     if (!given.json) print_line(concat(commit.id, ": ", words));
   };
   try {
     bisect::Catalog catalog(settings.builds, range, progress);
-    for (const std::string& lack : catalog.lacks()) release::refuse(lack);
-    bisect::Installer installer(settings.builds, range, catalog.scope(), workshop, progress);
-    const bisect::Installation installation = installer.install(commit, catalog.recipe(position));
-    const bisect::Result result = bisect::Trial(settings.test).run(installation.environment, workshop, "test", true);
+    for (const std::string& problem : catalog.missing_components()) release::throw_error(problem);
+    bisect::Installer installer(settings.builds, range, catalog.scope(), context, progress);
+    const bisect::Installation installation = installer.install(commit, catalog.install_plan(position));
+    const bisect::TestResult result =
+        bisect::TestRunner(settings.test).run(installation.environment, context, "test", true);
     tell(bisect::key_of(result.outcome), result.detail, describe(result));
     if (result.outcome != Outcome::passed && result.outcome != Outcome::failed) return kGitSkips;
     return (result.outcome == Outcome::passed) != settings.range.finds_fix ? kSuccess : kFailure;
-  } catch (const bisect::Missing& missing) {
-    if (missing.gap().kind == bisect::Gap::Kind::not_fetched) release::refuse(commit.id, ": ", describe(missing.gap()));
-    tell(bisect::key_of(missing.gap().kind), missing.gap().reason, describe(missing.gap()));
+  } catch (const bisect::BuildUnavailable& unavailable) {
+    if (unavailable.gap().kind == bisect::Gap::Kind::not_fetched)
+      release::throw_error(commit.id, ": ", describe(unavailable.gap()));
+    tell(bisect::key_of(unavailable.gap().kind), unavailable.gap().reason, describe(unavailable.gap()));
     return kGitSkips;
   }
 }

@@ -1,14 +1,14 @@
 #include "cli/release/bisect/report.hpp"
 
-#include "release/support/pattern.hpp"
 #include "release/support/percent.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::cli {
 namespace {
 
 using base::concat;
 
-// No markup, no HTML, no link, and no mention that would call on somebody.
+// Escapes text so that GitHub shows it literally, with no markup, HTML, link or @-mention.
 std::string as_plain_markdown(const std::string& text) {
   std::string escaped;
   for (const char c : base::printable(text)) {
@@ -21,7 +21,7 @@ std::string as_plain_markdown(const std::string& text) {
       escaped += c;
     }
   }
-  static const release::Pattern link_start(R"((?i)(www|\bgh)([.-]))");
+  static const release::Regex link_start(R"((?i)(www|\bgh)([.-]))");
   link_start.replace_in(escaped, R"(\1&#8288;\2)");
   return base::replace_all(escaped, "://", ":&#8288;//");
 }
@@ -64,7 +64,7 @@ std::string markdown_of(const BisectReport& report) {
     if (!level.rows.empty()) text += markdown_table(level) + "\n";
     for (const std::string& note : level.answer.notes) text += as_plain_markdown(note) + "\n\n";
   }
-  // The command is one line, which no fence can begin.
+  // The command is one line that starts with "anyccl", so it cannot close the code fence.
   return concat(text, report.cost(), " To run it again:\n\n```sh\n", base::printable(report.reproduce), "\n```\n");
 }
 

@@ -1,9 +1,9 @@
 #include "cli/release/bisect/plan.hpp"
 
 #include "cli/release/commands.hpp"
-#include "release/bisect/plan.hpp"
-#include "release/bisect/vocabulary.hpp"
 #include "cli/release/json_report.hpp"
+#include "release/bisect/outcome_names.hpp"
+#include "release/bisect/plan.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -11,60 +11,60 @@ namespace {
 namespace bisect = release::bisect;
 using base::concat;
 
-Json json_of_plan(const bisect::Plan& plan) {
+Json json_of_plan(const bisect::SearchPlan& plan) {
   std::vector<Json> commits;
   for (size_t position = 0; position < plan.commits.size(); ++position) {
-    const auto& [holding, gap, is_built_here] = plan.commits[position];
+    const auto& [contents, gap, is_built_here] = plan.commits[position];
     const bisect::Commit& commit = plan.range.commits[position];
     commits.push_back(Json::object({{"commit", commit.id},
-                                        {"subject", commit.subject},
-                                        {"build", gap             ? key_of(gap->kind)
-                                                  : is_built_here ? "local"
-                                                                  : "prebuilt"},
-                                        {"reason", gap ? Json(gap->reason) : Json()},
-                                        {"location", text_or_null(holding.location)},
-                                        {"run", text_or_null(holding.run)},
-                                        {"artifacts", holding.artifacts},
-                                        {"archives", holding.archives},
-                                        {"bytes", holding.bytes}}));
+                                    {"subject", commit.subject},
+                                    {"build", gap             ? key_of(gap->kind)
+                                              : is_built_here ? "local"
+                                                              : "prebuilt"},
+                                    {"reason", gap ? Json(gap->reason) : Json()},
+                                    {"location", text_or_null(contents.location)},
+                                    {"run", text_or_null(contents.run)},
+                                    {"artifacts", contents.artifacts},
+                                    {"archives", contents.archives},
+                                    {"bytes", contents.bytes}}));
   }
   std::vector<Json> components;
   components.reserve(plan.components.size());
   for (const auto& [name, artifact, source] : plan.components)
     components.push_back(Json::object({{"name", name}, {"artifact", artifact}, {"from", source}}));
   const Json base = !plan.base ? Json()
-                                   : Json::object({{"location", plan.base->location},
-                                                       {"artifacts", plan.base->artifacts},
-                                                       {"archives", plan.base->archives},
-                                                       {"bytes", plan.base->bytes}});
+                               : Json::object({{"location", plan.base->location},
+                                               {"artifacts", plan.base->artifacts},
+                                               {"archives", plan.base->archives},
+                                               {"bytes", plan.base->bytes}});
   return Json::object({{"commits", commits},
-                           {"base", base},
-                           {"components", components},
-                           {"families", plan.families},
-                           {"downstream", plan.downstream},
-                           {"runs", plan.runs},
-                           {"bytes", plan.bytes},
-                           {"problems", plan.problems},
-                           {"notes", plan.range.notes}});
+                       {"base", base},
+                       {"components", components},
+                       {"families", plan.families},
+                       {"downstream", plan.downstream},
+                       {"runs", plan.runs},
+                       {"bytes", plan.bytes},
+                       {"problems", plan.problems},
+                       {"notes", plan.range.notes}});
 }
 
-// Against the artifacts that most builds hold.
-std::string describe_planned(const bisect::Plan::Entry& entry, const Names& usual) {
+// Describes a commit's build, and how it differs from the `usual` artifacts that most builds hold.
+std::string describe_planned(const bisect::SearchPlan::Entry& entry, const Names& usual) {
   if (entry.gap) return describe(*entry.gap);
   if (entry.is_built_here) return "no build: --build makes it";
   std::string text =
-      concat(entry.holding.run.empty() ? "" : "run " + entry.holding.run + ", ", size_text(entry.holding.bytes));
-  for (const std::string& name : entry.holding.artifacts) text += release::has(usual, name) ? "" : " +" + name;
-  for (const std::string& name : usual) text += release::has(entry.holding.artifacts, name) ? "" : " -" + name;
+      concat(entry.contents.run.empty() ? "" : "run " + entry.contents.run + ", ", size_text(entry.contents.bytes));
+  for (const std::string& name : entry.contents.artifacts) text += release::has(usual, name) ? "" : " +" + name;
+  for (const std::string& name : usual) text += release::has(entry.contents.artifacts, name) ? "" : " -" + name;
   return text;
 }
 
-void print_plan_text(const bisect::Plan& plan) {
+void print_plan_text(const bisect::SearchPlan& plan) {
   std::map<Names, size_t> holders;
   size_t built = 0;
-  for (const bisect::Plan::Entry& entry : plan.commits) {
+  for (const bisect::SearchPlan::Entry& entry : plan.commits) {
     if (entry.gap || entry.is_built_here) continue;
-    ++holders[entry.holding.artifacts];
+    ++holders[entry.contents.artifacts];
     ++built;
   }
   const auto most = std::ranges::max_element(holders, {}, [](const auto& entry) { return entry.second; });
@@ -98,8 +98,8 @@ void print_plan_text(const bisect::Plan& plan) {
 
 }  // namespace
 
-int print_plan(const bisect::Settings& settings, bool json, release::Reporter& reporter) {
-  const bisect::Plan plan = bisect::make_plan(settings, reporter);
+int print_plan(const bisect::BisectSettings& settings, bool json, release::Reporter& reporter) {
+  const bisect::SearchPlan plan = bisect::make_plan(settings, reporter);
   json ? print_json_report(json_of_plan(plan)) : print_plan_text(plan);
   std::fflush(stdout);
   for (const std::string& problem : plan.problems) reporter.warn(problem);

@@ -6,6 +6,6 @@
 namespace anyccl::cli {
 
 // Prints what a search would fetch, and returns the exit code. It downloads no build.
-int print_plan(const release::bisect::Settings& settings, bool json, release::Reporter& reporter);
+int print_plan(const release::bisect::BisectSettings& settings, bool json, release::Reporter& reporter);
 
 }  // namespace anyccl::cli

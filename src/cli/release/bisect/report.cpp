@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "release/bisect/evidence.hpp"
-#include "release/bisect/vocabulary.hpp"
-#include "release/support/secrets.hpp"
-#include "release/process/shell.hpp"
 #include "cli/release/json_report.hpp"
+#include "release/bisect/evidence.hpp"
+#include "release/bisect/outcome_names.hpp"
+#include "release/process/shell.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -16,13 +16,13 @@ using base::concat;
 using release::git::short_id;
 using Verdict = bisect::Answer::Verdict;
 
-BisectReport::Level summarise(const bisect::Settings& settings, const bisect::Level& level) {
+BisectReport::Level summarise(const bisect::BisectSettings& settings, const bisect::Level& level) {
   bisect::Evidence evidence(settings, level);
   BisectReport::Level summary{&level, level.answer ? *level.answer : evidence.answer(), {}};
   for (const auto& [position, result] : level.runs) {
-    using enum bisect::Result::Outcome;
+    using enum bisect::TestResult::Outcome;
     BisectReport::Row& row = summary.rows[position];
-    // By hand, a later word corrects an earlier one.
+    // In a search by hand, a later result replaces an earlier one.
     if (!settings.test.is_noisy()) row = {};
     if (result.outcome == passed) ++row.passed;
     if (result.outcome == spoiled) ++row.spoiled;
@@ -36,8 +36,9 @@ BisectReport::Level summarise(const bisect::Settings& settings, const bisect::Le
   return summary;
 }
 
-// The ends decide what a base loses, and what --build is taken to replace.
-Names range_to_reproduce(const bisect::Settings& settings, const bisect::Level& level, size_t position) {
+// Returns the flags that name the range. With a base or --build they include the ends, which decide what is removed
+// from the base and what --build is assumed to replace.
+Names range_to_reproduce(const bisect::BisectSettings& settings, const bisect::Level& level, size_t position) {
   const bisect::Range& range = level.range;
   std::set<size_t> positions = {position};
   const bool needs_ends = (!range.base.empty() || !settings.builds.build.empty()) && !level.builds.empty();
@@ -50,8 +51,8 @@ Names range_to_reproduce(const bisect::Settings& settings, const bisect::Level& 
   return {"--repo=" + range.repository, "--good=" + ids.front(), "--bad=" + ids.back()};
 }
 
-// It runs the test once more, on the first commit that is known to show the change.
-std::string command_to_reproduce(bisect::Settings settings, const BisectReport::Level& level) {
+// Returns a command that runs the test once more, on the first commit that is known to show the change.
+std::string command_to_reproduce(bisect::BisectSettings settings, const BisectReport::Level& level) {
   const bisect::Range& range = level.record->range;
   const size_t position = level.answer.has_seen_change ? level.answer.candidates.back() : range.commits.size() - 1;
   const std::string& id = range.commits[position].id;
@@ -70,7 +71,7 @@ std::string command_to_reproduce(bisect::Settings settings, const BisectReport::
   return release::without_secrets(release::shell_line(words));
 }
 
-// Never 100%, unless the test is taken at its word.
+// A share below 1 is never rounded up to 100%.
 std::string percent(double share) { return share < 1 ? fmt::format("{:.1f}%", std::min(100 * share, 99.9)) : "100%"; }
 
 Json json_of_row(const BisectReport::Level& level, size_t position, const BisectReport::Row& row) {
@@ -78,15 +79,15 @@ Json json_of_row(const BisectReport::Level& level, size_t position, const Bisect
   const auto found = level.record->builds.find(position);
   const bisect::UsedBuild build = found != level.record->builds.end() ? found->second : bisect::UsedBuild();
   return Json::object({{"commit", commit.id},
-                           {"position", position},
-                           {"subject", commit.subject},
-                           {"passed", row.passed},
-                           {"failed", row.failed},
-                           {"spoiled", row.spoiled},
-                           {"values", row.values},
-                           {"log", text_or_null(row.log)},
-                           {"location", text_or_null(build.location)},
-                           {"run", text_or_null(build.run)}});
+                       {"position", position},
+                       {"subject", commit.subject},
+                       {"passed", row.passed},
+                       {"failed", row.failed},
+                       {"spoiled", row.spoiled},
+                       {"values", row.values},
+                       {"log", text_or_null(row.log)},
+                       {"location", text_or_null(build.location)},
+                       {"run", text_or_null(build.run)}});
 }
 
 Json members_of(const BisectReport::Level& level, double confidence) {
@@ -138,7 +139,7 @@ std::string BisectReport::Row::describe() const {
   return base::join(parts, "; ");
 }
 
-BisectReport::BisectReport(const bisect::Record& search) : record(search) {
+BisectReport::BisectReport(const bisect::SearchRecord& search) : record(search) {
   for (const bisect::Level& level : search.levels) {
     const bisect::Answer& answer = levels.emplace_back(summarise(search.settings, level)).answer;
     if (levels.size() == 1 || answer.has_seen_change) {
@@ -225,15 +226,14 @@ void print_text(const BisectReport& report) {
 Json json_of(const BisectReport& report, const std::string& session) {
   std::vector<Json> levels;
   levels.reserve(report.levels.size());
-  for (const BisectReport::Level& level : report.levels)
-    levels.push_back(members_of(level, level.answer.confidence));
+  for (const BisectReport::Level& level : report.levels) levels.push_back(members_of(level, level.answer.confidence));
   Json members = members_of(report.deciding(), report.confidence);
   members.update({{"runs", report.record.runs()},
-                                 {"downloads", report.downloads},
-                                 {"finished", report.record.is_finished},
-                                 {"reproduce", report.reproduce},
-                                 {"session", session},
-                                 {"levels", levels}});
+                  {"downloads", report.downloads},
+                  {"finished", report.record.is_finished},
+                  {"reproduce", report.reproduce},
+                  {"session", session},
+                  {"levels", levels}});
   return members;
 }
 

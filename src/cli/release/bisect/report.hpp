@@ -1,4 +1,4 @@
-// A search's answer and its evidence, in each form.
+// A search's answer and its evidence, and the functions that present them as text, JSON, Markdown and SVG.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -30,16 +30,16 @@ struct BisectReport {
     std::map<size_t, Row> rows;
   };
 
-  explicit BisectReport(const release::bisect::Record& search);
+  explicit BisectReport(const release::bisect::SearchRecord& search);
 
-  // The innermost that has seen the change.
+  // Returns the innermost level that has seen the change.
   const Level& deciding() const { return levels[deciding_level]; }
   std::string headline(const Level& level) const;
-  // The rates or measurements on either side; empty for a plain test.
+  // Describes the rates or measurements on either side of the change. It is empty for a plain test.
   std::string change(const Level& level) const;
   std::string cost() const;
 
-  const release::bisect::Record& record;
+  const release::bisect::SearchRecord& record;
   std::vector<Level> levels;
   size_t deciding_level = 0;
   double confidence = 0;

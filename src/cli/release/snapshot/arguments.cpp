@@ -7,15 +7,15 @@ namespace anyccl::cli {
 
 namespace snapshot = release::snapshot;
 
-std::vector<Flag> SiteArguments::flags() {
+std::vector<Flag> LayoutArguments::flags() {
   return {{"--snapshots-root", "DIR", "The folder that has stable and last-stable", &snapshots_root, true},
           {"--repo-root", "DIR", "The repository (default: the one around the snapshots)", &repo_root},
           {"--json", "", "Print JSON", &json}};
 }
 
-snapshot::Site SiteArguments::site() const {
+snapshot::Layout LayoutArguments::layout() const {
   if (snapshots_root.empty()) throw UsageError("--snapshots-root is empty");
-  // A snapshot's permissions are the commit's, whoever makes it.
+  // Fix the umask, so that a snapshot has the commit's permissions whoever creates it.
   umask(022);
   return {snapshots_root, repo_root};
 }
@@ -50,13 +50,13 @@ Json patch_members(const snapshot::Patch& patch) {
       {"path", patch.path}, {"kind", patch.kind()}, {"accepted", patch.is_accepted}, {"standing", patch.is_standing}};
 }
 
-Json patches_json(const snapshot::Stage& stage) {
+Json patches_json(const snapshot::SnapshotStage& stage) {
   std::vector<Json> patches;
   for (const snapshot::Patch& patch : stage.patches()) patches.push_back(patch_members(patch));
   return patches;
 }
 
-std::string patch_line(const snapshot::Stage& stage, const snapshot::Patch& patch) {
+std::string patch_line(const snapshot::SnapshotStage& stage, const snapshot::Patch& patch) {
   return base::concat(stage.name, ": ", patch.kind() == "mode" ? "mode changed" : patch.kind(), " ",
                       snapshot::joined(stage.record.destination, patch.path),
                       patch.is_standing   ? " (standing)"

@@ -1,9 +1,9 @@
 // The snapshot commands that write.
+#include "cli/release/json_report.hpp"
 #include "cli/release/progress.hpp"
 #include "cli/release/snapshot/arguments.hpp"
 #include "release/snapshot/adopt.hpp"
 #include "release/snapshot/change.hpp"
-#include "cli/release/json_report.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -17,7 +17,7 @@ struct SnapshotChangeArguments {
     return {dry_run, reapply_patches, discard_patches, no_gate ? "" : gate};
   }
 
-  SiteArguments place;
+  LayoutArguments place;
   snapshot::CreateRequest request;
   std::optional<std::string> gate;
   std::optional<std::string> commit;
@@ -72,11 +72,12 @@ void print_stage_change(const snapshot::StageChange& change, bool dry_run) {
   for (const std::string& path : change.discarded) print_line("  patch discarded: " + path);
 }
 
-void print_settings_written(const snapshot::Site& site, bool dry_run) {
-  print_line((dry_run ? "Would write " : "Wrote ") + site.shown(snapshot::kSettingsFile));
+void print_settings_written(const snapshot::Layout& layout, bool dry_run) {
+  print_line((dry_run ? "Would write " : "Wrote ") + layout.shown(snapshot::kSettingsFile));
 }
 
-int print_outcome(const snapshot::Site& site, const snapshot::Outcome& outcome, const SnapshotChangeArguments& given) {
+int print_outcome(const snapshot::Layout& layout, const snapshot::ChangeReport& outcome,
+                  const SnapshotChangeArguments& given) {
   std::vector<Json> stages;
   for (const snapshot::StageChange& change : outcome.stages) {
     warn_of_references(change);
@@ -87,21 +88,21 @@ int print_outcome(const snapshot::Site& site, const snapshot::Outcome& outcome, 
       outcome.wrote_settings || std::ranges::any_of(outcome.stages, &snapshot::StageChange::is_changed);
   if (given.place.json)
     print_json_report(Json::object({{"changed", changed}, {"dry_run", given.dry_run}, {"stages", stages}}));
-  if (!given.place.json && outcome.wrote_settings) print_settings_written(site, given.dry_run);
+  if (!given.place.json && outcome.wrote_settings) print_settings_written(layout, given.dry_run);
   return kSuccess;
 }
 
 int copy_snapshot_to(const std::string& stage, const SnapshotChangeArguments& given) {
   const snapshot::ChangeOptions options = given.options();
-  const snapshot::Site site = given.place.site();
+  const snapshot::Layout layout = given.place.layout();
   Progress progress;
-  return print_outcome(site, copy_stage_to(site, stage, options, progress), given);
+  return print_outcome(layout, copy_stage_to(layout, stage, options, progress), given);
 }
 
 int rotate_snapshots(const SnapshotChangeArguments& given) { return copy_snapshot_to(snapshot::kLastStable, given); }
 int roll_snapshots_back(const SnapshotChangeArguments& given) { return copy_snapshot_to(snapshot::kStable, given); }
 
-void check_layout_flags(const snapshot::LayoutFlags& flags) {
+void check_path_flags(const snapshot::PathFlags& flags) {
   if (flags.whole_path && !flags.destination.empty()) throw UsageError("give either --destination or --whole-path");
   if (!flags.destination.empty()) as_usage([&] { return snapshot::checked_destination(flags.destination); });
 }
@@ -117,42 +118,42 @@ int create_snapshot(const SnapshotChangeArguments& given) {
   }
   if (stage_named(request.stage).empty()) throw UsageError("give --stage stable or --stage last-stable");
   if (request.rotate && request.stage != snapshot::kStable) throw UsageError("--rotate goes only with --stage stable");
-  check_layout_flags(request.layout);
+  check_path_flags(request.paths);
   const snapshot::ChangeOptions options = given.options();
-  const snapshot::Site site = given.place.site();
+  const snapshot::Layout layout = given.place.layout();
   Progress progress;
-  return print_outcome(site, create(site, request, options, progress), given);
+  return print_outcome(layout, create(layout, request, options, progress), given);
 }
 
 int adopt_snapshots(const SnapshotChangeArguments& given) {
-  check_layout_flags(given.request.layout);
-  const snapshot::Site site = given.place.site();
+  check_path_flags(given.request.paths);
+  const snapshot::Layout layout = given.place.layout();
   Progress progress;
-  const snapshot::Adoption adoption = adopt(site, given.request.layout, given.dry_run, progress);
-  const snapshot::Settings& settings = adoption.settings;
+  const snapshot::Adoption adoption = adopt(layout, given.request.paths, given.dry_run, progress);
+  const snapshot::SnapshotSettings& settings = adoption.settings;
   if (given.place.json) {
     std::vector<Json> stages;
-    for (const snapshot::Stage& stage : adoption.stages) {
+    for (const snapshot::SnapshotStage& stage : adoption.stages) {
       Json members = stage_members(stage.name, stage.metadata);
       members.update({{"files", stage.files.size()},
-                                     {"patches_known", stage.record.knows_patches},
-                                     {"patches", patches_json(stage)}});
+                      {"patches_known", stage.record.knows_patches},
+                      {"patches", patches_json(stage)}});
       stages.push_back(members);
     }
     print_json_report(Json::object({{"changed", adoption.wrote_settings || !stages.empty()},
-                                 {"dry_run", given.dry_run},
-                                 {"source", settings.source},
-                                 {"destination", settings.destination},
-                                 {"stages", stages}}));
+                                    {"dry_run", given.dry_run},
+                                    {"source", settings.source},
+                                    {"destination", settings.destination},
+                                    {"stages", stages}}));
     return kSuccess;
   }
   if (adoption.wrote_settings) {
-    print_settings_written(site, given.dry_run);
+    print_settings_written(layout, given.dry_run);
     print_line("  the source is " + settings.source + ", and a stage has it in " + settings.destination);
     for (const snapshot::Glob& glob : settings.exclude) print_line("  it leaves out " + glob.text());
     if (!settings.rules.empty()) print_line("  labels and include paths are pointed at the stage");
   }
-  for (const snapshot::Stage& stage : adoption.stages) {
+  for (const snapshot::SnapshotStage& stage : adoption.stages) {
     const std::vector<snapshot::Patch> patches = stage.patches();
     print_line(base::concat(
         stage.name, " is ", commit_text(stage.metadata), ": ", counted(stage.files.size(), "file"), ", ",
@@ -167,7 +168,8 @@ int accept_patches(const SnapshotChangeArguments& given) {
   const std::string only = stage_named(given.request.stage);
   Progress progress;
   std::vector<Json> accepted;
-  for (const snapshot::Stage& stage : accept(given.place.site(), only, given.as_standing, given.dry_run, progress)) {
+  for (const snapshot::SnapshotStage& stage :
+       accept(given.place.layout(), only, given.as_standing, given.dry_run, progress)) {
     for (const snapshot::Patch& patch : stage.patches()) {
       if (given.as_standing ? patch.is_standing : patch.is_accepted) continue;
       accepted.push_back(Json::object({{"stage", stage.name}, {"path", patch.path}, {"kind", patch.kind()}}));
@@ -188,12 +190,12 @@ Commands snapshot_change_commands() {
   const std::vector<Flag> common =
       given->place.flags() +
       std::vector<Flag>{{"--dry-run", "", "Say what would happen, and change nothing", &given->dry_run}};
-  const std::vector<Flag> layout = {
+  const std::vector<Flag> paths = {
       {"--source", "PATH", "On first use: the folder to freeze (default: the one around the snapshots)",
-       &request.layout.source},
+       &request.paths.source},
       {"--destination", "PATH", "On first use: where a stage has it (default: the source's last part)",
-       &request.layout.destination},
-      {"--whole-path", "", "On first use: a stage has the source under its whole path", &request.layout.whole_path}};
+       &request.paths.destination},
+      {"--whole-path", "", "On first use: a stage has the source under its whole path", &request.paths.whole_path}};
   const std::vector<Flag> replacing = {
       {"--reapply-patches", "", "Merge the old stage's hand patches into the new one", &given->reapply_patches},
       {"--discard-patches", "", "Drop them; with --reapply-patches, only those that do not merge",
@@ -210,7 +212,7 @@ Commands snapshot_change_commands() {
            .summary = "Freeze the source of a commit as a stage",
            .example =
                "anyccl snapshot create --stage stable --commit abc123 --rotate --snapshots-root comms/rcclx/snapshots",
-           .flags = creating + common + layout + replacing,
+           .flags = creating + common + paths + replacing,
            .run = with_arguments(given, create_snapshot)},
           {.name = "snapshot rotate",
            .summary = "Make last-stable a copy of stable",
@@ -225,7 +227,7 @@ Commands snapshot_change_commands() {
           {.name = "snapshot adopt",
            .summary = "Take over stages that another tool has written",
            .example = "anyccl snapshot adopt --snapshots-root comms/rcclx/snapshots",
-           .flags = common + layout,
+           .flags = common + paths,
            .run = with_arguments(given, adopt_snapshots)},
           {.name = "snapshot accept",
            .summary = "Record the present hand patches, so that verify passes with them",

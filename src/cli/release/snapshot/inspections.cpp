@@ -2,15 +2,15 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "cli/release/json_report.hpp"
 #include "cli/release/progress.hpp"
 #include "cli/release/snapshot/arguments.hpp"
-#include "release/support/dates.hpp"
 #include "release/snapshot/aliases.hpp"
 #include "release/snapshot/distance.hpp"
 #include "release/snapshot/patches.hpp"
 #include "release/snapshot/setup.hpp"
 #include "release/snapshot/transaction.hpp"
-#include "cli/release/json_report.hpp"
+#include "release/support/dates.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -18,25 +18,25 @@ namespace {
 namespace snapshot = release::snapshot;
 
 struct InspectionArguments {
-  SiteArguments place;
+  LayoutArguments place;
   std::string stage;
   std::string format;
   snapshot::AliasRequest aliases{.name = "", .target = "", .chosen = snapshot::kStable};
 };
 
-// The stages, which no other command changes while this lives.
+// Reads the stages, and holds the lock so that no other command changes them while this object lives.
 struct Inspection {
   explicit Inspection(const InspectionArguments& given)
       : only(stage_named(given.stage)),
-        site(given.place.site()),
-        reading(site, snapshot::Transaction::Kind::reading, progress),
-        stages(read_stages(site, only)) {}
+        layout(given.place.layout()),
+        reading(layout, snapshot::Transaction::Kind::reading, progress),
+        stages(read_stages(layout, only)) {}
 
   std::string only;
   Progress progress;
-  snapshot::Site site;
+  snapshot::Layout layout;
   snapshot::Transaction reading;
-  std::vector<snapshot::Stage> stages;
+  std::vector<snapshot::SnapshotStage> stages;
 };
 
 size_t count_drift(const std::vector<snapshot::Patch>& patches) {
@@ -47,17 +47,17 @@ int verify_snapshots(const InspectionArguments& given) {
   const Inspection inspection(given);
   bool all_match = true;
   std::vector<Json> stages;
-  for (const snapshot::Stage& stage : inspection.stages) {
+  for (const snapshot::SnapshotStage& stage : inspection.stages) {
     const std::vector<snapshot::Patch> patches = stage.patches();
     const std::string fault = stage.fault();
     const bool matches = fault.empty() && count_drift(patches) == 0;
     all_match = all_match && matches;
     if (given.place.json) {
       stages.push_back(Json::object({{"stage", stage.name},
-                                         {"ok", matches},
-                                         {"files", stage.files.size()},
-                                         {"fault", text_or_null(fault)},
-                                         {"patches", patches_json(stage)}}));
+                                     {"ok", matches},
+                                     {"files", stage.files.size()},
+                                     {"fault", text_or_null(fault)},
+                                     {"patches", patches_json(stage)}}));
       continue;
     }
     if (!fault.empty()) print_line(stage.name + ": " + fault);
@@ -71,7 +71,7 @@ int verify_snapshots(const InspectionArguments& given) {
   return all_match ? kSuccess : kFailure;
 }
 
-// Exact for a program, and harmless on a terminal.
+// Prints the diff exactly if it goes to a program, and without control characters if it goes to a terminal.
 void print_diff(const std::string& diff) {
   if (isatty(STDOUT_FILENO) == 0) return fmt::print("{}", diff);
   for (const std::string& line : base::split(base::trim(diff), '\n')) print_line(base::replace_all(line, "\t", "    "));
@@ -79,12 +79,12 @@ void print_diff(const std::string& diff) {
 
 int diff_snapshots(const InspectionArguments& given) {
   const Inspection inspection(given);
-  const snapshot::Settings settings = settings_of_stages(inspection.site);
+  const snapshot::SnapshotSettings settings = settings_of_stages(inspection.layout);
   bool differs = false;
   std::vector<Json> stages;
-  for (const snapshot::Stage& stage : inspection.stages) {
+  for (const snapshot::SnapshotStage& stage : inspection.stages) {
     const std::vector<snapshot::Patch> patches = stage.patches();
-    const auto diffs = diffs_of(inspection.site, settings, stage, patches);
+    const auto diffs = diffs_of(inspection.layout, settings, stage, patches);
     differs = differs || !patches.empty();
     if (!stage.record.knows_patches)
       print_note("Patches that " + stage.name + " had before it was adopted are unknown.");
@@ -115,7 +115,7 @@ std::string with_age(const std::string& date) {
                : date + ", " + (*days == 0 ? "less than a day" : counted(static_cast<size_t>(*days), "day")) + " ago";
 }
 
-void print_stage_status(const snapshot::Stage& stage, const std::optional<snapshot::Distance>& distance) {
+void print_stage_status(const snapshot::SnapshotStage& stage, const std::optional<snapshot::Distance>& distance) {
   const std::vector<snapshot::Patch> patches = stage.patches();
   std::string from_head = "unknown, as the commit is not in this repository";
   if (distance) {
@@ -140,18 +140,18 @@ void print_stage_status(const snapshot::Stage& stage, const std::optional<snapsh
 int show_snapshot_status(const InspectionArguments& given) {
   const Inspection inspection(given);
   std::vector<Json> stages;
-  for (const snapshot::Stage& stage : inspection.stages) {
-    const std::optional<snapshot::Distance> distance = distance_from_head(inspection.site, stage);
+  for (const snapshot::SnapshotStage& stage : inspection.stages) {
+    const std::optional<snapshot::Distance> distance = distance_from_head(inspection.layout, stage);
     if (!given.place.json) print_stage_status(stage, distance);
     Json members = stage_members(stage.name, stage.metadata);
     members.update({{"age_days", value_or_null(days_since(stage.metadata.snapshot_created))},
-                                   {"commit_age_days", value_or_null(days_since(stage.metadata.commit_date))},
-                                   {"behind", distance ? Json(distance->behind) : Json()},
-                                   {"behind_in_source", distance ? Json(distance->behind_in_source) : Json()},
-                                   {"ahead", distance ? Json(distance->ahead) : Json()},
-                                   {"files", stage.files.size()},
-                                   {"patches_known", stage.record.knows_patches},
-                                   {"patches", patches_json(stage)}});
+                    {"commit_age_days", value_or_null(days_since(stage.metadata.commit_date))},
+                    {"behind", distance ? Json(distance->behind) : Json()},
+                    {"behind_in_source", distance ? Json(distance->behind_in_source) : Json()},
+                    {"ahead", distance ? Json(distance->ahead) : Json()},
+                    {"files", stage.files.size()},
+                    {"patches_known", stage.record.knows_patches},
+                    {"patches", patches_json(stage)}});
     stages.push_back(members);
   }
   if (given.place.json) print_json_report(Json::object({{"stages", stages}}));
@@ -161,18 +161,18 @@ int show_snapshot_status(const InspectionArguments& given) {
 int print_snapshot_aliases(const InspectionArguments& given) {
   if (given.format != "bazel" && given.format != "buck2")
     throw UsageError("--format takes bazel or buck2, not '" + given.format + "'");
-  const snapshot::Site site = given.place.site();
+  const snapshot::Layout layout = given.place.layout();
   Progress progress;
-  const snapshot::Transaction reading(site, snapshot::Transaction::Kind::reading, progress);
-  const snapshot::Settings settings = settings_of_stages(site);
-  if (settings.destination.empty()) release::refuse(site.shown(), " has no snapshot");
+  const snapshot::Transaction reading(layout, snapshot::Transaction::Kind::reading, progress);
+  const snapshot::SnapshotSettings settings = settings_of_stages(layout);
+  if (settings.destination.empty()) release::throw_error(layout.shown(), " has no snapshot");
   snapshot::AliasRequest request = given.aliases;
   request.is_for_bazel = given.format == "bazel";
   if (request.name.empty()) request.name = snapshot::last_part(settings.destination);
   if (request.target.empty()) request.target = request.name;
-  if (!release::Pattern(R"(^[\w.+-]+$)").is_found_in(request.name))
+  if (!release::Regex(R"(^[\w.+-]+$)").is_found_in(request.name))
     throw UsageError("'" + request.name + "' cannot be the name of a target; give --name");
-  print_document(aliases_text(site, settings, request), given.place.json);
+  print_document(aliases_text(layout, settings, request), given.place.json);
   return kSuccess;
 }
 

@@ -1,4 +1,4 @@
-// What CI has made of a commit, and why there may be nothing.
+// The types that describe a commit's build, or why it has none.
 #pragma once
 
 #include "release/artifact/name.hpp"
@@ -7,24 +7,25 @@
 
 namespace anyccl::release::bisect {
 
-struct Part {
+// One archive, file or folder of a build.
+struct BuildPart {
   enum class Kind { archive, file, folder };
 
   Kind kind;
-  store::StoredFile file;               // A folder's name is its whole path.
-  std::shared_ptr<store::Store> store;  // None for a folder.
+  store::StoredFile file;               // For a folder, the name is its whole path.
+  std::shared_ptr<store::Store> store;  // Null for a folder.
   std::optional<artifact::ArtifactName> artifact = {};
 };
 
-using Parts = std::vector<Part>;
+using BuildParts = std::vector<BuildPart>;
 
 struct Build {
   std::string location;
-  Parts parts = {};
-  std::optional<store::Run> run = {};
+  BuildParts parts = {};
+  std::optional<store::WorkflowRun> run = {};
 };
 
-// Why a commit has no result.
+// The reason why a commit has no result.
 struct Gap {
   enum class Kind { no_build, not_fetched, not_built, skipped };
 
@@ -32,9 +33,9 @@ struct Gap {
   std::string reason;
 };
 
-class Missing : public std::runtime_error {
+class BuildUnavailable : public std::runtime_error {
  public:
-  Missing(Gap::Kind kind, const std::string& reason) : std::runtime_error(reason), kind_(kind) {}
+  BuildUnavailable(Gap::Kind kind, const std::string& reason) : std::runtime_error(reason), kind_(kind) {}
   Gap gap() const { return {kind_, what()}; }
 
  private:
@@ -43,20 +44,20 @@ class Missing : public std::runtime_error {
 
 template <class... Words>
 [[noreturn]] void no_build(const Words&... reason) {
-  throw Missing(Gap::Kind::no_build, base::concat(reason...));
+  throw BuildUnavailable(Gap::Kind::no_build, base::concat(reason...));
 }
 
-// Each once, in their order.
-inline Names artifacts_in(const Parts& parts) {
+// Returns the names of the artifacts among the parts, in their order and without repeats.
+inline Names artifacts_in(const BuildParts& parts) {
   Names names;
-  for (const Part& part : parts) {
+  for (const BuildPart& part : parts) {
     if (part.artifact) add_new(names, {part.artifact->name});
   }
   return names;
 }
 
-inline bool are_all_artifacts(const Parts& parts) {
-  return std::ranges::all_of(parts, [](const Part& part) { return part.artifact.has_value(); });
+inline bool are_all_artifacts(const BuildParts& parts) {
+  return std::ranges::all_of(parts, [](const BuildPart& part) { return part.artifact.has_value(); });
 }
 
 }  // namespace anyccl::release::bisect

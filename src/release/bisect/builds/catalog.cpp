@@ -7,14 +7,14 @@ namespace {
 
 using base::concat;
 
-// What an upload may lack, by names that stay the same from commit to commit.
-Names stems_of(const Parts& parts) {
-  static const Pattern hash_or_run("[0-9a-f]{7,}");
+// Returns names for the parts that stay the same from commit to commit, so that an incomplete upload can be recognised.
+Names stable_names_of(const BuildParts& parts) {
+  static const Regex hash_or_run("[0-9a-f]{7,}");
   Names stems;
-  for (const Part& part : parts) {
+  for (const BuildPart& part : parts) {
     if (part.artifact) {
       stems.push_back(part.artifact->stem());
-    } else if (part.kind == Part::Kind::archive) {
+    } else if (part.kind == BuildPart::Kind::archive) {
       hash_or_run.replace_in(stems.emplace_back(part.file.name), "*");
     } else {
       add_new(stems, installation_folders(part));
@@ -24,13 +24,13 @@ Names stems_of(const Parts& parts) {
 }
 
 Names lacked_by(const Build& build, Names stems) {
-  std::erase_if(stems, [own = stems_of(build.parts)](const std::string& stem) { return has(own, stem); });
+  std::erase_if(stems, [own = stable_names_of(build.parts)](const std::string& stem) { return has(own, stem); });
   return stems;
 }
 
 bool may_be_unfinished(const Build& build) { return build.run && build.run->conclusion != "success"; }
 
-void append(Parts& parts, const Parts& more) { parts.insert(parts.end(), more.begin(), more.end()); }
+void append(BuildParts& parts, const BuildParts& more) { parts.insert(parts.end(), more.begin(), more.end()); }
 
 }  // namespace
 
@@ -40,61 +40,67 @@ Catalog::Catalog(const BuildSettings& settings, const Range& range, Reporter& re
     base_ = finder_.base();
     try {
       base_->parts = scope_.select(std::move(base_->parts));
-    } catch (const Missing& missing) {
-      refuse("in the base ", base_->location, ", ", missing.what());
+    } catch (const BuildUnavailable& unavailable) {
+      throw_error("in the base ", base_->location, ", ", unavailable.what());
     }
   }
-  settle_ends();
+  find_ends();
   if (ends_.size() == 2 && !settings.takes_incomplete) replace_unfinished_ends();
 
-  Parts seen = base_ ? base_->parts : Parts();
+  BuildParts seen = base_ ? base_->parts : BuildParts();
   for (const Build& end : ends_) append(seen, scope_.select(end.parts));
   scope_.infer_family(seen);
   const auto has_artifacts = [](const Build& end) { return !artifacts_in(end.parts).empty(); };
   if (!settings.components.empty() && artifacts_in(seen).empty() && std::ranges::none_of(ends_, has_artifacts))
     reporter.note("--component selects nothing here, as these builds are not made of TheRock's artifacts");
   for (const std::string& include : settings.includes) {
-    const auto is_hit = [pattern = Pattern(include)](const Part& part) { return pattern.is_found_in(part.file.name); };
-    if (!ends_.empty() && std::ranges::none_of(seen, is_hit)) refuse("--include '", include, "' matches nothing");
+    const auto is_hit = [pattern = Regex(include)](const BuildPart& part) {
+      return pattern.is_found_in(part.file.name);
+    };
+    if (!ends_.empty() && std::ranges::none_of(seen, is_hit)) throw_error("--include '", include, "' matches nothing");
   }
   if (ends_.size() < 2 || settings.takes_incomplete) return;
-  expected_ = stems_of(scope_.select(ends_[0].parts));
-  std::erase_if(expected_, [newest = stems_of(ends_[1].parts)](const std::string& stem) { return !has(newest, stem); });
+  expected_ = stable_names_of(scope_.select(ends_[0].parts));
+  std::erase_if(expected_,
+                [newest = stable_names_of(ends_[1].parts)](const std::string& stem) { return !has(newest, stem); });
 }
 
-void Catalog::settle_ends() {
+void Catalog::find_ends() {
   ends_.clear();
   known_.clear();
   const size_t last = range_.commits.size() - 1;
   if (settings_.build.empty()) {
-    const std::optional<size_t> oldest = settle_end(0, last);
-    if (oldest && *oldest != last) settle_end(last, *oldest + 1);
+    const std::optional<size_t> oldest = find_end(0, last);
+    if (oldest && *oldest != last) find_end(last, *oldest + 1);
   } else {
-    settle_end(0, 0);
-    settle_end(last, last);
+    find_end(0, 0);
+    find_end(last, last);
     known_.clear();
   }
 }
 
-// The newest commit's run is often still uploading.
+// If an end's run is unfinished and lacks parts that the other end has, a neighbour becomes the end. The newest
+// commit's run is often still uploading.
 void Catalog::replace_unfinished_ends() {
   for (const size_t i : {0U, 1U}) {
     const Build& end = ends_[i];
-    const Names of_other = stems_of(scope_.select(ends_[1 - i].parts));
-    // Other archives may differ only by a version in their names.
-    const bool can_tell = are_all_artifacts(end.parts) || stems_of(scope_.select(end.parts)).size() < of_other.size();
+    const Names of_other = stable_names_of(scope_.select(ends_[1 - i].parts));
+    // Archives that are not artifacts may have a version in their names, so for those only a smaller count shows a
+    // lack.
+    const bool can_tell =
+        are_all_artifacts(end.parts) || stable_names_of(scope_.select(end.parts)).size() < of_other.size();
     if (may_be_unfinished(end) && can_tell && !lacked_by(end, of_other).empty())
       add_new(expected_of_unfinished_, of_other);
   }
   if (expected_of_unfinished_.empty()) return;
-  settle_ends();
+  find_ends();
   if (ends_.size() < 2) return;
-  // The new ends tell what to expect: an archive that a whole build lacks too was dropped on purpose.
+  // From now on the new ends say what to expect. If a complete build lacks an archive too, it was dropped on purpose.
   expected_of_unfinished_.clear();
   known_.clear();
 }
 
-std::optional<size_t> Catalog::settle_end(size_t from, size_t to) {
+std::optional<size_t> Catalog::find_end(size_t from, size_t to) {
   for (size_t position = from;; position += from < to ? 1 : size_t{0} - 1) {
     try {
       finder_.find(range_.commits[position], [&](const Build& build) {
@@ -102,98 +108,101 @@ std::optional<size_t> Catalog::settle_end(size_t from, size_t to) {
         ends_.push_back(build);
       });
       return position;
-    } catch (const Missing& missing) {
-      known_[position] = missing.gap();
-    } catch (const store::Unreachable& error) {
-      throw store::Unreachable(
+    } catch (const BuildUnavailable& unavailable) {
+      known_[position] = unavailable.gap();
+    } catch (const store::UnreachableError& error) {
+      throw store::UnreachableError(
           concat("could not fetch the build of ", range_.commits[position].id, ": ", error.what()));
     }
     if (position == to) return std::nullopt;
   }
 }
 
-Recipe Catalog::compose(const Build& build, bool is_built_here) const {
-  Recipe recipe{{build.location, scope_.select(build.parts), build.run}, is_built_here};
-  recipe.replaced = artifacts_in(build.parts);
-  Parts of_ends;
+InstallPlan Catalog::compose(const Build& build, bool is_built_here) const {
+  InstallPlan install_plan{{build.location, scope_.select(build.parts), build.run}, is_built_here};
+  install_plan.replaced = artifacts_in(build.parts);
+  BuildParts of_ends;
   for (const Build& end : ends_) append(of_ends, scope_.select(end.parts));
   if (is_built_here) {
-    // It is taken to make what CI makes.
-    recipe.replaced = artifacts_in(of_ends);
+    // --build is assumed to make the same artifacts as CI.
+    install_plan.replaced = artifacts_in(of_ends);
   } else {
-    // A run that was cancelled may have uploaded some of its archives, and the test would fail for want of the rest.
+    // A cancelled run may have uploaded only some of its archives, and the test would then fail for lack of the rest.
     Names absent = lacked_by(build, expected_);
     if (may_be_unfinished(build)) add_new(absent, lacked_by(build, expected_of_unfinished_));
     if (!absent.empty())
       no_build("it lacks ", base::join(absent, ", "), ", which other builds have (--allow-incomplete takes it)");
-    if (recipe.own.parts.empty() && settings_.rebuild.empty()) no_build("it holds nothing that the test needs");
+    if (install_plan.own.parts.empty() && settings_.rebuild.empty()) no_build("it holds nothing that the test needs");
   }
-  const auto is_replaced = [&](const Part& part) { return part.artifact && has(recipe.replaced, part.artifact->name); };
+  const auto is_replaced = [&](const BuildPart& part) {
+    return part.artifact && has(install_plan.replaced, part.artifact->name);
+  };
   if (base_) {
-    recipe.base = base_->parts;
-    std::erase_if(recipe.base, is_replaced);
+    install_plan.base = base_->parts;
+    std::erase_if(install_plan.base, is_replaced);
     const bool is_exact = are_all_artifacts(base_->parts);
-    std::ranges::copy_if(of_ends, std::back_inserter(recipe.stale),
-                         [&](const Part& part) { return !part.artifact || (!is_exact && is_replaced(part)); });
+    std::ranges::copy_if(of_ends, std::back_inserter(install_plan.stale),
+                         [&](const BuildPart& part) { return !part.artifact || (!is_exact && is_replaced(part)); });
   }
   if (!settings_.rebuild.empty()) {
-    const bool are_known = !recipe.replaced.empty() && are_all_artifacts(build.parts);
-    const std::optional<Names> downstream = are_known ? scope_.downstream_of(recipe.replaced) : std::nullopt;
-    recipe.is_rebuilt = !downstream || !downstream->empty();
-    recipe.downstream = downstream.value_or(Names());
+    const bool are_known = !install_plan.replaced.empty() && are_all_artifacts(build.parts);
+    const std::optional<Names> downstream = are_known ? scope_.downstream_of(install_plan.replaced) : std::nullopt;
+    install_plan.is_rebuilt = !downstream || !downstream->empty();
+    install_plan.downstream = downstream.value_or(Names());
   }
-  return recipe;
+  return install_plan;
 }
 
-Recipe Catalog::look_up(size_t position) try {
-  Recipe recipe;
-  finder_.find(range_.commits[position], [&](const Build& build) { recipe = compose(build); });
-  return recipe;
-} catch (const Missing&) {
+InstallPlan Catalog::look_up(size_t position) try {
+  InstallPlan install_plan;
+  finder_.find(range_.commits[position], [&](const Build& build) { install_plan = compose(build); });
+  return install_plan;
+} catch (const BuildUnavailable&) {
   if (settings_.build.empty()) throw;
   return compose({}, true);
-} catch (const store::Unreachable& error) {
-  throw Missing(Gap::Kind::not_fetched, error.what());
+} catch (const store::UnreachableError& error) {
+  throw BuildUnavailable(Gap::Kind::not_fetched, error.what());
 }
 
-const Recipe& Catalog::recipe(size_t position) {
+const InstallPlan& Catalog::install_plan(size_t position) {
   std::unique_lock lock(mutex_);
   if (!known_.contains(position)) {
     lock.unlock();
-    std::variant<Recipe, Gap> found;
+    std::variant<InstallPlan, Gap> found;
     try {
       found = look_up(position);
-    } catch (const Missing& missing) {
-      found = missing.gap();
+    } catch (const BuildUnavailable& unavailable) {
+      found = unavailable.gap();
     }
     lock.lock();
     known_.try_emplace(position, std::move(found));
   }
-  if (const Gap* gap = std::get_if<Gap>(&known_[position])) throw Missing(gap->kind, gap->reason);
-  return std::get<Recipe>(known_[position]);
+  if (const Gap* gap = std::get_if<Gap>(&known_[position])) throw BuildUnavailable(gap->kind, gap->reason);
+  return std::get<InstallPlan>(known_[position]);
 }
 
 void Catalog::expect_builds() const {
   if (!ends_.empty() || !settings_.build.empty()) return;
   const auto& [position, gap] = *known_.rbegin();
-  refuse("none of the ", known_.size(), " commits has a build (", git::short_id(range_.commits[position].id), ": ",
-         std::get<Gap>(gap).reason, ")");
+  throw_error("none of the ", known_.size(), " commits has a build (", git::short_id(range_.commits[position].id), ": ",
+              std::get<Gap>(gap).reason, ")");
 }
 
-Names Catalog::lacks() const {
-  Parts all = base_ ? base_->parts : Parts();
+Names Catalog::missing_components() const {
+  BuildParts all = base_ ? base_->parts : BuildParts();
   for (const Build& end : ends_) append(all, end.parts);
   if (ends_.empty() || !are_all_artifacts(all) || !settings_.rebuild.empty()) return {};
-  Names lacks;
+  Names missing_components;
   for (const auto& [name, artifact] : scope_.components()) {
     if (has(artifacts_in(all), artifact)) continue;
     const char* remedy =
         settings_.topology.empty() ? "if it is a part of another artifact, give --topology; else " : "";
-    lacks.push_back(concat(name, name == artifact ? "" : " (in the artifact " + artifact + ")", " is missing from ",
-                           base_ ? "both the builds and the base; " : "these builds; ", remedy,
-                           "give a full build as --base, or --rebuild CMD"));
+    missing_components.push_back(concat(name, name == artifact ? "" : " (in the artifact " + artifact + ")",
+                                        " is missing from ",
+                                        base_ ? "both the builds and the base; " : "these builds; ", remedy,
+                                        "give a full build as --base, or --rebuild CMD"));
   }
-  return lacks;
+  return missing_components;
 }
 
 }  // namespace anyccl::release::bisect

@@ -1,4 +1,4 @@
-// What each commit of a range would be tested with. Nothing is downloaded for that.
+// Works out what each commit of a range would be tested with, without downloading any build.
 #pragma once
 
 #include <variant>
@@ -8,12 +8,13 @@
 
 namespace anyccl::release::bisect {
 
-struct Recipe {
-  Build own;  // With only the parts that are needed.
+// Describes how one commit's installation is put together: from the base, the commit's own build, and any commands.
+struct InstallPlan {
+  Build own;  // The commit's own build, with only the parts that the test needs.
   bool is_built_here = false;
-  Parts base = {};
-  // A base that is not made of artifacts loses the files that these parts have.
-  Parts stale = {};
+  BuildParts base = {};
+  // If the base is not made of artifacts, the files that these parts have are removed from it.
+  BuildParts stale = {};
   bool is_rebuilt = false;
   Names replaced = {};
   Names downstream = {};
@@ -21,35 +22,35 @@ struct Recipe {
 
 class Catalog {
  public:
-  // Looks up the ends, which tell what a build should hold.
+  // Looks up the builds of the range's ends, which show what a complete build holds.
   Catalog(const BuildSettings& settings, const Range& range, Reporter& reporter);
 
-  const Scope& scope() const { return scope_; }
+  const TestScope& scope() const { return scope_; }
   const std::optional<Build>& base() const { return base_; }
-  // Throws Missing. Several threads may call it.
-  const Recipe& recipe(size_t position);
-  // Refuses a range in which no commit has a build.
+  // Throws BuildUnavailable if the commit has no usable build. Several threads may call this.
+  const InstallPlan& install_plan(size_t position);
+  // Throws if no commit of the range has a build.
   void expect_builds() const;
-  // Why the components under test could not be tested, if there is a reason.
-  Names lacks() const;
+  // Returns a message for each component under test that neither the builds nor the base contain.
+  Names missing_components() const;
 
  private:
-  void settle_ends();
+  void find_ends();
   void replace_unfinished_ends();
-  std::optional<size_t> settle_end(size_t from, size_t to);
-  Recipe look_up(size_t position);
-  Recipe compose(const Build& build, bool is_built_here = false) const;
+  std::optional<size_t> find_end(size_t from, size_t to);
+  InstallPlan look_up(size_t position);
+  InstallPlan compose(const Build& build, bool is_built_here = false) const;
 
   const BuildSettings& settings_;
   const Range& range_;
-  Scope scope_;
+  TestScope scope_;
   BuildFinder finder_;
   std::optional<Build> base_;
-  std::vector<Build> ends_;       // The outermost that CI has made, whole.
-  Names expected_;                // What both of those have.
-  Names expected_of_unfinished_;  // What a run that did not succeed must have as well.
+  std::vector<Build> ends_;       // The oldest and the newest complete build.
+  Names expected_;                // The parts that both ends have.
+  Names expected_of_unfinished_;  // The further parts that a run which did not succeed must have.
   std::mutex mutex_;
-  std::map<size_t, std::variant<Recipe, Gap>> known_;
+  std::map<size_t, std::variant<InstallPlan, Gap>> known_;
 };
 
 }  // namespace anyccl::release::bisect

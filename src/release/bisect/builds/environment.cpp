@@ -2,8 +2,8 @@
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
-#include "release/support/refusal.hpp"
 #include "release/process/shell.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 namespace fs = std::filesystem;
 using base::concat;
 
-// The deeper places are those of wheels and of Debian's packages.
+// The deeper folders are where wheels and Debian's packages put their libraries.
 std::optional<std::string> find_library(const fs::path& prefix, const std::string& name) {
   for (const char* folder : {"lib/", "lib64/", "", "*/", "*/*/", "*/*/lib/", "*/lib/*/"}) {
     for (const char* ending : {".so", ".so.[0-9]*"}) {
@@ -27,7 +27,7 @@ std::optional<std::string> find_library(const fs::path& prefix, const std::strin
 
 Environment::Environment(const std::string& commit, const fs::path& prefix, const Names& families) {
   if (prefix.string().find(':') != std::string::npos)
-    refuse("the folder ", prefix.string(), " cannot be in PATH, as it has a colon in its name");
+    throw_error("the folder ", prefix.string(), " cannot be in PATH, as it has a colon in its name");
   values_ = {{"ANYCCL_BISECT_COMMIT", commit},
              {"ANYCCL_BISECT_PREFIX", prefix},
              {"ROCM_PATH", prefix},

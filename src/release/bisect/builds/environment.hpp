@@ -2,24 +2,24 @@
 
 #include <filesystem>
 
-#include "release/support/lists.hpp"
 #include "release/process/logged_run.hpp"
+#include "release/support/lists.hpp"
 
 namespace anyccl::release::bisect {
 
-// What makes a command use one build, and no other that is installed.
+// The environment variables that make a command use one build in place of any that is installed on the system.
 class Environment {
  public:
   Environment() = default;
   Environment(const std::string& commit, const std::filesystem::path& prefix, const Names& families);
 
   Variables variables() const;
-  // For a POSIX shell to source. It undoes the one that was sourced before it.
+  // Returns a script for a POSIX shell to source. It undoes the effect of the one that was sourced before it.
   std::string script() const;
 
  private:
-  std::map<std::string, std::optional<std::string>> values_;  // Nothing leaves a variable as it was.
-  std::map<std::string, std::string> search_paths_;           // Each goes before the variable's own folders.
+  std::map<std::string, std::optional<std::string>> values_;  // A variable with no value here is left as it was.
+  std::map<std::string, std::string> search_paths_;           // These folders go in front of the variable's own.
 };
 
 }  // namespace anyccl::release::bisect

@@ -5,9 +5,9 @@
 #include "release/bisect/settings/programs.hpp"
 #include "release/files/digest.hpp"
 #include "release/files/folders.hpp"
+#include "release/store/actions_store.hpp"
 #include "release/support/parallel.hpp"
 #include "release/support/percent.hpp"
-#include "release/store/actions_store.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -19,11 +19,11 @@ constexpr size_t kConnections = 8;
 
 std::string as_file_name(const std::string& text) { return percent_encode(text).substr(0, 60); }
 
-// A folder that holds a whole build is tested where it lies.
-bool is_ready(const Recipe& recipe) {
-  const Parts& parts = recipe.own.parts;
-  return parts.size() == 1 && parts[0].kind == Part::Kind::folder && !parts[0].artifact && recipe.base.empty() &&
-         !recipe.is_rebuilt;
+// A build that is one complete folder needs no installation, and is tested where it is.
+bool is_ready(const InstallPlan& install_plan) {
+  const BuildParts& parts = install_plan.own.parts;
+  return parts.size() == 1 && parts[0].kind == BuildPart::Kind::folder && !parts[0].artifact &&
+         install_plan.base.empty() && !install_plan.is_rebuilt;
 }
 
 std::vector<TreeEntry> files_below(const fs::path& prefix) {
@@ -32,7 +32,7 @@ std::vector<TreeEntry> files_below(const fs::path& prefix) {
   return entries;
 }
 
-// A binary that the command names may be one that it makes.
+// Hashes a command and the scripts that it names. Binaries are left out, because the command may be what builds them.
 std::string fingerprint(const std::string& command) {
   std::string text = command;
   for (const auto& [path, hash] : programs_named_in({command})) {
@@ -43,12 +43,12 @@ std::string fingerprint(const std::string& command) {
 
 }  // namespace
 
-Installer::Installer(const BuildSettings& settings, const Range& range, const Scope& scope, Workshop workshop,
+Installer::Installer(const BuildSettings& settings, const Range& range, const TestScope& scope, CommandContext context,
                      Reporter& reporter)
     : settings_(settings),
       range_(range),
       scope_(scope),
-      workshop_(std::move(workshop)),
+      context_(std::move(context)),
       reporter_(reporter),
       trees_(reporter),
       layers_(scope, trees_) {
@@ -58,7 +58,7 @@ Installer::Installer(const BuildSettings& settings, const Range& range, const Sc
   Names choices = {
       settings.store,  settings.actions_artifacts, settings.build, settings.rebuild, range.base, range.workflow,
       scope.describe()};
-  // With no checkout, the commands build whatever the working folder has.
+  // Without a clone there is no checkout, and the commands build whatever is in the working folder.
   if (has_commands() && !has_clone()) choices.push_back(fs::current_path());
   variant_ = concat(as_file_name(concat(settings.platform, "-", base::join(scope.families(), "-"))),
                     scope.families().empty() ? "" : "-", sha256_of(base::join(choices, "\n")).substr(0, 8));
@@ -73,97 +73,99 @@ void Installer::forget_what_was_built() const {
   for (const Commit& commit : range_.commits) trees_.forget(name_of(commit));
 }
 
-bool Installer::fetch(const Recipe& recipe) {
-  if (is_ready(recipe)) return false;
-  const auto obtain_all = [&](const Parts& parts) {
+bool Installer::fetch(const InstallPlan& install_plan) {
+  if (is_ready(install_plan)) return false;
+  const auto obtain_all = [&](const BuildParts& parts) {
     std::atomic<bool> is_new = false;
     for_each_on_threads(parts.size(), kConnections, [&](size_t i) {
-      reporter_.check_in();
+      reporter_.check_cancelled();
       if (layers_.obtain(parts[i]).is_new) is_new = true;
     });
     return is_new.load();
   };
   bool is_new = false;
   try {
-    is_new = obtain_all(recipe.own.parts);
-  } catch (const store::Expired& error) {
+    is_new = obtain_all(install_plan.own.parts);
+  } catch (const store::ExpiredError& error) {
     no_build(error.what());
-  } catch (const store::Unreachable& error) {
-    throw Missing(Gap::Kind::not_fetched, error.what());
-  } catch (const Refusal& error) {
-    throw Missing(Gap::Kind::not_fetched, error.what());
+  } catch (const store::UnreachableError& error) {
+    throw BuildUnavailable(Gap::Kind::not_fetched, error.what());
+  } catch (const ReleaseError& error) {
+    throw BuildUnavailable(Gap::Kind::not_fetched, error.what());
   }
   try {
-    obtain_all(recipe.base);
-    obtain_all(recipe.stale);
-  } catch (const store::Unreachable& error) {
-    throw store::Unreachable(concat("could not fetch the base: ", error.what()));
+    obtain_all(install_plan.base);
+    obtain_all(install_plan.stale);
+  } catch (const store::UnreachableError& error) {
+    throw store::UnreachableError(concat("could not fetch the base: ", error.what()));
   }
   return is_new;
 }
 
-std::string Installer::key_of(const Recipe& recipe) {
+std::string Installer::key_of(const InstallPlan& install_plan) {
   Digest key;
-  for (const Parts* parts : {&recipe.base, &recipe.stale, &recipe.own.parts}) {
-    for (const Part& part : *parts) key.add(layers_.key_of(part));
+  for (const BuildParts* parts : {&install_plan.base, &install_plan.stale, &install_plan.own.parts}) {
+    for (const BuildPart& part : *parts) key.add(layers_.key_of(part));
     key.add("\n");
   }
-  if (recipe.is_built_here) key.add(fingerprint(settings_.build));
-  if (recipe.is_rebuilt) key.add(fingerprint(settings_.rebuild) + base::join(recipe.downstream, " "));
+  if (install_plan.is_built_here) key.add(fingerprint(settings_.build));
+  if (install_plan.is_rebuilt) key.add(fingerprint(settings_.rebuild) + base::join(install_plan.downstream, " "));
   return key.hex();
 }
 
-void Installer::lay_out(const Recipe& recipe, const fs::path& prefix, bool will_be_changed) {
+void Installer::assemble(const InstallPlan& install_plan, const fs::path& prefix, bool will_be_changed) {
   Overlay overlay;
-  // A tree of loose files has more layers than a process may hold locks.
-  const auto add = [&](const Parts& parts) {
-    for (const Part& part : parts) {
-      const Tree layer = layers_.obtain(part);
+  // Each layer's lock is released at once, because a tree of loose files has more layers than a process may open files.
+  const auto add = [&](const BuildParts& parts) {
+    for (const BuildPart& part : parts) {
+      const CachedTree layer = layers_.obtain(part);
       overlay.add(layer.root, layer.entries);
     }
   };
-  add(recipe.base);
-  for (const Part& part : recipe.stale) overlay.remove(layers_.obtain(part).entries);
-  add(recipe.own.parts);
-  overlay.lay(prefix, will_be_changed ? Overlay::Way::copy : Overlay::Way::link);
+  add(install_plan.base);
+  for (const BuildPart& part : install_plan.stale) overlay.remove(layers_.obtain(part).entries);
+  add(install_plan.own.parts);
+  overlay.write_to(prefix, will_be_changed ? Overlay::Method::copy : Overlay::Method::link);
 }
 
-void Installer::run_commands(const Commit& commit, const Recipe& recipe, const fs::path& prefix) {
+void Installer::run_commands(const Commit& commit, const InstallPlan& install_plan, const fs::path& prefix) {
   std::optional<SourceFolder> source;
   if (has_clone())
     source.emplace(git::Repository(range_.repository), commit.id, bisect_folder() / "sources" / repository_, reporter_);
   const auto run = [&](const std::string& command, const char* flag) {
     Variables variables = Environment(commit.id, prefix, scope_.families()).variables();
-    variables["ANYCCL_BISECT_REPLACED"] = base::join(recipe.replaced, " ");
-    variables["ANYCCL_BISECT_DOWNSTREAM"] = base::join(recipe.downstream, " ");
+    variables["ANYCCL_BISECT_REPLACED"] = base::join(install_plan.replaced, " ");
+    variables["ANYCCL_BISECT_DOWNSTREAM"] = base::join(install_plan.downstream, " ");
     if (source) variables["PWD"] = variables["ANYCCL_BISECT_SOURCE"] = source->path();
-    make_folder(workshop_.logs);
-    const std::string log = workshop_.logs / concat(flag, "-", git::short_id(commit.id), ".log");
+    make_folder(context_.logs);
+    const std::string log = context_.logs / concat(flag, "-", git::short_id(commit.id), ".log");
     reporter_.note(concat(git::short_id(commit.id), ": running --", flag, "; its log is ", log));
-    const Ending ending = run_logged(
-        {{"/bin/sh", "-c", command}, variables, log, source ? source->path() : "", 0, workshop_.echo, workshop_.lock});
-    if (!ending.is_success())
-      throw Missing(Gap::Kind::not_built, concat("--", flag, " ", ending.describe(), ": ", end_of_log(log)));
+    const ProcessExit process_exit = run_logged(
+        {{"/bin/sh", "-c", command}, variables, log, source ? source->path() : "", 0, context_.echo, context_.lock});
+    if (!process_exit.is_success())
+      throw BuildUnavailable(Gap::Kind::not_built,
+                             concat("--", flag, " ", process_exit.describe(), ": ", end_of_log(log)));
   };
   const std::vector<TreeEntry> before = files_below(prefix);
-  if (recipe.is_built_here) run(settings_.build, "build");
-  if (recipe.is_rebuilt) run(settings_.rebuild, "rebuild");
-  // The test would then find what the system or the base has.
-  if (recipe.is_built_here && files_below(prefix) == before) {
-    throw Missing(Gap::Kind::not_built, concat("--build left $ANYCCL_BISECT_PREFIX ",
-                                               before.empty() ? "empty" : "as it was", "; it must install there"));
+  if (install_plan.is_built_here) run(settings_.build, "build");
+  if (install_plan.is_rebuilt) run(settings_.rebuild, "rebuild");
+  // If --build installed nothing, the test would silently use what the system or the base has.
+  if (install_plan.is_built_here && files_below(prefix) == before) {
+    throw BuildUnavailable(Gap::Kind::not_built,
+                           concat("--build left $ANYCCL_BISECT_PREFIX ", before.empty() ? "empty" : "as it was",
+                                  "; it must install there"));
   }
 }
 
-Installation Installer::install(const Commit& commit, const Recipe& recipe) {
-  Installation result{{}, fetch(recipe)};
-  if (is_ready(recipe)) {
-    result.tree.root = (fs::path(recipe.own.parts[0].file.name) / "").parent_path();
+Installation Installer::install(const Commit& commit, const InstallPlan& install_plan) {
+  Installation result{{}, fetch(install_plan)};
+  if (is_ready(install_plan)) {
+    result.tree.root = (fs::path(install_plan.own.parts[0].file.name) / "").parent_path();
   } else {
-    const bool runs_commands = recipe.is_built_here || recipe.is_rebuilt;
-    result.tree = trees_.obtain(name_of(commit), key_of(recipe), [&](const fs::path& prefix) {
-      lay_out(recipe, prefix, runs_commands);
-      if (runs_commands) run_commands(commit, recipe, prefix);
+    const bool runs_commands = install_plan.is_built_here || install_plan.is_rebuilt;
+    result.tree = trees_.obtain(name_of(commit), key_of(install_plan), [&](const fs::path& prefix) {
+      assemble(install_plan, prefix, runs_commands);
+      if (runs_commands) run_commands(commit, install_plan, prefix);
       return runs_commands;
     });
     if (result.tree.is_new) trees_.trim();

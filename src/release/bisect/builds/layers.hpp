@@ -5,20 +5,20 @@
 
 namespace anyccl::release::bisect {
 
-// Each part of a build as it lies in an installation, unpacked once for all the builds that have the same content.
-// Several threads may use it.
+// A layer is one part of a build, unpacked as it lies in an installation. Layers are cached by content, so a part that
+// several builds share is unpacked once. Several threads may use this class.
 class Layers {
  public:
-  Layers(const Scope& scope, TreeCache& trees) : scope_(scope), trees_(trees) {}
+  Layers(const TestScope& scope, TreeCache& trees) : scope_(scope), trees_(trees) {}
 
-  // Stands for its content.
-  std::string key_of(const Part& part);
-  Tree obtain(const Part& part);
+  // Returns a key that changes whenever the part's content does.
+  std::string key_of(const BuildPart& part);
+  CachedTree obtain(const BuildPart& part);
 
  private:
   void unpack(const OpenFile& archive, const std::filesystem::path& root, bool may_nest) const;
 
-  const Scope& scope_;
+  const TestScope& scope_;
   TreeCache& trees_;
   std::mutex mutex_;
   std::map<std::string, std::string> keys_;

@@ -6,22 +6,22 @@
 
 namespace anyccl::release::bisect {
 
-// Folders laid over each other. Of two entries at one path, the later stays.
+// Merges several folders into one. If two have an entry at the same path, the one that was added later wins.
 class Overlay {
  public:
-  enum class Way { link, copy };
+  enum class Method { link, copy };
 
   void add(const std::filesystem::path& root) { add(root, list_tree(root)); }
-  // `entries` are sorted by path.
+  // `entries` must be sorted by path.
   void add(const std::filesystem::path& root, const std::vector<TreeEntry>& entries);
-  // Takes out the files and links at these paths.
+  // Removes the files and links at these paths.
   void remove(const std::vector<TreeEntry>& entries);
-  // Into an empty folder. Where a hard link cannot be made, it copies.
-  void lay(const std::filesystem::path& place, Way way) const;
+  // Writes the merged tree into an empty folder. A file is copied if no hard link to it can be made.
+  void write_to(const std::filesystem::path& place, Method method) const;
 
  private:
   std::vector<std::filesystem::path> roots_;
-  std::map<std::string, std::pair<size_t, TreeEntry>> entries_;  // With the index of the root.
+  std::map<std::string, std::pair<size_t, TreeEntry>> entries_;  // Each entry has the index of its root.
 };
 
 }  // namespace anyccl::release::bisect

@@ -5,14 +5,14 @@
 namespace anyccl::release::bisect {
 namespace {
 
-class CalledOff : public std::exception {};
+class Cancelled : public std::exception {};
 
 }  // namespace
 
 void Prefetcher::start(std::vector<size_t> positions, std::function<void(size_t)> fetch) {
   stop();
   if (positions.empty()) return;
-  is_hushed_ = true;
+  is_quiet_ = true;
   is_stopping_ = false;
   thread_ = std::thread([this, positions = std::move(positions), fetch = std::move(fetch)] {
     for (const size_t position : positions) {
@@ -23,7 +23,7 @@ void Prefetcher::start(std::vector<size_t> positions, std::function<void(size_t)
       try {
         fetch(position);
       } catch (const std::exception&) {
-        take_back_progress();
+        reset_progress();
       }
       lock.lock();
       under_way_.reset();
@@ -33,31 +33,31 @@ void Prefetcher::start(std::vector<size_t> positions, std::function<void(size_t)
 }
 
 void Prefetcher::stop(std::optional<size_t> wanted) {
-  // What is nearly done is worth keeping.
+  // A fetch that is nearly done gets this long to finish.
   constexpr std::chrono::milliseconds kGrace(500);
   if (!thread_.joinable()) return;
   std::unique_lock lock(mutex_);
   is_stopping_ = true;
   if (wanted && under_way_ == wanted) {
-    is_hushed_ = false;
+    is_quiet_ = false;
     outer_.advance(expected_, done_);
   } else {
-    is_called_off_ = !ended_.wait_for(lock, kGrace, [&] { return !under_way_; });
+    is_cancelled_ = !ended_.wait_for(lock, kGrace, [&] { return !under_way_; });
   }
   lock.unlock();
   thread_.join();
-  take_back_progress();
-  is_called_off_ = is_hushed_ = false;
+  reset_progress();
+  is_cancelled_ = is_quiet_ = false;
 }
 
-void Prefetcher::take_back_progress() {
+void Prefetcher::reset_progress() {
   const std::scoped_lock lock(mutex_);
-  if (!is_hushed_) outer_.advance(-expected_, -done_);
+  if (!is_quiet_) outer_.advance(-expected_, -done_);
   expected_ = done_ = 0;
 }
 
 void Prefetcher::note(const std::string& text) {
-  if (!is_hushed_) outer_.note(text);
+  if (!is_quiet_) outer_.note(text);
 }
 
 void Prefetcher::advance(int64_t expected, int64_t done) {
@@ -65,11 +65,11 @@ void Prefetcher::advance(int64_t expected, int64_t done) {
   expected_ += expected;
   done_ += done;
   if (expected_ == done_) expected_ = done_ = 0;
-  if (!is_hushed_) outer_.advance(expected, done);
+  if (!is_quiet_) outer_.advance(expected, done);
 }
 
-void Prefetcher::check_in() {
-  if (is_called_off_) throw CalledOff();
+void Prefetcher::check_cancelled() {
+  if (is_cancelled_) throw Cancelled();
 }
 
 }  // namespace anyccl::release::bisect

@@ -10,12 +10,13 @@ RunFinder::RunFinder(std::shared_ptr<store::GitHub> github, std::string workflow
 
 KnownRuns RunFinder::ask(const std::string& commit) {
   KnownRuns known{github_->runs_of(commit, workflow_), true, std::time(nullptr)};
-  std::erase_if(known.runs, [&](const store::Run& run) { return run.commit != commit; });
+  std::erase_if(known.runs, [&](const store::WorkflowRun& run) { return run.commit != commit; });
   map_->put({{commit, known}});
   return known;
 }
 
-// GitHub filters by the time of a run, which may come long after its commit's. The runs of the ends say how long.
+// GitHub filters by the time of a run, which may be long after the time of its commit. So the runs of the two ends are
+// looked up first, and their times set the period to list.
 void RunFinder::list_in_bulk(const std::vector<const git::Commit*>& commits) {
   std::vector<std::time_t> moments;
   RunMap::Entries found;
@@ -35,9 +36,9 @@ void RunFinder::list_in_bulk(const std::vector<const git::Commit*>& commits) {
   }
   const auto [first, last] = std::ranges::minmax(moments);
   for (const std::string& event : store::kEventsThatBuildTheirCommit) {
-    for (store::Run& run : github_->runs_between(first - kDay, last + kDay, event, workflow_)) {
+    for (store::WorkflowRun& run : github_->runs_between(first - kDay, last + kDay, event, workflow_)) {
       const auto entry = found.find(run.commit);
-      if (entry != found.end() && std::ranges::count(entry->second.runs, run.id, &store::Run::id) == 0)
+      if (entry != found.end() && std::ranges::count(entry->second.runs, run.id, &store::WorkflowRun::id) == 0)
         entry->second.runs.push_back(std::move(run));
     }
   }
@@ -45,7 +46,7 @@ void RunFinder::list_in_bulk(const std::vector<const git::Commit*>& commits) {
 }
 
 KnownRuns RunFinder::listed(const std::string& commit) {
-  // The bulk costs at least this many requests.
+  // A listing of the whole range costs at least this many requests.
   constexpr size_t kFew = 6;
   const std::scoped_lock lock(mutex_);
   if (std::optional<KnownRuns> known = map_->find(commit)) return std::move(*known);

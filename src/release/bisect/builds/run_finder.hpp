@@ -7,15 +7,18 @@
 
 namespace anyccl::release::bisect {
 
-// The runs of a range's commits, in so few requests that no token is needed. Several threads may use one.
+// Finds the CI runs of a range's commits, with so few requests to GitHub that no token is needed. Several threads may
+// use one finder.
 class RunFinder {
  public:
   RunFinder(std::shared_ptr<store::GitHub> github, std::string workflow, const std::vector<git::Commit>& range,
             std::unique_ptr<RunMap> map);
 
-  // From a list in bulk, unless few commits are left to ask about.
+  // Returns the commit's runs from one listing of the whole range. If few commits are still unknown, it asks about this
+  // one alone.
   KnownRuns listed(const std::string& commit);
-  // Asks about this commit alone, while requests can be spared.
+  // Returns all of the commit's runs by asking about it alone. When few requests are left, it returns what listed()
+  // does.
   KnownRuns whole(const std::string& commit);
 
  private:

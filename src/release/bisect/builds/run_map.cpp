@@ -3,11 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.hpp"
-#include "release/support/dates.hpp"
 #include "release/files/folders.hpp"
+#include "release/support/dates.hpp"
 
 namespace anyccl::release::store {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, id, commit, event, status, conclusion, created_at, url, is_from_fork)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkflowRun, id, commit, event, status, conclusion, created_at, url, is_from_fork)
 }  // namespace anyccl::release::store
 
 namespace anyccl::release::bisect {
@@ -16,9 +16,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KnownRuns, runs, is_whole, asked)
 
 namespace {
 
-// A run may yet come where there is none. An hour is how long GitHub counts requests.
+// A commit with no successful run may still get one, so its entry expires sooner: after an hour, which is the period of
+// GitHub's rate limit.
 bool is_stale(const KnownRuns& known) {
-  const auto has_built = [](const store::Run& run) { return run.builds_its_commit() && run.conclusion == "success"; };
+  const auto has_built = [](const store::WorkflowRun& run) {
+    return run.builds_its_commit() && run.conclusion == "success";
+  };
   return std::time(nullptr) - known.asked > (std::ranges::any_of(known.runs, has_built) ? 7 * kDay : kHour);
 }
 

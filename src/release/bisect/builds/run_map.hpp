@@ -1,4 +1,4 @@
-// Which runs of CI a commit has, as far as GitHub has been asked.
+// Remembers which CI runs each commit has, as far as GitHub has been asked.
 #pragma once
 
 #include <filesystem>
@@ -8,8 +8,8 @@
 namespace anyccl::release::bisect {
 
 struct KnownRuns {
-  std::vector<store::Run> runs;
-  bool is_whole = false;  // A list in bulk leaves out pull requests, and runs of other days.
+  std::vector<store::WorkflowRun> runs;
+  bool is_whole = false;  // False for runs from a listing by date, which leaves out pull requests and other days.
   std::time_t asked = 0;
 };
 
@@ -31,7 +31,8 @@ class MemoryRunMap : public RunMap {
   Entries entries_;
 };
 
-// It starts with what other processes have learned, but for what may have changed since. A damaged file is empty.
+// A map that is kept in a file, so it starts with what other processes have learned, except for stale entries. A
+// damaged file counts as empty.
 class DiskRunMap : public MemoryRunMap {
  public:
   explicit DiskRunMap(std::filesystem::path file);

@@ -23,12 +23,12 @@ SourceFolder::SourceFolder(const git::Repository& clone, const std::string& comm
   const std::string objects = std::filesystem::path(clone.top()) / answer({"rev-parse", "--git-path", "objects"});
   base::replace_file(own + "/objects/info/alternates", objects + "\n");
   base::replace_file(own + "/HEAD", commit + "\n");
-  // For the relative URLs of submodules.
+  // The relative URLs of submodules are resolved against the origin.
   const std::string origin = clone.ask({"config", "remote.origin.url"}).value_or(clone.top());
   git::run_git(git::git_command({"-C", path_, "config", "remote.origin.url", store::public_url(origin)}));
   std::filesystem::remove(own + "/index.lock");
 
-  // As the user's clone, which may have to fetch the files, and knows their filters.
+  // Check out with the git folder of the user's clone, which can fetch missing blobs and has the user's filters.
   base::Command checkout =
       git::git_command({"-C", path_, "--git-dir", clone.git_folder(), "--work-tree", path_, "-c",
                         "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false", "-c",

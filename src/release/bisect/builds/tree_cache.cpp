@@ -14,13 +14,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Written last. Its fields end with a zero byte: the size, the key, and then a state and a path for each entry.
+// Each field of the stamp ends with a zero byte. They are the size, the key, and then a state and a path for each
+// entry.
 constexpr const char* kStamp = "stamp";
 constexpr const char* kTreeLock = "lock";
 
 std::string state_of(const TreeEntry& entry) { return base::concat(entry.mode, " ", entry.size, " ", entry.modified); }
 
-// A file that was added, such as a test's output, does no harm.
+// Returns the tree's entries if they all match the stamp. A file that was added, such as a test's output, is ignored.
 std::optional<std::vector<TreeEntry>> check_stamp(const fs::path& place, const fs::path& root, const std::string& key) {
   const Names fields = base::split(base::read_file(place / kStamp).value_or(""), '\0');
   if (fields.size() < 2 || fields.size() % 2 != 0 || fields[1] != key || !fs::is_directory(root)) return std::nullopt;
@@ -33,7 +34,7 @@ std::optional<std::vector<TreeEntry>> check_stamp(const fs::path& place, const f
   return entries;
 }
 
-void write_stamp(const fs::path& place, const Tree& tree, const std::string& key, bool owns_files) {
+void write_stamp(const fs::path& place, const CachedTree& tree, const std::string& key, bool owns_files) {
   uint64_t bytes = 0;
   std::string listing;
   for (const TreeEntry& entry : tree.entries) {
@@ -50,7 +51,7 @@ void empty_place(const fs::path& place) {
   }
 }
 
-// Nothing if another process has just removed the folder.
+// Returns an empty descriptor if the lock is taken, or if another process has just removed the folder.
 base::Descriptor lock_place(const fs::path& place, int how) try {
   return lock_file(place / kTreeLock, how | LOCK_NB);
 } catch (const std::system_error& error) {
@@ -67,10 +68,10 @@ bool TreeCache::has(const std::string& name) const { return fs::exists(folder_ /
 
 void TreeCache::forget(const std::string& name) const { fs::remove(folder_ / name / kStamp); }
 
-Tree TreeCache::obtain(const std::string& name, const std::string& key, const Fill& fill) {
+CachedTree TreeCache::obtain(const std::string& name, const std::string& key, const Fill& fill) {
   constexpr int kTriesInSilence = 40;
   const fs::path place = folder_ / name;
-  Tree tree{place / "files"};
+  CachedTree tree{place / "files"};
   for (int tries = 0;; ++tries) {
     make_folder(place);
     tree.lock = lock_place(place, LOCK_SH);
@@ -82,7 +83,7 @@ Tree TreeCache::obtain(const std::string& name, const std::string& key, const Fi
     if (tree.lock && flock(tree.lock.get(), LOCK_EX | LOCK_NB) == 0 && is_at(tree.lock.get(), place / kTreeLock)) break;
     tree.lock.reset();
     if (tries == kTriesInSilence) reporter_.note("waiting for another anyccl, which is using " + place.string());
-    reporter_.check_in();
+    reporter_.check_cancelled();
     std::this_thread::sleep_for(std::chrono::milliseconds(25 + base::random_token() % 50));
   }
   empty_place(place);
@@ -96,7 +97,8 @@ Tree TreeCache::obtain(const std::string& name, const std::string& key, const Fi
   return tree;
 }
 
-// A tree of links has no size, but goes no later than the trees that it links to, which were used after it.
+// A tree of hard links counts as having no size, because the layers that it links to are counted. It is evicted along
+// with the other entries of its age.
 void TreeCache::trim() const {
   std::vector<std::tuple<fs::file_time_type, uint64_t, fs::path>> places;
   for (const char* pattern : {"layers/*/lock", "builds/*/*/*/lock"}) {

@@ -3,34 +3,40 @@
 #include <functional>
 
 #include "base/descriptor.hpp"
-#include "release/support/reporter.hpp"
 #include "release/files/tree.hpp"
+#include "release/support/reporter.hpp"
 
 namespace anyccl::release::bisect {
 
-// A folder of the cache, which stays as long as this does.
-struct Tree {
+// A folder in the cache. It is not evicted while this object holds its lock.
+struct CachedTree {
   std::filesystem::path root;
-  std::vector<TreeEntry> entries = {};  // As it was made.
+  std::vector<TreeEntry> entries = {};  // The content at the time when it was made.
   bool is_new = false;
   base::Descriptor lock = {};
 };
 
-// Unpacked folders, for any number of processes at once. One that is unfinished, or in which a file has been changed,
-// is made again.
+// A cache of unpacked folders, which any number of processes may use at once.
+//
+// Each entry has its files, a lock file and a stamp. Users hold a shared lock, and making or evicting an entry takes
+// the exclusive lock. The stamp is written last, and lists the mode, size and time of every file. So an entry that is
+// unfinished, or in which a test has changed a file, fails the check against its stamp and is made again. The lock
+// file's time records the last use.
 class TreeCache {
  public:
-  // Given an empty folder, at its final place. It returns false if it has only linked to the files of other trees.
+  // Fills an empty folder, which is already at its final path. It returns false if it has only made hard links to the
+  // files of other trees, so that the tree takes no space.
   using Fill = std::function<bool(const std::filesystem::path&)>;
 
   explicit TreeCache(Reporter& reporter);
 
-  // `name` is a relative path, and `key` stands for the content.
-  Tree obtain(const std::string& name, const std::string& key, const Fill& fill);
+  // Returns the cached tree, and makes it first if necessary. `name` is a relative path, and `key` identifies the
+  // content.
+  CachedTree obtain(const std::string& name, const std::string& key, const Fill& fill);
   bool has(const std::string& name) const;
-  // The next to obtain it makes it again.
+  // Invalidates the tree, so that the next call of obtain() makes it again.
   void forget(const std::string& name) const;
-  // Removes what was used longest ago, down to ANYCCL_CACHE_SIZE.
+  // Evicts the least recently used trees until the cache fits in ANYCCL_CACHE_SIZE.
   void trim() const;
 
  private:

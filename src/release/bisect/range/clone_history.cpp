@@ -11,7 +11,7 @@ class CloneHistory : public History {
   std::string location() const override { return clone_.top(); }
   const git::Repository* clone() const override { return &clone_; }
 
-  // In a fork's clone, CI's builds are upstream's.
+  // The remote `upstream` comes first, because in the clone of a fork it is the one that has CI's builds.
   std::string github() const override {
     for (const char* key : {"remote.upstream.url", "remote.origin.url"}) {
       if (const auto name = store::repository_in(clone_.ask({"config", key}).value_or(""))) return *name;
@@ -23,7 +23,8 @@ class CloneHistory : public History {
   Commit describe(const std::string& id) override { return clone_.describe(id); }
 
   std::vector<Commit> first_parents(const std::string& older, const std::string& newer) override {
-    // With --first-parent alone, what `older` has merged would count as new.
+    // With --first-parent, git would count commits that `older` has merged as new. So list all new commits, and follow
+    // the first parents here.
     std::map<std::string, Commit> added;
     for (Commit& commit : clone_.list({newer, "^" + older})) added[commit.id] = std::move(commit);
     std::vector<Commit> chain;

@@ -2,9 +2,9 @@
 #include <set>
 
 #include "release/bisect/range/history.hpp"
+#include "release/store/github.hpp"
 #include "release/support/dates.hpp"
 #include "release/support/percent.hpp"
-#include "release/store/github.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -24,14 +24,14 @@ class GitHubHistory : public History {
 
   Commit describe(const std::string& id) override {
     if (!known_.contains(id)) learn(github_.get("/commits/" + id, "commit " + id));
-    if (!known_.contains(id)) throw store::Unreachable("GitHub does not describe the commit " + id);
+    if (!known_.contains(id)) throw store::UnreachableError("GitHub does not describe the commit " + id);
     return known_.at(id);
   }
 
   std::vector<Commit> first_parents(const std::string& older, const std::string& newer) override {
     std::set<std::string> added;
     size_t total = 0;
-    // Without a page, the list would stop at 250 and still end with the newest.
+    // Without a page parameter, GitHub would cut the list to 250 commits and still end it with the newest.
     const std::string path = concat("/compare/", older, "...", newer, "?per_page=100&page=1");
     github_.get_pages(path, concat("way from ", older, " to ", newer), [&](const json& page) {
       if (member_of(page, "total_commits").is_number_unsigned()) total = page["total_commits"];
@@ -41,7 +41,7 @@ class GitHubHistory : public History {
       return true;
     });
     if (added.size() < total)
-      throw store::Unreachable(concat("GitHub lists only ", added.size(), " of ", total, " commits; use a clone"));
+      throw store::UnreachableError(concat("GitHub lists only ", added.size(), " of ", total, " commits; use a clone"));
     std::vector<Commit> chain;
     for (Names next = {newer}; !next.empty(); next = chain.back().parents) {
       chain.push_back(describe(next[0]));

@@ -1,4 +1,4 @@
-// A repository's commits, from a clone or from GitHub.
+// Reads a repository's commits, from a clone or from GitHub.
 #pragma once
 
 #include <memory>
@@ -19,20 +19,21 @@ class History {
 
   virtual ~History() = default;
 
-  // As --repo takes it.
+  // Returns the repository in the form that --repo takes.
   virtual std::string location() const = 0;
-  // OWNER/NAME; empty if it is not known to be on GitHub.
+  // Returns OWNER/NAME, or an empty string if the repository is not known to be on GitHub.
   virtual std::string github() const = 0;
-  // Null without one.
+  // Returns null if the history does not come from a clone.
   virtual const git::Repository* clone() const { return nullptr; }
 
   virtual std::string resolve(const std::string& revision) = 0;
   virtual Commit describe(const std::string& id) = 0;
-  // Oldest first: `newer` and its first parents, down to the first that `older` contains, if there is one.
+  // Returns `newer` and its first parents, the oldest first, back to the first one that `older` contains. The list is
+  // empty if `older` contains none of them.
   virtual std::vector<Commit> first_parents(const std::string& older, const std::string& newer) = 0;
-  // Nothing if the path is no submodule in that commit.
+  // Returns the commit and URL of a submodule, or nothing if the path is not a submodule in that commit.
   virtual std::optional<Pin> pin(const std::string& commit, const std::string& path) = 0;
-  // The submodules that it moves from where its first parent has them.
+  // Returns the paths of the submodules that the commit changes, compared with its first parent.
   virtual Names bumped_by(const Commit& commit) = 0;
 };
 

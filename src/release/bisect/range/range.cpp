@@ -2,9 +2,9 @@
 
 #include "release/files/digest.hpp"
 #include "release/files/folders.hpp"
-#include "release/support/pattern.hpp"
-#include "release/support/secrets.hpp"
 #include "release/store/github_api.hpp"
+#include "release/support/regex.hpp"
+#include "release/support/secrets.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -13,16 +13,16 @@ namespace fs = std::filesystem;
 using base::concat;
 using git::short_id;
 
-// Empty if `newer` has nothing that `older` lacks.
+// The range is empty if `newer` has no commit that `older` lacks.
 Range range_between(History& history, const std::string& older, const std::string& newer) {
   Range range{history.first_parents(older, newer), history.location(), history.github()};
   if (range.commits.empty())
-    refuse(short_id(older), " and the first parents of ", short_id(newer), " have no commit in common");
+    throw_error(short_id(older), " and the first parents of ", short_id(newer), " have no commit in common");
   if (range.commits.size() == 1) range.commits.clear();
   return range;
 }
 
-// Its commits are enough for most searches, so files come only when they are wanted.
+// Makes a clone without blobs, because most searches need only the commits. Git fetches a file when it is needed.
 git::Repository clone_in_cache(const std::string& url, const Names& needed, Reporter& reporter) {
   const fs::path folder = bisect_folder() / "clones" / sha256_of(url).substr(0, 16);
   if (!fs::exists(folder)) {
@@ -39,48 +39,48 @@ git::Repository clone_in_cache(const std::string& url, const Names& needed, Repo
   return clone;
 }
 
-struct Bump {
+struct SubmoduleBump {
   std::unique_ptr<History> history;
   std::string older;
   std::string newer;
   std::string github;
 };
 
-Bump bump_between(History& super, const std::string& older, const std::string& newer, std::string path,
-                  Reporter& reporter) {
+SubmoduleBump bump_between(History& super, const std::string& older, const std::string& newer, std::string path,
+                           Reporter& reporter) {
   path = (fs::path(path) / "").lexically_normal().parent_path();
   const auto pin_at = [&](const std::string& commit) {
     const std::optional<History::Pin> pin = super.pin(commit, path);
-    if (!pin) refuse(path, " is no submodule of ", super.location(), " at ", short_id(commit));
+    if (!pin) throw_error(path, " is no submodule of ", super.location(), " at ", short_id(commit));
     return *pin;
   };
   const History::Pin before = pin_at(older);
   const History::Pin after = pin_at(newer);
   if (before.commit == after.commit)
-    refuse("the submodule ", path, " is at ", short_id(after.commit), " in both ", short_id(older), " and ",
-           short_id(newer));
-  Bump bump{nullptr, before.commit, after.commit, store::repository_in(after.url).value_or("")};
+    throw_error("the submodule ", path, " is at ", short_id(after.commit), " in both ", short_id(older), " and ",
+                short_id(newer));
+  SubmoduleBump bump{nullptr, before.commit, after.commit, store::repository_in(after.url).value_or("")};
   const Names needed = {before.commit, after.commit};
   if (auto own = super.clone() != nullptr ? super.clone()->submodule_clone(newer, path, needed) : std::nullopt) {
     bump.history = clone_history(std::move(*own));
   } else if (!bump.github.empty()) {
     bump.history = github_history(bump.github, reporter);
   } else {
-    if (after.url.empty()) refuse(".gitmodules has no URL for ", path);
-    bump.history =
-        clone_history(within("the submodule " + path, [&] { return clone_in_cache(after.url, needed, reporter); }));
+    if (after.url.empty()) throw_error(".gitmodules has no URL for ", path);
+    bump.history = clone_history(
+        with_context("the submodule " + path, [&] { return clone_in_cache(after.url, needed, reporter); }));
   }
   return bump;
 }
 
 Range range_of_ends(History& history, const std::string& good, const std::string& bad, bool finds_fix) {
-  if (good == bad) refuse("the good and the bad end are both ", short_id(good));
+  if (good == bad) throw_error("the good and the bad end are both ", short_id(good));
   std::string older = finds_fix ? bad : good;
   std::string newer = finds_fix ? good : bad;
   Range range = range_between(history, older, newer);
   if (range.commits.empty() && !finds_fix)
-    refuse("the bad end, ", short_id(bad), ", is older than the good one; swap them, or give --find-fix");
-  // People also name the older end good, whatever they look for.
+    throw_error("the bad end, ", short_id(bad), ", is older than the good one; swap them, or give --find-fix");
+  // With --find-fix, some people still call the older end good, so try the other order too.
   if (range.commits.empty()) {
     std::swap(older, newer);
     range = range_between(history, older, newer);
@@ -96,20 +96,20 @@ Range range_of_versions(const RangeSettings& settings) {
   Range range;
   const Names& versions = settings.versions;
   for (const std::string& version : versions) {
-    if (!Pattern(R"(^\w[\w.+-]*$)").is_found_in(version))
-      refuse("the version '", version, "' may have only letters, digits and . _ + - in it");
-    if (std::ranges::count(versions, version) > 1) refuse("the version ", version, " is listed twice");
+    if (!Regex(R"(^\w[\w.+-]*$)").is_found_in(version))
+      throw_error("the version '", version, "' may have only letters, digits and . _ + - in it");
+    if (std::ranges::count(versions, version) > 1) throw_error("the version ", version, " is listed twice");
   }
   const auto place_of = [&](const std::string& end, size_t otherwise) {
-    if (!end.empty() && !has(versions, end)) refuse(end, " is not among the versions");
+    if (!end.empty() && !has(versions, end)) throw_error(end, " is not among the versions");
     return end.empty() ? otherwise : static_cast<size_t>(std::ranges::find(versions, end) - versions.begin());
   };
   const size_t last = versions.size() - 1;
   const size_t good = place_of(settings.good, settings.finds_fix ? last : 0);
   const size_t bad = place_of(settings.bad, settings.finds_fix ? 0 : last);
-  if (good == bad) refuse("a search needs at least two versions");
+  if (good == bad) throw_error("a search needs at least two versions");
   if (good > bad && !settings.finds_fix)
-    refuse("the bad version comes before the good one; list the oldest first, or give --find-fix");
+    throw_error("the bad version comes before the good one; list the oldest first, or give --find-fix");
   for (size_t i = std::min(good, bad); i <= std::max(good, bad); ++i) range.commits.push_back({versions[i]});
   return range;
 }
@@ -128,7 +128,7 @@ std::unique_ptr<History> open_history(const std::string& location, Reporter& rep
     return clone_history(git::Repository(location.empty() ? "." : location));
   if (const std::optional<std::string> name = store::repository_in(location)) return github_history(*name, reporter);
   if (!store::is_repository(location))
-    refuse("there is no folder ", without_secrets(location), "; give a clone, or OWNER/NAME on GitHub");
+    throw_error("there is no folder ", without_secrets(location), "; give a clone, or OWNER/NAME on GitHub");
   return github_history(location, reporter);
 }
 
@@ -141,25 +141,25 @@ RangeSettings pin_ends(RangeSettings settings, Reporter& reporter) {
   std::string& older = &newer == &settings.good ? settings.bad : settings.good;
   newer = history->resolve(newer.empty() ? "HEAD" : newer);
   const Names named = older.empty() ? history->describe(newer).parents : Names{older};
-  if (named.empty()) refuse(short_id(newer), " has no parent; give --good");
+  if (named.empty()) throw_error(short_id(newer), " has no parent; give --good");
   older = history->resolve(named[0]);
   return settings;
 }
 
-Range open_range(const Settings& settings, Reporter& reporter) {
+Range open_range(const BisectSettings& settings, Reporter& reporter) {
   const RangeSettings& asked = settings.range;
   if (!asked.versions.empty()) return with_builds(range_of_versions(asked), settings.builds);
   const std::unique_ptr<History> history = open_history(asked.repository, reporter);
   if (asked.submodule.empty())
     return with_builds(range_of_ends(*history, asked.good, asked.bad, asked.finds_fix), settings.builds);
-  const Bump bump = bump_between(*history, asked.good, asked.bad, asked.submodule, reporter);
+  const SubmoduleBump bump = bump_between(*history, asked.good, asked.bad, asked.submodule, reporter);
   Range range = range_of_ends(*bump.history, bump.older, bump.newer, asked.finds_fix);
   if (!bump.github.empty()) range.github = bump.github;
-  range.inside = WayDown{asked.submodule}.describe();
+  range.inside = Descent{asked.submodule}.describe();
   return with_builds(std::move(range), settings.builds);
 }
 
-std::pair<Range, size_t> range_around(const std::string& revision, const Settings& settings, Reporter& reporter) {
+std::pair<Range, size_t> range_around(const std::string& revision, const BisectSettings& settings, Reporter& reporter) {
   if (const Names& versions = settings.range.versions; !versions.empty()) {
     Range range;
     for (const std::string& version : versions) range.commits.push_back({version});
@@ -170,7 +170,7 @@ std::pair<Range, size_t> range_around(const std::string& revision, const Setting
   const git::Repository* clone = history->clone();
   Names ids = {revision};
   if (revision.empty()) {
-    if (clone == nullptr) refuse("without a clone, give --commit");
+    if (clone == nullptr) throw_error("without a clone, give --commit");
     ids = {clone->find_commit("BISECT_HEAD").value_or("HEAD")};
     const auto good = clone->ask({"for-each-ref", "--count=1", "--format=%(objectname)", "refs/bisect/good-*"});
     const auto bad = clone->find_commit("refs/bisect/bad");
@@ -182,33 +182,33 @@ std::pair<Range, size_t> range_around(const std::string& revision, const Setting
   return {with_builds(std::move(range), settings.builds), ids.size() / 2};
 }
 
-std::vector<WayDown> ways_down(const Range& range, size_t culprit, Reporter& reporter) {
+std::vector<Descent> descents_from(const Range& range, size_t culprit, Reporter& reporter) {
   if (range.repository.empty()) return {};
   const Commit& commit = range.commits[culprit];
-  // A branch may hold the bump, and will then be left through it.
-  if (commit.parents.size() > 1) return std::vector<WayDown>(commit.parents.size() - 1);
-  std::vector<WayDown> ways;
+  // A merge is searched through its branch first. If the branch updates a submodule, the next level descends into that.
+  if (commit.parents.size() > 1) return std::vector<Descent>(commit.parents.size() - 1);
+  std::vector<Descent> descents;
   for (std::string& path : open_history(range.repository, reporter)->bumped_by(commit))
-    ways.push_back({std::move(path)});
-  return ways;
+    descents.push_back({std::move(path)});
+  return descents;
 }
 
-Range descend(const Range& range, size_t culprit, const WayDown& way, Reporter& reporter) {
+Range descend(const Range& range, size_t culprit, const Descent& descent, Reporter& reporter) {
   const Commit& commit = range.commits[culprit];
   const std::unique_ptr<History> history = open_history(range.repository, reporter);
   Range inner;
-  if (way.submodule.empty()) {
+  if (descent.submodule.empty()) {
     inner = range_between(*history, commit.parents[0], commit.parents[1]);
     inner.github = range.github;
     inner.workflow = range.workflow;
   } else {
-    const Bump bump = bump_between(*history, commit.parents[0], commit.id, way.submodule, reporter);
+    const SubmoduleBump bump = bump_between(*history, commit.parents[0], commit.id, descent.submodule, reporter);
     inner = range_between(*bump.history, bump.older, bump.newer);
     if (!bump.github.empty()) inner.github = bump.github;
   }
-  if (inner.commits.empty()) refuse("it brings no new commit");
+  if (inner.commits.empty()) throw_error("it brings no new commit");
   inner.base = range.base;
-  inner.inside = concat(way.describe(), " of ", short_id(commit.id));
+  inner.inside = concat(descent.describe(), " of ", short_id(commit.id));
   return inner;
 }
 

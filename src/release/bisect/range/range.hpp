@@ -1,4 +1,4 @@
-// The commits that a search is among.
+// The range of commits that a search covers.
 #pragma once
 
 #include "release/bisect/range/history.hpp"
@@ -8,32 +8,33 @@ namespace anyccl::release::bisect {
 
 struct Range {
   std::vector<Commit> commits;  // From the old end to the new.
-  std::string repository = {};  // As --repo takes it; empty for versions.
-  std::string github = {};      // Whose runs have the builds.
+  std::string repository = {};  // In the form that --repo takes. It is empty for a range of versions.
+  std::string github = {};      // The repository on GitHub whose CI runs have the builds.
   std::string workflow = {};
   std::string base = {};
-  std::string inside = {};  // Such as "the submodule rocm-systems".
+  std::string inside = {};  // What an inner range lies in, such as "the submodule rocm-systems".
   Names notes = {};
 };
 
-// A folder, OWNER/NAME, or the URL of a repository on GitHub.
+// `location` is a folder, OWNER/NAME, or the URL of a repository on GitHub.
 std::unique_ptr<History> open_history(const std::string& location, Reporter& reporter);
 
-// With whole hashes for the ends, as a branch may move.
+// Replaces the ends with full hashes, because a branch may move during the search.
 RangeSettings pin_ends(RangeSettings settings, Reporter& reporter);
-// The ends must have been pinned.
-Range open_range(const Settings& settings, Reporter& reporter);
-// Of one commit, `revision` or the one that git bisect is at, between the ends that the settings or git have.
-std::pair<Range, size_t> range_around(const std::string& revision, const Settings& settings, Reporter& reporter);
+// The settings must have gone through pin_ends().
+Range open_range(const BisectSettings& settings, Reporter& reporter);
+// Returns a short range for `anyccl bisect step`, and the position in it of the commit to test. That commit is
+// `revision`, or else the one that git bisect is at. The ends come from the settings, or else from git bisect.
+std::pair<Range, size_t> range_around(const std::string& revision, const BisectSettings& settings, Reporter& reporter);
 
-// What a culprit brought in: a submodule's commits, or a merged branch.
-struct WayDown {
+// A way into the commits that a culprit brought in, which are those of a submodule or of a merged branch.
+struct Descent {
   std::string describe() const { return submodule.empty() ? "the merged branch" : "the submodule " + submodule; }
 
   std::string submodule;
 };
 
-std::vector<WayDown> ways_down(const Range& range, size_t culprit, Reporter& reporter);
-Range descend(const Range& range, size_t culprit, const WayDown& way, Reporter& reporter);
+std::vector<Descent> descents_from(const Range& range, size_t culprit, Reporter& reporter);
+Range descend(const Range& range, size_t culprit, const Descent& descent, Reporter& reporter);
 
 }  // namespace anyccl::release::bisect

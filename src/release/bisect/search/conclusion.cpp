@@ -6,19 +6,21 @@
 namespace anyccl::release::bisect::noisy {
 namespace {
 
-// The confidence is an average over the prior. Stopping at a part of the doubt that it allows keeps the promise for
-// changes that the prior thinks rare, too.
+// Decides from a posterior whether a search under noise may stop, and what it then reports.
+//
+// The doubt that the user allows is 1 - confidence. That holds only on average over the prior, so a search stops only
+// at this fraction of it, which keeps the promise for changes that the prior considers rare too.
 constexpr double kDoubtOfCulprit = 0.65;
-// Whether anything changed is asked again after every run, and each time may go wrong. To claim a difference where
-// there is none is the worse mistake.
+// Whether anything has changed is decided again after every run, and each decision may be wrong, so these fractions are
+// smaller. Claiming a difference where there is none is the worse mistake.
 constexpr double kDoubtOfNoChange = 0.2;
 constexpr double kDoubtOfDifference = 0.1;
-// Of the probability of a change, what the span of an unfinished search holds.
+// The span that an unfinished search reports holds this share of the probability that there is a change.
 constexpr double kShareOfOpenSpan = 0.9;
 
 using Span = std::pair<size_t, size_t>;
 
-// The probability that the culprit is within a span.
+// Gives the probability that the culprit lies in a span, from cumulative sums.
 class CulpritOdds {
  public:
   CulpritOdds(const Posterior& posterior, size_t positions) : below_(positions + 1) {
@@ -30,13 +32,13 @@ class CulpritOdds {
     std::partial_sum(below_.begin(), below_.end(), below_.begin());
   }
 
-  double within(Span span) const { return below_[span.second + 1] - below_[span.first]; }
+  double in_span(Span span) const { return below_[span.second + 1] - below_[span.first]; }
 
  private:
   std::vector<double> below_;
 };
 
-// The spans that no further run can divide.
+// Returns the spans that no further run can divide, because only the last position of each can be tested.
 std::vector<Span> indivisible_spans(const Posterior& posterior, std::span<const Availability> commits) {
   const size_t last = posterior.hypotheses.back().last;
   size_t first = std::ranges::find(posterior.hypotheses, Belief::Kind::change, &Hypothesis::kind)->first;
@@ -50,19 +52,20 @@ std::vector<Span> indivisible_spans(const Posterior& posterior, std::span<const 
   return spans;
 }
 
-// The narrowest union of neighbouring `parts` that has the probability `wanted`; or else all of them.
+// Returns the narrowest union of neighbouring `parts` that has at least the probability `wanted`. If none has, it
+// returns the union of all.
 Span narrowest_span(std::span<const Span> parts, const CulpritOdds& odds, double wanted) {
   Span best = {parts.front().first, parts.back().second};
-  const auto rank = [&](Span span) { return std::pair(span.second - span.first, -odds.within(span)); };
+  const auto rank = [&](Span span) { return std::pair(span.second - span.first, -odds.in_span(span)); };
   for (size_t from = 0, to = 0; to < parts.size(); ++to) {
-    while (from < to && odds.within({parts[from + 1].first, parts[to].second}) >= wanted) ++from;
+    while (from < to && odds.in_span({parts[from + 1].first, parts[to].second}) >= wanted) ++from;
     const Span span = {parts[from].first, parts[to].second};
-    if (odds.within(span) >= wanted && rank(span) < rank(best)) best = span;
+    if (odds.in_span(span) >= wanted && rank(span) < rank(best)) best = span;
   }
   return best;
 }
 
-// Results from positions that can no longer be tested may rule out a part of a gap.
+// Narrows a span that cannot be tested any further. Earlier results from inside it may still rule out a part of it.
 Span narrowed_by_results(Span gap, const Posterior& posterior, const CulpritOdds& odds, double wanted) {
   std::vector<Span> parts;
   for (const Hypothesis& each : posterior.hypotheses) {
@@ -92,12 +95,12 @@ Conclusion conclude(const Posterior& posterior, std::span<const Availability> co
 
   const CulpritOdds odds(posterior, commits.size());
   const std::vector<Span> spans = indivisible_spans(posterior, commits);
-  const Span best = std::ranges::max(spans, {}, [&](Span span) { return odds.within(span); });
+  const Span best = std::ranges::max(spans, {}, [&](Span span) { return odds.in_span(span); });
   const double wanted = 1 - kDoubtOfCulprit * doubt;
-  const bool is_final = kind_is_certain && odds.within(best) >= wanted;
+  const bool is_final = kind_is_certain && odds.in_span(best) >= wanted;
   const Span span = is_final ? narrowed_by_results(best, posterior, odds, wanted)
                              : narrowest_span(spans, odds, kShareOfOpenSpan * likeliest.confidence);
-  return {{Belief::Kind::change, span.first, span.second, std::min(odds.within(span), 1.0)}, is_final};
+  return {{Belief::Kind::change, span.first, span.second, std::min(odds.in_span(span), 1.0)}, is_final};
 }
 
 }  // namespace anyccl::release::bisect::noisy

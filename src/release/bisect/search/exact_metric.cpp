@@ -1,5 +1,5 @@
-// A metric that has shown no noise so far. Having none to measure steps by, the filter would take the many small steps
-// of a size for outliers.
+// The search for a metric that has shown no noise so far, such as a file's size. StepFilter measures steps in units of
+// the noise, so without noise it would mistake the many small steps of such a metric for outliers.
 #include <algorithm>
 #include <cmath>
 
@@ -9,9 +9,10 @@
 namespace anyccl::release::bisect::noisy {
 namespace {
 
-// Rounding may hide noise. This is how often a run is then taken to repeat its commit's value.
+// Rounding may hide noise. This is the assumed chance that a noisy run still repeats its commit's value exactly.
 constexpr double kChanceOfTieInNoise = 0.4;
-// To call it no change ends the search with nothing to check, so it may use only this part of the doubt allowed.
+// A verdict of no change ends the search with no culprit to confirm, so it may use only this fraction of the allowed
+// doubt.
 constexpr double kDoubtOfEqualValues = 0.2;
 
 double chance_of_hidden_noise(const Measurements& measured) {
@@ -33,7 +34,8 @@ Advice advise_on_equal_values(const Measurements& measured, std::span<const Avai
           {.kind = Belief::Kind::no_change, .confidence = 1 - doubt}};
 }
 
-// Plain bisection, which keeps the part with more of the difference, and then runs both sides of the culprit again.
+// Bisects plainly, and each time keeps the half that has more of the difference. At the end it runs both sides of the
+// culprit again, to check that the values repeat.
 std::optional<Advice> advise_on_exact_values(const Measurements& measured, std::span<const Availability> commits,
                                              double confidence) {
   const auto& values = measured.by_position;

@@ -1,4 +1,12 @@
-// The search for a rise in a rate: a posterior over the culprit and a grid of the rates before and after it.
+// The search for a flaky test, whose failure rate rises at the culprit. It is a Bayesian bisection.
+//
+// Each run is modelled as a coin flip, with one rate before the culprit and another from the culprit on. Both rates are
+// unknown, so they are summed out over a grid of kRates values with the prior in RatePrior. The likelihood of a culprit
+// depends only on the counts of outcomes on either side of it. So all positions between two tested commits share one
+// hypothesis, and there are further hypotheses for no change and for a fall in the rate.
+//
+// After each run the posterior is computed again from the counts. conclude() decides whether it is certain enough, and
+// otherwise most_informative() chooses the next commit.
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -15,32 +23,34 @@ namespace {
 constexpr size_t kRates = 25;
 using ByRate = std::array<double, kRates>;
 
-// The smallest rise looked for: from 0% to 7%, from 15% to 37%, or from 50% to 75%. Locating even that can take most of
-// a usual budget. A somewhat smaller rise is taken for this one, and a much smaller one for no change.
+// The smallest rise that is looked for, in steps of the grid: from 0% to 7%, from 15% to 37%, or from 50% to 75%.
+// Locating even that can take most of a usual budget. A somewhat smaller rise is taken for this one, and a much smaller
+// one for no change.
 constexpr size_t kSmallestRise = 4;
 constexpr double kPriorOfSameRate = 0.3;
 constexpr double kPriorOfFall = 0.02;
 // Many tests never fail before the culprit, and many always fail after it.
 constexpr double kPriorOfNever = 0.2;
 constexpr double kPriorOfAlways = 0.1;
-// A build is fetched ahead for an outcome that is at least so likely.
+// A build is prefetched if the outcome that would need it is at least this likely.
 constexpr double kChanceWorthFetching = 0.4;
 
 struct RatePrior {
   ByRate rate = {};
   ByRate log_of_rate = {};
   ByRate same = {};
-  std::array<ByRate, kRates> rise = {};  // By the lower rate, then the higher.
+  std::array<ByRate, kRates> rise = {};  // Indexed by the lower rate, and then by the higher.
 
   RatePrior() {
     for (size_t i = 0; i < kRates; ++i) {
       rate[i] = std::pow(std::sin(std::numbers::pi / 2 * static_cast<double>(i) / (kRates - 1)), 2);
-      log_of_rate[i] = i == 0 ? -1e6 : std::log(rate[i]);  // Finite, so that no runs times it is 0.
+      // log(0) is kept finite, so that multiplying it by a count of 0 gives 0.
+      log_of_rate[i] = i == 0 ? -1e6 : std::log(rate[i]);
     }
     for (size_t i = 1; i + 1 < kRates; ++i) same[i] = 1 / std::sqrt(static_cast<double>(i));
     scale_to(same, 0.8);
     same.front() = same.back() = 0.1;
-    // A test that was relied on failed seldom.
+    // Low rates before the culprit are likelier, because a test that people relied on seldom failed.
     ByRate lower = {};
     for (size_t i = 1; i + kSmallestRise < kRates; ++i) lower[i] = std::pow(static_cast<double>(i), -1.4);
     scale_to(lower, 1 - kPriorOfNever);
@@ -65,19 +75,19 @@ const RatePrior& rate_prior() {
   return kPrior;
 }
 
-struct Tally {
+struct OutcomeCounts {
   double sought = 0;
   double other = 0;
 
   double rate() const { return sought / (sought + other); }
 };
 
-// The likelihood of each rate, as a multiple of the greatest.
+// The likelihood of each rate given some counts, relative to the greatest one so that it does not underflow.
 struct RateLikelihood {
   ByRate relative = {};
   double log_of_greatest = 0;
 
-  explicit RateLikelihood(Tally tally) {
+  explicit RateLikelihood(OutcomeCounts tally) {
     const ByRate& logs = rate_prior().log_of_rate;
     for (size_t i = 0; i < kRates; ++i) relative[i] = tally.sought * logs[i] + tally.other * logs[kRates - 1 - i];
     log_of_greatest = std::ranges::max(relative);
@@ -125,12 +135,12 @@ RateFit fit_same_rate(const RateLikelihood& all) {
   return {std::log(evidence) + all.log_of_greatest, weighted_rate / evidence, weighted_rate / evidence};
 }
 
-class FlakySearch : public Search {
+class FlakySearch : public SearchStrategy {
  public:
   explicit FlakySearch(double confidence) : confidence_(confidence) {}
 
   void observe(size_t position, double value) override {
-    Tally& tally = tallies_[position];
+    OutcomeCounts& tally = tallies_[position];
     ++(value != 0 ? tally.sought : tally.other);
   }
 
@@ -144,7 +154,7 @@ class FlakySearch : public Search {
 
   std::vector<size_t> worth_fetching(std::span<const Availability> commits, size_t position) const override {
     std::vector<Availability> then(commits.begin(), commits.end());
-    then[position] = Availability::at_hand;
+    then[position] = Availability::local;
     const double sought = chance_of_sought(position);
     std::vector<size_t> wanted;
     for (const bool outcome : {sought > 0.5, sought <= 0.5}) {
@@ -154,7 +164,7 @@ class FlakySearch : public Search {
       const std::optional<size_t> next = ahead.advise(then).next;
       if (!next || then[*next] != Availability::remote) continue;
       wanted.push_back(*next);
-      then[*next] = Availability::at_hand;
+      then[*next] = Availability::local;
     }
     return wanted;
   }
@@ -167,9 +177,9 @@ class FlakySearch : public Search {
     return positions;
   }
 
-  // Of the positions from `from` up to, but without, `to`.
-  Tally tally_between(size_t from, size_t to) const {
-    Tally sum;
+  // Sums the counts of the positions from `from` up to, but not including, `to`.
+  OutcomeCounts tally_between(size_t from, size_t to) const {
+    OutcomeCounts sum;
     for (auto each = tallies_.lower_bound(from); each != tallies_.end() && each->first < to; ++each) {
       sum.sought += each->second.sought;
       sum.other += each->second.other;
@@ -177,22 +187,22 @@ class FlakySearch : public Search {
     return sum;
   }
 
-  // Needs results from two positions.
+  // This needs results from at least two positions.
   Posterior posterior() const {
     Posterior result;
     result.hypotheses.reserve(2 * tallies_.size());
-    // Each probability is a logarithm until the end.
+    // The probabilities are logarithms until they are normalised at the end.
     const auto add = [&](Belief::Kind kind, size_t first, size_t last, double prior, const RateFit& fit) {
       const double before = kind == Belief::Kind::reversed ? fit.higher : fit.lower;
       const double after = kind == Belief::Kind::reversed ? fit.lower : fit.higher;
       result.hypotheses.push_back({kind, first, last, std::log(prior) + fit.log_evidence, Forecast{1 - before, before},
                                    Forecast{1 - after, after}});
     };
-    const Tally all = tally_between(0, SIZE_MAX);
+    const OutcomeCounts all = tally_between(0, SIZE_MAX);
     add(Belief::Kind::no_change, 0, 0, kPriorOfSameRate, fit_same_rate(RateLikelihood(all)));
 
     const auto candidates = static_cast<double>(tallies_.rbegin()->first - tallies_.begin()->first);
-    Tally older;
+    OutcomeCounts older;
     for (auto left = tallies_.begin(), right = std::next(left); right != tallies_.end(); left = right++) {
       older.sought += left->second.sought;
       older.other += left->second.other;
@@ -222,7 +232,8 @@ class FlakySearch : public Search {
     return chance;
   }
 
-  // Unlike the model's estimates, these can be checked against the runs, and are 0 for a test that never failed.
+  // Reports the rates that were observed. Unlike the model's estimates they can be checked against the runs, and they
+  // are 0 for a test that never failed.
   void report_observed_rates(Belief& belief) const {
     const bool located = belief.kind == Belief::Kind::change;
     belief.before = (located ? tally_between(0, belief.first) : tallies_.begin()->second).rate();
@@ -230,12 +241,14 @@ class FlakySearch : public Search {
   }
 
   double confidence_;
-  std::map<size_t, Tally> tallies_;
+  std::map<size_t, OutcomeCounts> tallies_;
 };
 
 }  // namespace
 }  // namespace noisy
 
-std::unique_ptr<Search> flaky_search(double confidence) { return std::make_unique<noisy::FlakySearch>(confidence); }
+std::unique_ptr<SearchStrategy> flaky_search(double confidence) {
+  return std::make_unique<noisy::FlakySearch>(confidence);
+}
 
 }  // namespace anyccl::release::bisect

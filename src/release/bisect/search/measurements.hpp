@@ -1,4 +1,4 @@
-// The results of a search by a metric.
+// The measurements that a search by a metric has collected.
 #pragma once
 
 #include <map>
@@ -13,7 +13,7 @@ struct Measurement {
 };
 
 struct Measurements {
-  std::vector<Measurement> runs;  // In their order.
+  std::vector<Measurement> runs;  // In the order in which they were run.
   std::map<size_t, std::vector<double>> by_position;
   bool repeatable = true;  // No commit has given two different values.
 
@@ -24,16 +24,16 @@ struct Measurements {
     repeatable &= run.value == values.front();
   }
 
-  // For running two positions by turns.
+  // Returns the one of two positions to run next, so that they alternate.
   size_t in_turn(size_t older, size_t newer) const { return runs.back().position == older ? newer : older; }
 };
 
-// The other end than that of the last run.
+// Returns the end of the range to run next, so that the two ends alternate.
 std::optional<size_t> next_end(const Measurements& measured, std::span<const Availability> commits);
 
-// For a metric without noise, such as a size. Both need results from two positions.
+// These two advise on a metric without noise, such as a size. Both need results from two positions.
 Advice advise_on_equal_values(const Measurements& measured, std::span<const Availability> commits, double confidence);
-// Nothing unless the ends differ, and each has repeated its value.
+// Returns nothing unless the ends differ and each has repeated its value exactly.
 std::optional<Advice> advise_on_exact_values(const Measurements& measured, std::span<const Availability> commits,
                                              double confidence);
 

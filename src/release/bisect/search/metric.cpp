@@ -1,4 +1,8 @@
-// The search for a step in a measurement.
+// The search for a step in a measurement, such as a benchmark's time.
+//
+// It first runs the two ends in turn. While the values show no noise, it bisects plainly (exact_metric.cpp). Otherwise
+// StepFilter keeps a posterior over the culprit, and most_informative() chooses each run. Once the posterior is certain
+// enough, the culprit and its predecessor are run in turn until those pairs alone confirm the step.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -10,19 +14,19 @@ namespace anyccl::release::bisect {
 namespace noisy {
 namespace {
 
-// The ends get so many runs between them before any other build is fetched.
+// The two ends get this many runs in all before any other build is fetched.
 constexpr size_t kOpeningRuns = 4;
-// Runs of the culprit and its predecessor are compared only if they are at most so far apart in time.
+// A run of the culprit and one of its predecessor form a pair only if they are at most this many runs apart.
 constexpr size_t kReachOfPair = 2;
-// By how many standard errors those pairs must show the step.
+// The pairs together must show the step by this many standard errors.
 constexpr double kClearContrast = 2.2;
-// Less than that, as one pair may hold an outlier.
+// One pair counts for at most this many standard errors, which is not enough alone, because it may hold an outlier.
 constexpr double kMostOfOnePair = 2;
-// The values reported for either side are medians of the runs nearest to the culprit, at least so many.
+// The value reported for each side is the median of at least this many runs, those nearest to the culprit.
 constexpr size_t kRunsReported = 5;
 
-// How values are put to the filter.
-struct Reading {
+// Scales the measured values for the filter, and takes their logarithms if they are all positive.
+struct ValueTransform {
   size_t oldest = 0;
   size_t newest = 0;
   bool logarithmic = true;  // Noise, drift and outliers usually multiply.
@@ -33,15 +37,16 @@ struct Reading {
     return logarithmic ? std::log(value) - std::log(magnitude) : value / magnitude;
   }
 
-  // Another reading means filtering all runs again, which small differences are not worth.
-  bool serves_for(const Reading& other) const {
+  // Returns whether this transform is close enough to `other`. Changing it means filtering all runs again, which a
+  // small difference is not worth.
+  bool serves_for(const ValueTransform& other) const {
     return oldest == other.oldest && newest == other.newest && logarithmic == other.logarithmic &&
            other.magnitude < 1e6 * magnitude && resolution <= 1.5 * other.resolution &&
            other.resolution <= 1.5 * resolution;
   }
 };
 
-class MetricSearch : public Search {
+class MetricSearch : public SearchStrategy {
  public:
   explicit MetricSearch(double confidence) : confidence_(confidence) {}
 
@@ -49,15 +54,15 @@ class MetricSearch : public Search {
     if (!std::isfinite(value)) return;
     measured_.add({position, value});
     sorted_values_.insert(std::ranges::upper_bound(sorted_values_, value), value);
-    const std::optional<Reading> reading = best_reading();
-    if (!reading) {
+    const std::optional<ValueTransform> transform = best_transform();
+    if (!transform) {
       filter_.reset();
-    } else if (filter_ && reading_.serves_for(*reading)) {
-      filter_->observe(position, reading_(value));
+    } else if (filter_ && transform_.serves_for(*transform)) {
+      filter_->observe(position, transform_(value));
     } else {
-      reading_ = *reading;
-      filter_.emplace(reading_.oldest, reading_.newest, reading_.resolution);
-      for (const Measurement& run : measured_.runs) filter_->observe(run.position, reading_(run.value));
+      transform_ = *transform;
+      filter_.emplace(transform_.oldest, transform_.newest, transform_.resolution);
+      for (const Measurement& run : measured_.runs) filter_->observe(run.position, transform_(run.value));
     }
   }
 
@@ -93,24 +98,25 @@ class MetricSearch : public Search {
     return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
   }
 
-  // Nothing until two positions have results, and two results differ.
-  std::optional<Reading> best_reading() const {
+  // Returns nothing until two positions have results and two results differ.
+  std::optional<ValueTransform> best_transform() const {
     if (measured_.by_position.size() < 2 || sorted_values_.front() == sorted_values_.back()) return std::nullopt;
-    Reading reading = {measured_.by_position.begin()->first, measured_.by_position.rbegin()->first,
-                       sorted_values_.front() > 0, std::max(-sorted_values_.front(), sorted_values_.back())};
-    // Ties show rounding. Taken at face value, they would prove that there is no noise.
+    ValueTransform transform = {measured_.by_position.begin()->first, measured_.by_position.rbegin()->first,
+                                sorted_values_.front() > 0, std::max(-sorted_values_.front(), sorted_values_.back())};
+    // Equal values show that the metric is rounded, and the smallest gap estimates by how much. Otherwise the filter
+    // would take them as proof that there is no noise.
     constexpr double kTie = 1e-12;
     bool has_ties = false;
     double smallest_gap = HUGE_VAL;
     for (size_t i = 1; i < sorted_values_.size(); ++i) {
       const double lower = sorted_values_[i - 1];
-      const double gap = (sorted_values_[i] - lower) / (reading.logarithmic ? lower : reading.magnitude);
+      const double gap = (sorted_values_[i] - lower) / (transform.logarithmic ? lower : transform.magnitude);
       has_ties |= gap < kTie;
       if (gap >= kTie) smallest_gap = std::min(smallest_gap, gap);
     }
     if (smallest_gap == HUGE_VAL) return std::nullopt;
-    if (has_ties) reading.resolution = reading.logarithmic ? std::log1p(smallest_gap) : smallest_gap;
-    return reading;
+    if (has_ties) transform.resolution = transform.logarithmic ? std::log1p(smallest_gap) : smallest_gap;
+    return transform;
   }
 
   Advice advise_on_differing_values(std::span<const Availability> commits) const {
@@ -122,8 +128,9 @@ class MetricSearch : public Search {
     return {belief.kind == Belief::Kind::change ? confirming_run(belief, commits) : std::nullopt, belief};
   }
 
-  // The filter trusts that there is one step, and that the machine has not shifted unseen. So a commit is blamed only
-  // once it differs from its predecessor in runs made close together, the latest of them just now.
+  // Returns the next run that is needed to confirm the culprit, or nothing once it is confirmed. The filter assumes
+  // that there is one step and that it has noticed every shift of the machine. So a commit is blamed only once it
+  // differs from its predecessor in pairs of runs made close together, the latest of them just now.
   std::optional<size_t> confirming_run(const Belief& belief, std::span<const Availability> commits) const {
     const size_t older = belief.first - 1;
     const size_t newer = belief.last;
@@ -142,7 +149,7 @@ class MetricSearch : public Search {
         unpaired = i;
         continue;
       }
-      const double difference = reading_(run.value) - reading_(measured_.runs[*unpaired].value);
+      const double difference = transform_(run.value) - transform_(measured_.runs[*unpaired].value);
       const double along_step = (run.position == newer) == (step > 0) ? difference : -difference;
       contrast += std::clamp(along_step, -kMostOfOnePair * error_of_pair, kMostOfOnePair * error_of_pair);
       confirmed_just_now |= i + kReachOfPair + 1 >= measured_.runs.size();
@@ -156,13 +163,15 @@ class MetricSearch : public Search {
   double confidence_;
   Measurements measured_;
   std::vector<double> sorted_values_;
-  Reading reading_;
+  ValueTransform transform_;
   std::optional<StepFilter> filter_;
 };
 
 }  // namespace
 }  // namespace noisy
 
-std::unique_ptr<Search> metric_search(double confidence) { return std::make_unique<noisy::MetricSearch>(confidence); }
+std::unique_ptr<SearchStrategy> metric_search(double confidence) {
+  return std::make_unique<noisy::MetricSearch>(confidence);
+}
 
 }  // namespace anyccl::release::bisect

@@ -6,9 +6,13 @@
 namespace anyccl::release::bisect::noisy {
 namespace {
 
-// A build is fetched only if the best one at hand offers less than this part of its information.
+// Chooses the next run of a search under noise: the one whose outcome has the most mutual information with the
+// culprit's position, weighted by what it costs to fetch the build.
+//
+// A remote build is chosen only if the best local one offers less than this fraction of its information.
 constexpr double kWorthOfRemote = 0.75;
-// What a remote build loses right beside an unusable one. The loss falls off with the distance.
+// A remote build right beside an unusable one loses this fraction of its worth, since it may well be unusable too. The
+// loss falls off with the distance.
 constexpr double kLossBesideUnusable = 0.3;
 constexpr double kReachOfUnusable = 4;
 // Positions with less probability than this between them are taken to be equally informative.
@@ -22,7 +26,7 @@ double entropy_of(const Forecast& forecast, size_t outcomes) {
   return entropy;
 }
 
-// The outcome of a run, summed over hypotheses.
+// The distribution of a run's outcome, as a weighted sum over hypotheses.
 struct Mixture {
   Forecast forecast = {};
   double entropy_given_culprit = 0;
@@ -40,8 +44,8 @@ struct Mixture {
   double information(size_t outcomes) const { return entropy_of(forecast, outcomes) - entropy_given_culprit; }
 };
 
-// The mutual information of the culprit and a run, for each position. One sweep finds it, as each step puts the run on
-// the new side of one more culprit.
+// Returns, for each position, the mutual information between the culprit and a run there. One sweep from old to new is
+// enough, because each step moves the run to the new side of just one more possible culprit.
 std::vector<double> information_by_position(const Posterior& posterior, size_t positions) {
   const size_t outcomes = posterior.outcomes;
   Mixture mixture;

@@ -17,7 +17,8 @@ std::vector<size_t> testable_from(Commits commits, size_t first, size_t end) {
   return positions;
 }
 
-// What has broken one commit has often broken its neighbours, so it takes the longest stretch between such commits.
+// Returns the longest stretch of testable positions between unusable ones. Whatever broke one commit has often broken
+// its neighbours, so the search stays away from those.
 std::vector<size_t> longest_stretch(Commits commits, const std::vector<size_t>& open) {
   std::vector<size_t> longest;
   std::vector<size_t> stretch;
@@ -32,20 +33,22 @@ std::vector<size_t> longest_stretch(Commits commits, const std::vector<size_t>& 
   return longest;
 }
 
-// The middle; or a build at hand, if that cannot cost another run.
+// Returns the middle position, or a local build near it if choosing that cannot cost an extra run.
 size_t split(Commits commits, const std::vector<size_t>& open) {
   const size_t most_on_a_side = std::bit_ceil(open.size() + 1) / 2 - 1;
   const size_t middle = (open.size() - 1) / 2;
   for (size_t distance = 0; distance <= most_on_a_side; ++distance) {
     for (const size_t i : {middle - distance, middle + distance}) {
-      if (i <= most_on_a_side && open.size() - 1 - i <= most_on_a_side && commits[open[i]] == Availability::at_hand)
+      if (i <= most_on_a_side && open.size() - 1 - i <= most_on_a_side && commits[open[i]] == Availability::local)
         return open[i];
     }
   }
   return open[middle];
 }
 
-class PlainSearch : public Search {
+// Ordinary bisection. It tests both ends first, and then halves the span between the last result of the old kind and
+// the first of the new.
+class PlainSearch : public SearchStrategy {
  public:
   void observe(size_t position, double value) override { is_after_[position] = value != 0; }
   void forget(size_t position) override { is_after_.erase(position); }
@@ -90,6 +93,6 @@ class PlainSearch : public Search {
 
 }  // namespace
 
-std::unique_ptr<Search> plain_search() { return std::make_unique<PlainSearch>(); }
+std::unique_ptr<SearchStrategy> plain_search() { return std::make_unique<PlainSearch>(); }
 
 }  // namespace anyccl::release::bisect

@@ -1,4 +1,5 @@
-// What the searches under noise share: a probability for each explanation of the results, and what follows from them.
+// What the searches under noise share: a posterior over the explanations of the results, and the decisions that follow
+// from it.
 #pragma once
 
 #include <array>
@@ -8,11 +9,12 @@
 
 namespace anyccl::release::bisect::noisy {
 
-// The chance of each outcome of a run. Measurements are sorted into so many bins.
+// A forecast holds the probability of each outcome of a run. Measurements are sorted into this many bins.
 inline constexpr size_t kMostOutcomes = 12;
 using Forecast = std::array<double, kMostOutcomes>;
 
-// No result tells apart the culprits between two tested positions, so they share a hypothesis, in equal parts.
+// One explanation of the results. No result distinguishes the possible culprits between two tested positions, so those
+// from `first` to `last` share a hypothesis in equal parts. The forecasts are for a run before and after the culprit.
 struct Hypothesis {
   Belief::Kind kind = Belief::Kind::change;
   size_t first = 0;
@@ -23,25 +25,27 @@ struct Hypothesis {
 };
 
 struct Posterior {
-  // Ordered by position. Any two have the same positions, or none in common. Those of no change have only position 0.
+  // Ordered by position. Any two cover either the same positions or disjoint ones. Those of no change cover only
+  // position 0.
   std::vector<Hypothesis> hypotheses;
   size_t outcomes = 2;
 };
 
-// The outermost positions that can be tested, if there are any.
+// Returns the outermost positions that can be tested, if there are any.
 std::optional<std::pair<size_t, size_t>> testable_ends(std::span<const Availability> commits);
 
-// The advice while an end has no result, or there are no two positions to compare. `tested` is in ascending order.
+// Returns the advice for the start of a search, while an end has no result or there are no two positions to compare.
+// After that it returns nothing. `tested` must be in ascending order.
 std::optional<Advice> opening_advice(std::span<const size_t> tested, std::span<const Availability> commits);
 
 struct Conclusion {
-  Belief belief;  // Without `before` and `after`.
+  Belief belief;  // Its `before` and `after` are not filled in.
   bool is_final = false;
 };
 
 Conclusion conclude(const Posterior& posterior, std::span<const Availability> commits, double confidence);
 
-// Where a run is expected to say most about the culprit, allowing for the cost of a fetch.
+// Returns the position where a run is expected to say most about the culprit, allowing for the cost of a fetch.
 std::optional<size_t> most_informative(const Posterior& posterior, std::span<const Availability> commits);
 
 }  // namespace anyccl::release::bisect::noisy

@@ -1,18 +1,26 @@
-// The posterior for a measurement that steps at the culprit, on a machine that may drift.
+// Computes the posterior for a measurement that steps at the culprit, on a machine whose speed may drift.
 #pragma once
 
+#include "release/bisect/search/kalman_filter.hpp"
 #include "release/bisect/search/posterior.hpp"
-#include "release/bisect/search/track.hpp"
 
 namespace anyccl::release::bisect::noisy {
 
 struct StepEstimate {
   double step = 0;
-  double noise = 0;  // Of one run, with the drift from one run to the next.
+  double noise = 0;  // The standard deviation of one run, including the drift from one run to the next.
 };
 
-// Keeps the likeliest tracks for each span between two tested positions, and for no change. A run takes the same time
-// however many came before it.
+// A bank of Kalman filters, also known as a Gaussian-sum filter.
+//
+// The possible culprits are divided into intervals at the tested positions, and one more interval stands for no change.
+// Each interval has filters for several sizes of step and rates of drift. A filter's weight is its prior times the
+// likelihood of the runs so far, so the summed weights of the intervals give the posterior.
+//
+// A run inside an interval first splits it in two. Then every filter is updated with the value. If the value surprises
+// a filter, that filter also branches into copies that explain it as an outlier or as a shift of the machine's level.
+// Finally, similar filters are merged and unlikely ones are dropped, so a run takes the same time however many came
+// before it.
 class StepFilter {
  public:
   // All runs must be at positions from `oldest` to `newest`. The values were rounded to `resolution`, which may be 0
@@ -21,24 +29,24 @@ class StepFilter {
 
   void observe(size_t position, double value);
 
-  // These need two runs.
+  // These two need at least two runs.
   Posterior posterior() const;
   StepEstimate estimate(size_t culprit) const;
 
  private:
-  struct Group {
+  struct Interval {
     size_t first = 0;
-    size_t last = 0;            // 0 for no change.
-    std::vector<Track> tracks;  // The likeliest first.
+    size_t last = 0;                    // 0 in the interval that stands for no change.
+    std::vector<KalmanFilter> filters;  // The likeliest first.
 
     double log_of_width() const { return std::log(static_cast<double>(last - first + 1)); }
   };
 
   void split_at(size_t position);
-  void advance(Group& group, bool new_side, double value) const;
+  void advance(Interval& interval, bool new_side, double value) const;
   void prune();
 
-  std::vector<Group> groups_;
+  std::vector<Interval> intervals_;
   double rounding_variance_;
   size_t runs_ = 0;
 };

@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "release/files/digest.hpp"
-#include "release/support/pattern.hpp"
+#include "release/support/regex.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -17,10 +17,11 @@ bool begins_with(const fs::path& path, std::string_view start) {
   return std::ifstream(path).read(found.data(), std::ssize(found)) && found == start;
 }
 
-// Any other file may be one that the command writes. `before` is the word before it, not counting options.
+// Only files that look like programs count, because the command may write any other file itself. `before` is the
+// preceding word of the command, not counting options.
 bool is_program(const fs::path& path, const std::string& before) {
-  static const Pattern interpreter(R"((?:^|/)(?:(?:ba|da|k|z)?sh|bats|python[\d.]*|pytest|perl|ruby|node|source|\.)$)");
-  static const Pattern source(R"(\.(?:sh|bash|bats|py|pl|cmake|c|cc|cpp|cu|hip)$)");
+  static const Regex interpreter(R"((?:^|/)(?:(?:ba|da|k|z)?sh|bats|python[\d.]*|pytest|perl|ruby|node|source|\.)$)");
+  static const Regex source(R"(\.(?:sh|bash|bats|py|pl|cmake|c|cc|cpp|cu|hip)$)");
   std::error_code unreadable;
   if (!fs::is_regular_file(path, unreadable) || access(path.c_str(), R_OK) != 0) return false;
   return access(path.c_str(), X_OK) == 0 || source.is_found_in(path.string()) || interpreter.is_found_in(before) ||
@@ -30,7 +31,7 @@ bool is_program(const fs::path& path, const std::string& before) {
 }  // namespace
 
 Programs programs_named_in(const Names& command) {
-  static const Pattern shell_word(R"(([^\s;&|()<>'"`=]+))");
+  static const Regex shell_word(R"(([^\s;&|()<>'"`=]+))");
   Programs programs;
   std::vector<fs::path> folders = {""};
   std::string before;
@@ -45,7 +46,7 @@ Programs programs_named_in(const Names& command) {
     for (const std::string& word : shell_word.captures_in(argument)) {
       if (word.starts_with('-')) continue;
       look_for(word);
-      // A subshell may have undone the last cd.
+      // A subshell may have undone the previous cd, so try the folder both on its own and below the previous one.
       if (before == "cd") folders.insert(folders.end(), {word, folders.back() / word});
       before = word;
     }
@@ -53,7 +54,7 @@ Programs programs_named_in(const Names& command) {
   return programs;
 }
 
-Programs programs_of(const Settings& settings) {
+Programs programs_of(const BisectSettings& settings) {
   Programs programs = programs_named_in(settings.test.command);
   for (const std::string& command : {settings.builds.build, settings.builds.rebuild})
     programs.merge(programs_named_in({command}));

@@ -1,4 +1,4 @@
-// The files that a search depends on: results from before one changed say nothing of now.
+// Finds the programs and scripts that a search runs. If one of them changes, the earlier results are no longer valid.
 #pragma once
 
 #include <map>
@@ -7,13 +7,13 @@
 
 namespace anyccl::release::bisect {
 
-// The hash of each file's content, by its path.
+// Maps each file's path to the hash of its content.
 using Programs = std::map<std::string, std::string>;
 
-// The programs, scripts and sources that a command names, as far as its text tells without a shell to run it.
+// Returns the programs, scripts and sources that a command names, as far as its text shows without running a shell.
 Programs programs_named_in(const Names& command);
-// Of the test, --build and --rebuild.
-Programs programs_of(const Settings& settings);
+// Returns those that the test, --build and --rebuild name.
+Programs programs_of(const BisectSettings& settings);
 bool is_binary(const std::filesystem::path& path);
 
 }  // namespace anyccl::release::bisect

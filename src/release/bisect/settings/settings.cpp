@@ -1,7 +1,7 @@
 #include "release/bisect/settings/settings.hpp"
 
 #include "base/cache_folder.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::bisect {
 namespace {
@@ -46,7 +46,7 @@ Names flags_of(const TestSettings& settings) {
 
 fs::path bisect_folder() {
   const std::optional<std::string> cache = base::cache_folder();
-  if (!cache) refuse("there is no folder for builds and journals; set ANYCCL_CACHE_DIR");
+  if (!cache) throw_error("there is no folder for builds and journals; set ANYCCL_CACHE_DIR");
   return fs::absolute(*cache) / "bisect-1";
 }
 

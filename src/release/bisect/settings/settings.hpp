@@ -1,4 +1,4 @@
-// What a search was asked to do.
+// The settings of a search.
 #pragma once
 
 #include <filesystem>
@@ -74,42 +74,42 @@ struct TestSettings {
   }
   bool is_noisy() const { return is_flaky || !metric.empty(); }
 
-  Names command;  // None in a search by hand.
+  Names command;  // Empty in a search by hand.
   double timeout = 0;
   std::string pattern;
   bool is_flaky = false;
   std::string metric;
 };
 
-// How far to go. A search that is resumed with other values keeps its results.
-struct Effort {
+// These say how far a search goes. A search that is resumed with other limits keeps its results.
+struct SearchLimits {
   static void fields(auto& self, auto use) {
     use("descend", self.descends);
     use("max-runs", self.most_runs);
     use("confidence", self.confidence);
   }
-  bool operator==(const Effort&) const = default;
+  bool operator==(const SearchLimits&) const = default;
 
   bool descends = false;
   int most_runs = 500;
   double confidence = 0.95;
 };
 
-struct Settings {
+struct BisectSettings {
   RangeSettings range;
   BuildSettings builds;
   TestSettings test;
-  Effort effort;
-  std::string folder;  // That relative paths start from.
+  SearchLimits limits;
+  std::string folder;  // The folder that relative paths start from.
 };
 
-// Those that are not at their defaults, as words of a command line.
+// Returns the command-line flags for the settings that are not at their defaults.
 Names flags_of(const RangeSettings& settings);
 Names flags_of(const BuildSettings& settings);
-// They end with -- and the command.
+// The flags for a test end with -- and its command.
 Names flags_of(const TestSettings& settings);
 
-// Below the cache folder. The number in its name is the version of the layout.
+// Returns the folder for bisections in the cache. The number in its name is the version of its layout.
 std::filesystem::path bisect_folder();
 
 }  // namespace anyccl::release::bisect

@@ -4,25 +4,25 @@
 #include <filesystem>
 
 #include "release/binary/archive.hpp"
-#include "release/files/mapped_file.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/compare/contents.hpp"
 #include "release/fatbin/compare/lockstep.hpp"
 #include "release/fatbin/container.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/kpack.hpp"
+#include "release/files/mapped_file.hpp"
 
 namespace anyccl::release::fatbin {
 namespace {
 
 namespace fs = std::filesystem;
-using Nature = Mismatch::Nature;
+using Category = Mismatch::Category;
 
-Comparison undecided(const char* why) { return {{}, {{"file", "", why}}, 1}; }
-Comparison different(const char* why) { return {{{"file", "", why}}, {}, 0}; }
+HostCodeComparison undecided(const char* why) { return {{}, {{"file", "", why}}, 1}; }
+HostCodeComparison different(const char* why) { return {{{"file", "", why}}, {}, 0}; }
 
-void merge(Comparison& total, const std::string& file, Comparison part) {
-  for (const auto list : {&Comparison::differences, &Comparison::doubts}) {
+void merge(HostCodeComparison& total, const std::string& file, HostCodeComparison part) {
+  for (const auto list : {&HostCodeComparison::differences, &HostCodeComparison::doubts}) {
     for (Difference& difference : part.*list) {
       difference.file = difference.file.empty() ? file : base::concat(file, "(", difference.file, ")");
       (total.*list).push_back(std::move(difference));
@@ -31,46 +31,48 @@ void merge(Comparison& total, const std::string& file, Comparison part) {
   total.binaries += part.binaries;
 }
 
-Comparison judge(const Image& a, const Image& b) {
+HostCodeComparison judge(const Image& a, const Image& b) {
   const std::vector<Mismatch> mismatches = walk_in_lockstep(a, b);
-  Comparison result{{}, {}, 1};
+  HostCodeComparison result{{}, {}, 1};
   if (mismatches.empty()) return result;
 
   std::set<std::pair<std::string, std::string>> named;
   const auto add = [&](std::vector<Difference>& list, const Difference& difference) {
     if (named.emplace(difference.kind, difference.name).second) list.push_back(difference);
   };
-  const auto add_all = [&](std::vector<Difference>& list, Nature nature) {
+  const auto add_all = [&](std::vector<Difference>& list, Category category) {
     for (const Mismatch& mismatch : mismatches) {
-      if (mismatch.nature == nature) add(list, mismatch.difference);
+      if (mismatch.category == category) add(list, mismatch.difference);
     }
   };
-  // Constants are matched through the code that uses them, so their size alone leaves the walk in step.
+  // Constants are matched through the code that uses them, so a difference in their size alone leaves the walk in step.
   const bool in_step = std::ranges::none_of(mismatches, [&](const Mismatch& mismatch) {
     const Region* region = a.region_named(mismatch.difference.name);
-    return mismatch.nature == Nature::shape ||
-           (mismatch.nature == Nature::size && (region == nullptr || region->role != Region::Role::constants));
+    return mismatch.category == Category::shape ||
+           (mismatch.category == Category::size && (region == nullptr || region->role != Region::Role::constants));
   });
-  if (in_step) add_all(result.differences, Nature::value);
+  if (in_step) add_all(result.differences, Category::value);
   for (const Difference& difference : compare_contents(a, b)) add(result.differences, difference);
-  add_all(result.differences, Nature::interface);
-  if (in_step && std::ranges::count(mismatches, Nature::size, &Mismatch::nature) != 0 && result.differences.empty())
-    add_all(result.differences, Nature::doubtful);
-  // The same functions in another order need other padding.
+  add_all(result.differences, Category::interface);
+  if (in_step && std::ranges::count(mismatches, Category::size, &Mismatch::category) != 0 && result.differences.empty())
+    add_all(result.differences, Category::doubtful);
+  // A code section that differs only in size proves nothing, because the same functions in another order need other
+  // padding.
   const bool data_differs_in_size = std::ranges::any_of(mismatches, [&](const Mismatch& mismatch) {
     const Region* region = a.region_named(mismatch.difference.name);
-    return mismatch.nature == Nature::size &&
+    return mismatch.category == Category::size &&
            (region == nullptr || region->role == Region::Role::data || region->role == Region::Role::constants);
   });
   if (data_differs_in_size || !result.differences.empty()) {
-    add_all(result.differences, Nature::size);
+    add_all(result.differences, Category::size);
     return result;
   }
-  for (const Nature nature : {Nature::size, Nature::shape, Nature::doubtful}) add_all(result.doubts, nature);
+  for (const Category category : {Category::size, Category::shape, Category::doubtful})
+    add_all(result.doubts, category);
   return result;
 }
 
-// It describes the sections of code, but lacks their content.
+// A separate debug file lists the code sections, but lacks their content.
 bool is_debug_file(Bytes file) {
   if (!Elf::is_readable_kind(file)) return false;
   const Elf elf(file);
@@ -78,11 +80,11 @@ bool is_debug_file(Bytes file) {
   return text != nullptr && text->sh_type == SHT_NOBITS;
 }
 
-Comparison compare_elf(Bytes first, Bytes second) {
+HostCodeComparison compare_elf(Bytes first, Bytes second) {
   if (!Elf::is_readable_kind(first) || !Elf::is_readable_kind(second))
-    return first == second ? Comparison{{}, {}, 1} : undecided("is not a 64-bit little-endian file");
-  const Elf a = within("the first", [&] { return Elf(first); });
-  const Elf b = within("the second", [&] { return Elf(second); });
+    return first == second ? HostCodeComparison{{}, {}, 1} : undecided("is not a 64-bit little-endian file");
+  const Elf a = with_context("the first", [&] { return Elf(first); });
+  const Elf b = with_context("the second", [&] { return Elf(second); });
   if (a.header().e_machine != b.header().e_machine || a.header().e_type != b.header().e_type)
     return different("is for another processor, or is another kind of ELF file");
   if (is_debug_file(first) || is_debug_file(second))
@@ -90,7 +92,7 @@ Comparison compare_elf(Bytes first, Bytes second) {
   if (first == second) return {{}, {}, 1};
   if (a.header().e_machine != EM_X86_64) return undecided("is not for x86-64");
   if (a.sections().empty() || b.sections().empty()) return undecided("has no section table");
-  // The host code of such an object is still bitcode.
+  // In an object for link-time optimisation, the host code is still bitcode.
   const auto is_unfinished = [](const Elf::Section& s) {
     return s.name.starts_with(".gnu.lto_") || s.name == ".llvm.lto";
   };
@@ -101,12 +103,12 @@ Comparison compare_elf(Bytes first, Bytes second) {
 
 // Calls `compare` on the entries that have the same name.
 template <class Value, class Compare>
-Comparison compare_by_name(const std::map<std::string, Value>& a, const std::map<std::string, Value>& b,
-                           Compare compare) {
-  Comparison total;
+HostCodeComparison compare_by_name(const std::map<std::string, Value>& a, const std::map<std::string, Value>& b,
+                                   Compare compare) {
+  HostCodeComparison total;
   for (const auto& [name, own] : a) {
     const auto other = b.find(name);
-    merge(total, name, other == b.end() ? different("is only in the first") : within(name, [&, &own = own] {
+    merge(total, name, other == b.end() ? different("is only in the first") : with_context(name, [&, &own = own] {
             return compare(own, other->second);
           }));
   }
@@ -127,9 +129,9 @@ std::map<std::string, Bytes> members_of(Bytes archive) {
   return members;
 }
 
-Comparison compare_members(Bytes a, Bytes b) {
+HostCodeComparison compare_members(Bytes a, Bytes b) {
   if (Elf::has_magic(a) && Elf::has_magic(b)) return compare_elf(a, b);
-  return a == b ? Comparison() : undecided("differs, and is neither an ELF file nor a static archive");
+  return a == b ? HostCodeComparison() : undecided("differs, and is neither an ELF file nor a static archive");
 }
 
 bool is_binary(Bytes file) { return Elf::has_magic(file) || is_archive(file); }
@@ -156,22 +158,22 @@ std::map<std::string, fs::path> host_files(const std::string& folder) {
   return files;
 }
 
-Comparison compare_entries(const fs::path& first, const fs::path& second) {
+HostCodeComparison compare_entries(const fs::path& first, const fs::path& second) {
   if (fs::is_symlink(first) || fs::is_symlink(second)) {
     const bool same =
         fs::is_symlink(first) && fs::is_symlink(second) && fs::read_symlink(first) == fs::read_symlink(second);
-    return same ? Comparison() : different("is not the same link");
+    return same ? HostCodeComparison() : different("is not the same link");
   }
   const MappedFile a(first);
   const MappedFile b(second);
   if (is_debug_file(a.bytes()) && is_debug_file(b.bytes())) return {};
   if (is_binary(a.bytes()) && is_binary(b.bytes())) return compare_binaries(a.bytes(), b.bytes());
-  return a.bytes() == b.bytes() ? Comparison() : different("differs");
+  return a.bytes() == b.bytes() ? HostCodeComparison() : different("differs");
 }
 
 }  // namespace
 
-Comparison compare_binaries(Bytes a, Bytes b) {
+HostCodeComparison compare_binaries(Bytes a, Bytes b) {
   if (is_archive(a) && is_archive(b)) return compare_by_name(members_of(a), members_of(b), compare_members);
   if (is_archive(a) || is_archive(b)) return different("is a static archive on one side only");
   return compare_members(a, b);
@@ -181,20 +183,20 @@ bool is_host_binary(const std::string& path, Bytes head) {
   return is_binary(head) && !is_only_for_gpus(path, head) && !is_named_by_build_id(path);
 }
 
-Comparison compare_paths(const std::string& a, const std::string& b) {
+HostCodeComparison compare_paths(const std::string& a, const std::string& b) {
   if (fs::is_directory(a) && fs::is_directory(b)) {
-    const Comparison result = compare_by_name(host_files(a), host_files(b), compare_entries);
-    const bool proves_nothing = result.binaries == 0 && result.verdict() == Comparison::Verdict::same;
-    return proves_nothing ? Comparison{{}, {{"file", "", "has no host code at all"}}, 0} : result;
+    const HostCodeComparison result = compare_by_name(host_files(a), host_files(b), compare_entries);
+    const bool proves_nothing = result.binaries == 0 && result.verdict() == HostCodeComparison::Verdict::same;
+    return proves_nothing ? HostCodeComparison{{}, {{"file", "", "has no host code at all"}}, 0} : result;
   }
   if (fs::is_directory(a) || fs::is_directory(b)) {
     const std::string& other = fs::is_directory(a) ? b : a;
-    refuse(other, fs::exists(other) ? " is not a folder; give two files, or two folders" : " does not exist");
+    throw_error(other, fs::exists(other) ? " is not a folder; give two files, or two folders" : " does not exist");
   }
   const MappedFile first(a);
   const MappedFile second(b);
   if (!is_binary(first.bytes()) || !is_binary(second.bytes()))
-    refuse(is_binary(first.bytes()) ? b : a, " is neither an ELF file nor a static archive");
+    throw_error(is_binary(first.bytes()) ? b : a, " is neither an ELF file nor a static archive");
   return compare_binaries(first.bytes(), second.bytes());
 }
 

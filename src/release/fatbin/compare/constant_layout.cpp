@@ -15,54 +15,55 @@ bool same_strings(Bytes a, Bytes b) {
 
 }  // namespace
 
-ConstantLayout::ConstantLayout(const Region& a, const Region& b, const std::vector<Pair>& uses)
+ConstantLayout::ConstantLayout(const Region& a, const Region& b, const std::vector<ValuePair>& uses)
     : origin_{a.address, b.address}, bounds_(uses.begin(), uses.end()) {
-  bounds_.insert(origin_ + Pair{a.size, b.size});
+  bounds_.insert(origin_ + ValuePair{a.size, b.size});
   std::set<uint64_t> cuts_a;
   std::set<uint64_t> cuts_b;
-  for (const Pair bound : bounds_) {
+  for (const ValuePair bound : bounds_) {
     cuts_a.insert(bound.a);
     cuts_b.insert(bound.b);
   }
-  const auto add = [&](Pair start, Pair end) {
-    stretches_.push_back({start, a.bytes.substr(start.a - a.address, end.a - start.a),
-                          b.bytes.substr(start.b - b.address, end.b - start.b)});
+  const auto add = [&](ValuePair start, ValuePair end) {
+    chunks_.push_back({start, a.bytes.substr(start.a - a.address, end.a - start.a),
+                       b.bytes.substr(start.b - b.address, end.b - start.b)});
   };
   add(origin_, {*cuts_a.begin(), *cuts_b.begin()});
-  for (const Pair use : uses) add(use, {*cuts_a.upper_bound(use.a), *cuts_b.upper_bound(use.b)});
+  for (const ValuePair use : uses) add(use, {*cuts_a.upper_bound(use.a), *cuts_b.upper_bound(use.b)});
 }
 
 bool ConstantLayout::has_shifted() const {
-  return !std::ranges::all_of(stretches_, [&](const Stretch& stretch) { return is_in_place(stretch.start); });
+  return !std::ranges::all_of(chunks_, [&](const ChunkPair& chunk) { return is_in_place(chunk.start); });
 }
 
-bool ConstantLayout::is_rigid(const Stretch& stretch) const {
-  return bounds_.contains(stretch.end()) && (stretch.a.size() == stretch.b.size() || is_in_place(stretch.start));
+bool ConstantLayout::is_rigid(const ChunkPair& chunk) const {
+  return bounds_.contains(chunk.end()) && (chunk.a.size() == chunk.b.size() || is_in_place(chunk.start));
 }
 
-std::vector<Stretch> ConstantLayout::realigned(std::vector<Stretch> rests) const {
-  std::map<uint64_t, Stretch*> by_end_b;
-  for (Stretch& rest : rests) {
+std::vector<ChunkPair> ConstantLayout::realigned(std::vector<ChunkPair> rests) const {
+  std::map<uint64_t, ChunkPair*> by_end_b;
+  for (ChunkPair& rest : rests) {
     if (!is_zeros(rest.b)) by_end_b[rest.end().b] = &rest;
   }
   const auto partner_of = [&](uint64_t end) {
     for (auto bound = bounds_.lower_bound({end, 0}); bound != bounds_.end() && bound->a == end; ++bound) {
       if (const auto found = by_end_b.find(bound->b); found != by_end_b.end()) return found;
     }
-    // With fixed addresses, the use of a table that has not moved looks like a plain number.
+    // With fixed addresses, the use of a table that has not moved looks like a plain number and is not among the
+    // bounds. So also try the same offset in the other file.
     return by_end_b.find(end - origin_.a + origin_.b);
   };
 
-  std::vector<Stretch> result;
-  for (Stretch& first : rests) {
+  std::vector<ChunkPair> result;
+  for (ChunkPair& first : rests) {
     const auto partner = is_zeros(first.a) ? by_end_b.end() : partner_of(first.end().a);
     if (partner == by_end_b.end()) continue;
-    Stretch& second = *partner->second;
+    ChunkPair& second = *partner->second;
     by_end_b.erase(partner);
-    const Stretch joined{{first.start.a, second.start.b}, std::exchange(first.a, {}), std::exchange(second.b, {})};
-    // Strings that follow different constants are part of neither, so their padding means nothing.
+    const ChunkPair joined{{first.start.a, second.start.b}, std::exchange(first.a, {}), std::exchange(second.b, {})};
+    // Strings that follow different constants are part of neither, so their padding does not matter.
     if (&first != &second && same_strings(joined.a, joined.b)) continue;
-    const Pair front{joined.a.size() - joined.common().a, joined.b.size() - joined.common().b};
+    const ValuePair front{joined.a.size() - joined.common().a, joined.b.size() - joined.common().b};
     result.push_back({joined.start, joined.a.substr(0, front.a), joined.b.substr(0, front.b)});
     result.push_back(joined.after(front));
   }

@@ -1,31 +1,31 @@
-// Which bytes of two sections of constants belong together. Linkers sort strings by their content, so one with a hash
-// changes its place, its neighbours, and the padding before the next table.
+// Works out which bytes of two sections of constants correspond to each other. Linkers sort strings by their content,
+// so a string with a hash in it changes its place, its neighbours, and the padding before the next table.
 #pragma once
 
 #include "release/fatbin/compare/image.hpp"
 
 namespace anyccl::release::fatbin {
 
-// An address or a size in each file.
-struct Pair {
+// An address or a size, in the first file and in the second.
+struct ValuePair {
   uint64_t a;
   uint64_t b;
 
-  Pair operator+(uint64_t offset) const { return {a + offset, b + offset}; }
-  Pair operator+(Pair other) const { return {a + other.a, b + other.b}; }
-  auto operator<=>(const Pair&) const = default;
+  ValuePair operator+(uint64_t offset) const { return {a + offset, b + offset}; }
+  ValuePair operator+(ValuePair other) const { return {a + other.a, b + other.b}; }
+  auto operator<=>(const ValuePair&) const = default;
 };
 
-// Bytes of each file.
-struct Stretch {
-  Pair start;
+// A run of bytes in each of the two files.
+struct ChunkPair {
+  ValuePair start;
   Bytes a;
   Bytes b;
 
-  Pair size() const { return {a.size(), b.size()}; }
-  Pair end() const { return start + size(); }
-  Pair common() const { return {std::min(a.size(), b.size()), std::min(a.size(), b.size())}; }
-  Stretch after(Pair count) const { return {start + count, a.substr(count.a), b.substr(count.b)}; }
+  ValuePair size() const { return {a.size(), b.size()}; }
+  ValuePair end() const { return start + size(); }
+  ValuePair common() const { return {std::min(a.size(), b.size()), std::min(a.size(), b.size())}; }
+  ChunkPair after(ValuePair count) const { return {start + count, a.substr(count.a), b.substr(count.b)}; }
 };
 
 inline bool is_zeros(Bytes bytes) { return bytes.find_first_not_of('\0') == Bytes::npos; }
@@ -33,24 +33,25 @@ inline Bytes without_padding(Bytes bytes) { return bytes.substr(0, bytes.find_la
 
 class ConstantLayout {
  public:
-  // `uses` are the places that both files refer to in the same way.
-  ConstantLayout(const Region& a, const Region& b, const std::vector<Pair>& uses);
+  // `uses` are the addresses that both files refer to from corresponding places.
+  ConstantLayout(const Region& a, const Region& b, const std::vector<ValuePair>& uses);
 
-  // From the sections' start and from each use, up to the next use on either side.
-  const std::vector<Stretch>& stretches() const { return stretches_; }
+  // A chunk begins at the start of the sections and at each use. In each file it reaches to the next use.
+  const std::vector<ChunkPair>& chunks() const { return chunks_; }
   bool has_shifted() const;
-  // Whether its padding has no reason to differ: the same thing follows it, and it has kept its size or its place.
-  bool is_rigid(const Stretch& stretch) const;
-  // `rests` are the ends of stretches. Joins the sides that lie before the same thing, and leaves the others as they
-  // are.
-  std::vector<Stretch> realigned(std::vector<Stretch> rests) const;
+  // Returns whether the chunk's padding must be equal in both files. That is so if the same thing follows it in both,
+  // and it has kept its size or its place.
+  bool is_rigid(const ChunkPair& chunk) const;
+  // `rests` are the ends of chunks that are not matched yet. This pairs a rest in one file with the rest in the other
+  // that lies before the same thing, and returns the others unchanged.
+  std::vector<ChunkPair> realigned(std::vector<ChunkPair> rests) const;
 
  private:
-  bool is_in_place(Pair address) const { return address.a - origin_.a == address.b - origin_.b; }
+  bool is_in_place(ValuePair address) const { return address.a - origin_.a == address.b - origin_.b; }
 
-  Pair origin_;
-  std::set<Pair> bounds_;  // The uses, and the sections' end.
-  std::vector<Stretch> stretches_;
+  ValuePair origin_;
+  std::set<ValuePair> bounds_;  // The uses, and the end of the sections.
+  std::vector<ChunkPair> chunks_;
 };
 
 }  // namespace anyccl::release::fatbin

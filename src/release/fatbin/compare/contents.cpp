@@ -9,9 +9,9 @@
 namespace anyccl::release::fatbin {
 namespace {
 
-constexpr size_t kShortestString = 4;  // Shorter ones turn up in any table of numbers.
+constexpr size_t kShortestString = 4;  // Shorter strings turn up by chance in any table of numbers.
 
-struct Item {
+struct ContentItem {
   std::string kind;
   std::string key;  // Its name without hashes; empty if it has none.
   uint64_t content;
@@ -20,14 +20,16 @@ struct Item {
   auto identity() const { return std::tie(kind, key, content); }
 };
 
-// What is left of a reference without its address: the symbol, if it is another file's.
+// Returns the symbol that the pointer at `place` refers to, if it is in another file. That is all that remains of a
+// reference without its address.
 std::string symbol_at(const Image& image, std::optional<uint64_t> place) {
   const Pointer* pointer = place ? image.pointer_at(*place) : nullptr;
   return pointer != nullptr ? pointer->symbol : "";
 }
 
-// Adds the addresses outside it that the function uses to `uses`.
-std::string function_content(const Image& image, const Named& function, std::vector<uint64_t>* uses = nullptr) {
+// Returns a function's instructions with all addresses left out. If `uses` is given, the addresses that the function
+// refers to are added to it.
+std::string function_content(const Image& image, const SymbolRange& function, std::vector<uint64_t>* uses = nullptr) {
   const Bytes code = image.bytes_from(function.address).substr(0, function.size);
   std::string content;
   for (uint64_t at = 0; at < code.size();) {
@@ -58,7 +60,7 @@ std::string function_content(const Image& image, const Named& function, std::vec
   return content;
 }
 
-std::string data_content(const Image& image, const Named& data) {
+std::string data_content(const Image& image, const SymbolRange& data) {
   std::string content(image.bytes_from(data.address).substr(0, data.size));
   if (may_hold_hash(content)) return without_hashes(content);
   std::string symbols = std::to_string(data.size);
@@ -71,7 +73,7 @@ std::string data_content(const Image& image, const Named& data) {
   return content + symbols;
 }
 
-void add_strings(const Image& image, const Region& region, std::vector<Item>& items) {
+void add_strings(const Image& image, const Region& region, std::vector<ContentItem>& items) {
   std::set<std::string> seen;
   for (uint64_t end = region.bytes.find('\0'); end != Bytes::npos; end = region.bytes.find('\0', end + 1)) {
     uint64_t start = end;
@@ -82,10 +84,10 @@ void add_strings(const Image& image, const Region& region, std::vector<Item>& it
   }
 }
 
-std::vector<Item> items_of(const Image& image, bool with_private_names) {
+std::vector<ContentItem> items_of(const Image& image, bool with_private_names) {
   std::set<std::string_view> public_names;
-  for (const Linkage& symbol : image.linkage()) public_names.insert(symbol.name);
-  std::vector<Item> items;
+  for (const ExternalSymbol& symbol : image.external_symbols()) public_names.insert(symbol.name);
+  std::vector<ContentItem> items;
   for (const auto& [address, named] : image.named()) {
     const bool keeps_name = with_private_names || public_names.contains(named.name);
     if (!keeps_name && !named.is_function) continue;
@@ -96,17 +98,17 @@ std::vector<Item> items_of(const Image& image, bool with_private_names) {
   for (const Region& region : image.regions()) {
     if (region.role == Region::Role::constants) add_strings(image, region, items);
   }
-  std::ranges::sort(items, {}, &Item::identity);
+  std::ranges::sort(items, {}, &ContentItem::identity);
   return items;
 }
 
-// Who refers to which function, both known by their content.
-std::vector<Item> references_of(const Image& image) {
+// Lists each reference to a function, with the user and the function both identified by their content.
+std::vector<ContentItem> references_of(const Image& image) {
   std::map<uint64_t, uint64_t> functions;
   for (const auto& [address, named] : image.named()) {
     if (named.is_function) functions[address] = base::hash_text(function_content(image, named));
   }
-  std::vector<Item> items;
+  std::vector<ContentItem> items;
   const auto add = [&](const char* kind, uint64_t own_content, uint64_t address, uint64_t target) {
     if (const auto function = functions.find(target); function != functions.end())
       items.push_back({kind, "", base::mix(own_content, function->second), address});
@@ -125,32 +127,33 @@ std::vector<Item> references_of(const Image& image) {
           pointer != nullptr ? pointer->target.value_or(0) : read<uint64_t>(region.bytes, at, "data"));
     }
   }
-  std::ranges::sort(items, {}, &Item::identity);
+  std::ranges::sort(items, {}, &ContentItem::identity);
   return items;
 }
 
-std::vector<Item> only_in(const std::vector<Item>& own, const std::vector<Item>& other) {
-  std::vector<Item> extra;
-  std::ranges::set_difference(own, other, std::back_inserter(extra), {}, &Item::identity, &Item::identity);
+std::vector<ContentItem> only_in(const std::vector<ContentItem>& own, const std::vector<ContentItem>& other) {
+  std::vector<ContentItem> extra;
+  std::ranges::set_difference(own, other, std::back_inserter(extra), {}, &ContentItem::identity,
+                              &ContentItem::identity);
   return extra;
 }
 
 }  // namespace
 
 std::vector<Difference> compare_contents(const Image& a, const Image& b) {
-  // If one of them is stripped, the other's private names would have no partners.
+  // If one file is stripped, the other's local names would have no counterpart, so they are ignored.
   const bool with_private_names =
       a.elf().section_named(".symtab") != nullptr && b.elf().section_named(".symtab") != nullptr;
-  const std::vector<Item> all_a = items_of(a, with_private_names);
-  const std::vector<Item> all_b = items_of(b, with_private_names);
-  std::multimap<std::pair<std::string, std::string>, Item> only_b;
-  for (const Item& item : only_in(all_b, all_a)) only_b.emplace(std::pair(item.kind, item.key), item);
+  const std::vector<ContentItem> all_a = items_of(a, with_private_names);
+  const std::vector<ContentItem> all_b = items_of(b, with_private_names);
+  std::multimap<std::pair<std::string, std::string>, ContentItem> only_b;
+  for (const ContentItem& item : only_in(all_b, all_a)) only_b.emplace(std::pair(item.kind, item.key), item);
 
-  const auto name_of = [](const Image& image, const Item& item) {
+  const auto name_of = [](const Image& image, const ContentItem& item) {
     return item.kind == "string" ? item.key : image.describe(item.address);
   };
   std::vector<Difference> differences;
-  for (const Item& item : only_in(all_a, all_b)) {
+  for (const ContentItem& item : only_in(all_a, all_b)) {
     const auto partner = only_b.find({item.kind, item.key});
     differences.push_back({item.kind, name_of(a, item), partner != only_b.end() ? "differs" : "is only in the first"});
     if (partner != only_b.end()) only_b.erase(partner);
@@ -158,8 +161,9 @@ std::vector<Difference> compare_contents(const Image& a, const Image& b) {
   for (const auto& [key, item] : only_b) differences.push_back({item.kind, name_of(b, item), "is only in the second"});
   if (!differences.empty()) return differences;
 
-  // Only now, since the users of a function that differs would all be named with it.
-  for (const Item& item : only_in(references_of(a), references_of(b)))
+  // References are compared only if nothing else differs. Otherwise every caller of a changed function would be
+  // reported with it.
+  for (const ContentItem& item : only_in(references_of(a), references_of(b)))
     differences.push_back({item.kind, a.describe(item.address), "refers to another function"});
   return differences;
 }

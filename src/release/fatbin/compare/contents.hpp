@@ -1,5 +1,5 @@
-// Names what differs between two files however their layout has shifted: functions, data and strings are matched by
-// their content, with all addresses left out. That finds culprits, but cannot prove that there are none.
+// Names what differs between two files, however their layout has shifted. Functions, data and strings are matched by
+// their content, with all addresses left out. This can find differences, but cannot prove that there are none.
 #pragma once
 
 #include "release/fatbin/compare/difference.hpp"

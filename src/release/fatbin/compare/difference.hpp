@@ -8,10 +8,10 @@ struct Difference {
   std::string kind;  // "function", "data", "string", "symbol", "section" or "file".
   std::string name;
   std::string detail;
-  std::string file{};  // Within the folders or archives that are compared.
+  std::string file{};  // The file within the folders or archives that are compared.
 };
 
-// As one line, without its file.
+// Describes the difference on one line, without naming its file.
 inline std::string describe(const Difference& item) {
   constexpr size_t kLongestName = 200;
   if (item.kind == "file") return item.detail;

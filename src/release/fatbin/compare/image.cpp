@@ -15,7 +15,7 @@ namespace {
 using Role = Region::Role;
 
 constexpr uint32_t kPackedRelocations = 19;  // SHT_RELR
-// Between an object's sections, so that no address is near two of them.
+// The space left between the sections of an object file, so that no address is near two of them.
 constexpr uint64_t kObjectSpacing = uint64_t{1} << 20;
 constexpr uint64_t kLongestStub = 32;
 
@@ -51,8 +51,9 @@ Image::Image(const Elf& elf) : elf_(elf) {
     if (section.sh_type == SHT_STRTAB && section.is_allocated()) read_dynamic_strings(section);
   }
   for (const Elf::Section& section : elf.sections()) read_symbols(section);
-  for (const Linkage& symbol : linkage_) dynamic_strings_.erase(without_hashes(symbol.name));
-  std::ranges::sort(linkage_, {}, [](const Linkage& symbol) { return std::tie(symbol.description, symbol.address); });
+  for (const ExternalSymbol& symbol : external_symbols_) dynamic_strings_.erase(without_hashes(symbol.name));
+  std::ranges::sort(external_symbols_, {},
+                    [](const ExternalSymbol& symbol) { return std::tie(symbol.description, symbol.address); });
   if (!elf.is_object()) read_unwound_functions();
 }
 
@@ -77,7 +78,8 @@ void Image::read_regions() {
 
 void Image::read_dynamic_strings(const Elf::Section& table) {
   for (const std::string& text : base::split(table.bytes, '\0')) dynamic_strings_.insert(without_hashes(text));
-  // The first version is named after the soname, or else after the path that the linker wrote to.
+  // The first version is named after the soname, or else after the linker's output path, which must not count as a
+  // difference.
   const Elf::Section* versions = elf_.section_named(".gnu.version_d");
   if (versions != nullptr && !versions->bytes.empty()) {
     const auto first = read<Elf64_Verdef>(versions->bytes, 0, versions->name);
@@ -94,8 +96,8 @@ void Image::read_dynamic_strings(const Elf::Section& table) {
     if (entry.d_tag == DT_RPATH) dynamic_strings_.insert("DT_RPATH");
     if (entry.d_tag == DT_FLAGS) dynamic_strings_.insert("DT_FLAGS " + hex_offset(value));
     if (entry.d_tag == DT_FLAGS_1) dynamic_strings_.insert("DT_FLAGS_1 " + hex_offset(value));
-    if (entry.d_tag == DT_INIT) linkage_.push_back({"DT_INIT", "DT_INIT", value});
-    if (entry.d_tag == DT_FINI) linkage_.push_back({"DT_FINI", "DT_FINI", value});
+    if (entry.d_tag == DT_INIT) external_symbols_.push_back({"DT_INIT", "DT_INIT", value});
+    if (entry.d_tag == DT_FINI) external_symbols_.push_back({"DT_FINI", "DT_FINI", value});
   }
   dynamic_strings_.insert(needed);
   for (const Elf64_Phdr& segment : elf_.segments()) {
@@ -120,13 +122,13 @@ void Image::read_pointers() {
       if (!home.is_allocated()) continue;
       address += section_addresses_[home.index];
       in_code = (home.sh_flags & SHF_EXECINSTR) != 0;
-      pointer.size = type == R_X86_64_64 ? 8 : 1;  // Their bytes are compared too.
+      pointer.size = type == R_X86_64_64 ? 8 : 1;  // Other sizes count as 1, so their remaining bytes are compared too.
     }
     if (type == R_X86_64_RELATIVE || type == R_X86_64_IRELATIVE) {
       pointer.target = addend;
     } else if (elf_.is_object() && symbol != nullptr && symbol->section != 0 &&
                ELF64_ST_BIND(symbol->st_info) == STB_LOCAL) {
-      // The processor counts from the field's end.
+      // A PC-relative offset in code counts from the end of its 4-byte field.
       pointer.target = address_of(*symbol) + addend + (in_code && type == R_X86_64_PC32 ? 4 : 0);
     } else {
       pointer.symbol = symbol != nullptr ? without_hashes(symbol->name) : "";
@@ -136,7 +138,7 @@ void Image::read_pointers() {
   }
 }
 
-// An even word is an address. An odd one has a bit for each of the next 63 words.
+// Reads a SHT_RELR section. An even word is an address to relocate. An odd word is a bitmap of the next 63 words.
 void Image::read_packed_pointers(const Elf::Section& table) {
   const auto add = [&](uint64_t address) {
     pointers_[address] = {.type = R_X86_64_RELATIVE,
@@ -163,9 +165,9 @@ void Image::read_symbols(const Elf::Section& table) {
     const Region* region = has_address ? region_at(address_of(symbol)) : nullptr;
     if (region != nullptr && region->is_host_content() && symbol.st_size != 0 && !symbol.name.starts_with(".L") &&
         symbol.st_size <= region->address + region->size - address_of(symbol)) {
-      const Named named{symbol.name, address_of(symbol), symbol.st_size, region->role == Role::code};
-      // Of aliases, always the same one.
-      Named& entry = named_.try_emplace(named.address, named).first->second;
+      const SymbolRange named{symbol.name, address_of(symbol), symbol.st_size, region->role == Role::code};
+      // If several symbols have this address, always choose the same one.
+      SymbolRange& entry = named_.try_emplace(named.address, named).first->second;
       if (named.name < entry.name) entry = named;
     }
     if (!is_seen_outside || ELF64_ST_BIND(symbol.st_info) == STB_LOCAL) continue;
@@ -176,19 +178,20 @@ void Image::read_symbols(const Elf::Section& table) {
     const bool is_defined = symbol.st_shndx != SHN_UNDEF;
     const bool is_data = is_defined && symbol.type() != STT_FUNC && !may_hold_hash(symbol.name);
     const uint64_t size = is_data ? symbol.st_size : 0;
-    linkage_.push_back(
+    external_symbols_.push_back(
         {base::concat(without_hashes(symbol.name), " ", +symbol.st_info, " ", +symbol.st_other, " ", is_defined, " ",
                       is_defined && symbol.type() == STT_TLS ? symbol.st_value : 0, " ", size),
          symbol.name, has_address ? std::optional(address_of(symbol)) : std::nullopt});
   }
 }
 
-// Compilers for x86-64 give a function's start as 32 bits from the field itself. Any other form finds no code.
+// Finds functions through the unwind tables, which even a stripped file has. Compilers for x86-64 store a function's
+// start as a 32-bit offset from the field itself. An entry in any other form points to no code, and is skipped.
 void Image::read_unwound_functions() {
   const Region* frames = region_named(".eh_frame");
   struct Frame {
     uint32_t length;
-    uint32_t common_part;  // 0 if this is one.
+    uint32_t common_part;  // 0 if this entry is a CIE, which describes no function.
     int32_t start;
     uint32_t size;
   };
@@ -197,7 +200,7 @@ void Image::read_unwound_functions() {
     const uint64_t start = frames->address + at + offsetof(Frame, start) + static_cast<uint64_t>(int64_t{frame.start});
     const Region* region = frame.length != 0 && frame.common_part != 0 ? region_at(start) : nullptr;
     if (region != nullptr && region->role == Role::code && frame.size <= region->address + region->size - start)
-      named_.try_emplace(start, Named{"", start, frame.size, true});
+      named_.try_emplace(start, SymbolRange{"", start, frame.size, true});
     at += sizeof frame.length + frame.length;
   }
 }
@@ -237,9 +240,9 @@ const Pointer* Image::pointer_at(uint64_t address) const {
   return found != pointers_.end() ? &found->second : nullptr;
 }
 
-const Named* Image::named_at(uint64_t address) const {
+const SymbolRange* Image::named_at(uint64_t address) const {
   const auto next = named_.upper_bound(address);
-  const Named* before = next != named_.begin() ? &std::prev(next)->second : nullptr;
+  const SymbolRange* before = next != named_.begin() ? &std::prev(next)->second : nullptr;
   return before != nullptr && address - before->address < before->size ? before : nullptr;
 }
 
@@ -257,7 +260,7 @@ std::optional<uint64_t> Image::slot_for(uint64_t address) const {
 }
 
 std::string Image::describe(uint64_t address) const {
-  const Named* named = named_at(address);
+  const SymbolRange* named = named_at(address);
   if (named != nullptr && !named->name.empty()) return demangled(named->name);
   if (named != nullptr) address = named->address;
   const Region* region = region_at(address);

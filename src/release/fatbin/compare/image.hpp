@@ -1,4 +1,5 @@
-// An x86-64 ELF file as memory: what is loaded, and what points where. An object is laid out as if it were linked.
+// A view of an x86-64 ELF file as it is in memory: what is loaded, and what points where. An object file is laid out as
+// if it were linked.
 #pragma once
 
 #include <map>
@@ -14,13 +15,13 @@ struct Region {
     constants,
     data,
     unwinding,
-    stubs,   // The PLT, and
-    slots,   // the GOT: their order means nothing, and each entry stands for its symbol.
+    stubs,   // The PLT. The order of its entries does not matter, as each stands for its symbol.
+    slots,   // The GOT, for which the same holds.
     device,  // GPU code, and what describes it.
-    linker   // Tables that follow from the rest.
+    linker   // Tables that the linker derives from the rest.
   };
 
-  std::string name;  // Unique, and without hashes.
+  std::string name;  // It is unique, and has its hashes removed.
   Role role;
   uint64_t address;
   uint64_t size;
@@ -30,25 +31,26 @@ struct Region {
   bool is_host_content() const { return role < Role::stubs; }
 };
 
-// What a relocation stores.
+// The value that a relocation stores.
 struct Pointer {
   uint32_t type = 0;
   uint8_t size = 8;
-  std::string symbol{};  // Without hashes.
+  std::string symbol{};  // It has its hashes removed.
   int64_t addend = 0;
-  std::optional<uint64_t> target{};  // In place of symbol and addend, for what is known only by its address.
+  std::optional<uint64_t> target{};  // Set in place of symbol and addend if the target is known only by its address.
 };
 
-struct Named {
+// The extent of a function or a variable.
+struct SymbolRange {
   std::string_view name;  // Empty for a function that only the unwind tables know of.
   uint64_t address;
   uint64_t size;
   bool is_function;
 };
 
-// A symbol that other files see or provide.
-struct Linkage {
-  std::string description;  // Its name without hashes, and all else about it but its address.
+// A symbol that the file exports or imports.
+struct ExternalSymbol {
+  std::string description;  // Its name without hashes, and all of its attributes except its address.
   std::string_view name;
   std::optional<uint64_t> address;
 };
@@ -61,23 +63,23 @@ class Image {
   const Elf& elf() const { return elf_; }
   const std::vector<Region>& regions() const { return regions_; }
   const std::map<uint64_t, Pointer>& pointers() const { return pointers_; }
-  const std::map<uint64_t, Named>& named() const { return named_; }
-  const std::vector<Linkage>& linkage() const { return linkage_; }
-  // The libraries that it needs, its soname, run path and flags, and the names of symbols' versions.
+  const std::map<uint64_t, SymbolRange>& named() const { return named_; }
+  const std::vector<ExternalSymbol>& external_symbols() const { return external_symbols_; }
+  // Returns the libraries that it needs, its soname, run path and flags, and the names of its symbol versions.
   const std::set<std::string>& dynamic_strings() const { return dynamic_strings_; }
 
   const Region* region_named(const std::string& name) const;
   const Region* region_at(uint64_t address) const;
-  // The regions that an address may have been formed from: its own, and those on either side.
+  // Returns the regions that an address may have been computed from: the one that it lies in, and those on either side.
   std::vector<const Region*> regions_around(uint64_t address) const;
-  // Whether a plain number in its code or data could be one of its addresses, or be formed from one.
+  // Returns whether a plain number in the code or data could be an address, or be computed from one.
   bool may_be_address(uint64_t number) const;
   Bytes bytes_from(uint64_t address) const;
   const Pointer* pointer_at(uint64_t address) const;
-  const Named* named_at(uint64_t address) const;
-  // Of an address among the stubs or the slots.
+  const SymbolRange* named_at(uint64_t address) const;
+  // Returns the GOT slot that an address in the PLT or the GOT stands for.
   std::optional<uint64_t> slot_for(uint64_t address) const;
-  // For people: the symbol there, or else the section and offset.
+  // Describes an address for people, by the symbol there or else by section and offset.
   std::string describe(uint64_t address) const;
 
  private:
@@ -95,8 +97,8 @@ class Image {
   std::map<uint64_t, const Region*> by_address_;
   std::map<std::string, const Region*> by_name_;
   std::map<uint64_t, Pointer> pointers_;
-  std::map<uint64_t, Named> named_;
-  std::vector<Linkage> linkage_;
+  std::map<uint64_t, SymbolRange> named_;
+  std::vector<ExternalSymbol> external_symbols_;
   std::set<std::string> dynamic_strings_;
 };
 

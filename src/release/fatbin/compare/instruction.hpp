@@ -7,12 +7,12 @@
 
 namespace anyccl::release::fatbin {
 
-// Of an x86-64 instruction, what a linker may have filled in.
+// A decoded x86-64 instruction, with the fields that a linker may have filled in kept apart from the rest.
 struct Instruction {
   struct Field {
     uint8_t offset = 0;
     uint8_t size = 0;       // 0 if the instruction lacks the field.
-    bool relative = false;  // Then `value` is the address that it stands for.
+    bool relative = false;  // If so, `value` is the absolute address that the field stands for.
     uint64_t value = 0;
   };
 

@@ -13,7 +13,7 @@
 namespace anyccl::release::fatbin {
 namespace {
 
-using Nature = Mismatch::Nature;
+using Category = Mismatch::Category;
 using Role = Region::Role;
 
 constexpr size_t kMostMismatches = 1000;
@@ -21,7 +21,7 @@ constexpr int kMostPasses = 8;
 constexpr int kDeepestSlot = 4;
 
 template <class Number>
-Pair numbers_at(Bytes a, Bytes b, uint64_t offset) {
+ValuePair numbers_at(Bytes a, Bytes b, uint64_t offset) {
   return {static_cast<uint64_t>(read<Number>(a, offset, "data")),
           static_cast<uint64_t>(read<Number>(b, offset, "data"))};
 }
@@ -30,7 +30,7 @@ bool same_but_for_hashes(Bytes a, Bytes b) {
   return may_hold_hash(a) && without_padding(without_hashes(a)) == without_padding(without_hashes(b));
 }
 
-// The text at the start of `bytes`, if they begin with a string.
+// Returns the string at the start of `bytes`, without hashes, if they begin with one.
 std::optional<std::string> string_at(Bytes bytes) {
   constexpr size_t kLongest = 4096;
   const std::string_view text = text_at(bytes.substr(0, kLongest), 0);
@@ -38,10 +38,12 @@ std::optional<std::string> string_at(Bytes bytes) {
   return without_hashes(text);
 }
 
-// Names with hashes vary in length, and linkers sort strings by their content.
+// Constants may shift if some have hashes in them, because those vary in length and linkers sort strings by their
+// content.
 bool may_shift(const Region& region) { return region.role == Role::constants && may_hold_hash(region.bytes); }
 
-// GPU code can be so large that many a plain number lies within it.
+// Only the start of a piece of GPU code counts as an address. The code can be so large that many plain numbers fall
+// inside it.
 bool begins_device_item(const Region& region, uint64_t address) {
   if (region.role != Role::device || region.bytes.empty()) return false;
   const Bytes rest = region.bytes.substr(address - region.address);
@@ -57,18 +59,18 @@ class Lockstep {
     compare_interfaces();
     for (const Region& region : b_.regions()) {
       if (region.is_host_content() && a_.region_named(region.name) == nullptr)
-        add(Nature::size, {"section", region.name, "is only in the second"});
+        add(Category::size, {"section", region.name, "is only in the second"});
     }
     std::vector<std::pair<const Region*, const Region*>> constants;
     for (const Region& a : a_.regions()) {
       const Region* b = b_.region_named(a.name);
       if (!a.is_host_content()) continue;
       if (b == nullptr || a.role != b->role || a.bytes.empty() != b->bytes.empty()) {
-        add(Nature::size, {"section", a.name, b == nullptr ? "is only in the first" : "is of another kind"});
+        add(Category::size, {"section", a.name, b == nullptr ? "is only in the first" : "is of another kind"});
         continue;
       }
       if (a.size != b->size && !may_shift(a))
-        add(Nature::size,
+        add(Category::size,
             {"section", a.name, base::concat("has ", a.size, " bytes in the first and ", b->size, " in the second")});
       if (a.bytes.empty()) continue;
       if (a.role == Role::constants) constants.emplace_back(&a, b);
@@ -76,7 +78,7 @@ class Lockstep {
       if (a.size == b->size && (a.role == Role::data || a.role == Role::unwinding))
         compare_bytes({a.address, b->address}, a.bytes, b->bytes, a.role);
     }
-    // Constants may point to more constants.
+    // Constants may point to more constants, so repeat until no new use turns up.
     const size_t before = mismatches_.size();
     for (int pass = 0; pass < kMostPasses; ++pass) {
       const size_t known = users_.size();
@@ -88,12 +90,13 @@ class Lockstep {
   }
 
  private:
-  void add(Nature nature, Difference difference) { mismatches_.push_back({nature, std::move(difference)}); }
+  void add(Category category, Difference difference) { mismatches_.push_back({category, std::move(difference)}); }
 
-  // Out of step, a large library has millions. Once there are many, only those that say so are kept.
-  void add_in_code(Nature nature, uint64_t address, const char* detail) {
-    if (mismatches_.size() < kMostMismatches || nature == Nature::shape)
-      add(nature, {"function", a_.describe(address), detail});
+  // Once the walk is out of step, a large library yields millions of mismatches. Beyond a limit, only those of category
+  // `shape` are kept, since they show that it is out of step.
+  void add_in_code(Category category, uint64_t address, const char* detail) {
+    if (mismatches_.size() < kMostMismatches || category == Category::shape)
+      add(category, {"function", a_.describe(address), detail});
   }
 
   void compare_interfaces() {
@@ -103,31 +106,32 @@ class Lockstep {
             std::tuple{&second, &first, "is only in the second, or is of another kind"}}) {
         std::vector<std::ranges::range_value_t<decltype(first)>> extra;
         std::ranges::set_difference(*own, *other, std::back_inserter(extra), {}, projection, projection);
-        for (const auto& item : extra) add(Nature::interface, {"symbol", describe(item), detail});
+        for (const auto& item : extra) add(Category::interface, {"symbol", describe(item), detail});
       }
     };
     report(a_.dynamic_strings(), b_.dynamic_strings(), std::identity(), std::identity());
     const size_t before = mismatches_.size();
-    report(a_.linkage(), b_.linkage(), &Linkage::description,
-           [](const Linkage& symbol) { return demangled(symbol.name); });
-    for (size_t i = 0;
-         i < a_.linkage().size() && a_.linkage().size() == b_.linkage().size() && before == mismatches_.size(); ++i) {
-      const Linkage& a = a_.linkage()[i];
-      const Linkage& b = b_.linkage()[i];
+    report(a_.external_symbols(), b_.external_symbols(), &ExternalSymbol::description,
+           [](const ExternalSymbol& symbol) { return demangled(symbol.name); });
+    for (size_t i = 0; i < a_.external_symbols().size() &&
+                       a_.external_symbols().size() == b_.external_symbols().size() && before == mismatches_.size();
+         ++i) {
+      const ExternalSymbol& a = a_.external_symbols()[i];
+      const ExternalSymbol& b = b_.external_symbols()[i];
       if (a.address && b.address && !same_target({*a.address, *b.address}))
-        add(Nature::value, {"symbol", demangled(a.name), "stands for something else"});
+        add(Category::value, {"symbol", demangled(a.name), "stands for something else"});
     }
-    const Pair entry{a_.elf().header().e_entry, b_.elf().header().e_entry};
+    const ValuePair entry{a_.elf().header().e_entry, b_.elf().header().e_entry};
     if (entry.a + entry.b != 0 && !same_target(entry))
-      add(Nature::value, {"symbol", "the entry point", "stands for something else"});
+      add(Category::value, {"symbol", "the entry point", "stands for something else"});
   }
 
-  bool same_target(Pair target, int depth = 0) {
+  bool same_target(ValuePair target, int depth = 0) {
     const Region* a = a_.region_at(target.a);
     const Region* b = b_.region_at(target.b);
     if (a != nullptr && b != nullptr && begins_device_item(*a, target.a) && begins_device_item(*b, target.b))
       return true;
-    // They are the same if their contents turn out to be.
+    // Two constants are accepted here, and compare_constants() checks their content later.
     if (a != nullptr && b != nullptr && a->role == Role::constants && a->name == b->name) {
       if (users_.try_emplace(target, user_).second) new_uses_.push_back(target);
       return true;
@@ -143,14 +147,14 @@ class Lockstep {
     });
   }
 
-  bool same_slot(Pair slot, int depth) {
+  bool same_slot(ValuePair slot, int depth) {
     const Pointer* a = a_.pointer_at(slot.a);
     const Pointer* b = b_.pointer_at(slot.b);
     if (a != nullptr || b != nullptr) return same_pointer(a, b, depth);
     const Bytes bytes_a = a_.bytes_from(slot.a);
     const Bytes bytes_b = b_.bytes_from(slot.b);
     if (std::min(bytes_a.size(), bytes_b.size()) < sizeof(uint64_t)) return false;
-    const Pair word = numbers_at<uint64_t>(bytes_a, bytes_b, 0);
+    const ValuePair word = numbers_at<uint64_t>(bytes_a, bytes_b, 0);
     return word.a == word.b ? same_number(word) : same_target(word, depth);
   }
 
@@ -160,16 +164,17 @@ class Lockstep {
     return !a->target && !b->target && a->symbol == b->symbol && a->addend == b->addend;
   }
 
-  // For what may be an address or may be none: it counts only if the same string stands there.
-  bool same_string(Pair target) {
+  // Checks a number that may or may not be an address. It counts as one only if it points to the same string in both
+  // files.
+  bool same_string(ValuePair target) {
     const Region* region = a_.region_at(target.a);
     if (region == nullptr || region->role != Role::constants) return false;
     const std::optional<std::string> text = string_at(a_.bytes_from(target.a));
     return text && text == string_at(b_.bytes_from(target.b)) && same_target(target);
   }
 
-  // In a file with fixed addresses, nothing tells an address from a number.
-  bool same_number(Pair number) {
+  // In a file with fixed addresses, an address has no relocation, so any number might be one.
+  bool same_number(ValuePair number) {
     if (!a_.has_fixed_addresses()) return number.a == number.b;
     if (number.a == number.b) {
       same_string(number);
@@ -178,26 +183,27 @@ class Lockstep {
     return a_.may_be_address(number.a) && b_.may_be_address(number.b) && same_target(number);
   }
 
-  // The large code model counts from the GOT, and finds that from an instruction shortly before.
-  bool same_far_offset(Pair offset, Pair instruction) {
+  // In the large code model, an address is an offset from the GOT. The GOT itself is found by an offset from an
+  // instruction shortly before.
+  bool same_far_offset(ValuePair offset, ValuePair instruction) {
     const Region* got_a = a_.region_named(".got.plt");
     const Region* got_b = b_.region_named(".got.plt");
     if (got_a == nullptr || got_b == nullptr) return false;
-    const Pair from = {got_a->address - offset.a, got_b->address - offset.b};
+    const ValuePair from = {got_a->address - offset.a, got_b->address - offset.b};
     if (instruction.a - from.a == instruction.b - from.b && instruction.a - from.a + 256 < 512) return true;
-    const Pair target = offset + Pair{got_a->address, got_b->address};
+    const ValuePair target = offset + ValuePair{got_a->address, got_b->address};
     return a_.region_at(target.a) != nullptr && (offset.a != offset.b ? same_target(target) : same_string(target));
   }
 
   void compare_code(const Region& a, const Region& b) {
-    const Pair start{a.address, b.address};
+    const ValuePair start{a.address, b.address};
     for (uint64_t at = 0; at < a.size;) {
       // gold pads with zeros, and an odd number of them would be read as the start of an instruction.
       if (a.bytes[at] == 0 && b.bytes[at] == 0 && a_.named_at(a.address + at) == nullptr) {
         ++at;
         continue;
       }
-      // No instruction reaches into the next function, so data among the code cannot derail the decoder for long.
+      // Stop decoding at the next function, so that data among the code cannot mislead the decoder for long.
       const auto next = a_.named().upper_bound(a.address + at);
       const uint64_t room = std::min(a.size, next != a_.named().end() ? next->first - a.address : a.size) - at;
       const auto first = Instruction::decode(a.bytes.substr(at, room), a.address + at);
@@ -205,23 +211,23 @@ class Lockstep {
       user_ = a.address + at;
       if (first && second && first->shape == second->shape) {
         if (!same_operands(*first, *second, start + at))
-          add_in_code(Nature::value, user_, "uses another constant or address");
+          add_in_code(Category::value, user_, "uses another constant or address");
         at += first->length;
       } else if (a.bytes[at] == b.bytes[at] && !first && !second) {
         ++at;
       } else {
-        add_in_code(Nature::shape, user_, "has other instructions");
+        add_in_code(Category::shape, user_, "has other instructions");
         at += room;
       }
     }
     user_ = 0;
   }
 
-  bool same_operands(const Instruction& a, const Instruction& b, Pair address) {
+  bool same_operands(const Instruction& a, const Instruction& b, ValuePair address) {
     bool same = true;
     for (size_t i = 0; i < a.fields.size(); ++i) {
       const Instruction::Field& field = a.fields[i];
-      const Pair value{field.value, b.fields[i].value};
+      const ValuePair value{field.value, b.fields[i].value};
       const Pointer* pointer_a = field.size >= 4 ? a_.pointer_at(address.a + field.offset) : nullptr;
       const Pointer* pointer_b = field.size >= 4 ? b_.pointer_at(address.b + field.offset) : nullptr;
       if (pointer_a != nullptr || pointer_b != nullptr) {
@@ -237,61 +243,61 @@ class Lockstep {
     return same;
   }
 
-  // Nothing says where a constant ends, so all up to the next used one is compared with it. Where that fails, what
-  // follows it may be something else that lies at another distance.
+  // Nothing says where a constant ends, so everything up to the next used constant is compared along with it. Where
+  // that fails, the bytes after the constant may belong to something else that has moved, and they are paired anew.
   void compare_constants(const Region& a, const Region& b) {
-    std::vector<Pair> uses;
+    std::vector<ValuePair> uses;
     for (auto use = users_.lower_bound({a.address, 0}); use != users_.end() && a.holds(use->first.a); ++use) {
       if (b.holds(use->first.b)) uses.push_back(use->first);
     }
     const ConstantLayout layout(a, b, uses);
-    std::vector<Stretch> rests;
-    for (const Stretch& stretch : layout.stretches()) {
-      const Stretch rest = stretch.after(compare_head(stretch, layout.is_rigid(stretch)));
+    std::vector<ChunkPair> rests;
+    for (const ChunkPair& chunk : layout.chunks()) {
+      const ChunkPair rest = chunk.after(compare_head(chunk, layout.is_rigid(chunk)));
       if (!is_zeros(rest.a) || !is_zeros(rest.b)) rests.push_back(rest);
     }
-    for (const Stretch& rest : layout.realigned(std::move(rests))) {
-      const Stretch excess = rest.after(rest.common());
+    for (const ChunkPair& rest : layout.realigned(std::move(rests))) {
+      const ChunkPair excess = rest.after(rest.common());
       if (!same_but_for_hashes(rest.a, rest.b) && same_content(rest) && !(is_zeros(excess.a) && is_zeros(excess.b)))
-        add(Nature::doubtful, is_zeros(excess.a) ? Difference{"data", b_.describe(excess.start.b), "has no partner"}
-                                                 : Difference{"data", a_.describe(excess.start.a), "has no partner"});
+        add(Category::doubtful, is_zeros(excess.a) ? Difference{"data", b_.describe(excess.start.b), "has no partner"}
+                                                   : Difference{"data", a_.describe(excess.start.a), "has no partner"});
     }
     if (layout.has_shifted() && !may_shift(a))
-      add(Nature::doubtful, {"section", a.name, "has its constants in other places"});
+      add(Category::doubtful, {"section", a.name, "has its constants in other places"});
   }
 
-  bool same_content(const Stretch& stretch) {
-    const uint64_t size = stretch.common().a;
-    return compare_bytes(stretch.start, stretch.a.substr(0, size), stretch.b.substr(0, size), Role::constants);
+  bool same_content(const ChunkPair& chunk) {
+    const uint64_t size = chunk.common().a;
+    return compare_bytes(chunk.start, chunk.a.substr(0, size), chunk.b.substr(0, size), Role::constants);
   }
 
-  // Returns how much of each side has been compared.
-  Pair compare_head(const Stretch& stretch, bool is_rigid) {
-    if (same_but_for_hashes(stretch.a, stretch.b)) return stretch.size();
-    const Bytes text_a = text_at(stretch.a, 0);
-    const Bytes text_b = text_at(stretch.b, 0);
-    const Pair head{text_a.size() + 1, text_b.size() + 1};
-    const Named* named = a_.named_at(stretch.start.a);
-    const bool is_string = string_at(stretch.a) && string_at(stretch.b) && head.a <= stretch.a.size() &&
-                           head.b <= stretch.b.size() &&
-                           (named == nullptr || named->address + named->size <= stretch.start.a + head.a);
+  // Compares the start of a chunk, and returns how many bytes of each side that has covered.
+  ValuePair compare_head(const ChunkPair& chunk, bool is_rigid) {
+    if (same_but_for_hashes(chunk.a, chunk.b)) return chunk.size();
+    const Bytes text_a = text_at(chunk.a, 0);
+    const Bytes text_b = text_at(chunk.b, 0);
+    const ValuePair head{text_a.size() + 1, text_b.size() + 1};
+    const SymbolRange* named = a_.named_at(chunk.start.a);
+    const bool is_string = string_at(chunk.a) && string_at(chunk.b) && head.a <= chunk.a.size() &&
+                           head.b <= chunk.b.size() &&
+                           (named == nullptr || named->address + named->size <= chunk.start.a + head.a);
 
     const size_t mismatches = mismatches_.size();
     new_uses_.clear();
-    if (same_content(stretch)) return stretch.common();
-    if (!is_string || (is_rigid && head.a == head.b && !may_hold_hash(text_a))) return stretch.size();
-    // What was found out of step means nothing.
+    if (same_content(chunk)) return chunk.common();
+    if (!is_string || (is_rigid && head.a == head.b && !may_hold_hash(text_a))) return chunk.size();
+    // Only the string counts. The bytes after it were out of step, so take back what their comparison has found.
     mismatches_.resize(mismatches);
-    for (const Pair use : new_uses_) users_.erase(use);
-    if (without_hashes(text_a) != without_hashes(text_b)) add(Nature::value, describe_data(stretch.start, 0));
+    for (const ValuePair use : new_uses_) users_.erase(use);
+    if (without_hashes(text_a) != without_hashes(text_b)) add(Category::value, describe_data(chunk.start, 0));
     return head;
   }
 
-  // How many bytes at `at` are an address that stands for the same thing in both; 0 if none.
-  uint64_t same_address(Pair start, Bytes a, Bytes b, uint64_t at, Role role, bool& in_table) {
+  // If both files have an address at `at` that stands for the same thing, returns its size. Otherwise returns 0.
+  uint64_t same_address(ValuePair start, Bytes a, Bytes b, uint64_t at, Role role, bool& in_table) {
     if (in_table && a.size() - at >= 4) {
-      // A switch's table has offsets from its own start.
-      const Pair offset = numbers_at<int32_t>(a, b, at);
+      // The jump table of a switch holds offsets from its own start.
+      const ValuePair offset = numbers_at<int32_t>(a, b, at);
       const Region* region = a_.region_at(start.a + offset.a);
       if (region != nullptr &&
           (region->role == Role::code ? same_target(start + offset)
@@ -303,10 +309,10 @@ class Lockstep {
         same_number(numbers_at<uint64_t>(a, b, at)))
       return 8;
     if (role != Role::unwinding || a[at] == b[at]) return 0;
-    // Unwind tables have addresses at any alignment, most as offsets from themselves.
+    // Unwind tables hold addresses at any alignment, mostly as offsets from the field itself.
     for (uint64_t field = at - std::min<uint64_t>(at, 3); field <= at && field + 4 <= a.size(); ++field) {
-      const Pair value = numbers_at<int32_t>(a, b, field);
-      const Pair target = start + field + value;
+      const ValuePair value = numbers_at<int32_t>(a, b, field);
+      const ValuePair target = start + field + value;
       const Region* region = a_.region_at(target.a);
       const bool is_stubs = region != nullptr && region->role == Role::stubs && b_.region_at(target.b) != nullptr &&
                             b_.region_at(target.b)->name == region->name;
@@ -316,7 +322,7 @@ class Lockstep {
     return 0;
   }
 
-  bool compare_bytes(Pair start, Bytes a, Bytes b, Role role) {
+  bool compare_bytes(ValuePair start, Bytes a, Bytes b, Role role) {
     const auto next_pointer = [&](uint64_t from) {
       const auto in = [&](const Image& image, uint64_t base) {
         const auto found = image.pointers().lower_bound(base + from);
@@ -340,10 +346,10 @@ class Lockstep {
         length = address_size;
       }
       if (!equal) {
-        const Named* named = a_.named_at(start.a + at);
-        // Once for each thing that has a name, and once for the rest.
+        const SymbolRange* named = a_.named_at(start.a + at);
+        // Report each named object once, and all unnamed bytes once together.
         if (named != nullptr || same)
-          add(role == Role::unwinding ? Nature::doubtful : Nature::value, describe_data(start, at));
+          add(role == Role::unwinding ? Category::doubtful : Category::value, describe_data(start, at));
         if (named != nullptr) length = named->address + named->size - (start.a + at);
         same = false;
         pointer_at = next_pointer(at + length);
@@ -353,7 +359,7 @@ class Lockstep {
     return same;
   }
 
-  Difference describe_data(Pair start, uint64_t offset) const {
+  Difference describe_data(ValuePair start, uint64_t offset) const {
     const auto use = users_.find(start);
     const bool is_named = a_.named_at(start.a + offset) != nullptr;
     const std::optional<std::string> text =
@@ -367,9 +373,9 @@ class Lockstep {
   const Image& a_;
   const Image& b_;
   bool constants_may_shift_;
-  uint64_t user_ = 0;               // The instruction that is being compared.
-  std::map<Pair, uint64_t> users_;  // The constants that are used, each with the first instruction that does.
-  std::vector<Pair> new_uses_;      // Those of them that a comparison has added which may be taken back.
+  uint64_t user_ = 0;                    // The address of the instruction that is being compared.
+  std::map<ValuePair, uint64_t> users_;  // Each constant that is used, with the first instruction that uses it.
+  std::vector<ValuePair> new_uses_;      // The uses that the current comparison has added, and may take back.
   std::vector<Mismatch> mismatches_;
 };
 

@@ -16,42 +16,43 @@ constexpr std::string_view kHex = "0123456789abcdef";
 constexpr std::string_view kDigits = "0123456789";
 constexpr size_t kShortestHash = 8;
 
-// How far a hash reaches after its marker.
-enum class Extent {
-  hex,      // clang's.
-  mangled,  // nvcc's module id, as the rest of a name whose length stands before the marker.
-  counted,  // Its length, an underscore, and the id.
+// Says where a hash ends, given the marker that precedes it.
+enum class HashExtent {
+  hex,      // Clang writes a run of hex digits.
+  mangled,  // nvcc's module id is the rest of a mangled name, whose length precedes the marker.
+  counted,  // The id follows its length and an underscore.
   rest_of_name
 };
 
-constexpr std::array<std::pair<std::string_view, Extent>, 12> kMarkers = {{
-    {"__hip_cuid_", Extent::hex},
-    {"__hip_fatbin_", Extent::hex},
-    {"__hip_gpubin_handle_", Extent::hex},
-    {".intern.", Extent::hex},
-    {".static.", Extent::hex},
-    {"__intern__", Extent::hex},
-    {"__static__", Extent::hex},
-    {"_GLOBAL__N__", Extent::mangled},
-    {"_INTERNAL_", Extent::mangled},
-    {"__nv_static_", Extent::counted},
-    {"__cudaRegisterLinkedBinary_", Extent::rest_of_name},
-    {"__fatbinwrap_", Extent::rest_of_name},
+constexpr std::array<std::pair<std::string_view, HashExtent>, 12> kMarkers = {{
+    {"__hip_cuid_", HashExtent::hex},
+    {"__hip_fatbin_", HashExtent::hex},
+    {"__hip_gpubin_handle_", HashExtent::hex},
+    {".intern.", HashExtent::hex},
+    {".static.", HashExtent::hex},
+    {"__intern__", HashExtent::hex},
+    {"__static__", HashExtent::hex},
+    {"_GLOBAL__N__", HashExtent::mangled},
+    {"_INTERNAL_", HashExtent::mangled},
+    {"__nv_static_", HashExtent::counted},
+    {"__cudaRegisterLinkedBinary_", HashExtent::rest_of_name},
+    {"__fatbinwrap_", HashExtent::rest_of_name},
 }};
 
 size_t run_of(std::string_view letters, std::string_view text) {
   return std::min(text.find_first_not_of(letters), text.size());
 }
 
-// How much of `after` is the hash. A length at the end of `before` is taken off it.
-size_t hash_length(std::string& before, std::string_view marker, Extent extent, std::string_view after) {
-  if (extent == Extent::counted) {
+// Returns how many characters of `after` are the hash. If `before` ends with the length of the mangled name, that is
+// removed, as it depends on the hash.
+size_t hash_length(std::string& before, std::string_view marker, HashExtent extent, std::string_view after) {
+  if (extent == HashExtent::counted) {
     const size_t digits = run_of(kDigits, after);
     const auto length = base::parse_number<size_t>(after.substr(0, digits));
     return length && *length < after.size() - digits ? digits + 1 + *length : 0;
   }
   if (run_of(kHex, after) < kShortestHash) return 0;
-  if (extent == Extent::hex) return run_of(kHex, after);
+  if (extent == HashExtent::hex) return run_of(kHex, after);
   // A module id begins with eight hex digits and the length of its file's name.
   const std::string_view rest = after.substr(kShortestHash);
   if (!rest.starts_with('_') || run_of(kDigits, rest.substr(1)) == 0) return 0;
@@ -59,7 +60,7 @@ size_t hash_length(std::string& before, std::string_view marker, Extent extent, 
   const auto name_length = static_cast<size_t>(std::ranges::find_if(after, ends_name) - after.begin());
   const size_t digits = before.size() - (before.find_last_not_of(kDigits) + 1);
   const auto length = base::parse_number<size_t>(std::string_view(before).substr(before.size() - digits));
-  if (extent == Extent::rest_of_name || !length || *length < marker.size()) return name_length;
+  if (extent == HashExtent::rest_of_name || !length || *length < marker.size()) return name_length;
   before.resize(before.size() - digits);
   return std::min(*length - marker.size(), name_length);
 }

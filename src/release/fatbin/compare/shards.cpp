@@ -5,10 +5,10 @@
 #include "release/artifact/checksum.hpp"
 #include "release/artifact/name.hpp"
 #include "release/artifact/unpack.hpp"
-#include "release/files/mapped_file.hpp"
-#include "release/files/digest.hpp"
 #include "release/fatbin/inventory.hpp"
+#include "release/files/digest.hpp"
 #include "release/files/folders.hpp"
+#include "release/files/mapped_file.hpp"
 #include "release/support/lists.hpp"
 
 namespace anyccl::release::fatbin {
@@ -16,8 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using artifact::archive_extension;
-using artifact::Member;
 using artifact::open_archive;
+using artifact::TarMember;
 
 constexpr size_t kHeadBytes = 64;
 
@@ -31,13 +31,13 @@ struct MemberSummary {
 
 // Folders are left out, as tools differ in which ones they store.
 std::map<std::string, MemberSummary> entries_of(const OpenFile& archive) {
-  return within(archive.name(), [&] {
+  return with_context(archive.name(), [&] {
     std::map<std::string, MemberSummary> entries;
     artifact::TarReader reader(archive);
-    while (const std::optional<Member> member = reader.next()) {
-      if (member->kind == Member::Kind::symlink) entries[member->path] = {"-> " + member->target};
-      if (member->kind == Member::Kind::hard_link) entries[member->path] = entries[member->target];
-      if (member->kind != Member::Kind::file) continue;
+    while (const std::optional<TarMember> member = reader.next()) {
+      if (member->kind == TarMember::Kind::symlink) entries[member->path] = {"-> " + member->target};
+      if (member->kind == TarMember::Kind::hard_link) entries[member->path] = entries[member->target];
+      if (member->kind != TarMember::Kind::file) continue;
       Digest digest;
       std::string head;
       reader.read([&](Bytes piece) {
@@ -50,7 +50,7 @@ std::map<std::string, MemberSummary> entries_of(const OpenFile& archive) {
   });
 }
 
-// Each gets an empty entry for what only the other has.
+// Lists both archives. A path that only one has gets an empty entry in the other's list.
 auto paired_entries(const OpenFile& a, const OpenFile& b) {
   std::pair pair(entries_of(a), entries_of(b));
   for (const auto& [path, entry] : pair.first) pair.second.try_emplace(path);
@@ -61,7 +61,7 @@ auto paired_entries(const OpenFile& a, const OpenFile& b) {
 class Extracted {
  public:
   explicit Extracted(const OpenFile& archive) {
-    artifact::Unpacker(scratch_.path(), artifact::Layout::extract).add(archive);
+    artifact::Unpacker(scratch_.path(), artifact::UnpackMode::extract).add(archive);
     folder_ = fs::directory_iterator(scratch_.path())->path();
   }
   const fs::path& folder() const { return folder_; }
@@ -87,9 +87,9 @@ std::string some_of(Names items) {
   return base::join(items, "; ");
 }
 
-[[noreturn]] void refuse_shards(const OpenFile& a, const OpenFile& b, const Names& differences) {
-  refuse("the host code of ", a.name(), " and ", b.name(), " differs (", some_of(differences),
-         "). Build it once, in a generic stage, for all families");
+[[noreturn]] void throw_host_code_differs(const OpenFile& a, const OpenFile& b, const Names& differences) {
+  throw_error("the host code of ", a.name(), " and ", b.name(), " differs (", some_of(differences),
+              "). Build it once, in a generic stage, for all families");
 }
 
 void expect_same_binaries(const OpenFile& a, const OpenFile& b, const Extracted& first, const Extracted& second,
@@ -97,21 +97,21 @@ void expect_same_binaries(const OpenFile& a, const OpenFile& b, const Extracted&
   Names differences;
   Names doubts;
   for (const std::string& path : paths) {
-    const Comparison result = compare_paths(first.folder() / path, second.folder() / path);
+    const HostCodeComparison result = compare_paths(first.folder() / path, second.folder() / path);
     for (const auto& [from, to] : {std::pair(&result.differences, &differences), std::pair(&result.doubts, &doubts)}) {
       for (const Difference& item : *from) to->push_back(base::concat(path, ": ", describe(item)));
     }
   }
-  if (!differences.empty()) refuse_shards(a, b, differences);
+  if (!differences.empty()) throw_host_code_differs(a, b, differences);
   if (!doubts.empty()) {
-    refuse("it cannot be decided whether ", a.name(), " and ", b.name(), " have the same host code (", some_of(doubts),
-           "). If you know that they do, pass --trust-shards");
+    throw_error("it cannot be decided whether ", a.name(), " and ", b.name(), " have the same host code (",
+                some_of(doubts), "). If you know that they do, pass --trust-shards");
   }
 }
 
 }  // namespace
 
-Comparison compare_builds(const std::string& a, const std::string& b) {
+HostCodeComparison compare_builds(const std::string& a, const std::string& b) {
   std::optional<Extracted> first;
   std::optional<Extracted> second;
   if (!archive_extension(a).empty()) first.emplace(open_archive(a));
@@ -135,13 +135,13 @@ void expect_same_host_code(const OpenFile& a, const OpenFile& b) {
     if (entry.is_host_binary != others[path].is_host_binary) unpaired.push_back(path + " is in only one");
     if (entry.is_host_binary && entry != others[path]) binaries.push_back(path);
   }
-  if (!unpaired.empty()) refuse_shards(a, b, unpaired);
+  if (!unpaired.empty()) throw_host_code_differs(a, b, unpaired);
   if (!binaries.empty()) expect_same_binaries(a, b, Extracted(a), Extracted(b), binaries);
 }
 
-Likeness expect_alike(const OpenFile& a, const OpenFile& b, bool trusts_shards) {
+Equivalence expect_equivalent(const OpenFile& a, const OpenFile& b, bool trusts_shards) {
   auto [mine, others] = paired_entries(a, b);
-  if (mine == others) return Likeness::same_files;
+  if (mine == others) return Equivalence::same_files;
 
   const bool may_be_shards = artifact::ArtifactName::of_path(a.name()).is_generic();
   Names binaries;
@@ -165,8 +165,8 @@ Likeness expect_alike(const OpenFile& a, const OpenFile& b, bool trusts_shards) 
     }
   }
   if (!differences.empty())
-    refuse(b.name(), " already exists with different content than ", a.name(), " (", some_of(differences), ")");
-  return Likeness::same_host_code;
+    throw_error(b.name(), " already exists with different content than ", a.name(), " (", some_of(differences), ")");
+  return Equivalence::same_host_code;
 }
 
 }  // namespace anyccl::release::fatbin

@@ -3,22 +3,22 @@
 #pragma once
 
 #include "base/shared_library.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release {
 
-class LateLibrary {
+class LazyLibrary {
  public:
-  LateLibrary(const char* soname, const char* package) : soname_(soname) {
+  LazyLibrary(const char* soname, const char* package) : soname_(soname) {
     std::string error;
     library_ = base::SharedLibrary::open(soname, error);
-    if (!library_) refuse("cannot load ", soname, " (", error, "); install it with apt-get install ", package);
+    if (!library_) throw_error("cannot load ", soname, " (", error, "); install it with apt-get install ", package);
   }
 
   template <class Function>
   Function* function(const char* name) const {
     Function* found = nullptr;
-    if (!library_->find(name, found)) refuse(soname_, " is too old: it lacks ", name);
+    if (!library_->find(name, found)) throw_error(soname_, " is too old: it lacks ", name);
     return found;
   }
 
@@ -27,8 +27,9 @@ class LateLibrary {
   std::optional<base::SharedLibrary> library_;
 };
 
-// A member that holds the function PREFIX_NAME, in a struct whose first member is the LateLibrary `library`.
-#define ANYCCL_LATE_FUNCTION(prefix, name) \
+// Declares a member that points to the function PREFIX_NAME. The enclosing struct's first member must be a LazyLibrary
+// named `library`.
+#define ANYCCL_LAZY_FUNCTION(prefix, name) \
   decltype(&prefix##_##name) const name = library.function<decltype(prefix##_##name)>(#prefix "_" #name)
 
 }  // namespace anyccl::release

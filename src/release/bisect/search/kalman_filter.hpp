@@ -1,24 +1,24 @@
-// A Kalman filter for one account of a benchmark's runs: a size of step, a pace of drift, and which runs were outliers
-// or came after a sudden shift of the machine's level.
+// A Kalman filter for one explanation of a benchmark's runs. The explanation fixes the prior size of the step, the rate
+// of drift, and which runs were outliers or came after a sudden shift of the machine's level.
 //
-// A value is the machine's level, plus the step if the commit has it, plus noise. Variances are multiples of the
-// noise's, which is unknown and integrated out, so the values may have any unit and scale.
+// A value is the machine's level, plus the step if the commit has it, plus noise. All variances are multiples of the
+// noise's variance. That is unknown and is integrated out, so the values may have any unit and scale.
 #pragma once
 
 #include <cmath>
 
 namespace anyccl::release::bisect::noisy {
 
-// How fast the machine drifts, as standard deviations.
-struct Pace {
+// Says how fast the machine's level drifts. All members but `prior` are standard deviations in units of the noise.
+struct DriftModel {
   double prior = 0;
   double level_per_run = 0;
   double first_slope = 0;
   double slope_per_run = 0;
 };
 
-struct Track {
-  const Pace* pace = nullptr;
+struct KalmanFilter {
+  const DriftModel* drift_model = nullptr;
   double prior_step_variance = 0;
 
   // The estimates. The slope is the level's change per run.
@@ -33,9 +33,10 @@ struct Track {
   double slope_step = 0;
   double step_step = 0;
 
-  double errors = 0;      // How many predictions were checked.
-  double squares = 0;     // The sum of their errors squared, each over its variance.
-  double log_factor = 0;  // The prior, and all of the likelihood that does not depend on `squares`.
+  double errors = 0;   // The number of predictions that have been compared with a run.
+  double squares = 0;  // The sum of their squared errors, each divided by its variance.
+  // The logarithm of the prior and of the part of the likelihood that does not depend on `squares`.
+  double log_factor = 0;
   double log_weight = 0;
 
   double noise_variance() const { return squares / errors; }
@@ -44,10 +45,10 @@ struct Track {
     return new_side ? level_level + 2 * level_step + step_step : level_level;
   }
 
-  // Nothing is known about the level before the first value.
+  // Takes the first value, before which nothing is known about the level.
   void begin(bool new_side, double value, double variance) {
     step_step = prior_step_variance;
-    slope_slope = pace->first_slope * pace->first_slope;
+    slope_slope = drift_model->first_slope * drift_model->first_slope;
     level = value;
     level_level = new_side ? variance + step_step : variance;
     level_step = new_side ? -step_step : 0;
@@ -77,10 +78,10 @@ struct Track {
 
   void move_to_next_run() {
     level += slope;
-    level_level += 2 * level_slope + slope_slope + pace->level_per_run * pace->level_per_run;
+    level_level += 2 * level_slope + slope_slope + drift_model->level_per_run * drift_model->level_per_run;
     level_slope += slope_slope;
     level_step += slope_step;
-    slope_slope += pace->slope_per_run * pace->slope_per_run;
+    slope_slope += drift_model->slope_per_run * drift_model->slope_per_run;
   }
 };
 

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include <memory>
 #include <vector>
 
@@ -8,13 +7,13 @@
 
 namespace anyccl::release {
 
-
-
-// New content that mostly points into old files, which must outlive it.
-class Patchwork {
+// A sequence of bytes that is made of pieces: views of other data, strings that it owns, and runs of zeros. An edited
+// binary is mostly views of the original, so it is never copied in memory. The data that is viewed must outlive the
+// rope.
+class ByteRope {
  public:
-  Patchwork() = default;
-  explicit Patchwork(std::string own) { add_own(std::move(own)); }
+  ByteRope() = default;
+  explicit ByteRope(std::string own) { add_own(std::move(own)); }
 
   void add_view(Bytes bytes) {
     if (!bytes.empty()) pieces_.push_back({bytes.data(), bytes.size(), nullptr});
@@ -29,7 +28,7 @@ class Patchwork {
     if (count != 0) pieces_.push_back({nullptr, count, nullptr});
     size_ += count;
   }
-  void add(const Patchwork& other) {
+  void add(const ByteRope& other) {
     pieces_.insert(pieces_.end(), other.pieces_.begin(), other.pieces_.end());
     size_ += other.size_;
   }

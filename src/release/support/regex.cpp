@@ -1,8 +1,8 @@
-#include "release/support/pattern.hpp"
+#include "release/support/regex.hpp"
 
 #include <re2/re2.h>
 
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release {
 namespace {
@@ -27,33 +27,34 @@ std::string expression_of(const std::string& glob) {
 
 }  // namespace
 
-Pattern::Pattern(const std::string& expression) {
-  RE2::Options options(RE2::Latin1);  // Names of files are bytes.
+Regex::Regex(const std::string& expression) {
+  RE2::Options options(RE2::Latin1);  // File names are bytes, and need not be UTF-8.
   options.set_log_errors(false);
   options.set_dot_nl(true);
   compiled_ = std::make_shared<RE2>(expression, options);
   if (!compiled_->ok()) {
-    refuse("'", expression, "' is not a regular expression: ", compiled_->error(),
-           compiled_->error_code() == RE2::ErrorBadPerlOp ? " (RE2's syntax has no look-ahead or look-behind)" : "");
+    throw_error(
+        "'", expression, "' is not a regular expression: ", compiled_->error(),
+        compiled_->error_code() == RE2::ErrorBadPerlOp ? " (RE2's syntax has no look-ahead or look-behind)" : "");
   }
 }
 
-Pattern Pattern::by_lines(const std::string& expression) {
-  const Pattern as_typed(expression);  // For the words of a refusal.
-  return Pattern("(?m-s)" + expression);
+Regex Regex::by_lines(const std::string& expression) {
+  const Regex as_typed(expression);  // If it is invalid, the error quotes it as the user typed it.
+  return Regex("(?m-s)" + expression);
 }
 
-Pattern Pattern::of_globs(const Names& globs) {
+Regex Regex::of_globs(const Names& globs) {
   Names expressions;
   for (const std::string& glob : globs) expressions.push_back(expression_of(glob));
-  return Pattern("^(?:" + base::join(expressions, "|") + ")$");
+  return Regex("^(?:" + base::join(expressions, "|") + ")$");
 }
 
-bool Pattern::is_found_in(std::string_view text) const {
+bool Regex::is_found_in(std::string_view text) const {
   return RE2::PartialMatch({text.data(), text.size()}, *compiled_);
 }
 
-Names Pattern::captures_in(std::string_view text) const {
+Names Regex::captures_in(std::string_view text) const {
   Names captures;
   re2::StringPiece rest(text.data(), text.size());
   for (std::string capture; !rest.empty();) {
@@ -65,7 +66,7 @@ Names Pattern::captures_in(std::string_view text) const {
   return captures;
 }
 
-Names Pattern::groups_in(std::string_view text) const {
+Names Regex::groups_in(std::string_view text) const {
   std::vector<re2::StringPiece> found(groups() + 1);
   if (!compiled_->Match({text.data(), text.size()}, 0, text.size(), RE2::UNANCHORED, found.data(),
                         static_cast<int>(found.size())))
@@ -73,15 +74,16 @@ Names Pattern::groups_in(std::string_view text) const {
   return {found.begin() + 1, found.end()};
 }
 
-size_t Pattern::groups() const { return static_cast<size_t>(compiled_->NumberOfCapturingGroups()); }
+size_t Regex::groups() const { return static_cast<size_t>(compiled_->NumberOfCapturingGroups()); }
 
-size_t Pattern::replace_in(std::string& text, const std::string& replacement) const {
+size_t Regex::replace_in(std::string& text, const std::string& replacement) const {
   return static_cast<size_t>(RE2::GlobalReplace(&text, *compiled_, replacement));
 }
 
-void Pattern::check_replacement(const std::string& replacement) const {
+void Regex::check_replacement(const std::string& replacement) const {
   std::string error;
-  if (!compiled_->CheckRewriteString(replacement, &error)) refuse("'", replacement, "' cannot replace it: ", error);
+  if (!compiled_->CheckRewriteString(replacement, &error))
+    throw_error("'", replacement, "' cannot replace it: ", error);
 }
 
 }  // namespace anyccl::release

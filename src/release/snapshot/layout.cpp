@@ -1,8 +1,8 @@
-#include "release/snapshot/site.hpp"
+#include "release/snapshot/layout.hpp"
 
 #include "base/cache_folder.hpp"
 #include "base/hash.hpp"
-#include "release/support/refusal.hpp"
+#include "release/support/error.hpp"
 
 namespace anyccl::release::snapshot {
 namespace {
@@ -12,7 +12,7 @@ fs::path whole_path(const fs::path& path) {
   return whole.has_filename() ? whole : whole.parent_path();
 }
 
-// Of any version-control system.
+// Returns the nearest checkout of any version-control system at or above the folder.
 std::optional<fs::path> checkout_around(fs::path folder) {
   for (;; folder = folder.parent_path()) {
     for (const std::string& mark : kVersionControlFolders) {
@@ -25,11 +25,13 @@ std::optional<fs::path> checkout_around(fs::path folder) {
 
 }  // namespace
 
-Site::Site(const std::string& snapshots_root, const std::string& given_repo_root) : root(whole_path(snapshots_root)) {
-  if (!given_repo_root.empty() && !fs::is_directory(given_repo_root)) refuse("there is no folder ", given_repo_root);
-  if (fs::exists(root) && !fs::is_directory(root)) refuse(snapshots_root, " is not a folder");
+Layout::Layout(const std::string& snapshots_root, const std::string& given_repo_root)
+    : root(whole_path(snapshots_root)) {
+  if (!given_repo_root.empty() && !fs::is_directory(given_repo_root))
+    throw_error("there is no folder ", given_repo_root);
+  if (fs::exists(root) && !fs::is_directory(root)) throw_error(snapshots_root, " is not a folder");
   if (fs::exists(root / kRecordFile) && has(kStages, root.filename().native()))
-    refuse(snapshots_root, " is a stage; the snapshots root is the folder around it");
+    throw_error(snapshots_root, " is a stage; the snapshots root is the folder around it");
   const fs::path here = fs::current_path();
   repo_root = !given_repo_root.empty() ? whole_path(given_repo_root)
                                        : checkout_around(root).value_or(checkout_around(here).value_or(here));
@@ -39,26 +41,27 @@ Site::Site(const std::string& snapshots_root, const std::string& given_repo_root
   root_path = path_from(top, root);
 }
 
-const git::Repository& Site::clone() const {
-  if (!repository) refuse(top.string(), " is not a git repository; give --repo-root, or --from-dir for other systems");
+const git::Repository& Layout::clone() const {
+  if (!repository)
+    throw_error(top.string(), " is not a git repository; give --repo-root, or --from-dir for other systems");
   return *repository;
 }
 
-std::optional<git::Repository> Site::home() const {
+std::optional<git::Repository> Layout::checkout() const {
   const std::optional<fs::path> folder = checkout_around(root);
   if (!folder || !fs::exists(*folder / ".git")) return std::nullopt;
   return folder == top ? repository : git::Repository::at(*folder);
 }
 
-std::string Site::shown(const std::string& below_root) const {
+std::string Layout::shown(const std::string& below_root) const {
   const fs::path path = below_root.empty() ? root : root / below_root;
   const fs::path relative = path.lexically_relative(fs::current_path());
   return relative.native().starts_with("../../..") ? path : relative;
 }
 
-fs::path Site::cache() const {
+fs::path Layout::cache() const {
   const std::optional<std::string> folder = base::cache_folder();
-  if (!folder) refuse("there is no folder for the cache; set ANYCCL_CACHE_DIR");
+  if (!folder) throw_error("there is no folder for the cache; set ANYCCL_CACHE_DIR");
   return whole_path(*folder) / "snapshot-1" / base::hex(base::hash_text(root.native()));
 }
 
