@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 #include "base/environment.hpp"
 #include "cli/release/commands.hpp"
 
