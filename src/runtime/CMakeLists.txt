@@ -79,6 +79,7 @@ add_library(anyccl_runtime OBJECT
   comm/trace.cpp
   core/checks.cpp
   core/failure.cpp
+  core/json_text.cpp
   core/log.cpp
   core/settings.cpp
   core/signature.cpp

@@ -1,16 +1,15 @@
 #include "base/environment.hpp"
-#include "base/json_text.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/vendor/search.hpp"
 #include "runtime/bootstrap/launcher.hpp"
 #include "runtime/comm/backend_table.hpp"
+#include "runtime/core/json_text.hpp"
 #include "runtime/gpu/own_kernels.hpp"
 #include "runtime/node/report.hpp"
 #include "runtime/reduce/reduce.hpp"
 
 using namespace anyccl::runtime;
-using anyccl::base::JsonText;
 
 namespace {
 

@@ -8,13 +8,12 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "base/json_text.hpp"
+#include "runtime/core/json_text.hpp"
 #include "runtime/core/log.hpp"
 
 namespace anyccl::runtime {
 namespace {
 
-using base::JsonText;
 using namespace std::chrono_literals;
 
 constexpr std::string_view kOpening = R"([{"name":"anyccl","ph":"M","pid":0,"args":{"format_version":1}})";

@@ -9,13 +9,12 @@
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
-#include "base/json_text.hpp"
 #include "base/process.hpp"
+#include "runtime/core/json_text.hpp"
 
 namespace anyccl::runtime {
 namespace {
 
-using base::JsonText;
 using PidOf = std::function<std::optional<pid_t>(uint32_t process)>;
 
 constexpr int kFormatVersion = 1;

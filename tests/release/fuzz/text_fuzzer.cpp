@@ -27,6 +27,7 @@
 #include "release/topology/test_table.hpp"
 #include "runtime/backends/hybrid/table.hpp"
 #include "runtime/core/failure.hpp"
+#include "runtime/core/json_text.hpp"
 
 namespace anyccl::test {
 namespace {
@@ -60,6 +61,8 @@ void read_words(const std::string& text) {
   const std::string safe = base::printable(text);
   expect(base::printable(safe) == safe && nlohmann::json::parse(json_string(safe)) == safe);
   expect(nlohmann::json::accept(json_string(text)));
+  expect(nlohmann::json::parse(runtime::JsonText(safe).str()) == safe);
+  expect(nlohmann::json::accept(runtime::JsonText(text).str()));
   without_secrets(text);
   parse_date(text);
   base::parse_size(text);

@@ -4,14 +4,12 @@
 #include <cmath>
 
 #include "base/align.hpp"
-#include "base/json_text.hpp"
 #include "base/scope_exit.hpp"
+#include "runtime/core/json_text.hpp"
 #include "runtime/symmetric/heap.hpp"
 
 namespace anyccl::runtime::hybrid {
 namespace {
-
-using base::JsonText;
 
 constexpr size_t kSmallest = 1024;
 constexpr size_t kUsualLargest = size_t{64} << 20;

@@ -1,4 +1,4 @@
-#include "base/json_text.hpp"
+#include "runtime/core/json_text.hpp"
 
 #include <array>
 #include <charconv>
@@ -6,16 +6,16 @@
 
 #include "base/text.hpp"
 
-namespace anyccl::base {
+namespace anyccl::runtime {
 
 JsonText::JsonText(std::string_view text) : encoded_("\"") {
   while (!text.empty()) {
     const auto first = static_cast<unsigned char>(text[0]);
-    const size_t length = first < 0x80 ? 1 : utf8_length(text);
+    const size_t length = first < 0x80 ? 1 : base::utf8_length(text);
     if (length == 0) {
       encoded_ += "\\ufffd";
     } else if (first < 0x20 || first == '"' || first == '\\') {
-      encoded_ += "\\u" + hex(first).substr(12);
+      encoded_ += "\\u" + base::hex(first).substr(12);
     } else {
       encoded_ += text.substr(0, length);
     }
@@ -43,4 +43,4 @@ void JsonText::append(std::string_view item) {
   encoded_ += item;
 }
 
-}  // namespace anyccl::base
+}  // namespace anyccl::runtime

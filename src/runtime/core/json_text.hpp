@@ -1,5 +1,4 @@
-// Writes JSON for libanyccl, which may not link a JSON library, and for files that a real one would make slow to
-// compile.
+// Writes the JSON of reports, dumps and traces. libanyccl has no dependencies, so it cannot use a JSON library.
 #pragma once
 
 #include <concepts>
@@ -9,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace anyccl::base {
+namespace anyccl::runtime {
 
 // One JSON value, already encoded. The default is null.
 class JsonText {
@@ -41,4 +40,4 @@ class JsonText {
   std::string encoded_ = "null";
 };
 
-}  // namespace anyccl::base
+}  // namespace anyccl::runtime
