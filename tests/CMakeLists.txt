@@ -18,23 +18,30 @@ function(anyccl_add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} anyccl_test_support GTest::gtest_main)
-  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # So that sanitizers find their hooks.
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # The sanitizers look their hooks up by name.
   anyccl_compile_by_folder(${name})
   # Optimising the tests themselves costs more time than it saves.
   target_compile_options(${name} PRIVATE -O1)
-  if(ANYCCL_SANITIZE MATCHES "address")
-    # Instrumenting GoogleTest's macros doubles the time to compile them. A few files hold code of the product's headers.
-    target_compile_options(${name} PRIVATE -fno-sanitize=all)
-    list(FILTER arg_SOURCES INCLUDE REGEX "^device/|cpp_api")
-    set_source_files_properties(${arg_SOURCES} PROPERTIES COMPILE_OPTIONS -fsanitize=${ANYCCL_SANITIZE})
-  endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+  # sanitizers.cmake leaves these programs uninstrumented under the address sanitizer.
+  set_property(GLOBAL APPEND PROPERTY ANYCCL_TEST_PROGRAMS ${name})
+  # The label lets ./dev run the tests of only those programs that it has built.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT 300 LABELS ${name})
 endfunction()
 
-add_library(anyccl_checker STATIC runtime/conformance/checker.cpp)
+# These files hold the code of the product's C++ and device headers, so the address sanitizer does instrument them.
+if(ANYCCL_SANITIZE MATCHES "address")
+  set_source_files_properties(device/fake_network.cpp device/kernels.cpp device/primitives_test.cpp runtime/cpp_api_test.cpp
+    PROPERTIES COMPILE_OPTIONS "-fsanitize=${ANYCCL_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer;-Og;-g1")
+endif()
+# This one is compiled alone in every build, so that the unit with the rest of its folder is the same in all builds.
+set_source_files_properties(runtime/cpp_api_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_library(anyccl_checker STATIC runtime/conformance/capabilities.cpp runtime/conformance/checker.cpp)
+anyccl_compile_by_folder(anyccl_checker)
 target_link_libraries(anyccl_checker PUBLIC anyccl_test_support anyccl)
 
-# Through the public API alone.
+# These tests use only the public API.
 anyccl_add_tests(api_tests
   SOURCES
     runtime/conformance/api_test.cpp
@@ -52,7 +59,7 @@ anyccl_add_tests(api_tests
     runtime/vendor_test.cpp
   LIBRARIES anyccl_checker)
 
-# Symmetric memory, the device API, and the back ends with kernels.
+# These test symmetric memory, the device API, and the back ends that have kernels.
 anyccl_add_tests(device_tests
   SOURCES
     device/fake_network.cpp
@@ -81,21 +88,23 @@ if(ANYCCL_COMMAND)
   add_dependencies(cli_tests anyccl_command)
 endif()
 
-# The thread sanitizer has too much to say about MPI's own code.
+# The thread sanitizer reports many races inside MPI's own code, so these tests do not run under it.
 if(TARGET anyccl_mpi AND ANYCCL_COMMAND AND NOT ANYCCL_SANITIZE STREQUAL "thread")
   find_package(MPI REQUIRED COMPONENTS C)
   add_executable(mpi_tests runtime/mpi/faults_test.cpp runtime/mpi/jobs_test.cpp)
   target_link_libraries(mpi_tests PRIVATE anyccl_checker MPI::MPI_C GTest::gtest_main)
   target_compile_definitions(mpi_tests PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_compile_options(mpi_tests PRIVATE -O1)
+  anyccl_compile_by_folder(mpi_tests)
   set(cases conformance-3,1,2 bits AdoptsTheCallersCommunicator fault-HostsDisagree fault-TheLinkIsCut)
   if(NOT ANYCCL_SANITIZE)
-    list(APPEND cases conformance-2,2 conformance-1,1,1,1,1 huge GpuRanksMeetThroughMpi fault-OneRankDisagrees
+    list(APPEND cases conformance-2,2 conformance-1,1,1,1,1 huge GpuRanksBootstrapThroughMpi fault-OneRankDisagrees
       fault-PartsDisagree fault-SendAndReceiveDisagree fault-OneRankAborts fault-OneRankIsKilled fault-OneRankIsLate
       fault-OneRankExits)
   endif()
   foreach(case IN LISTS cases)
     add_test(NAME AcrossHosts.${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/across-hosts $<TARGET_FILE_DIR:mpi_tests> ${case})
-    # MPI leaks on purpose.
+    # MPI never frees some of its memory, which the leak checker would report.
     set_tests_properties(AcrossHosts.${case} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
       ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
   endforeach()

@@ -62,7 +62,8 @@ TEST(Bench, RunsRanksAsProcessesThreadsOrFromOneThread) {
 
 TEST(Bench, RunsUnderMpirunAndThroughWrapperScripts) {
   EXPECT_EQ(report_of("mpirun --allow-run-as-root --oversubscribe -n 3 anyccl bench all_reduce -e 1K")["ranks"], 3);
-  // As under MPICH's launcher, which gives no key: the ranks' parents differ, and the launcher is their grandparent.
+  // This imitates MPICH's launcher, which gives no job id. Each rank has its own parent, and the launcher is their
+  // grandparent.
   EXPECT_EQ(report_of(R"(two() { for r in 0 1; do PMI_RANK=$r PMI_SIZE=2 bash -c '"$@"; exit' - "$@" & done; wait; }
                          two anyccl bench all_reduce -e 1K -T 60)")["ranks"],
             2);

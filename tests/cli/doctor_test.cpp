@@ -12,7 +12,8 @@ using testing::Contains;
 using testing::EndsWith;
 using testing::HasSubstr;
 
-// `put FAKE FOLDER` copies a fake library. The search then sees no Python of the machine's.
+// `put FAKE FOLDER` copies a fake library. `doctor` empties PATH, so that the search finds none of the machine's
+// Pythons.
 constexpr const char* kPrelude = R"sh(
   put() { mkdir -p "$2"; cp -L "$FAKES/$1"/lib?ccl.so.? "$2"; }
   doctor() { local command; command=$(command -v anyccl); PATH=/none "$command" doctor "$@"; }
@@ -71,7 +72,7 @@ TEST(Doctor, ANamedLibraryThatIsMissingIsNull) {
   EXPECT_THAT(report["drivers"]["cuda"]["error"], HasSubstr("no device"));
 }
 
-// With bitcode from that LLVM, beside a Triton whose own is a snapshot of 23.
+// Returns doctor's line about bitcode that was built by the given LLVM, when Triton's own LLVM is a snapshot of 23.
 std::string bitcode_line(int llvm, const std::string& change = "") {
   const Outcome run = shell(std::string(kPrelude) + "llvm=" + std::to_string(llvm) + R"sh(
     mkdir -p bitcode env/lib/python3.12/site-packages/triton/_C

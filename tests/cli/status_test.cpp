@@ -92,7 +92,7 @@ class Dumps : public testing::Test {
         [&](int rank) {
           const std::string& host = hosts[static_cast<size_t>(rank)];
           setenv("ANYCCL_HOST_ID", host.c_str(), 1);
-          setenv("ANYCCL_RENDEZVOUS_DIR", (folder_ / "meet").c_str(), 1);
+          setenv("ANYCCL_RENDEZVOUS_DIR", (folder_ / "rendezvous").c_str(), 1);
           setenv("ANYCCL_DUMP_DIR", (folder_ / ("dumps of " + host)).c_str(), 1);
           setenv("ANYCCL_TIMEOUT", "2", 1);
           const Platform platform = platform_named("nccl");

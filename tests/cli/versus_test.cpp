@@ -17,7 +17,7 @@ using testing::HasSubstr;
 // Each run has 3% of noise in each row and 5% in all rows together, and one in twenty is twice as slow.
 class NoisyMachine {
  public:
-  // As the command decides, with more rounds while in doubt.
+  // Decides as the command does, by adding rounds while the verdict is undecided.
   Comparison compare(const std::vector<double>& truth, double limit) {
     std::vector<std::vector<double>> ratios(truth.size());
     Comparison comparison{};

@@ -4,8 +4,8 @@
 
 namespace anyccl::test {
 
-// A copy of a host heap's context in which only pairs of ranks reach each other, and NVSHMEM's device functions, faked
-// for this process, reach the rest.
+// Copies a host heap's context so that each rank can address only its partner's memory. It reaches the other ranks
+// through NVSHMEM's device functions, which this process fakes.
 device::Context behind_a_fake_network(const void* context);
 
 }  // namespace anyccl::test

@@ -10,7 +10,7 @@ ANYCCL_DEVICE int next_of(const Heap& heap) { return (heap.rank() + 1) % heap.si
 ANYCCL_DEVICE int previous_of(const Heap& heap) { return (heap.rank() + heap.size() - 1) % heap.size(); }
 ANYCCL_DEVICE uint64_t* words_of(const Job& job) { return reinterpret_cast<uint64_t*>(job.data); }
 
-// So that a wait that does not wait sees old data.
+// Delays a writer, so that a reader whose wait returns too early sees old data.
 ANYCCL_DEVICE void dawdle() {
   for (const uint64_t start = nanoseconds(); nanoseconds() - start < 300000;) device::pause(0);
 }
@@ -40,7 +40,7 @@ extern "C" ANYCCL_KERNEL void ranks_kernel(Job job) {
   if (heap.barrier() && thread_index() == 0) out[7] = load_relaxed(heap.signal_pointer(heap.rank()) + 5);
 }
 
-// Each block puts `bytes`, `choice` bytes off alignment, to the next rank; and gets as many from there.
+// Each block puts `bytes` bytes to the next rank, and gets as many from it. The addresses are misaligned by `choice`.
 extern "C" ANYCCL_KERNEL void ring_kernel(Job job) {
   const Heap heap(job.context);
   char* const source = job.data + size_t{3} * block_index() * kRingSlot + job.choice;
@@ -57,8 +57,8 @@ extern "C" ANYCCL_KERNEL void ring_kernel(Job job) {
   heap.barrier();
 }
 
-// On rank 0: word 0 counts in 64 bits and word 1 in 32, word 2 is exchanged and word 3 fought over. Each rank sums what
-// it got back in its own words 4 to 7.
+// All ranks work on rank 0's words: they add to word 0 in 64 bits and to word 1 in 32, exchange word 2, and
+// compare-exchange word 3. Each rank sums the values that it got back in its own words 4 to 7.
 extern "C" ANYCCL_KERNEL void atomics_kernel(Job job) {
   const Heap heap(job.context);
   uint64_t* const words = words_of(job);
@@ -73,7 +73,8 @@ extern "C" ANYCCL_KERNEL void atomics_kernel(Job job) {
   heap.barrier();
 }
 
-// For each comparison the signal first has a value that fails it. The word that comes with the second is copied.
+// For each comparison, the signal first has a value that fails it. A put then brings a word together with a value that
+// passes, and the waiting rank copies that word to show that it had arrived.
 extern "C" ANYCCL_KERNEL void compare_kernel(Job job) {
   const Heap heap(job.context);
   uint64_t* const words = words_of(job);
@@ -116,7 +117,8 @@ extern "C" ANYCCL_KERNEL void barrier_kernel(Job job) {
   if (thread_index() == 0) words[3] = heap.barriers_passed();
 }
 
-// The team's first rank sums the first `bytes`, and stores that behind them on all: in packs, then in words.
+// The team's first rank sums the first `bytes` bytes over all ranks. It stores the sum after them on every rank twice:
+// once in 16-byte packs, and once in words.
 extern "C" ANYCCL_KERNEL void multicast_kernel(Job job) {
   const Heap heap(job.context);
   if (!heap.barrier()) return;
@@ -129,7 +131,7 @@ extern "C" ANYCCL_KERNEL void multicast_kernel(Job job) {
   heap.barrier();
 }
 
-// Each block reduces `rounds` elements in place, `choice` bytes into a slot of `bytes`.
+// Each block has a slot of `bytes` bytes, and reduces `rounds` elements in place at the offset `choice` in it.
 extern "C" ANYCCL_KERNEL void all_reduce_kernel(Job job) {
   char* const data = job.data + block_index() * job.bytes + job.choice;
   Heap(job.context).all_reduce(data, data, job.rounds, job.dtype, job.op);

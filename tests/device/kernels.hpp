@@ -7,7 +7,7 @@ namespace anyccl::test {
 
 struct Job {
   const void* context = nullptr;
-  char* data = nullptr;  // Symmetric.
+  char* data = nullptr;  // This points into the symmetric heap.
   uint64_t bytes = 0;
   uint32_t rounds = 0;
   int32_t choice = 0;
@@ -15,7 +15,7 @@ struct Job {
   anyccl_op op = ANYCCL_SUM;
 };
 
-// Where ring_kernel's block b finds its source, and leaves what was put and what it got: at (3 * b + n) * kRingSlot.
+// Each block of ring_kernel has three slots of this size: its source, what was put to it, and what it got.
 inline constexpr size_t kRingSlot = 8192;
 
 enum Failing : int32_t {

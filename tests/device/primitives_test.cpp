@@ -1,5 +1,5 @@
-// The device API: on the host provider; or, with ANYCCL_TEST_GPU=1, on the others. Then ANYCCL_TEST_MODULES names the
-// folder in which scripts/test-on-gpu has built the kernels.
+// Tests the device API on the host provider. With ANYCCL_TEST_GPU=1 it tests the other providers instead, and
+// ANYCCL_TEST_MODULES names the folder in which scripts/test-on-gpu has built the kernels.
 #include <csignal>
 
 #include "base/environment.hpp"
@@ -22,7 +22,7 @@ struct Provider {
   std::string name;
   const char* provider;
   Platform platform;
-  bool network = false;  // Forced on a GPU, and faked on the host.
+  bool network = false;  // Use the network path, which is forced on a GPU and faked on the host.
 };
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -289,7 +289,7 @@ class Primitives : public testing::TestWithParam<Provider> {
   }
 };
 
-// In one job, since starting one takes a real GPU seconds.
+// These checks share one job, because starting a job on a real GPU takes seconds.
 TEST_P(Primitives, AllWork) {
   on_each_rank([](Bench& bench) {
     for (const auto step : {check_barriers, check_put_and_get, check_ranks_and_pointers, check_atomics,

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import anyccl
-from support import EXAMPLES
+from support import EXAMPLES, torch
 
 sys.path += [str(EXAMPLES / "torch"), str(EXAMPLES / "triton")]
 os.environ.setdefault("ANYCCL_TIMEOUT", "120")
@@ -12,6 +12,13 @@ os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 pytest.register_assert_rewrite("random_calls", "triton_checks")
 
 collect_ignore = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu.py", "test_real_gpu_triton.py"]
+
+
+@pytest.fixture
+def dtype(request):
+    if isinstance(request.param, str) and request.param.startswith("torch."):
+        return getattr(torch(), request.param.removeprefix("torch."))
+    return request.param
 
 
 @pytest.fixture

@@ -150,7 +150,7 @@ CALLS += [uneven_all_to_all, tagged_ring]
 
 
 def compare(ours, gloo, seeds, device="cpu"):
-    """Several of our calls are under way at a time. Some have strided tensors, which Gloo is spared."""
+    """Keeps several of our calls in flight at a time. Some get strided tensors, while Gloo gets contiguous ones."""
     warnings.simplefilter("ignore", FutureWarning)
     pending = []
     for seed in seeds:

@@ -1,4 +1,5 @@
 import contextlib
+import importlib
 import os
 import subprocess
 import sys
@@ -6,12 +7,30 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 import anyccl
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 FAKES = Path(os.environ.get("ANYCCL_TEST_BUILD", ROOT / "build")).absolute() / "lib" / "fakes"
 FULL = os.environ.get("ANYCCL_TEST_SAMPLE") == "100"
+SEED = int(os.environ.get("ANYCCL_TEST_SEED", "0"))
+
+
+def torch():
+    """Imports PyTorch on first use, so that a file can also hold tests that run without it."""
+    return importlib.import_module("torch")
+
+
+def with_torch(value):
+    """Marks one parameter of a test as needing PyTorch."""
+    return pytest.param(value, marks=pytest.mark.torch)
+
+
+def torch_dtype(name):
+    """A parameter that the fixture `dtype` turns into PyTorch's type of that name."""
+    return with_torch(f"torch.{name}")
 
 
 def on_each(ranks, call):

@@ -7,10 +7,13 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 
 import anyccl
-from support import on_each
+from support import on_each, torch, torch_dtype, with_torch
+
+
+def as_tensor(data):
+    return torch().from_numpy(data)
 
 
 class OnlyDlpack:
@@ -36,9 +39,9 @@ class OldDlpack(OnlyDlpack):
         memoryview,
         OnlyDlpack,
         OldDlpack,
-        torch.from_numpy,
-        lambda data: torch.from_numpy(data).requires_grad_(),
-        lambda data: torch.nn.Parameter(torch.from_numpy(data)),
+        with_torch(as_tensor),
+        with_torch(lambda data: as_tensor(data).requires_grad_()),
+        with_torch(lambda data: torch().nn.Parameter(as_tensor(data))),
         lambda data: (ctypes.c_float * 4).from_buffer(data),
     ],
 )
@@ -50,8 +53,9 @@ def test_the_callers_own_memory_takes_the_result(ranks, wrap):
     assert memory.tolist() == [[12, 15, 18, 21]] * 3
 
 
-def test_contiguous_arrays_are_not_copied(ranks):
-    arrays = [np.zeros(2, "float32"), torch.zeros(2), array.array("f", [0, 0])]
+@pytest.mark.parametrize("wrap", [memoryview, with_torch(as_tensor)])
+def test_contiguous_arrays_are_not_copied(ranks, wrap):
+    arrays = [np.zeros(2, "float32"), wrap(np.zeros(2, "float32")), array.array("f", [0, 0])]
     outputs = np.empty((3, 6), "float32")
     with anyccl.group():
         for comm, own in zip(ranks, arrays, strict=True):
@@ -61,7 +65,7 @@ def test_contiguous_arrays_are_not_copied(ranks):
 
 
 @pytest.mark.parametrize("view", [lambda a: a.T, lambda a: a[:, ::2], lambda a: a[1:, 1:], lambda a: a[:, 1]])
-@pytest.mark.parametrize("wrap", [lambda data: data, memoryview, OnlyDlpack, torch.from_numpy])
+@pytest.mark.parametrize("wrap", [lambda data: data, memoryview, OnlyDlpack, with_torch(as_tensor)])
 def test_views_that_are_not_contiguous(ranks, view, wrap):
     memory = np.random.default_rng(1).integers(0, 99, (3, 4, 6))
     before = memory.copy()
@@ -87,15 +91,20 @@ def test_two_calls_of_a_group_cannot_write_to_one_strided_array(ranks):
         on_each([0, 3], lambda at: ranks[0].all_gather_v(np.ones(1), [1] * 3, out, offsets=range(at, at + 3)))
 
 
+@pytest.mark.torch
 def test_pytorchs_lazy_signs(ranks):
-    number = torch.tensor([1 + 2j])
+    number = torch().tensor([1 + 2j])
     assert on_each(ranks, lambda comm: comm.all_gather(number.conj()))[0].tolist() == [1 - 2j] * 3
     assert on_each(ranks, lambda comm: comm.all_gather(number.conj().imag))[0].tolist() == [-2] * 3
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2, torch.uint32])
+@pytest.mark.parametrize(
+    "dtype",
+    [torch_dtype(name) for name in ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "uint32")],
+    indirect=True,
+)
 def test_pytorchs_types(ranks, dtype):
-    results = on_each(ranks, lambda comm: comm.all_reduce(torch.full([5], comm.rank + 1).to(dtype)))
+    results = on_each(ranks, lambda comm: comm.all_reduce(torch().full([5], comm.rank + 1).to(dtype)))
     assert results[0].float().tolist() == [6] * 5
 
 
@@ -114,7 +123,13 @@ def read_only():
 
 
 @pytest.mark.parametrize(
-    "make", [read_only, lambda: b"\1" * 4, lambda: OnlyDlpack(read_only()), lambda: torch.ones(1).byte().expand(4)]
+    "make",
+    [
+        read_only,
+        lambda: b"\1" * 4,
+        lambda: OnlyDlpack(read_only()),
+        with_torch(lambda: torch().ones(1).byte().expand(4)),
+    ],
 )
 def test_read_only_arrays_serve_as_inputs_alone(ranks, make):
     with pytest.raises(anyccl.InvalidArgumentError, match="all_reduce: `array` is read-only"):
@@ -139,7 +154,7 @@ def test_a_group_keeps_its_arrays_and_then_lets_them_go(ranks):
     assert all(reference() is None for reference in references)
 
 
-@pytest.mark.parametrize("dtype", ["float32", ml_dtypes.bfloat16, torch.bfloat16])
+@pytest.mark.parametrize("dtype", ["float32", ml_dtypes.bfloat16, torch_dtype("bfloat16")], indirect=True)
 def test_shared_memory_outlives_its_communicator(ranks, dtype):
     arrays = [comm.empty((100, 50), dtype) for comm in ranks]
     for own in arrays:

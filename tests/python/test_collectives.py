@@ -144,7 +144,7 @@ def test_mailboxes():
     def exchange(comm):
         with comm.mailbox() as mailbox:
             if comm.rank == 0:
-                mailbox.send(np.arange(100_000), 1, tag=1)  # Nothing but the mailbox keeps this one.
+                mailbox.send(np.arange(100_000), 1, tag=1)  # Only the mailbox holds a reference to this array.
                 mailbox.send(np.arange(3), 1, tag=2).wait()
                 comm.barrier()
                 return None

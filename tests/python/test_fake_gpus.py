@@ -1,4 +1,4 @@
-"""The package's GPU path, on the fake drivers and libraries. Their memory crashes the host if it touches it."""
+"""The package's GPU path, on the fake drivers and libraries. Host code that touches their memory crashes."""
 
 import ctypes
 import os
@@ -108,6 +108,7 @@ def test_the_nccl_is_the_one_that_pytorch_would_load(tmp_path):
     assert f"NCCL 2.18.3 ({wheel}" in run_python(script, env=environment).stdout
 
 
+@pytest.mark.torch
 def test_pytorch_still_imports_after_we_have_loaded_nccl():
     run_python(
         """

@@ -6,11 +6,9 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
-import torch.distributed as dist
 
 import anyccl
-from support import on_each
+from support import on_each, torch_dtype
 
 
 @pytest.fixture
@@ -30,8 +28,12 @@ def test_processes_write_into_each_others_arrays():
     assert anyccl.spawn(work, 3) == [[0, 1, 2], [10, 11, 12], [20, 21, 22]]
 
 
+@pytest.mark.torch
 def test_the_ranks_of_a_pytorch_group_share_tensors():
     def work():
+        import torch
+        import torch.distributed as dist
+
         dist.init_process_group("gloo")
         group = dist.new_group([0, 2])
         if dist.get_rank() == 1:
@@ -55,13 +57,18 @@ def test_facts(heaps):
     assert len({heap.context() for heap in heaps}) == 3
 
 
-@pytest.mark.parametrize("dtype", ["float32", "datetime64[s]", ml_dtypes.bfloat16, torch.int16, torch.bfloat16])
+@pytest.mark.parametrize(
+    "dtype",
+    ["float32", "datetime64[s]", ml_dtypes.bfloat16, torch_dtype("int16"), torch_dtype("bfloat16")],
+    indirect=True,
+)
 def test_a_peers_view_has_the_layout_of_ones_own(heaps, dtype):
     arrays = [heap.zeros((4, 6), dtype) for heap in heaps]
     values = np.arange(24).reshape(4, 6)
-    arrays[2][...] = torch.tensor(values) if isinstance(dtype, torch.dtype) else values.astype(dtype)
+    is_numpy = isinstance(arrays[2], np.ndarray)
+    arrays[2][...] = values.astype(dtype) if is_numpy else arrays[2].new_tensor(values)
     views = [lambda a: a, lambda a: a.T[1::2], lambda a: a[2, 3, ...], lambda a: a[:0]]
-    for view in views if isinstance(dtype, torch.dtype) else [*views, lambda a: a[::-1, ::-2]]:
+    for view in [*views, lambda a: a[::-1, ::-2]] if is_numpy else views:
         theirs = heaps[0].peer(view(arrays[0]), 2)
         assert (type(theirs), theirs.dtype) == (type(arrays[0]), arrays[0].dtype)
         assert theirs.tolist() == view(arrays[2]).tolist()
@@ -110,9 +117,11 @@ def test_bad_arguments(ranks, heaps):
         ranks[0].tune()
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch_dtype("float32"), torch_dtype("bfloat16")], indirect=True)
 def test_the_fused_norm_gives_what_pytorch_gives(dtype):
     def work(comm):
+        import torch
+
         torch.manual_seed(0)
         inputs, weight = torch.randn(comm.size, 2, 5, 96).to(dtype), torch.randn(96).to(dtype)
         residual = torch.randn(2, 96, 5).to(dtype).transpose(1, 2)

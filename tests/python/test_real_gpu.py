@@ -13,7 +13,7 @@ import random_calls
 from support import process_group
 from test_torch_examples import train_on_both
 
-SLOW_KERNEL = 200_000_000  # Cycles. Work on the wrong stream would overtake it.
+SLOW_KERNEL = 200_000_000  # It runs for this many cycles, so work on the wrong stream would overtake it.
 
 
 def share_the_gpu():

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import signal
 import threading
 import time
@@ -14,9 +15,10 @@ import torch.distributed._functional_collectives as functional
 
 import anyccl.torch
 import random_calls
-from support import FULL, eventually, process_group, run_job
+from support import FULL, SEED, eventually, process_group, run_job
 
-SEEDS = range(3000 if FULL else 450)
+FIRST_SEED = random.Random(SEED).randrange(3000 - 450)
+SEEDS = range(3000) if FULL else range(FIRST_SEED, FIRST_SEED + 450)
 
 
 def test_random_calls_give_what_gloo_gives():
@@ -171,7 +173,7 @@ def test_several_hosts_without_mpi():
 
 
 def check_overlap(rank):
-    """Rank 0 makes no call while its own are finished for it, and rank 1 comes only once they have been started."""
+    """Rank 0's calls must finish while it makes no further call. Rank 1 joins them only after they have started."""
     signals = dist.new_group()
     data, message = torch.ones(1 << 20), torch.full([1 << 20], float(rank))
     if rank == 0:

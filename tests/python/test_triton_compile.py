@@ -61,7 +61,7 @@ def compiled(gpu, kernel, *arguments, **facts):
 
 
 def assembly(*arguments, **facts):
-    """The instructions alone."""
+    """Returns only the instructions, without directives, labels and comments."""
     code = compiled(*arguments, **facts).asm
     lines = (re.sub(r"\s+", " ", line).strip() for line in (code.get("ptx") or code["amdgcn"]).splitlines())
     return "\n".join(line for line in lines if line and not line.startswith((".", ";", "//", "$L")))

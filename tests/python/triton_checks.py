@@ -26,17 +26,17 @@ class Rank:
         self._heaps.append(self.comm.heap(8 << 20, self._provider, force_network=self.force_network))
         return self._heaps[-1]
 
-    def meet(self):
+    def host_barrier(self):
         self.comm.wait()
         self.host.barrier()
 
     def launch(self, kernel, grid, *arguments, times=1):
         """Between launches no kernel spins, so ranks may load, allocate and copy."""
         kernel.warmup(*arguments, grid=grid)
-        self.meet()
+        self.host_barrier()
         for _ in range(times):
             kernel[grid](*arguments)
-        self.meet()
+        self.host_barrier()
 
     def data_of_all(self, shape, dtype):
         """Small integers, whose sums are exact in every type."""
@@ -111,13 +111,13 @@ def barriers_in_a_graph(me):
     me.launch(kernels.barriers, (3, 2), heap, x, out)
     assert out.tolist() == [me.following] * 6
     graph = me.comm.capture(lambda: kernels.barriers[(3, 2)](heap, x, out), torch.cuda.current_stream())
-    me.meet()
+    me.host_barrier()
     for _ in range(10):
         graph.launch()
-    me.meet()
+    me.host_barrier()
     assert out.tolist() == [2 * 10 * 100 + me.following] * 6
 
-    with torch.cuda.stream(torch.cuda.ExternalStream(me.comm.create_stream())):  # It counts for itself.
+    with torch.cuda.stream(torch.cuda.ExternalStream(me.comm.create_stream())):  # It has its own counters.
         me.launch(kernels.barriers, (3, 2), heap, x, out)
         assert out.tolist() == [me.following] * 6
 
@@ -169,10 +169,10 @@ def one_shot_example(me):
         outputs = [zeros(n, torch.float32) for _ in rows]
         options = {"launch_pdl": alternates and torch.cuda.get_device_capability() >= (9, 0)}
         one_shot.all_reduce.warmup(heap, buffers[0], outputs[0], n, 1024, alternates, grid=grid, **options)
-        me.meet()
+        me.host_barrier()
         for x, row, out in zip(itertools.cycle(buffers), rows, outputs):
             one_shot.all_reduce[grid](heap, x.copy_(row), out, n, 1024, alternates, **options)
-        me.meet()
+        me.host_barrier()
         assert torch.equal(torch.stack(outputs).cpu(), expected)
 
 
@@ -196,10 +196,10 @@ def gather_matmul_example(me):
 
 
 def a_rank_that_never_arrives(me):
-    """It ends the communicator."""
+    """The communicator cannot be used after this check."""
     heap, out, absent = me.new_heap(), zeros(1, torch.int32) + 5, me.size - 1
     kernels.never_signalled.warmup(heap, out, absent, grid=(1,))
-    me.meet()
+    me.host_barrier()
     if me.rank == 0:
         me.comm.set_timeout(1)
         kernels.never_signalled[(1,)](heap, out, absent)

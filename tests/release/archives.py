@@ -100,7 +100,7 @@ def write_tree(root, files):
 
 
 def read_tree(root):
-    """As write_tree takes it; of the folders, only the empty ones."""
+    """Returns the tree in the form that write_tree takes. It lists a folder only if that is empty."""
     files = {}
     for folder, folders, names in os.walk(root):
         for path in (root / folder / name for name in folders + names):

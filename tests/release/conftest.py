@@ -5,24 +5,10 @@ import pytest
 
 pytest.register_assert_rewrite("archives", "bisecting", "formats", "servers", "snapshots", "toolchain")
 
-from archives import Program, write_tree  # noqa: E402
-from fake_github import FakeGitHub  # noqa: E402
-from servers import Minio, MockServer  # noqa: E402
+from isolation import github, own_environment, server  # noqa: E402, F401
+from servers import Minio  # noqa: E402
 from snapshots import Project  # noqa: E402
 from toolchain import ROOT, Toolchain, kernel_source  # noqa: E402
-
-
-@pytest.fixture(autouse=True)
-def own_environment(monkeypatch, tmp_path_factory):
-    """No test may see a real credential or cache, or reach any server but its own."""
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "GH_", "GIT_", "GITHUB_", "THEROCK_", "RELEASE_TYPE")) or name.lower().endswith(
-            "_proxy"
-        ):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("ANYCCL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    monkeypatch.setenv("ANYCCL_RETRY_WAIT", "0.01")
 
 
 @pytest.fixture(scope="session")
@@ -42,12 +28,12 @@ def conda_programs():
 
 @pytest.fixture(scope="session")
 def minio_server(conda_programs, tmp_path_factory):
-    with Minio(conda_programs / "minio", tmp_path_factory.mktemp("minio")) as server:
-        yield server
+    with Minio(conda_programs / "minio", tmp_path_factory.mktemp("minio")) as running:
+        yield running
 
 
 @pytest.fixture
-def minio(minio_server, own_environment, monkeypatch):
+def minio(minio_server, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio_server.url)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", Minio.USER)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", Minio.PASSWORD)
@@ -57,21 +43,6 @@ def minio(minio_server, own_environment, monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "repo")
-
-
-@pytest.fixture
-def server():
-    with MockServer() as mock:
-        yield mock
-
-
-@pytest.fixture
-def github(server, own_environment, monkeypatch, tmp_path):
-    programs = write_tree(tmp_path / "bin", {"gh": Program(b"#!/bin/sh\nexit 1\n")})
-    monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
-    with FakeGitHub(server) as mock:
-        monkeypatch.setenv("GITHUB_API_URL", mock.url)
-        yield mock
 
 
 @pytest.fixture(scope="session")

@@ -44,7 +44,7 @@ class FakeGitHub(MockServer):
         return number
 
     def add_artifact(self, run, name, content, state="kept"):
-        """One that is "gone" is still listed as if it were there."""
+        """An artifact in the state "gone" is listed as usual, but cannot be downloaded."""
         self.artifacts[len(self.artifacts) + 1] = (run, name, content, state)
 
     def _right_reply(self, asked):

@@ -1,4 +1,4 @@
-"""The formats, read and written from their descriptions. It shares nothing with the product."""
+"""Reads and writes the formats of GPU code from their descriptions, and shares no code with the product."""
 
 import hashlib
 import itertools
@@ -47,6 +47,17 @@ def unbundle(unit):
     return codes
 
 
+def container(*codes):
+    """Returns an NVIDIA fat binary with an empty entry for each code, such as "sm_90a" or "compute_80"."""
+    flags = {"": 0, "a": 0x100000, "f": 0x200000}
+    body = b""
+    for code in codes:
+        kind, name = code.split("_")
+        number = name.rstrip("af")
+        body += struct.pack("<HxxIQ12xI8xQ24x", 1 + (kind == "sm"), 64, 8, int(number), flags[name[len(number) :]])
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+
+
 def container_entries(unit):
     entries, at = {}, 16
     while at < len(unit):
@@ -56,7 +67,7 @@ def container_entries(unit):
 
 
 def read_kpack(path):
-    """Its table of contents, and the code object of each key and architecture."""
+    """Returns its table of contents, and the code object of each key and architecture."""
     data = path.read_bytes()
     magic, version, toc_offset = struct.unpack_from("<4sIQ", data)
     toc = msgpack.unpackb(data[toc_offset:])

@@ -83,7 +83,7 @@ class Minio:
         return name
 
     def upload(self, bucket, folder):
-        """Anonymously, as signing each request with curl is slow. Returns the bucket."""
+        """Uploads anonymously, because signing each request with curl is slow. Returns the bucket."""
         policy = self.curl(f"{bucket}?policy=", status=None)
         self.bucket("PutObject", name=bucket)
         connection = http.client.HTTPConnection(self.url.removeprefix("http://"))
@@ -104,8 +104,8 @@ class Reply:
     status: int = 200
     body: bytes = b""
     headers: dict = field(default_factory=dict)
-    cut_at: int | None = None  # The connection ends after so many bytes of the body,
-    stall: threading.Event | None = None  # once this is set.
+    cut_at: int | None = None  # The connection ends after this many bytes of the body.
+    stall: threading.Event | None = None  # Before it ends, the server waits for this event.
 
 
 @dataclass
@@ -190,7 +190,7 @@ class MockServer:
         return self.url + prefix
 
     def publish_tree(self, root):
-        """With a page for each folder, as web servers make them."""
+        """Serves the folder's files, with an index page for each folder as web servers make them."""
         for path in root.rglob("*"):
             name = f"/{path.relative_to(root)}"
             if path.is_file():

@@ -29,7 +29,7 @@ def a_run(number, event="push", day="2026-01-05", repository="team/stack", head=
 
 
 def serve_runs(server, runs, path=RUNS):
-    """Two on a page."""
+    """Serves the runs in pages of two."""
 
     def answer(asked):
         matching = [run for run in runs if run["head_sha"] == asked.query["head_sha"]]

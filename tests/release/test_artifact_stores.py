@@ -53,7 +53,7 @@ def test_there_and_back(store, tmp_path):
 
 def test_a_name_that_is_taken(store, tmp_path):
     push(store, write_archive(tmp_path / "a_lib_generic.tar.zst", {"p/file": b"one"}))
-    # Other bytes and another compression, but the same files.
+    # The archive has other bytes and another compression, but holds the same files.
     assert push(store, write_archive(tmp_path / "a_lib_generic.tar.xz", {"p/file": b"one"})) == {
         "a_lib_generic.tar.xz": "already-there"
     }
@@ -143,7 +143,7 @@ def test_checksums_in_a_folder(tmp_path):
 
 @pytest.fixture(scope="module")
 def shards(tools):
-    """Folders as a per-arch stage leaves them. The last has other host code."""
+    """Folders as a per-arch stage leaves them. The last one's host code differs."""
     folders = []
     for target, constant in [("gfx942", 1), ("gfx1100", 1), ("gfx90a", 2)]:
         source = kernel_source("k", 20_000) + f'extern "C" int tuning() {{ return {constant}; }}'

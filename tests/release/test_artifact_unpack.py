@@ -17,7 +17,7 @@ from archives import (
     write_archive,
     write_tree,
 )
-from toolchain import ROOT, anyccl, run
+from toolchain import anyccl, run
 
 LAYOUTS = ["--flatten", "--bootstrap", "--json"]
 
@@ -222,12 +222,3 @@ def test_limits(tmp_path):
         huge.truncate(2 << 40)
     run("tar", "--zstd", "--sparse", "-cf", tmp_path / "b.tar.zst", "-C", tmp_path / "in", MANIFEST, "huge")
     assert f"limit of {1 << 40} bytes" in unpack(tmp_path / "out", tmp_path / "b.tar.zst", status=1).stderr
-
-
-@pytest.mark.parametrize("extension", ["zst", "xz"])
-def test_archives_of_the_first_release(tmp_path, extension):
-    unpack(tmp_path, ROOT / f"tests/stored/artifact-1/sample_lib_generic.tar.{extension}", "--flatten")
-    assert read_tree(tmp_path) == {
-        "lib/libsample.so.1": Program(b"code\n"),
-        "lib/libsample.so": Symlink("libsample.so.1"),
-    }

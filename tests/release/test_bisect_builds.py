@@ -179,11 +179,8 @@ def test_a_program_that_the_test_makes_does_not_count(case, is_left_over):
     assert case.run(script)["runs"] == len(case.tested()) == len(set(case.tested()))
 
 
-def test_stored_journals(tmp_path):
+def test_damaged_journals_are_refused(tmp_path):
     session = shutil.copytree(ROOT / "tests/stored/bisect-1", tmp_path / "session")
-    report = anyccl_json("bisect", "log", "--session", session)
-    assert (report["verdict"], report["candidates"], report["runs"]) == ("range", ["1.3", "1.4", "1.5"], 5)
-    assert [gap["kind"] for gap in report["gaps"]] == ["no-build", "skipped"]
     journal = session / "journal.jsonl"
     text = journal.read_text()
     for damage, words in {'"version":1': "a newer anyccl", '"position":0': "outside the range"}.items():
@@ -317,7 +314,7 @@ def test_the_command_to_reproduce_lays_out_the_same_tree(tmp_path, by_version):
 
 @pytest.fixture
 def partial(tmp_path):
-    """The commits build `tool`, of which an old file is gone after commit 0."""
+    """Each commit builds the artifact `tool`. One of its files exists only at commit 0."""
     case = Case(tmp_path, 8)
     for number, commit in enumerate(case.commits):
         files = {"bin/tool": tool(number)} | ({"lib/old.so": b""} if number == 0 else {})

@@ -156,7 +156,7 @@ def test_the_environment(case, monkeypatch):
     assert {name: seen[name] for name in expected} == expected
 
 
-# A number from 0 to 99 that the count of runs decides.
+# A pseudo-random number from 0 to 99, which depends only on how many runs there have been.
 DICE = "d=$(( $(wc -l < tested | md5sum | cut -c1-6 | sed s/^/0x/) % 100 ))"
 
 

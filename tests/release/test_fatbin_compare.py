@@ -1,4 +1,4 @@
-"""Generated pairs of builds: the same source for other GPUs, with and without one thing that depends on them."""
+"""Compares pairs of builds of one source for different GPUs, whose host code may differ in one place."""
 
 import itertools
 import json
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from toolchain import FULL, fatbin, fatbin_json, run
+from toolchain import FULL, SEED, fatbin, fatbin_json, run
 
 SOURCE = r"""
 #define PICK(change, usual, other) (CHANGE == change ? other : usual)
@@ -101,8 +101,10 @@ def compile_source(tools, language, level, side, change, fixed):
 def settings():
     levels = ["-O0", "-O1", "-O2", "-O3"]
     everything = list(itertools.product(TARGETS, levels, [False, True]))
-    sample = [("hip", level, level == "-O1") for level in levels]
-    sample += [("hip-rdc", "-O2", False), ("cuda", "-O0", True), ("cuda", "-O3", False), ("cuda-rdc", "-O2", False)]
+    choose = random.Random(SEED)
+    sample = []
+    for language, count in {"hip": 4, "hip-rdc": 1, "cuda": 2, "cuda-rdc": 1}.items():
+        sample += choose.sample([setting for setting in everything if setting[0] == language], count)
     return everything if FULL else sample
 
 

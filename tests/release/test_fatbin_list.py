@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import formats
+from formats import container
 from toolchain import BUILD, NVIDIA, fatbin, listing, run
 
 HIP = {"gfx90a hsaco": 1, "gfx90a:xnack+ hsaco": 1, "gfx90a:xnack- hsaco": 1, "gfx942 hsaco": 3, "gfx1100 hsaco": 2}
@@ -28,16 +29,6 @@ def test_compressed_bundles_back_to_back(tmp_path, version, method):
     unit = formats.compressed(formats.bundle({"gfx942": b"CCOB" * 99, "gfx950": formats.MAGIC}), version, method)
     (tmp_path / "units").write_bytes(unit * 3 + bytes(5) + unit)
     assert listing(tmp_path / "units") == {"gfx942 hsaco": 4, "gfx950 hsaco": 4}
-
-
-def container(*codes):
-    flags = {"": 0, "a": 0x100000, "f": 0x200000}
-    body = b""
-    for code in codes:
-        kind, name = code.split("_")
-        number = name.rstrip("af")
-        body += struct.pack("<HxxIQ12xI8xQ24x", 1 + (kind == "sm"), 64, 8, int(number), flags[name[len(number) :]])
-    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 
 @pytest.mark.parametrize(

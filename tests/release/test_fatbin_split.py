@@ -110,7 +110,7 @@ DATABASES = {
     "lib/rocblas/library/TensileLibrary_fallback.dat": "generic",
     "lib/rocblas/library/notes_gfx942.txt": "generic",
     "lib/hipblaslt/library/gfx942/anything": "gfx942",
-    "lib/hipsparselt/library/gfx942.co": "generic",  # Not asked for.
+    "lib/hipsparselt/library/gfx942.co": "generic",  # The test does not name this library.
     "share/miopen/db/gfx942130.HIP.fdb.txt": "gfx942",
     "share/miopen/db/gfx1030_36.db.txt": "gfx1030",
     "share/miopen/db/gfx90a68.kdb": "gfx90a",

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from snapshots import LINES, ROOT, SOURCE, contents, edit
-from toolchain import ROOT as PROJECT_ROOT
 from toolchain import anyccl
 
 CREATE = ["create", "--stage", "stable"]
@@ -180,7 +179,7 @@ def test_standing_patches_need_no_flag(patched):
 
 
 def script_stage(project, stage, commit, metadata):
-    """As create_snapshot.py leaves it."""
+    """Writes a stage the way that create_snapshot.py does."""
     folder = project.root / stage / "comms/lib"
     (folder / "develop").mkdir(parents=True)
     for path in ("develop/a.cc", "develop/b.cc"):
@@ -292,12 +291,3 @@ def test_adopt_finds_a_source_that_is_elsewhere(project):
         in anyccl("snapshot", "adopt", "--snapshots-root", root).stdout
     )
     anyccl("snapshot", "verify", "--snapshots-root", root)
-
-
-def test_the_first_stored_format_opens(tmp_path):
-    root = shutil.copytree(PROJECT_ROOT / "tests/stored/snapshot-1", tmp_path / "lib/snapshots", symlinks=True)
-    flags = ["--snapshots-root", root, "--repo-root", tmp_path]
-    assert "last-stable: modified lib/ring.txt (accepted)" in anyccl("snapshot", "verify", *flags).stdout
-    anyccl("snapshot", "rollback", *flags)
-    anyccl("snapshot", "verify", *flags)
-    assert (root / "stable/lib/ring.txt").read_text() == "lib/snapshots/stable/lib\npatched\n"

@@ -1,4 +1,4 @@
-"""Nothing is ever lost, and the gate."""
+"""A failed or interrupted command never loses a stage, and the gate refuses a bad candidate."""
 
 import collections
 import os
@@ -13,7 +13,7 @@ import pytest
 from archives import Program, write_tree
 from servers import wait_until
 from snapshots import ROOT, SOURCE, contents
-from toolchain import BUILD, FULL, run
+from toolchain import BUILD, FULL, SEED, run
 
 ROTATE = ["create", "--stage", "stable", "--rotate"]
 COMMAND = [BUILD / "bin/anyccl", "snapshot", *ROTATE, "--snapshots-root", ROOT]
@@ -22,7 +22,7 @@ WRITING_CALLS = "mkdir,mkdirat,write,rename,renameat,renameat2,unlink,unlinkat,r
 
 @pytest.fixture
 def commits(project):
-    """Stable is the second of three, and last-stable the first."""
+    """Makes three commits. The second becomes stable, and the first last-stable."""
     commits = [project.change({"a": str(number), "sub/b": "x" * 3000 * number}) for number in range(3)]
     project.create("--commit", commits[0])
     project.create("--commit", commits[1], "--rotate")
@@ -51,7 +51,9 @@ def test_a_fault_at_any_step_leaves_both_stages_old_or_both_new(project, commits
     steps = [(call, number + 1) for call, count in calls.items() for number in range(count)]
     outcomes = set()
     for index, (call, number) in enumerate(steps):
-        if not (FULL or call.startswith("rename") or index % 4 == 0) or (call == "renameat2" and not can_exchange):
+        if not (FULL or call.startswith("rename") or index % 4 == SEED % 4) or (
+            call == "renameat2" and not can_exchange
+        ):
             continue
         shutil.rmtree(project.root)
         shutil.copytree(saved, project.root)

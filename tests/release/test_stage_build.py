@@ -75,7 +75,7 @@ def test_a_collective_library_cannot_be_built_for_each_family(project, tmp_path)
     )
     edit(project / "CMakeLists.txt", " USE_DIST_AMDGPU_TARGETS", "")
     edit(project / "CMakeLists.txt", "ring/artifact.toml TARGET_NEUTRAL", "ring/artifact.toml")
-    edit(project / "BUILD_TOPOLOGY.toml", 'artifact_deps = ["base"]', "")  # The groups' own are enough.
+    edit(project / "BUILD_TOPOLOGY.toml", 'artifact_deps = ["base"]', "")  # The groups' dependencies suffice.
     assert "the needed artifact base is missing" in build(project, store, "comm-libs", "gfx90a", status=1).stderr
     build(project, store, "base")
     # One folder serves both, to show that nothing of the first family is left in the second.

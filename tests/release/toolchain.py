@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("ANYCCL_TEST_BUILD", ROOT / "build")).absolute()
 NVIDIA = ROOT / ".cache/nvidia/nvidia"
 FULL = os.environ.get("ANYCCL_TEST_SAMPLE") == "100"
+SEED = int(os.environ.get("ANYCCL_TEST_SEED", "0"))
 
 HIP_DECLARATIONS = """
 #define __global__ __attribute__((global))
@@ -23,7 +24,7 @@ MAIN = "int main() { return 0; }"
 
 
 def kernel_source(name, ballast=0):
-    """Its device code holds every magic number that a careless parser would look for."""
+    """Returns a source whose device code holds every magic number that a careless parser would look for."""
     return f"""
         __device__ char {name}_data[{ballast + 100}] =
             "CCOB\\2\\0\\1\\0__CLANG_OFFLOAD_BUNDLE__KPAK\\x50\\xed\\x55\\xba";
@@ -71,7 +72,7 @@ class Toolchain:
         return self.folder / f"{next(self._numbers)}{suffix}"
 
     def _source(self, text, name):
-        """Each build has a folder of its own, as on a CI machine of its own."""
+        """Each build gets its own folder, because the builds that users compare come from different machines."""
         path = self.new_path() / name
         path.parent.mkdir()
         path.write_text(text)
@@ -107,14 +108,14 @@ class Toolchain:
 
 
 def load(path):
-    """Runs a program or loads a library. For each wrapper: whether it is a kpack one, its index, and its unit."""
+    """Runs a program or loads a library, and returns (is it kpack's, index, unit) for each wrapper that registers."""
     command = [sys.executable, "-Ic", "import ctypes, sys; ctypes.CDLL(sys.argv[1])"] if ".so" in path.name else []
     lines = [line.split() for line in run(*command, path).stdout.splitlines()]
     return [(magic == "HIPK", int(index), bytes.fromhex(unit)) for magic, index, unit in lines]
 
 
 def after_strip_and_patchelf(path):
-    """Copies that have been through each tool, and through both."""
+    """Returns copies of the file that have been through each tool, and through both."""
     copies = []
     for steps in (["strip"], ["patchelf"], ["strip", "patchelf", "strip"]):
         copy = path.with_name(f"{'-'.join(steps)}-{path.name}")

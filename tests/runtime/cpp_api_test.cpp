@@ -41,7 +41,7 @@ TEST(CppApi, NamesCoverEveryValueAndNoOther) {
 TEST(Options, AShorterOrLongerStructWorks) {
   Options older;
   older.struct_size = offsetof(anyccl_options, rank);
-  older.size = -5;  // Beyond the struct's end, so never read.
+  older.size = -5;  // This field lies beyond the older struct's end, so it must not be read.
   EXPECT_EQ(Communicator(older).size(), 1);
 
   struct {

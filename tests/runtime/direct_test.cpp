@@ -68,7 +68,7 @@ class Marathon {
   static constexpr size_t kParts = 12;
 
   void queue_one(std::span<float> memory, std::span<float> results) {
-    // Mostly small and aligned, as in real programs.
+    // Most calls are small and aligned, as in real programs.
     const size_t bound = choices_() % 100 == 0 ? largest_ : std::min<size_t>(largest_, size_t{8} << choices_() % 11);
     const size_t grain = choices_() % 4 == 0 ? 1 : 4;
     const size_t count = (1 + choices_() % bound) / ranks_ / grain * grain;
@@ -92,7 +92,7 @@ class Marathon {
         comm_.all_reduce(memory.subspan(from, count * ranks_), results.subspan(at, count * ranks_), ANYCCL_SUM, stream);
         expect(sums_, from, count * ranks_);
     }
-    // Back to alignment.
+    // The next call starts from an aligned place again.
     const size_t gap = (4 - expected_.size() % 4) % 4;
     comm_.all_reduce(memory.first(gap), results.subspan(expected_.size(), gap), ANYCCL_SUM, stream);
     expect(sums_, 0, gap);
@@ -121,7 +121,7 @@ void run_marathon(int ranks, size_t calls, const std::string& tuning) {
 
 TEST(Direct, MixedCallsRunBackToBackWithRanksDelayedAtRandom) {
   if (on_real_gpu()) return run_marathon(4, 100000, "");
-  run_marathon(3, in_sample(0) ? 1000 : 200, "one_shot_to=256,symmetric_from=1024");
+  run_marathon(3, runs_every_case() ? 1000 : 200, "one_shot_to=256,symmetric_from=1024");
 }
 
 TEST(Direct, BlocksOfSeveralThreadsAgree) {
@@ -132,7 +132,8 @@ TEST(Direct, BlocksOfSeveralThreadsAgree) {
 }
 
 TEST(Direct, EpochsWrapAround) {
-  // Unused words of the boxes hold epoch 0. The first calls are tiny, so a large one meets them at just that epoch.
+  // LL packets that were never written hold epoch 0, and must not be taken for data when the counter wraps to 0. The
+  // first calls are tiny, so that a large call is the first to read such packets, exactly when the counter wraps.
   as_threads("first_epoch=4294967276").run(3, [](Communicator& comm) {
     const Stream stream = comm.stream();
     SymmetricHeap heap(comm, 4096);
@@ -268,7 +269,7 @@ TEST_P(DirectFaults, ARankThatNeverReplaysIsNamed) {
     const SymmetricHeap line_up(comm, 0);
     comm.set_timeout(0.5);
     if (comm.rank() != 1) graph.launch(stream);
-    // A program that knows nothing of anyccl_wait learns of it as soon as its stream is idle.
+    // A program that never calls anyccl_wait must see the fault as soon as its stream is idle.
     if (comm.rank() != 1) {
       symbol_in<int(void*)>("libcuda.so.1", "cuStreamSynchronize")(stream);
       EXPECT_EQ(anyccl_comm_status(comm.get()), ANYCCL_TIMEOUT);

@@ -215,7 +215,7 @@ TEST(NvshmemHeaps, FreeLaterAndKeepToOneWorld) {
   });
 }
 
-TEST(NvshmemHeaps, AStartThatHangsMeetsTheDeadline) {
+TEST(NvshmemHeaps, AStartThatHangsEndsAtTheDeadline) {
   platform_named("nccl").run(2, [](Communicator& comm) {
     setenv("ANYCCL_NVSHMEM_LIBRARY", fake_path("nvshmem").c_str(), 1);
     setenv("FAKE_NVSHMEM_HANG", "1", 1);

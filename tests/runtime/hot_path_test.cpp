@@ -1,4 +1,4 @@
-// A small collective makes no allocation and no system call. This program replaces operator new to see the first.
+// A small collective makes no allocation and no system call. This program replaces operator new to count allocations.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -48,7 +48,7 @@ TEST(HotPath, SmallCollectivesAllocateNothing) {
   });
 }
 
-// With one thread driving both ranks, no rank ever has to wait, so not even a yield is due.
+// With one thread driving both ranks, no rank ever has to wait, so it has no reason even to yield.
 TEST(HotPath, SmallCollectivesMakeNoSystemCall) {
   in_child([] {
     LocalRanks ranks(2);
@@ -63,7 +63,7 @@ TEST(HotPath, SmallCollectivesMakeNoSystemCall) {
     std::array<sock_filter, 6> only_exit = {{
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 1, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getcpu, 0, 1),  // Where the C library has no faster way.
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getcpu, 0, 1),  // Some C libraries need this call.
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),

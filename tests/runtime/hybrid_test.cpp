@@ -1,4 +1,4 @@
-// Which way calls go when both the vendor's library and our own kernels are there.
+// How the hybrid back end chooses between the vendor's library and anyccl's own kernels.
 #include <filesystem>
 
 #include "base/files.hpp"

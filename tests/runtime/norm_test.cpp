@@ -1,4 +1,4 @@
-// anyccl_all_reduce_rms_norm, bit for bit against docs/numerics.md.
+// Compares anyccl_all_reduce_rms_norm with docs/numerics.md, bit for bit.
 #include <cmath>
 
 #include "base/environment.hpp"
@@ -28,7 +28,7 @@ Bytes make_values(int source, size_t count, anyccl_dtype dtype) {
   return bytes;
 }
 
-// The residual and the output.
+// Returns the residual and the output.
 std::pair<Bytes, Bytes> reference(int ranks, size_t rows, size_t columns, anyccl_dtype dtype) {
   const auto rounded = [&](double value) {
     return static_cast<float>(decode_float(dtype, encode_float(dtype, value)));

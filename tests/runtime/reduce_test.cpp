@@ -1,4 +1,4 @@
-// Each instruction set's kernels against the reference, bit for bit.
+// Compares each instruction set's kernels with the reference, bit for bit.
 #include "runtime/reduce/reduce.hpp"
 
 #include <gmock/gmock.h>
@@ -49,7 +49,7 @@ class Reduce : public testing::TestWithParam<const CpuKernels*> {
     }
   }
 
-  // The same in the vector loop and in the tail.
+  // The result must be the same in the vector loop and in the scalar tail.
   static void expect_bits(anyccl_dtype dtype, anyccl_op op, const std::vector<uint64_t>& row, uint64_t expected) {
     Columns inputs;
     for (const uint64_t bits : row) inputs.emplace_back(67, bits);

@@ -1,4 +1,4 @@
-// Who meets whom.
+// The bootstrap must join the ranks of one job with each other, and with no other process.
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -21,7 +21,8 @@ void expect_sum(Communicator& comm, int own, int expected) {
   EXPECT_EQ(own, expected);
 }
 
-// Two jobs at once. Their first ranks wait side by side, so they would meet if their keys were equal.
+// Runs two jobs at once. Their first ranks wait at the same time, so they would join each other if their keys were
+// equal.
 void expect_jobs_stay_apart(
     const std::function<Variables(const std::string& job, const std::string& rank)>& variables_of) {
   Processes processes;

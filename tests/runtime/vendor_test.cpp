@@ -1,4 +1,4 @@
-// The vendor back end against fakes: what differs between vendors and versions, and what the libraries are asked.
+// The vendor back end against fakes: what differs between vendors and versions, and which calls they get.
 #include "runtime/backends/vendor/nccl_abi.hpp"
 #include "runtime/conformance/checker.hpp"
 #include "support/fakes/gpu.hpp"

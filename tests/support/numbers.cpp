@@ -35,7 +35,7 @@ struct SmallFormat {
   uint64_t nan;
   bool has_infinity;
   bool saturates;
-  std::vector<double> values;  // By code, and one step past the largest.
+  std::vector<double> values;  // The value of each code, and then the one that would follow the largest.
 };
 
 const SmallFormat& small_format(anyccl_dtype dtype) {
@@ -89,6 +89,8 @@ size_t width_of(anyccl_dtype dtype) {
 }
 
 bool is_float(anyccl_dtype dtype) { return dtype >= ANYCCL_F16; }
+
+bool is_fp8(anyccl_dtype dtype) { return dtype == ANYCCL_F8E4M3 || dtype == ANYCCL_F8E5M2; }
 
 double epsilon_of(anyccl_dtype dtype) {
   if (dtype == ANYCCL_F32) return std::numeric_limits<float>::epsilon();

@@ -1,4 +1,4 @@
-// Element formats worked out from their definitions, by table and search. It shares nothing with the product's kernels.
+// The tests' reference arithmetic. It works each format out from its definition, and shares no code with the product.
 #pragma once
 
 #include <cstddef>
@@ -11,13 +11,14 @@ namespace anyccl::test {
 
 size_t width_of(anyccl_dtype dtype);
 bool is_float(anyccl_dtype dtype);
+bool is_fp8(anyccl_dtype dtype);
 // The distance from 1 to the next value.
 double epsilon_of(anyccl_dtype dtype);
 
 uint64_t load_bits(const void* buffer, size_t index, anyccl_dtype dtype);
 void store_bits(void* buffer, size_t index, anyccl_dtype dtype, uint64_t bits);
 
-// For float types. Encoding rounds to nearest even, with the overflow and NaN of docs/numerics.md.
+// These take float types only. Encoding rounds to nearest even, and treats overflow and NaN as docs/numerics.md says.
 double decode_float(anyccl_dtype dtype, uint64_t bits);
 uint64_t encode_float(anyccl_dtype dtype, double value);
 

@@ -16,14 +16,14 @@
 namespace anyccl::test {
 namespace {
 
-// Small messages then take every path that large ones do, in many pieces.
+// With these settings, small messages take every path that large ones normally do, and are cut into many pieces.
 constexpr const char* kTinyStaged =
     "piece=512,sliced_from=200,direct_from=never,streaming_from=700,one_way_streaming_from=700";
-constexpr const char* kTinyDirect =
+constexpr const char* kTinyZeroCopy =
     "piece=512,direct_piece=320,sliced_from=200,direct_from=1,single_copy_from=1,"
     "single_copy_send_from=1,streaming_from=700";
 
-constexpr const char* kTinyPackets = "block_bytes=64,one_shot_to=300,packets_to=9000,box=32768,staging=8192";
+constexpr const char* kTinyLl = "block_bytes=64,one_shot_to=300,packets_to=9000,box=32768,staging=8192";
 constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,box=1024,staging=8192";
 constexpr const char* kTinySymmetric = "block_bytes=64,symmetric_from=1,box=32768,staging=8192";
 
@@ -36,7 +36,8 @@ constexpr std::array<Variable, 8> kOneGpu = {{{"NCCL_SOCKET_IFNAME", "lo"},
                                               {"NVSHMEM_DISABLE_NCCL", "1"},
                                               {"NVSHMEM_DISABLE_NVLS", "1"},
                                               {"NVSHMEM_SYMMETRIC_SIZE", "256M"}}};
-// From NCCL 2.30 on. The ranks' kernels must all run at once, and none may be loaded while another waits.
+// From version 2.30 on, NCCL lets threads share a GPU. Their kernels must all run at once, and none may be loaded while
+// another waits.
 constexpr std::array<Variable, 6> kThreadsOnOneGpu = {{{"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
                                                        {"NCCL_NVLS_ENABLE", "0"},
                                                        {"NCCL_RUNTIME_CONNECT", "0"},
@@ -46,12 +47,12 @@ constexpr std::array<Variable, 6> kThreadsOnOneGpu = {{{"NCCL_MULTI_RANK_GPU_ENA
 
 std::vector<Platform> known_direct_platforms() {
   return {
-      {.name = "direct", .device = "cuda", .backend = "direct", .fake = "nccl-22809", .tuning = kTinyPackets},
+      {.name = "direct", .device = "cuda", .backend = "direct", .fake = "nccl-22809", .tuning = kTinyLl},
       {.name = "direct_threads",
        .device = "hip",
        .backend = "direct",
        .fake = "rccl-22803",
-       .tuning = kTinyPackets,
+       .tuning = kTinyLl,
        .threads = true},
       {.name = "direct_staged_threads",
        .device = "cuda",
@@ -73,10 +74,10 @@ std::vector<Platform> known_platforms() {
   return {
       {.name = "shm"},
       {.name = "shm_staged", .tuning = kTinyStaged},
-      {.name = "shm_single_copy", .tuning = kTinyDirect},
-      {.name = "shm_single_copy_refused", .tuning = kTinyDirect, .refuses_single_copy = true},
-      {.name = "shm_alloc", .tuning = kTinyDirect, .buffers = Buffers::from_anyccl},
-      {.name = "shm_mixed_buffers", .tuning = kTinyDirect, .buffers = Buffers::mixed},
+      {.name = "shm_single_copy", .tuning = kTinyZeroCopy},
+      {.name = "shm_single_copy_refused", .tuning = kTinyZeroCopy, .refuses_single_copy = true},
+      {.name = "shm_alloc", .tuning = kTinyZeroCopy, .buffers = Buffers::from_anyccl},
+      {.name = "shm_mixed_buffers", .tuning = kTinyZeroCopy, .buffers = Buffers::mixed},
       {.name = "shm_threads", .threads = true},
       {.name = "nccl_2_18", .device = "cuda", .fake = "nccl-21803"},
       {.name = "nccl", .device = "cuda", .fake = "nccl-22809"},
@@ -84,11 +85,11 @@ std::vector<Platform> known_platforms() {
       {.name = "rccl", .device = "hip", .fake = "rccl-22803"},
       {.name = "rccl_threads", .device = "hip", .fake = "rccl-22803", .threads = true},
       {.name = "host_library", .fake = "host-22703"},
-      {.name = "hybrid", .device = "cuda", .backend = "hybrid", .fake = "nccl-22809", .tuning = kTinyPackets},
+      {.name = "hybrid", .device = "cuda", .backend = "hybrid", .fake = "nccl-22809", .tuning = kTinyLl},
   };
 }
 
-// On the first `size` ranks of the job, in an order that mixes the hosts.
+// Runs `body` on `size` ranks of the job, which are renumbered so that neighbouring ranks are on different hosts.
 void run_on_launched_ranks(int size, const std::function<void(Communicator&)>& body) {
   Communicator world;
   ASSERT_STREQ(world.backend(), "mpi");
@@ -96,7 +97,7 @@ void run_on_launched_ranks(int size, const std::function<void(Communicator&)>& b
   const int place = world.rank() % 2 == 0 ? world.rank() / 2 : world.size() - 1 - world.rank() / 2;
   std::optional<Communicator> part = world.split(place < size ? 0 : ANYCCL_NO_COLOR, place);
   if (part) body(*part);
-  // The other ranks would wait for this one's next call.
+  // After a failure this rank stops making calls, so it exits rather than leave the others waiting.
   if (testing::Test::HasFailure()) std::exit(1);
 }
 
@@ -108,10 +109,14 @@ std::vector<Platform> unless_overridden(std::vector<Platform> platforms) {
   return platforms;
 }
 
-std::vector<int> rank_counts() {
-  if (base::environment("ANYCCL_TEST_GPU")) return {1, 2, 4};
-  if (!base::environment("ANYCCL_TEST_LAUNCHED")) return {1, 2, 3, 5, 8};
-  return {2, base::parse_number<int>(base::environment("OMPI_COMM_WORLD_SIZE").value_or("")).value_or(1)};
+std::vector<int> rank_counts(const Platform& platform) {
+  if (platform.is_real_gpu()) return {1, 2, 4};
+  if (platform.launched) return {2, static_cast<int>(number_in("OMPI_COMM_WORLD_SIZE", 1))};
+  if (!platform.is_vendor()) return {1, 2, 3, 5, 8};
+  // The vendor back end only passes calls on, so more rank counts would test the fake library's own arithmetic. The
+  // oldest NCCL gets eight ranks too, because there anyccl builds the most collectives out of sends and receives.
+  if (platform.name == "nccl_2_18") return {1, 3, 8};
+  return {1, 3};
 }
 
 Options Platform::set_up(int rank) const {
@@ -182,7 +187,8 @@ std::vector<Platform> direct_platforms() {
     platform.device = "gpu";
     platform.fake.clear();
   }
-  // Processes take turns on a GPU, for milliseconds each; the default settings take their place.
+  // Processes take turns on a real GPU for milliseconds each, which is too slow. So the platform that has processes
+  // makes way for one with threads and the default settings.
   platforms[0] = {.name = "gpu_direct_defaults", .device = "gpu", .backend = "direct", .threads = true};
   return platforms;
 }
@@ -225,10 +231,16 @@ bool forbid_system_call(long number) {
   return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
 }
 
-bool in_sample(uint64_t seed) {
-  static const uint64_t kPercent =
-      base::parse_number<uint64_t>(base::environment("ANYCCL_TEST_SAMPLE").value_or("")).value_or(100);
-  return base::mix(1, seed) % 100 < kPercent;
+uint64_t number_in(const char* variable, uint64_t otherwise) {
+  return base::parse_number<uint64_t>(base::environment(variable).value_or("")).value_or(otherwise);
+}
+
+bool runs_every_case() { return number_in("ANYCCL_TEST_SAMPLE", 100) >= 100; }
+
+bool in_sample(uint64_t case_number) {
+  static const uint64_t kPercent = number_in("ANYCCL_TEST_SAMPLE", 100);
+  static const uint64_t kSeed = base::mix(1, number_in("ANYCCL_TEST_SEED", 0));
+  return base::mix(kSeed, case_number) % 100 < kPercent;
 }
 
 }  // namespace anyccl::test

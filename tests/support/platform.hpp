@@ -1,4 +1,4 @@
-// The set-ups on which the suites that every back end shares are run.
+// A platform is a back end with its settings. The suites that all back ends share run on each platform.
 #pragma once
 
 #include <dlfcn.h>
@@ -15,12 +15,12 @@ enum class Buffers { ordinary, from_anyccl, mixed, symmetric };
 struct Platform {
   std::string name;
   std::string device = "cpu";
-  std::string backend{};  // "direct"; or "hybrid", with `deterministic`.
+  std::string backend{};  // Empty, "direct" or "hybrid". The last also sets `deterministic`.
   std::string fake{};     // The folder of a fake library.
   std::string tuning{};
   Buffers buffers = Buffers::ordinary;
   bool threads = false;              // Ranks are threads of one process.
-  bool refuses_single_copy = false;  // On odd ranks, as Yama or a container would.
+  bool refuses_single_copy = false;  // Odd ranks may not read their peers' memory, as under Yama.
 
   bool launched = false;  // This process is a rank of a job under mpirun, on several hosts.
 
@@ -36,13 +36,14 @@ struct Platform {
 
 void PrintTo(const Platform& platform, std::ostream* stream);  // NOLINT(readability-identifier-naming)
 
-// With ANYCCL_TEST_GPU=1 the real GPU takes the place of `platforms`; with ANYCCL_TEST_LAUNCHED=1 the job around us.
+// With ANYCCL_TEST_GPU=1, the real GPU takes the place of `platforms`. With ANYCCL_TEST_LAUNCHED=1, the MPI job that
+// this process belongs to takes their place.
 std::vector<Platform> unless_overridden(std::vector<Platform> platforms);
 std::vector<Platform> all_platforms();
-std::vector<int> rank_counts();
-// One of each kind, for tests in which the shm variants and library versions do not differ.
+std::vector<int> rank_counts(const Platform& platform);
+// One platform of each kind, for tests in which the shm variants and library versions do not differ.
 std::vector<Platform> main_platforms();
-// Those that run anyccl's own kernels, and how many ranks to try on them.
+// The platforms that run anyccl's own kernels, and the numbers of ranks to try on them.
 std::vector<Platform> direct_platforms();
 std::vector<int> direct_rank_counts();
 Platform platform_named(const std::string& name);
@@ -55,7 +56,7 @@ Buffer<T> upload(Communicator& comm, const std::vector<T>& values) {
   return buffer;
 }
 
-// After what is queued on the stream.
+// Waits for the work that is queued on the stream, and then copies the buffer to the host.
 template <class Range>
 auto download(Communicator& comm, const Range& buffer, void* stream = nullptr) {
   std::vector<std::ranges::range_value_t<Range>> values(buffer.size());
@@ -65,7 +66,7 @@ auto download(Communicator& comm, const Range& buffer, void* stream = nullptr) {
   return values;
 }
 
-// Of the build tree, wherever it has been copied.
+// A path in the build tree. It is found from this program's own, so that the tree can be copied to another machine.
 std::string build_path(const std::string& below);
 std::string fake_path(const std::string& folder);
 // Loads the fake driver, and names the fake library in the environment.
@@ -76,10 +77,15 @@ Function* symbol_in(const std::string& library, const char* name) {
   return reinterpret_cast<Function*>(dlsym(dlopen(library.c_str(), RTLD_NOW), name));
 }
 
-// Makes a system call fail with EPERM in this process. False if filters are not available, as under qemu.
+// Makes a system call fail with EPERM in this process. Returns false if filters are not available, as under qemu.
 bool forbid_system_call(long number);
 
-// Whether the case with this seed is in the sample that ANYCCL_TEST_SAMPLE (a percentage) asks for.
-bool in_sample(uint64_t seed);
+// The number in an environment variable.
+uint64_t number_in(const char* variable, uint64_t otherwise);
+
+// ANYCCL_TEST_SAMPLE is the percentage of cases to run (100), and ANYCCL_TEST_SEED decides which those are (0). The
+// seed never changes a case itself, so a run of every case covers every sample.
+bool runs_every_case();
+bool in_sample(uint64_t case_number);
 
 }  // namespace anyccl::test

@@ -23,7 +23,7 @@ extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppression
 namespace anyccl::test {
 namespace {
 
-// Far beyond what any test needs; it only turns a hang into a failure.
+// This is far longer than any test needs. It only turns a hang into a failure.
 constexpr auto kHang = 600s;
 
 bool poll_until(const std::function<bool()>& condition, base::Clock::duration limit) {

@@ -15,7 +15,7 @@ namespace anyccl::test {
 
 using namespace std::chrono_literals;
 
-// Forked children. What they EXPECT decides their exit status. Those still alive at the end are killed.
+// Forks children. A child exits with 1 if one of its expectations failed. The destructor kills those still alive.
 class Processes {
  public:
   Processes() = default;
@@ -24,10 +24,10 @@ class Processes {
   ~Processes();
 
   pid_t start(const std::function<void()>& body);
-  // Expects it to pass.
+  // Waits for the child, and expects it to have passed.
   void join(pid_t pid);
   void join_all();
-  // Kills it if it is not dead yet, and expects nothing of it.
+  // Kills the child if it is still alive, and ignores how it ended.
   void discard(pid_t pid);
 
  private:
@@ -60,7 +60,7 @@ class Shared {
   Value* value_;
 };
 
-// Polls until `condition` holds. False if that takes absurdly long.
+// Polls until `condition` holds. Returns false after a minute.
 bool eventually(const std::function<bool()>& condition);
 
 // The error that `action` throws; its status is ANYCCL_OK if it throws none.

@@ -1,4 +1,4 @@
-# Each is a fuzzer under ./dev fuzz, and otherwise replays its findings.
+# Under ./dev fuzz each program is a fuzzer. In other builds it replays the inputs that the fuzzer once found faults with.
 function(anyccl_add_fuzzer name)
   add_executable(${name}_fuzzer entry.cpp ${name}_fuzzer.cpp ${ARGN})
   target_link_libraries(${name}_fuzzer PRIVATE anyccl_release)

@@ -13,7 +13,7 @@ using namespace runtime::driver_abi;
 using runtime::HipPointerAttributes;
 using runtime::IpcHandle;
 
-// These two have template overloads, which a deduction cannot see past.
+// These two functions have template overloads, which make type deduction fail.
 // NOLINTBEGIN(readability-identifier-naming)
 constexpr hipError_t (*hipMalloc)(void**, size_t) = ::hipMalloc;
 constexpr hipError_t (*hipHostMalloc)(void**, size_t, unsigned) = ::hipHostMalloc;

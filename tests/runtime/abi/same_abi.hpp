@@ -31,7 +31,8 @@ constexpr bool same_value_abi() {
   }
 }
 
-// As a call, so that it picks the C function out of a header's C++ overloads.
+// The comparison is written as a call, so that overload resolution picks the C function out of a header's C++
+// overloads.
 template <class Ours>
 struct Declared;
 

@@ -19,7 +19,8 @@ std::string name_of(const Case& what) {
                       ", misaligned by ", what.misalignment);
 }
 
-// Any bit pattern now and then, so that NaN, infinities, zeros, subnormals and overflow all occur.
+// Most values are ordinary, but some are any bit pattern, so that NaN, infinities, zeros, subnormals and overflow
+// occur.
 uint64_t wild_float(anyccl_dtype dtype, uint64_t random) {
   const size_t bits = 8 * width_of(dtype);
   const uint64_t sign = (random >> 5 & 1) << (bits - 1);
@@ -39,9 +40,26 @@ uint64_t wild_float(anyccl_dtype dtype, uint64_t random) {
   }
 }
 
+// A vendor's library rounds after each step, in an order of its own. For fp8, a tolerance that allowed for this would
+// accept zero as any result. So up to eight ranks get inputs for which every step is exact in every order:
+//
+// - The terms of a sum are +u or -u, so each partial sum is a multiple of u up to 8u. Three significant bits hold that.
+// - The terms of an average are `size` times as large. Scaled by the library's rounded 1 / size, they round to +u or
+// -u.
+// - The factors of a product are powers of two, except that rank 0's is 1.5 times as large.
+//
+// `shared` is the same on all ranks, and chooses u.
+double exact_fp8_input(anyccl_op op, int rank, int size, uint64_t own, uint64_t shared) {
+  const double sign = own % 2 == 0 ? 1 : -1;
+  if (op == ANYCCL_PROD) return std::ldexp(rank == 0 ? 1.5 * sign : sign, static_cast<int>((own >> 8) % 3) - 1);
+  return std::ldexp(op == ANYCCL_AVG ? sign * size : sign, static_cast<int>(shared % 5) - 2);
+}
+
+bool rounds(anyccl_dtype dtype, anyccl_op op) { return is_float(dtype) && op != ANYCCL_MIN && op != ANYCCL_MAX; }
+
 }  // namespace
 
-// In elements. Entry p describes what goes to, or comes from, rank p.
+// Counts and offsets are in elements. Entry p describes what goes to, or comes from, rank p.
 struct Checker::Layout {
   std::vector<size_t> send_counts, send_offsets, recv_counts, recv_offsets;
   size_t in_count = 0;
@@ -49,21 +67,13 @@ struct Checker::Layout {
   bool packed = true;
 };
 
-bool reduces(anyccl_collective kind) {
-  return kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER;
-}
-
-bool has_root(anyccl_collective kind) {
-  return kind == ANYCCL_BROADCAST || kind == ANYCCL_REDUCE || kind == ANYCCL_GATHER || kind == ANYCCL_SCATTER ||
-         kind == ANYCCL_SEND;
-}
-
 uint64_t Case::seed() const { return base::hash_text(name_of(*this)); }
 
 Checker::Checker(const Platform& platform, Communicator& comm)
-    : platform_(platform), comm_(comm), stream_(comm.stream()) {
+    : platform_(platform), capabilities_(capabilities_of(platform)), comm_(comm), stream_(comm.stream()) {
   if (!platform.backend.empty()) {
-    // Ranks that share a GPU must not allocate while another's kernel waits; creating the heap lines them up.
+    // Ranks that share a GPU must not allocate while another rank's kernel waits. So they allocate everything now,
+    // and the collective creation of the heap holds each rank back until all have done so.
     const size_t most = (platform.tuning.empty() ? size_t{1} << 20 : size_t{1} << 14) * 20;
     allocated_ = comm.alloc<std::byte>(most);
     symmetric_ = heap_.emplace(comm, most).alloc<std::byte>(most);
@@ -119,7 +129,9 @@ uint64_t Checker::input_element(const Case& what, int rank, size_t index) const 
   const uint64_t any_bits = random >> (64 - 8 * width_of(what.dtype));
   if (!reduces(what.kind) || !is_float(what.dtype)) return any_bits;
   if (!platform_.is_vendor()) return wild_float(what.dtype, random);
-  // Vendors promise nothing about special values, or about overflow on the way.
+  if (is_fp8(what.dtype) && rounds(what.dtype, what.op))
+    return encode_float(what.dtype, exact_fp8_input(what.op, rank, comm_.size(), random, base::mix(~seed_, index)));
+  // Vendors promise nothing about special values, or about overflow in partial results.
   return encode_float(what.dtype, (random % 2 == 0 ? 1 : -1) * (0.75 + static_cast<double>(random >> 12) * 0x1p-53));
 }
 
@@ -180,7 +192,7 @@ void Checker::expect_copies(const Case& what, const Layout& layout, std::byte* e
   }
 }
 
-// The order that docs/numerics.md gives for the mpi back end.
+// Folds in the order that docs/numerics.md gives for the mpi back end.
 uint64_t Checker::fold_across_hosts(const Case& what, const std::vector<uint64_t>& inputs) const {
   if (!is_float(what.dtype)) return reference_fold(what.dtype, what.op, inputs);
   std::vector<uint64_t> hosts;
@@ -192,7 +204,7 @@ uint64_t Checker::fold_across_hosts(const Case& what, const std::vector<uint64_t
     for (size_t rank = 0; rank < inputs.size(); ++rank) {
       if (host_ids_[rank] == host) own.push_back(inputs[rank]);
     }
-    // Zeros add nothing but to the divisor.
+    // Each host divides by the size of the whole communicator. Padding with zeros gives that divisor and the same sum.
     if (what.op == ANYCCL_AVG) own.resize(inputs.size(), encode_float(what.dtype, -0.0));
     partials.push_back(reference_fold(what.dtype, what.op, own));
   }
@@ -216,8 +228,8 @@ void Checker::expect_reduction(const Case& what, const Layout& layout, std::byte
     for (size_t peer = 0; peer < inputs.size(); ++peer)
       inputs[peer] = input_element(what, static_cast<int>(peer), first + i);
     uint64_t bits = platform_.launched ? fold_across_hosts(what, inputs) : reference_fold(what.dtype, what.op, inputs);
-    if (platform_.is_vendor() && is_float(what.dtype) && what.op != ANYCCL_MIN && what.op != ANYCCL_MAX) {
-      // The tolerance of docs/numerics.md.
+    if (platform_.is_vendor() && rounds(what.dtype, what.op) && !is_fp8(what.dtype)) {
+      // A result within the tolerance of docs/numerics.md counts as the expected one.
       double scale = 0;
       for (const uint64_t input : inputs) scale += std::abs(decode_float(what.dtype, input));
       if (what.op == ANYCCL_AVG) scale /= comm_.size();
@@ -252,10 +264,12 @@ void Checker::run(const Case& what) {
   const anyccl_status status = call(what, layout, layout.in_count != 0 ? &region[in_at] : nullptr,
                                     layout.out_count != 0 ? &region[out_at] : nullptr);
   const Error error = error_of(status);
-  const char* backend = platform_.device == "hip" ? "rccl" : "vendor";
-  if (platform_.backend == "direct") backend = "direct";
-  const bool possible = !platform_.on_gpu() || available(backend, what.kind, what.dtype, what.op);
+  const bool possible = capabilities_.supports(what.kind, what.dtype);
   ASSERT_THAT(error, fails_with(possible ? ANYCCL_OK : ANYCCL_UNSUPPORTED)) << name_of(what);
+  // A vendor's library on host memory has no name under which to ask for it.
+  if (platform_.on_gpu() || !platform_.is_vendor()) {
+    ASSERT_EQ(available(capabilities_.backend, what.kind, what.dtype, what.op), possible) << name_of(what);
+  }
   Bytes actual(expected.size());
   comm_.wait(stream_);
   comm_.copy(actual, region, stream_);

@@ -4,18 +4,19 @@
 
 #include <vector>
 
+#include "runtime/conformance/capabilities.hpp"
 #include "support/platform.hpp"
 
 namespace anyccl::test {
 
 struct Case {
-  anyccl_collective kind;  // ANYCCL_SEND: each rank sends to the one `root` places on.
+  anyccl_collective kind;  // With ANYCCL_SEND, rank r sends to rank (r + root) % size.
   anyccl_dtype dtype = ANYCCL_F32;
   anyccl_op op = ANYCCL_SUM;
-  size_t count = 0;  // With uneven counts, the largest.
+  size_t count = 0;  // If the ranks' counts differ, this is the largest.
   int root = 0;
   bool in_place = false;
-  size_t misalignment = 0;  // In bytes; on GPUs in elements.
+  size_t misalignment = 0;  // This is in bytes on the host, and in elements on a GPU.
 
   uint64_t seed() const;
 };
@@ -24,7 +25,7 @@ class Checker {
  public:
   Checker(const Platform& platform, Communicator& comm);
 
-  // Does nothing for a call that the back end says it lacks, other than to see that it is refused.
+  // If the table of capabilities says that the back end lacks the call, it must be refused and change no memory.
   void run(const Case& what);
 
  private:
@@ -40,6 +41,7 @@ class Checker {
   std::byte* memory(size_t bytes);
 
   const Platform& platform_;
+  const Capabilities capabilities_;
   Communicator& comm_;
   Stream stream_;
   Buffer<std::byte> allocated_;
@@ -47,10 +49,7 @@ class Checker {
   std::span<std::byte> symmetric_;
   Bytes ordinary_;
   std::vector<uint64_t> host_ids_;
-  uint64_t seed_ = 0;  // Of the case being run.
+  uint64_t seed_ = 0;  // The seed of the case that is running.
 };
-
-bool reduces(anyccl_collective kind);
-bool has_root(anyccl_collective kind);
 
 }  // namespace anyccl::test

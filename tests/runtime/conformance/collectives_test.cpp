@@ -1,4 +1,4 @@
-// Collectives x types x operators x awkward sizes and alignments x numbers of ranks, on every back end.
+// Runs every collective with every type and operator on every back end, at awkward sizes and alignments.
 #include "base/hash.hpp"
 #include "runtime/conformance/checker.hpp"
 #include "support/numbers.hpp"
@@ -15,13 +15,12 @@ class Conformance : public testing::TestWithParam<std::tuple<Platform, int>> {
   static const Platform& platform() { return std::get<0>(GetParam()); }
   static int size() { return std::get<1>(GetParam()); }
 
-  // Root, placement and alignment vary with the seed, so that all occur without multiplying the cases.
+  // A hash of the case chooses its root, placement and alignment, so that all occur without multiplying the cases.
   static void vary_and_run(Checker& checker, Case what) {
     const uint64_t random = base::mix(what.seed(), base::hash_text(platform().name, static_cast<uint64_t>(size())));
     if (!in_sample(random) || HasFailure()) return;
-    // A few refusals are enough.
-    if (platform().backend == "direct" && !reduces(what.kind) && what.kind != ANYCCL_ALL_GATHER && random % 50 != 0)
-      return;
+    // For a collective that the back end lacks altogether, a few refusals are enough.
+    if (!capabilities_of(platform()).supports(what.kind, ANYCCL_F32) && random % 50 != 0) return;
     if (has_root(what.kind)) what.root = static_cast<int>(random % static_cast<uint64_t>(size()));
     what.in_place = (random >> 8) % 2 == 0 && what.kind != ANYCCL_ALL_TO_ALL && what.kind != ANYCCL_ALL_TO_ALL_V &&
                     what.kind != ANYCCL_SEND;
@@ -45,7 +44,7 @@ TEST_P(Conformance, EveryTypeAndOperator) {
   });
 }
 
-// On either side of the sizes at which algorithms and pieces change.
+// The sizes lie on either side of those at which a back end changes its algorithm or its number of pieces.
 TEST_P(Conformance, LargerSizes) {
   platform().run(size(), [](Communicator& comm) {
     Checker checker(platform(), comm);
@@ -67,9 +66,15 @@ std::string name_of(const testing::TestParamInfo<Conformance::ParamType>& test) 
   return base::concat(std::get<0>(test.param).name, "_", std::get<1>(test.param));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Conformance,
-                         testing::Combine(testing::ValuesIn(all_platforms()), testing::ValuesIn(rank_counts())),
-                         name_of);
+std::vector<Conformance::ParamType> platforms_with_sizes() {
+  std::vector<Conformance::ParamType> pairs;
+  for (const Platform& platform : all_platforms()) {
+    for (const int size : rank_counts(platform)) pairs.emplace_back(platform, size);
+  }
+  return pairs;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(platforms_with_sizes()), name_of);
 INSTANTIATE_TEST_SUITE_P(Direct, Conformance,
                          testing::Combine(testing::ValuesIn(direct_platforms()),
                                           testing::ValuesIn(direct_rank_counts())),

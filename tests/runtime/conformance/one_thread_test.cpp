@@ -89,7 +89,7 @@ TEST_P(OneThread, SplitsAllRanksAtOnce) {
   });
 }
 
-// A real GPU takes only one rank of a process.
+// These never run on a real GPU, where NCCL allows only one rank for each process.
 INSTANTIATE_TEST_SUITE_P(, OneThread,
                          testing::Values(platform_named("shm"), platform_named("shm_staged"), platform_named("nccl"),
                                          platform_named("rccl")),

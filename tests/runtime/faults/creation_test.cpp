@@ -1,4 +1,4 @@
-// Creation that cannot succeed, within a host and through a folder.
+// Creating a communicator must fail cleanly when it cannot succeed, both within a host and through a rendezvous folder.
 #include <csignal>
 #include <cstring>
 #include <filesystem>
@@ -100,7 +100,7 @@ TEST(CreationFaults, TheFirstRankDyingBeforeItAnswersIsNoticed) {
   processes.join_all();
 }
 
-TEST(CreationFaults, RanksThatCouldMeetTheWrongJobOrNobodyAreRefused) {
+TEST(CreationFaults, RanksThatCouldJoinTheWrongJobOrNoneAreRefused) {
   in_child([] {
     const TemporaryFolder folder;
     for (const auto& [name, value] : {std::pair{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}, {"MPI_LOCALNRANKS", "1"}})
@@ -130,7 +130,8 @@ TEST(CreationFaults, RefusesUnequalLibrariesAndSettings) {
 TEST(CreationFaults, RefusesAnotherVersion) {
   Options options;
   options.size = 2;
-  // The peer's card is ours, with another rank and the protocol number that every version keeps first.
+  // The callback gives back our own peer info as the peer's, with another rank and another protocol number. Every
+  // version keeps that number in the first field.
   options.all_gather = [](void*, const void* mine, void* all, size_t bytes) {
     for (size_t rank = 0; rank < 2; ++rank) std::memcpy(static_cast<char*>(all) + rank * bytes, mine, bytes);
     const std::array<int32_t, 2> protocol_and_rank = {999, 1};
@@ -180,7 +181,7 @@ class TwoHosts : public testing::Test {
   TemporaryFolder folder_;
 };
 
-TEST_F(TwoHosts, GpuRanksMeetThroughAFolderAndLeaveItEmpty) {
+TEST_F(TwoHosts, GpuRanksBootstrapThroughAFolderAndLeaveItEmpty) {
   run([&](int rank) {
     for (int again = 0; again < 2; ++again) {
       Communicator comm(through_folder(rank));
@@ -210,7 +211,7 @@ TEST_F(TwoHosts, FilesOfAKilledJobWithTheSameKeyDoNotMislead) {
   });
 }
 
-TEST_F(TwoHosts, GpuRanksMeetThroughACallback) {
+TEST_F(TwoHosts, GpuRanksBootstrapThroughACallback) {
   run([&](int rank) {
     const std::string host = std::getenv("ANYCCL_HOST_ID");
     unsetenv("ANYCCL_HOST_ID");
@@ -226,7 +227,7 @@ TEST_F(TwoHosts, GpuRanksMeetThroughACallback) {
   });
 }
 
-TEST_F(TwoHosts, WithoutAWayToMeetTheErrorSaysWhatToSet) {
+TEST_F(TwoHosts, WithoutAWayToBootstrapTheErrorSaysWhatToSet) {
   run([&](int rank) {
     setenv("LOCAL_WORLD_SIZE", "2", 1);
     EXPECT_THAT(creation_error(platform_.set_up(rank)),
@@ -252,7 +253,8 @@ TEST_F(TwoHosts, SurvivorsOnBothGoOnWithoutANamedRank) {
           comm.barrier();
           comm.wait();
         });
-        // Its own host knows at once; the other has the deadline, unless the library notices.
+        // The rank on the victim's host learns of its death at once. The other host's ranks wait for the deadline,
+        // unless the library notices first.
         if (rank == 1) {
           EXPECT_THAT(error, fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
         }

@@ -1,4 +1,4 @@
-// Faults in real processes, on every kind of back end.
+// Injects faults into real processes, on every kind of back end.
 #include <csignal>
 #include <thread>
 
@@ -17,9 +17,10 @@ auto blames(int rank) { return Property("ranks", &Error::ranks, ElementsAre(rank
 class Faults : public testing::TestWithParam<Platform> {
  protected:
   // A fault ends the whole communicator, so no rank may cause one while another is still in an earlier call.
+  // Creating another communicator serves as a barrier that the fault cannot affect.
   static void line_up() { const Communicator apart; }
 
-  // A first call, so that a vendor's library has connected its ranks.
+  // Makes a first call, because a vendor's library connects its ranks only then.
   static Communicator connected(int rank, double timeout = 0) {
     // The deadline holds for creation too, which takes a real library seconds.
     Options options = GetParam().set_up(rank);
@@ -53,7 +54,7 @@ class Faults : public testing::TestWithParam<Platform> {
     EXPECT_THAT(download(comm, value), ElementsAre(size));
   }
 
-  // As a program does that knows nothing of anyccl_wait.
+  // Waits through the GPU's driver, like a program that never calls anyccl_wait.
   static void synchronize_in_the_driver(void* stream) {
     if (GetParam().device == "hip") {
       symbol_in<int(void*)>(fake_path("hip"), "hipStreamSynchronize")(stream);
@@ -303,9 +304,13 @@ TEST_P(Faults, TheInterruptHookEndsAWait) {
 TEST_P(Faults, DestroyDoesNotWaitForOtherRanks) {
   run_ranks(2,
             [](int rank) {
-              Communicator comm = connected(rank);
+              std::optional<Communicator> comm = connected(rank);
               if (rank == 1) raise(SIGSTOP);
-              if (GetParam().on_gpu()) comm.barrier();  // It never finishes.
+              if (GetParam().on_gpu()) comm->barrier();  // This call is queued, and never finishes.
+              const base::Clock::time_point start = base::Clock::now();
+              comm.reset();
+              // docs/faults.md allows a little over five seconds. Waiting for the peer would last the whole deadline.
+              EXPECT_LT(base::to_seconds(base::Clock::now() - start), 10);
             },
             {1});
 }

@@ -1,5 +1,5 @@
-// Ranks killed, stopped, ended and confused at seeded random moments. ANYCCL_TEST_FAULTS says how many times (40), and
-// ANYCCL_TEST_FIRST_FAULT with which seed to begin.
+// At seeded random moments, a rank is killed, is stopped, exits or makes the wrong call. ANYCCL_TEST_FAULTS is the
+// number of faults (40), and ANYCCL_TEST_FIRST_FAULT is the seed of the first.
 #include <sys/wait.h>
 
 #include <csignal>
@@ -29,7 +29,7 @@ struct Trial {
                          Harm::exit, Harm::mismatch, Harm::mismatch, Harm::stop}[random(3, 8)];
   Platform platform =
       platform_named(std::array{"shm", "shm", "shm_staged", "shm_single_copy", "shm_alloc", "nccl"}[random(4, 6)]);
-  // From before creation to well into the calls.
+  // The fault comes at any time from before creation until well into the calls.
   std::chrono::microseconds delay{random(5, uint64_t{500} << random(6, 8))};
   bool shrinks = random(7, 3) == 0;
 };
@@ -68,7 +68,7 @@ class SoakedRank {
         for (uint64_t step = 0;; ++step) call_and_check(*comm, step, true);
       });
       judge(error, comm.has_value());
-      // Only a rank that dies before others have seen it can be on the wrong side of creation.
+      // Creation fails if the victim dies before the others have seen it. There is then nothing to shrink.
       if (comm && trial_.shrinks && trial_.harm != Harm::mismatch) go_on(*comm);
     }
     EXPECT_TRUE(eventually([&] { return open_descriptors() <= descriptors; })) << "a descriptor has leaked";
@@ -169,17 +169,14 @@ void run_trial(const Trial& trial, Scoreboard& board) {
 }
 
 TEST(Soak, FaultsAtRandomMomentsEndInTheRightErrorAndLeaveNothing) {
-  const auto setting = [](const char* name, uint64_t otherwise) {
-    return base::parse_number<uint64_t>(base::environment(name).value_or("")).value_or(otherwise);
-  };
   const auto our_files = [] {
     return base::find_paths("/dev/shm", "*anyccl*").size() + base::find_paths(".", "*anyccl*").size();
   };
   const size_t files = our_files();
-  const uint64_t first = setting("ANYCCL_TEST_FIRST_FAULT", 0);
+  const uint64_t first = number_in("ANYCCL_TEST_FIRST_FAULT", 0);
   const Shared<Scoreboard> board;
   int trials = 0;
-  for (uint64_t number = first; number < first + setting("ANYCCL_TEST_FAULTS", 40) && !HasFailure(); ++number) {
+  for (uint64_t number = first; number < first + number_in("ANYCCL_TEST_FAULTS", 40) && !HasFailure(); ++number) {
     if (number != first && !in_sample(number)) continue;
     const Trial trial(number);
     SCOPED_TRACE(base::concat("fault ", number, ": harm ", static_cast<int>(trial.harm), " to rank ", trial.victim,

@@ -17,7 +17,8 @@ class AcrossHosts : public testing::Test {
 
   void expect_fault(const std::function<void()>& calls, const testing::Matcher<const Error&>& expected) {
     const auto after_all_have_joined = [&] {
-      comm_.barrier();  // The fault of a host that is through may reach a rank that is still in here.
+      // One host may leave this barrier and fail while a rank of the other is still inside, so it may throw too.
+      comm_.barrier();
       calls();
     };
     EXPECT_THAT(error_of(after_all_have_joined), expected);
@@ -66,7 +67,7 @@ TEST_F(AcrossHosts, OneRankAborts) {
           std::this_thread::sleep_for(200ms);
           comm_.abort();
         }
-        // Its neighbour is in no call, and so cannot pass the news on.
+        // Rank 2 shares rank 3's host but is in no call, so it cannot pass the fault on to the other host.
         if (comm_.rank() == 2) std::this_thread::sleep_for(7s);
         comm_.barrier();
       },

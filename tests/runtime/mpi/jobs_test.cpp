@@ -1,4 +1,4 @@
-// Jobs under mpirun that end well. tests/across-hosts starts each.
+// These jobs run under mpirun, and end without a fault. tests/across-hosts starts each.
 #include <mpi.h>
 
 #include "runtime/conformance/checker.hpp"
@@ -30,7 +30,7 @@ TEST(UnderMpi, AdoptsTheCallersCommunicator) {
   MPI_Finalize();
 }
 
-TEST(UnderMpi, GpuRanksMeetThroughMpi) {
+TEST(UnderMpi, GpuRanksBootstrapThroughMpi) {
   const Platform platform = platform_named("rccl");
   Communicator comm(platform.set_up(0));
   EXPECT_STREQ(comm.backend(), "vendor");

@@ -43,7 +43,9 @@ FabricId Fabric::create() {
 
 Fabric::Fabric(FabricId id, int rank, int size) : rank_(rank), size_(size) {
   const int fd = open(("/proc/" + std::to_string(id.pid) + "/fd/" + std::to_string(id.fd)).c_str(), O_RDWR | O_CLOEXEC);
-  if (fd < 0) pause();  // Its creator has died. No signal reaches this thread.
+  // The rank that made the id has died. A real library would wait for ever, and so does this: the thread gets no
+  // signal.
+  if (fd < 0) pause();
   shared_ = static_cast<Shared*>(mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
   close(fd);
   ++shared_->joined;

@@ -33,7 +33,7 @@ class Fabric {
   Fabric& operator=(const Fabric&) = delete;
   ~Fabric();
 
-  // Progresses all moves together, in order for each pipe. False if it was stopped.
+  // Progresses all moves together, in order for each pipe. Returns false if it was stopped.
   bool run(std::vector<Move> moves);
   void stop() { stopped_ = true; }
 

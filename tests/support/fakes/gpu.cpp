@@ -72,7 +72,7 @@ struct Event {
 
 struct Block {
   size_t bytes;
-  std::byte* backing;  // The block itself for pinned memory.
+  std::byte* backing;  // For pinned memory, this is the block itself.
 };
 
 struct Machine {
@@ -193,7 +193,7 @@ int release(void* pointer) {
   const std::lock_guard lock(machine().mutex);
   const auto block = machine().blocks.extract(static_cast<std::byte*>(pointer));
   if (block.empty()) return kInvalidValue;
-  // A real driver waits for the GPU here. Keeping the backing mapped is as safe for work that is still queued.
+  // A real driver would wait for the GPU here. The fake keeps the backing mapped instead, so queued work stays safe.
   munmap(pointer, block.mapped().bytes);
   return 0;
 }
@@ -225,7 +225,7 @@ int fill(void* pointer, unsigned char value, size_t bytes, void* stream) {
 
 int enable_peer() { return setting("FAKE_GPU_PEER_ERROR", 0); }
 
-// The handle names a file of this process, which takes the place of the backing.
+// Maps a memory file over the backing, and puts its descriptor in the handle so that other processes can map it too.
 int export_memory(IpcHandle* handle, void* pointer) {
   const std::lock_guard lock(machine().mutex);
   const auto block = machine().blocks.find(static_cast<std::byte*>(pointer));
@@ -327,7 +327,7 @@ int destroy_event(void* event) {
 }
 
 int record_event(void* handle, void* stream) {
-  if (stream_of(stream).capture) return kCaptureUnsupported;  // Such an event could never be queried.
+  if (stream_of(stream).capture) return kCaptureUnsupported;  // A captured event could never be queried.
   auto& event = *static_cast<Event*>(handle);
   stream_of(stream).push(
       [reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); });

@@ -27,7 +27,7 @@ struct IpcHandle {
 // What the fake collective libraries, and tests, need of a GPU.
 struct GpuHooks {
   void (*enqueue_on)(int device, void* stream, Task task);
-  // Where the host can reach a range of device memory; null if it is not that.
+  // Returns the host's address for a range of device memory, or null if the range is not device memory.
   std::byte* (*translate)(const void* pointer, size_t bytes);
   int (*current_device)();
   int (*capability)();
@@ -42,7 +42,7 @@ const GpuHooks& gpu_hooks();
 
 int setting(const char* name, int otherwise);
 
-// -1 until a thread selects one.
+// This is -1 until the thread selects a device.
 int& current_device();
 int gpu_count();
 int gpu_capability();
@@ -66,7 +66,7 @@ int allocate_pinned(void** pointer, size_t bytes, unsigned flags);
 int copy(void* to, const void* from, size_t bytes, void* stream);
 int fill(void* pointer, unsigned char value, size_t bytes, void* stream);
 int enable_peer();
-// The content is lost, so that nothing relies on fresh memory being zero.
+// Exporting replaces the content with junk, so that no code can rely on fresh memory being zero.
 int export_memory(IpcHandle* handle, void* pointer);
 int import_memory(void** pointer, IpcHandle handle, unsigned flags);
 int write_word(void* stream, void* address, uint32_t value);

@@ -18,7 +18,7 @@ constexpr int kNotFound = 500;
 
 bool is_elf(const void* image) { return std::memcmp(image, "\177ELF", 4) == 0; }
 
-// A pointer to no GPU memory stays, and crashes the kernel if that touches it.
+// A pointer that is not into GPU memory is left as it is.
 template <class T>
 void translate(T*& pointer) {
   if (std::byte* backing = gpu_hooks().translate(pointer, 0)) pointer = reinterpret_cast<T*>(backing);

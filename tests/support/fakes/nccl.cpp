@@ -109,7 +109,7 @@ FAKE_EXPORT int ncclCommRegister(void* /*comm*/, void* buffer, size_t /*bytes*/,
 #endif
 
 #if FAKE_VERSION >= 22902
-// Ranks must be processes. As in the real library, a window that cannot be had is null and no error.
+// Ranks must be processes. As in the real library, a window that cannot be made is null, and that is no error.
 FAKE_EXPORT int ncclCommWindowRegister(void* comm, void* buffer, size_t /*bytes*/, void** window, int /*flags*/) {
   *window = nullptr;
   if (std::getenv("NCCL_WIN_ENABLE") != nullptr) return 0;

@@ -60,7 +60,7 @@ int finish_call(void* handle) {
   return kInProgress;
 }
 
-// Where a real kernel would fault, so does the fake.
+// The fake crashes on an address on which a real kernel would fault.
 std::byte* reach(const void* pointer, size_t bytes) {
   if (kVariant.gpu == nullptr || bytes == 0) return static_cast<std::byte*>(const_cast<void*>(pointer));
   std::byte* backing = kVariant.gpu()->translate(pointer, bytes);
@@ -71,7 +71,8 @@ std::byte* reach(const void* pointer, size_t bytes) {
   return backing;
 }
 
-// Unlike anyccl's own kernels, and like a ring: last rank first, rounding at each step, and averages scaled beforehand.
+// This imitates a ring, and so differs from anyccl's own kernels: it starts with the last rank, rounds at each step,
+// and scales the inputs of an average before it adds them.
 uint64_t reduce_element(anyccl_dtype dtype, anyccl_op op, std::vector<uint64_t>& inputs) {
   if (!test::is_float(dtype)) return test::reference_fold(dtype, op, inputs);
   if (op == ANYCCL_AVG) {
@@ -176,10 +177,10 @@ int enter(const char* function) {
     const std::lock_guard lock(registry().mutex);
     ++registry().calls[function];
   }
-  const char* wish = std::getenv("FAKE_NCCL_FAIL");
+  const char* failing = std::getenv("FAKE_NCCL_FAIL");
   const std::string prefix = std::string(function) + ":";
-  if (wish == nullptr || !std::string_view(wish).starts_with(prefix)) return 0;
-  return refuse(wish[prefix.size()] - '0', "the fake was told to fail");
+  if (failing == nullptr || !std::string_view(failing).starts_with(prefix)) return 0;
+  return refuse(failing[prefix.size()] - '0', "the fake was told to fail");
 }
 
 int times_called(const char* function) {
@@ -191,7 +192,8 @@ const char* last_error() { return last_error_text.c_str(); }
 
 int get_unique_id(NcclId* id) {
   const FabricId fabric = Fabric::create();
-  std::memcpy(id->bytes.data() + 120, &fabric, sizeof fabric);  // At the end, so that all of it has to arrive.
+  // The useful bytes come last, so that the test fails unless the whole id arrives.
+  std::memcpy(id->bytes.data() + 120, &fabric, sizeof fabric);
   return 0;
 }
 
@@ -206,26 +208,27 @@ int init_rank(void** comm, int size, NcclId id, int rank) {
 }
 
 int split(void* comm, int color, int key, void** out) {
-  struct Wish {
+  struct Member {
     int color, key, rank;
     FabricId id;
   };
   const std::shared_ptr<Fabric> fabric = comm_of(comm).fabric;
-  Wish mine = {color, key, fabric->rank(), Fabric::create()};
-  std::vector<Wish> wishes(static_cast<size_t>(fabric->size()));
+  Member mine = {color, key, fabric->rank(), Fabric::create()};
+  std::vector<Member> members(static_cast<size_t>(fabric->size()));
   std::vector<Move> moves;
   for (int peer = 0; peer < fabric->size(); ++peer) {
     moves.push_back({Lane::bootstrap, true, peer, reinterpret_cast<std::byte*>(&mine), sizeof mine});
     moves.push_back(
-        {Lane::bootstrap, false, peer, reinterpret_cast<std::byte*>(&wishes[static_cast<size_t>(peer)]), sizeof mine});
+        {Lane::bootstrap, false, peer, reinterpret_cast<std::byte*>(&members[static_cast<size_t>(peer)]), sizeof mine});
   }
   *out = nullptr;
   if (!fabric->run(moves)) return 3;
   if (color < 0) return 0;
-  std::erase_if(wishes, [&](const Wish& wish) { return wish.color != color; });
-  std::ranges::sort(wishes, {}, [](const Wish& wish) { return std::pair(wish.key, wish.rank); });
-  const auto rank = static_cast<int>(std::ranges::find(wishes, mine.rank, &Wish::rank) - wishes.begin());
-  *out = new Comm{std::make_shared<Fabric>(wishes[0].id, rank, static_cast<int>(wishes.size())), comm_of(comm).device};
+  std::erase_if(members, [&](const Member& member) { return member.color != color; });
+  std::ranges::sort(members, {}, [](const Member& member) { return std::pair(member.key, member.rank); });
+  const auto rank = static_cast<int>(std::ranges::find(members, mine.rank, &Member::rank) - members.begin());
+  *out =
+      new Comm{std::make_shared<Fabric>(members[0].id, rank, static_cast<int>(members.size())), comm_of(comm).device};
   return finish_call(comm);
 }
 
@@ -235,7 +238,7 @@ int stop(void* comm) {
 }
 
 int destroy(const char* function, void* comm) {
-  // As with the real ones, an abort may cut into a call of another thread, but no call may begin afterwards.
+  // As in the real libraries, an abort may interrupt a call of another thread, but no call may begin afterwards.
   expect_alive(comm);
   comm_of(comm).ended = true;
   {

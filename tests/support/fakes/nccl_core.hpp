@@ -15,7 +15,7 @@ namespace anyccl::fake {
 struct Variant {
   bool amd;
   int version;
-  const GpuHooks* (*gpu)();  // Null: it works on host memory, and finishes before it returns.
+  const GpuHooks* (*gpu)();  // If this is null, calls work on host memory and finish before they return.
 };
 extern const Variant kVariant;
 

@@ -1,0 +1,204 @@
+# shellcheck shell=bash
+# The parts of `./dev test`: what each one needs, builds and runs. ANYCCL_TEST_FULL is 1 under --full.
+# shellcheck source=scripts/build.sh
+source scripts/build.sh
+
+# shellcheck disable=SC2034 # test.sh uses the lists.
+{
+  default_parts=(cpp package python release compatibility tour)
+  other_ci_parts=(torch pip asan tsan)
+  slow_parts=(soak arm fuzz versions unity)
+}
+export ANYCCL_TEST_FULL=${ANYCCL_TEST_FULL:-0}
+full=$ANYCCL_TEST_FULL
+
+# describe PART: sets `needs` (see packages.sh), and `targets`, which the part needs from the main build.
+describe() {
+  needs=("${build_needs[@]}" "${gtest_needs[@]}")
+  targets=(anyccl_command fakes)
+  local parser_needs=(.cache/python .cache/nvidia .cache/conda git curl zstd xz-utils clang-tools-19 patchelf librocrand1)
+  local release_needs=("${parser_needs[@]}" graphviz git-lfs strace zsh fish llvm-19)
+  case $1 in
+    cpp)
+      needs+=("${mpi_needs[@]}" "${vendor_header_needs[@]}" procps iproute2 hostname)
+      targets+=(tests/all)
+      ;;
+    package) needs+=(.cache/nvidia pkg-config git) targets+=(examples/all) ;;
+    python) needs+=("${mpi_needs[@]}" .cache/python) targets+=(src/python/all) ;;
+    release)
+      # This part also runs the manual's examples, so it needs the Python package.
+      needs+=("${release_needs[@]}") targets+=(src/python/all)
+      if ((full)); then needs+=(.cache/bazel); fi
+      ;;
+    compatibility) needs+=("${mpi_needs[@]}" .cache/python abigail-tools git) targets+=(src/python/all) ;;
+    tour) needs+=(git clang-tools-19 llvm-19) ;;
+    torch) needs+=(.cache/python .cache/torch git) targets+=(src/python/all) ;;
+    pip) needs+=(python3-pip python3-dev python3-venv git) ;;
+    asan)
+      needs+=("${parser_needs[@]}")
+      if ((full)); then needs+=("${release_needs[@]}" "${mpi_needs[@]}" procps iproute2 hostname); fi
+      # Building these in the main build first puts their objects into ccache.
+      targets+=(api_tests device_tests unit_tests)
+      ;;
+    tsan) targets=(anyccl_kernel_images) ;;
+    soak) targets=(api_tests) ;;
+    arm)
+      if [[ $(uname -m) == x86_64 ]]; then needs+=(g++-aarch64-linux-gnu qemu-user); fi
+      targets=()
+      ;;
+    fuzz) needs+=(.cache/python .cache/nvidia libclang-rt-19-dev) ;;
+    versions)
+      needs+=("${mpi_needs[@]}" libmpich-dev mpich .cache/{python,torch,newest-torch,newest-triton,oldest-nccl})
+      targets+=(src/python/all)
+      ;;
+    unity) needs+=("${mpi_needs[@]}" "${vendor_header_needs[@]}" .cache/python) targets=(anyccl_kernel_images) ;;
+  esac
+}
+
+# run_ctest FOLDER [OPTION...]
+run_ctest() {
+  ctest --parallel 2 --output-on-failure --no-tests=error --test-dir "$@" |
+    grep -Ev '^ +Start +[0-9]+:| Passed +[0-9.]+ sec$'
+}
+
+# run_pytest ENVIRONMENT ARGUMENT...
+run_pytest() {
+  # With worksteal each worker takes neighbouring tests, which share the binaries that their fixtures compile.
+  in_python "$1" -m pytest --quiet --numprocesses "$(nproc)" --maxprocesses 8 --dist worksteal "${@:2}"
+}
+
+part_cpp() { ANYCCL_TEST_SAMPLE=$((full ? 100 : 25)) run_ctest build; }
+
+part_package() {
+  tests/check-package build
+  cmake --build build --target anyccl_verify_device
+}
+
+part_python() { run_pytest python -m 'not torch' tests/python; }
+
+part_release() { run_pytest python -m 'not torch' tests/release; }
+
+part_compatibility() {
+  scripts/abi check build
+  run_pytest python -m 'not torch' tests/compatibility
+}
+
+part_tour() { PATH=$PWD/build/bin:$PATH examples/tour/run; }
+
+part_torch() { run_pytest torch -m torch; }
+
+part_pip() { if ((full)); then tests/check-pip folder wheel git; else tests/check-pip folder; fi; }
+
+# sanitized_folder NAME. The options differ under --full, so it has folders of its own.
+sanitized_folder() { if ((full)); then echo "build-$1-full"; else echo "build-$1"; fi; }
+
+# build_sanitized NAME SANITIZERS 'TARGET...' [CMAKE OPTION...]
+build_sanitized() {
+  build "$(sanitized_folder "$1")" "$3" -DANYCCL_TESTS=ON -DANYCCL_SANITIZE="$2" -DANYCCL_KERNELS_FROM="$PWD/build" \
+    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS= -DCMAKE_PROJECT_anyccl_INCLUDE="$PWD/tests/sanitizers.cmake" \
+    -DANYCCL_SANITIZE_THOROUGHLY="$full" "${@:4}"
+}
+
+# sanitized FUNCTION ARGUMENT...
+sanitized() {
+  # GCC 12's sanitizers cannot cope with the address randomisation of some newer kernels.
+  local fixed_addresses=(setarch -R)
+  "${fixed_addresses[@]}" true 2> /dev/null || fixed_addresses=()
+  # The leak checker misjudges the thread-local storage of libraries that are loaded at run time, and crashes on it.
+  # Findings get their own exit code, so that no test can take one for the refusal that it expects.
+  ASAN_OPTIONS=intercept_tls_get_addr=0:exitcode=99 UBSAN_OPTIONS=exitcode=99 "${fixed_addresses[@]}" "${in_new_shell[@]}" "$@"
+}
+
+# Put this before one of these scripts' functions to give it to a program, such as nice, that runs a command.
+in_new_shell=(bash -euo pipefail -c 'source scripts/parts.sh && "$@"' -)
+
+# The first are too large for a sanitizer, and the second race on purpose.
+never_sanitized='Large\.|ReplayAtOnce'
+
+build_asan() {
+  local targets="api_tests device_tests unit_tests anyccl_command fatbin_fuzzer"
+  if ((full)); then targets=all; fi
+  build_sanitized asan address,undefined "$targets" -DANYCCL_MPI="$full"
+}
+
+part_asan() {
+  build_asan
+  local folder
+  folder=$(sanitized_folder asan)
+  if ((full)); then
+    sanitized run_ctest "$folder" --exclude-regex "$never_sanitized|BisectSearch"
+    # A thousand simulated searches for each row would take too long here.
+    ANYCCL_TEST_SAMPLE=5 sanitized run_ctest "$folder" --tests-regex BisectSearch
+    ANYCCL_TEST_SAMPLE=10 ANYCCL_TEST_BUILD=$folder sanitized run_pytest python -m 'not torch' tests/release
+    return
+  fi
+  # Every third test runs, and the seed decides which third.
+  sanitized run_ctest "$folder" --label-regex '^(api|device|unit)_tests$' --exclude-regex "$never_sanitized" \
+    --tests-information "$((ANYCCL_TEST_SEED % 3 + 1)),,3"
+  sanitized run_ctest "$folder" --tests-regex FuzzerFindings.fatbin
+  ANYCCL_TEST_BUILD=$folder sanitized run_pytest python -m 'parsers and not torch' tests/release
+}
+
+build_tsan() { build_sanitized tsan thread "api_tests device_tests" -DANYCCL_COMMAND=OFF; }
+
+part_tsan() {
+  build_tsan
+  # The thread sanitizer sees nothing of what passes between processes, so only tests with threads run.
+  local threaded='(_threads(_[23])?|/nccl_3|Faults\..*/rccl)$|^(Mailboxes|HostFaults|VendorFaults|Vendor|DirectFaults)\.|^Direct\.(Mixed|Blocks|Epochs|GraphsOfTwo)'
+  if ((full)); then threaded+='|_threads|^(Api|Direct|Heap|Hybrid|Norm|Primitives)'; fi
+  # In these two, threads are ordered in ways that it cannot see: through another process, or through the fake
+  # library's memory, which each rank maps at its own address.
+  local unseen='Norm.GivesTheSpecifiedBits/direct|Heaps.EveryProvider'
+  ANYCCL_TEST_SAMPLE=$((full ? 25 : 10)) sanitized run_ctest "$(sanitized_folder tsan)" --tests-regex "$threaded" \
+    --exclude-regex "$never_sanitized|$unseen"
+}
+
+# part_soak [FAULTS]
+part_soak() { ANYCCL_TEST_SAMPLE=100 ANYCCL_TEST_FAULTS=${1:-1000} build/bin/api_tests --gtest_filter='Soak.*'; }
+
+part_arm() {
+  # On an Arm machine, the other parts have run this code already.
+  if [[ $(uname -m) != x86_64 ]]; then return; fi
+  build build-arm all -DANYCCL_TESTS=ON -DANYCCL_COMMAND=OFF -DANYCCL_DEVICE_CODE=OFF --toolchain "$PWD/cmake/aarch64-qemu.cmake"
+  ANYCCL_TEST_SAMPLE=25 run_ctest build-arm --tests-regex 'Reduce\.|Conformance.*/shm(_staged|_alloc|_threads)?_[235]$|FloatingPointMode'
+}
+
+# part_fuzz [SECONDS]
+part_fuzz() {
+  local name
+  for name in fatbin text; do
+    build build-fuzz ${name}_fuzzer -DANYCCL_TESTS=ON -DANYCCL_SANITIZE=address,undefined,fuzzer-no-link \
+      -DCMAKE_BUILD_TYPE=None -DANYCCL_DEVICE_CODE=OFF -DCMAKE_CXX_FLAGS="-O1 -g1" -DCMAKE_C_COMPILER=clang-19 \
+      -DCMAKE_CXX_COMPILER=clang++-19
+    mkdir -p "build-fuzz/$name" "tests/release/fuzz/findings/$name"
+    in_python python tests/release/fuzz/make_corpus.py "$name" "build-fuzz/$name"
+    # The product asks again for a listing that is broken, and the pause before that would take most of the time.
+    ANYCCL_RETRY_WAIT=0 "build-fuzz/bin/${name}_fuzzer" -max_total_time="${1:-60}" -timeout=10 -verbosity=0 \
+      -print_final_stats=1 -artifact_prefix="tests/release/fuzz/findings/$name/" "build-fuzz/$name"
+  done
+}
+
+# Tries the newest PyTorch and Triton, the oldest NCCL, MPICH, and clang.
+part_versions() {
+  export ANYCCL_TEST_SAMPLE=10
+  run_pytest newest-torch tests/python
+  PYTHONPATH=$PWD/.cache/newest-triton:$PWD/build/python .cache/torch/bin/python -m pytest --quiet \
+    tests/python/test_triton_compile.py
+  PYTHONPATH=$PWD/.cache/oldest-nccl build/bin/anyccl doctor --no-self-test | grep 'NCCL: version 2.18.3'
+  cmake -S src/runtime/backends/mpi/module -B build-mpich -G Ninja --log-level=WARNING -DMPI_C_COMPILER=mpicc.mpich
+  cmake --build build-mpich
+  local checked_run=(build/bin/anyccl bench all -b 8 -e 8M -f 32 -n 1 -w 0)
+  ANYCCL_MPI_MODULE=$PWD/build-mpich/lib/anyccl/libanyccl_mpi.so mpirun.mpich \
+    -n 1 -env ANYCCL_HOST_ID a "${checked_run[@]}" : -n 2 -env ANYCCL_HOST_ID b "${checked_run[@]}" | grep 'MPICH.* between 2 hosts'
+  build build-clang all -DANYCCL_TESTS=ON -DANYCCL_COMMAND=OFF -DANYCCL_DEVICE_CODE=OFF \
+    -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
+  run_ctest build-clang --tests-regex 'Reduce\.|^Conformance.*_3$|Api|Primitives' --exclude-regex hybrid
+}
+
+# Compiles each file alone, benchmarks included. That finds a file which relies on what its neighbour includes.
+part_unity() {
+  build build-unity all -DANYCCL_UNITY=OFF -DCMAKE_BUILD_TYPE=None -DANYCCL_KERNELS_FROM="$PWD/build" -DANYCCL_TESTS=ON \
+    -DANYCCL_BENCHMARKS=ON -DANYCCL_NVIDIA_WHEELS="$PWD/.cache/nvidia" -DANYCCL_PYTHON=ON \
+    -DPython_EXECUTABLE="$PWD/.cache/python/bin/python"
+  build-unity/bin/anyccl bench all --ranks 2 -b 8 -e 1K -f 8 -n 1 -w 0 > /dev/null
+}

@@ -1,0 +1,147 @@
+"""Every format that a release has written must still open. Each folder of tests/stored has a reader here."""
+
+import ctypes
+import os
+import shutil
+
+import pytest
+
+import anyccl as package
+from archives import MANIFEST, Program, Symlink, checksum_file, read_tree
+from toolchain import BUILD, ROOT, anyccl, anyccl_json
+
+STORED = ROOT / "tests/stored"
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def read_artifact_1(folder, work):
+    archives = [folder / f"sample_lib_generic.tar.{extension}" for extension in ("xz", "zst")]
+    assert sorted(folder.iterdir()) == sorted([*archives, *map(checksum_file, archives)])
+    files = {"lib/libsample.so.1": Program(b"code\n"), "lib/libsample.so": Symlink("libsample.so.1")}
+    whole = {MANIFEST: b"sample/stage\n"} | {f"sample/stage/{name}": content for name, content in files.items()}
+    for archive in archives:
+        anyccl("artifact", "unpack", archive, "-o", work / archive.suffix / "whole")
+        assert read_tree(work / archive.suffix / "whole/sample_lib_generic") == whole
+        anyccl("artifact", "unpack", archive, "--flatten", "-o", work / archive.suffix / "flat")
+        assert read_tree(work / archive.suffix / "flat") == files
+        # Only a refusal can show that the checksum's file was read.
+        archive.write_bytes(archive.read_bytes() + b"\0")
+        assert (
+            "does not match its checksum" in anyccl("artifact", "unpack", archive, "-o", work / "bad", status=1).stderr
+        )
+
+
+def read_bisect_1(folder, _):
+    assert names_in(folder) == ["journal.jsonl"]
+    report = anyccl_json("bisect", "log", "--session", folder)
+    assert (report["verdict"], report["candidates"], report["confidence"]) == ("range", ["1.3", "1.4", "1.5"], 1)
+    assert (report["runs"], report["finished"]) == (5, True)
+    assert [(row["commit"], row["passed"], row["failed"], row["location"]) for row in report["evidence"]] == [
+        ("1.0", 1, 0, "b/1.0"),
+        ("1.2", 1, 0, "b/1.2"),
+        ("1.5", 0, 1, "b/1.5"),
+        ("1.6", 0, 1, "b/1.6"),
+    ]
+    assert [tuple(gap[key] for key in ("commit", "kind", "reason")) for gap in report["gaps"]] == [
+        ("1.3", "no-build", "there is nothing at b/1.3"),
+        ("1.4", "skipped", "the test exited with status 125"),
+    ]
+    for setting in ("b/{version}", "1.[56]) exit 1"):
+        assert setting in report["reproduce"]
+
+
+def read_dump_1(folder, work):
+    assert names_in(folder) == [f"anyccl-a85b58d90c3d1d8e-rank{rank}.json" for rank in range(3)]
+    for dump in folder.iterdir():
+        (work / dump.stem).mkdir()
+        shutil.copy(dump, work / dump.stem)
+    # All three ranks shared a host, so each dump alone tells as much as all of them together.
+    for dumps in [folder, *(work / dump.stem for dump in folder.iterdir())]:
+        (job,) = anyccl_json("status", "--merge", dumps)["communicators"]
+        assert (job["id"], job["size"], job["verdict"]) == ("a85b58d90c3d1d8e", 3, "mismatch")
+        assert [(fault["status"], fault["ranks"]) for fault in job["faults"]] == [("mismatch", [1, 2])]
+        assert [(rank["host"], rank["pid"], [call["call"] for call in rank["calls"]]) for rank in job["ranks"]] == [
+            ("node1", 24583, ["barrier()"]),
+            ("node1", 24584, ["barrier()", "all_reduce(count=9, dtype=float32, op=sum)"]),
+            ("node1", 24585, ["barrier()", "all_reduce(count=8, dtype=float32, op=sum)"]),
+        ]
+
+
+def read_snapshot_1(folder, work):
+    root = shutil.copytree(folder, work / "lib/snapshots", symlinks=True)
+    flags = ["--snapshots-root", root, "--repo-root", work]
+    stages = anyccl_json("snapshot", "status", *flags)["stages"]
+    assert [(stage["stage"], stage["commit"], stage["created_by"]) for stage in stages] == [
+        ("stable", "r2", "builder"),
+        ("last-stable", "r1", "builder"),
+    ]
+    stable, last_stable = anyccl_json("snapshot", "verify", *flags)["stages"]
+    assert (stable["ok"], stable["files"], stable["patches"]) == (True, 3, [])
+    assert (last_stable["ok"], last_stable["files"]) == (True, 3)
+    assert [(patch["path"], patch["accepted"]) for patch in last_stable["patches"]] == [("ring.txt", True)]
+
+    anyccl("snapshot", "rollback", *flags)
+    anyccl("snapshot", "verify", *flags)
+    patched = {"a b%.txt": b"one\n", "link": Symlink("ring.txt"), "ring.txt": b"lib/snapshots/stable/lib\npatched\n"}
+    assert read_tree(root / "stable/lib") == patched
+    # A new snapshot shows that the rewrite and the exclusion of snapshot.toml still apply.
+    (work / "lib/tests").mkdir()
+    for name in ("ring.txt", "tests/left-out"):
+        (work / "lib" / name).write_text("lib/include\n")
+    anyccl("snapshot", "create", "--stage=stable", "--from-dir", work / "lib", "--discard-patches", *flags)
+    assert read_tree(root / "stable/lib") == {"ring.txt": b"lib/snapshots/stable/lib\n"}
+
+
+def read_tuning_1(folder, work):
+    assert names_in(folder) == ["2-ranks-2-fake-nvidia-gpu-nccl-2.28.9.txt"]
+    shutil.copytree(folder, work / "tuning")
+    fakes = BUILD / "lib/fakes"
+
+    def sizes_that_go_direct():
+        os.environ |= {
+            "ANYCCL_CACHE_DIR": str(work),
+            "ANYCCL_DIRECT_TUNING": "box=65536,staging=65536,symmetric_from=8",
+        }
+        ctypes.CDLL(str(fakes / "cuda/libcuda.so.1"))
+        vendor_calls = ctypes.CDLL(str(fakes / "nccl-22809/libnccl.so.2")).fake_times_called
+        comm = package.init("cuda", library=fakes / "nccl-22809/libnccl.so.2")
+        heap = comm.heap(1 << 16)
+        rows = {
+            "all_reduce ordinary": (b"ncclAllReduce", lambda n: comm.all_reduce(comm.empty(n))),
+            "all_reduce symmetric": (b"ncclAllReduce", lambda n: comm.all_reduce(heap.zeros(n))),
+            "all_gather ordinary": (b"ncclAllGather", lambda n: comm.all_gather(comm.empty(n // 2), comm.empty(n))),
+        }
+        direct = {row: [] for row in rows}
+        for row, (function, call) in rows.items():
+            for size in (8, 2040, 2048, 4088, 4096, 16384):
+                before = vendor_calls(function)
+                call(size // 4)
+                comm.wait()
+                direct[row] += [size] * (vendor_calls(function) == before)
+        return direct
+
+    expected = {
+        "all_reduce ordinary": [8, 2040],
+        "all_reduce symmetric": [4096, 16384],
+        "all_gather ordinary": [2048, 4088],
+    }
+    assert package.spawn(sizes_that_go_direct, 2) == [expected] * 2
+
+
+READERS = {
+    "artifact-1": read_artifact_1,
+    "bisect-1": read_bisect_1,
+    "dump-1": read_dump_1,
+    "snapshot-1": read_snapshot_1,
+    "tuning-1": read_tuning_1,
+}
+
+
+@pytest.mark.parametrize("name", sorted({*READERS, *names_in(STORED)}))
+def test_a_stored_format_opens(name, tmp_path):
+    assert name in READERS, f"tests/stored/{name} needs a reader in this file"
+    (tmp_path / "work").mkdir()
+    READERS[name](shutil.copytree(STORED / name, tmp_path / "stored", symlinks=True), tmp_path / "work")
