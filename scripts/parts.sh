@@ -5,8 +5,8 @@ source scripts/build.sh
 
 # shellcheck disable=SC2034 # test.sh uses the lists.
 {
-  default_parts=(cpp package python release compatibility tour)
-  other_ci_parts=(torch pip asan tsan)
+  default_parts=(cpp package python release compatibility)
+  other_ci_parts=(vendors manual tour torch pip asan tsan)
   slow_parts=(soak arm fuzz versions unity)
 }
 export ANYCCL_TEST_FULL=${ANYCCL_TEST_FULL:-0}
@@ -16,21 +16,20 @@ full=$ANYCCL_TEST_FULL
 describe() {
   needs=("${build_needs[@]}" "${gtest_needs[@]}")
   targets=(anyccl_command fakes)
-  local parser_needs=(.cache/python .cache/nvidia .cache/conda git curl zstd xz-utils clang-tools-19 patchelf librocrand1)
-  local release_needs=("${parser_needs[@]}" graphviz git-lfs strace zsh fish llvm-19)
+  local gpu_compiler_needs=(.cache/python .cache/nvidia git clang-tools-19 llvm-19)
+  local parser_needs=("${gpu_compiler_needs[@]}" .cache/conda curl zstd xz-utils patchelf librocrand1 graphviz)
+  local release_needs=("${parser_needs[@]}" git-lfs strace zsh fish)
   case $1 in
-    cpp)
-      needs+=("${mpi_needs[@]}" "${vendor_header_needs[@]}" procps iproute2 hostname)
-      targets+=(tests/all)
-      ;;
-    package) needs+=(.cache/nvidia pkg-config git) targets+=(examples/all) ;;
+    cpp) needs+=("${mpi_needs[@]}" procps iproute2 hostname) targets+=(tests/all) ;;
+    package) needs+=(pkg-config git) ;;
     python) needs+=("${mpi_needs[@]}" .cache/python) targets+=(src/python/all) ;;
     release)
-      # This part also runs the manual's examples, so it needs the Python package.
-      needs+=("${release_needs[@]}") targets+=(src/python/all)
+      needs+=("${release_needs[@]}")
       if ((full)); then needs+=(.cache/bazel); fi
       ;;
     compatibility) needs+=("${mpi_needs[@]}" .cache/python abigail-tools git) targets+=(src/python/all) ;;
+    vendors) needs+=("${gpu_compiler_needs[@]}" "${vendor_header_needs[@]}") targets+=(abi_tests src/python/all) ;;
+    manual) needs+=("${gpu_compiler_needs[@]}" .cache/conda curl procps) targets+=(src/python/all examples/all) ;;
     tour) needs+=(git clang-tools-19 llvm-19) ;;
     torch) needs+=(.cache/python .cache/torch git) targets+=(src/python/all) ;;
     pip) needs+=(python3-pip python3-dev python3-venv git) ;;
@@ -57,7 +56,8 @@ describe() {
 
 # run_ctest FOLDER [OPTION...]
 run_ctest() {
-  ctest --parallel 2 --output-on-failure --no-tests=error --test-dir "$@" |
+  # Many tests wait for a deadline, so three at a time keep two cores busy.
+  ctest --parallel 3 --no-label-summary --output-on-failure --no-tests=error --test-dir "$@" |
     grep -Ev '^ +Start +[0-9]+:| Passed +[0-9.]+ sec$'
 }
 
@@ -67,25 +67,33 @@ run_pytest() {
   in_python "$1" -m pytest --quiet --numprocesses "$(nproc)" --maxprocesses 8 --dist worksteal "${@:2}"
 }
 
-part_cpp() { ANYCCL_TEST_SAMPLE=$((full ? 100 : 25)) run_ctest build; }
-
-part_package() {
-  tests/check-package build
-  cmake --build build --target anyccl_verify_device
+part_cpp() {
+  ANYCCL_TEST_SAMPLE=$((full ? 100 : 25)) run_ctest build --label-exclude abi_tests --exclude-regex abi_tests_NOT_BUILT
 }
 
-part_python() { run_pytest python -m 'not torch' tests/python; }
+part_package() { tests/check-package build; }
 
-part_release() { run_pytest python -m 'not torch' tests/release; }
+part_python() { run_pytest python --part python tests/python; }
+
+part_release() { run_pytest python --part release tests/release; }
 
 part_compatibility() {
   scripts/abi check build
-  run_pytest python -m 'not torch' tests/compatibility
+  run_pytest python --part compatibility tests/compatibility
 }
+
+# Checks the product against the vendors' real headers and compilers.
+part_vendors() {
+  run_ctest build --label-regex abi_tests
+  cmake --build build --target anyccl_verify_device
+  run_pytest python --part vendors
+}
+
+part_manual() { run_pytest python --part manual; }
 
 part_tour() { PATH=$PWD/build/bin:$PATH examples/tour/run; }
 
-part_torch() { run_pytest torch -m torch; }
+part_torch() { run_pytest torch --part torch; }
 
 part_pip() { if ((full)); then tests/check-pip folder wheel git; else tests/check-pip folder; fi; }
 
@@ -110,14 +118,15 @@ sanitized() {
 }
 
 # Put this before one of these scripts' functions to give it to a program, such as nice, that runs a command.
-in_new_shell=(bash -euo pipefail -c 'source scripts/parts.sh && "$@"' -)
+# A job in the background ignores SIGINT, but Ctrl-C must end ours, and some tests send that signal.
+in_new_shell=(env --default-signal=INT bash -euo pipefail -c 'source scripts/parts.sh && "$@"' -)
 
 # The first are too large for a sanitizer, and the second race on purpose.
 never_sanitized='Large\.|ReplayAtOnce'
 
 build_asan() {
-  local targets="api_tests device_tests unit_tests anyccl_command fatbin_fuzzer"
-  if ((full)); then targets=all; fi
+  local targets="api_tests device_tests unit_tests anyccl_command fatbin_fuzzer text_fuzzer"
+  if ((full)); then targets+=" all"; fi
   build_sanitized asan address,undefined "$targets" -DANYCCL_MPI="$full"
 }
 
@@ -129,14 +138,14 @@ part_asan() {
     sanitized run_ctest "$folder" --exclude-regex "$never_sanitized|BisectSearch"
     # A thousand simulated searches for each row would take too long here.
     ANYCCL_TEST_SAMPLE=5 sanitized run_ctest "$folder" --tests-regex BisectSearch
-    ANYCCL_TEST_SAMPLE=10 ANYCCL_TEST_BUILD=$folder sanitized run_pytest python -m 'not torch' tests/release
+    ANYCCL_TEST_SAMPLE=10 ANYCCL_TEST_BUILD=$folder sanitized run_pytest python tests/release
     return
   fi
   # Every third test runs, and the seed decides which third.
   sanitized run_ctest "$folder" --label-regex '^(api|device|unit)_tests$' --exclude-regex "$never_sanitized" \
     --tests-information "$((ANYCCL_TEST_SEED % 3 + 1)),,3"
-  sanitized run_ctest "$folder" --tests-regex FuzzerFindings.fatbin
-  ANYCCL_TEST_BUILD=$folder sanitized run_pytest python -m 'parsers and not torch' tests/release
+  sanitized run_ctest "$folder" --tests-regex FuzzerFindings
+  ANYCCL_TEST_BUILD=$folder sanitized run_pytest python --part release -m parsers tests/release
 }
 
 build_tsan() { build_sanitized tsan thread "api_tests device_tests" -DANYCCL_COMMAND=OFF; }
@@ -197,7 +206,7 @@ part_versions() {
 
 # Compiles each file alone, benchmarks included. That finds a file which relies on what its neighbour includes.
 part_unity() {
-  build build-unity all -DANYCCL_UNITY=OFF -DCMAKE_BUILD_TYPE=None -DANYCCL_KERNELS_FROM="$PWD/build" -DANYCCL_TESTS=ON \
+  build build-unity 'all abi_tests text_fuzzer' -DANYCCL_UNITY=OFF -DCMAKE_BUILD_TYPE=None -DANYCCL_KERNELS_FROM="$PWD/build" -DANYCCL_TESTS=ON \
     -DANYCCL_BENCHMARKS=ON -DANYCCL_NVIDIA_WHEELS="$PWD/.cache/nvidia" -DANYCCL_PYTHON=ON \
     -DPython_EXECUTABLE="$PWD/.cache/python/bin/python"
   build-unity/bin/anyccl bench all --ranks 2 -b 8 -e 1K -f 8 -n 1 -w 0 > /dev/null

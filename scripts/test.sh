@@ -3,8 +3,8 @@
 # shellcheck source=scripts/parts.sh
 source scripts/parts.sh
 
-# in_background FUNCTION ARGUMENT...: starts it at the lowest priority. Unlike a plain job, it still ends on Ctrl-C.
-in_background() { env --default-signal=INT nice -n 19 "${in_new_shell[@]}" "$@" & }
+# in_background FUNCTION ARGUMENT...: starts it at the lowest priority.
+in_background() { nice -n 19 "${in_new_shell[@]}" "$@" & }
 
 # prepare_parts PART...: installs their needs, and builds what they need of the main build.
 prepare_parts() {
@@ -23,9 +23,8 @@ prepare_parts() {
   done
   in_background download "${for_build[@]}" "${all_needs[@]}"
   if ((${#all_targets[@]})); then
-    # These targets exist only once those downloads are there. The rest is compiled in the meantime.
-    local first=("${all_targets[@]/src\/python\/all/anyccl}")
-    build_for_tests "${first[*]}"
+    # These two targets exist only once those downloads are there. The others are compiled in the meantime.
+    build_for_tests "$(printf '%s\n' "${all_targets[@]}" | grep -vx -e src/python/all -e abi_tests | xargs)"
     download "${for_build[@]}"
     build_for_tests "${all_targets[*]}"
   fi
@@ -60,7 +59,7 @@ run_parts() {
     echo "== $part, after $((SECONDS / 60)) min $((SECONDS % 60)) s"
     if [[ $part == soak ]]; then
       # It mostly sleeps, so the next parts run beside it.
-      env --default-signal=INT "${in_new_shell[@]}" part_soak &
+      "${in_new_shell[@]}" part_soak &
       soaking=$!
     else
       # A function that is called as a condition goes on after a command fails. In a new shell it stops there.

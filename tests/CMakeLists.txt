@@ -85,6 +85,8 @@ if(ANYCCL_COMMAND)
     cli/status_test.cpp cli/tune_test.cpp cli/versus_test.cpp
     LIBRARIES anyccl_cli)
   target_compile_definitions(cli_tests PRIVATE STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
+  # These tests only start commands and read their JSON, whose library is slow to optimise.
+  target_compile_options(cli_tests PRIVATE -O0)
   add_dependencies(cli_tests anyccl_command)
 endif()
 
@@ -120,7 +122,8 @@ if(ANYCCL_NVIDIA_WHEELS)
   target_compile_definitions(abi_tests PRIVATE
     __HIP_PLATFORM_AMD__ REAL_NCCL_LIBRARY="${ANYCCL_NVIDIA_WHEELS}/nvidia/nccl/lib/libnccl.so.2")
   set_target_properties(abi_tests PROPERTIES UNITY_BUILD OFF) # The two vendors' headers define the same names.
-  target_compile_options(abi_tests PRIVATE -Wno-deprecated-declarations)
+  target_compile_options(abi_tests PRIVATE -O0 -Wno-deprecated-declarations)
+  set_target_properties(abi_tests PROPERTIES EXCLUDE_FROM_ALL ON) # `./dev test vendors` builds and runs it.
 endif()
 
 # The other tests of the release tools are in Python, and use the command.

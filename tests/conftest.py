@@ -1,27 +1,41 @@
-"""Divides the tests between those that need PyTorch and the others. `./dev test` selects them with -m."""
+"""Gives each test to exactly one part of `./dev test`, which selects its tests with --part."""
 
 import fnmatch
 import os
 
-import pytest
+# A test belongs to the first of these parts whose mark it has, or whose pattern its file's name matches. Any other test
+# belongs to the part that is named after its folder.
+FILES_OF_PARTS = {
+    "torch": ["test_torch*.py", "test_triton*.py", "test_real_gpu*.py"],
+    "manual": ["test_manual*.py"],
+    "vendors": [],
+}
 
-# These files import PyTorch or Triton as soon as they are collected, and all their tests get the mark `torch`.
-TORCH_FILES = ["test_torch*.py", "test_triton*.py", "test_real_gpu*.py"]
+
+def is_file_of(part, path):
+    return any(fnmatch.fnmatch(path.name, pattern) for pattern in FILES_OF_PARTS[part])
 
 
-def is_torch_file(path):
-    return any(fnmatch.fnmatch(path.name, pattern) for pattern in TORCH_FILES)
+def part_of(item):
+    named = (part for part in FILES_OF_PARTS if item.get_closest_marker(part) or is_file_of(part, item.path))
+    return next(named, item.path.parent.name)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--part", action="append", help="run only the tests of this part of ./dev test; may be repeated")
+    parser.addoption("--record", action="store_true", help="add what is new to the records in abi/")
 
 
 def pytest_ignore_collect(collection_path, config):
-    if config.getoption("markexpr") == "not torch" and is_torch_file(collection_path):
-        return True
-    return None
+    """PyTorch's files import it when they are collected, and the other parts do not have it installed."""
+    parts = config.getoption("part")
+    return True if parts and "torch" not in parts and is_file_of("torch", collection_path) else None
 
 
-def pytest_itemcollected(item):
-    if is_torch_file(item.path):
-        item.add_marker(pytest.mark.torch)
+def pytest_collection_modifyitems(config, items):
+    if parts := config.getoption("part"):
+        config.hook.pytest_deselected(items=[item for item in items if part_of(item) not in parts])
+        items[:] = [item for item in items if part_of(item) in parts]
 
 
 def pytest_report_header():

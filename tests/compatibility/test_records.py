@@ -19,7 +19,7 @@ def hold(request):
             advice = f"This breaks what abi/{name} promises to users. Keep the old form working beside the new one."
             pytest.fail("\n".join([*broken, advice]), pytrace=False)
         new = records.additions(recorded, current)
-        if request.config.getoption("record", default=False):
+        if request.config.getoption("record"):
             records.write(path, subject, recorded | new)
         elif new:
             advice = f"These are new. Run `./dev record-abi` to add them to abi/{name}."

@@ -15,6 +15,8 @@ from archives import checksum_file, read_tree, write_archive, write_build
 from servers import Reply, wait_until
 from toolchain import BUILD, anyccl
 
+pytestmark = pytest.mark.parsers
+
 CONTENT = random.Random(5).randbytes(400_000)
 ARCHIVE = "/run/a_lib_generic.tar.zst"
 

@@ -10,6 +10,8 @@ from archives import Program, read_tree, write_build, write_tree
 from servers import MockServer, Reply
 from toolchain import anyccl, anyccl_json
 
+pytestmark = pytest.mark.parsers
+
 COMMIT = "ab" * 20
 RUNS = "/api/v3/repos/team/stack/actions/runs"
 

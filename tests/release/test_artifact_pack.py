@@ -17,6 +17,8 @@ from archives import (
 )
 from toolchain import BUILD, anyccl, anyccl_json, run
 
+pytestmark = pytest.mark.parsers
+
 FILES = {
     "lib/libx.so.1": Program(b"code"),
     "lib/libx.so": Symlink("libx.so.1"),

@@ -8,6 +8,8 @@ import pytest
 from archives import MANIFEST, Program, checksum_file, read_tree, write_archive, write_build, write_tree
 from toolchain import ROOT, anyccl, anyccl_json, fatbin, kernel_source
 
+pytestmark = pytest.mark.parsers
+
 EXAMPLE = ROOT / "examples/staged/BUILD_TOPOLOGY.toml"
 STEMS = ["base_lib_generic", "base_dev_generic", "rccl_lib_generic", "rccl_lib_gfx942", "rccl_test_gfx942:xnack+"]
 STEMS += ["rccl_lib_gfx1100", "fft_lib_gfx94X-dcgpu"]

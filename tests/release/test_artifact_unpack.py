@@ -19,6 +19,8 @@ from archives import (
 )
 from toolchain import anyccl, run
 
+pytestmark = pytest.mark.parsers
+
 LAYOUTS = ["--flatten", "--bootstrap", "--json"]
 
 

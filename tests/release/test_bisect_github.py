@@ -16,6 +16,8 @@ from bisecting import Case, tool, write_artifact
 from servers import Reply
 from toolchain import ROOT, anyccl
 
+pytestmark = pytest.mark.parsers
+
 REPOSITORY = "team/stack"
 
 

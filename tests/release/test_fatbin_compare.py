@@ -10,6 +10,8 @@ import pytest
 
 from toolchain import FULL, SEED, fatbin, fatbin_json, run
 
+pytestmark = pytest.mark.parsers
+
 SOURCE = r"""
 #define PICK(change, usual, other) (CHANGE == change ? other : usual)
 extern "C" int printf(const char*, ...);
@@ -108,6 +110,7 @@ def settings():
     return everything if FULL else sample
 
 
+@pytest.mark.vendors
 @pytest.mark.parametrize(("language", "level", "fixed"), settings())
 def test_no_false_alarm_no_miss_and_nothing_undecided(tools, language, level, fixed):
     choose = random.Random(f"{language} {level} {fixed}")
@@ -139,6 +142,7 @@ def test_no_false_alarm_no_miss_and_nothing_undecided(tools, language, level, fi
         list(pool.map(lambda case: check(*case), cases))
 
 
+@pytest.mark.vendors
 def test_hashes_of_different_lengths(tools):
     """clang leaves out a hash's leading zeros, which moves all strings behind it."""
     builds = {}

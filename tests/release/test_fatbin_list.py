@@ -9,6 +9,8 @@ import formats
 from formats import container
 from toolchain import BUILD, NVIDIA, fatbin, listing, run
 
+pytestmark = pytest.mark.parsers
+
 HIP = {"gfx90a hsaco": 1, "gfx90a:xnack+ hsaco": 1, "gfx90a:xnack- hsaco": 1, "gfx942 hsaco": 3, "gfx1100 hsaco": 2}
 CUDA = {"sm_80 cubin": 2, "sm_80 ptx": 1, "sm_86 cubin": 1, "sm_90 cubin": 1, "sm_90 ptx": 1}
 

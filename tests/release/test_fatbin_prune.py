@@ -8,6 +8,8 @@ import pytest
 import formats
 from toolchain import MAIN, NVIDIA, after_strip_and_patchelf, fatbin, kernel_source, listing, load, run
 
+pytestmark = pytest.mark.parsers
+
 KINDS = {
     "library": ["-shared"],
     "packed relocations": ["-shared", "-Wl,-z,pack-relative-relocs"],

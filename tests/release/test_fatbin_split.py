@@ -7,6 +7,8 @@ import pytest
 import formats
 from toolchain import MAIN, after_strip_and_patchelf, fatbin, fatbin_json, kernel_source, listing, load, run
 
+pytestmark = pytest.mark.parsers
+
 PREFIXES = ["libs/b/stage", "libs/a/stage"]
 
 

@@ -63,6 +63,7 @@ def test_the_example_from_matrix_to_installation(project, minio, tmp_path):
     assert "uploaded" not in build(project, store, "comm-libs").stdout
 
 
+@pytest.mark.vendors
 def test_a_collective_library_cannot_be_built_for_each_family(project, tmp_path):
     store = tmp_path / "store"
     edit(

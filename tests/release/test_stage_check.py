@@ -2,6 +2,8 @@ import pytest
 
 from toolchain import ROOT, anyccl, anyccl_json
 
+pytestmark = pytest.mark.parsers
+
 # Each line with a remark must get one finding: its severity, and words of its message.
 FAULTY = """
 [source_sets.one]

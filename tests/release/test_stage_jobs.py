@@ -5,6 +5,8 @@ import pytest
 
 from toolchain import ROOT, anyccl, anyccl_json, run
 
+pytestmark = pytest.mark.parsers
+
 EXAMPLE = ROOT / "examples/staged/BUILD_TOPOLOGY.toml"
 CHAIN = """
 [anyccl]

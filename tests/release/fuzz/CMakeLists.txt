@@ -1,4 +1,4 @@
-# Under ./dev fuzz each program is a fuzzer. In other builds it replays the inputs that the fuzzer once found faults with.
+# Under ./dev fuzz each program is a fuzzer. In other builds it replays the inputs in findings/.
 function(anyccl_add_fuzzer name)
   add_executable(${name}_fuzzer entry.cpp ${name}_fuzzer.cpp ${ARGN})
   target_link_libraries(${name}_fuzzer PRIVATE anyccl_release)
@@ -12,6 +12,9 @@ function(anyccl_add_fuzzer name)
   file(GLOB findings CONFIGURE_DEPENDS findings/${name}/*)
   if(findings)
     add_test(NAME FuzzerFindings.${name} COMMAND ${name}_fuzzer ${findings})
+  else()
+    # There is nothing to replay, so only `./dev test asan` checks that it still builds.
+    set_target_properties(${name}_fuzzer PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()
 endfunction()
 

@@ -19,8 +19,7 @@ std::string name_of(const Case& what) {
                       ", misaligned by ", what.misalignment);
 }
 
-// Most values are ordinary, but some are any bit pattern, so that NaN, infinities, zeros, subnormals and overflow
-// occur.
+// Some values are special or any bit pattern, so that NaN, infinities, zeros, subnormals and overflow all occur.
 uint64_t wild_float(anyccl_dtype dtype, uint64_t random) {
   const size_t bits = 8 * width_of(dtype);
   const uint64_t sign = (random >> 5 & 1) << (bits - 1);
@@ -44,8 +43,7 @@ uint64_t wild_float(anyccl_dtype dtype, uint64_t random) {
 // accept zero as any result. So up to eight ranks get inputs for which every step is exact in every order:
 //
 // - The terms of a sum are +u or -u, so each partial sum is a multiple of u up to 8u. Three significant bits hold that.
-// - The terms of an average are `size` times as large. Scaled by the library's rounded 1 / size, they round to +u or
-// -u.
+// - The terms of an average are `size` times as large. Scaling by the rounded 1 / size makes them +u or -u again.
 // - The factors of a product are powers of two, except that rank 0's is 1.5 times as large.
 //
 // `shared` is the same on all ranks, and chooses u.
