@@ -125,9 +125,9 @@ in_new_shell=(env --default-signal=INT bash -euo pipefail -c 'source scripts/par
 never_sanitized='Large\.|ReplayAtOnce'
 
 build_asan() {
-  local targets="api_tests device_tests unit_tests anyccl_command fatbin_fuzzer text_fuzzer"
-  if ((full)); then targets+=" all"; fi
-  build_sanitized asan address,undefined "$targets" -DANYCCL_MPI="$full"
+  local programs="api_tests device_tests unit_tests anyccl_command fatbin_fuzzer text_fuzzer"
+  if ((full)); then programs+=" all"; fi
+  build_sanitized asan address,undefined "$programs" -DANYCCL_MPI="$full"
 }
 
 part_asan() {

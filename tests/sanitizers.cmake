@@ -28,7 +28,9 @@ function(anyccl_choose_what_to_instrument)
     anyccl_do_not_instrument(${target})
   endforeach()
   if(TARGET anyccl_release AND NOT ANYCCL_SANITIZE_THOROUGHLY)
-    # The parsers of downloaded files are all in anyccl_release.
+    # The parsers of downloaded files are all in anyccl_release. Checks for undefined behaviour would make it take 40%
+    # longer to compile, so it gets those only under --full.
+    target_compile_options(anyccl_release PRIVATE -fno-sanitize=undefined)
     anyccl_do_not_instrument(anyccl_cli)
     anyccl_do_not_instrument(anyccl_command)
     # The linker keeps the first copy of each inline function and template, so the instrumented copies must come first.
