@@ -73,27 +73,27 @@ part_cpp() {
 
 part_package() { tests/check-package build; }
 
-part_python() { run_pytest python --part python tests/python; }
+part_python() { run_pytest python --part=python tests/python; }
 
-part_release() { run_pytest python --part release tests/release; }
+part_release() { run_pytest python --part=release tests/release; }
 
 part_compatibility() {
   scripts/abi check build
-  run_pytest python --part compatibility tests/compatibility
+  run_pytest python --part=compatibility tests/compatibility
 }
 
 # Checks the product against the vendors' real headers and compilers.
 part_vendors() {
   run_ctest build --label-regex abi_tests
   cmake --build build --target anyccl_verify_device
-  run_pytest python --part vendors
+  run_pytest python --part=vendors
 }
 
-part_manual() { run_pytest python --part manual; }
+part_manual() { run_pytest python --part=manual; }
 
 part_tour() { PATH=$PWD/build/bin:$PATH examples/tour/run; }
 
-part_torch() { run_pytest torch --part torch; }
+part_torch() { run_pytest torch --part=torch; }
 
 part_pip() { if ((full)); then tests/check-pip folder wheel git; else tests/check-pip folder; fi; }
 
@@ -141,11 +141,13 @@ part_asan() {
     ANYCCL_TEST_SAMPLE=10 ANYCCL_TEST_BUILD=$folder sanitized run_pytest python tests/release
     return
   fi
+  # sanitizers.cmake chooses the parsers by the paths of CMake's generated files. This fails if those paths change.
+  nm "$folder/src/release/libanyccl_release.a" | grep __asan_report > /dev/null
   # Every third test runs, and the seed decides which third.
   sanitized run_ctest "$folder" --label-regex '^(api|device|unit)_tests$' --exclude-regex "$never_sanitized" \
     --tests-information "$((ANYCCL_TEST_SEED % 3 + 1)),,3"
   sanitized run_ctest "$folder" --tests-regex FuzzerFindings
-  ANYCCL_TEST_BUILD=$folder sanitized run_pytest python --part release -m parsers tests/release
+  ANYCCL_TEST_BUILD=$folder sanitized run_pytest python --part=release -m parsers tests/release
 }
 
 build_tsan() { build_sanitized tsan thread "api_tests device_tests" -DANYCCL_COMMAND=OFF; }

@@ -1,4 +1,4 @@
-"""Gives each test to exactly one part of `./dev test`, which selects its tests with --part."""
+"""Gives each test to exactly one part of `./dev test`, which selects its tests with --part=NAME."""
 
 import fnmatch
 import os

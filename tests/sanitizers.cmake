@@ -3,7 +3,7 @@
 # They are Release builds with a few more options. A target that is not worth instrumenting loses those options again.
 # Its compile commands then equal those of the main build, so ccache already has its objects.
 
-option(ANYCCL_SANITIZE_THOROUGHLY "Optimise for long runs, and instrument the commands' own code too" OFF)
+option(ANYCCL_SANITIZE_THOROUGHLY "Optimise for long runs, and instrument all of the command" OFF)
 if(ANYCCL_SANITIZE_THOROUGHLY)
   add_compile_options(-O1 -g1 -UNDEBUG)
 else()
@@ -18,23 +18,38 @@ function(anyccl_do_not_instrument target)
   set_target_properties(${target} PROPERTIES COMPILE_OPTIONS "${options}")
 endfunction()
 
+# The release tools take minutes to instrument whole, and their parsers of downloaded files are less than half of them.
+function(anyccl_instrument_only_parsers)
+  foreach(target anyccl_release anyccl_cli anyccl_command)
+    anyccl_do_not_instrument(${target})
+  endforeach()
+  # These folders leave archives, binaries, listings, GitHub's answers and TOML to the others to parse.
+  set(without_parsers "bisect|snapshot|stage")
+  get_target_property(folders anyccl_release SOURCES)
+  list(TRANSFORM folders REPLACE "/.*" "")
+  list(TRANSFORM folders REPLACE ".*[.]cpp$" top)
+  list(FILTER folders EXCLUDE REGEX "^(${without_parsers})$")
+  get_target_property(binary_dir anyccl_release BINARY_DIR)
+  foreach(folder IN LISTS folders)
+    set_source_files_properties(${binary_dir}/CMakeFiles/anyccl_release.dir/Unity/unity_${folder}_cxx.cxx
+      TARGET_DIRECTORY anyccl_release PROPERTIES COMPILE_OPTIONS "-O0;-g1;-fsanitize=address;-fno-omit-frame-pointer")
+  endforeach()
+  # The linker keeps the first copy of each inline function and template, so the instrumented copies must come first.
+  target_sources(anyccl_command PRIVATE
+    "$<FILTER:$<TARGET_OBJECTS:anyccl_release>,EXCLUDE,unity_(${without_parsers})_cxx>")
+endfunction()
+
 function(anyccl_choose_what_to_instrument)
   # The thread sanitizer must see how the tests order their own threads, or it reports races that are none.
   if(NOT ANYCCL_SANITIZE MATCHES "address")
     return()
   endif()
   get_property(tests GLOBAL PROPERTY ANYCCL_TEST_PROGRAMS)
-  foreach(target IN LISTS tests)
+  foreach(target IN LISTS tests ITEMS anyccl_checker)
     anyccl_do_not_instrument(${target})
   endforeach()
   if(TARGET anyccl_release AND NOT ANYCCL_SANITIZE_THOROUGHLY)
-    # The parsers of downloaded files are all in anyccl_release. Checks for undefined behaviour would make it take 40%
-    # longer to compile, so it gets those only under --full.
-    target_compile_options(anyccl_release PRIVATE -fno-sanitize=undefined)
-    anyccl_do_not_instrument(anyccl_cli)
-    anyccl_do_not_instrument(anyccl_command)
-    # The linker keeps the first copy of each inline function and template, so the instrumented copies must come first.
-    target_sources(anyccl_command PRIVATE $<TARGET_OBJECTS:anyccl_release>)
+    anyccl_instrument_only_parsers()
   endif()
 endfunction()
 cmake_language(DEFER CALL anyccl_choose_what_to_instrument)
