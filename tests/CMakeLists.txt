@@ -122,7 +122,7 @@ if(ANYCCL_NVIDIA_WHEELS)
   target_compile_definitions(abi_tests PRIVATE
     __HIP_PLATFORM_AMD__ REAL_NCCL_LIBRARY="${ANYCCL_NVIDIA_WHEELS}/nvidia/nccl/lib/libnccl.so.2")
   set_target_properties(abi_tests PROPERTIES UNITY_BUILD OFF) # The two vendors' headers define the same names.
-  target_compile_options(abi_tests PRIVATE -O0 -Wno-deprecated-declarations)
+  target_compile_options(abi_tests PRIVATE -Wno-deprecated-declarations)
   set_target_properties(abi_tests PROPERTIES EXCLUDE_FROM_ALL ON) # `./dev test vendors` builds and runs it.
 endif()
 
