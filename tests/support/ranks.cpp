@@ -14,9 +14,10 @@
 #endif
 
 #if defined(__SANITIZE_THREAD__)
-// glibc frees a finished thread's storage under a lock of its own, which the sanitizer cannot see.
+// glibc frees a finished thread's storage, and allocates the record of a library that it loads, under locks of its own.
+// The sanitizer cannot see those locks.
 extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
-  return "race:_dl_deallocate_tls\n";
+  return "race:_dl_deallocate_tls\nrace:_dl_new_object\n";
 }
 #endif
 
