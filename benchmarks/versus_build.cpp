@@ -89,7 +89,8 @@ class Rank {
     build_.check(build_.wait(comm_, stream_));
   }
   void all_reduce(const void* in, void* out, size_t count, int calls) const {
-    for (int i = 0; i < calls; ++i) build_.check(build_.all_reduce(comm_, in, out, count, ANYCCL_F32, ANYCCL_SUM, stream_));
+    for (int i = 0; i < calls; ++i)
+      build_.check(build_.all_reduce(comm_, in, out, count, ANYCCL_F32, ANYCCL_SUM, stream_));
     build_.check(build_.wait(comm_, stream_));
   }
   // These two are for a communicator on the host.
@@ -146,7 +147,9 @@ class Comparison {
   }
 
  private:
-  static std::string id_for(const char* role) { return settings.threads != 0 ? fmt::format("{} {}", getpid(), role) : role; }
+  static std::string id_for(const char* role) {
+    return settings.threads != 0 ? fmt::format("{} {}", getpid(), role) : role;
+  }
 
   // Returns the slowest rank's mean over a batch.
   double microseconds_per_call(const Rank& rank, size_t count, int calls) const {

@@ -9,6 +9,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 add_compile_options(-Wall -Wextra -Wconversion -Wsign-conversion)
+# A switch over the collectives has no default, so that one which forgets a new collective does not compile.
+add_compile_options(-Werror=switch)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wshadow=local)
   # GCC 12 sees an impossible overlap in std::string's operator+ (its bug 105329).

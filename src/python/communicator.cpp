@@ -98,11 +98,11 @@ void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::
   void* const stream = stream_for(in.is_none() ? out : in, stream_object);
   std::shared_ptr<Communicator> owner = use();
   const detail::CollectiveTraits& traits = detail::traits(kind);
-  if (in.is_none() && out.is_none() && traits.family != detail::Family::barrier)
+  if (in.is_none() && out.is_none() && traits.family != detail::CollectiveFamily::barrier)
     throw nb::type_error((std::string(function) + ": expected an array, but got None").c_str());
   const bool is_root = root_or_peer == owner->rank();
   // The root of a broadcast in place only reads its array, which may therefore be read-only.
-  const bool only_reads = traits.family == detail::Family::broadcast && in.is(out) && is_root;
+  const bool only_reads = traits.family == detail::CollectiveFamily::broadcast && in.is(out) && is_root;
   Arguments arguments(function, std::move(owner), in, out, only_reads ? Access::read : Access::write, device_, stream);
   anyccl_call call = ANYCCL_CALL_INIT;
   call.collective = kind;

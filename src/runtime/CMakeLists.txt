@@ -114,8 +114,6 @@ add_library(anyccl_runtime OBJECT
 anyccl_compile_by_folder(anyccl_runtime)
 target_include_directories(anyccl_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(anyccl_runtime PRIVATE ANYCCL_VERSION_TEXT="${PROJECT_VERSION}")
-# A switch over the collectives has no default, so that one which forgets a new collective does not compile.
-target_compile_options(anyccl_runtime PRIVATE -Werror=switch)
 target_link_libraries(anyccl_runtime PUBLIC anyccl_base anyccl_kernels anyccl_kernel_images)
 set_source_files_properties(norm/norm.cpp PROPERTIES COMPILE_OPTIONS "-fno-fast-math;-ffp-contract=off")
 

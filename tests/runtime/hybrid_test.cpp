@@ -140,7 +140,9 @@ TEST_F(Hybrid, RanksThatTakeDifferentRoutesAreTold) {
     Communicator comm(options_for(rank));
     const Buffer<float> ordinary = comm.alloc<float>(256);
     SymmetricHeap heap(comm, 1024);
-    { const Communicator all_have_a_heap; }
+    {
+      const Communicator all_have_a_heap;
+    }
     const Error error = error_of([&] {
       comm.all_reduce(rank == 0 ? std::span(ordinary) : heap.alloc<float>(256));
       comm.wait();

@@ -10,7 +10,7 @@
 namespace anyccl::detail {
 
 // The collectives of one family move their data in the same way, so a back end can run them with one algorithm.
-enum class Family {
+enum class CollectiveFamily {
   reduction,       // The ranks' inputs are combined.
   broadcast,       // One rank's input goes to all.
   all_gather,      // Each rank's input goes to all.
@@ -31,16 +31,17 @@ struct BufferShape {
 
 struct CollectiveTraits {
   const char* name = nullptr;
-  Family family = Family::barrier;
+  CollectiveFamily family = CollectiveFamily::barrier;
   BufferShape in{};
   BufferShape out{};
   bool uneven = false;  // The call has a count for each rank.
-  bool reduces = family == Family::reduction;
+  bool reduces = family == CollectiveFamily::reduction;
   bool rooted = in.users == Users::root || out.users == Users::root;
 };
 
 // The name is null for a value that is no collective.
 constexpr CollectiveTraits define_collective(anyccl_collective kind) {
+  using Is = CollectiveFamily;
   constexpr BufferShape kUnused{Users::nobody, false};
   constexpr BufferShape kPlain{Users::everyone, false};
   constexpr BufferShape kPerRank{Users::everyone, true};
@@ -48,19 +49,19 @@ constexpr CollectiveTraits define_collective(anyccl_collective kind) {
   constexpr BufferShape kPerRankAtRoot{Users::root, true};
   // clang-format off
   switch (kind) {
-    case ANYCCL_ALL_REDUCE:     return {"all_reduce",     Family::reduction,      kPlain,         kPlain};
-    case ANYCCL_ALL_GATHER:     return {"all_gather",     Family::all_gather,     kPlain,         kPerRank};
-    case ANYCCL_REDUCE_SCATTER: return {"reduce_scatter", Family::reduction,      kPerRank,       kPlain};
-    case ANYCCL_BROADCAST:      return {"broadcast",      Family::broadcast,      kPlainAtRoot,   kPlain};
-    case ANYCCL_REDUCE:         return {"reduce",         Family::reduction,      kPlain,         kPlainAtRoot};
-    case ANYCCL_GATHER:         return {"gather",         Family::personalised,   kPlain,         kPerRankAtRoot};
-    case ANYCCL_SCATTER:        return {"scatter",        Family::personalised,   kPerRankAtRoot, kPlain};
-    case ANYCCL_ALL_TO_ALL:     return {"all_to_all",     Family::personalised,   kPerRank,       kPerRank};
-    case ANYCCL_BARRIER:        return {"barrier",        Family::barrier,        kUnused,        kUnused};
-    case ANYCCL_SEND:           return {"send",           Family::point_to_point, kPlain,         kUnused};
-    case ANYCCL_RECV:           return {"recv",           Family::point_to_point, kUnused,        kPlain};
-    case ANYCCL_ALL_GATHER_V:   return {"all_gather_v",   Family::all_gather,     kPlain,         kPerRank, true};
-    case ANYCCL_ALL_TO_ALL_V:   return {"all_to_all_v",   Family::personalised,   kPerRank,       kPerRank, true};
+    case ANYCCL_ALL_REDUCE:     return {"all_reduce",     Is::reduction,      kPlain,         kPlain};
+    case ANYCCL_ALL_GATHER:     return {"all_gather",     Is::all_gather,     kPlain,         kPerRank};
+    case ANYCCL_REDUCE_SCATTER: return {"reduce_scatter", Is::reduction,      kPerRank,       kPlain};
+    case ANYCCL_BROADCAST:      return {"broadcast",      Is::broadcast,      kPlainAtRoot,   kPlain};
+    case ANYCCL_REDUCE:         return {"reduce",         Is::reduction,      kPlain,         kPlainAtRoot};
+    case ANYCCL_GATHER:         return {"gather",         Is::personalised,   kPlain,         kPerRankAtRoot};
+    case ANYCCL_SCATTER:        return {"scatter",        Is::personalised,   kPerRankAtRoot, kPlain};
+    case ANYCCL_ALL_TO_ALL:     return {"all_to_all",     Is::personalised,   kPerRank,       kPerRank};
+    case ANYCCL_BARRIER:        return {"barrier",        Is::barrier,        kUnused,        kUnused};
+    case ANYCCL_SEND:           return {"send",           Is::point_to_point, kPlain,         kUnused};
+    case ANYCCL_RECV:           return {"recv",           Is::point_to_point, kUnused,        kPlain};
+    case ANYCCL_ALL_GATHER_V:   return {"all_gather_v",   Is::all_gather,     kPlain,         kPerRank, true};
+    case ANYCCL_ALL_TO_ALL_V:   return {"all_to_all_v",   Is::personalised,   kPerRank,       kPerRank, true};
   }
   // clang-format on
   return {};

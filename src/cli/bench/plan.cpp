@@ -124,7 +124,7 @@ size_t parse_size(const char* flag, const std::string& given) {
 
 double Collective::bus_factor(int ranks) const {
   const double others = (ranks - 1.0) / ranks;
-  if (kind == ANYCCL_ALL_REDUCE) return 2 * others;
+  if (reduces && !rooted && !wide_in) return 2 * others;
   return wide_in || wide_out ? others : 1;
 }
 

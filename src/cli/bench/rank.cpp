@@ -13,7 +13,7 @@ Rank::Rank(Communicator comm, const Plan& plan)
       on_gpu_(std::string_view(comm_.device()) != "cpu"),
       first_(allocate(plan.sizes.back(), on_gpu_ || plan.given.registration != 0)),
       second_(allocate(plan.sizes.back(), on_gpu_ || plan.given.registration != 0)),
-      notes_(allocate(kLargestNote * (blocks(true) + 1), on_gpu_)) {}
+      gathered_(allocate(kLargestValue * (blocks(true) + 1), on_gpu_)) {}
 
 std::byte* Rank::allocate(size_t bytes, bool from_anyccl) {
   void* memory = nullptr;
@@ -109,21 +109,21 @@ size_t Rank::count_wrong(const Pattern& pattern) {
   return wrong;
 }
 
-void Rank::stage_note(std::span<const std::byte> note) {
-  note_bytes_ = note.size();
+void Rank::stage_value(std::span<const std::byte> value) {
+  value_bytes_ = value.size();
   // Every rank's place gets this rank's data first, so that a broken library which moves nothing leaves no garbage.
-  write_to(notes_, note_bytes_ * (blocks(true) + 1), [&](std::span<std::byte> notes) {
-    for (size_t at = 0; at < notes.size(); at += note_bytes_) std::ranges::copy(note, &notes[at]);
+  write_to(gathered_, value_bytes_ * (blocks(true) + 1), [&](std::span<std::byte> values) {
+    for (size_t at = 0; at < values.size(); at += value_bytes_) std::ranges::copy(value, &values[at]);
   });
 }
 
-void Rank::issue_notes() {
-  comm_.all_gather(std::span(notes_ + note_bytes_ * blocks(true), note_bytes_),
-                   std::span(notes_, note_bytes_ * blocks(true)), stream_);
+void Rank::issue_values() {
+  comm_.all_gather(std::span(gathered_ + value_bytes_ * blocks(true), value_bytes_),
+                   std::span(gathered_, value_bytes_ * blocks(true)), stream_);
 }
 
-void Rank::fetch_notes(std::span<std::byte> notes) {
-  std::ranges::copy(read_from(notes_, notes.size()), notes.begin());
+void Rank::fetch_values(std::span<std::byte> values) {
+  std::ranges::copy(read_from(gathered_, values.size()), values.begin());
 }
 
 }  // namespace anyccl::cli::bench

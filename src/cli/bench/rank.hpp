@@ -33,9 +33,9 @@ class Rank {
   size_t count_wrong(const Pattern& pattern);
 
   // An all-gather of a few bytes in three steps, so that one thread can do it for several ranks in a group.
-  void stage_note(std::span<const std::byte> note);
-  void issue_notes();
-  void fetch_notes(std::span<std::byte> notes);
+  void stage_value(std::span<const std::byte> value);
+  void issue_values();
+  void fetch_values(std::span<std::byte> values);
 
  private:
   std::byte* allocate(size_t bytes, bool from_anyccl);
@@ -50,8 +50,8 @@ class Rank {
   std::vector<std::shared_ptr<void>> allocations_;
   std::byte* first_;
   std::byte* second_;
-  std::byte* notes_;
-  size_t note_bytes_ = 0;
+  std::byte* gathered_;
+  size_t value_bytes_ = 0;
   std::vector<std::byte> host_copy_;
 
   Case case_ = {};
@@ -64,6 +64,6 @@ class Rank {
   std::vector<size_t> offsets_;
 };
 
-inline constexpr size_t kLargestNote = 256;
+inline constexpr size_t kLargestValue = 256;
 
 }  // namespace anyccl::cli::bench

@@ -171,14 +171,14 @@ class Worker {
 
   template <class NoteOf, class Note = std::invoke_result_t<NoteOf, Rank&>>
   std::vector<Note> share(NoteOf note_of) {
-    static_assert(sizeof(Note) <= kLargestNote);
+    static_assert(sizeof(Note) <= kLargestValue);
     for (Rank& rank : ranks_) {
       const Note note = note_of(rank);
-      rank.stage_note(std::as_bytes(std::span(&note, 1)));
+      rank.stage_value(std::as_bytes(std::span(&note, 1)));
     }
-    group([&] { std::ranges::for_each(ranks_, &Rank::issue_notes); });
+    group([&] { std::ranges::for_each(ranks_, &Rank::issue_values); });
     std::vector<Note> notes(static_cast<size_t>(size_));
-    for (Rank& rank : ranks_) rank.fetch_notes(std::as_writable_bytes(std::span(notes)));
+    for (Rank& rank : ranks_) rank.fetch_values(std::as_writable_bytes(std::span(notes)));
     return notes;
   }
 

@@ -23,7 +23,7 @@ std::vector<Fileset> described_filesets(const FileArguments& given) {
   if (request.name.empty()) throw UsageError("--descriptor needs the artifact's --name");
   request.components = items_of(request.components);
   request.platform = platform_named(request.platform);
-  Progress progress;
+  ProgressDisplay progress;
   return apply_descriptor(request, progress);
 }
 

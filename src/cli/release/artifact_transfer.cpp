@@ -75,7 +75,7 @@ void narrow_to_stage(Names& paths, const TransferArguments& given) {
 
 int push(const TransferArguments& given) {
   const Compression compression = compression_named(given.compression);
-  Progress progress;
+  ProgressDisplay progress;
   DownloadCache cache(given.place.cache, progress);
   const std::unique_ptr<Store> store = store_to_push_to(given.place, given.project.platform, cache, progress);
   Names paths = artifacts_among(given.inputs);
@@ -96,7 +96,7 @@ int push(const TransferArguments& given) {
 // What `fetch` and `find` share. It finds the build that the flags name, and the archives that are wanted from it.
 class BuildLookup {
  public:
-  BuildLookup(const TransferArguments& given, Progress& progress)
+  BuildLookup(const TransferArguments& given, ProgressDisplay& progress)
       : given_(given), progress_(progress), cache_(given.place.cache, progress), table_(family_table(given.project)) {
     selection_ = {&table_,
                   {},
@@ -149,7 +149,7 @@ class BuildLookup {
 
  private:
   const TransferArguments& given_;
-  Progress& progress_;
+  ProgressDisplay& progress_;
   DownloadCache cache_;
   release::topology::FamilyTable table_;
   ArchiveSelection selection_{};
@@ -194,7 +194,7 @@ int fetch(const TransferArguments& given) {
   FetchRequest request{given.unpack.output, given.unpack.mode(), given.unpack.limits(),
                        given.place.checked_connections()};
   if (given.keeps_archives) request.mode.reset();
-  Progress progress;
+  ProgressDisplay progress;
   BuildLookup lookup(given, progress);
   const CommitSearch search = lookup.search();
   if (!search.build) release::throw_error(why_no_build(search));
@@ -213,7 +213,7 @@ int fetch(const TransferArguments& given) {
 }
 
 int find(const TransferArguments& given) {
-  Progress progress;
+  ProgressDisplay progress;
   BuildLookup lookup(given, progress);
   if (lookup.selection().families.empty()) lookup.selection().families = {"all"};
   const CommitSearch search = lookup.search();

@@ -9,25 +9,25 @@
 
 namespace anyccl::cli {
 
-Progress::Progress() : is_terminal_(isatty(STDERR_FILENO) != 0 && base::environment("TERM") != "dumb") {}
+ProgressDisplay::ProgressDisplay() : is_terminal_(isatty(STDERR_FILENO) != 0 && base::environment("TERM") != "dumb") {}
 
-void Progress::erase_bar() {
+void ProgressDisplay::erase_bar() {
   if (std::exchange(shows_bar_, false)) std::fputs("\r\x1b[K", stderr);
 }
 
-void Progress::note(const std::string& text) {
+void ProgressDisplay::note(const std::string& text) {
   const std::scoped_lock lock(mutex_);
   erase_bar();
   print_note(text);
 }
 
-void Progress::warn(const std::string& text) {
+void ProgressDisplay::warn(const std::string& text) {
   const std::scoped_lock lock(mutex_);
   erase_bar();
   print_warning(text);
 }
 
-void Progress::advance(int64_t expected, int64_t done) {
+void ProgressDisplay::advance(int64_t expected, int64_t done) {
   constexpr int64_t kWidth = 30;
   const std::scoped_lock lock(mutex_);
   const base::Clock::time_point now = base::Clock::now();

@@ -8,10 +8,10 @@
 namespace anyccl::cli {
 
 // Shows progress on standard error, as a bar on a terminal and otherwise as a line every ten seconds.
-class Progress : public release::Reporter {
+class ProgressDisplay : public release::Reporter {
  public:
-  Progress();
-  ~Progress() override { erase_bar(); }
+  ProgressDisplay();
+  ~ProgressDisplay() override { erase_bar(); }
 
   void note(const std::string& text) override;
   void warn(const std::string& text) override;

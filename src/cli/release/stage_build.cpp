@@ -46,7 +46,7 @@ int build(const BuildArguments& given) {
           (fs::read_symlink("/proc/self/exe").parent_path() / ANYCCL_BIN_TO_STAGES_MODULE).lexically_normal(),
       .compression = compression_named(given.compression),
       .push = given.push.options(given.place)};
-  Progress progress;
+  ProgressDisplay progress;
   release::store::DownloadCache cache(given.place.cache, progress);
   const auto store = store_to_push_to(given.place, platform, cache, progress);
   print_pushed(build_stage(project.topology, project.families, request, *store, progress), store->location(),

@@ -26,10 +26,10 @@ anyccl_status submit(anyccl_comm* comm, const Call& call) {
 // Arguments that the collective does not take must not reach its signature, where the ranks would compare them.
 Call without_unused_arguments(Call call) {
   const CollectiveTraits& collective = traits(call.kind);
-  if (collective.family == Family::barrier) return {.kind = call.kind, .stream = call.stream};
+  if (collective.family == CollectiveFamily::barrier) return {.kind = call.kind, .stream = call.stream};
   if (!collective.reduces) call.op = ANYCCL_SUM;
   if (!collective.rooted) call.root = 0;
-  if (collective.family != Family::point_to_point) call.peer = 0;
+  if (collective.family != CollectiveFamily::point_to_point) call.peer = 0;
   return call;
 }
 

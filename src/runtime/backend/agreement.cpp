@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "runtime/monitor/compare_calls.hpp"
 #include "runtime/progress/operation.hpp"
 
 namespace anyccl::runtime {
@@ -12,7 +13,12 @@ class AwaitRound final : public Operation {
   AwaitRound(NodeGroup& node, uint64_t round, const char* activity)
       : Operation(node), round_(round), activity_(activity) {}
 
-  Progress advance() override { return missing().empty() ? Progress::done : Progress::none; }
+  Progress advance() override {
+    const MemberSet silent = missing();
+    // A peer that has made another call than ours will never come, and only its record shows that.
+    silent.for_each([&](size_t member) { compare_collectives(node(), member); });
+    return silent.empty() ? Progress::done : Progress::none;
+  }
   MemberSet missing() const override {
     MemberSet silent;
     node().peers().for_each([&](size_t member) {

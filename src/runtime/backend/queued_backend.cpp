@@ -48,7 +48,7 @@ void QueuedBackend::enqueue_step(const Call& step) {
   node().throw_if_faulted();
   const Gpu::Scope scope(gpu_);
   QueuedBackend& backend = route(step);
-  const Path path = backend.choose_path(step, is_capturing(step.stream));
+  const Path path = backend.choose_path(step);
   node().fault_on_error([&] { backend.enqueue(step, path); });
 }
 

@@ -41,8 +41,8 @@ class QueuedBackend : public Backend {
   virtual QueuedBackend& route(const Call& /*call*/) { return *this; }
   // Throws if the back end cannot run the call. Nothing has been done by then.
   virtual void check(const Call& call, BufferSizes sizes) = 0;
-  // Decides how the call will run. The answer becomes a part of its signature.
-  virtual Path choose_path(const Call& /*call*/, bool /*captured*/) { return {}; }
+  // Decides how the call will run. The answer becomes a part of its signature. An error here is not a fault yet.
+  virtual Path choose_path(const Call& /*call*/) { return {}; }
   // Queues the call, and returns whether that has included its norm.
   virtual bool enqueue(const Call& call, Path path) = 0;
 

@@ -51,20 +51,20 @@ class Folder {
     });
 
     std::vector<PeerInfo> infos;
-    FaultRecord verdict = {};
+    FaultRecord outcome = {};
     try {
       infos = collect_infos();
     } catch (...) {
-      write_fault(current_failure(), verdict);
+      write_fault(current_failure(), outcome);
     }
     if (read_invitation() == base::hex(nonce)) unlink(invitation_path().c_str());
     base::replace_file(roster_path(base::hex(nonce)),
-                       std::string(bytes_of(&verdict)).append(bytes_of(infos.data(), infos.size())));
+                       std::string(bytes_of(&outcome)).append(bytes_of(infos.data(), infos.size())));
     const auto all_have_read = [&] { return answers_to(base::hex(nonce)).empty(); };
-    if (verdict.status != ANYCCL_OK) {
+    if (outcome.status != ANYCCL_OK) {
       for (const auto until = base::Clock::now() + 1s; !all_have_read() && base::Clock::now() < until;)
         std::this_thread::sleep_for(10ms);
-      throw read_fault(verdict);
+      throw read_fault(outcome);
     }
     poll_until(wait_policy_, kActivity, all_have_read, [&] {
       return missing_ranks(ranks_in(answers_to(base::hex(nonce))), "joined, but then stopped or exited");
@@ -87,11 +87,11 @@ class Folder {
       }
       const std::string roster = base::read_file(roster_path(invitation)).value_or("");
       if (roster.size() < sizeof(FaultRecord)) return false;
-      FaultRecord verdict;
-      std::memcpy(&verdict, roster.data(), sizeof verdict);
-      if (verdict.status != ANYCCL_OK) throw read_fault(verdict);
-      infos.resize((roster.size() - sizeof verdict) / sizeof(PeerInfo));
-      std::memcpy(static_cast<void*>(infos.data()), roster.data() + sizeof verdict, infos.size() * sizeof(PeerInfo));
+      FaultRecord outcome;
+      std::memcpy(&outcome, roster.data(), sizeof outcome);
+      if (outcome.status != ANYCCL_OK) throw read_fault(outcome);
+      infos.resize((roster.size() - sizeof outcome) / sizeof(PeerInfo));
+      std::memcpy(static_cast<void*>(infos.data()), roster.data() + sizeof outcome, infos.size() * sizeof(PeerInfo));
       return std::ranges::count(infos, mine_.nonce, &PeerInfo::nonce) != 0;
     };
     poll_until(wait_policy_, kActivity, has_roster, [&] {

@@ -15,9 +15,11 @@
 namespace anyccl::runtime {
 namespace {
 
-Resources probe_shm(const Settings& /*settings*/, int /*local_rank*/) {
+Resources probe_shm(const Settings& /*settings*/, int /*local_rank*/) { return {.title = "cpu"}; }
+
+std::string read_shm_tuning() {
   chosen_kernels();  // This throws if ANYCCL_CPU_KERNELS is wrong.
-  return {.title = "cpu", .tuning_overrides = shm::tuning_overrides()};
+  return shm::tuning_overrides();
 }
 
 std::unique_ptr<Backend> create_shm(CreateArguments& arguments) {
@@ -36,10 +38,9 @@ std::unique_ptr<Backend> create_mpi(CreateArguments& arguments) {
   return mpi::make_backend(checked_cast<HostBackend>(std::move(arguments.base)), arguments.network, hosts);
 }
 
-// The communicator may yet become a hybrid one, so the settings of `direct` are read too.
 Resources probe_vendor(const Settings& settings, int local_rank) {
   const vendor::Target target = vendor::choose_target(settings, local_rank);
-  return {target.library->title(), target.library, target.gpu, direct::tuning_overrides()};
+  return {target.library->title(), target.library, target.gpu};
 }
 
 void check_vendor(const Resources& resources, anyccl_collective kind, anyccl_dtype dtype, anyccl_op op) {
@@ -55,7 +56,7 @@ std::unique_ptr<Backend> create_vendor(CreateArguments& arguments) {
 
 Resources probe_direct(const Settings& settings, int local_rank) {
   Gpu& gpu = direct::choose_gpu(settings.device, local_rank);
-  return {.title = "direct", .gpu = &gpu, .tuning_overrides = direct::tuning_overrides()};
+  return {.title = "direct", .gpu = &gpu};
 }
 
 void check_direct(const Resources& /*resources*/, anyccl_collective kind, anyccl_dtype /*dtype*/, anyccl_op /*op*/) {
@@ -81,35 +82,27 @@ std::unique_ptr<Backend> create_hybrid(CreateArguments& arguments) {
 
 constexpr std::array<BackendEntry, 5> kBackends = {{
     {.name = "shm",
-     .builds_on = nullptr,
      .capabilities = {.has_mailboxes = true},
      .probe = probe_shm,
+     .read_tuning = read_shm_tuning,
      .payload_bytes = shm::payload_bytes,
      .create = create_shm},
-    {.name = "mpi",
-     .builds_on = "shm",
-     .capabilities = {},
-     .probe = probe_mpi,
-     .payload_bytes = nullptr,
-     .create = create_mpi},
+    {.name = "mpi", .builds_on = "shm", .probe = probe_mpi, .create = create_mpi},
     {.name = "vendor",
-     .builds_on = nullptr,
      .capabilities =
          {.on_gpu = true, .uses_library = true, .on_library_host_memory = true, .check_collective = check_vendor},
      .probe = probe_vendor,
-     .payload_bytes = nullptr,
+     .read_tuning = direct::tuning_overrides,  // The communicator may yet become a hybrid one.
      .create = create_vendor},
     {.name = "direct",
-     .builds_on = nullptr,
      .capabilities = {.on_gpu = true, .check_collective = check_direct},
      .probe = probe_direct,
-     .payload_bytes = nullptr,
+     .read_tuning = direct::tuning_overrides,
      .create = create_direct},
     {.name = "hybrid",
      .builds_on = "vendor",
      .capabilities = {.on_gpu = true, .uses_library = true, .check_collective = check_vendor},
      .probe = probe_hybrid,
-     .payload_bytes = nullptr,
      .create = create_hybrid},
 }};
 

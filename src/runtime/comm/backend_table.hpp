@@ -42,13 +42,16 @@ struct Capabilities {
 
 struct BackendEntry {
   const char* name;
-  const char* builds_on;  // The back end that this one wraps, or null.
-  Capabilities capabilities;
+  // The back end that this one wraps, if any. It is that one's probe, tuning and payload which creation then uses.
+  const char* builds_on = nullptr;
+  Capabilities capabilities{};
   // Finds what the back end needs, without contacting any peer, or throws the reason why it cannot be used.
   // `local_rank` picks the GPU if the settings name none.
   Resources (*probe)(const Settings& settings, int local_rank);
-  // The shared memory that it needs in a node group of that size. If this is null, it needs none of its own.
-  size_t (*payload_bytes)(size_t members);
+  // Returns the back end's settings from the environment, and throws if they are not valid.
+  std::string (*read_tuning)() = nullptr;
+  // The shared memory that it needs in a node group of that size. If this is null, it needs none.
+  size_t (*payload_bytes)(size_t members) = nullptr;
   // All ranks call this together.
   std::unique_ptr<Backend> (*create)(CreateArguments& arguments);
 };

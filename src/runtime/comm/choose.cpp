@@ -34,12 +34,12 @@ const BackendEntry* requested_backend(const Settings& settings) {
 }
 
 // The back end that wraps the base, if one does.
-struct Wrapper {
+struct WrapperChoice {
   const BackendEntry* entry = nullptr;
   bool required = true;  // Otherwise the base serves alone if the wrapper cannot start.
 };
 
-Wrapper choose_mpi(const Config& config, const CreateArguments& arguments) {
+WrapperChoice choose_mpi(const Config& config, const CreateArguments& arguments) {
   // A shrink has no network, and its survivors go on with `shm` even if the parent asked for `mpi`.
   if (arguments.node->has_all_ranks() && !(config.requests("mpi") && arguments.network)) return {};
   if (config.requests("shm"))
@@ -61,7 +61,7 @@ std::optional<hybrid::Table> stored_table(NodeGroup& node, const hybrid::TableKe
 
 // Unless a rank asks for `vendor`, our kernels join it if a rank asks for `hybrid` or for fixed bits, or if a stored
 // measurement says where they are faster. This also fills in the routing.
-Wrapper choose_hybrid(CreateArguments& arguments) {
+WrapperChoice choose_hybrid(CreateArguments& arguments) {
   NodeGroup& node = *arguments.node;
   bool required = false;
   bool refused = false;
@@ -93,7 +93,7 @@ bool could_be_hybrid(const Config& config) {
   return config.resources.library != nullptr && config.resources.gpu != nullptr;
 }
 
-std::unique_ptr<Backend> wrap(const Wrapper& wrapper, CreateArguments& arguments) {
+std::unique_ptr<Backend> wrap(const WrapperChoice& wrapper, CreateArguments& arguments) {
   try {
     if (wrapper.entry != nullptr) return wrapper.entry->create(arguments);
   } catch (const Failure& failure) {
@@ -119,16 +119,19 @@ Config choose_config(const Settings& settings) {
 }
 
 void probe(Config& config, int local_rank) {
-  config.resources = (config.requested != nullptr ? config.requested : config.base)->probe(config.settings, local_rank);
+  // What only a wrapper needs is checked when it is created, where all ranks hear of a failure at once.
+  config.resources = config.base->probe(config.settings, local_rank);
+  if (config.base->read_tuning != nullptr) config.resources.tuning_overrides = config.base->read_tuning();
 }
 
 std::unique_ptr<Backend> create_backend(const Config& config, std::shared_ptr<NodeGroup> node,
                                         std::span<const PeerInfo> all_ranks, std::shared_ptr<mpi::Network> network) {
   CreateArguments arguments{config.settings, config.resources, std::move(node), all_ranks, std::move(network)};
-  Wrapper wrapper;
+  // The base comes first, since the ranks of other hosts wait in its creation even if this host then refuses to go on.
+  arguments.base = config.base->create(arguments);
+  WrapperChoice wrapper;
   if (!config.base->capabilities.on_gpu) wrapper = choose_mpi(config, arguments);
   if (could_be_hybrid(config)) wrapper = choose_hybrid(arguments);
-  arguments.base = config.base->create(arguments);
   return wrap(wrapper, arguments);
 }
 

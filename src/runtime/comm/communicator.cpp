@@ -52,7 +52,7 @@ void Communicator::submit(const Call& call) {
 void Communicator::submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets,
                                  const size_t* recv_counts, const size_t* recv_offsets) {
   thread_local UnevenParts parts;  // It is kept so that repeated calls allocate nothing.
-  const bool gathers = traits(call.kind).family == Family::all_gather;
+  const bool gathers = traits(call.kind).family == CollectiveFamily::all_gather;
   parts.in.clear();
   if (!gathers) read_parts(call, "send_counts", send_counts, send_offsets, size_, parts.in);
   read_parts(call, gathers ? "counts" : "recv_counts", recv_counts, recv_offsets, size_, parts.out);

@@ -69,7 +69,7 @@ std::vector<int> find_survivors(const Communicator& parent) {
 }  // namespace
 
 std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind kind, int color, int key) {
-  struct Request {
+  struct SplitRequest {
     int32_t color;
     int32_t key;
     int64_t rank;
@@ -77,8 +77,8 @@ std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind 
   };
   const Communicator::CallGuard guard(parent);
   const SetupCall call(parent.backend(), {.kind = kind});
-  const Request mine{color, key, parent.rank(), base::random_token()};
-  std::vector<Request> requests(static_cast<size_t>(parent.size()));
+  const SplitRequest mine{color, key, parent.rank(), base::random_token()};
+  std::vector<SplitRequest> requests(static_cast<size_t>(parent.size()));
   exchange_bytes(parent.backend(), call.signature(), &mine, requests.data(), sizeof mine);
   Backend::Split split{nullptr, color, {}, call.signature()};
   if (color == ANYCCL_NO_COLOR) {
@@ -86,9 +86,9 @@ std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind 
     return nullptr;
   }
 
-  std::erase_if(requests, [&](const Request& request) { return request.color != color; });
-  std::ranges::sort(requests, {}, [](const Request& request) { return std::pair(request.key, request.rank); });
-  for (const Request& request : requests) split.ranks.push_back(static_cast<int>(request.rank));
+  std::erase_if(requests, [&](const SplitRequest& request) { return request.color != color; });
+  std::ranges::sort(requests, {}, [](const SplitRequest& request) { return std::pair(request.key, request.rank); });
+  for (const SplitRequest& request : requests) split.ranks.push_back(static_cast<int>(request.rank));
   PeerInfo info = parent.node().info();
   info.rank = position_of(parent.rank(), split.ranks);
   info.size = static_cast<int>(split.ranks.size());

@@ -23,18 +23,13 @@ void record_parts(const NodeGroup& node, const Call& call) {
   });
 }
 
-struct Queueing {
-  Path path;
-  Tracker::TrackedCall tracked;
-};
-
 // These two go around the queueing of a call, with the GPU current.
-Queueing before_queueing(QueuedBackend& backend, const Call& call) {
-  const bool captured = backend.is_capturing(call.stream);
-  const Path path = backend.choose_path(call, captured);
+Tracker::TrackedCall before_queueing(QueuedBackend& backend, const Call& call, Path path) {
+  const bool own_kernels = path.route == CallRoute::own_kernels;
+  const bool captured = own_kernels ? path.channel != 0 : backend.is_capturing(call.stream);
   if (call.kind == ANYCCL_ALL_TO_ALL_V) record_parts(backend.node(), call);
   const uint64_t number = record(backend.node(), signature_of(call, path));
-  return {path, backend.queue()->tracker().before(number, call.stream, captured, path.route == Route::own_kernels)};
+  return backend.queue()->tracker().before(number, call.stream, captured, own_kernels);
 }
 
 void after_queueing(QueuedBackend& backend, const Tracker::TrackedCall& tracked) {
@@ -48,8 +43,9 @@ void after_queueing(QueuedBackend& backend, const Tracker::TrackedCall& tracked)
 // Returns whether the call's norm has been queued with it.
 bool queue_call(QueuedBackend& backend, const Call& call) {
   const Gpu::Scope scope(backend.gpu());
+  const Path path = backend.choose_path(call);
   return backend.node().fault_on_error([&] {
-    const auto [path, tracked] = before_queueing(backend, call);
+    const Tracker::TrackedCall tracked = before_queueing(backend, call, path);
     const bool fused = backend.enqueue(call, path);
     after_queueing(backend, tracked);
     return fused;
@@ -96,8 +92,8 @@ class GroupRun {
     }
   }
 
-  // The peers of the calls that will now never run must not be left waiting. The progress loop has already seen to the
-  // host's calls, if it was running them.
+  // The peers of the calls that will now never run must not be left waiting. If the host's phase has failed, the
+  // progress loop has already raised a fault for each call that was unfinished.
   static void fail_from(Phase failed, std::span<const RoutedCall> calls) {
     const Failure cause = current_failure();
     for (const RoutedCall& routed : calls) {
@@ -111,7 +107,7 @@ class GroupRun {
     tracked_.clear();
     for (const RoutedCall* routed : phase_) {
       const Gpu::Scope scope(routed->queued->gpu());
-      tracked_.push_back(before_queueing(*routed->queued, routed->call).tracked);
+      tracked_.push_back(before_queueing(*routed->queued, routed->call, routed->queued->choose_path(routed->call)));
       entries_.push_back({routed->queued, &routed->call});
     }
     entries_[0].backend->group_launcher()->launch(entries_);

@@ -1,5 +1,4 @@
-// Puts the user's calls on record and runs them. This file and setup_call.hpp are the only way from a call to the
-// record.
+// Puts the user's calls on record and runs them. Set-up calls go through setup_call.hpp, and a mailbox records its own.
 #pragma once
 
 #include <span>

@@ -26,10 +26,10 @@ std::string call_text(const char* name, std::vector<std::string> arguments, Path
 
 std::string describe_collective(const Signature& signature, const std::string& dtype) {
   const CollectiveTraits& collective = kCollectives[signature.collective];
-  const bool has_data = collective.family != Family::barrier;
+  const bool has_data = collective.family != CollectiveFamily::barrier;
   std::vector<std::string> arguments;
   if (has_data && !collective.uneven) arguments.push_back(base::concat("count=", signature.count));
-  if (collective.uneven && collective.family != Family::personalised)
+  if (collective.uneven && collective.family != CollectiveFamily::personalised)
     arguments.push_back(
         base::concat("total count=", signature.count, ", hash of counts=", short_hex(signature.list_hash)));
   if (has_data) arguments.push_back(dtype);
@@ -59,7 +59,7 @@ void add_uncommon_fields(const Call& call, Signature& signature) {
   }
   signature.count = 0;
   // The counts of all_to_all_v differ between ranks by design, so they are compared pair by pair.
-  if (traits(call.kind).family == Family::personalised) return;
+  if (traits(call.kind).family == CollectiveFamily::personalised) return;
   uint64_t hash = 0;
   for (const Part& part : call.uneven->out) {
     signature.count += part.bytes / traits(call.dtype).bytes;

@@ -25,13 +25,13 @@ enum class CallKind : uint8_t {
   heap_create,
 };
 
-enum class Route : uint8_t { library, own_kernels };
+enum class CallRoute : uint8_t { library, own_kernels };
 
 // How a GPU back end has decided to run a call. Ranks that decide differently would wait for each other for ever.
 struct Path {
   uint32_t placement = 0;  // A hash of where the buffers lie in symmetric heaps, or 0 for ordinary buffers.
   uint16_t channel = 0;    // 0 for a call that is queued directly, and n for the nth stream that has captured calls.
-  Route route = Route::library;
+  CallRoute route = CallRoute::library;
   uint8_t reserved = 0;
 
   bool operator==(const Path&) const = default;

@@ -9,8 +9,8 @@
 namespace anyccl::runtime {
 
 using detail::BufferShape;
+using detail::CollectiveFamily;
 using detail::CollectiveTraits;
-using detail::Family;
 using detail::kCollectives;
 using detail::traits;
 

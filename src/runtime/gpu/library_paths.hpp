@@ -19,7 +19,7 @@ struct LibraryKind {
 struct Attempt {
   std::string path;
   std::string source;  // Why this path was tried.
-  std::string error;  // This is empty for the path that was taken.
+  std::string error;   // This is empty for the path that was taken.
 };
 
 std::vector<Attempt> candidate_paths(const LibraryKind& kind);

@@ -28,7 +28,7 @@ class Monitored {
   virtual ~Monitored() = default;
 
   // Runs on the monitor's thread, once in each period. It raises a fault if the work has lost a peer or passed its
-  // deadline, and otherwise says whether the work has stalled. It must not block or throw.
+  // deadline, and otherwise says whether the work has stalled. It must not throw, or wait for a GPU or a peer.
   virtual std::optional<Stall> inspect(base::Clock::time_point now) = 0;
   // Raises a fault for an error that the work has already reported, without waiting for the next period.
   virtual void poll_errors() {}

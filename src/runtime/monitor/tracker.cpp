@@ -102,7 +102,7 @@ bool Tracker::finish_oldest() {
   pending_.pop_front();
   if (oldest.event != nullptr) spare_events_.push_back(oldest.event);
   finished_collectives_.store(oldest.collectives, std::memory_order_relaxed);
-  calls_.mark_started(oldest.number);
+  calls_.mark_started(std::min(oldest.number + 1, calls_.queued()));
   calls_.mark_finished(oldest.number);
   return true;
 }

@@ -71,7 +71,7 @@ Failure mismatch_fault(int rank, const Signature& call, int other_rank, const Si
   const bool names_route = call.path.route != other_call.path.route && rerouted == other_call;
   const auto text = [&](const Signature& each) {
     if (!names_route) return describe(each);
-    return describe(each) + (each.path.route == Route::own_kernels ? " through direct" : " through vendor");
+    return describe(each) + (each.path.route == CallRoute::own_kernels ? " through direct" : " through vendor");
   };
   const bool in_order = rank < other_rank;
   const auto [low, high] = std::minmax(rank, other_rank);

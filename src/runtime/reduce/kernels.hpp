@@ -16,7 +16,7 @@ struct Fold {
   void* out;
   void* second_out = nullptr;  // This gets the same result, written through the cache.
   bool streaming = false;      // Write `out` past the cache.
-  int divisor = 0;  // What an average divides by. 0 means the number of sources.
+  int divisor = 0;             // What an average divides by. 0 means the number of sources.
 };
 
 struct CpuKernels {

@@ -37,14 +37,18 @@ class Signatures : public testing::TestWithParam<Platform> {
       const auto data = upload(comm, std::vector<float>(32, 1));
       const auto residual = upload(comm, std::vector<float>(32, 1));
       const auto weight = upload(comm, std::vector<float>(columns, 1));
-      { const Communicator all_have_uploaded; }
+      {
+        const Communicator all_have_uploaded;
+      }
       comm.all_reduce_rms_norm(data, residual, weight, data, epsilon);
       comm.wait();
     };
   }
   static void plain_all_reduce(Communicator& comm) {
     const auto data = upload(comm, std::vector<float>(32, 1));
-    { const Communicator all_have_uploaded; }
+    {
+      const Communicator all_have_uploaded;
+    }
     comm.all_reduce(data);
     comm.wait();
   }
@@ -70,12 +74,10 @@ TEST_P(Signatures, ASplitDiffersFromTheAllGatherThatItRuns) {
 
 TEST_P(Signatures, MailboxesAndHeapsAreNamedInAMismatch) {
   const auto split = [](Communicator& comm) { comm.split(0); };
-  if (GetParam().on_gpu()) {
-    expect_mismatch([](Communicator& comm) { const SymmetricHeap heap(comm, 256); }, "heap_create()", split,
-                    "comm_split()");
-  } else {
-    expect_mismatch([](Communicator& comm) { const Mailbox mailbox(comm); }, "mailbox_create()", split, "comm_split()");
-  }
+  expect_mismatch([](Communicator& comm) { const SymmetricHeap heap(comm, 256); }, "heap_create()", split,
+                  "comm_split()");
+  if (GetParam().on_gpu()) return;
+  expect_mismatch([](Communicator& comm) { const Mailbox mailbox(comm); }, "mailbox_create()", split, "comm_split()");
 }
 
 TEST_P(Signatures, ASetUpCallIsOneCallOnRecord) {
@@ -84,7 +86,9 @@ TEST_P(Signatures, ASetUpCallIsOneCallOnRecord) {
     Communicator comm = connected(rank);
     const std::optional<Communicator> child = comm.split(0);
     const SymmetricHeap heap(comm, 256);
-    { const Communicator all_have_returned; }
+    {
+      const Communicator all_have_returned;
+    }
     if (rank == 1) return void(eventually([&] { return over->load(); }));
     comm.set_timeout(0.3);
     const Error error = error_of([&] {

@@ -68,7 +68,7 @@ fs::path session_of(const BisectArguments& given) {
 }
 
 int run_search(const BisectArguments& given, const Invocation& invocation) {
-  Progress progress;
+  ProgressDisplay progress;
   const bisect::BisectSettings settings = given.pinned(test_in(invocation), progress);
   const std::unique_ptr<bisect::Journal> journal = bisect::open_session(settings, given.session, progress);
   if (std::signal(SIGINT, say_how_to_resume) == SIG_IGN) std::signal(SIGINT, SIG_IGN);
@@ -77,7 +77,7 @@ int run_search(const BisectArguments& given, const Invocation& invocation) {
 }
 
 // Installs the next commit for the user to test, or prints the report if the search is over.
-int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress& progress) {
+int offer_next(const BisectArguments& given, bisect::Journal& journal, ProgressDisplay& progress) {
   const bisect::SearchRecord& record = journal.record();
   std::optional<bisect::Candidate> candidate;
   {
@@ -108,7 +108,7 @@ int offer_next(const BisectArguments& given, bisect::Journal& journal, Progress&
 }
 
 int start(const BisectArguments& given) {
-  Progress progress;
+  ProgressDisplay progress;
   const bisect::BisectSettings settings = given.pinned({}, progress);
   for (const std::string& flag : flags_of(settings.builds)) {
     if (release::without_secrets(flag) != flag)
@@ -153,7 +153,7 @@ void expect_no_other_search(const BisectArguments& given, const bisect::Journal&
 
 template <Outcome kOutcome>
 int mark(const BisectArguments& given) {
-  Progress progress;
+  ProgressDisplay progress;
   bisect::Journal journal(session_of(given));
   const bisect::SearchRecord& record = journal.record();
   if (record.levels.empty() || !record.settings.test.command.empty())
@@ -166,7 +166,7 @@ int mark(const BisectArguments& given) {
 }
 
 int step(const BisectArguments& given, const Invocation& invocation) {
-  Progress progress;
+  ProgressDisplay progress;
   const bisect::BisectSettings settings = given.checked(test_in(invocation));
   if (!settings.range.versions.empty() && !release::has(settings.range.versions, given.revision))
     throw UsageError("--commit must name one of the --versions");
@@ -200,7 +200,7 @@ int step(const BisectArguments& given, const Invocation& invocation) {
 }
 
 int plan(const BisectArguments& given) {
-  Progress progress;
+  ProgressDisplay progress;
   if (given.session.is_fresh) bisect::forget_runs();
   return print_plan(given.pinned({}, progress), given.json, progress);
 }

@@ -95,7 +95,7 @@ int print_outcome(const snapshot::Layout& layout, const snapshot::ChangeReport& 
 int copy_snapshot_to(const std::string& stage, const SnapshotChangeArguments& given) {
   const snapshot::ChangeOptions options = given.options();
   const snapshot::Layout layout = given.place.layout();
-  Progress progress;
+  ProgressDisplay progress;
   return print_outcome(layout, copy_stage_to(layout, stage, options, progress), given);
 }
 
@@ -121,14 +121,14 @@ int create_snapshot(const SnapshotChangeArguments& given) {
   check_path_flags(request.paths);
   const snapshot::ChangeOptions options = given.options();
   const snapshot::Layout layout = given.place.layout();
-  Progress progress;
+  ProgressDisplay progress;
   return print_outcome(layout, create(layout, request, options, progress), given);
 }
 
 int adopt_snapshots(const SnapshotChangeArguments& given) {
   check_path_flags(given.request.paths);
   const snapshot::Layout layout = given.place.layout();
-  Progress progress;
+  ProgressDisplay progress;
   const snapshot::Adoption adoption = adopt(layout, given.request.paths, given.dry_run, progress);
   const snapshot::SnapshotSettings& settings = adoption.settings;
   if (given.place.json) {
@@ -166,7 +166,7 @@ int adopt_snapshots(const SnapshotChangeArguments& given) {
 
 int accept_patches(const SnapshotChangeArguments& given) {
   const std::string only = stage_named(given.request.stage);
-  Progress progress;
+  ProgressDisplay progress;
   std::vector<Json> accepted;
   for (const snapshot::SnapshotStage& stage :
        accept(given.place.layout(), only, given.as_standing, given.dry_run, progress)) {

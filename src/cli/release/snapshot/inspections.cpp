@@ -33,7 +33,7 @@ struct Inspection {
         stages(read_stages(layout, only)) {}
 
   std::string only;
-  Progress progress;
+  ProgressDisplay progress;
   snapshot::Layout layout;
   snapshot::Transaction reading;
   std::vector<snapshot::SnapshotStage> stages;
@@ -162,7 +162,7 @@ int print_snapshot_aliases(const InspectionArguments& given) {
   if (given.format != "bazel" && given.format != "buck2")
     throw UsageError("--format takes bazel or buck2, not '" + given.format + "'");
   const snapshot::Layout layout = given.place.layout();
-  Progress progress;
+  ProgressDisplay progress;
   const snapshot::Transaction reading(layout, snapshot::Transaction::Kind::reading, progress);
   const snapshot::SnapshotSettings settings = settings_of_stages(layout);
   if (settings.destination.empty()) release::throw_error(layout.shown(), " has no snapshot");

@@ -47,9 +47,9 @@ HostCodeComparison judge(const Image& a, const Image& b) {
   };
   // Constants are matched through the code that uses them, so a difference in their size alone leaves the walk in step.
   const bool in_step = std::ranges::none_of(mismatches, [&](const Mismatch& mismatch) {
-    const Region* region = a.region_named(mismatch.difference.name);
+    const MappedRange* region = a.region_named(mismatch.difference.name);
     return mismatch.category == Category::shape ||
-           (mismatch.category == Category::size && (region == nullptr || region->role != Region::Role::constants));
+           (mismatch.category == Category::size && (region == nullptr || region->role != MappedRange::Role::constants));
   });
   if (in_step) add_all(result.differences, Category::value);
   for (const Difference& difference : compare_contents(a, b)) add(result.differences, difference);
@@ -59,9 +59,9 @@ HostCodeComparison judge(const Image& a, const Image& b) {
   // A code section that differs only in size proves nothing, because the same functions in another order need other
   // padding.
   const bool data_differs_in_size = std::ranges::any_of(mismatches, [&](const Mismatch& mismatch) {
-    const Region* region = a.region_named(mismatch.difference.name);
-    return mismatch.category == Category::size &&
-           (region == nullptr || region->role == Region::Role::data || region->role == Region::Role::constants);
+    const MappedRange* region = a.region_named(mismatch.difference.name);
+    return mismatch.category == Category::size && (region == nullptr || region->role == MappedRange::Role::data ||
+                                                   region->role == MappedRange::Role::constants);
   });
   if (data_differs_in_size || !result.differences.empty()) {
     add_all(result.differences, Category::size);

@@ -15,7 +15,7 @@ bool same_strings(Bytes a, Bytes b) {
 
 }  // namespace
 
-ConstantLayout::ConstantLayout(const Region& a, const Region& b, const std::vector<ValuePair>& uses)
+ConstantLayout::ConstantLayout(const MappedRange& a, const MappedRange& b, const std::vector<ValuePair>& uses)
     : origin_{a.address, b.address}, bounds_(uses.begin(), uses.end()) {
   bounds_.insert(origin_ + ValuePair{a.size, b.size});
   std::set<uint64_t> cuts_a;

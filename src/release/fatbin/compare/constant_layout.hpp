@@ -34,7 +34,7 @@ inline Bytes without_padding(Bytes bytes) { return bytes.substr(0, bytes.find_la
 class ConstantLayout {
  public:
   // `uses` are the addresses that both files refer to from corresponding places.
-  ConstantLayout(const Region& a, const Region& b, const std::vector<ValuePair>& uses);
+  ConstantLayout(const MappedRange& a, const MappedRange& b, const std::vector<ValuePair>& uses);
 
   // A chunk begins at the start of the sections and at each use. In each file it reaches to the next use.
   const std::vector<ChunkPair>& chunks() const { return chunks_; }

@@ -73,7 +73,7 @@ std::string data_content(const Image& image, const SymbolRange& data) {
   return content + symbols;
 }
 
-void add_strings(const Image& image, const Region& region, std::vector<ContentItem>& items) {
+void add_strings(const Image& image, const MappedRange& region, std::vector<ContentItem>& items) {
   std::set<std::string> seen;
   for (uint64_t end = region.bytes.find('\0'); end != Bytes::npos; end = region.bytes.find('\0', end + 1)) {
     uint64_t start = end;
@@ -95,8 +95,8 @@ std::vector<ContentItem> items_of(const Image& image, bool with_private_names) {
                      base::hash_text(named.is_function ? function_content(image, named) : data_content(image, named)),
                      address});
   }
-  for (const Region& region : image.regions()) {
-    if (region.role == Region::Role::constants) add_strings(image, region, items);
+  for (const MappedRange& region : image.regions()) {
+    if (region.role == MappedRange::Role::constants) add_strings(image, region, items);
   }
   std::ranges::sort(items, {}, &ContentItem::identity);
   return items;
@@ -118,8 +118,8 @@ std::vector<ContentItem> references_of(const Image& image) {
     function_content(image, image.named().at(address), &uses);
     for (const uint64_t target : uses) add("function", content, address, target);
   }
-  for (const Region& region : image.regions()) {
-    if (region.role != Region::Role::data && region.role != Region::Role::constants) continue;
+  for (const MappedRange& region : image.regions()) {
+    if (region.role != MappedRange::Role::data && region.role != MappedRange::Role::constants) continue;
     for (uint64_t at = -region.address % 8; at + 8 <= region.bytes.size(); at += 8) {
       const Pointer* pointer = image.pointer_at(region.address + at);
       if (pointer == nullptr && !image.has_fixed_addresses()) continue;

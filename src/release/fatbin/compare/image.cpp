@@ -12,7 +12,7 @@
 namespace anyccl::release::fatbin {
 namespace {
 
-using Role = Region::Role;
+using Role = MappedRange::Role;
 
 constexpr uint32_t kPackedRelocations = 19;  // SHT_RELR
 // The space left between the sections of an object file, so that no address is near two of them.
@@ -67,8 +67,8 @@ void Image::read_regions() {
     if (!section.is_allocated()) continue;
     std::string name = without_hashes(section.name);
     if (const size_t before = seen[name]++; before != 0) name += base::concat(" (", before + 1, ")");
-    const Region& region =
-        regions_.emplace_back(Region{name, role_of(section), address, section.sh_size, section.bytes});
+    const MappedRange& region =
+        regions_.emplace_back(MappedRange{name, role_of(section), address, section.sh_size, section.bytes});
     by_name_[name] = &region;
     // Zeroed thread-local data shares its addresses with what follows it.
     const bool takes_no_room = (section.sh_flags & SHF_TLS) != 0 && section.sh_type == SHT_NOBITS && !elf_.is_object();
@@ -162,7 +162,7 @@ void Image::read_symbols(const Elf::Section& table) {
   const bool is_seen_outside = table.sh_type == (elf_.is_object() ? SHT_SYMTAB : SHT_DYNSYM);
   for (const Elf::Symbol& symbol : elf_.symbols(table)) {
     const bool has_address = symbol.section != 0 && (symbol.type() != STT_TLS || elf_.is_object());
-    const Region* region = has_address ? region_at(address_of(symbol)) : nullptr;
+    const MappedRange* region = has_address ? region_at(address_of(symbol)) : nullptr;
     if (region != nullptr && region->is_host_content() && symbol.st_size != 0 && !symbol.name.starts_with(".L") &&
         symbol.st_size <= region->address + region->size - address_of(symbol)) {
       const SymbolRange named{symbol.name, address_of(symbol), symbol.st_size, region->role == Role::code};
@@ -188,7 +188,7 @@ void Image::read_symbols(const Elf::Section& table) {
 // Finds functions through the unwind tables, which even a stripped file has. Compilers for x86-64 store a function's
 // start as a 32-bit offset from the field itself. An entry in any other form points to no code, and is skipped.
 void Image::read_unwound_functions() {
-  const Region* frames = region_named(".eh_frame");
+  const MappedRange* frames = region_named(".eh_frame");
   struct Frame {
     uint32_t length;
     uint32_t common_part;  // 0 if this entry is a CIE, which describes no function.
@@ -198,25 +198,25 @@ void Image::read_unwound_functions() {
   for (uint64_t at = 0; frames != nullptr && at + sizeof(Frame) <= frames->bytes.size();) {
     const auto frame = read<Frame>(frames->bytes, at, frames->name);
     const uint64_t start = frames->address + at + offsetof(Frame, start) + static_cast<uint64_t>(int64_t{frame.start});
-    const Region* region = frame.length != 0 && frame.common_part != 0 ? region_at(start) : nullptr;
+    const MappedRange* region = frame.length != 0 && frame.common_part != 0 ? region_at(start) : nullptr;
     if (region != nullptr && region->role == Role::code && frame.size <= region->address + region->size - start)
       named_.try_emplace(start, SymbolRange{"", start, frame.size, true});
     at += sizeof frame.length + frame.length;
   }
 }
 
-const Region* Image::region_named(const std::string& name) const {
+const MappedRange* Image::region_named(const std::string& name) const {
   const auto found = by_name_.find(name);
   return found != by_name_.end() ? found->second : nullptr;
 }
 
-const Region* Image::region_at(uint64_t address) const {
+const MappedRange* Image::region_at(uint64_t address) const {
   const auto next = by_address_.upper_bound(address);
   return next != by_address_.begin() && std::prev(next)->second->holds(address) ? std::prev(next)->second : nullptr;
 }
 
-std::vector<const Region*> Image::regions_around(uint64_t address) const {
-  std::vector<const Region*> regions;
+std::vector<const MappedRange*> Image::regions_around(uint64_t address) const {
+  std::vector<const MappedRange*> regions;
   auto entry = by_address_.upper_bound(address);
   if (entry != by_address_.end()) regions.push_back(entry->second);
   for (int i = 0; i < 2 && entry != by_address_.begin(); ++i) regions.push_back((--entry)->second);
@@ -225,13 +225,13 @@ std::vector<const Region*> Image::regions_around(uint64_t address) const {
 
 bool Image::may_be_address(uint64_t number) const {
   constexpr uint64_t kMargin = 4096;
-  return has_fixed_addresses() && std::ranges::any_of(regions_around(number), [&](const Region* near) {
+  return has_fixed_addresses() && std::ranges::any_of(regions_around(number), [&](const MappedRange* near) {
            return number - near->address + kMargin < near->size + 2 * kMargin;
          });
 }
 
 Bytes Image::bytes_from(uint64_t address) const {
-  const Region* region = region_at(address);
+  const MappedRange* region = region_at(address);
   return region != nullptr && !region->bytes.empty() ? region->bytes.substr(address - region->address) : Bytes();
 }
 
@@ -247,7 +247,7 @@ const SymbolRange* Image::named_at(uint64_t address) const {
 }
 
 std::optional<uint64_t> Image::slot_for(uint64_t address) const {
-  const Region* region = region_at(address);
+  const MappedRange* region = region_at(address);
   if (region != nullptr && region->role == Role::slots) return address;
   if (region == nullptr || region->role != Role::stubs) return std::nullopt;
   for (uint64_t at = address; at < address + kLongestStub;) {
@@ -263,7 +263,7 @@ std::string Image::describe(uint64_t address) const {
   const SymbolRange* named = named_at(address);
   if (named != nullptr && !named->name.empty()) return demangled(named->name);
   if (named != nullptr) address = named->address;
-  const Region* region = region_at(address);
+  const MappedRange* region = region_at(address);
   return region != nullptr ? region->name + "+" + hex_offset(address - region->address) : hex_offset(address);
 }
 

@@ -9,7 +9,7 @@
 
 namespace anyccl::release::fatbin {
 
-struct Region {
+struct MappedRange {
   enum class Role {
     code,
     constants,
@@ -61,17 +61,17 @@ class Image {
 
   bool has_fixed_addresses() const { return elf_.header().e_type == ET_EXEC; }
   const Elf& elf() const { return elf_; }
-  const std::vector<Region>& regions() const { return regions_; }
+  const std::vector<MappedRange>& regions() const { return regions_; }
   const std::map<uint64_t, Pointer>& pointers() const { return pointers_; }
   const std::map<uint64_t, SymbolRange>& named() const { return named_; }
   const std::vector<ExternalSymbol>& external_symbols() const { return external_symbols_; }
   // Returns the libraries that it needs, its soname, run path and flags, and the names of its symbol versions.
   const std::set<std::string>& dynamic_strings() const { return dynamic_strings_; }
 
-  const Region* region_named(const std::string& name) const;
-  const Region* region_at(uint64_t address) const;
+  const MappedRange* region_named(const std::string& name) const;
+  const MappedRange* region_at(uint64_t address) const;
   // Returns the regions that an address may have been computed from: the one that it lies in, and those on either side.
-  std::vector<const Region*> regions_around(uint64_t address) const;
+  std::vector<const MappedRange*> regions_around(uint64_t address) const;
   // Returns whether a plain number in the code or data could be an address, or be computed from one.
   bool may_be_address(uint64_t number) const;
   Bytes bytes_from(uint64_t address) const;
@@ -93,9 +93,9 @@ class Image {
 
   const Elf& elf_;
   std::vector<uint64_t> section_addresses_;
-  std::vector<Region> regions_;
-  std::map<uint64_t, const Region*> by_address_;
-  std::map<std::string, const Region*> by_name_;
+  std::vector<MappedRange> regions_;
+  std::map<uint64_t, const MappedRange*> by_address_;
+  std::map<std::string, const MappedRange*> by_name_;
   std::map<uint64_t, Pointer> pointers_;
   std::map<uint64_t, SymbolRange> named_;
   std::vector<ExternalSymbol> external_symbols_;

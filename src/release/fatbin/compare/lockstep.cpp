@@ -14,7 +14,7 @@ namespace anyccl::release::fatbin {
 namespace {
 
 using Category = Mismatch::Category;
-using Role = Region::Role;
+using Role = MappedRange::Role;
 
 constexpr size_t kMostMismatches = 1000;
 constexpr int kMostPasses = 8;
@@ -40,11 +40,11 @@ std::optional<std::string> string_at(Bytes bytes) {
 
 // Constants may shift if some have hashes in them, because those vary in length and linkers sort strings by their
 // content.
-bool may_shift(const Region& region) { return region.role == Role::constants && may_hold_hash(region.bytes); }
+bool may_shift(const MappedRange& region) { return region.role == Role::constants && may_hold_hash(region.bytes); }
 
 // Only the start of a piece of GPU code counts as an address. The code can be so large that many plain numbers fall
 // inside it.
-bool begins_device_item(const Region& region, uint64_t address) {
+bool begins_device_item(const MappedRange& region, uint64_t address) {
   if (region.role != Role::device || region.bytes.empty()) return false;
   const Bytes rest = region.bytes.substr(address - region.address);
   return is_bundle(rest) || is_container(rest) || region.name == kCudaModuleIds;
@@ -57,13 +57,13 @@ class Lockstep {
 
   std::vector<Mismatch> run() && {
     compare_interfaces();
-    for (const Region& region : b_.regions()) {
+    for (const MappedRange& region : b_.regions()) {
       if (region.is_host_content() && a_.region_named(region.name) == nullptr)
         add(Category::size, {"section", region.name, "is only in the second"});
     }
-    std::vector<std::pair<const Region*, const Region*>> constants;
-    for (const Region& a : a_.regions()) {
-      const Region* b = b_.region_named(a.name);
+    std::vector<std::pair<const MappedRange*, const MappedRange*>> constants;
+    for (const MappedRange& a : a_.regions()) {
+      const MappedRange* b = b_.region_named(a.name);
       if (!a.is_host_content()) continue;
       if (b == nullptr || a.role != b->role || a.bytes.empty() != b->bytes.empty()) {
         add(Category::size, {"section", a.name, b == nullptr ? "is only in the first" : "is of another kind"});
@@ -127,8 +127,8 @@ class Lockstep {
   }
 
   bool same_target(ValuePair target, int depth = 0) {
-    const Region* a = a_.region_at(target.a);
-    const Region* b = b_.region_at(target.b);
+    const MappedRange* a = a_.region_at(target.a);
+    const MappedRange* b = b_.region_at(target.b);
     if (a != nullptr && b != nullptr && begins_device_item(*a, target.a) && begins_device_item(*b, target.b))
       return true;
     // Two constants are accepted here, and compare_constants() checks their content later.
@@ -139,8 +139,8 @@ class Lockstep {
     const std::optional<uint64_t> slot_a = a_.slot_for(target.a);
     const std::optional<uint64_t> slot_b = b_.slot_for(target.b);
     if (slot_a && slot_b && depth < kDeepestSlot && same_slot({*slot_a, *slot_b}, depth + 1)) return true;
-    return std::ranges::any_of(a_.regions_around(target.a), [&](const Region* near) {
-      const Region* other = b_.region_named(near->name);
+    return std::ranges::any_of(a_.regions_around(target.a), [&](const MappedRange* near) {
+      const MappedRange* other = b_.region_named(near->name);
       if (other == nullptr) return false;
       if (target.a == near->address + near->size && target.b == other->address + other->size) return true;
       return !slot_a && target.a - near->address == target.b - other->address;
@@ -167,7 +167,7 @@ class Lockstep {
   // Checks a number that may or may not be an address. It counts as one only if it points to the same string in both
   // files.
   bool same_string(ValuePair target) {
-    const Region* region = a_.region_at(target.a);
+    const MappedRange* region = a_.region_at(target.a);
     if (region == nullptr || region->role != Role::constants) return false;
     const std::optional<std::string> text = string_at(a_.bytes_from(target.a));
     return text && text == string_at(b_.bytes_from(target.b)) && same_target(target);
@@ -186,8 +186,8 @@ class Lockstep {
   // In the large code model, an address is an offset from the GOT. The GOT itself is found by an offset from an
   // instruction shortly before.
   bool same_far_offset(ValuePair offset, ValuePair instruction) {
-    const Region* got_a = a_.region_named(".got.plt");
-    const Region* got_b = b_.region_named(".got.plt");
+    const MappedRange* got_a = a_.region_named(".got.plt");
+    const MappedRange* got_b = b_.region_named(".got.plt");
     if (got_a == nullptr || got_b == nullptr) return false;
     const ValuePair from = {got_a->address - offset.a, got_b->address - offset.b};
     if (instruction.a - from.a == instruction.b - from.b && instruction.a - from.a + 256 < 512) return true;
@@ -195,7 +195,7 @@ class Lockstep {
     return a_.region_at(target.a) != nullptr && (offset.a != offset.b ? same_target(target) : same_string(target));
   }
 
-  void compare_code(const Region& a, const Region& b) {
+  void compare_code(const MappedRange& a, const MappedRange& b) {
     const ValuePair start{a.address, b.address};
     for (uint64_t at = 0; at < a.size;) {
       // gold pads with zeros, and an odd number of them would be read as the start of an instruction.
@@ -245,7 +245,7 @@ class Lockstep {
 
   // Nothing says where a constant ends, so everything up to the next used constant is compared along with it. Where
   // that fails, the bytes after the constant may belong to something else that has moved, and they are paired anew.
-  void compare_constants(const Region& a, const Region& b) {
+  void compare_constants(const MappedRange& a, const MappedRange& b) {
     std::vector<ValuePair> uses;
     for (auto use = users_.lower_bound({a.address, 0}); use != users_.end() && a.holds(use->first.a); ++use) {
       if (b.holds(use->first.b)) uses.push_back(use->first);
@@ -298,7 +298,7 @@ class Lockstep {
     if (in_table && a.size() - at >= 4) {
       // The jump table of a switch holds offsets from its own start.
       const ValuePair offset = numbers_at<int32_t>(a, b, at);
-      const Region* region = a_.region_at(start.a + offset.a);
+      const MappedRange* region = a_.region_at(start.a + offset.a);
       if (region != nullptr &&
           (region->role == Role::code ? same_target(start + offset)
                                       : offset.a != 0 && constants_may_shift_ && same_string(start + offset)))
@@ -313,7 +313,7 @@ class Lockstep {
     for (uint64_t field = at - std::min<uint64_t>(at, 3); field <= at && field + 4 <= a.size(); ++field) {
       const ValuePair value = numbers_at<int32_t>(a, b, field);
       const ValuePair target = start + field + value;
-      const Region* region = a_.region_at(target.a);
+      const MappedRange* region = a_.region_at(target.a);
       const bool is_stubs = region != nullptr && region->role == Role::stubs && b_.region_at(target.b) != nullptr &&
                             b_.region_at(target.b)->name == region->name;
       if (is_stubs || (region != nullptr && region->role != Role::device && same_target(target)) || same_number(value))

@@ -68,10 +68,10 @@ void DirectBackend::check(const Call& call, BufferSizes sizes) {
   if (!has_channel_for(call.stream)) refuse_another_stream();
 }
 
-Path DirectBackend::choose_path(const Call& call, bool captured) {
+Path DirectBackend::choose_path(const Call& call) {
   return {.placement = place(call).hash,
-          .channel = static_cast<uint16_t>(captured ? claim_channel(call.stream) : 0),
-          .route = Route::own_kernels};
+          .channel = static_cast<uint16_t>(is_capturing(call.stream) ? claim_channel(call.stream) : 0),
+          .route = CallRoute::own_kernels};
 }
 
 // Launching a kernel never waits for a peer, so the calls of a group need no launcher.
@@ -149,7 +149,7 @@ DirectBackend::Placement DirectBackend::place(const Call& call) const {
 // Returns whether the kernel includes the call's norm.
 bool DirectBackend::launch(Call call, size_t channel, const Placement& placement) {
   if (!call.has_output(node().info().rank)) call.out = nullptr;
-  const Plan plan = plan_for(tuning(), call, node().size(), placement.hash != 0);
+  const KernelPlan plan = plan_for(tuning(), call, node().size(), placement.hash != 0);
   Arguments arguments = workspace_->arguments(channel);
   arguments.in = static_cast<const char*>(call.in);
   arguments.out = static_cast<char*>(call.out);

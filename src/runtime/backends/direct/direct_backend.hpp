@@ -19,7 +19,7 @@ class DirectBackend final : public QueuedBackend, public HeapObserver {
   std::string description() const override { return "anyccl's own kernels on " + gpu()->model(); }
 
   void check(const Call& call, BufferSizes sizes) override;
-  Path choose_path(const Call& call, bool captured) override;
+  Path choose_path(const Call& call) override;
   bool enqueue(const Call& call, Path path) override;
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override;

@@ -32,13 +32,13 @@ constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 11> kSetting
 }};
 
 // The LL protocol sends a byte of flag with each byte of data, so it needs twice the room.
-bool fits_ll_buffer(const Tuning& tuning, const Plan& plan, size_t ranks) {
+bool fits_ll_buffer(const Tuning& tuning, const KernelPlan& plan, size_t ranks) {
   const size_t phases = plan.reduces && plan.gathers ? 2 : 1;
   return plan.packs <= tuning.ll_buffer / (phases * ranks * 2 * kPack);
 }
 
-Plan slices_of(const Call& call, size_t ranks, bool one_shot) {
-  Plan plan = {};
+KernelPlan slices_of(const Call& call, size_t ranks, bool one_shot) {
+  KernelPlan plan = {};
   plan.reduces = traits(call.kind).reduces;
   plan.gathers = call.kind != ANYCCL_REDUCE_SCATTER && !one_shot;
   plan.extent = larger_buffer(call, ranks);
@@ -91,11 +91,11 @@ bool could_be_symmetric(const Tuning& tuning, const Call& call, size_t ranks) {
   return call.kind != ANYCCL_REDUCE && call.count != 0 && larger_buffer(call, ranks) >= tuning.symmetric_from;
 }
 
-Plan plan_for(const Tuning& tuning, const Call& call, size_t ranks, bool symmetric) {
+KernelPlan plan_for(const Tuning& tuning, const Call& call, size_t ranks, bool symmetric) {
   const size_t bytes = larger_buffer(call, ranks);
   const bool wants_ll = !symmetric && bytes <= tuning.ll_to;
   const bool has_one_shot = call.kind == ANYCCL_ALL_REDUCE || call.kind == ANYCCL_REDUCE;
-  Plan plan = slices_of(call, ranks, wants_ll && has_one_shot && bytes <= tuning.one_shot_to);
+  KernelPlan plan = slices_of(call, ranks, wants_ll && has_one_shot && bytes <= tuning.one_shot_to);
   if (!fits_ll_buffer(tuning, plan, ranks)) plan = slices_of(call, ranks, false);
   plan.algorithm = symmetric ? Algorithm::symmetric : Algorithm::staged;
   if (wants_ll && fits_ll_buffer(tuning, plan, ranks)) plan.algorithm = Algorithm::ll;
@@ -107,18 +107,18 @@ Plan plan_for(const Tuning& tuning, const Call& call, size_t ranks, bool symmetr
   return plan;
 }
 
-bool is_fast(const Plan& plan, const Call& call) {
+bool is_fast(const KernelPlan& plan, const Call& call) {
   const bool common_type = call.dtype == ANYCCL_F32 || call.dtype == ANYCCL_BF16 || call.dtype == ANYCCL_F16;
   const bool common_op = call.op == ANYCCL_SUM || call.op == ANYCCL_AVG;
   return (!plan.reduces || (common_type && common_op)) && call.bytes() % kPack == 0 &&
          device::is_aligned(call.in, kPack) && device::is_aligned(call.out, kPack);
 }
 
-bool is_one_shot(const Plan& plan, const Call& call) {
+bool is_one_shot(const KernelPlan& plan, const Call& call) {
   return call.kind == ANYCCL_ALL_REDUCE && !plan.gathers && is_fast(plan, call);
 }
 
-bool is_fusable(const Tuning& tuning, const Plan& plan, const Call& call) {
+bool is_fusable(const Tuning& tuning, const KernelPlan& plan, const Call& call) {
   return plan.algorithm == Algorithm::ll && is_fast(plan, call) && has_whole_packs(call) &&
          call.norm->rows <= tuning.fused_rows * tuning.blocks;
 }

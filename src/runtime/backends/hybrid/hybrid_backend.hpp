@@ -25,9 +25,9 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
 
   QueuedBackend& route(const Call& call) override;
   void check(const Call& call, BufferSizes sizes) override { route(call).check(call, sizes); }
-  Path choose_path(const Call& call, bool captured) override { return route(call).choose_path(call, captured); }
+  Path choose_path(const Call& call) override { return route(call).choose_path(call); }
   bool enqueue(const Call& call, Path path) override {
-    return path.route == Route::own_kernels ? direct_->enqueue(call, path) : vendor_->enqueue(call, path);
+    return path.route == CallRoute::own_kernels ? direct_->enqueue(call, path) : vendor_->enqueue(call, path);
   }
   void check_errors() override { vendor_->check_errors(); }
 

@@ -46,24 +46,24 @@ class Scheduler {
         element_(traits(call.dtype).bytes) {}
 
   std::vector<Task> make() && {
-    const Family family = traits(call_.kind).family;
+    const CollectiveFamily family = traits(call_.kind).family;
     // A reduction compares the signatures itself, since a small one travels with them.
-    if (family != Family::reduction) compare_signatures(0);
+    if (family != CollectiveFamily::reduction) compare_signatures(0);
     switch (family) {
-      case Family::reduction:
+      case CollectiveFamily::reduction:
         reduction();
         break;
-      case Family::broadcast:
+      case CollectiveFamily::broadcast:
         broadcast();
         break;
-      case Family::all_gather:
+      case CollectiveFamily::all_gather:
         all_gather();
         break;
-      case Family::personalised:
+      case CollectiveFamily::personalised:
         pairwise();
         break;
-      case Family::barrier:
-      case Family::point_to_point:
+      case CollectiveFamily::barrier:
+      case CollectiveFamily::point_to_point:
         break;
     }
     return std::move(tasks_);
@@ -154,7 +154,7 @@ class Scheduler {
 
   void reduction() {
     const size_t total = call_.part_for(hosts_.rank_count() - 1).end();
-    const bool keeps_all = call_.kind == ANYCCL_ALL_REDUCE;
+    const bool keeps_all = !traits(call_.kind).in.per_rank && !traits(call_.kind).rooted;
     if (total <= Scratch::kPiggybackBytes) {
       compare_signatures(total, keeps_all ? call_.out_at(0) : nullptr);
       if (!keeps_all) add_copy_to_output(scratch_.own.data.data(), {0, total});

@@ -21,44 +21,43 @@ Value read_at(const std::byte* address) {
   return value;
 }
 
-Part published_part(const Workspace& workspace, size_t owner) {
-  return read_at<Part>(workspace.rounds.recv_buffer(owner, kSlotBytes) + sizeof(PartsHeader) +
-                       workspace.me * sizeof(Part));
+Part published_part(const RankState& state, size_t owner) {
+  return read_at<Part>(state.rounds.recv_buffer(owner, kSlotBytes) + sizeof(PartsHeader) + state.me * sizeof(Part));
 }
 
 }  // namespace
 
 void Collective::start(const Call& call, const Signature& signature) {
   call_ = call;
-  workspace_.rounds.begin_call(signature);
+  state_.rounds.begin_call(signature);
   longest_ = call.uneven != nullptr ? longest_of(call.uneven->out) : call.bytes();
   first_round_ = true;
   if (call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V) return publish_parts();
 
   uint32_t flags = 0;
-  if (longest_ >= workspace_.tuning.zero_copy_from && workspace_.ranks > 1) {
+  if (longest_ >= state_.tuning.zero_copy_from && state_.ranks > 1) {
     BufferLocation location;
     flags = make_offer(location);
-    if ((flags & kOffers) != 0) std::memcpy(workspace_.rounds.send_buffer(sizeof location), &location, sizeof location);
+    if ((flags & kOffers) != 0) std::memcpy(state_.rounds.send_buffer(sizeof location), &location, sizeof location);
   }
   if ((flags & kOffers) == 0) {
     begin_staged();
     step();
   }
-  workspace_.rounds.post(flags);
+  state_.rounds.post(flags);
   node().publish_cpu();
 }
 
 uint32_t Collective::make_offer(BufferLocation& location) const {
-  const int my_rank = static_cast<int>(workspace_.me);
+  const int my_rank = static_cast<int>(state_.me);
   if (!call_.has_input(my_rank)) return 0;
   size_t bytes = 0;
-  for (size_t peer = 0; peer < workspace_.ranks; ++peer)
+  for (size_t peer = 0; peer < state_.ranks; ++peer)
     bytes = std::max(bytes, call_.part_for(static_cast<int>(peer)).end());
   if (bytes == 0) return 0;
-  location = workspace_.memory.locate(call_.in, bytes);
-  if (workspace_.memory.loadable_by_all(location)) return call_.in == call_.out ? kOffers | kInPlace : kOffers;
-  if (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, longest_)) {
+  location = state_.memory.locate(call_.in, bytes);
+  if (state_.memory.loadable_by_all(location)) return call_.in == call_.out ? kOffers | kInPlace : kOffers;
+  if (kernel_copies_ && copies_through_kernel(state_.tuning, call_, longest_)) {
     return kOffers;
   }
   return kDeclines;
@@ -69,18 +68,18 @@ void Collective::publish_parts() {
   longest_ = longest_of(parts);
   PartsHeader header{{}, longest_};
   uint32_t flags = longest_ == 0 ? 0U : kDeclines;
-  if (longest_ >= workspace_.tuning.zero_copy_from) flags = make_offer(header.input);
-  std::byte* const send_buffer = workspace_.rounds.send_buffer(kSlotBytes);
+  if (longest_ >= state_.tuning.zero_copy_from) flags = make_offer(header.input);
+  std::byte* const send_buffer = state_.rounds.send_buffer(kSlotBytes);
   std::memcpy(send_buffer, &header, sizeof header);
   std::memcpy(send_buffer + sizeof header, parts.data(), parts.size() * sizeof(Part));
-  workspace_.rounds.post(flags);
+  state_.rounds.post(flags);
 }
 
 void Collective::read_parts() {
-  for (size_t peer = 0; peer < workspace_.ranks; ++peer) {
-    if (peer == workspace_.me) continue;
-    longest_ = std::max(longest_, read_at<PartsHeader>(workspace_.rounds.recv_buffer(peer, kSlotBytes)).longest);
-    const size_t sent = published_part(workspace_, peer).bytes;
+  for (size_t peer = 0; peer < state_.ranks; ++peer) {
+    if (peer == state_.me) continue;
+    longest_ = std::max(longest_, read_at<PartsHeader>(state_.rounds.recv_buffer(peer, kSlotBytes)).longest);
+    const size_t sent = published_part(state_, peer).bytes;
     const size_t expected = call_.part_from(static_cast<int>(peer)).bytes;
     if (sent == expected) continue;
     node().raise_and_throw(part_mismatch_fault(call_.dtype, node().rank_of(peer), sent, node().info().rank, expected));
@@ -88,7 +87,7 @@ void Collective::read_parts() {
 }
 
 void Collective::choose_algorithm() {
-  const uint32_t flags = workspace_.rounds.flags();
+  const uint32_t flags = state_.rounds.flags();
   if (call_.kind == ANYCCL_ALL_TO_ALL_V) read_parts();
   if ((flags & (kOffers | kDeclines)) == kOffers) {
     begin_zero_copy();
@@ -98,45 +97,45 @@ void Collective::choose_algorithm() {
 }
 
 void Collective::begin_staged() {
-  if (slices(workspace_.tuning, call_, workspace_.ranks)) {
-    algorithm_.emplace<SlicedReduce>(workspace_, call_, false);
+  if (slices(state_.tuning, call_, state_.ranks)) {
+    algorithm_.emplace<SlicedReduce>(state_, call_, false);
   } else {
-    algorithm_.emplace<StagedExchange>(workspace_, call_, longest_);
+    algorithm_.emplace<StagedExchange>(state_, call_, longest_);
   }
 }
 
 void Collective::begin_zero_copy() {
   // Reducing a whole buffer in place would overwrite what peers are still reading.
-  const bool in_place = (workspace_.rounds.flags() & kInPlace) != 0;
-  const bool sliced = call_.kind == ANYCCL_ALL_REDUCE ? in_place || workspace_.ranks > 2
-                                                      : slices(workspace_.tuning, call_, workspace_.ranks);
-  const int my_rank = static_cast<int>(workspace_.me);
+  const bool in_place = (state_.rounds.flags() & kInPlace) != 0;
+  const bool sliced =
+      call_.kind == ANYCCL_ALL_REDUCE ? in_place || state_.ranks > 2 : slices(state_.tuning, call_, state_.ranks);
+  const int my_rank = static_cast<int>(state_.me);
   node().peers().for_each([&](size_t peer) {
     const int rank = static_cast<int>(peer);
     if (!sliced && (!call_.flows(rank, my_rank) || call_.part_from(rank).bytes == 0)) return;
     const bool in_table = call_.kind == ANYCCL_ALL_TO_ALL_V;
     auto location =
-        read_at<BufferLocation>(workspace_.rounds.recv_buffer(peer, in_table ? kSlotBytes : sizeof(BufferLocation)));
-    const size_t offset = (in_table ? published_part(workspace_, peer) : call_.part_for(my_rank)).offset;
+        read_at<BufferLocation>(state_.rounds.recv_buffer(peer, in_table ? kSlotBytes : sizeof(BufferLocation)));
+    const size_t offset = (in_table ? published_part(state_, peer) : call_.part_for(my_rank)).offset;
     location.address += offset;
     location.offset += offset;
-    workspace_.views[peer] = workspace_.memory.view(peer, location);
+    state_.views[peer] = state_.memory.view(peer, location);
   });
   if (sliced) {
-    algorithm_.emplace<SlicedReduce>(workspace_, call_, true);
+    algorithm_.emplace<SlicedReduce>(state_, call_, true);
   } else {
-    algorithm_.emplace<ZeroCopyExchange>(workspace_, call_, longest_);
+    algorithm_.emplace<ZeroCopyExchange>(state_, call_, longest_);
   }
 }
 
-Step Collective::step() {
+StepResult Collective::step() {
   if (auto* staged = std::get_if<StagedExchange>(&algorithm_)) return staged->step();
   if (auto* sliced = std::get_if<SlicedReduce>(&algorithm_)) return sliced->step();
   return std::get<ZeroCopyExchange>(algorithm_).step();
 }
 
 Progress Collective::advance() {
-  Rounds& rounds = workspace_.rounds;
+  Rounds& rounds = state_.rounds;
   const bool arrivals = rounds.poll();
   if (!rounds.complete()) return arrivals ? Progress::some : Progress::none;
 
@@ -147,9 +146,9 @@ Progress Collective::advance() {
     kernel_copies_ = false;
     begin_staged();
   }
-  const Step next = step();
-  if (next == Step::finished) return Progress::done;
-  rounds.post(next == Step::refused ? kRefused : 0U);
+  const StepResult next = step();
+  if (next == StepResult::finished) return Progress::done;
+  rounds.post(next == StepResult::refused ? kRefused : 0U);
   return Progress::some;
 }
 

@@ -15,22 +15,22 @@ namespace anyccl::runtime::shm {
 // algorithm is already under way. Agreeing thus costs an extra round only when the ranks differ.
 class Collective final : public Operation {
  public:
-  explicit Collective(Workspace& workspace) : Operation(workspace.node), workspace_(workspace) {}
+  explicit Collective(RankState& state) : Operation(state.node), state_(state) {}
 
   void start(const Call& call, const Signature& signature);
 
   Progress advance() override;
-  MemberSet missing() const override { return workspace_.rounds.missing(); }
+  MemberSet missing() const override { return state_.rounds.missing(); }
   Doorbell* doorbell() const override { return &node().header().doorbell; }
-  void abandon() noexcept override { workspace_.memory.wait_for_readers(); }
+  void abandon() noexcept override { state_.memory.wait_for_readers(); }
 
  private:
   // A rank posts these flags with a round.
   enum Flag : uint32_t {
-    kOffers = 1,  // The peers may read this rank's input in place.
+    kOffers = 1,    // The peers may read this rank's input in place.
     kDeclines = 2,  // They may not, so all ranks must stage.
-    kInPlace = 4,  // The offered input is also the output.
-    kRefused = 8,  // The kernel has refused to copy from a peer for this rank.
+    kInPlace = 4,   // The offered input is also the output.
+    kRefused = 8,   // The kernel has refused to copy from a peer for this rank.
   };
 
   uint32_t make_offer(BufferLocation& location) const;
@@ -39,9 +39,9 @@ class Collective final : public Operation {
   void choose_algorithm();
   void begin_staged();
   void begin_zero_copy();
-  Step step();
+  StepResult step();
 
-  Workspace& workspace_;
+  RankState& state_;
   Call call_;
   size_t longest_ = 0;  // The largest part between any two ranks.
   bool first_round_ = false;

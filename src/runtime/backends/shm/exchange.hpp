@@ -2,7 +2,7 @@
 // collectives that only move data, as well as reduce-scatter and small reductions.
 #pragma once
 
-#include "runtime/backends/shm/workspace.hpp"
+#include "runtime/backends/shm/rank_state.hpp"
 
 namespace anyccl::runtime::shm {
 
@@ -11,33 +11,33 @@ namespace anyccl::runtime::shm {
 class StagedExchange {
  public:
   // `longest` is the largest part between any two ranks.
-  StagedExchange(Workspace& workspace, const Call& call, size_t longest);
-  Step step();
+  StagedExchange(RankState& state, const Call& call, size_t longest);
+  StepResult step();
 
  private:
   void stage(size_t from);
   void take(size_t from);
 
-  Workspace& workspace_;
+  RankState& state_;
   const Call& call_;
   size_t longest_;
   size_t piece_;
   bool per_peer_;  // Each peer gets a piece of its own.
-  bool inline_;  // All those pieces together fit beside the flag.
+  bool inline_;    // All those pieces together fit beside the flag.
   size_t staged_ = 0;
   bool started_ = false;
 };
 
-// The data comes straight from the peers' own buffers, through the workspace's views. The last round tells the peers
-// that nobody reads their buffers any more.
+// The data comes straight from the peers' own buffers, through the views in the RankState. The last round tells the
+// peers that nobody reads their buffers any more.
 class ZeroCopyExchange {
  public:
-  ZeroCopyExchange(Workspace& workspace, const Call& call, size_t longest)
-      : workspace_(workspace), call_(call), longest_(longest) {}
-  Step step();
+  ZeroCopyExchange(RankState& state, const Call& call, size_t longest)
+      : state_(state), call_(call), longest_(longest) {}
+  StepResult step();
 
  private:
-  Workspace& workspace_;
+  RankState& state_;
   const Call& call_;
   size_t longest_;
   size_t taken_ = 0;

@@ -10,8 +10,8 @@ namespace anyccl::runtime::shm {
 // Tells peers where a buffer lies.
 struct BufferLocation {
   uint64_t address = 0;  // The address in the process that owns the buffer.
-  Extent extent;  // The part of the arena that holds the buffer. It is empty for ordinary memory.
-  uint64_t offset = 0;  // The buffer's offset within that extent.
+  Extent extent;         // The part of the arena that holds the buffer. It is empty for ordinary memory.
+  uint64_t offset = 0;   // The buffer's offset within that extent.
 };
 
 // Reads the buffers of other ranks in place. Nothing here writes to one, so a rank that has given up a call owns its

@@ -26,20 +26,18 @@ class ShmBackend final : public HostBackend {
   ShmBackend(std::shared_ptr<NodeGroup> members, std::string overrides)
       : HostBackend(std::move(members)),
         overrides_(std::move(overrides)),
-        workspace_(node(), tuning_for(node().size(), node().oversubscribed(), overrides_)),
-        collective_(workspace_) {
+        state_(node(), tuning_for(node().size(), node().oversubscribed(), overrides_)),
+        collective_(state_) {
     sends_.reserve(node().size());
     receives_.reserve(node().size());
     for (size_t peer = 0; peer < node().size(); ++peer) {
-      sends_.emplace_back(workspace_, peer);
-      receives_.emplace_back(workspace_, peer);
+      sends_.emplace_back(state_, peer);
+      receives_.emplace_back(state_, peer);
     }
   }
 
   const char* name() const override { return "shm"; }
-  std::string description() const override {
-    return base::concat("shared memory, ", workspace_.kernels.name, " kernels");
-  }
+  std::string description() const override { return base::concat("shared memory, ", state_.kernels.name, " kernels"); }
 
   Operation& start(const Call& call, const Signature& signature) override {
     if (!is_point_to_point(call.kind)) {
@@ -63,7 +61,7 @@ class ShmBackend final : public HostBackend {
 
  private:
   std::string overrides_;
-  Workspace workspace_;
+  RankState state_;
   Collective collective_;
   std::vector<Send> sends_;
   std::vector<Receive> receives_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/backends/shm/workspace.hpp"
+#include "runtime/backends/shm/rank_state.hpp"
 
 namespace anyccl::runtime::shm {
 
@@ -9,21 +9,21 @@ namespace anyccl::runtime::shm {
 // slice, and collects the peers' results. These are pipelined, so step k stages piece k, reduces piece k - 1 and
 // collects piece k - 2, all in one round.
 //
-// With `zero_copy`, the inputs are read through the workspace's views, and only the results are staged.
+// With `zero_copy`, the inputs are read through the views in the RankState, and only the results are staged.
 class SlicedReduce {
  public:
-  SlicedReduce(Workspace& workspace, const Call& call, bool zero_copy);
-  Step step();
+  SlicedReduce(RankState& state, const Call& call, bool zero_copy);
+  StepResult step();
 
  private:
   Part slice(size_t piece, size_t member) const {
-    return clip({0, call_.bytes()}, (piece * workspace_.ranks + member) * slice_bytes_, slice_bytes_);
+    return clip({0, call_.bytes()}, (piece * state_.ranks + member) * slice_bytes_, slice_bytes_);
   }
   void stage(size_t piece);
   void reduce(size_t piece);
   void collect(size_t piece);
 
-  Workspace& workspace_;
+  RankState& state_;
   const Call& call_;
   bool zero_copy_;
   bool wants_result_;

@@ -12,14 +12,14 @@ size_t fifo_bytes(size_t members) { return base::round_down(std::min(kFifoBudget
 
 size_t Transfer::payload_bytes(size_t members) { return members * members * fifo_bytes(members); }
 
-Transfer::Transfer(Workspace& workspace, size_t sender, size_t receiver)
-    : Operation(workspace.node),
-      workspace_(workspace),
-      peer_(sender == workspace.me ? receiver : sender),
-      fifo_(*reinterpret_cast<Fifo*>(node().payload() + Rounds::payload_bytes(workspace.ranks) +
-                                     (sender * workspace.ranks + receiver) * fifo_bytes(workspace.ranks))),
-      chunk_bytes_(base::round_down(
-          std::min((fifo_bytes(workspace.ranks) - sizeof(Fifo)) / kCells, workspace.tuning.piece / 2), kCacheLine)) {
+Transfer::Transfer(RankState& state, size_t sender, size_t receiver)
+    : Operation(state.node),
+      state_(state),
+      peer_(sender == state.me ? receiver : sender),
+      fifo_(*reinterpret_cast<Fifo*>(node().payload() + Rounds::payload_bytes(state.ranks) +
+                                     (sender * state.ranks + receiver) * fifo_bytes(state.ranks))),
+      chunk_bytes_(base::round_down(std::min((fifo_bytes(state.ranks) - sizeof(Fifo)) / kCells, state.tuning.piece / 2),
+                                    kCacheLine)) {
   chunk_bytes_ = std::max(chunk_bytes_, kCacheLine);
 }
 
@@ -49,7 +49,7 @@ Progress Send::advance() {
   if (std::exchange(fresh_, false) && try_offer()) return Progress::some;
 
   const size_t bytes = next_bytes();
-  workspace_.copy(next_data(), call_.in_at(moved_), bytes, call_.bytes() >= workspace_.tuning.one_way_streaming_from);
+  state_.copy(next_data(), call_.in_at(moved_), bytes, call_.bytes() >= state_.tuning.one_way_streaming_from);
   moved_ += bytes;
   post(false);
   return moved_ == call_.bytes() ? Progress::done : Progress::some;
@@ -57,10 +57,10 @@ Progress Send::advance() {
 
 bool Send::try_offer() {
   // A message that fits one cell is always buffered, so that a small send never waits for its receive.
-  if (call_.bytes() < workspace_.tuning.zero_copy_from || call_.bytes() <= chunk_bytes_) return false;
-  const BufferLocation location = workspace_.memory.locate(call_.in, call_.bytes());
-  offered_ = workspace_.memory.loadable_by(peer_, location) ||
-             (kernel_copies_ && copies_through_kernel(workspace_.tuning, call_, call_.bytes()));
+  if (call_.bytes() < state_.tuning.zero_copy_from || call_.bytes() <= chunk_bytes_) return false;
+  const BufferLocation location = state_.memory.locate(call_.in, call_.bytes());
+  offered_ = state_.memory.loadable_by(peer_, location) ||
+             (kernel_copies_ && copies_through_kernel(state_.tuning, call_, call_.bytes()));
   if (offered_) {
     std::memcpy(next_cell().data.data(), &location, sizeof location);
     post(true);
@@ -84,7 +84,7 @@ Progress Receive::advance() {
   if (cell.offers) return read_offer(cell);
 
   const size_t bytes = next_bytes();
-  workspace_.copy(call_.out_at(moved_), next_data(), bytes, streaming());
+  state_.copy(call_.out_at(moved_), next_data(), bytes, streaming());
   moved_ += bytes;
   free_cell();
   return moved_ == call_.bytes() ? Progress::done : Progress::some;
@@ -93,7 +93,7 @@ Progress Receive::advance() {
 void Receive::check_matches(const Cell& cell) const {
   if (cell.count == call_.count && cell.dtype == call_.dtype) return;
   const int sender = node().rank_of(peer_);
-  const int receiver = node().rank_of(workspace_.me);
+  const int receiver = node().rank_of(state_.me);
   const Signature sent{.count = cell.count, .collective = ANYCCL_SEND, .dtype = cell.dtype, .peer = receiver};
   Signature expected = signature_of(call_);
   expected.peer = sender;
@@ -103,16 +103,16 @@ void Receive::check_matches(const Cell& cell) const {
 Progress Receive::read_offer(const Cell& cell) {
   BufferLocation location;
   std::memcpy(&location, cell.data.data(), sizeof location);
-  const PeerMemory::View view = workspace_.memory.view(peer_, location);
-  const size_t bytes = std::min(workspace_.tuning.zero_copy_piece, call_.bytes() - moved_);
+  const PeerMemory::View view = state_.memory.view(peer_, location);
+  const size_t bytes = std::min(state_.tuning.zero_copy_piece, call_.bytes() - moved_);
   bool copied = true;
   if (view.loadable != nullptr) {
-    const PeerMemory::ReadGuard guard(workspace_.memory);
-    workspace_.copy(call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
+    const PeerMemory::ReadGuard guard(state_.memory);
+    state_.copy(call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
   } else {
-    copied = workspace_.memory.copy_through_kernel(peer_, call_.out_at(moved_), view.address + moved_, bytes);
+    copied = state_.memory.copy_through_kernel(peer_, call_.out_at(moved_), view.address + moved_, bytes);
   }
-  workspace_.memory.confirm_reads();
+  state_.memory.confirm_reads();
 
   moved_ = copied ? moved_ + bytes : 0;
   if (copied && moved_ < call_.bytes()) return Progress::some;

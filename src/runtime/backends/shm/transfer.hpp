@@ -12,7 +12,7 @@
 // new one.
 #pragma once
 
-#include "runtime/backends/shm/workspace.hpp"
+#include "runtime/backends/shm/rank_state.hpp"
 #include "runtime/progress/operation.hpp"
 
 namespace anyccl::runtime::shm {
@@ -24,7 +24,7 @@ class Transfer : public Operation {
 
   void start(const Call& call);
   MemberSet missing() const final { return MemberSet::of(peer_); }
-  Doorbell* doorbell() const final { return &node().member(workspace_.me).doorbell; }
+  Doorbell* doorbell() const final { return &node().member(state_.me).doorbell; }
 
  protected:
   static constexpr uint32_t kCells = 8;
@@ -43,14 +43,14 @@ class Transfer : public Operation {
     alignas(kLinePair) std::array<Cell, kCells> cells;
   };
 
-  Transfer(Workspace& workspace, size_t sender, size_t receiver);
+  Transfer(RankState& state, size_t sender, size_t receiver);
 
   Cell& next_cell() const { return fifo_.cells[sequence_ % kCells]; }
   std::byte* next_data() const;
   size_t next_bytes() const { return std::min(chunk_bytes_, call_.bytes() - moved_); }
   void ring_peer() const { node().member(peer_).doorbell.ring(); }
 
-  Workspace& workspace_;
+  RankState& state_;
   size_t peer_;
   Fifo& fifo_;
   size_t chunk_bytes_;
@@ -62,9 +62,9 @@ class Transfer : public Operation {
 
 class Send final : public Transfer {
  public:
-  Send(Workspace& workspace, size_t peer) : Transfer(workspace, workspace.me, peer) {}
+  Send(RankState& state, size_t peer) : Transfer(state, state.me, peer) {}
   Progress advance() override;
-  void abandon() noexcept override { workspace_.memory.wait_for_readers(); }
+  void abandon() noexcept override { state_.memory.wait_for_readers(); }
 
  private:
   bool try_offer();
@@ -78,14 +78,14 @@ class Send final : public Transfer {
 
 class Receive final : public Transfer {
  public:
-  Receive(Workspace& workspace, size_t peer) : Transfer(workspace, peer, workspace.me) {}
+  Receive(RankState& state, size_t peer) : Transfer(state, peer, state.me) {}
   Progress advance() override;
 
  private:
   void check_matches(const Cell& cell) const;
   Progress read_offer(const Cell& cell);
   void free_cell();
-  bool streaming() const { return call_.bytes() >= workspace_.tuning.streaming_from; }
+  bool streaming() const { return call_.bytes() >= state_.tuning.streaming_from; }
 };
 
 }  // namespace anyccl::runtime::shm

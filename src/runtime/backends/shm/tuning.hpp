@@ -16,14 +16,14 @@ inline constexpr size_t kFifoBudget = size_t{4} << 20;
 
 // All fields are in bytes. docs/settings.md explains them to users.
 struct Tuning {
-  size_t piece;  // A rank stages this much in one round.
-  size_t zero_copy_piece;  // A rank reads this much from a peer's own buffer in one round.
+  size_t piece;                   // A rank stages this much in one round.
+  size_t zero_copy_piece;         // A rank reads this much from a peer's own buffer in one round.
   size_t sliced_from;             // A reduction this large is sliced between the ranks.
   size_t zero_copy_from;          // A buffer this large is read in place by peers that can load from it.
-  size_t single_copy_from;  // The kernel copies a collective's parts from this size on.
-  size_t single_copy_to;  // It does so up to this size.
-  size_t single_copy_send_from;  // The kernel copies sends from this size on.
-  size_t streaming_from;  // An output this large is written past the cache.
+  size_t single_copy_from;        // The kernel copies a collective's parts from this size on.
+  size_t single_copy_to;          // It does so up to this size.
+  size_t single_copy_send_from;   // The kernel copies sends from this size on.
+  size_t streaming_from;          // An output this large is written past the cache.
   size_t one_way_streaming_from;  // Data this large that flows only one way is staged past the cache.
 };
 

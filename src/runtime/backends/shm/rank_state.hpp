@@ -12,8 +12,8 @@
 namespace anyccl::runtime::shm {
 
 // What the algorithms of one rank share. Everything is sized once, so that no call allocates memory.
-struct Workspace {
-  Workspace(NodeGroup& node_in, const Tuning& tuning_in)
+struct RankState {
+  RankState(NodeGroup& node_in, const Tuning& tuning_in)
       : node(node_in),
         ranks(node.size()),
         me(node.me()),
@@ -34,7 +34,7 @@ struct Workspace {
   Rounds rounds;
   PeerMemory memory;
   std::vector<PeerMemory::View> views;  // What each peer holds for this rank, during a zero-copy algorithm.
-  std::vector<const void*> sources;  // The operands of the next fold.
+  std::vector<const void*> sources;     // The operands of the next fold.
 
   // For larger sizes memcpy uses `rep movsb`. On AMD's Zen 3 that is up to ten times slower than our kernel when a
   // page-aligned buffer and one from malloc lie at their usual distance.
@@ -57,6 +57,6 @@ inline Part clip(const Part& part, size_t from, size_t bytes) {
 }
 
 // What an algorithm's step asks for next.
-enum class Step { post, finished, refused };
+enum class StepResult { post, finished, refused };
 
 }  // namespace anyccl::runtime::shm
