@@ -30,13 +30,24 @@ struct BufferShape {
 };
 
 struct CollectiveTraits {
+  constexpr CollectiveTraits() = default;
+  constexpr CollectiveTraits(const char* its_name, CollectiveFamily its_family, BufferShape input, BufferShape output,
+                             bool has_uneven_counts = false)
+      : name(its_name),
+        family(its_family),
+        in(input),
+        out(output),
+        uneven(has_uneven_counts),
+        reduces(its_family == CollectiveFamily::reduction),
+        rooted(input.users == Users::root || output.users == Users::root) {}
+
   const char* name = nullptr;
   CollectiveFamily family = CollectiveFamily::barrier;
   BufferShape in{};
   BufferShape out{};
   bool uneven = false;  // The call has a count for each rank.
-  bool reduces = family == CollectiveFamily::reduction;
-  bool rooted = in.users == Users::root || out.users == Users::root;
+  bool reduces = false;
+  bool rooted = false;
 };
 
 // The name is null for a value that is no collective.
