@@ -6,7 +6,8 @@ source scripts/build.sh
 # shellcheck disable=SC2034 # test.sh uses the lists.
 {
   default_parts=(cpp package python release compatibility)
-  other_ci_parts=(vendors manual tour torch pip asan tsan)
+  # The tour compares timings, so it comes last, when the builds in the background are over.
+  other_ci_parts=(vendors manual torch pip asan tsan tour)
   slow_parts=(soak arm fuzz versions unity)
 }
 export ANYCCL_TEST_FULL=${ANYCCL_TEST_FULL:-0}
