@@ -100,7 +100,7 @@ Mailbox::~Mailbox() {
 uint64_t Mailbox::post(const Call& call, int tag) {
   const std::lock_guard lock(mutex_);
   node_.throw_if_faulted();
-  const uint64_t ticket = node_.calls().add(signature_of(call));
+  const uint64_t ticket = node_.calls().add_point_to_point(signature_of(call), std::nullopt);
   node_.calls().mark_started(ticket);
   Message& message = messages_[ticket] = {call, tag};
   ++open_;

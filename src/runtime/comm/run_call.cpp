@@ -11,7 +11,8 @@ namespace {
 constexpr uint64_t kCompareEvery = 64;
 
 uint64_t record(const NodeGroup& node, const Signature& signature) {
-  return node.calls().add(signature, signature.is_point_to_point() ? node.member_of(signature.peer) : std::nullopt);
+  if (!signature.is_point_to_point()) return node.calls().add_collective(signature);
+  return node.calls().add_point_to_point(signature, node.member_of(signature.peer));
 }
 
 // Only the two ends of a part of an all_to_all_v know its size, so they compare it like a send and its receive.

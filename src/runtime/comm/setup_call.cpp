@@ -10,7 +10,7 @@ SetupCall::SetupCall(Backend& backend, const Signature& signature)
   node_.throw_if_faulted();
   if (queued_ != nullptr) queued_->queue()->expect_setup_call(number_);
   CallRecord& calls = node_.calls();
-  calls.add(signature_);
+  calls.add_collective(signature_);
   if (calls.finished() + 1 == number_) calls.mark_started(number_);
 }
 

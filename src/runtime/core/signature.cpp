@@ -109,6 +109,8 @@ std::string describe(const Signature& signature) {
       return "mailbox_create()";
     case CallKind::heap_create:
       return "heap_create()";
+    case CallKind::unknown:
+      break;
   }
   return kUnknownCall;
 }

@@ -4,10 +4,13 @@
 
 #include <array>
 #include <bit>
+#include <cstddef>
+#include <cstring>
 #include <span>
 #include <string>
 #include <type_traits>
 
+#include "base/hash.hpp"
 #include "runtime/core/call.hpp"
 
 namespace anyccl::runtime {
@@ -23,6 +26,7 @@ enum class CallKind : uint8_t {
   comm_tune,
   mailbox_create,
   heap_create,
+  unknown = 0xff,  // A peer's call that could not be read. New kinds go before this one.
 };
 
 enum class CallRoute : uint8_t { library, own_kernels };
@@ -58,35 +62,45 @@ struct Signature {
   bool is_send() const { return collective == ANYCCL_SEND; }
   bool is_point_to_point() const { return collective == ANYCCL_SEND || collective == ANYCCL_RECV; }
 
-  // A 64-bit hash, for places where the whole signature does not fit. It is on the path of every call, so each word is
-  // multiplied on its own and the products do not wait for each other.
+  // The signature as 64-bit words, which is how it is hashed and how it is shared without a lock.
+  static constexpr size_t kWords = 7;
+  uint64_t word(size_t index) const {
+    uint64_t value = 0;
+    std::memcpy(&value, reinterpret_cast<const std::byte*>(this) + index * sizeof value, sizeof value);
+    return value;
+  }
+
+  // A 64-bit hash, for places where the whole signature does not fit. It is on the path of every call, and a plain
+  // collective on the host uses only the first two words. The others add nothing while they are 0.
   uint64_t fingerprint() const {
-    constexpr std::array<uint64_t, 7> kFactors = {0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9, 0x94d049bb133111eb,
-                                                  0xd6e8feb86659fd93, 0xa0761d6478bd642f, 0xe7037ed1a0b428db,
-                                                  0x8ebc6af09c88c6e3};
-    const auto words = std::bit_cast<std::array<uint64_t, kFactors.size()>>(*this);
-    uint64_t hash = 0;
+    const auto fold = [](uint64_t value, uint64_t factor) {
+      return value * factor ^ static_cast<uint64_t>(__uint128_t{value} * factor >> 64);
+    };
+    uint64_t hash = fold(word(0), 0x9e3779b97f4a7c15) ^ fold(word(1), 0xbf58476d1ce4e5b9);
+    uint64_t others = 0;
 #pragma GCC unroll 8
-    for (size_t i = 0; i < words.size(); ++i) {
-      const __uint128_t product = __uint128_t{words[i]} * kFactors[i];
-      hash ^= static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
-    }
+    for (size_t i = 2; i < kWords; ++i) others |= word(i);
+    if (others == 0) return hash;
+    for (size_t i = 2; i < kWords; ++i) hash = base::mix(hash, word(i));
     return hash;
   }
 };
+static_assert(sizeof(Signature) == Signature::kWords * sizeof(uint64_t));
 static_assert(std::has_unique_object_representations_v<Signature>, "padding would be hashed too");
 
 // Fills in what only calls with uneven counts or a norm have. It is apart so that signature_of() stays small.
 void add_uncommon_fields(const Call& call, Signature& signature);
 
 inline Signature signature_of(const Call& call, Path path = {}) {
-  Signature signature{.count = call.count,
-                      .collective = static_cast<uint8_t>(call.kind),
-                      .dtype = static_cast<uint8_t>(call.dtype),
-                      .op = static_cast<uint8_t>(call.op),
-                      .root = call.root,
-                      .peer = call.peer,
-                      .path = path};
+  Signature signature{.count = call.count, .peer = call.peer, .path = path};
+  // The fields of the second word are stored at once. A processor cannot forward several narrow stores to one wide
+  // load, so fingerprint() would otherwise stall until they had reached the cache.
+  static_assert(std::endian::native == std::endian::little && offsetof(Signature, collective) == 9 &&
+                offsetof(Signature, dtype) == 10 && offsetof(Signature, op) == 11 && offsetof(Signature, root) == 12);
+  const uint64_t second =
+      uint64_t{static_cast<uint8_t>(call.kind)} << 8 | uint64_t{static_cast<uint8_t>(call.dtype)} << 16 |
+      uint64_t{static_cast<uint8_t>(call.op)} << 24 | uint64_t{static_cast<uint32_t>(call.root)} << 32;
+  std::memcpy(reinterpret_cast<std::byte*>(&signature) + sizeof second, &second, sizeof second);
   if (call.uneven != nullptr || call.norm != nullptr) add_uncommon_fields(call, signature);
   return signature;
 }

@@ -23,13 +23,13 @@ std::optional<RecordedCall> CallRecord::Entry::read() const {
   return std::bit_cast<RecordedCall>(words);
 }
 
-void CallRecord::add_transfer(RecordedCall& call, std::optional<size_t> peer) {
-  std::atomic<uint32_t>* count = peer ? &(call.signature.is_send() ? sent_ : received_)[*peer] : nullptr;
-  if (count != nullptr) call.sequence = count->load(std::memory_order_relaxed) + 1;
+void CallRecord::add_transfer(uint64_t number, const Signature& signature, std::optional<size_t> peer) {
+  std::atomic<uint32_t>* count = peer ? &(signature.is_send() ? sent_ : received_)[*peer] : nullptr;
+  const uint32_t sequence = count != nullptr ? count->load(std::memory_order_relaxed) + 1 : 0;
   const uint64_t total = transfer_total_.load(std::memory_order_relaxed) + 1;
-  transfers_[total % transfers_.size()].write(call);
+  transfers_[total % transfers_.size()].write(number, sequence, 0, signature);
   transfer_total_.store(total, std::memory_order_release);
-  if (count != nullptr) count->store(call.sequence, std::memory_order_release);
+  if (count != nullptr) count->store(sequence, std::memory_order_release);
 }
 
 std::optional<RecordedCall> CallRecord::collective(uint64_t sequence) const {

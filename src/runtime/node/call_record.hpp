@@ -36,28 +36,27 @@ struct RecordedCall {
 // Rank 1 saw a new word, whose store releases the 0 before it, so its second load cannot give 5. It drops the entry.
 class CallRecord {
  public:
-  // `peer` is the member at the other end of a send or receive, if that rank is on this host.
-  uint64_t add(const Signature& signature, std::optional<size_t> peer = std::nullopt) {
-    RecordedCall call{.number = queued_.load(std::memory_order_relaxed) + 1, .signature = signature};
-    if (signature.is_point_to_point()) {
-      add_transfer(call, peer);
-    } else {
-      const uint64_t sequence = collective_count_.load(std::memory_order_relaxed) + 1;
-      history_ = base::mix(history_, signature.fingerprint());
-      call.sequence = static_cast<uint32_t>(sequence);
-      call.history = static_cast<uint32_t>(history_);
-      collectives_[sequence % collectives_.size()].write(call);
-      collective_count_.store(sequence, std::memory_order_release);
-    }
-    queued_.store(call.number, std::memory_order_release);
-    return call.number;
+  // Both return the call's number.
+  uint64_t add_collective(const Signature& signature) {
+    const uint64_t number = queued_.load(std::memory_order_relaxed) + 1;
+    const uint64_t sequence = collective_count_.load(std::memory_order_relaxed) + 1;
+    history_ = base::mix(history_, signature.fingerprint());
+    collectives_[sequence % collectives_.size()].write(number, static_cast<uint32_t>(sequence),
+                                                       static_cast<uint32_t>(history_), signature);
+    collective_count_.store(sequence, std::memory_order_release);
+    queued_.store(number, std::memory_order_release);
+    return number;
+  }
+  // `peer` is the member at the other end, if that rank is on this host.
+  uint64_t add_point_to_point(const Signature& signature, std::optional<size_t> peer) {
+    const uint64_t number = queued_.load(std::memory_order_relaxed) + 1;
+    add_transfer(number, signature, peer);
+    queued_.store(number, std::memory_order_release);
+    return number;
   }
 
   // Adds a part of the all_to_all_v that will be added next, so that the part's other end can compare it.
-  void add_part(const Signature& part, size_t peer) {
-    RecordedCall call{.number = queued() + 1, .signature = part};
-    add_transfer(call, peer);
-  }
+  void add_part(const Signature& part, size_t peer) { add_transfer(queued() + 1, part, peer); }
 
   void mark_started(uint64_t number) { started_.store(number, std::memory_order_release); }
   void mark_finished(uint64_t number) { finished_.store(number, std::memory_order_release); }
@@ -81,12 +80,13 @@ class CallRecord {
  private:
   class Entry {
    public:
-    void write(const RecordedCall& call) {
-      const auto words = std::bit_cast<std::array<uint64_t, kWords>>(call);
+    // The words are those of a RecordedCall.
+    void write(uint64_t number, uint32_t sequence, uint32_t history, const Signature& signature) {
       words_[0].store(0, std::memory_order_relaxed);
-#pragma GCC unroll 16
-      for (size_t i = 1; i < kWords; ++i) words_[i].store(words[i], std::memory_order_release);
-      words_[0].store(words[0], std::memory_order_release);
+      words_[1].store(std::bit_cast<uint64_t>(std::array{sequence, history}), std::memory_order_release);
+#pragma GCC unroll 8
+      for (size_t i = 0; i < Signature::kWords; ++i) words_[2 + i].store(signature.word(i), std::memory_order_release);
+      words_[0].store(number, std::memory_order_release);
     }
     std::optional<RecordedCall> read() const;
 
@@ -95,7 +95,7 @@ class CallRecord {
     std::array<std::atomic<uint64_t>, kWords> words_;
   };
 
-  void add_transfer(RecordedCall& call, std::optional<size_t> peer);
+  void add_transfer(uint64_t number, const Signature& signature, std::optional<size_t> peer);
 
   std::atomic<uint64_t> queued_;
   std::atomic<uint64_t> started_;

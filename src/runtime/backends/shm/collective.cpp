@@ -32,8 +32,12 @@ void Collective::start(const Call& call, const Signature& signature) {
   state_.rounds.begin_call(signature);
   longest_ = call.uneven != nullptr ? longest_of(call.uneven->out) : call.bytes();
   first_round_ = true;
-  if (call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V) return publish_parts();
+  state_.rounds.post(call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V ? publish_parts() : offer_or_stage());
+  state_.rounds.publish_signature(signature);
+  node().publish_cpu();
+}
 
+uint32_t Collective::offer_or_stage() {
   uint32_t flags = 0;
   if (longest_ >= state_.tuning.zero_copy_from && state_.ranks > 1) {
     BufferLocation location;
@@ -44,8 +48,7 @@ void Collective::start(const Call& call, const Signature& signature) {
     begin_staged();
     step();
   }
-  state_.rounds.post(flags);
-  node().publish_cpu();
+  return flags;
 }
 
 uint32_t Collective::make_offer(BufferLocation& location) const {
@@ -63,7 +66,7 @@ uint32_t Collective::make_offer(BufferLocation& location) const {
   return kDeclines;
 }
 
-void Collective::publish_parts() {
+uint32_t Collective::publish_parts() {
   const std::vector<Part>& parts = call_.uneven->in;
   longest_ = longest_of(parts);
   PartsHeader header{{}, longest_};
@@ -72,7 +75,7 @@ void Collective::publish_parts() {
   std::byte* const send_buffer = state_.rounds.send_buffer(kSlotBytes);
   std::memcpy(send_buffer, &header, sizeof header);
   std::memcpy(send_buffer + sizeof header, parts.data(), parts.size() * sizeof(Part));
-  state_.rounds.post(flags);
+  return flags;
 }
 
 void Collective::read_parts() {

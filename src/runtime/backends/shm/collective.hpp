@@ -33,8 +33,11 @@ class Collective final : public Operation {
     kRefused = 8,   // The kernel has refused to copy from a peer for this rank.
   };
 
+  // These two fill the send buffer for the first round, and return the flags to post with it.
+  uint32_t offer_or_stage();
+  uint32_t publish_parts();
+
   uint32_t make_offer(BufferLocation& location) const;
-  void publish_parts();
   void read_parts();
   void choose_algorithm();
   void begin_staged();

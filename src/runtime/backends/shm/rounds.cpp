@@ -1,5 +1,7 @@
 #include "runtime/backends/shm/rounds.hpp"
 
+#include <thread>
+
 #include "base/align.hpp"
 #include "runtime/node/faults.hpp"
 
@@ -26,9 +28,22 @@ Rounds::Rounds(NodeGroup& node)
       pair_buffers_(slots_ + members_ * 2 * kSlotBytes),
       pair_buffer_bytes_(base::round_down(kSlotBytes / members_, kCacheLine)) {}
 
-void Rounds::report_mismatch(size_t member) const {
-  node_.raise_and_throw(mismatch_fault(node_.rank_of(me_), signatures_[me_].signature, node_.rank_of(member),
-                                       signatures_[member].signature));
+// The member may not have written its line yet. If it was stopped or killed just before that, its call stays unknown.
+Signature Rounds::published_signature(size_t member, uint64_t fingerprint) const {
+  using namespace std::chrono_literals;
+  for (const base::Clock::time_point until = base::Clock::now() + 500ms; base::Clock::now() < until;) {
+    std::array<uint64_t, Signature::kWords> words{};
+    for (size_t i = 0; i < words.size(); ++i) words[i] = signatures_[member].words[i].load(std::memory_order_relaxed);
+    const auto signature = std::bit_cast<Signature>(words);
+    if (signature.fingerprint() == fingerprint) return signature;
+    std::this_thread::yield();
+  }
+  return {.kind = CallKind::unknown};
+}
+
+void Rounds::report_mismatch(size_t member, uint64_t fingerprint) const {
+  node_.raise_and_throw(mismatch_fault(node_.rank_of(me_), published_signature(me_, fingerprint_),
+                                       node_.rank_of(member), published_signature(member, fingerprint)));
 }
 
 }  // namespace anyccl::runtime::shm

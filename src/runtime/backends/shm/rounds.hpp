@@ -29,8 +29,9 @@ namespace anyccl::runtime::shm {
 //
 // Each post carries the fingerprint of the call's signature in the flag's own cache line, so a mismatch is found before
 // any data is used, and at no extra cost. A few bytes of data fit in that line too. For the error message, each rank
-// also leaves its whole signature in a line that peers read only after a mismatch. It is still there then, because its
-// writer has met the same mismatch and cannot have gone on to another call.
+// also leaves its whole signature in a line that peers read only after a mismatch. It writes that line after its first
+// post, where the write delays nobody. The line then stays as it is, because its writer meets the same mismatch and
+// cannot go on to another call.
 //
 // Data that only one peer reads goes in a pair buffer. Two ranks have one for each direction, and swap them after each
 // round that used them. A rank thus writes into the very lines that it has just read, which its cache already holds.
@@ -63,10 +64,12 @@ class Rounds {
   // line would, so they use only the first.
   size_t inline_bytes() const { return members_ == 2 ? kInlineBytes - kCacheLine : kInlineBytes; }
 
-  // Call this before the first post of each call.
-  void begin_call(const Signature& signature) {
-    fingerprint_ = signature.fingerprint();
-    signatures_[me_].signature = signature;
+  // These two go around the first post of each call.
+  void begin_call(const Signature& signature) { fingerprint_ = signature.fingerprint(); }
+  void publish_signature(const Signature& signature) {
+    if (std::exchange(published_, fingerprint_) == fingerprint_) return;
+    for (size_t i = 0; i < Signature::kWords; ++i)
+      signatures_[me_].words[i].store(signature.word(i), std::memory_order_relaxed);
   }
 
   void post(uint32_t flags) {
@@ -78,6 +81,9 @@ class Rounds {
     // The peers have finished with the next flag line and do not poll it yet, so it can be fetched ahead. That is why a
     // rank has more than two of them.
     prefetch_for_writing(&flag_line(me_, round_ + 1));
+    // The fence is for speed alone. It keeps this rank from polling the peers' lines until its own post is visible,
+    // since an early poll takes a line away from a peer that is about to write it.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
     flags_ = flags;
     missing_ = node_.peers();
   }
@@ -88,7 +94,7 @@ class Rounds {
     missing_.for_each([&](size_t member) {
       const FlagLine& line = flag_line(member, round_);
       if (line.round.load(std::memory_order_acquire) != round_) return;
-      if (line.fingerprint != fingerprint_) report_mismatch(member);
+      if (line.fingerprint != fingerprint_) report_mismatch(member, line.fingerprint);
       flags_ |= line.flags;
       missing_.remove(member);
       arrivals = true;
@@ -120,7 +126,7 @@ class Rounds {
   static_assert(sizeof(FlagLine) == kLinePair);
 
   struct alignas(kLinePair) SignatureLine {
-    Signature signature;
+    std::array<std::atomic<uint64_t>, Signature::kWords> words;
   };
 
   static void prefetch_for_writing(const void* address) {
@@ -143,7 +149,8 @@ class Rounds {
   std::byte* pair_buffer(size_t from, size_t to, bool swapped) const {
     return pair_buffers_ + (swapped ? to * members_ + from : from * members_ + to) * pair_buffer_bytes_;
   }
-  [[noreturn]] void report_mismatch(size_t member) const;
+  Signature published_signature(size_t member, uint64_t fingerprint) const;
+  [[noreturn]] void report_mismatch(size_t member, uint64_t fingerprint) const;
 
   NodeGroup& node_;
   size_t members_;
@@ -158,6 +165,7 @@ class Rounds {
   uint32_t next_flags_ = 0;
   bool swapped_ = false;
   uint64_t fingerprint_ = 0;
+  uint64_t published_ = Signature().fingerprint();  // That of the signature line, which starts as zeros.
   MemberSet missing_;
 };
 
