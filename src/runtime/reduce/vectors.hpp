@@ -121,7 +121,10 @@ using Halves = Vector<uint16_t, kFloatLanes>;
 using Floats = Vector<float, kFloatLanes>;
 #if defined(__AVX512F__)
 inline Floats from_halves(Halves value) { return _mm512_cvtph_ps(bits_as<__m256i>(value)); }
-inline Halves to_halves(Floats value) { return bits_as<Halves>(_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)); }
+// The form without a mask is a macro in unoptimised GCC builds, and there it causes a sign conversion warning.
+inline Halves to_halves(Floats value) {
+  return bits_as<Halves>(_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT));
+}
 #elif defined(__AVX2__)
 inline Floats from_halves(Halves value) { return _mm256_cvtph_ps(bits_as<__m128i>(value)); }
 inline Halves to_halves(Floats value) { return bits_as<Halves>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)); }

@@ -12,6 +12,7 @@
 
 #include "runtime/backends/mpi/hosts.hpp"
 #include "runtime/core/call.hpp"
+#include "runtime/core/signature.hpp"
 #include "runtime/reduce/kernels.hpp"
 
 namespace anyccl::runtime::mpi {
