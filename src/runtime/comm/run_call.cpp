@@ -141,7 +141,7 @@ class GroupRun {
 void run_call(HostBackend& backend, const Call& call) {
   const Signature signature = signature_of(call);
   Operation& operation = backend.start(call, signature);
-  // The call is recorded while its first message is on the way, where that costs no time.
+  // The call is recorded only now, so that the peers do not wait for that too.
   const NodeGroup& node = backend.node();
   const uint64_t number = record(node, signature);
   node.calls().mark_started(number);

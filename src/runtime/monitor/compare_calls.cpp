@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/process.hpp"
 #include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime {
@@ -133,12 +132,6 @@ MemberSet suspects(const NodeGroup& node) {
   // graph.
   node.peers().for_each([&](size_t member) {
     if (node.member(member).waiting_since.load() == 0) blamed.add(member);
-  });
-  if (!blamed.empty()) return blamed;
-  // A member that was stopped while it waited still seems to wait, so only the state of its process tells.
-  node.peers().for_each([&](size_t member) {
-    const std::optional<pid_t> pid = node.arena()->pid_of(node.member(member).process);
-    if (pid && base::is_stopped(*pid)) blamed.add(member);
   });
   return blamed;
 }

@@ -147,11 +147,14 @@ std::shared_ptr<Mapping> Arena::map(Extent extent) {
   const auto first = reinterpret_cast<uintptr_t>(mapping->data());
   by_address_.erase(by_address_.lower_bound(first), by_address_.lower_bound(first + extent.bytes));
   by_address_[first] = mapping;
+  lowest_address_.store(by_address_.begin()->first);
   return mapping;
 }
 
 std::shared_ptr<Mapping> Arena::find(const void* address, size_t bytes) const {
   const auto first = reinterpret_cast<uintptr_t>(address);
+  // Small buffers from malloc lie below all mappings, and the lock would show in the time of their calls.
+  if (first < lowest_address_.load()) return nullptr;
   const std::lock_guard lock(mutex_);
   auto entry = by_address_.upper_bound(first);
   if (entry == by_address_.begin()) return nullptr;

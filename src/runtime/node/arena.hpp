@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -86,6 +87,7 @@ class Arena {
   mutable std::mutex mutex_;
   std::map<uint64_t, std::weak_ptr<Mapping>> by_offset_;
   std::map<uintptr_t, std::weak_ptr<Mapping>> by_address_;
+  std::atomic<uintptr_t> lowest_address_ = UINTPTR_MAX;
   size_t next_sweep_ = 0;
 };
 

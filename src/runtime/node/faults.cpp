@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/process.hpp"
-
 namespace anyccl::runtime {
 namespace {
 
@@ -20,7 +18,7 @@ std::string name_member(const NodeGroup& node, size_t index) {
   const int rank = node.rank_of(index);
   return base::concat("rank ", rank, " (pid ", member.pid,
                       member.info.job_rank == rank ? "" : base::concat(", rank ", member.info.job_rank, " of the job"),
-                      base::is_stopped(node.arena()->pid_of(member.process).value_or(0)) ? ", stopped)" : ")");
+                      node.stopped().contains(index) ? ", stopped)" : ")");
 }
 
 std::string name_call(const RecordedCall& call) {
@@ -112,8 +110,10 @@ Failure lost_fault(const NodeGroup& node, const MemberSet& lost, std::string_vie
           ranks};
 }
 
-Failure timeout_fault(const NodeGroup& node, const MemberSet& missing, const std::vector<int>& elsewhere,
+Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std::vector<int>& elsewhere,
                       std::string_view activity) {
+  // A member that was stopped while it waited still seems to wait, so only the state of its process tells.
+  const MemberSet missing = awaited.empty() && elsewhere.empty() ? node.stopped() : awaited;
   std::vector<int> ranks = ranks_of(node, missing);
   std::vector<std::string> reasons;
   if (!missing.empty()) {

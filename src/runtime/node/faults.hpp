@@ -17,7 +17,7 @@ Failure pair_mismatch_fault(int sender, const std::string& sent, int receiver, c
 Failure part_mismatch_fault(anyccl_dtype dtype, int sender, size_t sent_bytes, int receiver, size_t expected_bytes);
 // `activity` is what the rank was waiting in. It is needed only where the rank's call record does not tell.
 Failure lost_fault(const NodeGroup& node, const MemberSet& lost, std::string_view activity = {});
-Failure timeout_fault(const NodeGroup& node, const MemberSet& missing, const std::vector<int>& elsewhere = {},
+Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std::vector<int>& elsewhere = {},
                       std::string_view activity = {});
 Failure aborted_fault(const NodeGroup& node, std::string_view how);
 // A call on another communicator failed, and took the rest of its group with it.

@@ -6,6 +6,7 @@
 
 #include "base/align.hpp"
 #include "base/environment.hpp"
+#include "base/process.hpp"
 #include "runtime/core/log.hpp"
 #include "runtime/node/report.hpp"
 
@@ -131,6 +132,15 @@ MemberSet NodeGroup::gone(const MemberSet& members) const {
     if (presence == Presence::left || (presence == Presence::joined && !arena_->pid_of(members_[index].process))) {
       result.add(index);
     }
+  });
+  return result;
+}
+
+MemberSet NodeGroup::stopped() const {
+  MemberSet result;
+  peers_.for_each([&](size_t index) {
+    if (members_[index].presence.load() != Presence::joined) return;
+    if (base::is_stopped(arena_->pid_of(members_[index].process).value_or(0))) result.add(index);
   });
   return result;
 }

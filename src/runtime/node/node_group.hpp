@@ -75,6 +75,8 @@ class NodeGroup {
   MemberSet absent() const;
   // Those of `members` that have exited, or have left the communicator.
   MemberSet gone(const MemberSet& members) const;
+  // The peers whose processes are stopped, as by SIGSTOP or a debugger. This reads /proc, so it is for error messages.
+  MemberSet stopped() const;
 
   bool faulted() const { return header_.fault_author.load() != 0; }
   // Ends the communicator for all members. Only the first fault counts. Any thread may call this.

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "support/fakes/gpu.hpp"
 #include "support/platform.hpp"
 
 namespace anyccl::test {
@@ -396,6 +397,28 @@ TEST(VendorFaults, AnErrorOfQueuedWorkEndsTheCommunicator) {
     };
     EXPECT_THAT(error_of(barrier_and_wait), fails_with(ANYCCL_PEER_LOST, {"queued work failed in NCCL"}));
   });
+}
+
+TEST(VendorFaults, ARankThatIsStoppedWhileItWaitsIsNamed) {
+  // Rank 1 stops only when its monitor has said that it waits, so its records look just like those of rank 0.
+  run_ranks(2,
+            [](int rank) {
+              Options options = platform_named("nccl").set_up(rank);
+              options.timeout = rank == 0 ? 2 : 60;
+              Communicator comm(options);
+              comm.barrier();
+              comm.wait();
+              if (rank == 1) {
+                const auto* gpu = symbol_in<const fake::GpuHooks*()>("libcuda.so.1", "fake_cuda_hooks")();
+                gpu->enqueue_on(rank, nullptr, [] {
+                  std::this_thread::sleep_for(500ms);
+                  raise(SIGSTOP);
+                });
+              }
+              comm.barrier();
+              EXPECT_THAT(error_of([&] { comm.wait(); }), AllOf(fails_with(ANYCCL_TIMEOUT, {"stopped)"}), blames(1)));
+            },
+            {1});
 }
 
 TEST(VendorFaults, NeitherAWaiterNorAGraphOutlivesItsCommunicator) {

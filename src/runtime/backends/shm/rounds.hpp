@@ -81,15 +81,17 @@ class Rounds {
     // The peers have finished with the next flag line and do not poll it yet, so it can be fetched ahead. That is why a
     // rank has more than two of them.
     prefetch_for_writing(&flag_line(me_, round_ + 1));
-    // The fence is for speed alone. It keeps this rank from polling the peers' lines until its own post is visible,
-    // since an early poll takes a line away from a peer that is about to write it.
-    std::atomic_thread_fence(std::memory_order_seq_cst);
+    fenced_ = false;
     flags_ = flags;
     missing_ = node_.peers();
   }
 
   // Notes which peers have posted since the last poll, and returns whether any has. It throws on a mismatch.
   bool poll() {
+    // The fence is for speed alone. It keeps this rank from polling the peers' lines until its own post is visible,
+    // since an early poll takes a line away from a peer that is about to write it. It stands here and not in post(), so
+    // that what the rank does in between overlaps with its stores.
+    if (!std::exchange(fenced_, true)) std::atomic_thread_fence(std::memory_order_seq_cst);
     bool arrivals = false;
     missing_.for_each([&](size_t member) {
       const FlagLine& line = flag_line(member, round_);
@@ -164,6 +166,7 @@ class Rounds {
   uint32_t flags_ = 0;
   uint32_t next_flags_ = 0;
   bool swapped_ = false;
+  bool fenced_ = true;
   uint64_t fingerprint_ = 0;
   uint64_t published_ = Signature().fingerprint();  // That of the signature line, which starts as zeros.
   MemberSet missing_;

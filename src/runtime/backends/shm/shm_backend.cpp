@@ -1,6 +1,7 @@
 #include "runtime/backends/shm/shm_backend.hpp"
 
 #include "runtime/backends/shm/collective.hpp"
+#include "runtime/backends/shm/small_all_reduce.hpp"
 #include "runtime/backends/shm/transfer.hpp"
 
 namespace anyccl::runtime::shm {
@@ -27,6 +28,7 @@ class ShmBackend final : public HostBackend {
       : HostBackend(std::move(members)),
         overrides_(std::move(overrides)),
         state_(node(), tuning_for(node().size(), node().oversubscribed(), overrides_)),
+        small_all_reduce_(state_),
         collective_(state_) {
     sends_.reserve(node().size());
     receives_.reserve(node().size());
@@ -40,6 +42,10 @@ class ShmBackend final : public HostBackend {
   std::string description() const override { return base::concat("shared memory, ", state_.kernels.name, " kernels"); }
 
   Operation& start(const Call& call, const Signature& signature) override {
+    if (small_all_reduce_.takes(call)) {
+      small_all_reduce_.start(call, signature);
+      return small_all_reduce_;
+    }
     if (!is_point_to_point(call.kind)) {
       collective_.start(call, signature);
       return collective_;
@@ -62,6 +68,7 @@ class ShmBackend final : public HostBackend {
  private:
   std::string overrides_;
   RankState state_;
+  SmallAllReduce small_all_reduce_;
   Collective collective_;
   std::vector<Send> sends_;
   std::vector<Receive> receives_;
