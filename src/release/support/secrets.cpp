@@ -1,6 +1,7 @@
 #include "release/support/secrets.hpp"
 
 #include "base/environment.hpp"
+#include "base/text.hpp"
 #include "release/support/regex.hpp"
 
 namespace anyccl::release {
