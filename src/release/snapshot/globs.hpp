@@ -1,6 +1,8 @@
 // Decides which files a snapshot takes.
 #pragma once
 
+#include <optional>
+
 #include "release/support/regex.hpp"
 
 namespace anyccl::release::snapshot {

@@ -1,5 +1,7 @@
 #include "release/snapshot/starlark.hpp"
 
+#include <utility>
+
 #include "release/snapshot/paths.hpp"
 
 namespace anyccl::release::snapshot {
