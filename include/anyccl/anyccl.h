@@ -164,7 +164,8 @@ typedef struct anyccl_options {
   const char* library; /* The path of a library with NCCL's ABI. Default: search for one. */
   void* nccl_comm;     /* An ncclComm_t to adopt. It stays the caller's, and must outlive the communicator. */
   /* While a call waits for a peer, this is called about every 100 ms. If it returns anything but 0, the communicator is
-   * aborted. It and its context must stay valid for as long as the communicator and those made from it. */
+   * aborted. It and its context must stay valid for as long as the communicator and those made from it. It may
+   * use other communicators. */
   int (*interrupted)(void* context);
   void* interrupted_context;
   /* The remaining fields are ways to bootstrap ranks on several hosts. docs/hosts.md compares them. */
@@ -194,7 +195,8 @@ ANYCCL_API anyccl_status anyccl_host_id(char id[ANYCCL_ID_BYTES]);
 /* Collective. Creates this rank's communicator, and blocks until all ranks have called it. With NULL options, the
  * communicator is on the host and its ranks come from the launcher.
  * Returns ANYCCL_UNAVAILABLE if the device, a library or a way to reach the other hosts is missing, ANYCCL_MISMATCH if
- * the ranks' options disagree, and ANYCCL_TIMEOUT if a rank does not arrive. */
+ * the ranks' options disagree, and ANYCCL_TIMEOUT if a rank does not arrive. A rank that fails by itself tells the
+ * others, which then fail with its status. */
 ANYCCL_API anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** out);
 /* Creates all `size` ranks of one communicator in this process, and writes rank i to out[i]. Either all are created or
  * none is, and each must be destroyed. `devices` has a name for each rank, or is NULL to give all ranks
@@ -206,7 +208,8 @@ ANYCCL_API anyccl_status anyccl_comm_create_all(const anyccl_options* options, i
 #define ANYCCL_NO_COLOR (-1)
 /* Collective, and blocks. Ranks that pass the same `color`, which is 0 or more, form a new communicator in which they
  * are ordered by `key` and then by their old rank. A rank that passes ANYCCL_NO_COLOR takes part in the call but gets
- * NULL. The new communicator may outlive `comm`. */
+ * NULL. The new communicator may outlive `comm`. If it fails on one rank, for any reason but a refusal, that ends
+ * `comm` on all. */
 ANYCCL_API anyccl_status anyccl_comm_split(anyccl_comm* comm, int color, int key, anyccl_comm** out);
 /* Does anyccl_comm_split for one thread that drives all ranks. Each list has `size` entries, and entry i belongs to
  * comms[i]. `keys` may be NULL, which keeps the ranks' order. */
@@ -216,7 +219,8 @@ ANYCCL_API anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int si
  * they all have. It works after a fault as well as on a healthy communicator, and `comm` must still be destroyed.
  * All callers pass the same `count` ranks in `excluded`. If `count` is 0, they work out among themselves who is left,
  * and a rank that comes too late gets ANYCCL_ABORTED. That works only within one host, and is ANYCCL_UNSUPPORTED
- * otherwise. Survivors on several hosts must be on GPUs, and need a rendezvous folder. */
+ * otherwise. Survivors on several hosts must be on GPUs, and need a rendezvous folder.
+ * Unequal lists are ANYCCL_MISMATCH. If one caller fails, or is aborted while it waits, the call fails on all. */
 ANYCCL_API anyccl_status anyccl_comm_shrink(anyccl_comm* comm, const int* excluded, int count, anyccl_comm** out);
 /* Ends the communicator: every waiting and later call, on all ranks, fails with ANYCCL_ABORTED, or with an earlier
  * fault if there was one. Any thread may call it, and it does not wait for other ranks. The communicator must still be
@@ -242,7 +246,8 @@ ANYCCL_API const char* anyccl_comm_device(const anyccl_comm* comm);
 /* Returns one line for people to read, such as "NCCL 2.28.9 (/usr/lib/libnccl.so.2) on NVIDIA H100". */
 ANYCCL_API const char* anyccl_comm_description(const anyccl_comm* comm);
 /* Returns ANYCCL_OK, or the fault that has ended this communicator, whose message anyccl_last_error then has. It does
- * not wait, so a queued call may still fail later. */
+ * not wait, so a queued call may still fail later. It also looks whether a rank on this host has been killed or has
+ * crashed, and makes that the fault ANYCCL_PEER_LOST even if no call needs the rank. */
 ANYCCL_API anyccl_status anyccl_comm_status(const anyccl_comm* comm);
 /* Collective, and blocks. Times the `direct` back end against `vendor` on messages of up to `max_bytes` (0 means 64
  * MiB), and stores where each is faster, for this communicator and for later ones like it. Unless `report` is NULL,
@@ -462,8 +467,8 @@ ANYCCL_API anyccl_status anyccl_heap_destroy(anyccl_heap* heap);
 /* Hands out zeroed memory that is aligned to 256 bytes and lasts as long as the heap. All ranks must ask for the same
  * sizes in the same order, so that each allocation has the same offset everywhere. It does not wait for them, and is
  * thread-safe.
- * Returns ANYCCL_OUT_OF_MEMORY if the heap is full, and ANYCCL_MISMATCH if a rank on this host has asked for another
- * size. Neither ends the communicator. */
+ * Returns ANYCCL_OUT_OF_MEMORY if the heap is full, which does not end the communicator. If a rank on this host has
+ * asked for another size, that is the fault ANYCCL_MISMATCH. */
 ANYCCL_API anyccl_status anyccl_heap_alloc(anyccl_heap* heap, size_t bytes, void** out);
 /* Gives the context that kernels on `stream` pass to anyccl::device::Heap. It is an address on the heap's device, and
  * lasts as long as the heap. Each stream has signals and barriers of its own, and the n-th stream that one rank names

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "base/kept_descriptor.hpp"
 #include "base/scope_exit.hpp"
 
 namespace anyccl::base {
@@ -45,7 +46,7 @@ NewFile::NewFile(std::string path, std::optional<mode_t> permissions)
   struct stat existing = {};
   if (stat(path_.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode))
     throw std::runtime_error(concat("cannot write ", path_, ": it is not a regular file"));
-  file_.reset(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  file_ = above_standard_streams(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file_) throw_errno("cannot write ", path_);
   if (permissions) fchmod(file_.get(), *permissions);
 }

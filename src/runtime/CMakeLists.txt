@@ -62,6 +62,7 @@ add_library(anyccl_runtime OBJECT
   backends/vendor/target.cpp
   backends/vendor/vendor_backend.cpp
   backends/vendor/window.cpp
+  bootstrap/failed_rank.cpp
   bootstrap/folder.cpp
   bootstrap/launcher.cpp
   bootstrap/local_bootstrap.cpp
@@ -76,6 +77,8 @@ add_library(anyccl_runtime OBJECT
   comm/mailbox.cpp
   comm/run_call.cpp
   comm/setup_call.cpp
+  comm/shrink.cpp
+  comm/split.cpp
   comm/trace.cpp
   core/checks.cpp
   core/failure.cpp
@@ -98,9 +101,12 @@ add_library(anyccl_runtime OBJECT
   node/arena.cpp
   node/call_record.cpp
   node/doorbell.cpp
+  node/extent_allocator.cpp
   node/faults.cpp
+  node/liveness.cpp
   node/node_group.cpp
   node/report.cpp
+  node/shrink_watch.cpp
   node/survivors.cpp
   norm/norm.cpp
   progress/progress_loop.cpp

@@ -2,7 +2,7 @@
 
 #include "runtime/api/boundary.hpp"
 #include "runtime/comm/backend_table.hpp"
-#include "runtime/comm/derive.hpp"
+#include "runtime/comm/split.hpp"
 #include "runtime/comm/group.hpp"
 
 using namespace anyccl::runtime;

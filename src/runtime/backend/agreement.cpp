@@ -26,6 +26,8 @@ class AwaitRound final : public Operation {
     });
     return silent;
   }
+  // No member leaves a round before all have entered it, so one that is gone is lost even if it has published.
+  MemberSet required() const override { return node().peers(); }
   std::string_view activity() const override { return activity_; }
 
  private:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/reused.hpp"
+
 namespace anyccl::runtime {
 namespace {
 
@@ -44,15 +46,19 @@ class CallSequence final : public Operation {
   Operation* running_ = nullptr;
 };
 
+struct RunningSequences {
+  std::vector<CallSequence> sequences;
+  std::vector<Operation*> operations;
+};
+
 }  // namespace
 
 void run_concurrently(std::span<HostCall> calls) {
   // The calls' addresses keep each sequence in order. A stable sort would do that too, but it allocates.
   std::ranges::sort(calls, {}, [](const HostCall& entry) { return std::pair(sequence_key(entry), entry.call); });
 
-  // These are kept between groups, so that a steady stream of groups allocates nothing.
-  thread_local std::vector<CallSequence> sequences;
-  thread_local std::vector<Operation*> operations;
+  const base::Reused<RunningSequences> running;
+  auto& [sequences, operations] = *running;
   sequences.clear();
   operations.clear();
   for (size_t first = 0, last = 0; first < calls.size(); first = last) {

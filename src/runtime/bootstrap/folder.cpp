@@ -11,6 +11,7 @@
 #include "base/files.hpp"
 #include "base/hash.hpp"
 #include "base/scope_exit.hpp"
+#include "runtime/bootstrap/failed_rank.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/core/polling.hpp"
 
@@ -53,8 +54,10 @@ class Folder {
     std::vector<PeerInfo> infos;
     FaultRecord outcome = {};
     try {
+      if (mine_.failure != ANYCCL_OK) throw_own_failure();
       infos = collect_infos();
     } catch (...) {
+      infos = {mine_};
       write_fault(current_failure(), outcome);
     }
     if (read_invitation() == base::hex(nonce)) unlink(invitation_path().c_str());
@@ -89,9 +92,10 @@ class Folder {
       if (roster.size() < sizeof(FaultRecord)) return false;
       FaultRecord outcome;
       std::memcpy(&outcome, roster.data(), sizeof outcome);
-      if (outcome.status != ANYCCL_OK) throw read_fault(outcome);
       infos.resize((roster.size() - sizeof outcome) / sizeof(PeerInfo));
       std::memcpy(static_cast<void*>(infos.data()), roster.data() + sizeof outcome, infos.size() * sizeof(PeerInfo));
+      if (outcome.status != ANYCCL_OK && (infos.empty() || !is_earlier_failure(infos[0], mine_)))
+        throw read_fault(outcome);
       return std::ranges::count(infos, mine_.nonce, &PeerInfo::nonce) != 0;
     };
     poll_until(wait_policy_, kActivity, has_roster, [&] {
@@ -151,6 +155,15 @@ class Folder {
     return {base::concat(name_ranks(ranks), " ", what, " (in ", path_, ")"), ranks};
   }
 
+  // Gives the other ranks a moment to answer, since only those that have answered will read the outcome.
+  [[noreturn]] void throw_own_failure() const {
+    for (const auto until = base::Clock::now() + kLinger; base::Clock::now() < until;) {
+      if (all_but(ranks_in(answers_to(base::hex(mine_.nonce)))).empty()) break;
+      std::this_thread::sleep_for(10ms);
+    }
+    throw failure_in(mine_);
+  }
+
   std::vector<PeerInfo> collect_infos() const {
     const std::string invitation = base::hex(mine_.nonce);
     std::vector<PeerInfo> infos(static_cast<size_t>(mine_.size));
@@ -163,6 +176,7 @@ class Folder {
         if (content.size() != sizeof(PeerInfo)) continue;
         PeerInfo info;
         std::memcpy(static_cast<void*>(&info), content.data(), sizeof info);
+        if (is_earlier_failure(info, mine_)) continue;
         if (const std::optional<Failure> conflict = conflict_between(mine_, info)) throw Failure(*conflict);
         PeerInfo& place = infos.at(static_cast<size_t>(info.rank));
         if (place.size != 0) throw duplicate_rank(info.rank);

@@ -7,6 +7,8 @@
 
 #include "base/hash.hpp"
 #include "base/process.hpp"
+#include "base/stopwatch.hpp"
+#include "runtime/bootstrap/failed_rank.hpp"
 #include "runtime/bootstrap/local_socket.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/node/faults.hpp"
@@ -19,9 +21,6 @@ using base::Clock;
 using namespace std::chrono_literals;
 
 constexpr auto kCheckEvery = 100ms;
-// After a fault the server stays this long, so that ranks which are still on their way hear of it and do not wait for
-// the deadline.
-constexpr auto kLinger = 500ms;
 
 // The server's answer to a PeerInfo. Every version must be able to read a refusal, so `refusal` always comes first.
 struct Answer {
@@ -31,33 +30,51 @@ struct Answer {
 };
 
 std::shared_ptr<NodeGroup> create_node_group(const LocalBootstrap& bootstrap) {
-  const std::shared_ptr<Arena> arena = bootstrap.parent != nullptr ? bootstrap.parent->arena() : Arena::create();
-  const Extent extent =
-      NodeGroup::lay_out(*arena, bootstrap.id, bootstrap.ranks, bootstrap.info.rank, bootstrap.payload_bytes);
-  return std::make_shared<NodeGroup>(arena, extent, bootstrap.info, bootstrap.wait_policy, bootstrap.origin);
+  const std::shared_ptr<Arena> arena = bootstrap.arena ? bootstrap.arena : Arena::create();
+  return std::make_shared<NodeGroup>(
+      arena, NodeGroup::lay_out(*arena, bootstrap.id, bootstrap.ranks, bootstrap.info.rank, bootstrap.payload_bytes),
+      bootstrap.info, bootstrap.wait_policy, bootstrap.origin);
+}
+
+// Answers the ranks that come within kLinger with `fault`, until `awaited` of them have come.
+void refuse_latecomers(const LocalSocket& listener, const PeerInfo& mine, const Failure& fault, size_t awaited) {
+  Answer answer = {};
+  write_fault(fault, answer.refusal);
+  const Clock::time_point until = Clock::now() + kLinger;
+  while (awaited > 0 && Clock::now() < until) {
+    const std::optional<LocalSocket> client = listener.wait_readable(10ms) ? listener.accept() : std::nullopt;
+    PeerInfo info;
+    if (!client || client->peer().uid != geteuid() || !client->wait_readable(kCheckEvery) ||
+        client->receive(&info, sizeof info) == 0 || info.attempt > mine.attempt) {
+      continue;
+    }
+    client->send(&answer, sizeof answer);
+    --awaited;
+  }
 }
 
 class BootstrapServer {
  public:
-  BootstrapServer(const LocalBootstrap& bootstrap, LocalSocket listener)
+  BootstrapServer(const LocalBootstrap& bootstrap, LocalSocket listener, std::shared_ptr<NodeGroup> node)
       : bootstrap_(bootstrap),
         listener_(std::move(listener)),
-        node_(create_node_group(bootstrap)),
+        node_(std::move(node)),
         not_admitted_(node_->peers()) {}
 
   std::shared_ptr<NodeGroup> run() {
     try {
-      const Clock::time_point deadline = Clock::now() + bootstrap_.wait_policy.timeout;
+      base::Stopwatch stopwatch;
       for (Clock::time_point next_check = Clock::now(); joined_ != node_->peers() && !node_->faulted();) {
         if (Clock::now() >= next_check) {
-          check(deadline);
-          next_check = std::min(deadline, Clock::now() + kCheckEvery);
+          const Clock::duration left = bootstrap_.wait_policy.timeout - stopwatch.read();
+          check(left <= 0s);
+          next_check = Clock::now() + std::min<Clock::duration>(left, kCheckEvery);
         }
         serve(next_check);
       }
       if (node_->faulted()) linger();
     } catch (...) {
-      node_->raise(current_failure());
+      node_->raise(creation_fault(bootstrap_.info.rank, current_failure()));
     }
     listener_.reset();
     node_->throw_if_faulted();
@@ -73,21 +90,18 @@ class BootstrapServer {
     bool over = false;
   };
 
-  void check(Clock::time_point deadline) {
-    MemberSet lost = node_->gone(node_->peers());
-    if (bootstrap_.parent != nullptr) {
-      node_->absent().for_each([&](size_t member) {
-        if (!bootstrap_.parent->gone(MemberSet::of(bootstrap_.parent_members[member])).empty()) lost.add(member);
-      });
-    }
+  void check(bool past_deadline) {
+    if (const std::optional<Failure> fault = node_->parent_fault()) node_->raise(*fault);
+    const MemberSet lost = node_->gone(node_->peers());
     if (!lost.empty()) node_->raise(lost_fault(*node_, lost));
     if (bootstrap_.wait_policy.is_interrupted()) node_->raise(aborted_fault(*node_, "was interrupted"));
-    if (Clock::now() >= deadline) node_->raise(timeout_fault(*node_, node_->absent()));
+    if (past_deadline) node_->raise(timeout_fault(*node_, node_->absent()));
   }
 
   void linger() {
     const anyccl_status status = node_->fault().status();
-    if (status != ANYCCL_MISMATCH && status != ANYCCL_PEER_LOST) return;
+    // Ranks that come from another node group hear of the fault there.
+    if (status == ANYCCL_TIMEOUT || status == ANYCCL_ABORTED || bootstrap_.arena) return;
     const Clock::time_point until = Clock::now() + kLinger;
     while (arrivals_ + 1 < std::max(node_->size(), largest_size_) && Clock::now() < until) serve(until);
   }
@@ -113,12 +127,13 @@ class BootstrapServer {
   void handle(Client& client) {
     client.over = true;
     if (client.member) {
-      if (node_->absent().contains(*client.member)) node_->raise(lost_fault(*node_, MemberSet::of(*client.member)));
+      if (node_->absent().contains(*client.member)) on_failure_to_join(client.socket, *client.member);
       joined_.add(*client.member);
       return;
     }
     PeerInfo info;
     if (client.socket.receive(&info, sizeof info) == 0) return;
+    if (is_earlier_failure(info, bootstrap_.info) || (node_->faulted() && info.attempt > bootstrap_.info.attempt)) return;
     ++arrivals_;
     largest_size_ = std::max(largest_size_, static_cast<size_t>(info.size));
     if (const std::optional<Failure> conflict = conflict_with(info)) node_->raise(*conflict);
@@ -129,13 +144,22 @@ class BootstrapServer {
       client.socket.send(&answer, sizeof answer);
       return;
     }
+    const int arena = node_->arena()->fd();
     client.member = node_->member_of(info.rank).value_or(0);
+    node_->add_reference(*client.member);
     client.over = false;
     not_admitted_.remove(*client.member);
     answer.arena_token = node_->arena()->token();
     answer.extent = node_->extent();
     client.socket.send(&answer, sizeof answer);
-    client.socket.send("", 1, node_->arena()->fd());
+    client.socket.send("", 1, arena);
+  }
+
+  void on_failure_to_join(const LocalSocket& socket, size_t member) {
+    PeerInfo info;
+    const bool has_told_why = socket.receive(&info, sizeof info) != 0;
+    node_->raise(has_told_why ? failure_in(info) : lost_fault(*node_, MemberSet::of(member)));
+    node_->drop_reference(member);
   }
 
   std::optional<Failure> conflict_with(const PeerInfo& info) const {
@@ -172,13 +196,14 @@ class AwaitAllJoined final : public Operation {
   Doorbell* doorbell() const override { return &node().header().doorbell; }
 };
 
-void check_deadline(const LocalBootstrap& bootstrap, Clock::time_point deadline, const std::string& obstacle) {
+void check_deadline(const LocalBootstrap& bootstrap, base::Stopwatch& stopwatch, const std::string& obstacle) {
+  if (const std::optional<Failure> fault = bootstrap.wait_policy.parent_fault()) throw Failure(*fault);
   const int rank = bootstrap.info.rank;
   if (bootstrap.wait_policy.is_interrupted()) {
     throw Failure(ANYCCL_ABORTED, base::concat("rank ", rank, " was interrupted while creating the communicator"),
                   {rank});
   }
-  if (Clock::now() >= deadline) {
+  if (stopwatch.read() >= bootstrap.wait_policy.timeout) {
     fail(ANYCCL_TIMEOUT, "rank ", rank, " timed out after ", base::to_seconds(bootstrap.wait_policy.timeout),
          " s in creating the communicator: ", obstacle);
   }
@@ -199,7 +224,7 @@ std::nullptr_t fail_if_dying(pid_t host) {
 
 // Returns null if the server went away without answering.
 std::shared_ptr<NodeGroup> join_as_client(const LocalBootstrap& bootstrap, const LocalSocket& host,
-                                          Clock::time_point deadline) {
+                                          base::Stopwatch& stopwatch) {
   const ucred owner = host.peer();
   if (owner.uid != geteuid()) {
     fail(ANYCCL_SYSTEM_ERROR, "a process of user ", owner.uid, " (pid ", owner.pid,
@@ -207,7 +232,7 @@ std::shared_ptr<NodeGroup> join_as_client(const LocalBootstrap& bootstrap, const
   }
   const auto await_message = [&] {
     while (!host.wait_readable(kCheckEvery)) {
-      check_deadline(bootstrap, deadline,
+      check_deadline(bootstrap, stopwatch,
                      base::concat("the first rank to arrive (pid ", owner.pid, ") does not answer"));
     }
   };
@@ -217,26 +242,49 @@ std::shared_ptr<NodeGroup> join_as_client(const LocalBootstrap& bootstrap, const
   if (host.receive(&answer, sizeof answer) == 0) return fail_if_dying(owner.pid);
   if (answer.refusal.status != ANYCCL_OK) throw read_fault(answer.refusal);
   await_message();
-  std::shared_ptr<Arena> arena = Arena::attach(answer.arena_token, [&] { return host.receive_descriptor(); });
-  return std::make_shared<NodeGroup>(std::move(arena), answer.extent, bootstrap.info, bootstrap.wait_policy,
-                                     bootstrap.origin);
+  try {
+    const std::shared_ptr<Arena> arena = Arena::attach(answer.arena_token, [&] { return host.receive_descriptor(); });
+    return std::make_shared<NodeGroup>(arena, arena->map(answer.extent), bootstrap.info, bootstrap.wait_policy,
+                                       bootstrap.origin);
+  } catch (const std::exception&) {
+    PeerInfo failed = bootstrap.info;
+    set_failure(failed, current_failure());
+    // A socket that is closed with a message unread resets the connection, and the server would not get this one.
+    for (char unread = 0; host.receive(&unread, 1) != 0;) continue;
+    host.send(&failed, sizeof failed);
+    throw;
+  }
+}
+
+std::shared_ptr<NodeGroup> serve(const LocalBootstrap& bootstrap, LocalSocket listener) {
+  std::shared_ptr<NodeGroup> node;
+  try {
+    node = create_node_group(bootstrap);
+  } catch (const std::exception&) {
+    if (!bootstrap.arena) {
+      refuse_latecomers(listener, bootstrap.info, creation_fault(bootstrap.info.rank, current_failure()),
+                        bootstrap.ranks.size() - 1);
+    }
+    throw;
+  }
+  return BootstrapServer(bootstrap, std::move(listener), std::move(node)).run();
 }
 
 std::shared_ptr<NodeGroup> serve_or_join(const LocalBootstrap& bootstrap) {
   const std::string name = bootstrap_socket_name(bootstrap.key);
-  const Clock::time_point deadline = Clock::now() + bootstrap.wait_policy.timeout;
+  base::Stopwatch stopwatch;
   for (Clock::duration pause = 20us;; pause = std::min<Clock::duration>(2 * pause, kCheckEvery)) {
     if (std::optional<LocalSocket> listener = LocalSocket::listen(name))
-      return BootstrapServer(bootstrap, std::move(*listener)).run();
+      return serve(bootstrap, std::move(*listener));
     std::shared_ptr<NodeGroup> node;
     if (const std::optional<LocalSocket> host = LocalSocket::connect(name))
-      node = join_as_client(bootstrap, *host, deadline);
+      node = join_as_client(bootstrap, *host, stopwatch);
     if (node) {
       AwaitAllJoined all_joined(*node);
       run_to_completion(all_joined);
       return node;
     }
-    check_deadline(bootstrap, deadline, "the socket @" + name + " is taken, but nobody answers on it");
+    check_deadline(bootstrap, stopwatch, "the socket @" + name + " is taken, but nobody answers on it");
     std::this_thread::sleep_for(pause);
   }
 }
@@ -246,6 +294,16 @@ std::shared_ptr<NodeGroup> serve_or_join(const LocalBootstrap& bootstrap) {
 std::string bootstrap_socket_name(const std::string& key) {
   return base::concat("anyccl/", geteuid(), "/", base::hex(base::hash_text(key, 1)),
                       base::hex(base::hash_text(key, 2)));
+}
+
+void announce_failure_on_host(const std::string& key, const PeerInfo& info) {
+  const std::string name = bootstrap_socket_name(key);
+  for (const Clock::time_point until = Clock::now() + kLinger; Clock::now() < until; std::this_thread::sleep_for(1ms)) {
+    if (const std::optional<LocalSocket> listener = LocalSocket::listen(name))
+      return refuse_latecomers(*listener, info, failure_in(info), static_cast<size_t>(info.size) - 1);
+    const std::optional<LocalSocket> server = LocalSocket::connect(name);
+    if (server && server->peer().uid == geteuid() && server->send(&info, sizeof info)) return;
+  }
 }
 
 void check_node_size(size_t ranks) {

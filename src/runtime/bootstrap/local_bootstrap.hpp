@@ -21,14 +21,14 @@ struct LocalBootstrap {
   Signature origin;  // The call that is creating the communicator.
   size_t payload_bytes = 0;
 
-  // If the ranks come from another node group, the new one shares its arena. The death of a rank is then noticed even
-  // before that rank has joined.
-  const NodeGroup* parent = nullptr;
-  std::vector<size_t> parent_members{};  // The parent's member for each of `ranks`.
+  std::shared_ptr<Arena> arena{};  // If the ranks come from another node group, the new one shares its arena.
 };
 
 // Returns when all of `ranks` have joined.
 std::shared_ptr<NodeGroup> join_node_group(const LocalBootstrap& bootstrap);
+
+// Tells the ranks that are waiting under the key, and those that come within kLinger, of the failure in `info`.
+void announce_failure_on_host(const std::string& key, const PeerInfo& info);
 
 // The key for one host's part of a communicator whose id the ranks know already.
 inline std::string node_key(uint64_t id, uint64_t host) { return base::concat("communicator ", id, " on ", host); }

@@ -106,7 +106,9 @@ base::Descriptor LocalSocket::receive_descriptor() const {
   }
   int descriptor = -1;
   std::memcpy(&descriptor, CMSG_DATA(control), sizeof descriptor);
-  return base::Descriptor(descriptor);
+  base::Descriptor moved = base::above_standard_streams(descriptor);
+  if (!moved) base::throw_errno("cannot receive shared memory");
+  return moved;
 }
 
 bool LocalSocket::wait_readable(base::Clock::duration at_most) const {

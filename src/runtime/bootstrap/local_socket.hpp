@@ -8,6 +8,7 @@
 
 #include "base/clock.hpp"
 #include "base/fork.hpp"
+#include "base/kept_descriptor.hpp"
 
 namespace anyccl::runtime {
 
@@ -32,7 +33,7 @@ class LocalSocket {
   bool wait_readable(base::Clock::duration at_most) const;
 
  private:
-  explicit LocalSocket(int fd) : socket_(base::Descriptor(fd)) {}
+  explicit LocalSocket(int fd) : socket_(base::above_standard_streams(fd)) {}
   static LocalSocket open();
 
   base::UninheritedDescriptor socket_;

@@ -4,10 +4,12 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/hash.hpp"
+#include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime {
 
@@ -49,6 +51,9 @@ std::optional<Failure> conflict_between(const PeerInfo& mine, const PeerInfo& th
     return conflict("the version of anyccl's protocol", low.protocol, high.protocol,
                     "; use one version of anyccl in a job");
   }
+  for (const PeerInfo* info : {&low, &high}) {
+    if (info->failure != ANYCCL_OK) return failure_in(*info);
+  }
   if (low.size != high.size) {
     return conflict("the world size", low.size, high.size, "; if these are two jobs, give each its own ANYCCL_JOB_ID");
   }
@@ -61,6 +66,9 @@ std::optional<Failure> conflict_between(const PeerInfo& mine, const PeerInfo& th
 }
 
 void check_peer_infos(const PeerInfo& mine, const std::vector<PeerInfo>& infos) {
+  for (const PeerInfo& info : infos) {
+    if (info.protocol == mine.protocol && info.failure != ANYCCL_OK) throw failure_in(info);
+  }
   for (size_t place = 0; place < infos.size(); ++place) {
     const PeerInfo& info = infos[place];
     if (const std::optional<Failure> conflict = conflict_between(infos[0], info)) throw Failure(*conflict);
@@ -70,6 +78,18 @@ void check_peer_infos(const PeerInfo& mine, const std::vector<PeerInfo>& infos) 
          "; it must gather in the order of the ranks");
   }
   if (infos.at(static_cast<size_t>(mine.rank)).nonce != mine.nonce) throw duplicate_rank(mine.rank);
+}
+
+void set_failure(PeerInfo& info, const Failure& failure) {
+  info.failure = failure.status();
+  info.handle = {};
+  std::string_view(failure.what()).copy(reinterpret_cast<char*>(info.handle.data()), info.handle.size());
+}
+
+Failure failure_in(const PeerInfo& info) {
+  const auto text = std::bit_cast<std::array<char, sizeof info.handle>>(info.handle);
+  const std::string message = base::concat(text_of(text), text.back() != '\0' ? "..." : "");
+  return creation_fault(info.rank, {static_cast<anyccl_status>(info.failure), message});
 }
 
 Failure duplicate_rank(int rank) {

@@ -16,6 +16,10 @@ uint64_t host_id();
 // Makes the PeerInfo of a rank on this host, with a new nonce.
 PeerInfo make_peer_info(int rank, int size, std::string_view backend, std::string_view shared_settings);
 
+// A PeerInfo can carry the start of the error that keeps its rank from taking part.
+void set_failure(PeerInfo& info, const Failure& failure);
+Failure failure_in(const PeerInfo& info);
+
 // Returns the reason why the two cannot be ranks of one communicator, if there is one.
 std::optional<Failure> conflict_between(const PeerInfo& mine, const PeerInfo& theirs);
 Failure duplicate_rank(int rank);

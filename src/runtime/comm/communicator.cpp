@@ -1,5 +1,6 @@
 #include "runtime/comm/communicator.hpp"
 
+#include "base/reused.hpp"
 #include "base/scope_exit.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/run_call.hpp"
@@ -51,7 +52,8 @@ void Communicator::submit(const Call& call) {
 
 void Communicator::submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets,
                                  const size_t* recv_counts, const size_t* recv_offsets) {
-  thread_local UnevenParts parts;  // It is kept so that repeated calls allocate nothing.
+  const base::Reused<UnevenParts> reused;
+  UnevenParts& parts = *reused;
   const bool gathers = traits(call.kind).family == CollectiveFamily::all_gather;
   parts.in.clear();
   if (!gathers) read_parts(call, "send_counts", send_counts, send_offsets, size_, parts.in);
@@ -70,17 +72,49 @@ void Communicator::wait(void* stream) {
     backend_->wait(stream);
   }
   // A host back end knows nothing of the kernels that use a heap.
-  if (host_ != nullptr) check_health();
+  if (host_ != nullptr) {
+    monitor_->poll_errors();
+    node().throw_if_faulted();
+  }
 }
 
 void Communicator::abort() {
-  node().raise(aborted_fault(node(), "called anyccl_comm_abort"));
+  ++aborts_;
+  end_with(aborted_fault(node(), "called anyccl_comm_abort"));
+}
+
+void Communicator::end_with(const Failure& fault) const {
+  node().raise(fault);
   if (host_ != nullptr) host_->relay_fault();
 }
 
 void Communicator::check_health() const {
-  if (!inherited()) monitor_->poll_errors();
+  if (!inherited()) {
+    monitor_->poll_errors();
+    if (!node().faulted()) look_for_crashed_peers();
+  }
   node().throw_if_faulted();
+}
+
+void Communicator::look_for_crashed_peers() const {
+  // Programs poll the status after each call, and looking takes system calls for each peer.
+  const base::Clock::time_point now = base::Clock::now();
+  if (now < next_look_.load()) return;
+  const MemberSet crashed = node().crashed();
+  if (crashed.empty()) return next_look_.store(now + kMonitorPeriod);
+  // A process may end by _exit() just after its last call, which the others must be allowed to finish.
+  bool finishing = false;
+  for (size_t index = 0; index < node().size(); ++index) {
+    const Member& member = node().member(index);
+    finishing |= member.calls.finished() < member.calls.queued() && member.waiting_since.load() == 0 &&
+                 node().gone(MemberSet::of(index)).empty();
+  }
+  if (!finishing || now - first_crash_seen(now) >= kLostAfter) end_with(lost_fault(node(), crashed, "anyccl_comm_status"));
+}
+
+base::Clock::time_point Communicator::first_crash_seen(base::Clock::time_point now) const {
+  base::Clock::time_point first{};
+  return crash_seen_.compare_exchange_strong(first, now) ? now : first;
 }
 
 void Communicator::check_unused() const {

@@ -44,9 +44,12 @@ class Communicator : public anyccl_comm {
                      const size_t* recv_offsets);
 
   void wait(void* stream);
-  // Any thread may call this.
+  // Any thread may call these. The second raises the fault, and tells the other hosts of it if the back end can.
   void abort();
-  // Throws the fault if there is one, even if a kernel has only just reported it.
+  void end_with(const Failure& fault) const;
+  // How often this rank has called abort(). A shrink needs this, since it also runs after the first fault.
+  uint64_t aborts() const { return aborts_.load(); }
+  // Throws the fault if there is one, even if a kernel has only just reported it or a peer has only just crashed.
   void check_health() const;
   // Throws if another thread is inside a call.
   void check_unused() const;
@@ -78,6 +81,8 @@ class Communicator : public anyccl_comm {
  private:
   [[noreturn]] static void refuse_in_child();
   [[noreturn]] static void refuse_second_thread();
+  void look_for_crashed_peers() const;
+  base::Clock::time_point first_crash_seen(base::Clock::time_point now) const;
 
   std::unique_ptr<Backend> backend_;
   // Exactly one of these two points to the back end.
@@ -92,6 +97,9 @@ class Communicator : public anyccl_comm {
   std::shared_ptr<const NodeGroup> weak_node_{&node(), [](const NodeGroup*) {}};
   std::atomic<bool> busy_ = false;
   std::atomic<int> waiters_ = 0;  // One thread may wait for a stream while another makes calls.
+  std::atomic<uint64_t> aborts_ = 0;
+  mutable std::atomic<base::Clock::time_point> next_look_{};
+  mutable std::atomic<base::Clock::time_point> crash_seen_{};
 };
 
 }  // namespace anyccl::runtime

@@ -3,13 +3,16 @@
 #include <numeric>
 
 #include "base/environment.hpp"
+#include "runtime/backend/agreement.hpp"
 #include "runtime/backends/vendor/vendor_backend.hpp"
+#include "runtime/bootstrap/failed_rank.hpp"
 #include "runtime/bootstrap/folder.hpp"
 #include "runtime/bootstrap/launcher.hpp"
 #include "runtime/bootstrap/local_bootstrap.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/comm/setup_call.hpp"
 #include "runtime/comm/trace.hpp"
+#include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -52,19 +55,29 @@ std::string bootstrap_key(const Settings& settings, const JobInfo& job, Bootstra
   return key + "|id " + settings.id;
 }
 
-BootstrapPlan make_plan(Config config, const JobInfo& job) {
-  open_trace();
-  const Settings& settings = config.settings;
+std::pair<int, int> given_place(const Settings& settings, const JobInfo& job) {
+  return settings.size == 0 ? std::pair(job.rank, job.size) : std::pair(settings.rank, settings.size);
+}
+
+BootstrapPlan choose_bootstrap(const Config& config, const JobInfo& job) {
   BootstrapPlan plan;
   plan.method = choose_method(config, job);
-  plan.key = bootstrap_key(settings, job, plan.method);
+  plan.key = bootstrap_key(config.settings, job, plan.method);
+  return plan;
+}
+
+// This is the part of a plan that depends on the rank's own machine, and so may fail on one rank alone.
+void complete_plan(BootstrapPlan& plan, Config config, const JobInfo& job) {
+  open_trace();
+  const Settings& settings = config.settings;
   const bool launched = settings.size == 0;
-  std::pair place = launched ? std::pair(job.rank, job.size) : std::pair(settings.rank, settings.size);
+  std::pair place = given_place(settings, job);
   probe(config, launched ? job.local_rank.value_or(job.rank) : settings.rank);
 
   if (plan.method == BootstrapMethod::adopted)
     place = vendor::adopted_place(*config.resources.library, settings.nccl_comm);
   if (plan.method == BootstrapMethod::mpi) {
+    plan.uses_mpi = true;
     plan.network = std::make_shared<mpi::Network>(settings.mpi_comm, settings.wait_policy);
     const std::pair in_mpi(plan.network->rank(), plan.network->size());
     if (in_mpi != place && (settings.mpi_comm == nullptr || !launched)) {
@@ -75,9 +88,44 @@ BootstrapPlan make_plan(Config config, const JobInfo& job) {
     place = in_mpi;
   }
   plan.info = own_peer_info(config, place.first, place.second);
+  plan.info.attempt = failed_attempts(plan.key, place.first);
   if (launched && !job.launcher.empty()) plan.info.job_rank = job.rank;
   plan.config = std::make_shared<Config>(std::move(config));
-  return plan;
+}
+
+// Sends a PeerInfo that carries the failure by the way that the other ranks are waiting on. Their own library is the
+// only way to ranks that adopt a communicator, and that may be just what has failed.
+void announce_failure(BootstrapPlan& plan, const Settings& settings, std::pair<int, int> place,
+                      const Failure& failure) noexcept try {
+  if (plan.method == BootstrapMethod::mpi) {
+    if (!plan.uses_mpi) plan.network = std::make_shared<mpi::Network>(settings.mpi_comm, settings.wait_policy);
+    if (!plan.network) return;
+    place = {plan.network->rank(), plan.network->size()};
+  }
+  if (place.second == 1) return;
+  PeerInfo info = make_peer_info(place.first, place.second, "", "");
+  info.attempt = failed_attempts(plan.key, info.rank);
+  set_failure(info, failure);
+  count_attempt(plan.key, info.rank, false);
+  switch (plan.method) {
+    case BootstrapMethod::none:
+      announce_failure_on_host(plan.key, info);
+      break;
+    case BootstrapMethod::callback:
+      settings.all_gather(settings.all_gather_context, &info,
+                          std::vector<PeerInfo>(static_cast<size_t>(info.size)).data(), sizeof info);
+      break;
+    case BootstrapMethod::mpi:
+      plan.network->all_gather(info, settings.wait_policy);
+      break;
+    case BootstrapMethod::folder:
+      exchange_through_folder(settings.rendezvous_dir, plan.key, info, {.timeout = kLinger});
+      break;
+    case BootstrapMethod::adopted:
+      break;
+  }
+} catch (const std::exception&) {
+  return;  // The exchange ends in an error by design, and the caller has a better one.
 }
 
 LocalBootstrap local_bootstrap(const BootstrapPlan& plan, std::string key, uint64_t id, std::vector<int> ranks) {
@@ -153,23 +201,51 @@ PeerInfo own_peer_info(const Config& config, int rank, int size) {
 
 BootstrapPlan plan_bootstrap(const Settings& settings) {
   Config config = choose_config(settings);
-  return make_plan(std::move(config), current_job_info());
+  const JobInfo job = current_job_info();
+  BootstrapPlan plan = choose_bootstrap(config, job);
+  try {
+    complete_plan(plan, std::move(config), job);
+  } catch (const std::exception&) {
+    announce_failure(plan, settings, given_place(settings, job), current_failure());
+    throw;
+  }
+  return plan;
 }
 
 BootstrapPlan plan_bootstrap_within_process(Settings settings) {
   settings.rendezvous_dir.clear();
   Config config = choose_config(settings);
   if (config.requests("mpi")) fail(ANYCCL_UNSUPPORTED, "the mpi back end takes one rank in each process");
-  return make_plan(std::move(config), {});
+  BootstrapPlan plan = choose_bootstrap(config, {});
+  complete_plan(plan, std::move(config), {});
+  return plan;
 }
 
 std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
-  std::vector<PeerInfo> infos;
-  if (plan.method != BootstrapMethod::none) infos = exchange_infos(plan);
-  std::shared_ptr<NodeGroup> node = join_node_group(
-      plan.method == BootstrapMethod::none ? bootstrap_on_one_host(plan) : bootstrap_among(plan, infos));
-  return std::make_unique<Communicator>(create_backend(*plan.config, std::move(node), infos, plan.network),
-                                        plan.config);
+  std::unique_ptr<Communicator> communicator;
+  std::shared_ptr<NodeGroup> node;
+  try {
+    std::vector<PeerInfo> infos;
+    if (plan.method != BootstrapMethod::none) infos = exchange_infos(plan);
+    node = join_node_group(plan.method == BootstrapMethod::none ? bootstrap_on_one_host(plan)
+                                                                : bootstrap_among(plan, infos));
+    communicator = finish_creation(create_backend(*plan.config, node, infos, plan.network), plan.config);
+  } catch (const std::exception&) {
+    if (node) node->raise(creation_fault(plan.info.rank, current_failure()));
+    count_attempt(plan.key, plan.info.rank, false);
+    throw;
+  }
+  count_attempt(plan.key, plan.info.rank, true);
+  return communicator;
+}
+
+std::unique_ptr<Communicator> finish_creation(std::unique_ptr<Backend> backend, std::shared_ptr<const Config> config) {
+  auto communicator = std::make_unique<Communicator>(std::move(backend), std::move(config));
+  NodeGroup& node = communicator->node();
+  const std::string activity = creation_activity(node);
+  Agreement(node, activity.c_str()).run_on_all([] {});
+  node.forget_parent();
+  return communicator;
 }
 
 }  // namespace anyccl::runtime

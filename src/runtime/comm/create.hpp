@@ -18,6 +18,7 @@ struct BootstrapPlan {
   BootstrapMethod method = BootstrapMethod::none;
   std::string key;
   PeerInfo info;
+  bool uses_mpi = false;  // The rank has asked for `network`, though that may have failed.
   std::shared_ptr<mpi::Network> network;
 };
 
@@ -27,6 +28,10 @@ BootstrapPlan plan_bootstrap_within_process(Settings settings);
 
 // All ranks call this together.
 std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan);
+
+// The last step of making any communicator. It waits until all ranks on this host have their back ends, so that one
+// rank's failure is a failure of the same call on the others.
+std::unique_ptr<Communicator> finish_creation(std::unique_ptr<Backend> backend, std::shared_ptr<const Config> config);
 
 // Makes this rank's PeerInfo for a new communicator. Rank 0's also gets a new unique id from the vendor's library.
 PeerInfo own_peer_info(const Config& config, int rank, int size);

@@ -1,15 +1,22 @@
-// Makes communicators from others. All ranks of the parent call a split, and all that go on call a shrink.
+// What a split and a shrink have in common. Both make a communicator of some of another one's ranks.
 #pragma once
 
-#include <memory>
-#include <span>
+#include <vector>
 
+#include "runtime/bootstrap/local_bootstrap.hpp"
 #include "runtime/comm/communicator.hpp"
 
 namespace anyccl::runtime {
 
-// `kind` is the user's call, since a mailbox is made by a split too. It returns null for ANYCCL_NO_COLOR.
-std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind kind, int color, int key);
-std::unique_ptr<Communicator> shrink_communicator(Communicator& parent, std::span<const int> excluded);
+// In all of these, `ranks` are ranks of the parent, in their new order.
+
+int position_of(int rank, const std::vector<int>& ranks);
+
+// The parent's members for those of `ranks` that are on this host.
+MemberSet members_for(const NodeGroup& parent, const std::vector<int>& ranks);
+
+// The bootstrap among those of `ranks` that are on this host. `check` must last until the new communicator is finished.
+LocalBootstrap bootstrap_within(const Communicator& parent, const Signature& origin, uint64_t id, const PeerInfo& mine,
+                                const std::vector<int>& ranks, const ParentCheck& check);
 
 }  // namespace anyccl::runtime

@@ -7,9 +7,15 @@
 
 namespace anyccl::runtime {
 
-Group& Group::current() {
-  thread_local Group group;
+std::unique_ptr<Group>& Group::of_this_thread() {
+  thread_local std::unique_ptr<Group> group;
   return group;
+}
+
+Group& Group::current() {
+  std::unique_ptr<Group>& group = of_this_thread();
+  if (!group) group = std::make_unique<Group>();
+  return *group;
 }
 
 void Group::add(Communicator& communicator, const RoutedCall& routed) {
@@ -41,7 +47,12 @@ void Group::close_one(const char* function) {
 void Group::end() {
   close_one("group_end");
   if (is_open()) return;
-  const base::ScopeExit forget([&] { clear(); });
+  // While the calls run, a hook or a signal handler that opens a group gets a new one.
+  std::unique_ptr<Group> running = std::move(of_this_thread());
+  const base::ScopeExit forget([&] {
+    clear();
+    if (!is_open()) of_this_thread() = std::move(running);
+  });
   if (failure_) throw Failure(*failure_);
   check_own_transfers();
   if (tracing.load(std::memory_order_relaxed)) return run_traced_from(0);

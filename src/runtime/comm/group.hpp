@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -27,6 +28,7 @@ class Group {
   static void check_closed(const char* function);
 
  private:
+  static std::unique_ptr<Group>& of_this_thread();
   static void close_one(const char* function);
   void check_own_transfers() const;
   void run();

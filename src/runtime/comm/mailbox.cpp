@@ -39,6 +39,21 @@ MemberSet required_among(const NodeGroup& node, const MemberSet& members) {
 
 }  // namespace
 
+void Mailbox::Mutex::lock() {
+  if (held == this) fail(ANYCCL_INVALID_ARGUMENT, "a signal handler cannot use a mailbox that its thread is using");
+  const Mutex* const before = std::exchange(held, this);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  mutex_.lock();
+  held_before_ = before;
+}
+
+void Mailbox::Mutex::unlock() {
+  const Mutex* const before = held_before_;
+  mutex_.unlock();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  held = before;
+}
+
 class Mailbox::Waiter final : public Operation {
  public:
   Waiter(Mailbox& mailbox, const Message& message) : Operation(mailbox.node_), mailbox_(mailbox), message_(message) {}
@@ -165,12 +180,10 @@ Mailbox::Message& Mailbox::find(uint64_t ticket) {
 }
 
 void Mailbox::add_receive(Message& receive) {
-  const auto arrival = std::ranges::find_if(arrivals_, [&](const Arrival& early) {
-    return early.receive == nullptr && early.envelope.tag == receive.tag && takes_from(receive.call, early.sender);
-  });
-  if (arrival == arrivals_.end()) return unmatched_.push_back(&receive);
-  match(*arrival, receive);
-  if (arrival->complete) deliver(arrival);
+  const auto arrival = unexpected_.take(receive.call.peer, receive.tag);
+  if (!arrival) return unmatched_.add(receive.call.peer, receive.tag, &receive);
+  match(**arrival, receive);
+  if ((*arrival)->complete) deliver(*arrival);
 }
 
 bool Mailbox::step() {
@@ -238,19 +251,16 @@ void Mailbox::listen(int peer) {
 }
 
 bool Mailbox::accept(int peer) {
-  const auto from_peer = [&](const Message* receive) { return takes_from(receive->call, peer); };
-  if (std::ranges::none_of(unmatched_, from_peer)) return false;
+  if (!unmatched_.has_any_for(peer)) return false;
   Inbound& direction = inbound_[static_cast<size_t>(peer)];
   const Envelope& envelope = direction.envelope;
   Arrival& arrival = **(direction.arrival = arrivals_.insert(arrivals_.end(), {peer, envelope}));
   Call data{.kind = ANYCCL_RECV, .count = envelope.count, .dtype = envelope.dtype, .peer = peer};
-  const auto matching = std::ranges::find_if(
-      unmatched_, [&](const Message* receive) { return from_peer(receive) && receive->tag == envelope.tag; });
-  if (matching != unmatched_.end()) {
-    match(arrival, **matching);
-    data.out = (*matching)->call.out;
-    unmatched_.erase(matching);
+  if (const std::optional<Message*> receive = unmatched_.take(peer, envelope.tag)) {
+    match(arrival, **receive);
+    data.out = (*receive)->call.out;
   } else {
+    unexpected_.add(peer, envelope.tag, *direction.arrival);
     arrival.buffered = std::make_unique_for_overwrite<std::byte[]>(data.bytes());
     data.out = arrival.buffered.get();
   }

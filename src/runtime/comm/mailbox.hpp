@@ -5,8 +5,11 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
+#include <utility>
 
 #include "runtime/backend/host_backend.hpp"
+#include "runtime/comm/match_queue.hpp"
 
 namespace anyccl::runtime {
 
@@ -30,6 +33,19 @@ class Mailbox {
 
  private:
   class Waiter;
+
+  // A waiting thread holds the mutex for much of its time. If a signal handler on that thread calls the mailbox, this
+  // refuses the call where a plain mutex would deadlock.
+  class Mutex {
+   public:
+    void lock();
+    void unlock();
+
+   private:
+    std::mutex mutex_;
+    static constinit inline thread_local const Mutex* held = nullptr;
+    const Mutex* held_before_ = nullptr;
+  };
 
   struct Envelope {
     uint64_t count = 0;
@@ -90,11 +106,12 @@ class Mailbox {
   HostBackend& backend_;
   NodeGroup& node_;
   Doorbell& doorbell_;
-  std::mutex mutex_;
-  std::condition_variable progress_thread_changed_;
+  Mutex mutex_;
+  std::condition_variable_any progress_thread_changed_;
   std::map<uint64_t, Message> messages_;
-  std::list<Message*> unmatched_;  // The receives that no message has matched yet, oldest first.
   std::list<Arrival> arrivals_;
+  MatchQueue<Message*> unmatched_;  // The receives that no message has matched yet.
+  MatchQueue<std::list<Arrival>::iterator> unexpected_;  // The arrivals that no receive has matched yet.
   std::vector<Outbound> outbound_;
   std::vector<Inbound> inbound_;
   size_t open_ = 0;

@@ -8,6 +8,7 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/kept_descriptor.hpp"
 #include "runtime/core/json_text.hpp"
 #include "runtime/core/log.hpp"
 
@@ -24,8 +25,7 @@ constexpr std::string_view kClosing = "\n]\n";
 // can take it alone knows that it is the first of its job, and empties the file.
 class TraceFile {
  public:
-  explicit TraceFile(const std::string& path) : file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    if (!file_) fail(ANYCCL_INVALID_ARGUMENT, "cannot write ", path, " (ANYCCL_TRACE): ", base::errno_text(errno));
+  explicit TraceFile(const std::string& path) : file_(open_file(path)) {
     lock(kWriter, F_WRLCK, F_SETLKW);
     if (lock(kPresence, F_WRLCK, F_SETLK) || lseek(file_.get(), 0, SEEK_END) == 0) {
       if (ftruncate(file_.get(), 0) != 0 || !base::write_all(file_.get(), base::concat(kOpening, kClosing))) {
@@ -77,6 +77,12 @@ class TraceFile {
  private:
   enum LockByte : off_t { kWriter, kPresence };
 
+  static base::Descriptor open_file(const std::string& path) {
+    base::Descriptor file = base::above_standard_streams(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (!file) fail(ANYCCL_INVALID_ARGUMENT, "cannot write ", path, " (ANYCCL_TRACE): ", base::errno_text(errno));
+    return file;
+  }
+
   bool lock(LockByte byte, short type, int command) const {
     struct flock range = {};
     range.l_type = type;
@@ -88,6 +94,10 @@ class TraceFile {
   void append(const std::string& event) { pending_.append(",\n").append(event); }
 
   void write_pending() {
+    if (file_.get() < 0) {
+      if (tracing.exchange(false)) log_line("the trace ends here, because the program has closed its descriptor");
+      return pending_.clear();
+    }
     // A rank that was stopped while it held the lock must not stop the others. They keep their events for a later try.
     for (int tries = 0; pending_.empty() || !lock(kWriter, F_WRLCK, F_SETLK); ++tries) {
       if (pending_.empty() || tries == 100) return;
@@ -100,7 +110,7 @@ class TraceFile {
     lock(kWriter, F_UNLCK, F_SETLK);
   }
 
-  base::Descriptor file_;
+  base::KeptDescriptor file_;
   base::ProcessMark owner_;
   std::mutex mutex_;
   std::string pending_;

@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
-#include "base/descriptor.hpp"
 #include "base/environment.hpp"
 #include "base/files.hpp"
+#include "base/kept_descriptor.hpp"
 #include "base/text.hpp"
 
 namespace anyccl::runtime {
@@ -14,7 +14,7 @@ void log_line(const std::string& message) noexcept try {
   if (target == "0") return;
   base::Descriptor file;
   if (target.find('/') != std::string::npos) {
-    file.reset(open(target.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    file = base::above_standard_streams(open(target.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   }
   base::write_all(file ? file.get() : STDERR_FILENO,
                   base::concat("anyccl[", getpid(), "]: ", base::printable(message), "\n"));

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/stopwatch.hpp"
 #include "runtime/core/failure.hpp"
 #include "runtime/core/wait_policy.hpp"
 
@@ -18,24 +19,25 @@ struct MissingRanks {
 template <class Done, class Describe>
 void poll_until(const WaitPolicy& wait_policy, std::string_view activity, Done done, Describe missing_ranks) {
   using namespace std::chrono_literals;
-  const base::Clock::time_point start = base::Clock::now();
-  for (base::Clock::time_point next_check = start; !done();) {
-    const base::Clock::time_point now = base::Clock::now();
-    if (now - start >= wait_policy.timeout) {
+  base::Stopwatch stopwatch;
+  for (base::Clock::duration next_check{}; !done();) {
+    const base::Clock::duration waited = stopwatch.read();
+    if (waited >= wait_policy.timeout) {
       const MissingRanks missing = missing_ranks();
       throw Failure(ANYCCL_TIMEOUT,
                     base::concat("timed out after ", base::to_seconds(wait_policy.timeout), " s in ", activity, ": ",
                                  missing.who, " (ANYCCL_TIMEOUT sets the deadline)"),
                     missing.ranks);
     }
-    if (now >= next_check) {
+    if (waited >= next_check) {
       if (wait_policy.is_interrupted()) fail(ANYCCL_ABORTED, "interrupted in ", activity);
-      next_check = now + 100ms;
+      if (const std::optional<Failure> fault = wait_policy.parent_fault()) throw Failure(*fault);
+      next_check = waited + 100ms;
     }
-    if (now - start < 2ms) {
+    if (waited < 2ms) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::min<base::Clock::duration>((now - start) / 32, 100ms));
+      std::this_thread::sleep_for(std::min<base::Clock::duration>(waited / 32, 100ms));
     }
   }
 }

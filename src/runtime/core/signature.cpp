@@ -101,6 +101,7 @@ std::string describe(const Signature& signature) {
     case CallKind::comm_split:
       return "comm_split()";
     case CallKind::comm_shrink:
+      if (signature.count == 0) return "comm_shrink()";
       return base::concat("comm_shrink(size=", signature.count, ", hash of ranks=", short_hex(signature.list_hash),
                           ")");
     case CallKind::comm_tune:

@@ -111,6 +111,7 @@ Signature part_signature(anyccl_collective direction, anyccl_dtype dtype, int pe
 inline Signature create_signature(int size) {
   return {.count = static_cast<uint64_t>(size), .kind = CallKind::comm_create};
 }
+// Without ranks, it is that of a shrink in which they work out who is left.
 Signature shrink_signature(std::span<const int> kept_ranks);
 
 // Gives text such as "all_reduce(count=8, dtype=float32, op=sum)". It is safe on any bytes, since a signature may come

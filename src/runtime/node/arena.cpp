@@ -7,7 +7,8 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
-#include <atomic>
+#include <cstdlib>
+#include <cstring>
 
 #include "base/align.hpp"
 #include "base/error.hpp"
@@ -17,8 +18,9 @@
 namespace anyccl::runtime {
 namespace {
 
-constexpr uint64_t kGranule = 65536;  // This is a multiple of every page size in use.
-constexpr uint64_t kCapacity = uint64_t{1} << 60;
+constexpr uint64_t kGranule = ExtentAllocator::kGranule;
+// This keeps well below the kernel's usual limit of 65,530 mappings for a process.
+constexpr size_t kMostPeerBuffers = 4096;
 
 std::map<uint64_t, std::weak_ptr<Arena>>& attached_arenas() {
   static auto* const arenas = new std::map<uint64_t, std::weak_ptr<Arena>>;
@@ -30,35 +32,28 @@ void drop_expired(Map& map) {
   std::erase_if(map, [](const auto& entry) { return entry.second.expired(); });
 }
 
-struct flock lock_on(uint32_t process) {
-  struct flock lock = {};
-  lock.l_type = F_WRLCK;
-  lock.l_whence = SEEK_SET;
-  lock.l_start = process;
-  lock.l_len = 1;
-  return lock;
+uint64_t host_memory() {
+  struct sysinfo memory = {};
+  if (sysinfo(&memory) != 0) return uint64_t{1} << 40;
+  return (uint64_t{memory.totalram} + memory.totalswap) * memory.mem_unit;
 }
 
-[[noreturn]] void fail_on_file_limit(uint64_t capacity) {
-  fail(ANYCCL_OUT_OF_MEMORY, "shared memory has reached the file size limit of ", capacity,
-       " bytes; raise it with `ulimit -f unlimited`");
+// Pages that are never touched cost nothing, so the file may well be larger than the host's memory.
+uint64_t unlimited_capacity() { return std::max(uint64_t{1} << 40, 8 * host_memory()); }
+
+[[noreturn]] void fail_on_full_file(size_t bytes, uint64_t capacity) {
+  const bool by_limit = capacity < unlimited_capacity();
+  fail(ANYCCL_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes: shared memory has reached ",
+       by_limit ? "the file size limit of " : "its limit of ", capacity, " bytes",
+       by_limit ? "; raise it with `ulimit -f unlimited`" : "");
 }
 
 }  // namespace
 
 void check_fits_in_memory(size_t bytes) {
-  struct sysinfo memory = {};
-  if (sysinfo(&memory) == 0 && bytes / memory.mem_unit > memory.totalram + memory.totalswap) {
+  if (bytes > host_memory())
     fail(ANYCCL_OUT_OF_MEMORY, "cannot allocate ", bytes, " bytes: that is more memory than this host has");
-  }
 }
-
-struct Arena::Header {
-  uint64_t token;
-  uint64_t capacity;
-  std::atomic<uint64_t> used;
-  std::atomic<uint32_t> processes;
-};
 
 Mapping::Mapping(int fd, Extent extent, bool writable) : extent_(extent) {
   void* data = mmap(nullptr, extent.bytes, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd,
@@ -69,32 +64,43 @@ Mapping::Mapping(int fd, Extent extent, bool writable) : extent_(extent) {
 
 Mapping::~Mapping() { munmap(data_, extent_.bytes); }
 
-Arena::Arena(base::Descriptor file)
-    : file_(std::move(file)), header_(fd(), {0, kGranule}, true), process_(header().processes.fetch_add(1)) {
-  struct flock lock = lock_on(process_);
-  if (fcntl(fd(), F_SETLK, &lock) != 0) base::throw_errno("cannot lock shared memory");
+uint64_t Arena::header_bytes(uint64_t capacity) {
+  return base::round_up(sizeof(Header) + ExtentAllocator::state_bytes(capacity), kGranule);
 }
 
+Arena::Arena(base::Descriptor file)
+    : file_(std::move(file)),
+      capacity_(static_cast<uint64_t>(file_.initial_size())),
+      header_(fd(), {0, header_bytes(capacity_)}, true),
+      allocator_(&header() + 1, header_.extent().bytes, capacity_),
+      process_(header().processes.fetch_add(1)),
+      liveness_(fd(), process_) {}
+
 std::shared_ptr<Arena> Arena::create() {
-  base::Descriptor file(memfd_create(kArenaName, MFD_CLOEXEC));
+  base::Descriptor file = base::above_standard_streams(memfd_create(kArenaName, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file) base::throw_errno("cannot create shared memory");
   // Growing a file past this limit would raise SIGXFSZ.
   rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_FSIZE, &limit);
-  const uint64_t capacity = std::min<uint64_t>(kCapacity, limit.rlim_cur);
-  if (capacity < kGranule) fail_on_file_limit(capacity);
-  if (ftruncate(file.get(), static_cast<off_t>(capacity)) != 0) base::throw_errno("cannot size shared memory");
+  const uint64_t capacity = std::min<uint64_t>(unlimited_capacity(), limit.rlim_cur);
+  if (capacity < kGranule) fail_on_full_file(kGranule, capacity);
+  // A descriptor of the file may have the number of a closed standard stream for a moment, here or in a peer, and
+  // another thread may print just then. The first truncation removes what it has written, and the seal and the position
+  // make later writes fail.
+  if (ftruncate(file.get(), 0) != 0 || ftruncate(file.get(), static_cast<off_t>(capacity)) != 0)
+    base::throw_errno("cannot size shared memory");
+  fcntl(file.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK);
+  lseek(file.get(), 0, SEEK_END);
   fchmod(file.get(), S_IRUSR | S_IWUSR);
 
   const uint64_t token = base::random_token();
   std::shared_ptr<Arena> arena = attach(token, [&] { return std::move(file); });
   arena->header().token = token;
-  arena->header().capacity = capacity;
-  arena->header().used = kGranule;
   return arena;
 }
 
 std::shared_ptr<Arena> Arena::attach(uint64_t token, const std::function<base::Descriptor()>& receive) {
+  [[maybe_unused]] static const int registered = on_exit(note_exit, nullptr);
   const std::lock_guard lock(base::process_mutex());
   drop_expired(attached_arenas());
   std::shared_ptr<Arena> arena = attached_arenas()[token].lock();
@@ -102,48 +108,73 @@ std::shared_ptr<Arena> Arena::attach(uint64_t token, const std::function<base::D
   return arena;
 }
 
-Arena::Header& Arena::header() const { return *reinterpret_cast<Header*>(header_.data()); }
+void Arena::note_exit(int status, void* /*unused*/) {
+  // A signal handler may call exit() while its own thread holds the mutex.
+  const std::unique_lock lock(base::process_mutex(), std::try_to_lock);
+  if (status != 0 || !lock) return;
+  for (const auto& [token, entry] : attached_arenas()) {
+    const std::shared_ptr<Arena> arena = entry.lock();
+    if (arena && !arena->owner_.forked_since() && arena->process_ < arena->header().exited_normally.size())
+      arena->header().exited_normally[arena->process_].store(true);
+  }
+}
+
+bool Arena::has_exited_normally(uint32_t process) const {
+  return process < header().exited_normally.size() && header().exited_normally[process].load();
+}
+
+int Arena::fd() const {
+  const int fd = file_.get();
+  if (fd < 0) {
+    fail(ANYCCL_SYSTEM_ERROR, "process ", getpid(),
+         " has closed the descriptor of anyccl's shared memory; close unknown descriptors only before creating a "
+         "communicator");
+  }
+  return fd;
+}
 
 uint64_t Arena::token() const { return header().token; }
 
 std::optional<pid_t> Arena::pid_of(uint32_t process) const {
-  return process == process_ ? getpid() : holder_of_lock(fd(), process);
+  return process == process_ ? getpid() : pid_if_alive(file_.get(), process);
 }
 
-std::optional<pid_t> holder_of_lock(int fd, uint32_t process) {
-  struct flock lock = lock_on(process);
-  // If the kernel does not answer, the process must not be taken for dead.
-  if (fcntl(fd, F_GETLK, &lock) != 0) return 0;
-  if (lock.l_type == F_UNLCK) return std::nullopt;
-  return std::max(lock.l_pid, 0);
+std::shared_ptr<Mapping> Arena::allocate(size_t bytes) {
+  const std::optional<Extent> extent = allocator_.allocate(bytes);
+  if (!extent) fail_on_full_file(bytes, capacity_);
+  try {
+    return map(*extent);
+  } catch (...) {
+    allocator_.release(*extent);
+    throw;
+  }
 }
 
-Extent Arena::allocate(size_t bytes) {
-  const uint64_t capacity = header().capacity;
-  if (bytes > capacity) fail_on_file_limit(capacity);
-  const uint64_t rounded = base::round_up(std::max<size_t>(bytes, 1), kGranule);
-  const uint64_t offset = header().used.fetch_add(rounded);
-  if (offset + rounded > capacity) fail_on_file_limit(capacity);
-  return {offset, rounded};
-}
-
-void Arena::release(Extent extent) noexcept {
+void Arena::release(const Mapping& mapping) noexcept {
   if (owner_.forked_since()) return;
-  fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(extent.offset),
-            static_cast<off_t>(extent.bytes));
+  // The kernel does not remove pages that the program has locked, and some sandboxes remove none.
+  if (madvise(mapping.data(), mapping.extent().bytes, MADV_REMOVE) != 0)
+    std::memset(mapping.data(), 0, mapping.extent().bytes);
+  allocator_.release(mapping.extent());
+  header().releases.fetch_add(1);
+}
+
+void Arena::drop_reference(const Mapping& mapping) noexcept {
+  if (reinterpret_cast<std::atomic<uint32_t>*>(mapping.data())->fetch_sub(1) == 1) release(mapping);
 }
 
 std::shared_ptr<Mapping> Arena::map(Extent extent) {
+  unmap_released();
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<Mapping> mapping = by_offset_[extent.offset].lock();
+  std::shared_ptr<Mapping> mapping = by_extent_[extent].lock();
   if (mapping) return mapping;
-  if (by_offset_.size() > next_sweep_) {
-    drop_expired(by_offset_);
+  if (by_extent_.size() > next_sweep_) {
+    drop_expired(by_extent_);
     drop_expired(by_address_);
-    next_sweep_ = 2 * by_offset_.size() + 64;
+    next_sweep_ = 2 * by_extent_.size() + 64;
   }
   mapping = std::make_shared<Mapping>(fd(), extent, true);
-  by_offset_[extent.offset] = mapping;
+  by_extent_[extent] = mapping;
   const auto first = reinterpret_cast<uintptr_t>(mapping->data());
   by_address_.erase(by_address_.lower_bound(first), by_address_.lower_bound(first + extent.bytes));
   by_address_[first] = mapping;
@@ -161,6 +192,19 @@ std::shared_ptr<Mapping> Arena::find(const void* address, size_t bytes) const {
   --entry;
   std::shared_ptr<Mapping> mapping = entry->second.lock();
   return mapping && first + bytes <= entry->first + mapping->extent().bytes ? mapping : nullptr;
+}
+
+std::shared_ptr<Mapping> Arena::map_peer_buffer(Extent extent) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = peer_buffers_.find(extent); known != peer_buffers_.end()) return known->second;
+  if (peer_buffers_.size() >= kMostPeerBuffers) peer_buffers_.clear();
+  return peer_buffers_.emplace(extent, std::make_shared<Mapping>(fd(), extent, false)).first->second;
+}
+
+void Arena::sweep_peer_buffers() {
+  const std::lock_guard lock(mutex_);
+  releases_seen_.store(header().releases.load());
+  std::erase_if(peer_buffers_, [&](const auto& entry) { return !allocator_.is_allocated(entry.first); });
 }
 
 }  // namespace anyccl::runtime

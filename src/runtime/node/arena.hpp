@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -11,18 +12,14 @@
 #include <mutex>
 #include <optional>
 
-#include "base/descriptor.hpp"
 #include "base/fork.hpp"
+#include "base/kept_descriptor.hpp"
+#include "runtime/node/extent_allocator.hpp"
+#include "runtime/node/liveness.hpp"
 
 namespace anyccl::runtime {
 
 inline constexpr const char* kArenaName = "anyccl";
-
-// A range of an arena's file. Offsets are never reused, so an offset identifies its extent for ever.
-struct Extent {
-  uint64_t offset = 0;
-  uint64_t bytes = 0;
-};
 
 class Mapping {
  public:
@@ -43,15 +40,8 @@ class Mapping {
 // then kill the process.
 void check_fits_in_memory(size_t bytes);
 
-// Does what Arena::pid_of does, for a descriptor of an arena that this process has not joined.
-std::optional<pid_t> holder_of_lock(int fd, uint32_t process);
-
 // One sparse file without a name, which holds all shared memory of a communicator and of those split from it. The
-// kernel frees it when its last user is gone, however that process ends.
-//
-// Each process shows that it is alive by holding a POSIX record lock on one byte of the file. Such a lock ends with the
-// process, a forked child does not inherit it, and it works across pid namespaces. Closing any descriptor of the file
-// would drop the lock, so a process has only one Arena for each file.
+// kernel frees it when its last user is gone, however that process ends. A process has only one Arena for each file.
 class Arena {
  public:
   static std::shared_ptr<Arena> create();
@@ -60,35 +50,67 @@ class Arena {
 
   explicit Arena(base::Descriptor file);
 
-  int fd() const { return file_.get(); }
+  // Throws if the program has closed the descriptor.
+  int fd() const;
   uint64_t token() const;
 
   // This process's number within the arena.
   uint32_t process() const { return process_; }
-  // Returns nothing once that process is gone, and 0 if it lives in a pid namespace that this one cannot see.
+  // Does what pid_if_alive does.
   std::optional<pid_t> pid_of(uint32_t process) const;
+  // Whether that process has ended, or is ending, by exit(0) or by returning 0 from main.
+  bool has_exited_normally(uint32_t process) const;
+  // This address holds the token in this process and in no other, so reading it shows that a pid still belongs to us.
+  uint64_t token_address() const { return reinterpret_cast<uintptr_t>(liveness_.page()); }
 
-  Extent allocate(size_t bytes);
-  // Returns the pages to the system. A forked child's call is ignored.
-  void release(Extent extent) noexcept;
+  // Returns zeroed memory.
+  std::shared_ptr<Mapping> allocate(size_t bytes);
+  // Returns the pages to the system, and their place in the file to the allocator. A forked child's call is ignored.
+  void release(const Mapping& mapping) noexcept;
+  // For an extent that begins with an atomic 32-bit count of references. It releases the extent with the last one.
+  void drop_reference(const Mapping& mapping) noexcept;
   // Threads get the same mapping, which saves address space and lets race detectors see their synchronisation.
   std::shared_ptr<Mapping> map(Extent extent);
   // Returns this process's mapping that holds the whole range, or null.
   std::shared_ptr<Mapping> find(const void* address, size_t bytes) const;
 
- private:
-  struct Header;
-  Header& header() const;
+  // Maps a buffer of another process for reading. The mapping is kept for later calls, until that process has released
+  // the buffer and this one calls unmap_released().
+  std::shared_ptr<Mapping> map_peer_buffer(Extent extent);
+  void unmap_released() {
+    if (header().releases.load(std::memory_order_relaxed) != releases_seen_.load(std::memory_order_relaxed))
+      sweep_peer_buffers();
+  }
 
-  base::Descriptor file_;
+ private:
+  // The allocator's state follows this.
+  struct Header {
+    uint64_t token;
+    std::atomic<uint64_t> releases;
+    std::atomic<uint32_t> processes;
+    std::array<std::atomic<bool>, 1024> exited_normally;
+  };
+
+  static uint64_t header_bytes(uint64_t capacity);
+  static void note_exit(int status, void* /*unused*/);
+  Header& header() const { return *reinterpret_cast<Header*>(header_.data()); }
+  void sweep_peer_buffers();
+
+  base::KeptDescriptor file_;
   base::ProcessMark owner_;
+  uint64_t capacity_;
   Mapping header_;
+  ExtentAllocator allocator_;
   uint32_t process_;
+  LivenessLock liveness_;
+
   mutable std::mutex mutex_;
-  std::map<uint64_t, std::weak_ptr<Mapping>> by_offset_;
+  std::map<Extent, std::weak_ptr<Mapping>> by_extent_;
   std::map<uintptr_t, std::weak_ptr<Mapping>> by_address_;
   std::atomic<uintptr_t> lowest_address_ = UINTPTR_MAX;
   size_t next_sweep_ = 0;
+  std::map<Extent, std::shared_ptr<Mapping>> peer_buffers_;
+  std::atomic<uint64_t> releases_seen_ = 0;
 };
 
 }  // namespace anyccl::runtime

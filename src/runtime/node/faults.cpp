@@ -143,6 +143,11 @@ Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std
       ranks};
 }
 
+Failure creation_fault(int rank, const Failure& cause) {
+  if (!cause.ranks().empty()) return cause;
+  return {cause.status(), base::concat("rank ", rank, " could not create the communicator: ", cause.what()), {rank}};
+}
+
 Failure aborted_fault(const NodeGroup& node, std::string_view how) {
   const int rank = node.rank_of(node.me());
   return {ANYCCL_ABORTED, base::concat("the communicator is aborted: rank ", rank, " ", how), {rank}};

@@ -19,6 +19,9 @@ Failure part_mismatch_fault(anyccl_dtype dtype, int sender, size_t sent_bytes, i
 Failure lost_fault(const NodeGroup& node, const MemberSet& lost, std::string_view activity = {});
 Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std::vector<int>& elsewhere = {},
                       std::string_view activity = {});
+// Names the rank in an error that only it has met while a communicator was being made. An error that already blames
+// some rank stays as it is.
+Failure creation_fault(int rank, const Failure& cause);
 Failure aborted_fault(const NodeGroup& node, std::string_view how);
 // A call on another communicator failed, and took the rest of its group with it.
 Failure group_fault(const NodeGroup& node, std::string_view cause);

@@ -12,12 +12,14 @@
 
 #include "runtime/node/call_record.hpp"
 #include "runtime/node/doorbell.hpp"
+#include "runtime/node/extent_allocator.hpp"
 #include "runtime/node/member_set.hpp"
+#include "runtime/node/seqlock.hpp"
 
 namespace anyccl::runtime {
 
 // Raise this with any change to what ranks exchange: this file, the signature, or a back end's payload.
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 inline constexpr uint64_t kNodeMagic = 0x6d6165746c636361;
 // Processors fetch cache lines in pairs, so data that different ranks write is kept two lines apart.
 inline constexpr size_t kLinePair = 128;
@@ -34,11 +36,13 @@ struct PeerInfo {
   uint64_t nonce = 0;                   // A random number, new for each communicator.
   uint64_t settings = 0;                // A hash of the settings that all ranks must share.
   std::array<char, 16> backend{};       // "cpu", "direct", or the vendor's library with its version.
-  std::array<std::byte, 128> handle{};  // Rank 0 puts NCCL's unique id here.
+  std::array<std::byte, 128> handle{};  // Rank 0 puts NCCL's unique id here, and a rank that has failed its message.
   uint64_t gpu = 0;                     // Gpu::identity(), or 0 for a rank without a GPU.
   std::array<char, 15> requested{};     // The back end that the rank asked for. It is empty for "auto".
   uint8_t deterministic = 0;
-  std::array<std::byte, 48> reserved{};
+  int32_t failure = ANYCCL_OK;  // Why the rank cannot take part. See bootstrap/failed_rank.hpp.
+  uint32_t attempt = 0;  // How many times in a row this rank has failed to create this communicator.
+  std::array<std::byte, 40> reserved{};
 };
 static_assert(sizeof(PeerInfo) == 256);
 
@@ -58,14 +62,28 @@ struct FaultRecord {
   std::array<char, 2048> message;
 };
 
-// What one rank publishes. Only that rank writes to it, apart from the doorbell.
+// What a rank publishes about its latest call of anyccl_comm_shrink. shrink_watch.hpp explains it.
+struct ShrinkRecord {
+  enum class State : uint32_t { over, waiting, failed };
+
+  State state = State::over;
+  uint32_t attempt = 0;
+  Signature signature{};
+  MemberSet kept{};
+  FaultRecord failure{};
+};
+
+// What one rank publishes. Only that rank writes to it, apart from the doorbell and `holds_reference`.
 struct Member {
-  std::atomic<Presence> presence;  // The next four fields are valid once this is no longer `absent`.
+  std::atomic<Presence> presence;  // The next five fields are valid once this is no longer `absent`.
   uint32_t process;                // The number of the rank's process in the arena.
   int32_t pid;
+  uint64_t token_address;  // See Arena::token_address().
   cpu_set_t allowed_cpus;
   PeerInfo info;
   std::atomic<uint32_t> connected;  // This becomes 1 when the vendor's library has created its communicator.
+  std::atomic<uint32_t> holds_reference;  // This is 1 while the rank counts in NodeHeader::references.
+  Extent abandoned;  // See NodeGroup::drop_reference_at_end().
 
   alignas(kLinePair) Doorbell doorbell;  // The rank sleeps on this during a send or a receive.
 
@@ -77,6 +95,7 @@ struct Member {
 
   alignas(kLinePair) CallRecord calls;
   FaultRecord fault;
+  Seqlock<ShrinkRecord> shrink;
   // survivors.cpp explains these two.
   std::atomic<uint32_t> shrink_attempt;
   std::array<MemberSet, 2> survivors;
@@ -96,7 +115,7 @@ struct NodeHeader {
   // One more than the member whose record holds the first fault, or 0 while there is no fault.
   alignas(kLinePair) std::atomic<uint32_t> fault_author;
   std::atomic<uint32_t> ready;  // This becomes 1 when all members have joined.
-  std::atomic<uint32_t> departures;
+  std::atomic<uint32_t> references;  // The members that may still touch this memory. The last one frees it.
   std::atomic<uint32_t> fault_relayed;    // This becomes 1 when the other hosts have been told of the fault.
   std::atomic<uint32_t> shrink_decision;  // The attempt times kMaxMembers, plus the member whose proposal won.
 

@@ -31,10 +31,9 @@ Failure read_fault(const FaultRecord& record) {
           {record.ranks.begin(), record.ranks.begin() + std::min<size_t>(record.rank_count, record.ranks.size())}};
 }
 
-Extent NodeGroup::lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank,
+std::shared_ptr<Mapping> NodeGroup::lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank,
                           size_t payload_bytes) {
-  const Extent extent = arena.allocate(payload_offset(ranks.size()) + payload_bytes);
-  const std::shared_ptr<Mapping> mapping = arena.map(extent);
+  std::shared_ptr<Mapping> mapping = arena.allocate(payload_offset(ranks.size()) + payload_bytes);
   auto& header = *reinterpret_cast<NodeHeader*>(mapping->data());
   header.protocol = kProtocolVersion;
   header.size = static_cast<uint32_t>(ranks.size());
@@ -42,13 +41,13 @@ Extent NodeGroup::lay_out(Arena& arena, uint64_t id, const std::vector<int>& ran
   header.id = id;
   header.creator = static_cast<uint32_t>(std::ranges::find(ranks, own_rank) - ranks.begin());
   header.magic = kNodeMagic;
-  return extent;
+  return mapping;
 }
 
-NodeGroup::NodeGroup(std::shared_ptr<Arena> arena, Extent extent, const PeerInfo& info, const WaitPolicy& wait_policy,
+NodeGroup::NodeGroup(std::shared_ptr<Arena> arena, std::shared_ptr<Mapping> memory, const PeerInfo& info, const WaitPolicy& wait_policy,
                      const Signature& origin)
     : arena_(std::move(arena)),
-      mapping_(arena_->map(extent)),
+      mapping_(std::move(memory)),
       header_(*reinterpret_cast<NodeHeader*>(mapping_->data())),
       members_(reinterpret_cast<Member*>(mapping_->data() + sizeof(NodeHeader))),
       size_(header_.size),
@@ -63,25 +62,47 @@ NodeGroup::NodeGroup(std::shared_ptr<Arena> arena, Extent extent, const PeerInfo
   Member& self = members_[me_];
   self.process = arena_->process();
   self.pid = getpid();
+  self.token_address = arena_->token_address();
   self.info = info;
   sched_getaffinity(0, sizeof self.allowed_cpus, &self.allowed_cpus);
   publish_cpu();
+  if (me_ == header_.creator) add_reference(me_);
   self.presence.store(Presence::joined);
 }
 
 NodeGroup::~NodeGroup() {
   if (faulted()) dump_once();
   publish_departure();
-  // The last member to leave frees the group's memory, since survivors of a shrink keep the arena. Dead members never
-  // leave, so they are counted here.
-  size_t dead = 0;
-  if (faulted()) {
-    peers_.for_each([&](size_t index) {
-      const Member& peer = members_[index];
-      dead += static_cast<size_t>(peer.presence.load() == Presence::joined && !arena_->pid_of(peer.process));
-    });
+  // The last member to leave frees the group's memory, since other communicators may keep the arena. Dead members never
+  // leave, so their references are dropped here. This rank's own goes last, because the memory may be in use for
+  // something else right after that.
+  peers_.for_each([&](size_t index) {
+    const Member& peer = members_[index];
+    if (peer.holds_reference.load() != 0 && peer.presence.load() != Presence::absent && !arena_->pid_of(peer.process))
+      drop_reference(index);
+  });
+  members_[me_].holds_reference.store(0);
+  if (header_.references.fetch_sub(1) == 1) free_memory();
+}
+
+void NodeGroup::free_memory() noexcept {
+  for (size_t index = 0; index < size_; ++index) {
+    try {
+      if (members_[index].abandoned.bytes != 0) arena_->drop_reference(*arena_->map(members_[index].abandoned));
+    } catch (const std::exception& error) {
+      log_line(error.what());
+    }
   }
-  if (header_.departures.fetch_add(1) + 1 + dead == size_) arena_->release(mapping_->extent());
+  arena_->release(*mapping_);
+}
+
+void NodeGroup::add_reference(size_t index) const {
+  header_.references.fetch_add(1);
+  members_[index].holds_reference.store(1);
+}
+
+void NodeGroup::drop_reference(size_t index) const {
+  if (members_[index].holds_reference.exchange(0) != 0) header_.references.fetch_sub(1);
 }
 
 std::optional<size_t> NodeGroup::member_of(int rank) const {
@@ -132,6 +153,15 @@ MemberSet NodeGroup::gone(const MemberSet& members) const {
     if (presence == Presence::left || (presence == Presence::joined && !arena_->pid_of(members_[index].process))) {
       result.add(index);
     }
+  });
+  return result;
+}
+
+MemberSet NodeGroup::crashed() const {
+  MemberSet result;
+  gone(peers_).for_each([&](size_t index) {
+    const Member& peer = members_[index];
+    if (peer.presence.load() == Presence::joined && !arena_->has_exited_normally(peer.process)) result.add(index);
   });
   return result;
 }

@@ -21,11 +21,11 @@ Failure read_fault(const FaultRecord& record);
 // handling of faults is written once. Its members are numbered from 0, in the order of their ranks.
 class NodeGroup {
  public:
-  // Writes the header of an empty node group for these ranks, and returns where it lies in the arena.
-  static Extent lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank, size_t payload_bytes);
+  // Writes the header of an empty node group for these ranks, and returns its memory.
+  static std::shared_ptr<Mapping> lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank, size_t payload_bytes);
 
   // Joins the group, which the destructor leaves. `origin` is the call that is creating the communicator.
-  NodeGroup(std::shared_ptr<Arena> arena, Extent extent, const PeerInfo& info, const WaitPolicy& wait_policy,
+  NodeGroup(std::shared_ptr<Arena> arena, std::shared_ptr<Mapping> memory, const PeerInfo& info, const WaitPolicy& wait_policy,
             const Signature& origin);
   NodeGroup(const NodeGroup&) = delete;
   NodeGroup& operator=(const NodeGroup&) = delete;
@@ -41,6 +41,9 @@ class NodeGroup {
   const MemberSet& peers() const { return peers_; }
   WaitPolicy wait_policy() const { return {timeout_.load(), wait_policy_.interrupted, wait_policy_.context}; }
   void set_timeout(base::Clock::duration timeout) { timeout_.store(timeout); }
+  // Asks the wait policy's ParentCheck, until forget_parent(). Both are for the thread that creates the communicator.
+  std::optional<Failure> parent_fault() const { return wait_policy_.parent_fault(); }
+  void forget_parent() { wait_policy_.parent_check = nullptr; }
   const Signature& origin() const { return origin_; }
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
@@ -50,6 +53,14 @@ class NodeGroup {
   const PeerInfo& info() const { return members_[me_].info; }
   CallRecord& calls() const { return members_[me_].calls; }
   std::byte* payload() const;
+
+  // The creator calls this before it tells a member where the group lies, so that the memory stays until that member
+  // has left or died. drop_reference() takes that back, for a member that will never join.
+  void add_reference(size_t index) const;
+  void drop_reference(size_t index) const;
+  // Calls Arena::drop_reference for the extent once all members have left. It is for memory that the peers may still be
+  // about to map when a fault ends its set-up, so it takes only one extent.
+  void drop_reference_at_end(Extent extent) const { members_[me_].abandoned = extent; }
 
   // Compares the number of members with that of the CPUs which they may use. Call it once all have joined.
   void check_oversubscription();
@@ -75,6 +86,8 @@ class NodeGroup {
   MemberSet absent() const;
   // Those of `members` that have exited, or have left the communicator.
   MemberSet gone(const MemberSet& members) const;
+  // The peers whose processes have ended without leaving the communicator, other than by a normal exit.
+  MemberSet crashed() const;
   // The peers whose processes are stopped, as by SIGSTOP or a debugger. This reads /proc, so it is for error messages.
   MemberSet stopped() const;
 
@@ -100,6 +113,8 @@ class NodeGroup {
   }
 
  private:
+  void free_memory() noexcept;
+
   std::shared_ptr<Arena> arena_;
   std::shared_ptr<Mapping> mapping_;
   NodeHeader& header_;

@@ -124,7 +124,7 @@ std::optional<JsonText> report_extent(int fd, Extent extent) {
   const Mapping mapping(fd, {extent.offset, sizeof(NodeHeader) + size * sizeof(Member)}, false);
   const auto& header = *reinterpret_cast<const NodeHeader*>(mapping.data());
   if (size == 0 || header.size != size || header.creator >= size) return std::nullopt;
-  return report_node(header, [&](uint32_t process) { return holder_of_lock(fd, process); });
+  return report_node(header, [&](uint32_t process) { return pid_if_alive(fd, process); });
 }
 
 }  // namespace
@@ -142,8 +142,7 @@ std::string report_live_nodes() {
     }
     return arenas;
   };
-  // Opening and closing an arena that this process belongs to would drop its lock, and its peers would take it for
-  // dead.
+  // Opening and closing an arena that this process belongs to would drop the lock that tells its pid to its peers.
   std::set<ino_t> own;
   for (const auto& [link, inode] : arenas_of("/proc/self")) own.insert(inode);
 

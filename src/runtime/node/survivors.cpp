@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/stopwatch.hpp"
 #include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime {
 
 using namespace std::chrono_literals;
 
-MemberSet agree_on_survivors(NodeGroup& node) {
+MemberSet agree_on_survivors(NodeGroup& node, const ParentCheck& check) {
   // The fault brings members that are still waiting in a call out of it.
   node.raise(aborted_fault(node, "called anyccl_comm_shrink"));
   MemberSet blamed;
@@ -31,9 +32,9 @@ MemberSet agree_on_survivors(NodeGroup& node) {
   Member& self = node.member(node.me());
   const uint32_t attempt = self.shrink_attempt.fetch_add(1) + 1;
   std::atomic<uint32_t>& decision = node.header().shrink_decision;
-  const base::Clock::time_point start = base::Clock::now();
+  base::Stopwatch stopwatch;
   for (uint32_t seen = decision.load(); seen / kMaxMembers < attempt; seen = decision.load()) {
-    const base::Clock::duration waited = base::Clock::now() - start;
+    const base::Clock::duration waited = stopwatch.read();
     const MemberSet gone = node.gone(node.peers());
     MemberSet present = MemberSet::of(node.me());
     bool anybody_awaited = false;
@@ -45,6 +46,7 @@ MemberSet agree_on_survivors(NodeGroup& node) {
     });
     if (anybody_awaited) {
       if (node.wait_policy().is_interrupted()) throw aborted_fault(node, "was interrupted");
+      if (const std::optional<Failure> fault = check()) throw Failure(*fault);
       std::this_thread::sleep_for(std::clamp<base::Clock::duration>(waited / 8, 200us, 100ms));
     } else {
       self.survivors[attempt % 2] = present;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/stopwatch.hpp"
 #include "runtime/node/faults.hpp"
 #include "runtime/progress/operation.hpp"
 
@@ -99,13 +100,14 @@ class ProgressLoop {
                                  return op->doorbell() == doorbell;
                                });
     const Clock::duration check_gap = std::min<Clock::duration>(kCheckEvery, open_[0]->node().wait_policy().timeout);
+    base::Stopwatch stopwatch(start);
     for (Clock::time_point next_check = start + check_gap;;) {
       const uint32_t armed = doorbell != nullptr ? doorbell->arm() : 0;
       const Clock::time_point now = Clock::now();
       const bool check_due = now >= next_check;
       if (check_due) next_check = now + check_gap;
       // The check comes before advance(), so that advance() sees all that a peer did before it failed or exited.
-      const std::optional<PendingFault> pending = find_fault(check_due, now - start);
+      const std::optional<PendingFault> pending = find_fault(check_due, stopwatch.read(now));
       if (advance() && !(pending && pending->interrupt)) return;
       if (pending) {
         current_ = pending->operation;
@@ -134,6 +136,7 @@ class ProgressLoop {
       const NodeGroup& node = operation->node();
       if (node.faulted()) return PendingFault{operation, node.fault()};
       if (!thorough) continue;
+      if (std::optional<Failure> fault = node.parent_fault()) return PendingFault{operation, std::move(*fault)};
       if (const MemberSet lost = node.gone(operation->required()); !lost.empty()) {
         return PendingFault{operation, lost_fault(node, lost, operation->activity())};
       }

@@ -61,7 +61,7 @@ Heap::HeapConfig Heap::read_config(const Backend& backend, size_t bytes, const a
 
 Heap::Heap(Backend& backend, const std::shared_ptr<Monitor>& monitor, const Signature& whole, size_t bytes,
            const anyccl_heap_options* options)
-    : device_(backend.device()), rank_(backend.node().info().rank), size_(backend.node().info().size) {
+    : device_(backend.device()), node_(backend.shared_node()), rank_(backend.node().info().rank), size_(backend.node().info().size) {
   NodeGroup& node = backend.node();
   Agreement agreement(backend, "heap_create", whole);
   agree_on_config(agreement, backend, bytes, options);
@@ -189,17 +189,26 @@ void* Heap::allocate(size_t bytes) {
     fail(ANYCCL_OUT_OF_MEMORY, "heap_alloc: cannot allocate ", bytes, " bytes: ", config_.bytes - used_,
          " of the heap's ", config_.bytes, " are left");
   }
-  if (allocations_ < kLogEntries) {
-    uint64_t others = 0;
-    auto& entry = reinterpret_cast<std::atomic<uint64_t>*>(allocation_log_->data())[allocations_];
-    if (!entry.compare_exchange_strong(others, bytes + 1) && others != bytes + 1) {
-      fail(ANYCCL_MISMATCH, "heap_alloc: ranks disagree: allocation ", allocations_ + 1, " has ", bytes,
-           " bytes on rank ", rank_, " but ", others - 1,
-           " on another; all must ask for the same sizes in the same order");
-    }
-  }
+  if (allocations_ < kLogEntries) compare_allocation(bytes);
   ++allocations_;
   return region_->base + data_offset() + std::exchange(used_, used_ + base::round_up(bytes, kAlignment));
+}
+
+void Heap::compare_allocation(size_t bytes) {
+  constexpr uint64_t kSizes = 2 * kLargestHeap;
+  uint64_t first = 0;
+  auto& entry = reinterpret_cast<std::atomic<uint64_t>*>(allocation_log_->data())[allocations_];
+  if (entry.compare_exchange_strong(first, static_cast<uint64_t>(rank_ + 1) * kSizes + bytes) || first % kSizes == bytes)
+    return;
+  const int other = static_cast<int>(first / kSizes) - 1;
+  const Failure mismatch(ANYCCL_MISMATCH,
+                         base::concat("heap_alloc: ranks disagree: allocation ", allocations_ + 1, " has ", bytes,
+                                      " bytes on rank ", rank_, " but ", first % kSizes, " on rank ", other,
+                                      "; all must ask for the same sizes in the same order"),
+                         {std::min(rank_, other), std::max(rank_, other)});
+  // The other rank has its memory already, and would go on to use offsets that this one does not have.
+  if (const std::shared_ptr<NodeGroup> node = node_.lock()) node->raise(mismatch);
+  throw Failure(mismatch);
 }
 
 void* Heap::context_for(void* stream) {

@@ -50,12 +50,14 @@ class Heap : public anyccl_heap {
   void find_lsa_team();
   void write_contexts(const WaitPolicy& wait_policy);
   void release();
+  void compare_allocation(size_t bytes);
 
   size_t flag_bytes() const;
   size_t contexts_offset() const;
   size_t data_offset() const;
 
   Device& device_;
+  std::weak_ptr<NodeGroup> node_;
   int rank_;
   int size_;
   base::ProcessMark owner_;
@@ -65,7 +67,7 @@ class Heap : public anyccl_heap {
   int lsa_size_ = 0;
   std::shared_ptr<Region> region_;
   std::shared_ptr<KernelWatch> kernel_watch_;
-  // One more than the size of each allocation. The first rank to make an allocation writes it, and the others compare.
+  // The first rank to make each allocation writes its own rank and the size here, and the others compare.
   std::optional<NodeMemory> allocation_log_;
 
   mutable std::mutex mutex_;

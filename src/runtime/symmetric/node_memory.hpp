@@ -18,7 +18,7 @@ class NodeMemory {
   const Arena& arena() const { return *arena_; }
 
  private:
-  std::atomic<uint32_t>& references() const;
+  void take_reference(std::shared_ptr<Mapping> mapping);
 
   std::shared_ptr<Arena> arena_;
   std::shared_ptr<Mapping> mapping_;

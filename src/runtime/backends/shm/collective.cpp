@@ -113,6 +113,7 @@ void Collective::begin_zero_copy() {
   const bool sliced =
       call_.kind == ANYCCL_ALL_REDUCE ? in_place || state_.ranks > 2 : slices(state_.tuning, call_, state_.ranks);
   const int my_rank = static_cast<int>(state_.me);
+  has_views_ = true;
   node().peers().for_each([&](size_t peer) {
     const int rank = static_cast<int>(peer);
     if (!sliced && (!call_.flows(rank, my_rank) || call_.part_from(rank).bytes == 0)) return;
@@ -137,6 +138,12 @@ StepResult Collective::step() {
   return std::get<ZeroCopyExchange>(algorithm_).step();
 }
 
+// A view would keep a peer's buffer mapped after the peer has freed it.
+void Collective::drop_views() {
+  if (!std::exchange(has_views_, false)) return;
+  for (PeerMemory::View& view : state_.views) view.keep_mapped.reset();
+}
+
 Progress Collective::advance() {
   Rounds& rounds = state_.rounds;
   const bool arrivals = rounds.poll();
@@ -150,7 +157,10 @@ Progress Collective::advance() {
     begin_staged();
   }
   const StepResult next = step();
-  if (next == StepResult::finished) return Progress::done;
+  if (next == StepResult::finished) {
+    drop_views();
+    return Progress::done;
+  }
   rounds.post(next == StepResult::refused ? kRefused : 0U);
   return Progress::some;
 }

@@ -21,8 +21,12 @@ class Collective final : public Operation {
 
   Progress advance() override;
   MemberSet missing() const override { return state_.rounds.missing(); }
+  MemberSet required() const override { return state_.rounds.required(); }
   Doorbell* doorbell() const override { return &node().header().doorbell; }
-  void abandon() noexcept override { state_.memory.wait_for_readers(); }
+  void abandon() noexcept override {
+    state_.memory.wait_for_readers();
+    drop_views();
+  }
 
  private:
   // A rank posts these flags with a round.
@@ -43,11 +47,13 @@ class Collective final : public Operation {
   void begin_staged();
   void begin_zero_copy();
   StepResult step();
+  void drop_views();
 
   RankState& state_;
   Call call_;
   size_t longest_ = 0;  // The largest part between any two ranks.
   bool first_round_ = false;
+  bool has_views_ = false;
   bool kernel_copies_ = true;
   std::variant<std::monostate, StagedExchange, ZeroCopyExchange, SlicedReduce> algorithm_;
 };

@@ -2,16 +2,10 @@
 
 #include <sys/uio.h>
 
+#include <array>
 #include <thread>
 
 namespace anyccl::runtime::shm {
-namespace {
-
-// The mapping of a buffer that its owner has freed costs only address space. So mappings are kept until there are this
-// many, and are then all dropped.
-constexpr size_t kMostMappings = 2048;
-
-}  // namespace
 
 PeerMemory::PeerMemory(NodeGroup& node) : node_(node), pids_(node.size()) {
   node.peers().for_each([&](size_t member) { one_process_ &= node.shares_process(member); });
@@ -32,18 +26,34 @@ PeerMemory::View PeerMemory::view(size_t member, const BufferLocation& theirs) {
   if (node_.shares_process(member))
     return {reinterpret_cast<const std::byte*>(theirs.address), theirs.address, nullptr};
   if (theirs.extent.bytes == 0) return {nullptr, theirs.address, nullptr};
-  if (mappings_.size() >= kMostMappings) mappings_.clear();
-  std::shared_ptr<Mapping>& mapping = mappings_[theirs.extent.offset];
-  if (!mapping) mapping = std::make_shared<Mapping>(node_.arena()->fd(), theirs.extent, false);
-  return {mapping->data() + theirs.offset, theirs.address, mapping};
+  std::shared_ptr<Mapping> mapping = node_.arena()->map_peer_buffer(theirs.extent);
+  const std::byte* const loadable = mapping->data() + theirs.offset;
+  return {loadable, theirs.address, std::move(mapping)};
+}
+
+pid_t PeerMemory::pid_of(size_t member) {
+  // The lock gives the peer's pid in this process's namespace, which may differ from the peer's own getpid().
+  if (pids_[member] == 0) pids_[member] = node_.arena()->pid_of(node_.member(member).process).value_or(0);
+  return pids_[member];
 }
 
 bool PeerMemory::copy_through_kernel(size_t member, void* to, uint64_t address, size_t bytes) {
-  // The lock gives the peer's pid in this process's namespace, which may differ from the peer's own getpid().
-  if (pids_[member] == 0) pids_[member] = node_.arena()->pid_of(node_.member(member).process).value_or(0);
   const iovec local = {to, bytes};
   const iovec remote = {reinterpret_cast<void*>(address), bytes};
-  return pids_[member] != 0 && process_vm_readv(pids_[member], &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
+  const pid_t pid = pid_of(member);
+  return pid != 0 && process_vm_readv(pid, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
+}
+
+bool PeerMemory::copy_and_identify(size_t member, void* to, uint64_t address, size_t bytes) {
+  // One system call reads all its ranges from the same process.
+  uint64_t token = 0;
+  const std::array<iovec, 2> local = {{{&token, sizeof token}, {to, bytes}}};
+  const std::array<iovec, 2> remote = {{{reinterpret_cast<void*>(node_.member(member).token_address), sizeof token},
+                                        {reinterpret_cast<void*>(address), bytes}}};
+  const pid_t pid = pid_of(member);
+  return pid != 0 &&
+         process_vm_readv(pid, local.data(), 2, remote.data(), 2, 0) == static_cast<ssize_t>(sizeof token + bytes) &&
+         token == node_.arena()->token();
 }
 
 PeerMemory::ReadGuard::ReadGuard(const PeerMemory& memory)

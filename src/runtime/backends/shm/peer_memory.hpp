@@ -1,6 +1,5 @@
 #pragma once
 
-#include <unordered_map>
 #include <vector>
 
 #include "runtime/node/node_group.hpp"
@@ -35,8 +34,11 @@ class PeerMemory {
   View view(size_t member, const BufferLocation& theirs);
 
   // Asks the kernel to copy from a peer. It returns false if the kernel refuses, as it does under Yama and in many
-  // containers.
+  // containers. If the peer has died and its pid is in use again, the data is that of another process. So the caller
+  // must hear from the peer afterwards, as a collective does in its next round.
   bool copy_through_kernel(size_t member, void* to, uint64_t address, size_t bytes);
+  // Does the same for a caller that will not hear from the peer again. It also returns false if the pid is another's.
+  bool copy_and_identify(size_t member, void* to, uint64_t address, size_t bytes);
 
   // A rank holds this while it reads through a view. If the buffer's owner is a thread of the same process, it may free
   // the buffer as soon as its call has failed, and the reader would crash.
@@ -65,10 +67,11 @@ class PeerMemory {
   void wait_for_readers() const noexcept;
 
  private:
+  pid_t pid_of(size_t member);
+
   NodeGroup& node_;
   bool one_process_ = true;
   std::vector<pid_t> pids_;
-  std::unordered_map<uint64_t, std::shared_ptr<Mapping>> mappings_;
 };
 
 }  // namespace anyccl::runtime::shm

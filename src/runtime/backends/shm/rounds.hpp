@@ -111,6 +111,8 @@ class Rounds {
 
   bool complete() const { return missing_.empty(); }
   const MemberSet& missing() const { return missing_; }
+  // No rank can leave a call while a round of it is incomplete. So a peer that is gone is lost even if it has posted.
+  const MemberSet& required() const { return node_.peers(); }
   // The bitwise or of the flags that all ranks have posted in this round.
   uint32_t flags() const { return flags_; }
 

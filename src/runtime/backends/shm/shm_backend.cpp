@@ -10,10 +10,10 @@ namespace {
 class SharedBuffer final : public Buffer {
  public:
   SharedBuffer(std::shared_ptr<Arena> arena, size_t bytes)
-      : arena_(std::move(arena)), mapping_(arena_->map(arena_->allocate(bytes))) {}
+      : arena_(std::move(arena)), mapping_(arena_->allocate(bytes)) {}
   SharedBuffer(const SharedBuffer&) = delete;
   SharedBuffer& operator=(const SharedBuffer&) = delete;
-  ~SharedBuffer() override { arena_->release(mapping_->extent()); }
+  ~SharedBuffer() override { arena_->release(*mapping_); }
 
   void* data() const override { return mapping_->data(); }
 
@@ -42,6 +42,7 @@ class ShmBackend final : public HostBackend {
   std::string description() const override { return base::concat("shared memory, ", state_.kernels.name, " kernels"); }
 
   Operation& start(const Call& call, const Signature& signature) override {
+    node().arena()->unmap_released();
     if (small_all_reduce_.takes(call)) {
       small_all_reduce_.start(call, signature);
       return small_all_reduce_;

@@ -44,6 +44,7 @@ class SmallAllReduce final : public Operation {
   }
 
   MemberSet missing() const override { return state_.rounds.missing(); }
+  MemberSet required() const override { return state_.rounds.required(); }
   Doorbell* doorbell() const override { return &node().header().doorbell; }
 
  private:

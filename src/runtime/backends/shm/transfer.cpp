@@ -110,7 +110,7 @@ Progress Receive::read_offer(const Cell& cell) {
     const PeerMemory::ReadGuard guard(state_.memory);
     state_.copy(call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
   } else {
-    copied = state_.memory.copy_through_kernel(peer_, call_.out_at(moved_), view.address + moved_, bytes);
+    copied = state_.memory.copy_and_identify(peer_, call_.out_at(moved_), view.address + moved_, bytes);
   }
   state_.memory.confirm_reads();
 
