@@ -29,7 +29,10 @@ function(anyccl_add_fake_library product driver version)
   target_compile_definitions(fake_${product}-${version} PRIVATE FAKE_VERSION=${version} ${driver_macro})
 endfunction()
 
-anyccl_add_fake(cuda cuda 1 fakes/cuda.cpp fake_gpu)
+anyccl_add_fake(nvml nvidia-ml 1 fakes/nvml.cpp anyccl_test_numbers)
+# Whoever loads the fake driver gets the fake NVML with it, and never the machine's real one.
+anyccl_add_fake(cuda cuda 1 fakes/cuda.cpp fake_gpu fake_nvml)
+target_link_options(fake_cuda PRIVATE LINKER:--no-as-needed)
 anyccl_add_fake(hip amdhip64 6 fakes/hip.cpp fake_gpu)
 anyccl_add_fake(nvshmem nvshmem_host 3 fakes/nvshmem.cpp anyccl_test_numbers fake_cuda)
 anyccl_add_fake_library(nccl fake_cuda 21701)

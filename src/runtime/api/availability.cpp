@@ -5,6 +5,7 @@
 #include "runtime/bootstrap/launcher.hpp"
 #include "runtime/comm/backend_table.hpp"
 #include "runtime/core/json_text.hpp"
+#include "runtime/gpu/links.hpp"
 #include "runtime/gpu/own_kernels.hpp"
 #include "runtime/node/report.hpp"
 #include "runtime/reduce/reduce.hpp"
@@ -41,16 +42,38 @@ JsonText or_error(Report report) {
   }
 }
 
+// Returns a row of the matrix of links, and adds its links to `topology`.
+JsonText report_links(const Gpu& gpu, Topology& topology) {
+  std::vector<JsonText> row;
+  for (int ordinal = 0; ordinal < gpu.driver().gpu_count(); ++ordinal) {
+    const Gpu& peer = gpu.driver().gpu(ordinal);
+    const Link link = link_between(gpu, peer.bus_id());
+    topology = combine(topology, topology_of(link));
+    row.push_back(JsonText::object(
+        {{"type", name_of(link.type)}, {"hops", link.hops}, {"peer_access", claims_peer_access(gpu, peer)}}));
+  }
+  return row;
+}
+
 JsonText report_driver(const GpuDriver& driver) {
   std::vector<JsonText> gpus;
+  std::vector<JsonText> links;
+  Topology topology = Topology::shared;
   for (int ordinal = 0; ordinal < driver.gpu_count(); ++ordinal) {
     const Gpu& gpu = driver.gpu(ordinal);
     const std::string architecture = driver.vendor() == Vendor::nvidia
                                          ? anyccl::base::concat("sm_", gpu.capability())
                                          : anyccl::base::concat("gfx", gpu.capability(), "x");
-    gpus.push_back(JsonText::object({{"device", gpu.name()}, {"model", gpu.model()}, {"architecture", architecture}}));
+    gpus.push_back(JsonText::object(
+        {{"device", gpu.name()}, {"model", gpu.model()}, {"architecture", architecture}, {"bus_id", gpu.bus_id()}}));
+    links.push_back(report_links(gpu, topology));
   }
-  return JsonText::object({{"error", {}}, {"path", driver.path()}, {"version", driver.version_text()}, {"gpus", gpus}});
+  return JsonText::object({{"error", {}},
+                           {"path", driver.path()},
+                           {"version", driver.version_text()},
+                           {"gpus", gpus},
+                           {"links", links},
+                           {"topology", name_of(topology)}});
 }
 
 JsonText report_search(const vendor::SearchResult& result) {
@@ -83,10 +106,9 @@ JsonText report_job_info() {
 JsonText report_machine() {
   const vendor::SearchResult nccl = vendor::search_for(Vendor::nvidia);
   const vendor::SearchResult rccl = vendor::search_for(Vendor::amd);
-  const JsonText hip = or_error([&] {
-    if (rccl.library == nullptr) fail(ANYCCL_UNAVAILABLE, "HIP is reached through RCCL, which was not found");
-    return report_driver(rccl.library->driver());
-  });
+  // Without RCCL there may still be a HIP runtime, on which the direct back end runs.
+  const JsonText hip =
+      or_error([&] { return report_driver(rccl.library != nullptr ? rccl.library->driver() : GpuDriver::hip()); });
   return JsonText::object({
       {"format_version", 1},
       {"version", anyccl_version()},

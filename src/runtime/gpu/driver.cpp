@@ -25,13 +25,17 @@ DriverCalls resolve(Vendor vendor, const base::SharedLibrary& library) {
 #define ANYCCL_NEED_SHARED(field, cuda_name, hip_name, parameters) \
   need(vendor == Vendor::nvidia ? #cuda_name : #hip_name, calls.field);
 #define ANYCCL_NEED_OWN(field, name, parameters) need(#name, calls.field);
+#define ANYCCL_LOOK_FOR_SHARED(field, cuda_name, hip_name, parameters) \
+  library.find(vendor == Vendor::nvidia ? #cuda_name : #hip_name, calls.field);
+#define ANYCCL_LOOK_FOR(field, name, parameters) library.find(#name, calls.field);
   ANYCCL_GPU_CALLS(ANYCCL_NEED_SHARED)
+  ANYCCL_OPTIONAL_GPU_CALLS(ANYCCL_LOOK_FOR_SHARED)
   if (vendor == Vendor::nvidia) {
     ANYCCL_CUDA_CALLS(ANYCCL_NEED_OWN)
-#define ANYCCL_LOOK_FOR(field, name, parameters) library.find(#name, calls.field);
     ANYCCL_OPTIONAL_CUDA_CALLS(ANYCCL_LOOK_FOR)
   } else {
     ANYCCL_HIP_CALLS(ANYCCL_NEED_OWN)
+    ANYCCL_OPTIONAL_HIP_CALLS(ANYCCL_LOOK_FOR)
     need("hipGetErrorString", calls.hip_error_text);
   }
   if (calls.init == nullptr) fail(ANYCCL_UNAVAILABLE, library.path(), " does not provide ", driver_name(vendor));

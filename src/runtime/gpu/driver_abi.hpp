@@ -58,6 +58,10 @@
   X(cuda_enable_peer, cuCtxEnablePeerAccess, (void*, unsigned))               \
   X(cuda_error_text, cuGetErrorString, (int, const char**))
 
+// Only the description of links needs these, so a driver may lack them.
+#define ANYCCL_OPTIONAL_GPU_CALLS(X) X(can_access_peer, cuDeviceCanAccessPeer, hipDeviceCanAccessPeer, (int*, int, int))
+#define ANYCCL_OPTIONAL_HIP_CALLS(X) X(hip_link, hipExtGetLinkTypeAndHopCount, (int, int, uint32_t*, uint32_t*))
+
 // This exists from CUDA 11.8 on.
 #define ANYCCL_OPTIONAL_CUDA_CALLS(X) X(cuda_launch, cuLaunchKernelEx, (const CudaLaunch*, void*, void**, void**))
 
@@ -124,6 +128,8 @@ inline constexpr int kHipCopyInferred = 4;
 inline constexpr int kHip5DeviceMemory = 1;  // HIP 6 renumbered the kinds.
 inline constexpr int kHipDeviceMemory = 2;
 inline constexpr int kHipManagedMemory = 3;
+inline constexpr uint32_t kHipPcieLink = 2;
+inline constexpr uint32_t kHipXgmiLink = 4;
 inline constexpr int kFirstHip6Version = 60000000;
 }  // namespace driver_abi
 
@@ -132,9 +138,11 @@ struct DriverCalls {
 #define ANYCCL_SHARED_FIELD(field, cuda_name, hip_name, parameters) int(*field) parameters = nullptr;
 #define ANYCCL_OWN_FIELD(field, name, parameters) int(*field) parameters = nullptr;
   ANYCCL_GPU_CALLS(ANYCCL_SHARED_FIELD)
+  ANYCCL_OPTIONAL_GPU_CALLS(ANYCCL_SHARED_FIELD)
   ANYCCL_CUDA_CALLS(ANYCCL_OWN_FIELD)
   ANYCCL_OPTIONAL_CUDA_CALLS(ANYCCL_OWN_FIELD)
   ANYCCL_HIP_CALLS(ANYCCL_OWN_FIELD)
+  ANYCCL_OPTIONAL_HIP_CALLS(ANYCCL_OWN_FIELD)
 #undef ANYCCL_SHARED_FIELD
 #undef ANYCCL_OWN_FIELD
   const char* (*hip_error_text)(int) = nullptr;

@@ -29,7 +29,8 @@ Gpu::Gpu(const GpuDriver& driver, int ordinal)
                 "count a GPU's processors");
   std::array<char, 64> bus{};
   driver_.check(calls_.device_bus_id(bus.data(), static_cast<int>(bus.size()) - 1, handle_), "locate a GPU");
-  identity_ = base::hash_text(bus.data());
+  bus_id_ = bus.data();
+  identity_ = base::hash_text(bus_id_);
 }
 
 // The context is retained only on first use, since it takes hundreds of megabytes on its GPU.

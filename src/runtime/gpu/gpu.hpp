@@ -40,12 +40,15 @@ class Gpu final : public Device {
   Gpu* as_gpu() override { return this; }
   Vendor vendor() const { return driver_.vendor(); }
   int ordinal() const { return ordinal_; }
+  // The driver's own name for the GPU: a CUdevice or a hipDevice_t.
+  int handle() const { return handle_; }
   const std::string& model() const { return model_; }
   // Ten times the major version plus the minor one, such as 90 for sm_90 and 94 for gfx942.
   int capability() const { return capability_; }
 
   int processor_count() const { return processor_count_; }
-  // A number that is the same for one GPU in all processes of a host.
+  // The PCI address, and a number made from it. Both are the same for one GPU in all processes of a host.
+  const std::string& bus_id() const { return bus_id_; }
   uint64_t identity() const { return identity_; }
   const GpuDriver& driver() const { return driver_; }
   void* context();
@@ -100,6 +103,7 @@ class Gpu final : public Device {
   int handle_ = 0;
   std::string name_;
   std::string model_;
+  std::string bus_id_;
   int capability_ = 0;
   int processor_count_ = 0;
   uint64_t identity_ = 0;

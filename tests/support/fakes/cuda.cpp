@@ -9,8 +9,14 @@ const int anyccl::fake::kDefaultCapability = 90;
 const char* const anyccl::fake::kModel = "Fake NVIDIA GPU";
 
 namespace {
+
 std::array<char, 64> contexts;
+
+int device_with(void* context) {
+  return context == nullptr ? -1 : static_cast<int>(static_cast<char*>(context) - contexts.data());
 }
+
+}  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming)
 FAKE_EXPORT const GpuHooks* fake_cuda_hooks() { return &gpu_hooks(); }
@@ -23,6 +29,9 @@ FAKE_EXPORT int cuDeviceComputeCapability(int* major, int* minor, int device) {
   return get_capability(major, minor, device);
 }
 FAKE_EXPORT int cuMemAlloc_v2(void** pointer, size_t bytes) { return allocate(pointer, bytes); }
+FAKE_EXPORT int cuMemAllocManaged(void** pointer, size_t bytes, unsigned /*flags*/) {
+  return allocate_managed(pointer, bytes);
+}
 FAKE_EXPORT int cuMemFree_v2(void* pointer) { return release(pointer); }
 FAKE_EXPORT int cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   return allocate_pinned(pointer, bytes, flags);
@@ -51,7 +60,10 @@ FAKE_EXPORT int cuEventCreate(void** event, unsigned flags) { return create_even
 FAKE_EXPORT int cuEventDestroy_v2(void* event) { return destroy_event(event); }
 FAKE_EXPORT int cuEventRecord(void* event, void* stream) { return record_event(event, stream); }
 FAKE_EXPORT int cuEventQuery(void* event) { return query_event(event); }
-FAKE_EXPORT int cuCtxEnablePeerAccess(void* /*context*/, unsigned /*flags*/) { return enable_peer(); }
+FAKE_EXPORT int cuCtxEnablePeerAccess(void* context, unsigned /*flags*/) { return enable_peer(device_with(context)); }
+FAKE_EXPORT int cuDeviceCanAccessPeer(int* answer, int device, int peer) {
+  return can_access_peer(answer, device, peer);
+}
 FAKE_EXPORT int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
   return attribute == 16 ? get_processor_count(value) : kInvalidValue;
 }
@@ -99,14 +111,27 @@ FAKE_EXPORT int cuCtxGetCurrent(void** context) {
 }
 
 FAKE_EXPORT int cuCtxSetCurrent(void* context) {
-  current_device() = context == nullptr ? -1 : static_cast<int>(static_cast<char*>(context) - contexts.data());
+  current_device() = device_with(context);
   return 0;
 }
 
 FAKE_EXPORT int cuPointerGetAttribute(void* value, int attribute, const void* pointer) {
-  if (attribute != 2 || memory_kind(pointer) == Memory::unknown) return kInvalidValue;
-  *static_cast<unsigned*>(value) = memory_kind(pointer) == Memory::device ? 2 : 1;
-  return 0;
+  const Location location = locate(pointer);
+  if (location.kind == Memory::unknown) return kInvalidValue;
+  int& answer = *static_cast<int*>(value);
+  switch (attribute) {
+    case 2:
+      answer = location.kind == Memory::pinned ? 1 : 2;
+      return 0;
+    case 8:
+      answer = location.kind == Memory::managed ? 1 : 0;
+      return 0;
+    case 9:
+      answer = location.device;
+      return 0;
+    default:
+      return kInvalidValue;
+  }
 }
 
 FAKE_EXPORT int cuGetErrorString(int code, const char** text) {

@@ -15,11 +15,15 @@
 #include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include "support/fakes/links.hpp"
 
 namespace anyccl::fake {
 namespace {
 
+constexpr int kPeerAccessUnsupported = 217;
 constexpr int kCaptureUnsupported = 900;
 using Graph = std::vector<Task>;
 
@@ -73,6 +77,8 @@ struct Event {
 struct Block {
   size_t bytes;
   std::byte* backing;  // For pinned memory, this is the block itself.
+  Location location;
+  std::byte* nowhere = nullptr;  // Stores over a broken link end up here.
 };
 
 struct Machine {
@@ -93,45 +99,44 @@ Stream& stream_of(void* handle, int device = current_device()) {
   return machine().default_streams.try_emplace(device, device).first->second;
 }
 
-std::byte* find(const void* pointer, size_t bytes) {
-  const auto* first = static_cast<const std::byte*>(pointer);
-  const std::lock_guard lock(machine().mutex);
-  auto block = machine().blocks.upper_bound(first);
-  if (block == machine().blocks.begin()) return nullptr;
+// Returns the block that holds a range, and the range's offset in it. The caller holds the machine's mutex.
+std::pair<Block*, size_t> block_of(const void* pointer, size_t bytes) {
+  auto block = machine().blocks.upper_bound(static_cast<const std::byte*>(pointer));
+  if (block == machine().blocks.begin()) return {};
   --block;
-  const size_t offset = reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(block->first);
-  return offset + bytes <= block->second.bytes ? block->second.backing + offset : nullptr;
+  const size_t offset = reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(block->first);
+  return {offset + bytes <= block->second.bytes ? &block->second : nullptr, offset};
+}
+
+std::byte* find(const void* pointer, size_t bytes) {
+  const std::lock_guard lock(machine().mutex);
+  const auto [block, offset] = block_of(pointer, bytes);
+  return block != nullptr ? block->backing + offset : nullptr;
 }
 
 std::byte* map(size_t bytes, int protection) {
   return static_cast<std::byte*>(mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
 }
 
-int add_block(void** pointer, size_t bytes, bool on_device) {
+int add_block(void** pointer, size_t bytes, Memory kind) {
   if (current_device() < 0) return kNoContext;
   if (bytes == 0) return kInvalidValue;
   if (bytes > size_t{16} << 30) return 2;
   std::byte* backing = map(bytes, PROT_READ | PROT_WRITE);
-  std::byte* address = on_device ? map(bytes, PROT_NONE) : backing;
+  std::byte* address = kind == Memory::device ? map(bytes, PROT_NONE) : backing;
   const std::lock_guard lock(machine().mutex);
-  machine().blocks[address] = {bytes, backing};
+  machine().blocks[address] = {bytes, backing, {kind, current_device()}};
   *pointer = address;
   return 0;
 }
 
 }  // namespace
 
-int setting(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
-}
-
 int& current_device() {
   thread_local int device = -1;
   return device;
 }
 
-int gpu_count() { return setting("FAKE_GPU_COUNT", 8); }
 int gpu_capability() { return setting("FAKE_GPU_CAPABILITY", kDefaultCapability); }
 
 int init(unsigned /*flags*/) { return gpu_count() == 0 ? 100 : setting("FAKE_GPU_INIT_ERROR", 0); }
@@ -180,14 +185,27 @@ int synchronize_device() {
   return 0;
 }
 
-Memory memory_kind(const void* pointer) {
-  const std::byte* backing = find(pointer, 1);
-  if (backing == nullptr) return Memory::unknown;
-  return backing == pointer ? Memory::pinned : Memory::device;
+Location locate(const void* pointer) {
+  const std::lock_guard lock(machine().mutex);
+  const Block* block = block_of(pointer, 1).first;
+  return block != nullptr ? block->location : Location();
 }
 
-int allocate(void** pointer, size_t bytes) { return add_block(pointer, bytes, true); }
-int allocate_pinned(void** pointer, size_t bytes, unsigned /*flags*/) { return add_block(pointer, bytes, false); }
+std::byte* address_for_kernel(const void* pointer) {
+  const std::lock_guard lock(machine().mutex);
+  const auto [block, offset] = block_of(pointer, 0);
+  if (block == nullptr) return nullptr;
+  const bool crosses_link = block->location.kind == Memory::device && block->location.device != current_device();
+  if (!crosses_link || !peer_access_is_broken()) return block->backing + offset;
+  if (block->nowhere == nullptr) block->nowhere = map(block->bytes, PROT_READ | PROT_WRITE);
+  return block->nowhere + offset;
+}
+
+int allocate(void** pointer, size_t bytes) { return add_block(pointer, bytes, Memory::device); }
+int allocate_managed(void** pointer, size_t bytes) { return add_block(pointer, bytes, Memory::managed); }
+int allocate_pinned(void** pointer, size_t bytes, unsigned /*flags*/) {
+  return add_block(pointer, bytes, Memory::pinned);
+}
 
 int release(void* pointer) {
   const std::lock_guard lock(machine().mutex);
@@ -223,25 +241,37 @@ int fill(void* pointer, unsigned char value, size_t bytes, void* stream) {
   return 0;
 }
 
-int enable_peer() { return setting("FAKE_GPU_PEER_ERROR", 0); }
+int can_access_peer(int* answer, int device, int peer) {
+  *answer = device != peer && !peer_access_is_refused() ? 1 : 0;
+  return 0;
+}
+
+int enable_peer(int peer) {
+  if (peer != current_device() && peer_access_is_refused()) return kPeerAccessUnsupported;
+  return setting("FAKE_GPU_PEER_ERROR", 0);
+}
 
 // Maps a memory file over the backing, and puts its descriptor in the handle so that other processes can map it too.
 int export_memory(IpcHandle* handle, void* pointer) {
+  if (const int error = setting("FAKE_GPU_EXPORT_ERROR", 0)) return error;
   const std::lock_guard lock(machine().mutex);
   const auto block = machine().blocks.find(static_cast<std::byte*>(pointer));
   if (block == machine().blocks.end()) return kInvalidValue;
-  const auto [bytes, backing] = block->second;
+  const size_t bytes = block->second.bytes;
+  std::byte* const backing = block->second.backing;
   const int file = memfd_create("fake-gpu", MFD_CLOEXEC);
   if (ftruncate(file, static_cast<off_t>(bytes)) != 0) return 2;
   if (mmap(backing, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) return 2;
   std::memset(backing, 0xcd, std::min<size_t>(bytes, 1 << 16));
-  *handle = {{static_cast<uint64_t>(getpid()), static_cast<uint64_t>(file), bytes}};
+  *handle = {{static_cast<uint64_t>(getpid()), static_cast<uint64_t>(file), bytes,
+              static_cast<uint64_t>(block->second.location.device)}};
   return 0;
 }
 
 int import_memory(void** pointer, IpcHandle handle, unsigned /*flags*/) {
   if (current_device() < 0 || handle.words[0] == static_cast<uint64_t>(getpid())) return kNoContext;
-  if (const int error = enable_peer(); error != 0) return error;
+  const auto owner = static_cast<int>(handle.words[3]);
+  if (const int error = enable_peer(owner); error != 0) return error;
   const std::string path = "/proc/" + std::to_string(handle.words[0]) + "/fd/" + std::to_string(handle.words[1]);
   const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
   if (file < 0) return kInvalidValue;
@@ -250,7 +280,7 @@ int import_memory(void** pointer, IpcHandle handle, unsigned /*flags*/) {
   close(file);
   std::byte* const address = map(bytes, PROT_NONE);
   const std::lock_guard lock(machine().mutex);
-  machine().blocks[address] = {bytes, backing};
+  machine().blocks[address] = {bytes, backing, {Memory::device, owner}};
   *pointer = address;
   return 0;
 }
@@ -360,6 +390,11 @@ const GpuHooks& gpu_hooks() {
       .capability = gpu_capability,
       .allocate = allocate,
       .release = release,
+      .live_blocks =
+          [] {
+            const std::lock_guard lock(machine().mutex);
+            return machine().blocks.size();
+          },
       .synchronize =
           [](void* stream) {
             stream_of(stream).synchronize();

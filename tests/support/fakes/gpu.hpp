@@ -2,12 +2,14 @@
 // fake HIP runtime each hold one copy of this code.
 //
 // FAKE_GPU_COUNT (8), FAKE_GPU_CAPABILITY (major * 10 + minor), FAKE_GPU_PROCESSORS (3), FAKE_GPU_THREADS (1 for each
-// block), FAKE_GPU_INIT_ERROR and FAKE_GPU_PEER_ERROR shape it.
+// block), FAKE_GPU_INIT_ERROR, FAKE_GPU_EXPORT_ERROR and FAKE_GPU_PEER_ERROR shape it, and links.hpp has more settings.
+// With FAKE_GPU_CORRUPT=N, one bit is wrong in each output of anyccl's own kernels on GPU N.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 
 #define FAKE_EXPORT extern "C" __attribute__((visibility("default")))
@@ -33,6 +35,7 @@ struct GpuHooks {
   int (*capability)();
   int (*allocate)(void** pointer, size_t bytes);
   int (*release)(void* pointer);
+  size_t (*live_blocks)();
   int (*synchronize)(void* stream);
   int (*export_memory)(IpcHandle* handle, void* pointer);
   int (*import_memory)(void** pointer, IpcHandle handle, unsigned flags);
@@ -40,11 +43,14 @@ struct GpuHooks {
 
 const GpuHooks& gpu_hooks();
 
-int setting(const char* name, int otherwise);
+inline int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
+}
 
 // This is -1 until the thread selects a device.
 int& current_device();
-int gpu_count();
+inline int gpu_count() { return setting("FAKE_GPU_COUNT", 8); }
 int gpu_capability();
 extern const int kDefaultCapability;
 extern const char* const kModel;
@@ -58,14 +64,22 @@ int get_processor_count(int* count);
 int get_bus_id(char* text, int capacity, int device);
 int synchronize_device();
 
-enum class Memory { unknown, pinned, device };
-Memory memory_kind(const void* pointer);
+enum class Memory { unknown, pinned, device, managed };
+struct Location {
+  Memory kind = Memory::unknown;
+  int device = -1;
+};
+Location locate(const void* pointer);
+// Returns where a kernel on the current device ends up with this pointer, or null if it is not into GPU memory.
+std::byte* address_for_kernel(const void* pointer);
 int allocate(void** pointer, size_t bytes);
+int allocate_managed(void** pointer, size_t bytes);
 int release(void* pointer);
 int allocate_pinned(void** pointer, size_t bytes, unsigned flags);
 int copy(void* to, const void* from, size_t bytes, void* stream);
 int fill(void* pointer, unsigned char value, size_t bytes, void* stream);
-int enable_peer();
+int can_access_peer(int* answer, int device, int peer);
+int enable_peer(int peer);
 // Exporting replaces the content with junk, so that no code can rely on fresh memory being zero.
 int export_memory(IpcHandle* handle, void* pointer);
 int import_memory(void** pointer, IpcHandle handle, unsigned flags);

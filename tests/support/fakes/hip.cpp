@@ -1,7 +1,9 @@
 // The fake libamdhip64.so.6. Threads start on device 0, and ordinary host memory is "unregistered" and no error.
 #include <algorithm>
+#include <cstdint>
 
 #include "support/fakes/gpu.hpp"
+#include "support/fakes/links.hpp"
 
 using namespace anyccl::fake;
 
@@ -18,7 +20,6 @@ FAKE_EXPORT int hipDeviceGetName(char* name, int capacity, int device) { return 
 FAKE_EXPORT int hipDeviceComputeCapability(int* major, int* minor, int device) {
   return get_capability(major, minor, device);
 }
-FAKE_EXPORT int hipMalloc(void** pointer, size_t bytes) { return allocate(pointer, bytes); }
 FAKE_EXPORT int hipFree(void* pointer) { return release(pointer); }
 FAKE_EXPORT int hipHostMalloc(void** pointer, size_t bytes, unsigned flags) {
   return allocate_pinned(pointer, bytes, flags);
@@ -41,7 +42,10 @@ FAKE_EXPORT int hipEventCreateWithFlags(void** event, unsigned flags) { return c
 FAKE_EXPORT int hipEventDestroy(void* event) { return destroy_event(event); }
 FAKE_EXPORT int hipEventRecord(void* event, void* stream) { return record_event(event, stream); }
 FAKE_EXPORT int hipEventQuery(void* event) { return query_event(event); }
-FAKE_EXPORT int hipDeviceEnablePeerAccess(int /*device*/, unsigned /*flags*/) { return enable_peer(); }
+FAKE_EXPORT int hipDeviceEnablePeerAccess(int peer, unsigned /*flags*/) { return enable_peer(peer); }
+FAKE_EXPORT int hipDeviceCanAccessPeer(int* answer, int device, int peer) {
+  return can_access_peer(answer, device, peer);
+}
 FAKE_EXPORT int hipExtMallocWithFlags(void** pointer, size_t bytes, unsigned /*flags*/) {
   return allocate(pointer, bytes);
 }
@@ -90,6 +94,23 @@ FAKE_EXPORT int hipGetDevice(int* device) {
   return 0;
 }
 
+FAKE_EXPORT int hipMalloc(void** pointer, size_t bytes) {
+  current_device() = std::max(current_device(), 0);
+  return allocate(pointer, bytes);
+}
+
+FAKE_EXPORT int hipMallocManaged(void** pointer, size_t bytes, unsigned /*flags*/) {
+  current_device() = std::max(current_device(), 0);
+  return allocate_managed(pointer, bytes);
+}
+
+FAKE_EXPORT int hipExtGetLinkTypeAndHopCount(int device, int peer, uint32_t* type, uint32_t* hops) {
+  if (device == peer) return kInvalidValue;
+  *type = has_fast_link(device, peer) ? 4 : 2;
+  *hops = has_fast_link(device, peer) ? 1 : 2;
+  return 0;
+}
+
 FAKE_EXPORT int hipSetDevice(int device) {
   current_device() = device;
   return 0;
@@ -105,7 +126,10 @@ FAKE_EXPORT int hipMemsetD32Async(void* at, int value, size_t count, void* strea
 
 FAKE_EXPORT int hipPointerGetAttributes(int* attributes, const void* pointer) {
   std::fill_n(attributes, 8, 0);
-  attributes[0] = static_cast<int>(memory_kind(pointer));
+  const Location location = locate(pointer);
+  attributes[0] = static_cast<int>(location.kind);
+  attributes[1] = location.device;
+  attributes[6] = location.kind == Memory::managed ? 1 : 0;
   return 0;
 }
 // NOLINTEND(readability-identifier-naming)

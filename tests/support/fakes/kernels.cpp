@@ -21,7 +21,7 @@ bool is_elf(const void* image) { return std::memcmp(image, "\177ELF", 4) == 0; }
 // A pointer that is not into GPU memory is left as it is.
 template <class T>
 void translate(T*& pointer) {
-  if (std::byte* backing = gpu_hooks().translate(pointer, 0)) pointer = reinterpret_cast<T*>(backing);
+  if (std::byte* backing = address_for_kernel(pointer)) pointer = reinterpret_cast<T*>(backing);
 }
 
 }  // namespace
@@ -56,9 +56,14 @@ int launch(void* function, unsigned blocks, void* stream, void** parameters) {
   }
   const auto kernel = reinterpret_cast<void (*)(Arguments)>(function);
   const auto threads = static_cast<unsigned>(setting("FAKE_GPU_THREADS", 1));
+  const bool corrupts = setting("FAKE_GPU_CORRUPT", -1) == current_device() && call.out != nullptr;
   gpu_hooks().enqueue_on(current_device(), stream, [=] {
-    if (blocks * threads == 1) return kernel(call);
-    device::launch_on_host(blocks, threads, [&] { kernel(call); });
+    if (blocks * threads == 1) {
+      kernel(call);
+    } else {
+      device::launch_on_host(blocks, threads, [&] { kernel(call); });
+    }
+    if (corrupts) *call.out ^= 1;
   });
   return 0;
 }
