@@ -23,6 +23,7 @@ int main() try {
   options.backend = "direct";
 #endif
   anyccl::Communicator comm(options);
+  comm.select_device();  // The kernel below must run on this rank's GPU.
   anyccl::SymmetricHeap heap(comm, 256);
   const std::span<int> slots = heap.alloc<int>(2);
 #if defined(ANYCCL_ON_HOST)

@@ -11,7 +11,7 @@ build_needs=(g++ cmake make ninja-build libcli11-dev libfmt-dev nlohmann-json3-d
 gtest_needs=(libgtest-dev libgmock-dev)
 mpi_needs=(libopenmpi-dev openmpi-bin)
 # The tests compare anyccl's own declarations with the vendors' real headers.
-vendor_header_needs=(libamdhip64-dev .cache/nvidia)
+vendor_header_needs=(libamdhip64-dev libhsa-runtime-dev .cache/nvidia)
 
 oldest_torch=torch==2.11.0
 requirements=tests/requirements.txt
@@ -21,9 +21,12 @@ source_of() {
   case ${1#.cache/} in
     uv) echo wheels uv ;;
     ruff) echo wheels ruff==0.17.8 ;;
-    # The real nccl.h, cuda.h, libnccl.so.2, nvcc and NVSHMEM. Only the tests use them.
+    # The real nccl.h, cuda.h, nvml.h, libnccl.so.2, nvcc and NVSHMEM. Only the tests use them.
     nvidia) echo wheels nvidia-nccl-cu13==2.28.9 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 \
-      nvidia-cuda-cccl==13.0.85 nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-nvshmem-cu13==3.4.5 ;;
+      nvidia-cuda-cccl==13.0.85 nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 nvidia-nvshmem-cu13==3.4.5 \
+      nvidia-nvml-dev==13.0.87 ;;
+    # A real HIP runtime of a version that anyccl supports, which Debian's is not.
+    hip) echo conda hip-runtime-amd=6.3.3 ;;
     python) echo environment --requirement $requirements ;;
     torch) echo environment --requirement $requirements $oldest_torch transformers==5.27.1 ;;
     gpu) echo environment --requirement $requirements $oldest_torch transformers==5.27.1 cupy-cuda13x ;;

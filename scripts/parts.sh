@@ -29,7 +29,7 @@ describe() {
       if ((full)); then needs+=(.cache/bazel); fi
       ;;
     compatibility) needs+=("${mpi_needs[@]}" .cache/python abigail-tools git) targets+=(src/python/all) ;;
-    vendors) needs+=("${gpu_compiler_needs[@]}" "${vendor_header_needs[@]}") targets+=(abi_tests src/python/all) ;;
+    vendors) needs+=("${gpu_compiler_needs[@]}" "${vendor_header_needs[@]}" .cache/hip) targets+=(abi_tests src/python/all) ;;
     manual) needs+=("${gpu_compiler_needs[@]}" .cache/conda curl procps) targets+=(src/python/all examples/all) ;;
     tour) needs+=(git clang-tools-19 llvm-19) ;;
     torch) needs+=(.cache/python .cache/torch git) targets+=(src/python/all) ;;
@@ -85,7 +85,7 @@ part_compatibility() {
 
 # Checks the product against the vendors' real headers and compilers.
 part_vendors() {
-  run_ctest build --label-regex abi_tests
+  ANYCCL_TEST_HIP=$PWD/.cache/hip run_ctest build --label-regex abi_tests
   cmake --build build --target anyccl_verify_device
   run_pytest python --part=vendors
 }

@@ -66,9 +66,12 @@ anyccl_add_tests(device_tests
     device/kernels.cpp
     device/primitives_test.cpp
     runtime/direct_test.cpp
+    runtime/gpu_program_test.cpp
     runtime/heap_test.cpp
     runtime/hybrid_test.cpp
+    runtime/links_test.cpp
     runtime/norm_test.cpp
+    runtime/vendor_setup_test.cpp
   LIBRARIES anyccl)
 target_compile_definitions(device_tests PRIVATE ANYCCL_DEVICE_NVSHMEM STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
@@ -115,7 +118,8 @@ endif()
 set(ANYCCL_NVIDIA_WHEELS "" CACHE PATH "Folder with NVIDIA's wheels unpacked, for the tests against the real headers")
 if(ANYCCL_NVIDIA_WHEELS)
   find_package(nlohmann_json 3 REQUIRED)
-  anyccl_add_tests(abi_tests SOURCES runtime/abi/hip_test.cpp runtime/abi/nvidia_test.cpp runtime/abi/nvshmem_test.cpp
+  anyccl_add_tests(abi_tests SOURCES runtime/abi/hip_test.cpp runtime/abi/nvidia_test.cpp runtime/abi/nvml_test.cpp
+    runtime/abi/nvshmem_test.cpp runtime/abi/real_hip_test.cpp
     LIBRARIES anyccl nlohmann_json::nlohmann_json)
   file(GLOB nvidia_includes ${ANYCCL_NVIDIA_WHEELS}/nvidia/*/include)
   target_include_directories(abi_tests SYSTEM PRIVATE ${nvidia_includes})

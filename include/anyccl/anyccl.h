@@ -263,9 +263,9 @@ ANYCCL_API anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, c
  * call, and anyccl_wait or anyccl_comm_status reports a fault that comes later. Inside a group, a call is only checked
  * and noted, and it runs when the group ends.
  *
- * Buffers. They stay the caller's. On a GPU they must be GPU memory, and those of a reduction must be aligned to their
- * element. A buffer of no elements may be NULL. `in` and `out` may overlap only in the way that a comment gives as "In
- * place", and `in` is otherwise not changed.
+ * Buffers. They stay the caller's. On a GPU they must be that GPU's memory, managed memory or part of a heap, and those
+ * of a reduction must be aligned to their element. A buffer of no elements may be NULL. `in` and `out` may overlap only
+ * in the way that a comment gives as "In place", and `in` is otherwise not changed.
  *
  * Support. A back end returns ANYCCL_UNSUPPORTED for a collective, type or operator that it lacks, which
  * anyccl_collective_available tells in advance. docs/numerics.md specifies how reductions round. */
@@ -503,6 +503,9 @@ ANYCCL_API anyccl_status anyccl_heap_check_grid(const anyccl_heap* heap, void* f
 
 /* ---- Memory and streams, the same on every back end ---- */
 
+/* Makes the communicator's GPU the current one of this thread, as cudaSetDevice or hipSetDevice would. Call it before
+ * you allocate memory or launch kernels through CUDA or HIP. On the host it does nothing. */
+ANYCCL_API anyccl_status anyccl_comm_select_device(const anyccl_comm* comm);
 /* Allocates uninitialised memory on the communicator's device, of the kind that peers reach in the fastest way. It is
  * not collective. The memory may outlive `comm`, and the caller releases it with anyccl_free. Returns
  * ANYCCL_OUT_OF_MEMORY if there is too little, after which the communicator still works. */
@@ -511,9 +514,12 @@ ANYCCL_API anyccl_status anyccl_alloc(anyccl_comm* comm, size_t bytes, void** ou
  * allowed, and any other pointer that anyccl_alloc did not give, or that is already free, is refused. */
 ANYCCL_API anyccl_status anyccl_free(void* buffer);
 /* Offers `bytes` of the caller's own memory on the communicator's device for zero-copy transfers. Where the back end
- * cannot use that, it does nothing. It is not collective. Deregister the buffer before freeing it. */
+ * cannot use that, it does nothing. It is not collective, but in each call on NCCL or RCCL either all ranks pass
+ * registered buffers or none does; NCCL may hang otherwise. If the library refuses the buffer, this fails and the
+ * communicator still works. Deregister the buffer before freeing it, unless anyccl_free frees it. */
 ANYCCL_API anyccl_status anyccl_register(anyccl_comm* comm, void* buffer, size_t bytes);
-/* Undoes anyccl_register for the buffer that starts at `buffer`, which no unfinished call may be using. */
+/* Undoes anyccl_register for the buffer that starts at `buffer`. It first waits for the communicator's queued
+ * calls, but no replay of a graph may still be using the buffer. */
 ANYCCL_API anyccl_status anyccl_deregister(anyccl_comm* comm, void* buffer);
 /* Copies `bytes` between host memory and the communicator's device, in any direction. On a GPU the copy is queued on
  * `stream`, and on the host it is done at once. It is never part of a group, so inside one it comes before the group's

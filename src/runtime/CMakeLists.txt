@@ -36,6 +36,7 @@ add_library(anyccl_runtime OBJECT
   backend/host_backend.cpp
   backend/queued_backend.cpp
   backends/direct/direct_backend.cpp
+  backends/direct/link_check.cpp
   backends/direct/plan.cpp
   backends/direct/workspace.cpp
   backends/hybrid/hybrid_backend.cpp
@@ -55,9 +56,11 @@ add_library(anyccl_runtime OBJECT
   backends/shm/sliced_reduce.cpp
   backends/shm/transfer.cpp
   backends/shm/tuning.cpp
+  backends/vendor/buffer.cpp
   backends/vendor/connection.cpp
   backends/vendor/library.cpp
   backends/vendor/search.cpp
+  backends/vendor/startup.cpp
   backends/vendor/submit.cpp
   backends/vendor/target.cpp
   backends/vendor/vendor_backend.cpp
@@ -88,6 +91,7 @@ add_library(anyccl_runtime OBJECT
   gpu/host_device.cpp
   gpu/launch.cpp
   gpu/library_paths.cpp
+  gpu/links.cpp
   gpu/own_kernels.cpp
   gpu/peer_access.cpp
   monitor/compare_calls.cpp

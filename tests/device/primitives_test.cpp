@@ -34,12 +34,12 @@ std::vector<Provider> providers() {
             {"host", "host", platform_named("shm")},
             {"host_network", "host", platform_named("shm"), true}};
   }
-  const Platform processes{.name = "", .device = "cuda:0", .backend = "direct", .tuning = "streams=0"};
+  const Platform processes{.name = "", .device = "cuda", .backend = "direct", .tuning = "streams=0"};
   Platform threads = processes;
   threads.threads = true;
   return {{"gpu_ipc_threads", "ipc", threads},
           {"gpu_ipc", "ipc", processes},
-          {"gpu_nccl", "nccl", {.name = "", .device = "cuda:0", .threads = true}},
+          {"gpu_nccl", "nccl", {.name = "", .device = "cuda", .threads = true}},
           {"gpu_nvshmem", "nvshmem", processes},
           {"gpu_nvshmem_network", "nvshmem", processes, true}};
 }

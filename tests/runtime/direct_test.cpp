@@ -5,6 +5,7 @@
 
 #include "base/environment.hpp"
 #include "base/hash.hpp"
+#include "support/driver.hpp"
 #include "support/platform.hpp"
 
 namespace anyccl::test {
@@ -138,8 +139,10 @@ TEST(Direct, EpochsWrapAround) {
     const Stream stream = comm.stream();
     SymmetricHeap heap(comm, 4096);
     const std::span<float> data = heap.alloc<float>(240);
+    // Between different GPUs, the barrier that tries the links has taken the first epoch.
+    const int tiny_calls = on_real_gpu() && real_gpu_count() == 1 ? 20 : 19;
     for (int call = 0; call < 24; ++call) {
-      const std::span<float> used = data.first(call < 20 ? 4 : data.size());
+      const std::span<float> used = data.first(call < tiny_calls ? 4 : data.size());
       const std::vector<float> ones(used.size(), 1);
       comm.copy(used, ones, stream);
       if (comm.rank() == 1) std::this_thread::sleep_for(5ms);
@@ -271,7 +274,7 @@ TEST_P(DirectFaults, ARankThatNeverReplaysIsNamed) {
     if (comm.rank() != 1) graph.launch(stream);
     // A program that never calls anyccl_wait must see the fault as soon as its stream is idle.
     if (comm.rank() != 1) {
-      symbol_in<int(void*)>("libcuda.so.1", "cuStreamSynchronize")(stream);
+      Driver(comm).synchronize(stream);
       EXPECT_EQ(anyccl_comm_status(comm.get()), ANYCCL_TIMEOUT);
     }
     ASSERT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));

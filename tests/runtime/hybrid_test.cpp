@@ -11,16 +11,19 @@ namespace {
 using testing::Each;
 using testing::HasSubstr;
 
-constexpr const char* kTableName = "2-ranks-2-fake-nvidia-gpu-nccl-2.28.9.txt";
+constexpr const char* kTableName = "2-ranks-2-fake-nvidia-gpu-nccl-2.28.9-nvlink.txt";
+constexpr const char* kNameWithoutLinks = "2-ranks-2-fake-nvidia-gpu-nccl-2.28.9.txt";
 
 class Hybrid : public testing::Test {
  protected:
   std::string table_path() const { return cache_.path() + "/tuning/" + kTableName; }
-  static std::string stored_table() { return *base::read_file(std::string(STORED_FORMATS "/tuning-1/") + kTableName); }
+  static std::string stored_table() {
+    return *base::read_file(std::string(STORED_FORMATS "/tuning-1/") + kNameWithoutLinks);
+  }
 
-  void store(const std::string& text) const {
+  void store(const std::string& text, const char* name = kTableName) const {
     std::filesystem::create_directories(cache_.path() + "/tuning");
-    base::replace_file(table_path(), text);
+    base::replace_file(cache_.path() + "/tuning/" + name, text);
   }
 
   // Only rank 0 has the cache.
@@ -45,6 +48,14 @@ class Hybrid : public testing::Test {
     comm.all_reduce(data);
     EXPECT_THAT(download(comm, data), Each(comm.size()));
     return vendor_calls("ncclAllReduce") == before;
+  }
+
+  // Returns the back end that is chosen for GPU `first` and the next.
+  std::string backend_on(int rank, int first) const {
+    const std::string device = "cuda:" + std::to_string(first + rank);
+    Options options = options_for(rank);
+    options.device = device.c_str();
+    return Communicator(options).backend();
   }
 
   void expect_the_stored_table_is_followed() const {
@@ -81,6 +92,28 @@ TEST_F(Hybrid, WithoutAMeasurementTheDefaultIsVendor) {
 TEST_F(Hybrid, AllRanksFollowTheFirstRanksTable) {
   store(stored_table());
   expect_the_stored_table_is_followed();
+}
+
+TEST_F(Hybrid, ATableHoldsOnlyForTheLinksOnWhichItWasMeasured) {
+  store(stored_table());
+  run_ranks(2, [&](int rank) {
+    setenv("FAKE_GPU_LINKS", "pairs", 1);
+    EXPECT_EQ(backend_on(rank, 2), "hybrid");
+    EXPECT_EQ(backend_on(rank, 1), "vendor");
+  });
+}
+
+TEST_F(Hybrid, ATableThatNamesNoLinksHoldsWhereAllChoicesOfGpusAreAlike) {
+  store(stored_table(), kNameWithoutLinks);
+  expect_the_stored_table_is_followed();
+  run_ranks(2, [&](int rank) {
+    setenv("FAKE_GPU_COUNT", "2", 1);
+    setenv("FAKE_NVML_COUNT", "4", 1);
+    setenv("FAKE_GPU_LINKS", "pcie", 1);
+    EXPECT_EQ(backend_on(rank, 0), "hybrid");
+    setenv("FAKE_GPU_LINKS", "pairs", 1);
+    EXPECT_EQ(backend_on(rank, 0), "vendor");
+  });
 }
 
 TEST_F(Hybrid, ATableReadsTheSameHoweverItWasSaved) {

@@ -143,12 +143,14 @@ TEST(Vendor, LeavesTheCallersDeviceCurrent) {
   });
 }
 
-TEST(Vendor, RegistersBuffersAndUndoesItInEitherOrder) {
+TEST(Vendor, RegistersBuffersOnlyOnRequestAndUndoesItInEitherOrder) {
   in_child([] {
     const Platform platform = platform_named("nccl");
     std::optional<Communicator> comm(std::in_place, platform.set_up(0));
     Buffer<int> freed_later = comm->alloc<int>(100);
-    comm->alloc<int>(100);
+    EXPECT_EQ(times_called(platform.fake, "ncclCommRegister"), 0);
+    check(anyccl_register(comm->get(), freed_later.data(), 400));
+    check(anyccl_register(comm->get(), comm->alloc<int>(100).data(), 400));
     EXPECT_EQ(times_called(platform.fake, "ncclCommDeregister"), 1);
     check(anyccl_register(comm->get(), freed_later.data() + 10, 40));
     check(anyccl_deregister(comm->get(), freed_later.data() + 10));

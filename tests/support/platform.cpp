@@ -28,22 +28,40 @@ constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,box=1024,stagin
 constexpr const char* kTinySymmetric = "block_bytes=64,symmetric_from=1,box=32768,staging=8192";
 
 using Variable = std::pair<const char*, const char*>;
-constexpr std::array<Variable, 8> kOneGpu = {{{"NCCL_SOCKET_IFNAME", "lo"},
-                                              {"NCCL_IB_DISABLE", "1"},
-                                              {"NCCL_RAS_ENABLE", "0"},
-                                              {"NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo"},
-                                              {"NVSHMEM_REMOTE_TRANSPORT", "none"},
-                                              {"NVSHMEM_DISABLE_NCCL", "1"},
-                                              {"NVSHMEM_DISABLE_NVLS", "1"},
-                                              {"NVSHMEM_SYMMETRIC_SIZE", "256M"}}};
+// The libraries set themselves up over sockets, whichever links the data then takes.
+constexpr std::array<Variable, 5> kOneHost = {{{"NCCL_SOCKET_IFNAME", "lo"},
+                                               {"NCCL_RAS_ENABLE", "0"},
+                                               {"NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo"},
+                                               {"NVSHMEM_REMOTE_TRANSPORT", "none"},
+                                               {"NVSHMEM_SYMMETRIC_SIZE", "256M"}}};
+constexpr std::array<Variable, 3> kSharedGpu = {
+    {{"NCCL_IB_DISABLE", "1"}, {"NVSHMEM_DISABLE_NCCL", "1"}, {"NVSHMEM_DISABLE_NVLS", "1"}}};
 // From version 2.30 on, NCCL lets threads share a GPU. Their kernels must all run at once, and none may be loaded while
 // another waits.
-constexpr std::array<Variable, 6> kThreadsOnOneGpu = {{{"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
+constexpr std::array<Variable, 7> kThreadsOnOneGpu = {{{"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
                                                        {"NCCL_NVLS_ENABLE", "0"},
                                                        {"NCCL_RUNTIME_CONNECT", "0"},
                                                        {"NCCL_MAX_CTAS", "8"},
                                                        {"CUDA_MODULE_LOADING", "EAGER"},
-                                                       {"CUDA_DEVICE_MAX_CONNECTIONS", "32"}}};
+                                                       {"CUDA_DEVICE_MAX_CONNECTIONS", "32"},
+                                                       {"GPU_MAX_HW_QUEUES", "16"}}};
+constexpr int kMostGpuRanks = 8;
+
+// These settings keep the libraries off the links between GPUs, so they are only for ranks that outnumber those.
+void prepare_to_share_gpus(int rank, bool threads) {
+  // NCCL lets ranks share a GPU only if it takes them for different hosts.
+  setenv("NCCL_HOSTID", base::concat("rank-", rank).c_str(), 1);
+  for (const auto& [variable, value] : kSharedGpu) setenv(variable, value, 1);
+  if (!threads) return;
+  for (const auto& [variable, value] : kThreadsOnOneGpu) setenv(variable, value, 1);
+}
+
+// Adds the count that uses all the GPUs.
+std::vector<int> with_all_gpus(std::vector<int> counts) {
+  const int all = std::min(real_gpu_count(), kMostGpuRanks);
+  if (std::ranges::count(counts, all) == 0) counts.push_back(all);
+  return counts;
+}
 
 std::vector<Platform> known_direct_platforms() {
   return {
@@ -103,6 +121,8 @@ void run_on_launched_ranks(int size, const std::function<void(Communicator&)>& b
 
 }  // namespace
 
+int real_gpu_count() { return static_cast<int>(number_in("ANYCCL_TEST_GPU_COUNT", 1)); }
+
 std::vector<Platform> unless_overridden(std::vector<Platform> platforms) {
   if (base::environment("ANYCCL_TEST_GPU")) return {{.name = "gpu", .device = "gpu"}};
   if (base::environment("ANYCCL_TEST_LAUNCHED")) return {{.name = "mpi", .launched = true}};
@@ -110,7 +130,7 @@ std::vector<Platform> unless_overridden(std::vector<Platform> platforms) {
 }
 
 std::vector<int> rank_counts(const Platform& platform) {
-  if (platform.is_real_gpu()) return {1, 2, 4};
+  if (platform.is_real_gpu()) return with_all_gpus({1, 2, 4});
   if (platform.launched) return {2, static_cast<int>(number_in("OMPI_COMM_WORLD_SIZE", 1))};
   if (!platform.is_vendor()) return {1, 2, 3, 5, 8};
   // The vendor back end only passes calls on, so more rank counts would test the fake library's own arithmetic. The
@@ -119,19 +139,17 @@ std::vector<int> rank_counts(const Platform& platform) {
   return {1, 3};
 }
 
-Options Platform::set_up(int rank) const {
+Options Platform::set_up(int rank, int size) const {
   if (!tuning.empty()) setenv(backend.empty() ? "ANYCCL_SHM_TUNING" : "ANYCCL_DIRECT_TUNING", tuning.c_str(), 1);
   setenv("ANYCCL_CACHE_DIR", "/nonexistent", 1);  // The user's tuning tables would change the back end.
   if (!fake.empty()) use_fake(fake);
   if (!backend.empty() && device == "hip") setenv("FAKE_GPU_CAPABILITY", "94", 1);
   if (refuses_single_copy && rank % 2 == 1) forbid_system_call(SYS_process_vm_readv);
   if (is_real_gpu()) {
-    // NCCL lets ranks share a GPU only if it takes them for different hosts.
-    setenv("NCCL_HOSTID", base::concat("rank-", rank).c_str(), 1);
-    for (const auto& [variable, value] : kOneGpu) setenv(variable, value, 1);
-    if (threads) {
-      for (const auto& [variable, value] : kThreadsOnOneGpu) setenv(variable, value, 1);
-    }
+    for (const auto& [variable, value] : kOneHost) setenv(variable, value, 1);
+    const int ranks = size != 0 ? size : static_cast<int>(number_in("WORLD_SIZE", kMostGpuRanks));
+    const bool names_one_gpu = device.find(':') != std::string::npos;
+    if (names_one_gpu || ranks > real_gpu_count()) prepare_to_share_gpus(rank, threads);
   }
   Options options;
   options.device = device.c_str();
@@ -150,7 +168,7 @@ void Platform::run(int size, const std::function<void(Communicator&)>& body) con
     });
   }
   in_child([&] {
-    const Options shared = set_up(0);
+    const Options shared = set_up(0, size);
     const std::string id = unique_id();
     std::vector<std::jthread> ranks;
     ranks.reserve(static_cast<size_t>(size));
@@ -187,13 +205,19 @@ std::vector<Platform> direct_platforms() {
     platform.device = "gpu";
     platform.fake.clear();
   }
-  // Processes take turns on a real GPU for milliseconds each, which is too slow. So the platform that has processes
-  // makes way for one with threads and the default settings.
+  // Processes that share a real GPU take turns on it for milliseconds each, which is too slow. So with one GPU, the
+  // platform that has processes makes way for the one with the default settings.
+  if (real_gpu_count() > 1) platforms.push_back(platforms[0]);
   platforms[0] = {.name = "gpu_direct_defaults", .device = "gpu", .backend = "direct", .threads = true};
   return platforms;
 }
 
-std::vector<int> direct_rank_counts() { return {1, 2, 3, 8}; }
+std::vector<int> direct_rank_counts() {
+  std::vector<int> counts = {1, 2, 3, kMostGpuRanks};
+  if (real_gpu_count() == 1) return counts;
+  std::erase_if(counts, [](int count) { return count > real_gpu_count(); });
+  return with_all_gpus(counts);
+}
 
 Platform platform_named(const std::string& name) {
   std::vector<Platform> platforms = known_platforms();

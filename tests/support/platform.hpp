@@ -28,15 +28,20 @@ struct Platform {
   bool on_gpu() const { return device != "cpu"; }
   bool is_real_gpu() const { return on_gpu() && fake.empty(); }
 
-  // Prepares this process, and gives the options for a communicator.
-  Options set_up(int rank) const;
+  // Prepares this process, and gives the options for a communicator. With a `size` of 0, the job's size counts, or 8
+  // if this process is not in a job.
+  Options set_up(int rank, int size = 0) const;
   // Runs `body` on each rank of a new communicator.
   void run(int size, const std::function<void(Communicator&)>& body) const;
 };
 
 void PrintTo(const Platform& platform, std::ostream* stream);  // NOLINT(readability-identifier-naming)
 
-// With ANYCCL_TEST_GPU=1, the real GPU takes the place of `platforms`. With ANYCCL_TEST_LAUNCHED=1, the MPI job that
+// The number of real GPUs, which scripts/test-on-gpu puts in ANYCCL_TEST_GPU_COUNT. Asking a driver would keep the
+// tests from forking.
+int real_gpu_count();
+
+// With ANYCCL_TEST_GPU=1, the real GPUs take the place of `platforms`. With ANYCCL_TEST_LAUNCHED=1, the MPI job that
 // this process belongs to takes their place.
 std::vector<Platform> unless_overridden(std::vector<Platform> platforms);
 std::vector<Platform> all_platforms();

@@ -234,6 +234,8 @@ class Communicator {
   Buffer<T> alloc(size_t count) {
     return {get(), count};
   }
+  // Makes the communicator's GPU the current one of this thread.
+  void select_device() const { check(anyccl_comm_select_device(get())); }
   Stream stream() { return Stream(get()); }
   void copy(Output to, Input from, void* stream = nullptr) {
     detail::expect(to.count == from.count && to.dtype == from.dtype, "copy", "`to` and `from` differ in size or type");

@@ -28,6 +28,14 @@ Gpu& gpu_for_graphs(const char* function, anyccl_comm* comm) {
 
 }  // namespace
 
+anyccl_status anyccl_comm_select_device(const anyccl_comm* comm) {
+  return guarded([&] {
+    const auto& communicator = *static_cast<const Communicator*>(non_null("comm_select_device", "comm", comm));
+    communicator.check_not_inherited();
+    if (Gpu* const gpu = communicator.backend().device().as_gpu()) gpu->select();
+  });
+}
+
 anyccl_status anyccl_alloc(anyccl_comm* comm, size_t bytes, void** out) {
   return guarded([&] {
     *non_null("alloc", "out", out) = nullptr;

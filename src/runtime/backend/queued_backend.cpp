@@ -1,5 +1,8 @@
 #include "runtime/backend/queued_backend.hpp"
 
+#include <optional>
+
+#include "base/hash.hpp"
 #include "runtime/progress/operation.hpp"
 
 namespace anyccl::runtime {
@@ -86,9 +89,17 @@ void QueuedBackend::check_on_gpu(const char* function, const char* name, const v
   std::atomic<uintptr_t>& known = gpu_pages_[base::mix(0, page) % gpu_pages_.size()];
   if (page != 0 && known.load(std::memory_order_relaxed) == page) return;
   const Gpu::Scope scope(gpu_);
-  if (gpu_->holds(buffer)) return known.store(page, std::memory_order_relaxed);
-  fail(ANYCCL_INVALID_ARGUMENT, function, ": `", name, "` is not GPU memory, but this communicator is on ",
-       gpu_->name(), "; take the buffer from anyccl_alloc, or use a communicator on \"cpu\"");
+  const std::optional<int> owner = gpu_->owner_of(buffer);
+  if (!owner) {
+    fail(ANYCCL_INVALID_ARGUMENT, function, ": `", name, "` is not GPU memory, but this communicator is on ",
+         gpu_->name(), "; take the buffer from anyccl_alloc, or use a communicator on \"cpu\"");
+  }
+  if (*owner != gpu_->ordinal() && !gpu_->is_peer_memory(buffer)) {
+    fail(ANYCCL_INVALID_ARGUMENT, function, ": `", name, "` is on ", device_prefix(gpu_->vendor()), ":", *owner,
+         ", but this communicator is on ", gpu_->name(),
+         "; call anyccl_comm_select_device before you allocate it, or take it from anyccl_alloc");
+  }
+  known.store(page, std::memory_order_relaxed);
 }
 
 void QueuedBackend::check_buffer(const Call& call, const char* name, const void* buffer) const {

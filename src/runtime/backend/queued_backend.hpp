@@ -63,7 +63,8 @@ class QueuedBackend : public Backend {
   void wait(void* stream) final;
 
  protected:
-  // These throw unless the buffers are in GPU memory. A reduction's must also be aligned for its elements.
+  // These throw unless the buffers are in this GPU's memory, in managed memory or in a heap. A reduction's must also be
+  // aligned for its elements.
   void check_buffers(const Call& call, BufferSizes sizes) const;
   void check_on_gpu(const char* function, const char* name, const void* buffer) const;
 
@@ -72,7 +73,7 @@ class QueuedBackend : public Backend {
 
   Gpu* gpu_;
   std::shared_ptr<QueueWatch> queue_;
-  mutable std::array<std::atomic<uintptr_t>, 256> gpu_pages_{};  // A cache of pages that are known to be on the GPU.
+  mutable std::array<std::atomic<uintptr_t>, 256> gpu_pages_{};  // A cache of pages that are known to be usable.
 };
 
 }  // namespace anyccl::runtime

@@ -1,11 +1,15 @@
 #include "runtime/comm/choose.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
+#include <system_error>
 
 #include "runtime/backend/agreement.hpp"
 #include "runtime/backends/direct/direct_backend.hpp"
+#include "runtime/backends/direct/link_check.hpp"
 #include "runtime/core/log.hpp"
+#include "runtime/gpu/links.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -51,12 +55,21 @@ WrapperChoice choose_mpi(const Config& config, const CreateArguments& arguments)
   return {find_backend("mpi")};
 }
 
+// Release 1 did not name the links in its tables. Such a table holds only if it cannot have been measured on others.
+std::optional<hybrid::Table> find_table(hybrid::TableKey key, const Gpu& gpu) {
+  if (std::optional<hybrid::Table> table = hybrid::load_table(key)) return table;
+  key.topology.clear();
+  const std::string path = hybrid::path_for(key);
+  if (std::error_code error; !std::filesystem::exists(path, error)) return std::nullopt;
+  if (!links_depend_on_choice(gpu.driver(), key.gpus)) return hybrid::load_table(key);
+  log_line(path + " is not used, because it may have been measured on other links; run `anyccl tune` again");
+  return std::nullopt;
+}
+
 // Every rank gets rank 0's table, since their cache folders may differ.
-std::optional<hybrid::Table> stored_table(NodeGroup& node, const hybrid::TableKey& key) {
-  Agreement agreement(node, "creating the communicator");
-  return agreement.gather([&]() -> std::optional<hybrid::Table> {
-    return agreement.me() == 0 ? hybrid::load_table(key) : std::nullopt;
-  })[0];
+std::optional<hybrid::Table> stored_table(Agreement& agreement, const hybrid::TableKey& key, const Gpu& gpu) {
+  return agreement.gather(
+      [&]() -> std::optional<hybrid::Table> { return agreement.me() == 0 ? find_table(key, gpu) : std::nullopt; })[0];
 }
 
 // Unless a rank asks for `vendor`, our kernels join it if a rank asks for `hybrid` or for fixed bits, or if a stored
@@ -82,8 +95,11 @@ WrapperChoice choose_hybrid(CreateArguments& arguments) {
     fail(ANYCCL_MISMATCH, "ranks disagree on the back end: some ask for hybrid, and some for vendor");
   if (refused) return {};
 
-  const hybrid::TableKey key{arguments.resources.gpu->model(), arguments.resources.title, node.size(), gpus.size()};
-  const std::optional<hybrid::Table> table = stored_table(node, key);
+  const Gpu& gpu = *arguments.resources.gpu;
+  Agreement agreement(node, "creating the communicator");
+  const Topology topology = gpus.size() == 1 ? Topology::shared : direct::find_topology(agreement, gpu);
+  const hybrid::TableKey key{gpu.model(), arguments.resources.title, node.size(), gpus.size(), name_of(topology)};
+  const std::optional<hybrid::Table> table = stored_table(agreement, key, gpu);
   if (!required && !deterministic && !table) return {};
   arguments.routing = {key, table.value_or(hybrid::Table()), deterministic};
   return {find_backend("hybrid"), required};

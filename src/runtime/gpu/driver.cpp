@@ -96,12 +96,20 @@ GpuDriver& GpuDriver::cuda() {
 GpuDriver& GpuDriver::hip(const base::SharedLibrary& linked_to_hip) { return started(Vendor::amd, linked_to_hip); }
 
 GpuDriver& GpuDriver::hip() {
+  // PyTorch's copy has no version in its name. It comes before the system's, or a later `import torch` would load a
+  // second runtime.
   const auto kind = [](const char* soname) {
-    return LibraryKind{soname, {base::concat("_rocm_sdk_core/lib/", soname)}, "ROCM_PATH", "/opt/rocm/lib"};
+    return LibraryKind{soname,
+                       {base::concat("_rocm_sdk_core/lib/", soname), "torch/lib/libamdhip64.so"},
+                       "ROCM_PATH",
+                       "/opt/rocm/lib"};
   };
-  const std::optional<base::SharedLibrary> library = open_first({kind("libamdhip64.so.7"), kind("libamdhip64.so.6")});
-  if (!library) fail(ANYCCL_UNAVAILABLE, "the HIP runtime is not installed (libamdhip64.so.7 or .6); set ROCM_PATH");
-  return started(Vendor::amd, *library);
+  std::vector<std::string> refused;
+  const std::optional<base::SharedLibrary> library =
+      open_first({kind("libamdhip64.so.7"), kind("libamdhip64.so.6")}, &refused);
+  if (library) return started(Vendor::amd, *library);
+  if (!refused.empty()) fail(ANYCCL_UNAVAILABLE, "the HIP runtime does not load (", base::join(refused, "; "), ")");
+  fail(ANYCCL_UNAVAILABLE, "the HIP runtime is not installed (libamdhip64.so.7 or .6); set ROCM_PATH");
 }
 
 bool GpuDriver::is_linked_to_hip(const base::SharedLibrary& library) {

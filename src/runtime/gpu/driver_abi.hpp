@@ -107,11 +107,11 @@ struct HipPointerAttributes {
 
 // These values are the same for both vendors, unless the name says otherwise.
 namespace driver_abi {
+inline constexpr int kInvalidValue = 1;
 inline constexpr int kOutOfMemory = 2;
 inline constexpr int kCudaStubLibrary = 34;
 inline constexpr int kNotReady = 600;
 inline constexpr int kPeerAlreadyEnabled = 704;
-inline constexpr int kCapturedEvent = 907;
 inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr unsigned kPortableAndMapped = 3;
@@ -123,6 +123,8 @@ inline constexpr int kCudaProgrammaticLaunch = 6;
 inline constexpr int kHipProcessorCount = 63;
 inline constexpr unsigned kHipUncached = 3;
 inline constexpr int kCudaAttributeMemoryType = 2;
+inline constexpr int kCudaAttributeIsManaged = 8;
+inline constexpr int kCudaAttributeOrdinal = 9;
 inline constexpr int kCudaDeviceMemory = 2;
 inline constexpr int kHipCopyInferred = 4;
 inline constexpr int kHip5DeviceMemory = 1;  // HIP 6 renumbered the kinds.

@@ -1,7 +1,10 @@
 #include "runtime/gpu/gpu.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <new>
+#include <utility>
 
 #include "base/hash.hpp"
 #include "runtime/core/failure.hpp"
@@ -43,6 +46,11 @@ void* Gpu::context() {
   return context;
 }
 
+void Gpu::select() {
+  driver_.check(vendor() == Vendor::nvidia ? calls_.context_set(context()) : calls_.device_select(ordinal_),
+                "select a GPU");
+}
+
 Gpu::Scope::Scope(Gpu* gpu) {
   if (gpu == nullptr) return;
   const DriverCalls& calls = gpu->calls_;
@@ -51,7 +59,7 @@ Gpu::Scope::Scope(Gpu* gpu) {
     if (previous_context_ == gpu->context()) return;
     gpu->driver_.check(calls.context_set(gpu->context()), "select a GPU");
     // A thread that had no context keeps this one, as it would with the CUDA runtime. That makes its later calls
-    // cheaper.
+    // cheaper, and programs rely on it.
     if (previous_context_ == nullptr) return;
   } else {
     gpu->driver_.check(calls.device_current(&previous_ordinal_), "tell the current GPU");
@@ -163,24 +171,64 @@ void Gpu::return_pinned(void* memory) {
   free_pinned_.push_back(memory);
 }
 
+CompletionWord Gpu::take_word() {
+  std::unique_lock lock(mutex_);
+  if (const auto found = std::ranges::find_if(free_words_, &CompletionWord::is_reached); found != free_words_.end()) {
+    const CompletionWord word = *found;
+    free_words_.erase(found);
+    return word;
+  }
+  lock.unlock();
+  using Words = std::array<std::atomic<uint32_t>, kPinnedBytes / sizeof(uint32_t)>;
+  Words& words = *new (take_pinned()) Words();
+  lock.lock();
+  for (size_t i = 1; i < words.size(); ++i) free_words_.push_back({&words[i]});
+  return {words.data()};
+}
+
+void Gpu::return_word(CompletionWord word) {
+  const std::lock_guard lock(mutex_);
+  free_words_.push_back(word);
+}
+
 void Gpu::clear(void* memory, size_t bytes, void* stream) {
   const Scope scope(this);
   driver_.check(calls_.fill(memory, 0, bytes, stream), "clear memory");
 }
 
-bool Gpu::holds(const void* pointer) const {
+void Gpu::note_peer_memory(const void* memory, size_t bytes, std::weak_ptr<const void> owner) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(peer_memory_, [](const PeerMemory& each) { return each.owner.expired(); });
+  peer_memory_.push_back({reinterpret_cast<uintptr_t>(memory), bytes, std::move(owner)});
+}
+
+bool Gpu::is_peer_memory(const void* pointer) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(peer_memory_, [&](const PeerMemory& each) {
+    return reinterpret_cast<uintptr_t>(pointer) - each.first < each.bytes && !each.owner.expired();
+  });
+}
+
+std::optional<int> Gpu::owner_of(const void* pointer) const {
   if (vendor() == Vendor::nvidia) {
-    int kind = 0;
-    return calls_.cuda_pointer_attribute(&kind, kCudaAttributeMemoryType, pointer) == 0 && kind == kCudaDeviceMemory;
+    const auto attribute = [&](int which, int otherwise) {
+      int value = 0;
+      return calls_.cuda_pointer_attribute(&value, which, pointer) == 0 ? value : otherwise;
+    };
+    if (attribute(kCudaAttributeMemoryType, 0) != kCudaDeviceMemory) return std::nullopt;
+    if (driver_.gpu_count() == 1) return ordinal_;
+    const int owner = attribute(kCudaAttributeOrdinal, ordinal_);
+    return owner == ordinal_ || attribute(kCudaAttributeIsManaged, 0) != 0 ? ordinal_ : owner;
   }
   HipPointerAttributes attributes = {};
   if (calls_.hip_pointer_attributes(&attributes, pointer) != 0) {
     calls_.hip_clear_error();  // Otherwise the program's next launch would report this error.
-    return false;
+    return std::nullopt;
   }
-  if (attributes.is_managed != 0) return true;
-  if (driver_.version() < kFirstHip6Version) return attributes.kind == kHip5DeviceMemory;
-  return attributes.kind == kHipDeviceMemory || attributes.kind == kHipManagedMemory;
+  const bool is_hip6 = driver_.version() >= kFirstHip6Version;
+  if (attributes.is_managed != 0 || (is_hip6 && attributes.kind == kHipManagedMemory)) return ordinal_;
+  if (attributes.kind != (is_hip6 ? kHipDeviceMemory : kHip5DeviceMemory)) return std::nullopt;
+  return attributes.device;
 }
 
 bool Gpu::is_idle(void* stream) const {
@@ -209,8 +257,7 @@ void* Gpu::create_event() const {
 
 bool Gpu::has_happened(void* event) const {
   const int result = calls_.event_query(event);
-  // HIP will not answer while the event's stream is being captured.
-  if (result != kNotReady && result != kCapturedEvent) driver_.check(result, "run a stream");
+  if (result != kNotReady) driver_.check(result, "run a stream");
   return result == 0;
 }
 

@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "runtime/gpu/device.hpp"
 #include "runtime/gpu/driver.hpp"
@@ -16,6 +18,14 @@ inline const void* identity_of(void* stream) {
   thread_local const char own = 0;
   return reinterpret_cast<uintptr_t>(stream) == 2 ? &own : stream;
 }
+
+// A word of pinned memory through which a stream tells the host how far it has come.
+struct CompletionWord {
+  std::atomic<uint32_t>* word = nullptr;
+  uint32_t awaited = 0;  // The value of the last write that has been queued.
+
+  bool is_reached() const { return word->load() == awaited; }
+};
 
 // One GPU of either vendor. On CUDA it uses the primary context, which NCCL and PyTorch share.
 class Gpu final : public Device {
@@ -52,6 +62,8 @@ class Gpu final : public Device {
   uint64_t identity() const { return identity_; }
   const GpuDriver& driver() const { return driver_; }
   void* context();
+  // Makes the GPU current on this thread, and leaves it so.
+  void select();
 
   void* allocate(size_t bytes) override;
   void free(void* memory) noexcept override;
@@ -74,10 +86,20 @@ class Gpu final : public Device {
   static constexpr size_t kPinnedBytes = 2048;
   void* take_pinned();
   void return_pinned(void* memory);
+  // A word may be returned while a write to it is still queued. It is not given out again before that has happened.
+  CompletionWord take_word();
+  void return_word(CompletionWord word);
   void clear(void* memory, size_t bytes, void* stream);
 
+  // Notes that kernels on this GPU may use `bytes` of another GPU's memory, for as long as `owner` lives.
+  void note_peer_memory(const void* memory, size_t bytes, std::weak_ptr<const void> owner);
+  bool is_peer_memory(const void* pointer);
+
   // The remaining functions are on hot paths, so they leave it to the caller to hold a Scope.
-  bool holds(const void* pointer) const;
+  //
+  // Returns the ordinal of the GPU that has this memory, or nothing if none has. Managed memory moves to wherever it is
+  // used, and so counts as this GPU's.
+  std::optional<int> owner_of(const void* pointer) const;
   bool is_idle(void* stream) const;
   bool is_capturing(void* stream) const;
   void write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const;
@@ -89,11 +111,21 @@ class Gpu final : public Device {
   void wait_for_event(void* event, void* stream) const {
     driver_.check(calls_.stream_wait_event(stream, event, 0), "order two streams");
   }
+  // HIP's query of an event reads the stream on which it was recorded, even if that has been destroyed. If the stream
+  // is being captured by then, the query also ruins the capture. So on HIP, a CompletionWord must take the event's
+  // place.
+  bool can_query_events() const { return vendor() == Vendor::nvidia; }
   bool has_happened(void* event) const;
   // Lets this thread query events while another captures a graph.
   void tolerate_captures() const;
 
  private:
+  struct PeerMemory {
+    uintptr_t first;
+    size_t bytes;
+    std::weak_ptr<const void> owner;
+  };
+
   template <class Action>
   void clean_up(Action action) noexcept;
 
@@ -111,6 +143,8 @@ class Gpu final : public Device {
   std::mutex mutex_;
   void* scratch_ = nullptr;
   std::deque<void*> free_pinned_;
+  std::deque<CompletionWord> free_words_;
+  std::vector<PeerMemory> peer_memory_;
 };
 
 }  // namespace anyccl::runtime

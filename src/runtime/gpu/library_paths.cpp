@@ -86,13 +86,19 @@ class Candidates {
 
 std::vector<Attempt> candidate_paths(const LibraryKind& kind) { return Candidates(kind).list(); }
 
-std::optional<base::SharedLibrary> open_first(const std::vector<LibraryKind>& kinds) {
+std::optional<base::SharedLibrary> open_first(const std::vector<LibraryKind>& kinds,
+                                              std::vector<std::string>* refused) {
   for (const LibraryKind& kind : kinds) {
     if (const auto loaded = base::SharedLibrary::already_loaded(kind.soname)) return loaded;
   }
   for (const LibraryKind& kind : kinds) {
     for (Attempt& attempt : candidate_paths(kind)) {
       if (const auto library = base::SharedLibrary::open(attempt.path, attempt.error)) return library;
+      // If it is a dependency that is missing, the loader's message begins with its name.
+      const bool exists = attempt.path == kind.soname ? !attempt.error.starts_with("cannot open shared object file")
+                                                      : access(attempt.path.c_str(), F_OK) == 0;
+      const std::string reason = attempt.path + ": " + attempt.error;
+      if (refused != nullptr && exists && std::ranges::count(*refused, reason) == 0) refused->push_back(reason);
     }
   }
   return std::nullopt;

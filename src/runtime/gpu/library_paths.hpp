@@ -24,7 +24,9 @@ struct Attempt {
 
 std::vector<Attempt> candidate_paths(const LibraryKind& kind);
 
-// Returns a library that is in the process already, or else the first that loads.
-std::optional<base::SharedLibrary> open_first(const std::vector<LibraryKind>& kinds);
+// Returns a library that is in the process already, or else the first that loads. `refused` gets "PATH: REASON" for
+// each copy that exists but does not load.
+std::optional<base::SharedLibrary> open_first(const std::vector<LibraryKind>& kinds,
+                                              std::vector<std::string>* refused = nullptr);
 
 }  // namespace anyccl::runtime

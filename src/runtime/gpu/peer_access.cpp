@@ -1,5 +1,9 @@
 #include "runtime/gpu/peer_access.hpp"
 
+#include <optional>
+#include <string>
+
+#include "base/environment.hpp"
 #include "runtime/core/failure.hpp"
 #include "runtime/core/log.hpp"
 
@@ -31,7 +35,17 @@ void enable_peer_access(Gpu& gpu, Gpu& peer) {
 IpcHandle export_memory(Gpu& gpu, void* memory) {
   const Gpu::Scope scope(&gpu);
   IpcHandle handle = {};
-  gpu.driver().check(gpu.driver().calls().ipc_export(&handle, memory), "share memory with other processes");
+  const int result = gpu.driver().calls().ipc_export(&handle, memory);
+  std::string action = "share memory with other processes";
+  if (result != 0 && gpu.vendor() == Vendor::amd) {
+    gpu.driver().calls().hip_clear_error();
+    const std::optional<std::string> mode = base::environment("HSA_ENABLE_IPC_MODE_LEGACY");
+    if (result == kInvalidValue) {
+      action += base::concat(" (HSA_ENABLE_IPC_MODE_LEGACY is ", mode.value_or("not set"),
+                             "; it must suit the kernel's driver, so try both 0 and 1)");
+    }
+  }
+  gpu.driver().check(result, action.c_str());
   return handle;
 }
 

@@ -9,7 +9,7 @@
 namespace anyccl::runtime {
 namespace {
 
-// With more calls pending than this, the newest event is recorded again, and stands for several calls on its stream.
+// With more calls pending than this, the newest entry is used again, and stands for several calls on its stream.
 constexpr size_t kMostPending = 256;
 // A thread that keeps queueing calls must not keep a poll from ending.
 constexpr size_t kMostPerPoll = 16 * kMostPending;
@@ -33,6 +33,7 @@ void Tracker::release_events() {
   const std::lock_guard lock(mutex_);
   for (const Pending& pending : std::exchange(pending_, {})) {
     if (pending.event != nullptr) gpu_->destroy_event(pending.event);
+    if (pending.completion.word != nullptr) gpu_->return_word(pending.completion);
   }
   for (void* event : std::exchange(spare_events_, {})) gpu_->destroy_event(event);
 }
@@ -43,7 +44,7 @@ Tracker::TrackedCall Tracker::before(uint64_t number, void* stream, bool capture
     ever_marked_ = true;
     gpu_->write_word(replay_word_, kRunning, stream);
   }
-  return {number, calls_.collective_count(), stream, captured, marked};
+  return {number, calls_.collective_count(), stream, captured, marked, reports_stalls};
 }
 
 void Tracker::after(const TrackedCall& call) {
@@ -62,11 +63,17 @@ void Tracker::add(const TrackedCall& call, bool on_stream) {
     return;
   }
   if (on_stream && (pending_.size() < kMostPending || pending_.back().stream != identity_of(call.stream)))
-    pending_.push_back({0, 0, nullptr, identity_of(call.stream)});
+    pending_.push_back({0, 0, identity_of(call.stream)});
   Pending& newest = pending_.back();
   newest.number = call.number;
   newest.collectives = call.collectives;
   if (!on_stream) return;
+  if (!gpu_->can_query_events()) {
+    if (newest.completion.word == nullptr) newest.completion = gpu_->take_word();
+    gpu_->write_word(newest.completion.word, newest.completion.awaited + 1, call.stream);
+    ++newest.completion.awaited;
+    if (!call.own_kernels) return;
+  }
   if (newest.event == nullptr) {
     if (spare_events_.empty()) spare_events_.push_back(gpu_->create_event());
     newest.event = spare_events_.back();
@@ -77,8 +84,22 @@ void Tracker::add(const TrackedCall& call, bool on_stream) {
 
 void Tracker::order_after(const void* other, void* stream) {
   const std::lock_guard lock(mutex_);
-  const auto newest = std::ranges::find(pending_.rbegin(), pending_.rend(), other, &Pending::stream);
-  if (newest != pending_.rend()) gpu_->wait_for_event(newest->event, stream);
+  const auto newest = std::find_if(pending_.rbegin(), pending_.rend(),
+                                   [&](const Pending& call) { return call.stream == other && call.event != nullptr; });
+  if (newest == pending_.rend()) return;
+  // HIP refuses to wait for an event whose stream is being captured by now, even if the event has happened.
+  if (gpu_->can_query_events() || !has_finished(*newest)) gpu_->wait_for_event(newest->event, stream);
+}
+
+uint64_t Tracker::newest_pending() {
+  const std::lock_guard lock(mutex_);
+  return pending_.empty() ? 0 : pending_.back().number;
+}
+
+bool Tracker::is_pending(uint64_t number) {
+  poll();
+  const std::lock_guard lock(mutex_);
+  return !pending_.empty() && calls_.finished() < number;
 }
 
 // Recording an event blocks while the GPU's launch queue is full, and the mutex is held meanwhile. That is just what
@@ -91,16 +112,22 @@ std::unique_lock<std::mutex> Tracker::lock_unless_stuck() {
   return lock;
 }
 
+bool Tracker::has_finished(const Pending& call) const {
+  if (call.completion.word != nullptr) return call.completion.is_reached();
+  return call.event == nullptr || gpu_->has_happened(call.event);
+}
+
 // The caller holds the mutex. Returns whether a call has finished.
 bool Tracker::finish_oldest() {
   if (pending_.empty()) return false;
   const Pending oldest = pending_.front();
-  if (oldest.event != nullptr && !gpu_->has_happened(oldest.event)) {
+  if (!has_finished(oldest)) {
     calls_.mark_started(calls_.finished() + 1);
     return false;
   }
   pending_.pop_front();
   if (oldest.event != nullptr) spare_events_.push_back(oldest.event);
+  if (oldest.completion.word != nullptr) gpu_->return_word(oldest.completion);
   finished_collectives_.store(oldest.collectives, std::memory_order_relaxed);
   calls_.mark_started(std::min(oldest.number + 1, calls_.queued()));
   calls_.mark_finished(oldest.number);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -12,7 +13,10 @@ namespace anyccl::runtime {
 
 // Follows queued calls to their end, and keeps `started` and `finished` in the call record up to date.
 //
-// An event is recorded after each queued call. The host never sees the replays of a graph, so a captured call is put
+// An event is recorded after each queued call. On HIP, whose events cannot be queried safely, the stream writes to a
+// CompletionWord instead, and only calls that order_after() may have to wait for get an event too.
+//
+// The host never sees the replays of a graph, so a captured call is put
 // between two marks: writes to one word of host memory, which say "running" and "idle". The monitor replaces "running"
 // with "seen". If it finds "running" again, another call has begun since, and so the replay is making progress. A
 // communicator's calls run in order, so one queue of events and one word are enough.
@@ -33,6 +37,7 @@ class Tracker {
     void* stream;
     bool captured;
     bool marked = false;
+    bool own_kernels = false;
   };
 
   // These go around the queueing of a call that is on record, with the GPU current. Kernels that report their own
@@ -45,8 +50,14 @@ class Tracker {
   // Without the marks, a replay is under a deadline only while the program waits for it in anyccl_wait.
   void disable_replay_marks() { marks_replays_ = false; }
 
-  // Makes `stream` wait for the unfinished calls on another stream, which `other` gives by its identity_of().
+  // Makes `stream` wait for the unfinished calls of our own kernels on another stream, which `other` gives by its
+  // identity_of().
   void order_after(const void* other, void* stream);
+
+  // Returns the number of the newest call that is not known to have finished, or 0 if there is none.
+  uint64_t newest_pending();
+  // Polls, and returns whether that call or an earlier one is still unfinished.
+  bool is_pending(uint64_t number);
 
   struct Status {
     uint64_t finished_collectives = 0;
@@ -62,12 +73,15 @@ class Tracker {
   struct Pending {
     uint64_t number;
     uint64_t collectives;
-    void* event;         // Without one, the call is over as soon as those before it are.
     const void* stream;  // The stream's identity_of().
+    // With neither of these, the call is over as soon as those before it are.
+    void* event = nullptr;
+    CompletionWord completion{};
   };
 
   void add(const TrackedCall& call, bool on_stream);
   std::unique_lock<std::mutex> lock_unless_stuck();
+  bool has_finished(const Pending& call) const;
   bool finish_oldest();
 
   Gpu* gpu_;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/scope_exit.hpp"
+#include "base/stopwatch.hpp"
 #include "runtime/core/polling.hpp"
 
 namespace anyccl::runtime {
@@ -31,12 +32,17 @@ void defer(DeferredRegion entry) {
 
 }  // namespace
 
+void admit_peer_memory(Gpu& gpu, const std::shared_ptr<const Region>& region) {
+  for (const char* peer : region->peers) {
+    if (peer != nullptr) gpu.note_peer_memory(peer, region->bytes, region);
+  }
+}
+
 void release_region(std::shared_ptr<Region> region, bool gpu_is_free) {
   if (!region) return;
   if (!gpu_is_free) return defer({std::move(region), {}});
-  const base::Clock::time_point until = base::Clock::now() + kWaitForImporters;
-  while (region->is_needed_elsewhere()) {
-    if (base::Clock::now() >= until) return defer({std::move(region), {}});
+  for (base::Stopwatch stopwatch; region->is_needed_elsewhere();) {
+    if (stopwatch.read() >= kWaitForImporters) return defer({std::move(region), {}});
     std::this_thread::sleep_for(200us);
   }
 }

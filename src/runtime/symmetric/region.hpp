@@ -60,6 +60,9 @@ std::shared_ptr<Region> share_on_host(Agreement& agreement, size_t bytes);
 std::shared_ptr<Region> share_by_ipc(Agreement& agreement, Gpu& gpu, size_t bytes);
 std::shared_ptr<Region> share_by_nvshmem(Agreement& agreement, Gpu& gpu, size_t bytes);
 
+// Lets calls on this GPU take the peers' parts of a heap as their buffers, although those lie on other GPUs.
+void admit_peer_memory(Gpu& gpu, const std::shared_ptr<const Region>& region);
+
 // Frees a region now if that can neither block for long nor harm a peer, and otherwise defers it. `gpu_is_free` says
 // that no kernel of the communicator can be stuck.
 void release_region(std::shared_ptr<Region> region, bool gpu_is_free);

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 #include <hip/hip_runtime_api.h>
 #include <hip/hip_version.h>
+#include <hsa/hsa_ext_amd.h>
 
 #include "runtime/abi/same_abi.hpp"
 #include "runtime/gpu/driver_abi.hpp"
@@ -25,14 +26,19 @@ constexpr hipError_t (*hipHostMalloc)(void**, size_t, unsigned) = ::hipHostMallo
 // NOLINTEND(bugprone-macro-parentheses)
 
 ANYCCL_GPU_CALLS(CHECK_SHARED)
+ANYCCL_OPTIONAL_GPU_CALLS(CHECK_SHARED)
 ANYCCL_HIP_CALLS(CHECK_HIP)
+ANYCCL_OPTIONAL_HIP_CALLS(CHECK_HIP)
 static_assert(Declared<const char*(int)>::matches(hipGetErrorString));
+static_assert(offsetof(HipPointerAttributes, device) == offsetof(hipPointerAttribute_t, device));
 static_assert(offsetof(HipPointerAttributes, is_managed) == offsetof(hipPointerAttribute_t, isManaged));
 
 TEST(RealHeaders, HipHasOurConstants) {
   EXPECT_EQ(kOutOfMemory, hipErrorOutOfMemory);
   EXPECT_EQ(kNotReady, hipErrorNotReady);
-  EXPECT_EQ(kCapturedEvent, hipErrorCapturedEvent);
+  EXPECT_EQ(kInvalidValue, hipErrorInvalidValue);
+  EXPECT_EQ(kHipPcieLink, HSA_AMD_LINK_INFO_TYPE_PCIE);
+  EXPECT_EQ(kHipXgmiLink, HSA_AMD_LINK_INFO_TYPE_XGMI);
   EXPECT_EQ(kStreamNonBlocking, hipStreamNonBlocking);
   EXPECT_EQ(kEventWithoutTiming, hipEventDisableTiming);
   EXPECT_EQ(kPortableAndMapped, hipHostMallocPortable | hipHostMallocMapped);

@@ -31,6 +31,7 @@ using runtime::IpcHandle;
 ANYCCL_NCCL_REQUIRED_CALLS(CHECK_NCCL)
 ANYCCL_NCCL_OPTIONAL_CALLS(CHECK_NCCL)
 ANYCCL_GPU_CALLS(CHECK_SHARED)
+ANYCCL_OPTIONAL_GPU_CALLS(CHECK_SHARED)
 ANYCCL_CUDA_CALLS(CHECK_CUDA)
 ANYCCL_OPTIONAL_CUDA_CALLS(CHECK_CUDA)
 static_assert(offsetof(CudaLaunch, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
@@ -56,15 +57,17 @@ TEST(RealHeaders, NcclHasOurConstants) {
 
 TEST(RealHeaders, CudaHasOurConstants) {
   EXPECT_EQ(
-      numbers(kOutOfMemory, kCudaStubLibrary, kNotReady, kCapturedEvent, kStreamNonBlocking, kEventWithoutTiming,
+      numbers(kOutOfMemory, kCudaStubLibrary, kNotReady, kInvalidValue, kStreamNonBlocking, kEventWithoutTiming,
               kPortableAndMapped, kCaptureThreadLocal, kCaptureRelaxed, kCudaAttributeMemoryType, kCudaDeviceMemory),
-      numbers(CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_STUB_LIBRARY, CUDA_ERROR_NOT_READY, CUDA_ERROR_CAPTURED_EVENT,
+      numbers(CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_STUB_LIBRARY, CUDA_ERROR_NOT_READY, CUDA_ERROR_INVALID_VALUE,
               CU_STREAM_NON_BLOCKING, CU_EVENT_DISABLE_TIMING, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP,
               CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, CU_STREAM_CAPTURE_MODE_RELAXED, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
               CU_MEMORYTYPE_DEVICE));
-  EXPECT_EQ(numbers(kPeerAlreadyEnabled, kIpcEnablesPeers, kCudaProcessorCount),
+  EXPECT_EQ(numbers(kPeerAlreadyEnabled, kIpcEnablesPeers, kCudaProcessorCount, kCudaAttributeIsManaged,
+                    kCudaAttributeOrdinal),
             numbers(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS,
-                    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+                    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL));
 }
 
 TEST(RealNccl, LoadsWithEverySymbol) {

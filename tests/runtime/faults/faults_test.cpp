@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "support/driver.hpp"
 #include "support/fakes/gpu.hpp"
 #include "support/platform.hpp"
 
@@ -56,13 +57,7 @@ class Faults : public testing::TestWithParam<Platform> {
   }
 
   // Waits through the GPU's driver, like a program that never calls anyccl_wait.
-  static void synchronize_in_the_driver(void* stream) {
-    if (GetParam().device == "hip") {
-      symbol_in<int(void*)>(fake_path("hip"), "hipStreamSynchronize")(stream);
-    } else {
-      symbol_in<int(void*)>("libcuda.so.1", "cuStreamSynchronize")(stream);
-    }
-  }
+  static void synchronize_in_the_driver(const Communicator& comm, void* stream) { Driver(comm).synchronize(stream); }
 };
 
 struct Variant {
@@ -244,7 +239,7 @@ TEST_P(GpuFaults, ARankInItsOwnSynchroniseIsReleased) {
                 if (rank == 1) raise(signal);
                 const Error error = error_in(comm, [&] {
                   replays ? graph.launch(stream) : comm.barrier(stream);
-                  synchronize_in_the_driver(stream);
+                  synchronize_in_the_driver(comm, stream);
                 });
                 EXPECT_THAT(error, AllOf(fails_with(signal == SIGKILL ? ANYCCL_PEER_LOST : ANYCCL_TIMEOUT), blames(1)));
               },

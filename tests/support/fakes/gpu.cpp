@@ -25,6 +25,8 @@ namespace {
 
 constexpr int kPeerAccessUnsupported = 217;
 constexpr int kCaptureUnsupported = 900;
+constexpr int kCaptureInvalidated = 901;
+constexpr int kCapturedEvent = 907;
 using Graph = std::vector<Task>;
 
 class Stream {
@@ -50,6 +52,10 @@ class Stream {
 
   const int device;
   std::unique_ptr<Graph> capture;
+  // Other threads read these.
+  std::atomic<bool> capturing = false;
+  std::atomic<bool> invalidated = false;
+  std::atomic<bool> destroyed = false;
 
  private:
   [[noreturn]] void work() {
@@ -70,6 +76,7 @@ class Stream {
 };
 
 struct Event {
+  std::atomic<Stream*> stream = nullptr;
   std::atomic<uint64_t> recorded = 0;
   std::shared_ptr<std::atomic<uint64_t>> reached = std::make_shared<std::atomic<uint64_t>>(0);
 };
@@ -121,7 +128,7 @@ std::byte* map(size_t bytes, int protection) {
 int add_block(void** pointer, size_t bytes, Memory kind) {
   if (current_device() < 0) return kNoContext;
   if (bytes == 0) return kInvalidValue;
-  if (bytes > size_t{16} << 30) return 2;
+  if (bytes > size_t{16} << 30 || setting("FAKE_GPU_FULL", 0) != 0) return 2;
   std::byte* backing = map(bytes, PROT_READ | PROT_WRITE);
   std::byte* address = kind == Memory::device ? map(bytes, PROT_NONE) : backing;
   const std::lock_guard lock(machine().mutex);
@@ -299,7 +306,11 @@ int create_stream(void** stream, unsigned /*flags*/) {
   return 0;
 }
 
-int destroy_stream(void* stream) { return stream != nullptr ? 0 : kInvalidValue; }
+int destroy_stream(void* stream) {
+  if (stream == nullptr) return kInvalidValue;
+  stream_of(stream).destroyed = true;
+  return 0;
+}
 
 int query_stream(void* stream) {
   if (current_device() < 0) return kNoContext;
@@ -316,10 +327,16 @@ int is_capturing(void* stream, int* status) {
 int begin_capture(void* stream, int /*mode*/) {
   if (stream == nullptr || stream_of(stream).capture) return kCaptureUnsupported;
   stream_of(stream).capture = std::make_unique<Graph>();
+  stream_of(stream).capturing = true;
   return 0;
 }
 
 int end_capture(void* stream, void** graph) {
+  stream_of(stream).capturing = false;
+  if (stream_of(stream).invalidated.exchange(false)) {
+    stream_of(stream).capture.reset();
+    return kCaptureInvalidated;
+  }
   *graph = stream_of(stream).capture.release();
   return *graph != nullptr ? 0 : kInvalidValue;
 }
@@ -359,6 +376,7 @@ int destroy_event(void* event) {
 int record_event(void* handle, void* stream) {
   if (stream_of(stream).capture) return kCaptureUnsupported;  // A captured event could never be queried.
   auto& event = *static_cast<Event*>(handle);
+  event.stream = &stream_of(stream);
   stream_of(stream).push(
       [reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); });
   return 0;
@@ -367,6 +385,17 @@ int record_event(void* handle, void* stream) {
 int query_event(void* handle) {
   const auto& event = *static_cast<Event*>(handle);
   return event.reached->load() == event.recorded.load() ? 0 : kNotReady;
+}
+
+int query_event_through_stream(void* handle) {
+  Stream* const stream = static_cast<Event*>(handle)->stream;
+  if (stream != nullptr && stream->destroyed) {
+    std::fputs("fake HIP: an event query has read a stream that was destroyed\n", stderr);
+    std::abort();
+  }
+  if (stream == nullptr || !stream->capturing) return query_event(handle);
+  stream->invalidated = true;
+  return kCapturedEvent;
 }
 
 int wait_for_event(void* stream, void* handle, unsigned /*flags*/) {

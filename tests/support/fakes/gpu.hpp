@@ -2,8 +2,8 @@
 // fake HIP runtime each hold one copy of this code.
 //
 // FAKE_GPU_COUNT (8), FAKE_GPU_CAPABILITY (major * 10 + minor), FAKE_GPU_PROCESSORS (3), FAKE_GPU_THREADS (1 for each
-// block), FAKE_GPU_INIT_ERROR, FAKE_GPU_EXPORT_ERROR and FAKE_GPU_PEER_ERROR shape it, and links.hpp has more settings.
-// With FAKE_GPU_CORRUPT=N, one bit is wrong in each output of anyccl's own kernels on GPU N.
+// block), FAKE_GPU_FULL, FAKE_GPU_INIT_ERROR, FAKE_GPU_EXPORT_ERROR and FAKE_GPU_PEER_ERROR shape it, and links.hpp has
+// more settings. With FAKE_GPU_CORRUPT=N, one bit is wrong in each output of anyccl's own kernels on GPU N.
 #pragma once
 
 #include <array>
@@ -100,6 +100,8 @@ int create_event(void** event, unsigned flags);
 int destroy_event(void* event);
 int record_event(void* handle, void* stream);
 int query_event(void* handle);
+// HIP first looks at the stream on which the event was recorded, and ruins a capture that is under way there.
+int query_event_through_stream(void* handle);
 int wait_for_event(void* stream, void* handle, unsigned flags);
 
 // In kernels.cpp: anyccl's own kernels, compiled as plain C++.

@@ -101,14 +101,23 @@ FAKE_EXPORT int ncclMemAlloc(void** pointer, size_t bytes) {
   return enter(__func__) + kVariant.gpu()->allocate(pointer, bytes);
 }
 FAKE_EXPORT int ncclMemFree(void* pointer) { return enter(__func__) + kVariant.gpu()->release(pointer); }
-FAKE_EXPORT int ncclCommDeregister(void* /*comm*/, void* /*handle*/) { return enter(__func__); }
-FAKE_EXPORT int ncclCommRegister(void* /*comm*/, void* buffer, size_t /*bytes*/, void** handle) {
+FAKE_EXPORT int ncclCommDeregister(void* comm, void* handle) { return deregister_buffer(comm, handle); }
+FAKE_EXPORT int ncclCommRegister(void* comm, void* buffer, size_t bytes, void** handle) {
   *handle = buffer;
-  return enter(__func__);
+  return register_buffer(comm, buffer, bytes);
 }
 #endif
 
 #if FAKE_VERSION >= 22902
+namespace {
+
+struct Window {
+  void* comm;
+  std::vector<void*> peers;
+};
+
+}  // namespace
+
 // Ranks must be processes. As in the real library, a window that cannot be made is null, and that is no error.
 FAKE_EXPORT int ncclCommWindowRegister(void* comm, void* buffer, size_t /*bytes*/, void** window, int /*flags*/) {
   *window = nullptr;
@@ -123,18 +132,26 @@ FAKE_EXPORT int ncclCommWindowRegister(void* comm, void* buffer, size_t /*bytes*
   const int result =
       ncclAllGather(static_cast<IpcHandle*>(table) + rank, table, sizeof(IpcHandle), ANYCCL_U8, comm, nullptr);
   gpu.synchronize(nullptr);
-  static std::list<std::vector<void*>> windows;
-  auto* const peers = &windows.emplace_back(size, buffer);
+  static std::list<Window> windows;
+  Window& made = windows.emplace_back(Window{comm, std::vector(size, buffer)});
   for (size_t peer = 0; peer < size; ++peer) {
-    if (peer != rank) gpu.import_memory(&(*peers)[peer], handles[peer], 0);
+    if (peer != rank) gpu.import_memory(&made.peers[peer], handles[peer], 0);
   }
-  *window = peers;
+  *window = &made;
   return result;
 }
 FAKE_EXPORT int ncclCommWindowDeregister(void* /*comm*/, void* /*window*/) { return enter(__func__); }
 FAKE_EXPORT int ncclGetPeerDevicePointer(void* window, size_t offset, int peer, void** out) {
-  *out = static_cast<char*>(static_cast<std::vector<void*>*>(window)->at(static_cast<size_t>(peer))) + offset;
+  *out = static_cast<char*>(static_cast<Window*>(window)->peers.at(static_cast<size_t>(peer))) + offset;
   return 0;
+}
+// The fake has no multicast, so the address that it gives is only the rank's own.
+FAKE_EXPORT int ncclGetLsaMultimemDevicePointer(void* window, size_t offset, void** out) {
+  *out = nullptr;
+  if (setting("FAKE_NCCL_NVLS", 0) == 0) return 0;
+  void* const comm = static_cast<Window*>(window)->comm;
+  if (const int result = create_multicast_group(comm)) return result;
+  return ncclGetPeerDevicePointer(window, offset, rank_of(comm), out);
 }
 #endif
 // NOLINTEND(readability-identifier-naming)

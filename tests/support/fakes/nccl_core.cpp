@@ -1,5 +1,7 @@
 #include "support/fakes/nccl_core.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -9,6 +11,7 @@
 #include <utility>
 
 #include "support/fakes/fabric.hpp"
+#include "support/fakes/links.hpp"
 #include "support/numbers.hpp"
 
 namespace anyccl::fake {
@@ -23,6 +26,7 @@ struct Comm {
   int device;
   std::atomic<int> polls_in_progress = 0;
   std::atomic<bool> ended = false;
+  std::map<const void*, size_t> registered{};  // The registry's mutex guards this.
 };
 
 struct Registry {
@@ -58,6 +62,26 @@ int finish_call(void* handle) {
   if (blocking == nullptr || *blocking != '0') return 0;
   comm_of(handle).polls_in_progress = 3;
   return kInProgress;
+}
+
+// Exchanges a byte with each peer on the calling thread. Like the real libraries' exchanges through shared memory, it
+// goes on waiting after an abort.
+void meet_all_ranks(void* handle) {
+  const std::shared_ptr<Fabric> fabric = comm_of(handle).fabric;
+  std::byte token{};
+  std::vector<Move> moves;
+  for (int peer = 0; peer < fabric->size(); ++peer) {
+    for (const bool sends : {true, false}) moves.push_back({Lane::bootstrap, sends, peer, &token, 1});
+  }
+  if (fabric->run(moves)) return;
+  while (true) pause();
+}
+
+bool is_registered(void* handle, const void* pointer) {
+  const std::lock_guard lock(registry().mutex);
+  return std::ranges::any_of(comm_of(handle).registered, [&](const auto& entry) {
+    return reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(entry.first) < entry.second;
+  });
 }
 
 // The fake crashes on an address on which a real kernel would fault.
@@ -177,6 +201,7 @@ int enter(const char* function) {
     const std::lock_guard lock(registry().mutex);
     ++registry().calls[function];
   }
+  while (is_set_to("FAKE_NCCL_HANG", function)) pause();
   const char* failing = std::getenv("FAKE_NCCL_FAIL");
   const std::string prefix = std::string(function) + ":";
   if (failing == nullptr || !std::string_view(failing).starts_with(prefix)) return 0;
@@ -212,6 +237,7 @@ int split(void* comm, int color, int key, void** out) {
     int color, key, rank;
     FabricId id;
   };
+  if (const int result = enter("ncclCommSplit")) return result;
   const std::shared_ptr<Fabric> fabric = comm_of(comm).fabric;
   Member mine = {color, key, fabric->rank(), Fabric::create()};
   std::vector<Member> members(static_cast<size_t>(fabric->size()));
@@ -261,6 +287,32 @@ int rank_of(void* comm) { return comm_of(comm).fabric->rank(); }
 int size_of(void* comm) { return comm_of(comm).fabric->size(); }
 int device_of(void* comm) { return comm_of(comm).device; }
 
+int register_buffer(void* comm, void* buffer, size_t bytes) {
+  if (const int result = enter("ncclCommRegister")) return result;
+  // RCCL passes the buffer on to MSCCL++, which exchanges handles with all peers.
+  const char* mscclpp = std::getenv("RCCL_MSCCLPP_ENABLE");
+  if (kVariant.amd && (mscclpp != nullptr ? *mscclpp != '0' : kVariant.version < 22203)) meet_all_ranks(comm);
+  const std::lock_guard lock(registry().mutex);
+  comm_of(comm).registered[buffer] = bytes;
+  return 0;
+}
+
+int deregister_buffer(void* comm, void* buffer) {
+  const int result = enter("ncclCommDeregister");
+  const std::lock_guard lock(registry().mutex);
+  comm_of(comm).registered.erase(buffer);
+  return result;
+}
+
+int create_multicast_group(void* comm) {
+  const std::shared_ptr<Fabric> fabric = comm_of(comm).fabric;
+  std::byte handle{};
+  if (fabric->rank() != 0) return fabric->run({{Lane::bootstrap, false, 0, &handle, 1}}) ? 0 : 3;
+  if (const int result = enter("ncclGetLsaMultimemDevicePointer")) return result;
+  for (int peer = 1; peer < fabric->size(); ++peer) fabric->run({{Lane::bootstrap, true, peer, &handle, 1}});
+  return 0;
+}
+
 int start_group() {
   ++group_depth;
   return 0;
@@ -286,6 +338,9 @@ int request(const Request& request) {
   if (const int result = enter(request.function)) return result;
   if (const int result = check(request)) return result;
   if (comm_of(request.comm).polls_in_progress > 0) return refuse(kBadUsage, "the previous call is still in progress");
+  // With an NVSwitch, only the ranks whose buffers are registered come to set up their multicast mapping.
+  if (!kVariant.amd && is_set_to("FAKE_NCCL_NVLS", "1") && is_registered(request.comm, request.out))
+    meet_all_ranks(request.comm);
   start_group();
   if (request.count != 0) grouped.push_back(request);
   return end_group();

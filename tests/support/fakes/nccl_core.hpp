@@ -1,7 +1,8 @@
 // What the fake NCCLs and RCCLs have in common. nccl.cpp gives each its own set of symbols.
 //
 // FAKE_NCCL_FAIL=<function>:<result> makes a function fail, and FAKE_NCCL_CORRUPT=1 spoils reductions on the last rank.
-// NCCL_COMM_BLOCKING=0 makes calls answer "in progress" at first.
+// FAKE_NCCL_HANG=<function> makes one block for ever, whatever is aborted. FAKE_NCCL_NVLS=1 gives the machine an
+// NVSwitch. NCCL_COMM_BLOCKING=0 makes calls answer "in progress" at first.
 #pragma once
 
 #include <array>
@@ -45,6 +46,11 @@ int async_error(void* comm, int* state);
 int rank_of(void* comm);
 int size_of(void* comm);
 int device_of(void* comm);
+
+int register_buffer(void* comm, void* buffer, size_t bytes);
+int deregister_buffer(void* comm, void* buffer);
+// The first rank creates a multicast group, and the others wait for its handle.
+int create_multicast_group(void* comm);
 
 int start_group();
 int end_group();

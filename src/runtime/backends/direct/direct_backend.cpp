@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/align.hpp"
 #include "base/environment.hpp"
+#include "runtime/backends/direct/link_check.hpp"
 #include "runtime/gpu/exit.hpp"
 #include "runtime/gpu/launch.hpp"
 #include "runtime/gpu/own_kernels.hpp"
@@ -88,6 +88,7 @@ std::unique_ptr<Buffer> DirectBackend::allocate(size_t bytes) {
 }
 
 void DirectBackend::on_heap_created(const std::shared_ptr<const Region>& region) {
+  admit_peer_memory(*gpu(), region);
   std::erase_if(heaps_, [](const std::weak_ptr<const Region>& heap) { return heap.expired(); });
   if (std::ranges::count(region->peers, nullptr) == 0) heaps_.push_back(region);
 }
@@ -150,18 +151,7 @@ DirectBackend::Placement DirectBackend::place(const Call& call) const {
 bool DirectBackend::launch(Call call, size_t channel, const Placement& placement) {
   if (!call.has_output(node().info().rank)) call.out = nullptr;
   const KernelPlan plan = plan_for(tuning(), call, node().size(), placement.hash != 0);
-  Arguments arguments = workspace_->arguments(channel);
-  arguments.in = static_cast<const char*>(call.in);
-  arguments.out = static_cast<char*>(call.out);
-  arguments.slice_bytes = plan.slice_bytes;
-  arguments.stride = plan.stride;
-  arguments.extent = plan.extent;
-  arguments.packs = plan.packs;
-  arguments.chunk = static_cast<uint32_t>(plan.chunk);
-  arguments.dtype = call.dtype;
-  arguments.op = call.op;
-  arguments.reduces = plan.reduces ? 1 : 0;
-  arguments.gathers = plan.gathers ? 1 : 0;
+  Arguments arguments = workspace_->arguments(channel, call, plan);
   for (size_t rank = 0; rank < node().size(); ++rank) {
     if (placement.in) arguments.inputs[rank] = placement.in->peers[rank] + placement.in->offset_of(call.in);
     if (placement.out) arguments.outputs[rank] = placement.out->peers[rank] + placement.out->offset_of(call.out);
@@ -169,9 +159,7 @@ bool DirectBackend::launch(Call call, size_t channel, const Placement& placement
   const bool fast = is_fast(plan, call);
   void* kernel =
       is_one_shot(plan, call) ? workspace_->one_shot_kernel(call.dtype) : workspace_->kernel(plan.algorithm, fast);
-  // Threads that would find no work only make the launch slower.
-  Grid grid{static_cast<unsigned>(plan.blocks),
-            static_cast<unsigned>(std::min<size_t>(base::round_up(plan.chunk, 64), device::direct::kThreads))};
+  Grid grid = grid_for(plan);
   const bool fused = call.norm != nullptr && is_fusable(tuning(), plan, call);
   if (fused) {
     arguments.norm = norm_arguments(*call.norm);
@@ -216,7 +204,9 @@ std::unique_ptr<DirectBackend> make_backend(const std::shared_ptr<NodeGroup>& no
   if (const std::optional<std::string> obstacle = obstacle_for(*node)) fail(ANYCCL_UNSUPPORTED, *obstacle);
   const std::shared_ptr<Monitor> monitor = queue ? queue->monitor() : std::make_shared<Monitor>(node, &gpu);
   auto workspace = std::make_shared<Workspace>(monitor, node, gpu, overrides);
-  if (!queue) queue = QueueWatch::start(monitor, &gpu, node, nullptr);
+  Agreement agreement(*node, "starting the direct back end");
+  check_links(agreement, gpu, *workspace);
+  if (!queue) queue = node->fault_on_error([&] { return QueueWatch::start(monitor, &gpu, node, nullptr); });
   return std::make_unique<DirectBackend>(node, gpu, overrides, std::move(workspace), std::move(queue));
 }
 

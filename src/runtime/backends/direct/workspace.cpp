@@ -83,6 +83,22 @@ void Workspace::lay_out_channels(const NodeGroup& node) {
   }
 }
 
+device::direct::Arguments Workspace::arguments(size_t channel, const Call& call, const KernelPlan& plan) const {
+  device::direct::Arguments arguments = channels_[channel];
+  arguments.in = static_cast<const char*>(call.in);
+  arguments.out = static_cast<char*>(call.out);
+  arguments.slice_bytes = plan.slice_bytes;
+  arguments.stride = plan.stride;
+  arguments.extent = plan.extent;
+  arguments.packs = plan.packs;
+  arguments.chunk = static_cast<uint32_t>(plan.chunk);
+  arguments.dtype = call.dtype;
+  arguments.op = call.op;
+  arguments.reduces = plan.reduces ? 1 : 0;
+  arguments.gathers = plan.gathers ? 1 : 0;
+  return arguments;
+}
+
 void Workspace::release(bool may_wait) {
   release_region(std::move(region_), may_wait && kernel_watch_->is_healthy() && !process_is_exiting());
   if (kernel_watch_) kernel_watch_->stop();

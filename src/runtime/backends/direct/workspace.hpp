@@ -1,11 +1,21 @@
 #pragma once
 
+#include <algorithm>
+
+#include "base/align.hpp"
 #include "device/direct/arguments.hpp"
 #include "runtime/backends/direct/plan.hpp"
+#include "runtime/gpu/launch.hpp"
 #include "runtime/monitor/kernel_watch.hpp"
 #include "runtime/symmetric/region.hpp"
 
 namespace anyccl::runtime::direct {
+
+// Threads that would find no work only make the launch slower.
+inline Grid grid_for(const KernelPlan& plan) {
+  return {static_cast<unsigned>(plan.blocks),
+          static_cast<unsigned>(std::min<size_t>(base::round_up(plan.chunk, 64), device::direct::kThreads))};
+}
 
 // The kernels of one communicator, and the channels through which they exchange data. There is one channel for the
 // calls that are queued directly. Each stream that captures calls gets one more, because the host cannot put the
@@ -27,8 +37,8 @@ class Workspace {
   // Whether a fast kernel on that many blocks may use PDL. A kernel that has started early occupies its multiprocessors
   // while it waits, so the GPU must have room for two such kernels of every rank that shares it.
   bool may_use_pdl(size_t blocks) const { return has_pdl_ && tuning_.overlap != 0 && 2 * blocks <= resident_blocks_; }
-  // Returns the kernels' arguments for a channel, with everything filled in but the fields of the call itself.
-  const device::direct::Arguments& arguments(size_t channel) const { return channels_[channel]; }
+  // Returns the kernels' arguments for a call on a channel, apart from its symmetric buffers and its norm.
+  device::direct::Arguments arguments(size_t channel, const Call& call, const KernelPlan& plan) const;
 
   // Freeing GPU memory waits for the GPU, which only the program's own thread may do. Without `may_wait`, the freeing
   // is deferred.

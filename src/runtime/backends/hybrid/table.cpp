@@ -49,7 +49,7 @@ void Table::prefer_direct(anyccl_collective kind, bool symmetric, unsigned first
 
 std::string to_text(const TableKey& key, const Table& table) {
   std::string text = base::concat("anyccl-tuning ", kFormatVersion, "\n# ", key.ranks, " ranks on ", key.gpus, " x ",
-                                  base::printable(key.gpu), ", ", key.library,
+                                  base::printable(key.gpu), ", ", key.library, ", links: ", key.topology,
                                   "\n# Where direct is faster: collective, buffers, from bytes, below bytes\n");
   for (const anyccl_collective kind : kTunedCollectives) {
     for (const bool symmetric : {false, true}) {
@@ -96,7 +96,8 @@ Table from_text(std::string_view text, const std::string& path) {
 std::string path_for(const TableKey& key) {
   const std::optional<std::string> folder = base::cache_folder();
   if (!folder) return "";
-  std::string name = base::lower_case(base::concat(key.ranks, " ranks ", key.gpus, " ", key.gpu, " ", key.library));
+  std::string name = base::lower_case(base::concat(key.ranks, " ranks ", key.gpus, " ", key.gpu, " ", key.library,
+                                                   key.topology.empty() ? "" : " ", key.topology));
   std::ranges::replace_if(name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '.'; }, '-');
   return *folder + "/tuning/" + name + ".txt";
 }

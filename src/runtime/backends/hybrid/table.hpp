@@ -38,6 +38,7 @@ struct TableKey {
   std::string library;
   size_t ranks = 0;
   size_t gpus = 0;
+  std::string topology{};  // This is empty in the names of release 1's tables.
 };
 
 // What decides the route of each call. It is the same on all ranks.

@@ -149,6 +149,7 @@ std::string tune(HybridBackend& backend, const Signature& whole, size_t largest)
   return JsonText::object({{"format_version", 1},
                            {"gpu", key.gpu},
                            {"gpus", key.gpus},
+                           {"topology", key.topology},
                            {"ranks", ranks},
                            {"library", key.library},
                            {"table", path_for(key)},
