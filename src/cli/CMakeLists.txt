@@ -15,7 +15,12 @@ add_library(anyccl_cli STATIC
   commands/status.cpp
   commands/tune.cpp
   job/cores.cpp
+  job/descendants.cpp
   job/job.cpp
+  job/job_output.cpp
+  job/start_ranks.cpp
+  job/stream_writer.cpp
+  job/supervisor.cpp
   job/tagged_output.cpp
   plot.cpp
   status/diagnosis.cpp

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include <array>
+#include <tuple>
 
-#include "base/files.hpp"
 #include "base/process.hpp"
 
 namespace anyccl::cli {
@@ -15,7 +15,8 @@ constexpr size_t kLongestLine = size_t{1} << 20;
 
 }  // namespace
 
-TaggedOutput::TaggedOutput(std::string tag, int destination) : tag_(std::move(tag)), destination_(destination) {
+TaggedOutput::TaggedOutput(std::string tag, StreamWriter destination)
+    : tag_(std::move(tag)), destination_(std::move(destination)) {
   std::tie(reading_end_, writing_end_) = base::make_pipe();
   fcntl(reading_end_.get(), F_SETFL, O_NONBLOCK);
 }
@@ -23,7 +24,7 @@ TaggedOutput::TaggedOutput(std::string tag, int destination) : tag_(std::move(ta
 bool TaggedOutput::pump() {
   if (!reading_end_) return false;
   std::array<char, kPipeBytes> block{};
-  const ssize_t got = read(fd(), block.data(), block.size());
+  const ssize_t got = read(reading_end_.get(), block.data(), block.size());
   if (got < 0) return false;
   held_.append(block.data(), static_cast<size_t>(got));
   if (got == 0) reading_end_.reset();
@@ -44,8 +45,9 @@ void TaggedOutput::emit(bool unfinished_line_too) {
     lines.append(tag_).append(held_, start, end + 1 - start);
   }
   held_.erase(0, start);
-  // If nobody reads our output, close the pipe, so that the rank gets SIGPIPE as it would without the launcher.
-  if (!base::write_all(destination_, lines)) reading_end_.reset();
+  destination_.write(lines);
+  // If our output cannot be written, close the pipe, so that the rank's writes fail as they would without the launcher.
+  if (destination_.error() != 0) reading_end_.reset();
 }
 
 }  // namespace anyccl::cli
