@@ -81,8 +81,8 @@ if(NOT ANYCCL_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
 endif()
 
 if(ANYCCL_COMMAND)
-  anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/run_test.cpp
-    cli/status_test.cpp cli/tune_test.cpp cli/versus_test.cpp
+  anyccl_add_tests(cli_tests SOURCES cli/bench_test.cpp cli/doctor_test.cpp cli/full_doctor_test.cpp
+    cli/run_test.cpp cli/status_test.cpp cli/tune_test.cpp cli/versus_test.cpp
     LIBRARIES anyccl_cli)
   target_compile_definitions(cli_tests PRIVATE STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
   # These tests only start commands and read their JSON, whose library is slow to optimise.

@@ -14,6 +14,19 @@ add_library(anyccl_cli STATIC
   commands/run.cpp
   commands/status.cpp
   commands/tune.cpp
+  doctor/checks.cpp
+  doctor/collectives.cpp
+  doctor/full.cpp
+  doctor/host_facts.cpp
+  doctor/killed_rank.cpp
+  doctor/links.cpp
+  doctor/machine.cpp
+  doctor/plan.cpp
+  doctor/report.cpp
+  doctor/stage.cpp
+  doctor/stress.cpp
+  doctor/task.cpp
+  doctor/tester.cpp
   job/cores.cpp
   job/descendants.cpp
   job/job.cpp

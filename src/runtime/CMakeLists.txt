@@ -88,6 +88,7 @@ add_library(anyccl_runtime OBJECT
   gpu/host_device.cpp
   gpu/launch.cpp
   gpu/library_paths.cpp
+  gpu/links.cpp
   gpu/own_kernels.cpp
   gpu/peer_access.cpp
   monitor/compare_calls.cpp

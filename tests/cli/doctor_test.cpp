@@ -94,6 +94,20 @@ TEST(Doctor, NamesTheRemedyForBitcodeThatIsMissingOrTooNew) {
   EXPECT_THAT(bitcode_line(19, "echo [ > bitcode/bitcode.json"), HasSubstr("install anyccl again"));
 }
 
+TEST(Doctor, ShowsTheLinksAndRefusedPeerAccess) {
+  const std::string node = std::string(kPrelude) + "FAKE_GPU_COUNT=4 FAKE_GPU_LINKS=pairs ";
+  EXPECT_THAT(shell(node + "doctor --no-self-test").out, HasSubstr("    2     pcie     pcie        -   nvlink\n"));
+  EXPECT_THAT(shell(node + "FAKE_GPU_PEER_ACCESS=refused doctor --no-self-test").out,
+              testing::ContainsRegex("\n    0 +- +[a-z]+! +[a-z]+! +[a-z]+!\n"));
+}
+
+TEST(Doctor, TestsOurOwnKernelsWhereTheLibraryIsMissing) {
+  const Outcome run = shell(std::string(kPrelude) + "ANYCCL_NCCL_LIBRARY=/none ANYCCL_RCCL_LIBRARY=/none doctor");
+  EXPECT_EQ(run.status, 0) << run.out;
+  EXPECT_THAT(run.out, HasSubstr("NCCL: not found, so only the direct back end can use these GPUs"));
+  EXPECT_THAT(run.out, HasSubstr("2 x cuda: passed"));
+}
+
 TEST(Doctor, AFailedSelfTestExitsWithOne) {
   const Outcome run = shell(std::string(kPrelude) + "FAKE_NCCL_CORRUPT=1 ANYCCL_NCCL_LIBRARY=$FAKES/nccl-22809 doctor");
   EXPECT_EQ(run.status, 1);

@@ -29,6 +29,7 @@ CHOICES = [
     ("bench", "--local_register", f"all_reduce {BENCH}", "0 1 2"),
     ("bench", "--device", f"all_reduce {BENCH}", "cpu gpu cuda cuda:0 hip hip:0"),
     ("bench", "--memory", f"all_reduce {BENCH} --library fakes/host-22703", "device host"),
+    ("doctor", "--only", "--full --quick", "links collectives stress killed-rank speed"),
     ("tune", "--device", "--ranks 2 --max-bytes 1K", "gpu cuda hip"),
     *(
         (f"stage {name}", "--platform", "", "linux windows")

@@ -26,6 +26,7 @@ ELSEWHERE = {
     "anyccl bisect run --repo ROCm/rocm-systems": "test_bisect_github.py",
     "cmake -S src/runtime/backends/mpi/module": "./dev test --full versions",
     "export ANYCCL_MPI_MODULE": "./dev test --full versions",
+    "anyccl doctor --full": "tests/cli/full_doctor_test.cpp",
     "ANYCCL_TEST_GPU=1": "./dev test --gpu",
     "python benchmarks/triton_all_reduce.py": "a machine with a GPU",
 }

@@ -116,6 +116,12 @@ void plan_device(Plan& plan) {
 
 }  // namespace
 
+std::span<const Collective> all_collectives() { return kCollectives; }
+
+const Collective& collective_of(anyccl_collective kind) {
+  return *std::ranges::find(kCollectives, kind == ANYCCL_RECV ? ANYCCL_SEND : kind, &Collective::kind);
+}
+
 size_t parse_size(const char* flag, const std::string& given) {
   const std::optional<uint64_t> bytes = base::parse_size(given);
   if (!bytes) throw UsageError(base::not_a_size(flag, given));

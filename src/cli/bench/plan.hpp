@@ -1,6 +1,7 @@
 // What `anyccl bench` is asked to measure.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -67,6 +68,10 @@ struct Plan {
   std::string device;
   bool library_on_host = false;
 };
+
+// Every collective, with the barrier last.
+std::span<const Collective> all_collectives();
+const Collective& collective_of(anyccl_collective kind);
 
 // Both throw UsageError.
 Plan make_plan(const Arguments& given);

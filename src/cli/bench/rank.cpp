@@ -7,13 +7,21 @@
 
 namespace anyccl::cli::bench {
 
-Rank::Rank(Communicator comm, const Plan& plan)
+Rank::Rank(Communicator comm, size_t bytes, bool from_anyccl)
     : comm_(std::move(comm)),
       stream_(comm_.stream()),
       on_gpu_(std::string_view(comm_.device()) != "cpu"),
-      first_(allocate(plan.sizes.back(), on_gpu_ || plan.given.registration != 0)),
-      second_(allocate(plan.sizes.back(), on_gpu_ || plan.given.registration != 0)),
+      bytes_(bytes),
+      first_(allocate(bytes, on_gpu_ || from_anyccl)),
+      second_(allocate(bytes, on_gpu_ || from_anyccl)),
       gathered_(allocate(kLargestValue * (blocks(true) + 1), on_gpu_)) {}
+
+void Rank::move_to_heap() {
+  constexpr size_t kHeapAlignment = 256;
+  heap_.emplace(comm_, 2 * base::round_up(bytes_, kHeapAlignment));
+  first_ = heap_->alloc<std::byte>(bytes_).data();
+  second_ = heap_->alloc<std::byte>(bytes_).data();
+}
 
 std::byte* Rank::allocate(size_t bytes, bool from_anyccl) {
   void* memory = nullptr;

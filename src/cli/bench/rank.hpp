@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "anyccl/anyccl.hpp"
 #include "cli/bench/pattern.hpp"
@@ -21,10 +22,14 @@ struct Case {
 // A rank's communicator, stream and buffers.
 class Rank {
  public:
-  Rank(Communicator comm, const Plan& plan);
+  // Both buffers hold `bytes`. They come from anyccl_alloc on a GPU, and on the host if that is asked for.
+  Rank(Communicator comm, size_t bytes, bool from_anyccl = false);
 
   Communicator& comm() { return comm_; }
   void* stream() const { return stream_; }
+
+  // Collective. Calls that are prepared after this use buffers in a symmetric heap.
+  void move_to_heap();
 
   // Fills the input and poisons the output.
   void prepare(const Case& what, const Pattern& pattern);
@@ -47,6 +52,8 @@ class Rank {
   Communicator comm_;
   Stream stream_;
   bool on_gpu_;
+  size_t bytes_;
+  std::optional<SymmetricHeap> heap_;
   std::vector<std::shared_ptr<void>> allocations_;
   std::byte* first_;
   std::byte* second_;

@@ -34,7 +34,7 @@ class Worker {
  public:
   Worker(const Plan& plan, std::span<Communicator> comms) : plan_(plan), given_(plan.given), size_(comms[0].size()) {
     ranks_.reserve(comms.size());
-    for (Communicator& comm : comms) ranks_.emplace_back(std::move(comm), plan);
+    for (Communicator& comm : comms) ranks_.emplace_back(std::move(comm), plan.sizes.back(), given_.registration != 0);
   }
 
   size_t run() {

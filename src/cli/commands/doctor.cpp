@@ -1,22 +1,26 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "anyccl/anyccl.hpp"
 #include "base/text.hpp"
 #include "cli/commands/bitcode_report.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/doctor/full.hpp"
+#include "cli/doctor/machine.hpp"
 #include "cli/json_output.hpp"
-#include "cli/release_tools.hpp"
 
 namespace anyccl::cli {
 namespace {
 
-void check_all_reduce(const std::string& device, int ranks) {
+using doctor::text_of;
+
+void check_all_reduce(const std::string& device, const char* backend, int ranks) {
   constexpr size_t kCount = 100'000;
   Options options;
   options.device = device.c_str();
-  options.backend = "auto";
+  options.backend = backend;
   options.timeout = 60;
   LocalRanks comms(ranks, options);
   std::vector<Buffer<int>> buffers;
@@ -39,10 +43,10 @@ void check_all_reduce(const std::string& device, int ranks) {
   }
 }
 
-Json self_test(const std::string& device, int ranks) {
+Json self_test(const std::string& device, const char* backend, int ranks) {
   Json result = {{"device", device}, {"ranks", ranks}, {"error", nullptr}};
   try {
-    check_all_reduce(device, ranks);
+    check_all_reduce(device, backend, ranks);
   } catch (const std::exception& error) {
     result["error"] = error.what();
   }
@@ -50,106 +54,51 @@ Json self_test(const std::string& device, int ranks) {
 }
 
 Json self_tests(const Json& report) {
-  Json results = Json::array({self_test("cpu", 2)});
+  Json results = Json::array({self_test("cpu", "auto", 2)});
   for (const auto& [prefix, driver] : report["drivers"].items()) {
-    if (driver["error"].is_null()) results.push_back(self_test(prefix, static_cast<int>(driver["gpus"].size())));
+    if (!driver["error"].is_null()) continue;
+    const auto gpus = static_cast<int>(driver["gpus"].size());
+    if (!report["libraries"][prefix == "cuda" ? "nccl" : "rccl"]["path"].is_null()) {
+      results.push_back(self_test(prefix, "auto", gpus));
+    } else {
+      results.push_back(self_test(prefix, "direct", std::min(gpus, doctor::kMostDirectRanks)));
+    }
   }
   return results;
 }
 
-// Adds to each library's entry the GPUs that it has no code for. Returns whether there are any.
-bool find_missing_code(Json& report) {
-  bool any = false;
-  for (const auto& [name, vendor] : {std::pair{"nccl", "cuda"}, {"rccl", "hip"}}) {
-    Json& library = report["libraries"][name];
-    Json& missing = library["no_code_for"] = Json::array();
-    if (library["path"].is_null()) continue;
-    for (const Json& gpu : report["drivers"][vendor].value("gpus", Json::array())) {
-      if (const auto others = architectures_instead_of(library["path"], gpu["architecture"]))
-        missing.push_back({{"device", gpu["device"]}, {"architecture", gpu["architecture"]}, {"has", *others}});
-    }
-    any |= !missing.empty();
-  }
-  return any;
-}
-
-std::string text(const Json& value) { return base::printable(value.get<std::string>()); }
-
-void print_driver(const char* title, const Json& driver) {
-  if (!driver["error"].is_null()) return fmt::print("{}: no GPU: {}\n", title, text(driver["error"]));
-  fmt::print("{}: version {}, {}\n", title, text(driver["version"]), text(driver["path"]));
-  for (const Json& gpu : driver["gpus"]) {
-    fmt::print("  {}  {} ({})\n", text(gpu["device"]), text(gpu["model"]), text(gpu["architecture"]));
-  }
-}
-
-void print_library(const char* title, const Json& library) {
-  if (library["path"].is_null()) {
-    fmt::print("{}: not found\n", title);
-  } else {
-    fmt::print("{}: version {}, {}\n", title, text(library["version"]), text(library["path"]));
-  }
-  for (const Json& attempt : library["tried"]) {
-    fmt::print("  tried {} ({}): {}\n", text(attempt["path"]), text(attempt["source"]),
-               attempt["error"].is_null() ? "taken" : text(attempt["error"]));
-  }
-  for (const Json& path : library["shadowed"]) fmt::print("  shadowed, so not used: {}\n", text(path));
-  for (const Json& gpu : library["no_code_for"]) {
-    fmt::print("  has NO CODE for {} ({}), but only for {}\n", text(gpu["device"]), text(gpu["architecture"]),
-               base::join(gpu["has"].get<std::vector<std::string>>(), ", "));
-  }
-  if (!library["missing_symbols"].empty()) {
-    fmt::print("  lacks, and is used without: {}\n",
-               base::join(library["missing_symbols"].get<std::vector<std::string>>(), ", "));
-  }
-}
-
-void print_kernels(const Json& direct) {
-  const auto targets = direct["targets"].get<std::vector<std::string>>();
-  fmt::print("Kernels of the direct back end: {}\n",
-             targets.empty() ? "none; install clang-19 and lld-19 or set LLVM_ROOT, and build again"
-                             : base::join(targets, ", "));
-}
-
 void print_bitcode(const Json& bitcode) {
-  if (!bitcode["error"].is_null()) return fmt::print("Bitcode for Triton: {}\n", text(bitcode["error"]));
+  if (!bitcode["error"].is_null()) return fmt::print("Bitcode for Triton: {}\n", text_of(bitcode["error"]));
   fmt::print("Bitcode for Triton: LLVM {}, for {}, in {}\n", bitcode["llvm"].get<int>(),
-             base::join(bitcode["targets"].get<std::vector<std::string>>(), ", "), text(bitcode["folder"]));
+             base::join(bitcode["targets"].get<std::vector<std::string>>(), ", "), text_of(bitcode["folder"]));
 }
 
 void print_report(const Json& report) {
-  fmt::print("anyccl {}\n", text(report["version"]));
+  fmt::print("anyccl {}\n", text_of(report["version"]));
   const Json& cpu = report["cpu"];
-  fmt::print("CPU: {}\n", cpu["error"].is_null() ? text(cpu["kernels"]) + " kernels" : text(cpu["error"]));
+  fmt::print("CPU: {}\n", cpu["error"].is_null() ? text_of(cpu["kernels"]) + " kernels" : text_of(cpu["error"]));
   const Json& launcher = report["launcher"];
   if (!launcher["error"].is_null()) {
-    fmt::print("Launcher: {}\n", text(launcher["error"]));
+    fmt::print("Launcher: {}\n", text_of(launcher["error"]));
   } else if (launcher["name"].is_null()) {
     fmt::print("Launcher: none, so a communicator has one rank\n");
   } else {
-    fmt::print("Launcher: {}, rank {} of {}\n", text(launcher["name"]), launcher["rank"].get<int>(),
+    fmt::print("Launcher: {}, rank {} of {}\n", text_of(launcher["name"]), launcher["rank"].get<int>(),
                launcher["size"].get<int>());
   }
   const Json& mpi = report["mpi"];
-  fmt::print("MPI: {}\n",
-             mpi["error"].is_null() ? text(mpi["version"]) + ", through " + text(mpi["module"]) : text(mpi["error"]));
-  print_driver("CUDA", report["drivers"]["cuda"]);
-  print_library("NCCL", report["libraries"]["nccl"]);
-  print_driver("HIP", report["drivers"]["hip"]);
-  print_library("RCCL", report["libraries"]["rccl"]);
-  print_kernels(report["direct"]);
+  fmt::print("MPI: {}\n", mpi["error"].is_null() ? text_of(mpi["version"]) + ", through " + text_of(mpi["module"])
+                                                 : text_of(mpi["error"]));
+  fmt::print("{}", doctor::describe_gpus(report));
   print_bitcode(report["bitcode"]);
   for (const Json& test : report["self_tests"]) {
-    fmt::print("Self-test, all-reduce on {} x {}: {}\n", test["ranks"].get<int>(), text(test["device"]),
-               test["error"].is_null() ? "passed" : "FAILED: " + text(test["error"]));
+    fmt::print("Self-test, all-reduce on {} x {}: {}\n", test["ranks"].get<int>(), text_of(test["device"]),
+               test["error"].is_null() ? "passed" : "FAILED: " + text_of(test["error"]));
   }
 }
 
 int examine(bool as_json, bool skip_self_test) {
-  const char* facts = anyccl_machine_report();
-  if (facts == nullptr) throw std::runtime_error(anyccl_last_error());
-  Json report = Json::parse(facts);
-  const bool lacks_code = find_missing_code(report);
+  Json report = doctor::machine_facts();
   report["bitcode"] = bitcode_report();
   report["self_tests"] = skip_self_test ? Json::array() : self_tests(report);
   if (as_json) {
@@ -159,14 +108,15 @@ int examine(bool as_json, bool skip_self_test) {
   }
   const auto& tests = report["self_tests"];
   const bool passed = std::all_of(tests.begin(), tests.end(), [](const Json& test) { return test["error"].is_null(); });
-  return passed && !lacks_code ? kSuccess : kFailure;
+  return passed && !doctor::lacks_code(report) ? kSuccess : kFailure;
 }
 
 }  // namespace
 
 Command doctor_command() {
   struct Arguments {
-    bool json = false;
+    bool full = false;
+    doctor::FullRun run;
     bool skip_self_test = false;
   };
   const auto given = std::make_shared<Arguments>();
@@ -174,9 +124,28 @@ Command doctor_command() {
       .name = "doctor",
       .summary = "Show the GPUs and libraries that were found, why others were not, and whether they work",
       .example = "ANYCCL_NCCL_LIBRARY=build/lib/libnccl.so.2 anyccl doctor",
-      .flags = {{"--json", "", "Print JSON", &given->json},
-                {"--no-self-test", "", "Do not run an all-reduce on each kind of device", &given->skip_self_test}},
-      .run = [given](const Invocation&) { return examine(given->json, given->skip_self_test); },
+      .flags = {{"--json", "", "Print JSON", &given->run.json},
+                {"--no-self-test", "", "Do not run an all-reduce on each kind of device", &given->skip_self_test},
+                {"--full", "",
+                 "Test all GPUs, their links and both GPU back ends, in under five minutes, and write a report",
+                 &given->full},
+                {"--report", "FILE", "With --full: where to write the report (anyccl-doctor.txt, or .json)",
+                 &given->run.report_file},
+                {"--only", "STAGE",
+                 "With --full: run only links, collectives, stress, killed-rank or speed; repeatable",
+                 &given->run.only},
+                {"--quick", "", "With --full: use only a few small messages", &given->run.quick},
+                {"--deadline-factor", "X", "With --full: multiply every deadline, for a slow or busy machine (1)",
+                 &given->run.deadline_factor}},
+      .run =
+          [given](const Invocation&) {
+            const doctor::FullRun& run = given->run;
+            if (given->full && given->skip_self_test) throw UsageError("--full and --no-self-test exclude each other");
+            if (given->full) return doctor::run_full(run);
+            if (!run.report_file.empty() || !run.only.empty() || run.quick || run.deadline_factor != 1)
+              throw UsageError("--report, --only, --quick and --deadline-factor need --full");
+            return examine(run.json, given->skip_self_test);
+          },
   };
 }
 
