@@ -97,5 +97,5 @@ test_on_gpu() {
   need "${build_needs[@]}" "${gtest_needs[@]}" .cache/{python,nvidia,gpu}
   build_for_tests "anyccl_command api_tests device_tests src/python/all"
   PATH=$(echo "$PWD"/.cache/nvidia/nvidia/cu*/bin):$PATH NVSHMEM_HOME=$PWD/.cache/nvidia/nvidia/nvshmem scripts/test-on-gpu build
-  ANYCCL_TEST_GPU=1 in_python gpu -m pytest --quiet tests/python/test_real_gpu{,_triton}.py
+  ANYCCL_TEST_GPU=1 in_python gpu -m pytest --quiet tests/python/test_real_gpu{,_faults,_triton}.py
 }

@@ -65,6 +65,7 @@ anyccl_add_tests(device_tests
     device/fake_network.cpp
     device/kernels.cpp
     device/primitives_test.cpp
+    device/queued_faults_test.cpp
     runtime/direct_test.cpp
     runtime/heap_test.cpp
     runtime/hybrid_test.cpp

@@ -244,6 +244,28 @@ ANYCCL_API const char* anyccl_comm_description(const anyccl_comm* comm);
 /* Returns ANYCCL_OK, or the fault that has ended this communicator, whose message anyccl_last_error then has. It does
  * not wait, so a queued call may still fail later. */
 ANYCCL_API anyccl_status anyccl_comm_status(const anyccl_comm* comm);
+
+/* What a fault handler is told. It is valid only until the handler returns. Later versions may add fields. */
+typedef struct anyccl_fault {
+  anyccl_status status;
+  const char* message;
+  const int* ranks; /* The ranks that are to blame, if any. */
+  int rank_count;
+  /* Not 0 if the fault may spoil results on this rank without any call's failing: a queued call is unfinished, or the
+   * communicator has captured calls or a heap, which the program can use without calling anyccl. */
+  int spoils_results;
+} anyccl_fault;
+typedef void (*anyccl_fault_handler)(void* context, const anyccl_fault* fault);
+/* Sets a function that is called once if a fault ends this GPU communicator, whichever rank has found it. It is called
+ * before anything releases the rank's queued work, so a thread that waits for that work in the GPU's driver is still
+ * blocked, and has not seen a wrong result. It runs on anyccl's own thread. It must return within a few seconds, and
+ * must not wait for the GPU or call anyccl on this communicator.
+ * The handler stays in force for calls that are still queued when the communicator is destroyed. NULL removes it, and
+ * waits for it if it is running. Communicators that are made from `comm` start without one. On the host, where calls
+ * return their own faults, it is never called. If a fault has already ended the communicator, a new handler is not set,
+ * and the fault is returned. */
+ANYCCL_API anyccl_status anyccl_comm_set_fault_handler(anyccl_comm* comm, anyccl_fault_handler handler, void* context);
+
 /* Collective, and blocks. Times the `direct` back end against `vendor` on messages of up to `max_bytes` (0 means 64
  * MiB), and stores where each is faster, for this communicator and for later ones like it. Unless `report` is NULL,
  * *report gets the measurements as JSON, which is valid until this thread calls the function again. Returns

@@ -91,6 +91,11 @@ def _using_stream(array: Any, handle: int) -> contextlib.AbstractContextManager[
     return stack
 
 
+def has_known_streams(array: Any) -> bool:
+    """Whether `stream_handle` knows the current stream of this array's framework."""
+    return bool(_torch_of(array) or _cupy_of(array))
+
+
 def may_wrap(array: Any) -> bool:
     """Whether this is a tensor subclass with its own dispatch, which may have no memory of its own."""
     torch = _torch_of(array)

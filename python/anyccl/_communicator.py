@@ -1,10 +1,10 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from anyccl import _arrays, _native
+from anyccl import _arrays, _faults, _native
 from anyccl._errors import InvalidArgumentError
 from anyccl._heap import Heap, HeapSettings, Provider
 from anyccl._mailbox import Mailbox
@@ -50,6 +50,7 @@ class Communicator:
         self.backend = native.backend
         self.device = native.device
         self.description = native.description
+        self._faults = _faults.FaultWatch(native)
 
     def __repr__(self) -> str:
         return f"<anyccl.Communicator: rank {self.rank} of {self.size} on {self.device}, {self.description}>"
@@ -287,6 +288,7 @@ class Communicator:
 
     def abort(self) -> None:
         """Makes every waiting and later call fail, on all ranks."""
+        self._faults.dismiss()
         self._native.abort()
 
     def close(self) -> None:
@@ -294,6 +296,8 @@ class Communicator:
 
         A call that another thread is making is aborted.
         """
+        if self._native.is_in_use:
+            self._faults.dismiss()
         self._native.close()
         self._registered.clear()
 
@@ -320,20 +324,19 @@ class _Parts:
         return max(ends, default=sum(self.counts))
 
 
-@contextlib.contextmanager
-def group() -> Iterator[None]:
+class _Group(contextlib.ContextDecorator):
+    # These are native functions, so that an exception from a signal handler or a fault cannot leave the group open.
+    __enter__ = staticmethod(_native.start_group)
+    __exit__ = staticmethod(_native.end_group)
+
+
+def group() -> _Group:
     """Collects the calls in a `with` block, on any number of communicators, so that they progress together.
 
     They run when the outermost block ends, and their results are ready only after that. If the block raises, none of
     them runs.
     """
-    _native.start_group()
-    try:
-        yield
-    except BaseException:
-        _native.end_group(True)
-        raise
-    _native.end_group(False)
+    return _Group()
 
 
 def split_all(

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anyccl import _machine, _native
+from anyccl import _faults, _machine, _native
 from anyccl._communicator import Communicator
 from anyccl._errors import InvalidArgumentError
 
@@ -99,6 +99,7 @@ def _settings(
     library: str | os.PathLike[str] | None,
     host_memory: bool,
 ) -> Settings:
+    _faults.policy()  # A wrong setting is refused before this rank has joined the others.
     return Settings(
         backend=backend,
         timeout=timeout or 0.0,

@@ -82,6 +82,7 @@ class Heap:
         Each stream has signals and barriers of its own. The n-th stream that one rank uses pairs up with the n-th of
         every other rank.
         """
+        self.comm._native.note_use()
         return self._native.context(stream)
 
     def prepare_module(self, module: int) -> None:

@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from anyccl import _native
-from anyccl._errors import AbortedError, Error
+from anyccl._errors import AbortedError, Error, InvalidArgumentError
 
 _ANY_RANK = -1
 # Each post checks this many dropped requests. That is more than the one that it can add, so the backlog shrinks, while
@@ -22,7 +22,8 @@ class Request:
         self._mailbox = mailbox
         self._ticket = ticket
         self._outcome: int | Error | None = None
-        self._waiting = threading.Lock()
+        self._waiting = threading.RLock()
+        self._finishing = False  # Under the lock, only a signal handler that interrupts the wait can see this set.
 
     def __del__(self) -> None:
         if self._outcome is None:
@@ -32,7 +33,7 @@ class Request:
         """Returns whether the request has succeeded or failed. `wait` then tells which."""
         if self._outcome is None and self._waiting.acquire(blocking=False):
             try:
-                if self._outcome is None and self._mailbox._native.test(self._ticket):
+                if self._outcome is None and not self._finishing and self._mailbox._native.test(self._ticket):
                     self._finish()
             finally:
                 self._waiting.release()
@@ -47,7 +48,10 @@ class Request:
         return outcome
 
     def _finish(self) -> int | Error:
+        if self._finishing:
+            raise InvalidArgumentError("wait: this thread is already waiting for the request")
         try:
+            self._finishing = True
             self._outcome = self._mailbox._native.wait(self._ticket)
         except Error as error:
             self._outcome = error

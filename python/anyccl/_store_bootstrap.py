@@ -14,6 +14,7 @@ import time
 from typing import Any
 
 from anyccl import _errors, _native
+from anyccl._stopwatch import Stopwatch
 
 
 def default_timeout() -> float | None:
@@ -48,7 +49,7 @@ class _Bootstrap:
         self._key = key
         self._size = size
         self._timeout = timeout
-        self._start = time.monotonic()
+        self._stopwatch = Stopwatch()
 
     def lead(self, answer: str) -> list[str]:
         round_key = f"{self._key}/{_native.unique_id()}"
@@ -77,7 +78,7 @@ class _Bootstrap:
         return self._store.get(key).decode() if self._store.check([key]) else None
 
     def _pause(self, open_round: str | None) -> None:
-        waited = time.monotonic() - self._start
+        waited = self._stopwatch.read()
         if waited < self._timeout:
             time.sleep(min(0.0002 + waited / 16, 0.1))
             return

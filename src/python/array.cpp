@@ -68,18 +68,36 @@ bool holds_objects(std::string_view format) {
 struct ArrayType {
   const dlpack::ExchangeApi* api = nullptr;
   bool is_pytorchs = false;
-  bool may_wrap = false;  // The type is a tensor subclass that may have no memory of its own.
+  bool may_wrap = false;         // The type is a tensor subclass that may have no memory of its own.
+  bool asks_for_stream = false;  // Only `api` tells the framework's current stream.
 };
 
-ArrayType type_of(nb::handle object) {
-  static auto* const known = new std::map<PyObject*, ArrayType>;
-  if (const auto entry = known->find(object.type().ptr()); entry != known->end()) return entry->second;
+// Of the frameworks that must be asked for their stream, this is the one whose array a call has used last.
+const dlpack::ExchangeApi* last_producer = nullptr;
+
+void* work_stream(const dlpack::ExchangeApi& api, ArrayDevice device) {
+  void* stream = nullptr;
+  if (api.current_work_stream(device.type, device.ordinal, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
+ArrayType read_type(nb::handle object) {
   const nb::object capsule = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return {};
   const auto* api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   while (api != nullptr && api->version.major != dlpack::kMajorVersion) api = api->older;
   if (api == nullptr || api->describe == nullptr) return {};
-  const ArrayType type{api, nb::hasattr(object.type(), "is_neg"), nb::cast<bool>(array_helper("may_wrap")(object))};
+  const bool has_known_streams = nb::cast<bool>(array_helper("has_known_streams")(object));
+  // Without its stream, only __dlpack__ can order a framework's work before ours.
+  if (!has_known_streams && api->current_work_stream == nullptr && nb::hasattr(object, "__dlpack__")) return {};
+  return {api, nb::hasattr(object.type(), "is_neg"), nb::cast<bool>(array_helper("may_wrap")(object)),
+          !has_known_streams && api->current_work_stream != nullptr};
+}
+
+ArrayType type_of(nb::handle object) {
+  static auto* const known = new std::map<PyObject*, ArrayType>;
+  if (const auto entry = known->find(object.type().ptr()); entry != known->end()) return entry->second;
+  const ArrayType type = read_type(object);
   return (*known)[object.type().inc_ref().ptr()] = type;
 }
 
@@ -118,7 +136,14 @@ std::string ArrayDevice::name() const {
 
 void* ArrayDevice::stream_for(nb::handle array, nb::handle stream) const {
   if (!on_gpu()) return nullptr;
-  return reinterpret_cast<void*>(nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, ordinal)));
+  const auto handle = nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, ordinal));
+  if (handle != 0 || !stream.is_none()) return reinterpret_cast<void*>(handle);
+  if (!array.is_none()) {
+    const ArrayType type = type_of(array);
+    if (!type.asks_for_stream) return nullptr;
+    last_producer = type.api;
+  }
+  return last_producer != nullptr ? work_stream(*last_producer, *this) : nullptr;
 }
 
 anyccl_op Element::translate(const char* function, anyccl_op op) const {
@@ -134,7 +159,7 @@ anyccl_op Element::translate(const char* function, anyccl_op op) const {
 }
 
 Array::Array(const char* function, const char* name, nb::handle object, void* stream) {
-  if (read_buffer(function, name, object) || read_exchange_api(object)) return;
+  if (read_buffer(function, name, object) || read_exchange_api(object, stream)) return;
   if (!nb::hasattr(object, "__dlpack__")) {
     const std::string why = std::string(function) + ": " + quoted(name) + " is of type " +
                             Py_TYPE(object.ptr())->tp_name + "; expected an array with DLPack or the buffer protocol";
@@ -181,13 +206,15 @@ bool Array::read_buffer(const char* function, const char* name, nb::handle objec
 }
 
 // DLPack's C exchange API is many times as fast as __dlpack__, and also accepts tensors that require a gradient.
-bool Array::read_exchange_api(nb::handle object) {
+bool Array::read_exchange_api(nb::handle object, void* stream) {
   const ArrayType type = type_of(object);
   if (type.api == nullptr) return false;
   owner_ = type.may_wrap ? array_helper("plain_tensor")(object) : nb::borrow(object);
   dlpack::Tensor tensor;
   if (type.api->describe(owner_.ptr(), &tensor) != 0) throw nb::python_error();
   read_tensor(tensor);
+  // This API orders no streams. If the framework works on another stream than the call, __dlpack__ has to do that.
+  if (type.asks_for_stream && device.on_gpu() && work_stream(*type.api, device) != stream) return false;
   // PyTorch negates and conjugates lazily, by setting a flag, so the memory does not hold the tensor's values. Marking
   // such a tensor as not contiguous makes the caller work on a copy.
   static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");

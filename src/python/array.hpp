@@ -75,7 +75,7 @@ class Array {
 
  private:
   bool read_buffer(const char* function, const char* name, nb::handle object);
-  bool read_exchange_api(nb::handle object);
+  bool read_exchange_api(nb::handle object, void* stream);
   void read_capsule(const char* function, nb::handle object, void* stream);
   void read_tensor(const dlpack::Tensor& tensor);
   template <class Integer>

@@ -95,6 +95,7 @@ void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::
   const auto kind = static_cast<anyccl_collective>(collective);
   const char* const function = anyccl_collective_name(kind);
   if (function == nullptr) refuse("run", "there is no such collective");
+  note_use();
   void* const stream = stream_for(in.is_none() ? out : in, stream_object);
   std::shared_ptr<Communicator> owner = use();
   const detail::CollectiveTraits& traits = detail::traits(kind);
@@ -123,6 +124,7 @@ void NativeCommunicator::run_uneven(int collective, nb::handle in, Counts send_c
                                     nb::handle out, Counts recv_counts, Counts recv_offsets,
                                     nb::handle stream_object) const {
   const char* const function = anyccl_collective_name(static_cast<anyccl_collective>(collective));
+  note_use();
   void* const stream = stream_for(in, stream_object);
   Arguments arguments(function, use(), in, out, Access::write, device_, stream);
   for (Counts* counts : {&send_counts, &send_offsets, &recv_counts, &recv_offsets})
@@ -137,6 +139,7 @@ void NativeCommunicator::run_uneven(int collective, nb::handle in, Counts send_c
 void NativeCommunicator::all_reduce_rms_norm(nb::handle in, nb::handle residual_object, nb::handle weight_object,
                                              nb::handle out, float epsilon, nb::handle stream_object) const {
   const char* const function = "all_reduce_rms_norm";
+  note_use();
   void* const stream = stream_for(in, stream_object);
   Arguments arguments(function, use(), in, out, Access::write, device_, stream);
   if (arguments.element().kind != Element::Kind::number)

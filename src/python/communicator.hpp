@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "python/array.hpp"
+#include "python/faults.hpp"
 #include "python/interpreter.hpp"
 
 namespace anyccl::python {
@@ -21,6 +22,13 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   using Counts = std::vector<size_t>;
 
   explicit NativeCommunicator(Communicator comm);
+
+  // Hands the faults of queued calls to `watch`, which is an anyccl._faults.FaultWatch.
+  void watch_faults(nb::handle watch, bool may_exit) { faults_ = FaultRelay::start(use()->get(), watch, may_exit); }
+  // Call this when the thread is about to queue work on the GPU.
+  void note_use() const {
+    if (faults_ != nullptr) faults_->note_use();
+  }
 
   // Runs any call with even counts. A buffer that this rank does not use is None.
   void run(int collective, nb::handle in, nb::handle out, nb::handle op, int root_or_peer, nb::handle stream) const;
@@ -43,6 +51,7 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
 
  private:
   ArrayDevice device_;
+  FaultRelay* faults_ = nullptr;
 };
 
 // The arrays of a group's calls are kept alive until the outermost group ends.

@@ -37,7 +37,8 @@ struct ExchangeApi {
   void* allocate;
   void* export_owned;
   void* import_owned;
-  int (*describe)(void* object, Tensor* out);  // May be null.
+  int (*describe)(void* object, Tensor* out);                                  // May be null.
+  int (*current_work_stream)(DeviceType device, int32_t ordinal, void** out);  // May be null.
 };
 
 }  // namespace anyccl::python::dlpack

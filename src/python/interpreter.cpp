@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 
 std::atomic<int> calls_under_way = 0;
 std::atomic<pthread_t> exiting_thread = 0;
+std::atomic<bool> finalised = false;
 
 bool another_thread_is_exiting() {
   const pthread_t exiting = exiting_thread.load();
@@ -95,6 +96,7 @@ std::vector<std::weak_ptr<ExitAction>>& exit_actions() {
 }
 
 void run_exit_actions() {
+  finalised = true;
   if (calls_under_way.load() > 0) return;
   for (const std::weak_ptr<ExitAction>& entry : exit_actions()) {
     if (const std::shared_ptr<ExitAction> action = entry.lock()) (*action)();
@@ -129,6 +131,21 @@ int python_interrupts(void* /*unused*/) {
 }
 
 void interrupt_on_ctrl_c() { ctrl_c_interrupts = true; }
+
+// The count comes first, so that begin_exit() either waits for this thread or is seen by it.
+void enter_python(const std::function<void()>& action) {
+  ++calls_under_way;
+  if (!python_is_exiting()) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    action();
+    PyGILState_Release(state);
+  }
+  --calls_under_way;
+}
+
+bool python_is_exiting() { return exiting_thread.load() != 0; }
+
+bool python_has_ended() { return finalised.load(); }
 
 void begin_exit() {
   exiting_thread = pthread_self();

@@ -38,6 +38,12 @@ int python_interrupts(void* unused);
 // the main thread waits for those calls in native code, such as a future of PyTorch's.
 void interrupt_on_ctrl_c();
 
+// Runs `action` with the GIL, on a thread that Python does not know. It does nothing if Python has begun to exit.
+void enter_python(const std::function<void()>& action);
+bool python_is_exiting();
+// Whether Python has been finalised, so that none of the program is left to run.
+bool python_has_ended();
+
 // Called from atexit. It interrupts the calls that daemon threads are making, and waits briefly for them to return.
 void begin_exit();
 
@@ -59,6 +65,8 @@ class Closable {
     if (!live_ || !live_->resource) throw Error(ANYCCL_INVALID_ARGUMENT, "the communicator or mailbox is closed");
     return {live_, &*live_->resource};
   }
+
+  bool is_in_use() const { return live_.use_count() > 1; }
 
   void close() {
     const std::shared_ptr<Live> live = std::move(live_);

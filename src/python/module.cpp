@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "python/communicator.hpp"
+#include "python/faults.hpp"
 #include "python/heap.hpp"
 
 namespace anyccl::python {
@@ -127,28 +128,11 @@ bool collective_available(const char* backend, const char* collective, const cha
                    value_named(anyccl_dtype_name, "type", dtype), op_named("available", op));
 }
 
+// The report is returned as bytes, because the paths in it need not be UTF-8.
 nb::bytes report(const char* (*make)()) {
   const char* const text = without_gil(make);
   if (text == nullptr) check(ANYCCL_SYSTEM_ERROR);
   return nb::bytes(text);
-}
-
-// The report is returned as bytes, because the paths in it need not be UTF-8.
-nb::str text_of(const char* text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "backslashreplace"));
-}
-
-void translate_error(const std::exception_ptr& exception, void* /*unused*/) {
-  try {
-    std::rethrow_exception(exception);
-  } catch (const Error& error) {
-    // If a signal handler or a callback has raised an exception, that is the cause of this error and takes its place.
-    if (PyErr_Occurred() != nullptr) return;
-    const nb::object raised =
-        nb::module_::import_("anyccl._errors")
-            .attr("from_status")(static_cast<int>(error.status()), text_of(error.what()), error.ranks());
-    PyErr_SetObject(raised.type().ptr(), raised.ptr());
-  }
 }
 
 void define_communicator(nb::module_& module) {
@@ -159,6 +143,9 @@ void define_communicator(nb::module_& module) {
       .def_prop_ro("backend", [](const Self& self) { return self.use()->backend(); })
       .def_prop_ro("device", [](const Self& self) { return self.use()->device(); })
       .def_prop_ro("description", [](const Self& self) { return text_of(self.use()->description()); })
+      .def_prop_ro("is_in_use", [](const Self& self) { return self.is_in_use(); })
+      .def("watch_faults", &Self::watch_faults)
+      .def("note_use", &Self::note_use)
       .def("run", &Self::run, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(),
            nb::arg().none())
       .def("run_uneven", &Self::run_uneven, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
@@ -192,6 +179,7 @@ void define_communicator(nb::module_& module) {
       .def(
           "launch",
           [](const Graph& self, const Self& comm, nb::handle stream) {
+            comm.note_use();
             void* const handle = comm.stream_for(nb::none(), stream);
             without_gil([&] { self.launch(handle); });
           },
@@ -228,7 +216,14 @@ void define_functions(nb::module_& module) {
       .def("create_all", create_all)
       .def("split_all", split_all)
       .def("start_group", start_group)
-      .def("end_group", end_group)
+      .def(
+          "end_group", [](nb::handle error_type, nb::handle, nb::handle) { end_group(!error_type.is_none()); },
+          nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def("faults_raised", faults_raised)
+      .def("count_raised_fault", count_raised_fault)
+      .def("raise_in_thread", raise_in_thread)
+      .def("cancel_raise_in_thread", [](unsigned long thread) { PyThreadState_SetAsyncExc(thread, nullptr); })
+      .def("report_unraised_fault", report_unraised_fault)
       .def("interrupt_on_ctrl_c", interrupt_on_ctrl_c)
       .def("version", anyccl_version)
       .def("unique_id", unique_id)

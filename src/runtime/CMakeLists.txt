@@ -91,7 +91,9 @@ add_library(anyccl_runtime OBJECT
   gpu/own_kernels.cpp
   gpu/peer_access.cpp
   monitor/compare_calls.cpp
+  monitor/fault_notice.cpp
   monitor/kernel_watch.cpp
+  monitor/launch_check.cpp
   monitor/monitor.cpp
   monitor/queue_watch.cpp
   monitor/tracker.cpp

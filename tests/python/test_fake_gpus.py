@@ -70,6 +70,60 @@ def test_a_producer_hears_on_which_stream_its_array_is_used(vendor, default_stre
     anyccl.spawn(work, 1)
 
 
+def with_exchange_api(memory, current_stream, asked):
+    """Returns an array of a framework that has DLPack's C exchange API, and works on `current_stream`."""
+    capsules = ctypes.PyDLL(None)
+    capsules.PyCapsule_GetPointer.restype = ctypes.c_void_p
+    capsules.PyCapsule_New.restype = ctypes.py_object
+    exported = memory.__dlpack__()
+    tensor = capsules.PyCapsule_GetPointer(ctypes.py_object(exported), b"dltensor")
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+    def describe(_, out):
+        ctypes.memmove(out, tensor, 48)
+        return 0
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p))
+    def current_work_stream(_device_type, _ordinal, out):
+        out[0] = current_stream
+        return 0
+
+    functions = [ctypes.cast(function, ctypes.c_void_p).value for function in (describe, current_work_stream)]
+    table, name = (ctypes.c_uint64 * 7)(1, 0, 0, 0, 0, *functions), b"dlpack_exchange_api"
+
+    class Producer:
+        kept_alive = exported, describe, current_work_stream, table, name
+        __dlpack_c_exchange_api__ = capsules.PyCapsule_New(table, name, None)
+        __dlpack_device__ = memory.__dlpack_device__
+
+        def __dlpack__(self, stream, max_version):
+            asked.append(stream)
+            return memory.__dlpack__(max_version=max_version)
+
+    return Producer()
+
+
+def test_a_call_follows_the_stream_that_the_exchange_api_names():
+    def work():
+        comm = init_on_fake("cuda")
+        own, other, asked = comm.create_stream(), comm.create_stream(), []
+        memory = comm.copy(comm.empty(4), np.ones(4, "float32"))
+        comm.wait()
+        array = with_exchange_api(memory, own, asked)
+        # Only a call on the stream that is being captured ends up in the graph, and so runs twice.
+        graph = comm.capture(lambda: comm.all_reduce(array), own)
+        graph.launch(own)
+        graph.launch(own)
+        comm.wait()
+        assert comm.copy(np.empty(4, "float32"), memory, stream=other).tolist() == [4] * 4
+        assert asked == []
+        comm.all_reduce(array, stream=other)
+        comm.wait(other)
+        assert asked == [other]
+
+    anyccl.spawn(work, 2)
+
+
 @pytest.mark.parametrize("vendor", LIBRARIES)
 def test_a_heap_has_views_of_peers_and_a_context_for_each_stream(vendor):
     def work():

@@ -36,6 +36,8 @@ struct Watch {
   uint32_t abort;
   // A kernel keeps setting entry 1 + r once it has waited for rank r for over a millisecond. Entry 0 is for kAnyRank.
   uint32_t stalled[1 + kMaxRanks];
+  uint64_t clock_ns;  // The host's clock, which stands still while the process is suspended. It is 0 without a monitor.
+  uint32_t needs_all;  // A kernel keeps setting this while it is stalled in a step that needs every rank.
 };
 
 // Marks a field that does not change while kernels run. A build can define this as a type that tells the compiler so.

@@ -6,8 +6,10 @@
 //
 //   field        written by                        meaning
 //   timeout_ns   the host                          how long one wait may last
+//   clock_ns     the host                          the time, leaving out that for which the process was suspended
 //   abort        the host or a kernel              every wait of this rank must end
 //   stalled      set by kernels, cleared by host   a kernel is waiting for that rank
+//   needs_all    set by kernels, cleared by host   it will need all the other ranks too
 //   report       a kernel                          why the kernel gave up
 //
 // Invariant: each field is a single word that is complete in itself, and `abort` and `report` never return to 0 while
@@ -17,9 +19,10 @@
 //
 // Suppose that a kernel of rank 0 waits for a flag that rank 1 never sets. After a millisecond it begins to set rank
 // 1's `stalled` entry, from which rank 0's monitor learns whom it is waiting for. Then one of two things happens.
-// - Rank 1 has died. The monitor notices, raises ANYCCL_PEER_LOST and sets `abort`, and the wait returns false.
-// - Rank 1 is alive but late. At timeout_ns the kernel writes its report, sets `abort` so that its other threads and
-//   later kernels stop waiting too, and returns false. The host turns the report into ANYCCL_TIMEOUT.
+// - Rank 1 has died. The monitor notices, and raises ANYCCL_PEER_LOST.
+// - Rank 1 is alive but late. At timeout_ns the kernel writes its report, which the monitor turns into ANYCCL_TIMEOUT.
+// In both cases the monitor then calls the program's fault handler and sets `abort`, and only then does the wait return
+// false. So the stream stays blocked until the program knows of the fault.
 #ifndef ANYCCL_DEVICE_WAIT_HPP_
 #define ANYCCL_DEVICE_WAIT_HPP_
 
@@ -49,11 +52,15 @@ ANYCCL_DEVICE bool holds(uint64_t seen, Compare compare, uint64_t value) {
   }
 }
 
-// Reports a problem to the host, which then ends the communicator, and makes all waits of this rank give up. The
-// release lets a host that sees the report also see the `stalled` entries that this thread set before it.
+// Reports a problem to the host, which then ends the communicator, and returns once all waits of this rank must give
+// up. The release lets a host that sees the report also see the `stalled` entries that this thread set before it.
 ANYCCL_DEVICE void report(Watch* watch, Problem problem, int rank, uint32_t detail) {
+  constexpr uint64_t kWaitForHostNs = 10000000000;
   const uint64_t who = static_cast<uint16_t>(rank + 1);
   store_release(&watch->report, static_cast<uint64_t>(problem) | who << 16 | static_cast<uint64_t>(detail) << 32);
+  const uint64_t until = load_relaxed(&watch->clock_ns) != 0 ? nanoseconds() + kWaitForHostNs : 0;
+  ANYCCL_KEEP_ROLLED
+  while (load_relaxed(&watch->abort) == 0 && nanoseconds() < until) pause(~0U);
   store_relaxed(&watch->abort, 1U);
 }
 
@@ -74,24 +81,37 @@ class Deadline {
     if (load_relaxed(&watch_->abort) != 0) return false;
     if (now - start_ < kStalledAfterNs) return true;
     store_relaxed(&watch_->stalled[1 + rank], 1U);
-    if (now - start_ < load_relaxed(&watch_->timeout_ns)) return true;
+    if (problem_ != Problem::signal_timeout) store_relaxed(&watch_->needs_all, 1U);
+    if (!has_passed(now - start_)) return true;
     report(watch_, problem_, rank, detail_);
     return false;
   }
 
  private:
+  // A GPU's timer goes on while the process is suspended, so the host's clock must agree that the time is up. A kernel
+  // cannot tell a suspended host from one that will never answer, and so it still gives up in the end.
+  ANYCCL_DEVICE bool has_passed(uint64_t waited) {
+    const uint64_t timeout = load_relaxed(&watch_->timeout_ns);
+    const uint64_t clock = load_relaxed(&watch_->clock_ns);
+    if (start_on_host_ == 0) start_on_host_ = clock;
+    return waited >= timeout &&
+           (clock == 0 || clock - start_on_host_ >= timeout || waited - timeout >= kLongestSuspensionNs);
+  }
+
 #if defined(ANYCCL_ON_HOST)
   static constexpr uint32_t kSpinsPerCheck = 1;  // On a busy host, each pause can last milliseconds.
 #else
   static constexpr uint32_t kSpinsPerCheck = 256;
 #endif
   static constexpr uint64_t kStalledAfterNs = 1000000;
+  static constexpr uint64_t kLongestSuspensionNs = uint64_t{7} * 24 * 3600 * 1000000000;
 
   Watch* watch_;
   Problem problem_;
   uint32_t detail_;
   uint32_t spins_ = 0;
   uint64_t start_ = 0;
+  uint64_t start_on_host_ = 0;
 };
 
 // Spins until `rank` has made the comparison true. The calling thread then sees what that rank wrote before it released

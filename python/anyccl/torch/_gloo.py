@@ -14,6 +14,7 @@ from torch._C._distributed_c10d import PrefixStore
 
 from anyccl import _errors
 from anyccl._arrays import plain_tensor
+from anyccl._stopwatch import Stopwatch
 
 _INTERRUPT_CHECK = timedelta(milliseconds=100)
 _NO_DEADLINE = timedelta(days=3650)
@@ -95,7 +96,7 @@ class GlooRequest:
 
     def wait(self) -> int:
         if not self.done():
-            self._waiter.join(self._mailbox.timeout)
+            Stopwatch().join(self._waiter, self._mailbox.timeout)
         if not self.done():
             raise _errors.TimeoutError(
                 f"timed out after {self._mailbox.timeout:g} s in {self._activity}", _ranks(self._peer)

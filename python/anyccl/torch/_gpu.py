@@ -5,7 +5,6 @@ Blocking calls use the current stream, and asynchronous ones use a stream of our
 
 import collections
 import threading
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -16,7 +15,8 @@ from torch import Tensor
 
 from anyccl._communicator import Communicator
 from anyccl._errors import Error
-from anyccl.torch._work import NO_TIMEOUT, Work, wait_timed_out
+from anyccl._stopwatch import Stopwatch
+from anyccl.torch._work import NO_TIMEOUT, Work, reentered, wait_timed_out
 
 
 class GpuRunner:
@@ -24,7 +24,8 @@ class GpuRunner:
         self.comm = comm
         self.device = device
         self.stream = torch.cuda.Stream(device)
-        self._call_guard = threading.Lock()
+        self._call_guard = threading.RLock()
+        self._in_call = False  # Under the guard, only a signal handler that interrupts a call can see this set.
         # PyTorch's allocator does not know that our stream uses a call's tensors. So references to them are kept here
         # until the call has finished, or until the caller's stream has been made to wait for it.
         self._in_use: collections.deque[tuple[torch.cuda.Event, list[object]]] = collections.deque()
@@ -32,11 +33,16 @@ class GpuRunner:
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
         with self._call_guard:
+            if self._in_call:
+                raise reentered()
             try:
+                self._in_call = True
                 call(self.comm, *arguments)
             except Error:
                 self.check()
                 raise
+            finally:
+                self._in_call = False
 
     def start(self, result: Sequence[Tensor], call: Callable[..., object], *arguments: Any) -> Work:
         self.stream.wait_stream(torch.cuda.current_stream(self.device))
@@ -66,7 +72,7 @@ class GpuRunner:
 
     def drain(self, grace: float | None) -> None:
         """Waits for the queued calls, for `grace` seconds or else until their deadline, and warns of a new fault."""
-        known = self._fault_was_raised
+        known = self._fault_was_raised or self.comm._faults.has_raised
         try:
             if grace is not None:
                 self.comm.set_timeout(grace)
@@ -93,12 +99,8 @@ class StreamWork(Work):
         return bool(self.event.query())
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
-        if timeout:
-            deadline = time.monotonic() + timeout.total_seconds()
-            while not self.event.query():
-                if time.monotonic() > deadline:
-                    raise wait_timed_out(timeout)
-                time.sleep(0.0002)
+        if timeout and not Stopwatch().poll(self.event.query, timeout.total_seconds()):
+            raise wait_timed_out(timeout)
         self._runner.check()
         torch.cuda.current_stream(self._runner.device).wait_event(self.event)
         self.arguments.clear()

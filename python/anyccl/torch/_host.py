@@ -12,8 +12,9 @@ from torch import Tensor
 
 from anyccl import _native
 from anyccl._errors import AbortedError, InvalidArgumentError, UnsupportedError
+from anyccl._stopwatch import Stopwatch
 from anyccl.torch._collectives import Collectives
-from anyccl.torch._work import NO_TIMEOUT, Promise, Work, wait_timed_out
+from anyccl.torch._work import NO_TIMEOUT, Promise, Work, reentered, wait_timed_out
 
 
 class HostRunner:
@@ -37,17 +38,25 @@ class HostRunner:
     def reset_thread_state(self) -> None:
         self._queued: collections.deque[QueuedWork] = collections.deque()
         self._call_guard = threading.RLock()
+        # The thread that is in the middle of a call. A signal handler must not make or wait for another call there.
+        self.calling_thread: int | None = None
         self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._callbacks: _Callbacks | None = None
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
         with self._call_guard:
+            if self.calling_thread is not None:
+                raise reentered()
             if self._queued:
                 self._run_queued(self.newest if self._callbacks is None else self._callbacks.after)
             if self.unreported_error is not None:
                 self._raise_unreported()
-            call(self.comm, *arguments)
+            try:
+                self.calling_thread = threading.get_ident()
+                call(self.comm, *arguments)
+            finally:
+                self.calling_thread = None
 
     def start(self, result: Sequence[Tensor], call: Callable[..., object], *arguments: Any) -> Work:
         if self.unreported_error is not None:
@@ -83,7 +92,7 @@ class HostRunner:
         if thread is None or thread is threading.current_thread():
             return
         try:
-            thread.join(grace)
+            thread.join() if grace is None else Stopwatch().join(thread, grace)
         finally:
             if thread.is_alive():
                 self.comm.abort()
@@ -108,6 +117,7 @@ class HostRunner:
     def _execute(self, work: "QueuedWork") -> None:
         error: Exception | None = None
         try:
+            self.calling_thread = threading.get_ident()
             work.call()
         except (InvalidArgumentError, UnsupportedError) as refusal:
             error = self.unreported_error = refusal
@@ -117,6 +127,7 @@ class HostRunner:
             error = AbortedError("the call was interrupted")
             raise
         finally:
+            self.calling_thread = None
             if promise := work.finish(error):
                 outer, self._callbacks = self._callbacks, _Callbacks(threading.get_ident(), work.callbacks_after)
                 try:
@@ -164,11 +175,13 @@ class QueuedWork(Work):
         return self._done
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
+        if not self._done and self._runner.calling_thread == threading.get_ident():
+            raise reentered()
         if not self._done and not timeout:
             self._runner.run_in_this_thread(self)
         if not self._done:
             try:
-                finished = self._unfinished.acquire(timeout=timeout.total_seconds() if timeout else -1)
+                finished = self._take_when_finished(timeout)
             except KeyboardInterrupt:
                 self._runner.comm.abort()
                 raise
@@ -178,6 +191,11 @@ class QueuedWork(Work):
         if isinstance(outcome := self.outcome(), Exception):
             raise outcome
         return True
+
+    def _take_when_finished(self, timeout: timedelta) -> bool:
+        if not timeout:
+            return self._unfinished.acquire()
+        return Stopwatch().wait(lambda seconds: self._unfinished.acquire(timeout=seconds), timeout.total_seconds())
 
     def get_future(self) -> torch.futures.Future[Any]:
         promise = Promise()

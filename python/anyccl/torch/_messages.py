@@ -1,7 +1,6 @@
 """Point-to-point calls."""
 
 import sys
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 import anyccl
+from anyccl._stopwatch import Stopwatch
 from anyccl.torch._collectives import copy_all
 from anyccl.torch._gloo import GlooMailbox, GlooRequest
 from anyccl.torch._work import NO_TIMEOUT, Work, wait_timed_out
@@ -66,9 +66,9 @@ class HostMessages:
 
     def drain(self, grace: float) -> None:
         """Waits up to `grace` seconds for the sends that nobody has waited for."""
-        deadline = time.monotonic() + grace
+        stopwatch = Stopwatch()
         for send in list(self._open_sends):
-            send.poll_until(deadline)
+            stopwatch.poll(send.is_completed, grace)
         self._open_sends.clear()
         if isinstance(self.mailbox, GlooMailbox):
             self.mailbox.abort()
@@ -87,15 +87,8 @@ class MessageWork(Work):
             self._bring_to_gpu()
         return done
 
-    def poll_until(self, deadline: float) -> bool:
-        while not self.is_completed():
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.0002)
-        return True
-
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
-        if timeout and not self.poll_until(time.monotonic() + timeout.total_seconds()):
+        if timeout and not Stopwatch().poll(self.is_completed, timeout.total_seconds()):
             raise wait_timed_out(timeout)
         self._request.wait()
         if self._on_host is not None:

@@ -94,6 +94,12 @@ class AllWork(Work):
         return all(work.is_completed() for work in self._works)
 
 
+def reentered() -> _errors.InvalidArgumentError:
+    return _errors.InvalidArgumentError(
+        "this thread is already in a call of the process group; a signal handler needs a group of its own"
+    )
+
+
 def wait_timed_out(timeout: timedelta) -> _errors.TimeoutError:
     return _errors.TimeoutError(
         f"wait() timed out after {timeout.total_seconds():g} s; the call goes on under its process group's deadline"

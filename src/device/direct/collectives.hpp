@@ -12,6 +12,21 @@ namespace anyccl::device::direct {
 // The functions below take a rank, `skipped`, to leave out. This value leaves out none.
 inline constexpr int kNoRank = -1;
 
+// A thread that has given up calls this for all its packs of the output. Each element is then either right or NaN.
+template <class Variant>
+ANYCCL_DEVICE void fill_with_nan(const Arguments& call) {
+  for_each_range(call, [&](Range range) ANYCCL_INLINED {
+    ANYCCL_KEEP_ROLLED
+    for (int slice = 0; slice < (call.gathers != 0 ? call.size : 1); ++slice) {
+      const Span target = span_of(call, call.out, call.gathers != 0 ? slice : call.rank, slice, range);
+      ANYCCL_KEEP_ROLLED
+      for (uint32_t pack = thread_index(); pack < range.count; pack += thread_count())
+        Variant::store(target, pack, nan_pack());
+    }
+    return true;
+  });
+}
+
 // Sends each slice of the input to its owner.
 template <class Variant, class Link>
 ANYCCL_DEVICE void scatter(const Arguments& call, Link& link, Range range, int skipped) {
@@ -96,7 +111,12 @@ ANYCCL_DEVICE void one_shot(const Arguments& call) {
   for (uint32_t pack = first + thread_index(); pack < first + call.chunk && pack < call.packs; pack += thread_count()) {
     Batch<Ranks, 1> batch(pack, pack + 1);
     const Pack own = load_pack(call.in + pack * kPackBytes);
-    if (!link.receive(0, batch, call.rank)) return;
+    if (!link.receive(0, batch, call.rank)) {
+      ANYCCL_KEEP_ROLLED
+      for (; pack < first + call.chunk && pack < call.packs; pack += thread_count())
+        store_pack(call.out + pack * kPackBytes, nan_pack());
+      return;
+    }
     ANYCCL_UNROLL
     for (int rank = 0; rank < Ranks; ++rank) {
       if (rank == call.rank) batch.packs[0][rank] = own;
@@ -109,7 +129,7 @@ ANYCCL_DEVICE void one_shot(const Arguments& call) {
 template <class Variant, class Link>
 ANYCCL_DEVICE void exchange_through(const Arguments& call) {
   Link link(call);
-  for_each_range(call, [&](Range range) ANYCCL_INLINED {
+  const bool complete = for_each_range(call, [&](Range range) ANYCCL_INLINED {
     link.start(range);
     if (call.reduces != 0) {
       scatter<Variant>(call, link, range, call.rank);
@@ -119,6 +139,7 @@ ANYCCL_DEVICE void exchange_through(const Arguments& call) {
     return call.gathers == 0 || (link.flush() && collect_other_slices<Variant>(call, link, range));
   });
   link.finish();
+  if (!complete) fill_with_nan<Variant>(call);
 }
 
 // Runs a collective on symmetric buffers with no link: each rank reads its slice from the peers' inputs, and writes the
@@ -134,35 +155,36 @@ ANYCCL_DEVICE void exchange_through(const Arguments& call) {
 template <class Variant>
 ANYCCL_DEVICE void exchange_zero_copy(const Arguments& call) {
   BlockBarrier<Variant::kRanks> barrier(call);
-  if (!barrier.pass(false)) return;
-  for_each_range(call, [&](Range range) ANYCCL_INLINED {
-    return for_each_batch<Variant>(range, [&](auto& batch) ANYCCL_INLINED {
-      if (call.reduces != 0) {
-        batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
-          const Span source = span_of(call, call.inputs[rank], call.rank, call.rank, range);
-          batch.packs[u][rank] = Variant::load(source, batch.index(u));
+  const bool has_read =
+      barrier.pass(false) && for_each_range(call, [&](Range range) ANYCCL_INLINED {
+        return for_each_batch<Variant>(range, [&](auto& batch) ANYCCL_INLINED {
+          if (call.reduces != 0) {
+            batch.for_each(call.size, [&](unsigned u, int rank) ANYCCL_INLINED {
+              const Span source = span_of(call, call.inputs[rank], call.rank, call.rank, range);
+              batch.packs[u][rank] = Variant::load(source, batch.index(u));
+            });
+          } else {
+            ANYCCL_UNROLL
+            for (unsigned u = 0; u < Variant::kUnroll; ++u)
+              batch.packs[u][0] = Variant::load(span_of(call, call.in, call.rank, 0, range), batch.index(u));
+          }
+          ANYCCL_UNROLL
+          for (unsigned u = 0; u < Variant::kUnroll; ++u) {
+            if (!batch.has(u)) continue;
+            const Pack result = call.reduces != 0 ? Variant::fold(call, batch.packs[u]) : batch.packs[u][0];
+            if (call.gathers == 0) Variant::store(span_of(call, call.out, call.rank, 0, range), batch.index(u), result);
+            ANYCCL_UNROLL
+            for (int rank = 0; rank < Variant::kRanks; ++rank) {
+              if (call.gathers != 0 && rank < call.size)
+                Variant::store(span_of(call, call.outputs[rank], call.rank, call.rank, range), batch.index(u), result);
+            }
+          }
+          return true;
         });
-      } else {
-        ANYCCL_UNROLL
-        for (unsigned u = 0; u < Variant::kUnroll; ++u)
-          batch.packs[u][0] = Variant::load(span_of(call, call.in, call.rank, 0, range), batch.index(u));
-      }
-      ANYCCL_UNROLL
-      for (unsigned u = 0; u < Variant::kUnroll; ++u) {
-        if (!batch.has(u)) continue;
-        const Pack result = call.reduces != 0 ? Variant::fold(call, batch.packs[u]) : batch.packs[u][0];
-        if (call.gathers == 0) Variant::store(span_of(call, call.out, call.rank, 0, range), batch.index(u), result);
-        ANYCCL_UNROLL
-        for (int rank = 0; rank < Variant::kRanks; ++rank) {
-          if (call.gathers != 0 && rank < call.size)
-            Variant::store(span_of(call, call.outputs[rank], call.rank, call.rank, range), batch.index(u), result);
-        }
-      }
-      return true;
-    });
-  });
-  barrier.pass(call.gathers != 0);
+      });
+  const bool complete = has_read && barrier.pass(call.gathers != 0);
   barrier.finish();
+  if (!complete) fill_with_nan<Variant>(call);
 }
 
 }  // namespace anyccl::device::direct

@@ -8,7 +8,8 @@
 namespace anyccl::device::direct {
 
 // Each row must consist of whole packs. A rank also sends to itself, because the block that normalises a row is not
-// always the block that loaded or reduced it.
+// always the block that loaded or reduced it. A pack that never arrives counts as NaN, which the norm spreads over its
+// row.
 template <int Ranks>
 ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
   using Variant = Fast<Ranks, 1>;
@@ -34,7 +35,7 @@ ANYCCL_DEVICE void all_reduce_and_normalise(const Arguments& call) {
         const auto index = static_cast<uint32_t>(row * row_packs + pack);
         if (call.gathers != 0) return link.receive_one(1, static_cast<int>(index / slice_packs), index % slice_packs);
         Batch<Ranks, 1> batch(index, index + 1);
-        link.receive(0, batch, kNoRank);
+        if (!link.receive(0, batch, kNoRank)) return nan_pack();
         return Variant::template fold_as<Format>(call, batch.packs[0]);
       });
     }

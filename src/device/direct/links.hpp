@@ -23,6 +23,9 @@ namespace anyccl::device::direct {
 // Only one thread stores and polls each flag. The block barrier before the stores makes that thread's release cover the
 // writes of the whole block. The one after the polls extends the acquire to all threads, and tells them whether a wait
 // gave up.
+//
+// A block that has given up is out of step with its peers, and a late one must not take its later rounds for those that
+// it missed. So the block adds kGivenUp to its round for good. It then announces 0, and never passes a barrier again.
 template <int Ranks>
 class BlockBarrier {
  public:
@@ -37,14 +40,15 @@ class BlockBarrier {
     sync_block();
     const auto size = static_cast<unsigned>(call_.size);
     const auto me = static_cast<unsigned>(call_.rank);
+    const uint64_t announced = round_ < kGivenUp ? round_ : 0;
     ANYCCL_KEEP_ROLLED
     for (unsigned peer = thread_index(); peer < size; peer += thread_count()) {
       if (peer == me) continue;
       uint64_t* const flag = &channel_of(peer)->arrivals[block_index()][me];
       if (releases) {
-        store_release(flag, round_);
+        store_release(flag, announced);
       } else {
-        announce(flag, round_);
+        announce(flag, announced);
       }
     }
     bool arrived = true;
@@ -54,7 +58,9 @@ class BlockBarrier {
       arrived = await(&call_.own->arrivals[block_index()][peer], Compare::ge, round_, static_cast<int>(peer),
                       Deadline(call_.watch, Problem::collective_timeout, 0));
     }
-    return all_in_block(arrived, &call_.own->failed);
+    if (all_in_block(arrived, &call_.own->failed)) return true;
+    round_ |= kGivenUp;
+    return false;
   }
 
   // Saves the round for the next kernel. It must follow at least one pass, whose block barrier makes sure that all
@@ -64,6 +70,8 @@ class BlockBarrier {
   }
 
  private:
+  static constexpr uint64_t kGivenUp = uint64_t{1} << 63;
+
   // This loop stands in for channels[peer], whose run-time index would move the arguments to local memory.
   ANYCCL_DEVICE Channel* channel_of(unsigned peer) const {
     uintptr_t found = 0;
@@ -151,11 +159,12 @@ class LlLink {
     }
   }
 
-  // Waits for one pack from one rank. If the wait gives up, the result is meaningless and the host learns of the fault.
+  // Waits for one pack from one rank. If the wait gives up, the result is NaN.
   ANYCCL_DEVICE Pack receive_one(int phase, int rank, uint32_t pack) const {
     Pack value;
     Deadline deadline(call_.watch, Problem::collective_timeout, 0);
-    while (!unpack(fetch(phase, rank, pack), value) && deadline.allows_waiting_for(rank)) {
+    while (!unpack(fetch(phase, rank, pack), value)) {
+      if (!deadline.allows_waiting_for(rank)) return nan_pack();
     }
     return value;
   }

@@ -17,6 +17,9 @@
 
 namespace anyccl::device::direct {
 
+// What a kernel writes in place of results that it has given up on. These bits are NaN in every floating-point format.
+ANYCCL_DEVICE Pack nan_pack() { return {{~0U, ~0U, ~0U, ~0U}}; }
+
 // The packs of each slice that a block is working on.
 struct Range {
   uint64_t first;
@@ -137,12 +140,13 @@ ANYCCL_DEVICE bool for_each_batch(Range range, Work work) {
 
 // Calls `work` with each of this block's ranges, and stops early if it returns false.
 template <class Work>
-ANYCCL_DEVICE void for_each_range(const Arguments& call, Work work) {
+ANYCCL_DEVICE bool for_each_range(const Arguments& call, Work work) {
   for (uint64_t first = uint64_t{block_index()} * call.chunk; first < call.packs;
        first += uint64_t{block_count()} * call.chunk) {
     const uint64_t left = call.packs - first;
-    if (!work(Range{first, left < call.chunk ? static_cast<uint32_t>(left) : call.chunk})) return;
+    if (!work(Range{first, left < call.chunk ? static_cast<uint32_t>(left) : call.chunk})) return false;
   }
+  return true;
 }
 
 }  // namespace anyccl::device::direct

@@ -111,6 +111,14 @@ anyccl_status anyccl_comm_set_timeout(anyccl_comm* comm, double seconds) {
   return guarded([&] { unwrap("comm_set_timeout", comm).node().set_timeout(read_timeout(seconds)); });
 }
 
+anyccl_status anyccl_comm_set_fault_handler(anyccl_comm* comm, anyccl_fault_handler handler, void* context) {
+  return guarded([&] {
+    const Communicator& communicator = unwrap("comm_set_fault_handler", comm);
+    if (communicator.backend().device().as_gpu() == nullptr) return;
+    communicator.monitor()->notice().set_handler(communicator.node(), handler, context);
+  });
+}
+
 anyccl_status anyccl_comm_destroy(anyccl_comm* comm) {
   return guarded([&] {
     // In a forked child, leaving the node group or stopping the monitor would act on the parent's behalf.

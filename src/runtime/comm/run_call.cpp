@@ -8,47 +8,50 @@
 namespace anyccl::runtime {
 namespace {
 
-constexpr uint64_t kCompareEvery = 64;
-
 uint64_t record(const NodeGroup& node, const Signature& signature) {
   if (!signature.is_point_to_point()) return node.calls().add_collective(signature);
   return node.calls().add_point_to_point(signature, node.member_of(signature.peer));
 }
 
 // Only the two ends of a part of an all_to_all_v know its size, so they compare it like a send and its receive.
-void record_parts(const NodeGroup& node, const Call& call) {
+template <class Visitor>
+void for_each_part(const NodeGroup& node, const Call& call, Visitor visit) {
   node.peers().for_each([&](size_t member) {
     const int peer = node.rank_of(member);
-    node.calls().add_part(part_signature(ANYCCL_SEND, call.dtype, peer, call.part_for(peer).bytes), member);
-    node.calls().add_part(part_signature(ANYCCL_RECV, call.dtype, peer, call.part_from(peer).bytes), member);
+    visit(part_signature(ANYCCL_SEND, call.dtype, peer, call.part_for(peer).bytes), member);
+    visit(part_signature(ANYCCL_RECV, call.dtype, peer, call.part_from(peer).bytes), member);
   });
 }
 
-// These two go around the queueing of a call, with the GPU current.
-Tracker::TrackedCall before_queueing(QueuedBackend& backend, const Call& call, Path path) {
-  const bool own_kernels = path.route == CallRoute::own_kernels;
-  const bool captured = own_kernels ? path.channel != 0 : backend.is_capturing(call.stream);
-  if (call.kind == ANYCCL_ALL_TO_ALL_V) record_parts(backend.node(), call);
-  const uint64_t number = record(backend.node(), signature_of(call, path));
-  return backend.queue()->tracker().before(number, call.stream, captured, own_kernels);
+void record_parts(const NodeGroup& node, const Call& call) {
+  for_each_part(node, call, [&](const Signature& part, size_t member) { node.calls().add_part(part, member); });
 }
 
-void after_queueing(QueuedBackend& backend, const Tracker::TrackedCall& tracked) {
-  backend.queue()->tracker().after(tracked);
-  // A quick program could otherwise overwrite the differing calls in the record before the monitor has looked at them.
-  NodeGroup& node = backend.node();
-  if (tracked.collectives % kCompareEvery == 0 && node.size() > 1)
-    compare_collectives(node, (node.me() + 1) % node.size());
+// Puts a call on record, and throws if it must not be launched. The GPU must be current.
+Tracker::TrackedCall before_queueing(QueuedBackend& backend, const Call& call, Path path) {
+  QueueWatch& queue = *backend.queue();
+  const bool own_kernels = path.route == CallRoute::own_kernels;
+  const bool captured = own_kernels ? path.channel != 0 : backend.is_capturing(call.stream);
+  const Signature signature = signature_of(call, path);
+  if (call.kind == ANYCCL_ALL_TO_ALL_V) record_parts(backend.node(), call);
+  const uint64_t number = record(backend.node(), signature);
+  queue.launch_check().check(signature, captured);
+  if (call.kind == ANYCCL_ALL_TO_ALL_V) {
+    for_each_part(backend.node(), call,
+                  [&](const Signature& part, size_t) { queue.launch_check().check(part, captured); });
+  }
+  return queue.tracker().before(number, call.stream, captured, own_kernels);
 }
 
 // Returns whether the call's norm has been queued with it.
 bool queue_call(QueuedBackend& backend, const Call& call) {
+  backend.queue()->launch_check().prefetch();
   const Gpu::Scope scope(backend.gpu());
   const Path path = backend.choose_path(call);
   return backend.node().fault_on_error([&] {
     const Tracker::TrackedCall tracked = before_queueing(backend, call, path);
     const bool fused = backend.enqueue(call, path);
-    after_queueing(backend, tracked);
+    backend.queue()->tracker().after(tracked);
     return fused;
   });
 }
@@ -85,6 +88,9 @@ class GroupRun {
 
  private:
   void run_phase(Phase phase) {
+    for (const RoutedCall* routed : phase_) {
+      if (routed->queued != nullptr) routed->queued->queue()->launch_check().make_room();
+    }
     if (phase == Phase::launcher) launch_together();
     if (phase == Phase::host) run_on_host();
     for (const RoutedCall* routed : phase_) {
@@ -114,7 +120,7 @@ class GroupRun {
     entries_[0].backend->group_launcher()->launch(entries_);
     for (size_t i = 0; i < entries_.size(); ++i) {
       const Gpu::Scope scope(entries_[i].backend->gpu());
-      after_queueing(*entries_[i].backend, tracked_[i]);
+      entries_[i].backend->queue()->tracker().after(tracked_[i]);
     }
   }
 
@@ -151,6 +157,7 @@ void run_call(HostBackend& backend, const Call& call) {
 }
 
 void run_call(QueuedBackend& backend, const Call& call) {
+  backend.queue()->launch_check().make_room();
   const bool fused = queue_call(backend, call);
   if (call.norm != nullptr && !fused) run_norm(backend.device(), call);
 }

@@ -8,9 +8,12 @@ SetupCall::SetupCall(Backend& backend, const Signature& signature)
       signature_(signature),
       number_(node_.calls().queued() + 1) {
   node_.throw_if_faulted();
-  if (queued_ != nullptr) queued_->queue()->expect_setup_call(number_);
   CallRecord& calls = node_.calls();
-  calls.add_collective(signature_);
+  if (queued_ != nullptr) {
+    queued_->queue()->record_setup_call(signature_);
+  } else {
+    calls.add_collective(signature_);
+  }
   if (calls.finished() + 1 == number_) calls.mark_started(number_);
 }
 

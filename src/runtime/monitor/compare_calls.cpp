@@ -36,15 +36,18 @@ void for_each_open_transfer(const NodeGroup& node, Visitor visit) {
     if (mine->signature != theirs->signature) first = {mine->signature, theirs->signature};
   }
   if (first) node.raise_and_throw(mismatch_fault(rank, first->first, other_rank, first->second));
-  const auto [low, high] = std::minmax(rank, other_rank);
-  node.raise_and_throw({ANYCCL_MISMATCH,
-                        base::concat("ranks disagree: ranks ", low, " and ", high,
-                                     " made different calls at some point before collective ", known_bad,
-                                     ", which has left their records"),
-                        {low, high}});
+  node.raise_and_throw(unrecorded_mismatch_fault(rank, other_rank, base::concat("collective ", known_bad)));
 }
 
 }  // namespace
+
+Failure unrecorded_mismatch_fault(int rank, int other_rank, const std::string& before) {
+  const auto [low, high] = std::minmax(rank, other_rank);
+  return {ANYCCL_MISMATCH,
+          base::concat("ranks disagree: ranks ", low, " and ", high, " made different calls at some point before ",
+                       before, ", which has left their records"),
+          {low, high}};
+}
 
 void compare_collectives(NodeGroup& node, size_t member) {
   const CallRecord& other = node.member(member).calls;

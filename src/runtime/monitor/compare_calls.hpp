@@ -2,6 +2,9 @@
 // checks none of this, so for calls that are queued on a GPU the records are all there is to go by.
 #pragma once
 
+#include <mutex>
+#include <string>
+
 #include "runtime/node/node_group.hpp"
 
 namespace anyccl::runtime {
@@ -9,6 +12,9 @@ namespace anyccl::runtime {
 // Compares the newest collective that both this rank and `member` have queued, and throws if they differ. Each record
 // carries a hash of all collectives before it, so none goes unchecked.
 void compare_collectives(NodeGroup& node, size_t member);
+
+// The fault of two ranks whose differing calls can no longer be read. `before` says how far both have come.
+Failure unrecorded_mismatch_fault(int rank, int other_rank, const std::string& before);
 
 // Does the same for all members, and also compares each send with its receive. Any thread may use it.
 class CallComparer {

@@ -80,10 +80,12 @@ std::optional<Stall> KernelWatch::inspect(Clock::time_point now) {
 std::optional<Stall> KernelWatch::check_kernels(Clock::time_point now) {
   const auto timeout = std::chrono::nanoseconds(node_->wait_policy().timeout).count();
   shared(watch_->timeout_ns).store(static_cast<uint64_t>(timeout));
+  const auto running = std::chrono::nanoseconds(clock_.read(now)).count();
+  shared(watch_->clock_ns).store(static_cast<uint64_t>(std::max<int64_t>(running, 1)));
   collect_stalls(now);
   raise_report();
   if (!node_->faulted()) raise_if_peer_is_lost(now);
-  if (node_->faulted()) shared(watch_->abort).store(1);
+  if (monitor_->notice().is_over()) shared(watch_->abort).store(1);
 
   if (awaited_.empty()) {
     stalled_since_.reset();
@@ -95,13 +97,29 @@ std::optional<Stall> KernelWatch::check_kernels(Clock::time_point now) {
 
 // A peer is lost if a kernel still says that it waits for it, kLostAfter after the peer was first seen to be gone.
 void KernelWatch::raise_if_peer_is_lost(Clock::time_point now) {
-  if (lost_among(*node_, awaited_since({})).empty()) return lost_since_.reset();
+  if (lost_to_kernels(now - kRemembered).empty()) return lost_since_.reset();
   if (!lost_since_) lost_since_ = now;
-  const MemberSet lost = lost_among(*node_, awaited_since(*lost_since_ + kLostAfter));
+  const MemberSet lost = lost_to_kernels(*lost_since_ + kLostAfter);
   if (!lost.empty()) node_->raise(lost_fault(*node_, lost, "a kernel"));
 }
 
+// A thread names one rank at a time, so a late rank can hide a dead one that the same step needs. A heap's barrier may
+// do without a peer that has left in good order, since that one need only have arrived, or may be outside the team.
+MemberSet KernelWatch::lost_to_kernels(Clock::time_point since) const {
+  const MemberSet awaited = lost_among(*node_, awaited_since(since));
+  if (!awaited.empty() || needed_all_ < since) return awaited;
+  MemberSet lost = node_->gone(node_->peers());
+  lost.for_each([&](size_t member) {
+    if (heap_ && node_->member(member).presence.load() == Presence::left) lost.remove(member);
+  });
+  return lost;
+}
+
 void KernelWatch::collect_stalls(Clock::time_point now) {
+  if (shared(watch_->needs_all).load() != 0) {
+    shared(watch_->needs_all).store(0);
+    needed_all_ = now;
+  }
   for (int rank = device::kAnyRank; rank < std::min(node_->info().size, device::kMaxRanks); ++rank) {
     const auto flag = shared(watch_->stalled[1 + rank]);
     if (flag.load() == 0) continue;

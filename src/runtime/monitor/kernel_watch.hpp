@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "anyccl/device/context.hpp"
+#include "base/stopwatch.hpp"
 #include "runtime/monitor/monitor.hpp"
 
 namespace anyccl::runtime {
@@ -37,6 +38,8 @@ class KernelWatch final : public Monitored {
   bool stop();
 
   std::optional<Stall> inspect(base::Clock::time_point now) override;
+  // The QueueWatch answers for a back end's own kernels, but nothing tells when a program launches those of a heap.
+  bool may_be_spoiled(bool /*may_poll*/) override { return heap_.has_value(); }
   void poll_errors() override;
   void on_communicator_destroyed() override {
     if (heap_) stop();
@@ -45,6 +48,7 @@ class KernelWatch final : public Monitored {
  private:
   std::optional<Stall> check_kernels(base::Clock::time_point now);
   void raise_if_peer_is_lost(base::Clock::time_point now);
+  MemberSet lost_to_kernels(base::Clock::time_point since) const;
   void raise_report();
   Failure fault_for(device::Problem problem, int rank, uint32_t detail);
   void collect_stalls(base::Clock::time_point now);
@@ -61,6 +65,8 @@ class KernelWatch final : public Monitored {
   bool healthy_ = true;
   // For each rank, and for kAnyRank, the last time at which a kernel said that it waits for it.
   std::map<int, base::Clock::time_point> awaited_;
+  base::Clock::time_point needed_all_;  // The last time at which a kernel said that it needs every rank.
+  base::Stopwatch clock_;
   std::optional<base::Clock::time_point> stalled_since_;
   std::optional<base::Clock::time_point> lost_since_;
 };

@@ -53,6 +53,7 @@ void Monitor::run() {
   }
   do {
     inspect_all();
+    if (give_notice()) inspect_all();
   } while (sleep_for_a_period());
 }
 
@@ -70,6 +71,15 @@ void Monitor::inspect_all() {
   const std::shared_ptr<NodeGroup> node = node_.lock();
   if (!node || node->faulted()) return;
   all ? node->publish_stall(all->awaited, {}, all->since) : node->clear_stall();
+}
+
+// Returns true if the notice of a fault has just come to its end.
+bool Monitor::give_notice() {
+  const std::shared_ptr<NodeGroup> node = node_.lock();
+  if (!node || !node->faulted() || notice_.is_over()) return false;
+  return notice_.advance(*node, [&](bool may_poll) {
+    return std::ranges::any_of(attached(), [&](const auto& work) { return work->may_be_spoiled(may_poll); });
+  });
 }
 
 // Returns false if nothing is left to inspect, and the thread must then end.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/gpu/gpu.hpp"
+#include "runtime/monitor/fault_notice.hpp"
 #include "runtime/node/node_group.hpp"
 
 namespace anyccl::runtime {
@@ -30,6 +31,9 @@ class Monitored {
   // Runs on the monitor's thread, once in each period. It raises a fault if the work has lost a peer or passed its
   // deadline, and otherwise says whether the work has stalled. It must not throw, or wait for a GPU or a peer.
   virtual std::optional<Stall> inspect(base::Clock::time_point now) = 0;
+  // Whether a fault may spoil results of this work. It runs on the monitor's thread, after the fault. With `may_poll`,
+  // work that has finished by now is known to be right.
+  virtual bool may_be_spoiled(bool may_poll) = 0;
   // Raises a fault for an error that the work has already reported, without waiting for the next period.
   virtual void poll_errors() {}
   virtual void on_communicator_destroyed() {}
@@ -49,6 +53,9 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   // Starts the next inspection now.
   void wake();
 
+  // After a fault, attached work must not let anything on the GPU go on until the notice is over.
+  FaultNotice& notice() { return notice_; }
+
   // These pass the call on to all attached work.
   void poll_errors() const;
   void on_communicator_destroyed() const;
@@ -57,12 +64,14 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   std::vector<std::shared_ptr<Monitored>> attached() const;
   void run();
   void inspect_all();
+  bool give_notice();
   bool sleep_for_a_period();
 
   // This is weak because a rank leaves its node group when the last owner lets go, which must not wait for the thread.
   std::weak_ptr<NodeGroup> node_;
   Gpu* gpu_;
   bool stall_published_ = false;
+  FaultNotice notice_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

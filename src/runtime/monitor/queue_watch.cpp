@@ -25,7 +25,8 @@ QueueWatch::QueueWatch(std::shared_ptr<Monitor> monitor, Gpu* gpu, std::shared_p
       library_(std::move(library)),
       monitor_(std::move(monitor)),
       tracker_(gpu, node_->calls()),
-      comparer_(*node_) {}
+      comparer_(*node_),
+      launch_check_(*node_, comparer_) {}
 
 std::shared_ptr<QueueWatch> QueueWatch::start(std::shared_ptr<Monitor> monitor, Gpu* gpu,
                                               std::shared_ptr<NodeGroup> node, std::shared_ptr<LibraryComm> library) {
@@ -33,6 +34,13 @@ std::shared_ptr<QueueWatch> QueueWatch::start(std::shared_ptr<Monitor> monitor, 
   auto queue = std::make_shared<QueueWatch>(std::move(monitor), gpu, std::move(node), std::move(library));
   queue->monitor_->attach(queue);
   return queue;
+}
+
+void QueueWatch::record_setup_call(const Signature& signature) {
+  launch_check_.make_room();
+  setup_call_.store(node_->calls().queued() + 1);
+  node_->calls().add_collective(signature);
+  launch_check_.check(signature, false);
 }
 
 std::optional<Stall> QueueWatch::inspect(Clock::time_point now) {
@@ -46,8 +54,18 @@ std::optional<Stall> QueueWatch::inspect(Clock::time_point now) {
   } catch (...) {
     if (!process_is_exiting()) node_->raise(current_failure());
   }
-  begin_ending();
+  if (process_is_exiting() || !node_->faulted() || monitor_->notice().is_over()) begin_ending();
   return std::nullopt;
+}
+
+bool QueueWatch::may_be_spoiled(bool may_poll) {
+  if (process_is_exiting()) return false;
+  try {
+    if (may_poll) tracker_.poll_from_monitor();
+  } catch (const std::exception&) {
+    return true;
+  }
+  return launch_check_.has_captured() || node_->calls().finished() < node_->calls().queued();
 }
 
 // Returns whether work is under way, and throws if it has a fault.
@@ -66,8 +84,11 @@ bool QueueWatch::check_calls(Clock::time_point now) {
     ++heartbeat_;
   }
   if (library_) library_->check_async_error();
-  if (!stalled_since_) stalled_since_ = now;
-  const Clock::duration stalled = now - *stalled_since_;
+  if (!stalled_since_) {
+    stalled_since_ = now;
+    stall_ = base::Stopwatch(now);
+  }
+  const Clock::duration stalled = stall_.read(now);
   if (stalled >= kLostAfter) {
     const MemberSet lost = lost_and_needed(*node_, status.finished_collectives, status.replaying);
     if (!lost.empty()) throw lost_fault(*node_, lost);

@@ -3,7 +3,9 @@
 #include <condition_variable>
 #include <memory>
 
+#include "base/stopwatch.hpp"
 #include "runtime/monitor/compare_calls.hpp"
+#include "runtime/monitor/launch_check.hpp"
 #include "runtime/monitor/monitor.hpp"
 #include "runtime/monitor/tracker.hpp"
 
@@ -37,13 +39,14 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
   const std::shared_ptr<Monitor>& monitor() const { return monitor_; }
   Tracker& tracker() { return tracker_; }
   CallComparer& comparer() { return comparer_; }
+  LaunchCheck& launch_check() { return launch_check_; }
 
   // This number changes whenever the monitor sees work finish, replays of graphs included.
   uint64_t heartbeat() const { return heartbeat_.load(); }
 
-  // Call this before a set-up call goes on record. Most of its steps wait under a deadline of their own, so the monitor
-  // leaves the call alone except during a BlockingStep.
-  void expect_setup_call(uint64_t number) { setup_call_.store(number); }
+  // Puts a set-up call on record, and throws if a peer has made another call. Most of its steps wait under a deadline
+  // of their own, so the monitor leaves the call alone except during a BlockingStep.
+  void record_setup_call(const Signature& signature);
 
   // Puts a step of a set-up call under the monitor, for a scope. It is for steps that may block inside a library, or
   // wait for a stream. These scopes do not nest.
@@ -65,6 +68,7 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
   void keep(std::shared_ptr<void> resource);
 
   std::optional<Stall> inspect(base::Clock::time_point now) override;
+  bool may_be_spoiled(bool may_poll) override;
 
  private:
   enum class State { watching, ending, over };
@@ -80,12 +84,14 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
   std::shared_ptr<Monitor> monitor_;
   Tracker tracker_;
   CallComparer comparer_;
+  LaunchCheck launch_check_;
 
   std::atomic<uint64_t> heartbeat_ = 0;
   std::atomic<uint64_t> setup_call_ = 0;
   std::atomic<uint64_t> step_edges_ = 0;  // It counts the starts and ends of BlockingSteps, so it is odd during one.
   uint64_t last_progress_ = 0;
   std::optional<base::Clock::time_point> stalled_since_;
+  base::Stopwatch stall_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

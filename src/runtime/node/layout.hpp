@@ -58,7 +58,7 @@ struct FaultRecord {
   std::array<char, 2048> message;
 };
 
-// What one rank publishes. Only that rank writes to it, apart from the doorbell.
+// What one rank publishes. Only that rank writes to it, apart from the doorbell, `awaits_fault` and `transfer_slots`.
 struct Member {
   std::atomic<Presence> presence;  // The next four fields are valid once this is no longer `absent`.
   uint32_t process;                // The number of the rank's process in the arena.
@@ -77,12 +77,14 @@ struct Member {
 
   alignas(kLinePair) CallRecord calls;
   FaultRecord fault;
+  std::atomic<uint32_t> awaits_fault;  // See monitor/fault_notice.hpp.
   // survivors.cpp explains these two.
   std::atomic<uint32_t> shrink_attempt;
   std::array<MemberSet, 2> survivors;
   // backend/agreement.cpp explains these two.
   std::atomic<uint64_t> agreement_round;
   std::array<std::array<std::byte, kAgreementBytes>, 2> agreement_data;
+  alignas(kLinePair) std::array<std::atomic<uint64_t>, 16384> transfer_slots;  // See monitor/launch_check.hpp.
 };
 
 struct NodeHeader {
@@ -102,6 +104,7 @@ struct NodeHeader {
 
   alignas(kLinePair) Doorbell doorbell;                                   // Ranks sleep on this during a collective.
   alignas(kLinePair) std::array<std::atomic<int32_t>, kMaxMembers> cpus;  // The CPU on which each member last ran.
+  alignas(kLinePair) std::array<std::atomic<uint64_t>, 2048> collective_slots;  // See monitor/launch_check.hpp.
 };
 
 }  // namespace anyccl::runtime
