@@ -41,7 +41,7 @@ describe() {
       targets+=(api_tests device_tests unit_tests)
       ;;
     tsan) targets=(anyccl_kernel_images) ;;
-    soak) targets=(api_tests) ;;
+    soak) needs+=("${mpi_needs[@]}") targets=(api_tests mpi_tests) ;;
     arm)
       if [[ $(uname -m) == x86_64 ]]; then needs+=(g++-aarch64-linux-gnu qemu-user); fi
       targets=()
@@ -166,7 +166,12 @@ part_tsan() {
 }
 
 # part_soak [FAULTS]
-part_soak() { ANYCCL_TEST_SAMPLE=100 ANYCCL_TEST_FAULTS=${1:-1000} build/bin/api_tests --gtest_filter='Soak.*'; }
+part_soak() {
+  local program
+  for program in api_tests mpi_tests; do
+    ANYCCL_TEST_SAMPLE=100 ANYCCL_TEST_FAULTS=${1:-1000} "build/bin/$program" --gtest_filter='Soak.*'
+  done
+}
 
 part_arm() {
   # On an Arm machine, the other parts have run this code already.

@@ -123,23 +123,26 @@ class BasicHeap {
   // ---- Atomics ----
   // Each changes a 32- or 64-bit integer in the heap of `peer`, and returns its old value. They are relaxed and have
   // system scope.
+  //
+  // A network card's atomics and a GPU's are not atomic with each other. So if the heap needs the network for any rank,
+  // all of these go through it, even for a neighbour or for this rank itself. The same holds for SignalOp::add.
 
   template <class T>
   ANYCCL_DEVICE T atomic_add(T* symmetric, typename Same<T>::Type value, int peer) const {
-    const Route route = route_to(peer, symmetric, sizeof(T));
+    const Route route = route_of_atomic(peer, symmetric, sizeof(T));
     if (route == Route::network) return static_cast<T>(Net::fetch_add(words(symmetric), word(value), peer));
     return route == Route::memory ? static_cast<T>(fetch_add(words_of(peer, symmetric), word(value))) : T{};
   }
   template <class T>
   ANYCCL_DEVICE T atomic_exchange(T* symmetric, typename Same<T>::Type value, int peer) const {
-    const Route route = route_to(peer, symmetric, sizeof(T));
+    const Route route = route_of_atomic(peer, symmetric, sizeof(T));
     if (route == Route::network) return static_cast<T>(Net::exchange(words(symmetric), word(value), peer));
     return route == Route::memory ? static_cast<T>(exchange(words_of(peer, symmetric), word(value))) : T{};
   }
   template <class T>
   ANYCCL_DEVICE T atomic_compare_exchange(T* symmetric, typename Same<T>::Type expected, typename Same<T>::Type value,
                                           int peer) const {
-    const Route route = route_to(peer, symmetric, sizeof(T));
+    const Route route = route_of_atomic(peer, symmetric, sizeof(T));
     if (route == Route::network)
       return static_cast<T>(Net::compare_exchange(words(symmetric), word(expected), word(value), peer));
     if (route == Route::none) return T{};
@@ -189,7 +192,9 @@ class BasicHeap {
     if (route == Route::network) Net::signal(own, value, op == SignalOp::add, peer);
     if (route != Route::memory) return;
     order_aliases();
-    if (op == SignalOp::add) {
+    if (op == SignalOp::add && needs_network()) {
+      Net::add_and_wait(own, value, peer);
+    } else if (op == SignalOp::add) {
       add_release(rebase(own, context_->peers[peer]), value);
     } else {
       store_release(rebase(own, context_->peers[peer]), value);
@@ -310,10 +315,12 @@ class BasicHeap {
 
  private:
   using Net = Network<NetworkLinked>;
+  static constexpr int kLoadsAtOnce = 8;
   enum class Route { none, memory, network };
 
   ANYCCL_DEVICE int first_rank(Team team) const { return team == Team::world ? 0 : context_->lsa_first; }
   ANYCCL_DEVICE bool has_network() const { return (features_ & kNetwork) != 0 && context_->has_network != 0; }
+  ANYCCL_DEVICE bool needs_network() const { return has_network() && context_->lsa_size != context_->size; }
   ANYCCL_DEVICE bool multicasts() const { return (features_ & kMultimem) != 0 && context_->multicast != nullptr; }
   // A multicast address and an ordinary one are aliases of the same memory, and ordinary fences do not order accesses
   // through different aliases.
@@ -379,6 +386,11 @@ class BasicHeap {
     return check(has_network(), Problem::unreachable, static_cast<uint32_t>(peer)) ? Route::network : Route::none;
   }
 
+  ANYCCL_DEVICE Route route_of_atomic(int peer, const void* symmetric, size_t bytes) const {
+    const Route route = route_to(peer, symmetric, bytes);
+    return route == Route::memory && needs_network() ? Route::network : route;
+  }
+
   ANYCCL_DEVICE Route route_of_copy(int peer, const void* symmetric, const void* local, size_t bytes) const {
     const Route route = route_to(peer, symmetric, bytes);
     return route == Route::network && !check_range(local, bytes) ? Route::none : route;
@@ -398,8 +410,8 @@ class BasicHeap {
     if (has_network()) Net::see_arrived_data(flag);
   }
 
-  // These two do not check their route. Their callers have passed a barrier with the ranks, which has checked it, or
-  // use only the lsa team.
+  // These functions do not check their route. Their callers have passed a barrier with the ranks, which has checked it,
+  // or use only the lsa team.
   ANYCCL_DEVICE Pack load_from(int peer, const char* symmetric, size_t bytes) const {
     if (has_network() && context_->peers[peer] == nullptr) return Net::load_part(symmetric, bytes, peer);
     return load_part(rebase(symmetric, context_->peers[peer]), bytes);
@@ -413,12 +425,62 @@ class BasicHeap {
       }
     }
   }
+  // Loads an aligned pack, or one word of it, from each of `count` ranks. A branch between two loads would make AMD's
+  // compiler wait for the first, so there are always `Loads` of them, and the spare ones read this rank's own memory.
+  template <int Loads>
+  ANYCCL_DEVICE void load_at_once(Pack (&packs)[kLoadsAtOnce], int first, int count, const char* symmetric,
+                                  bool whole) const {
+    const uintptr_t offset = offset_of(symmetric);
+    const int me = context_->rank;
+    const char* sources[unsigned{Loads}];
+    ANYCCL_UNROLL
+    for (int i = 0; i < Loads; ++i) {
+      const char* const base = context_->peers[i < count ? first + i : me];
+      sources[i] = base + offset;
+    }
+    if (whole) {
+      ANYCCL_UNROLL
+      for (int i = 0; i < Loads; ++i) packs[i] = load_pack(sources[i]);
+    } else {
+      ANYCCL_UNROLL
+      for (int i = 0; i < Loads; ++i) packs[i] = {{reinterpret_cast<const Unit<4>*>(sources[i])->words[0], 0, 0, 0}};
+    }
+  }
+  // Combines in the order of the ranks. Each load is a round trip on a link, so where it can, this issues a batch of
+  // them before it uses the first. The batch moves down by one for each rank, because an index that is not a constant
+  // would put it in local memory, and unrolling the loop would multiply the code of every format.
   template <class Format>
   ANYCCL_DEVICE Pack reduce_over(Team team, const char* symmetric, size_t bytes, anyccl_op op) const {
-    Values<Format> values(load_from(first_rank(team), symmetric, bytes));
-    for (int member = 1; member < size(team); ++member)
-      values.combine(load_from(world_rank(team, member), symmetric, bytes), op);
-    return values.finish(op, size(team));
+    const int first = first_rank(team);
+    const int ranks = size(team);
+    const bool whole = bytes >= kPackBytes && is_aligned(symmetric, kPackBytes);
+    const bool one_word = bytes == 4 && is_aligned(symmetric, 4);
+    const bool in_batches = (whole || one_word) && (team == Team::lsa || !needs_network());
+    Pack batch[kLoadsAtOnce] = {};
+    Values<Format> values(batch[0]);
+    ANYCCL_KEEP_ROLLED
+    for (int member = 0; member < ranks; ++member) {
+      const int left = ranks - member;
+      if (!in_batches) {
+        batch[0] = load_from(first + member, symmetric, bytes);
+      } else if (member % kLoadsAtOnce == 0) {
+        if (left <= 2) {
+          load_at_once<2>(batch, first + member, left, symmetric, whole);
+        } else if (left <= 4) {
+          load_at_once<4>(batch, first + member, left, symmetric, whole);
+        } else {
+          load_at_once<kLoadsAtOnce>(batch, first + member, left, symmetric, whole);
+        }
+      }
+      if (member == 0) {
+        values = Values<Format>(batch[0]);
+      } else {
+        values.combine(batch[0], op);
+      }
+      ANYCCL_UNROLL
+      for (int i = 1; i < kLoadsAtOnce; ++i) batch[i - 1] = batch[i];
+    }
+    return values.finish(op, ranks);
   }
 
   // Each rank reduces one slice of all inputs, and writes the result to all outputs. The first barrier makes sure that

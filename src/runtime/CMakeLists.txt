@@ -41,7 +41,11 @@ add_library(anyccl_runtime OBJECT
   backends/hybrid/hybrid_backend.cpp
   backends/hybrid/table.cpp
   backends/hybrid/tune.cpp
+  backends/mpi/creation.cpp
+  backends/mpi/duplicate.cpp
   backends/mpi/fault_relay.cpp
+  backends/mpi/find_duplicate.cpp
+  backends/mpi/inbox.cpp
   backends/mpi/library.cpp
   backends/mpi/mpi_backend.cpp
   backends/mpi/network.cpp

@@ -8,12 +8,27 @@
 namespace anyccl::device {
 inline namespace on_amd {
 
-// Returns the grid's size in threads. The dispatch packet holds it for x, y and z in its 32-bit words 3, 4 and 5.
+// Returns the grid's size in threads. The dispatch packet holds it for x, y and z in its 32-bit words 3, 4 and 5. That
+// packet lies in host memory, so reading it costs a round trip over PCIe.
 ANYCCL_DEVICE unsigned grid_threads(int dimension) {
   using Words = const __attribute__((address_space(4))) unsigned*;
   return ((Words)__builtin_amdgcn_dispatch_ptr())[3 + dimension];
 }
 
+#if defined(ANYCCL_FLAT_GRID)  // The includer promises that the y and z dimensions are 1.
+ANYCCL_DEVICE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+ANYCCL_DEVICE unsigned thread_count() { return __builtin_amdgcn_workgroup_size_x(); }
+ANYCCL_DEVICE unsigned block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+ANYCCL_DEVICE unsigned block_count() {
+// No macro tells the version of the code object, so the build does. From version 5 on, the first of the kernel's hidden
+// arguments is the number of blocks.
+#if defined(ANYCCL_CODE_OBJECT_VERSION) && ANYCCL_CODE_OBJECT_VERSION >= 5
+  return *(const __attribute__((address_space(4))) unsigned*)__builtin_amdgcn_implicitarg_ptr();
+#else
+  return grid_threads(0) / thread_count();
+#endif
+}
+#else
 ANYCCL_DEVICE unsigned thread_index() {
   return __builtin_amdgcn_workitem_id_x() +
          __builtin_amdgcn_workgroup_size_x() * (__builtin_amdgcn_workitem_id_y() +
@@ -24,12 +39,16 @@ ANYCCL_DEVICE unsigned thread_count() {
          __builtin_amdgcn_workgroup_size_z();
 }
 ANYCCL_DEVICE unsigned block_index() {
+  if ((__builtin_amdgcn_workgroup_id_y() | __builtin_amdgcn_workgroup_id_z()) == 0)
+    return __builtin_amdgcn_workgroup_id_x();
+  asm volatile("" ::: "memory");  // This keeps the compiler from reading the packet before the test.
   const unsigned across = grid_threads(0) / __builtin_amdgcn_workgroup_size_x();
   const unsigned down = grid_threads(1) / __builtin_amdgcn_workgroup_size_y();
   return __builtin_amdgcn_workgroup_id_x() +
          across * (__builtin_amdgcn_workgroup_id_y() + down * __builtin_amdgcn_workgroup_id_z());
 }
 ANYCCL_DEVICE unsigned block_count() { return grid_threads(0) * grid_threads(1) * grid_threads(2) / thread_count(); }
+#endif
 
 ANYCCL_DEVICE void wait_for_memory() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
 

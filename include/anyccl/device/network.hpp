@@ -67,6 +67,14 @@ struct Network {
       nvshmemx_signal_op(at, value, adds ? kAdd : kSet, rank);
     }
   }
+  // Adds to a signal of a rank that stores reach too. It waits for the network card, which a later store to that rank
+  // would otherwise overtake.
+  static ANYCCL_DEVICE void add_and_wait(uint64_t* at, uint64_t value, int rank) {
+    if constexpr (Linked) {
+      nvshmem_fence();
+      nvshmem_uint64_atomic_fetch_add(at, value, rank);
+    }
+  }
   static ANYCCL_DEVICE void quiet() {
     if constexpr (Linked) nvshmem_quiet();
   }

@@ -29,11 +29,11 @@ set(any_code_object "")
 if(ANYCCL_CLANG_VERSION GREATER 14)
   set(any_code_object -Xclang -mcode-object-version=none)
 endif()
-foreach(target IN LISTS ANYCCL_AMD_TARGETS)
+foreach(target IN LISTS ANYCCL_AMD_BITCODE_TARGETS)
   set(file ${folder}/anyccl_device_${target}.bc)
   # Without -fgpu-rdc, clang drops functions that no kernel calls.
-  anyccl_compile_for_device(${file} ${exports} ${ANYCCL_AMD_FLAGS} --offload-arch=${target} -fgpu-rdc -emit-llvm -c
-    ${any_code_object})
+  anyccl_compile_for_device(${file} ${exports} ${ANYCCL_AMD_BITCODE_FLAGS} --offload-arch=${target} -fgpu-rdc
+    -emit-llvm -c ${any_code_object})
   list(APPEND files ${file})
 endforeach()
 

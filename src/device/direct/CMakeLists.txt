@@ -10,8 +10,8 @@ if(ANYCCL_CLANG_VERSION)
   endif()
   if(ANYCCL_AMD_TARGETS)
     list(GET ANYCCL_AMD_TARGETS 0 first)
-    execute_process(COMMAND ${ANYCCL_CLANG} ${ANYCCL_AMD_FLAGS} --cuda-device-only --offload-arch=${first} -c /dev/null
-      -o ${CMAKE_CURRENT_BINARY_DIR}/probe.co RESULT_VARIABLE cannot_link OUTPUT_QUIET ERROR_QUIET)
+    execute_process(COMMAND ${ANYCCL_CLANG_FOR_${first}} ${ANYCCL_AMD_FLAGS} --cuda-device-only --offload-arch=${first}
+      -c /dev/null -o ${CMAKE_CURRENT_BINARY_DIR}/probe.co RESULT_VARIABLE cannot_link OUTPUT_QUIET ERROR_QUIET)
     if(cannot_link)
       message(WARNING "Skipping the `direct` back end's AMD kernels: install the lld of clang ${ANYCCL_CLANG_VERSION}")
     else()

@@ -80,6 +80,9 @@ class BootstrapServer {
         if (!bootstrap_.parent->gone(MemberSet::of(bootstrap_.parent_members[member])).empty()) lost.add(member);
       });
     }
+    if (bootstrap_.failure_elsewhere) {
+      if (const std::optional<Failure> failure = bootstrap_.failure_elsewhere()) node_->raise(*failure);
+    }
     if (!lost.empty()) node_->raise(lost_fault(*node_, lost));
     if (bootstrap_.wait_policy.is_interrupted()) node_->raise(aborted_fault(*node_, "was interrupted"));
     if (Clock::now() >= deadline) node_->raise(timeout_fault(*node_, node_->absent()));
@@ -174,6 +177,9 @@ class AwaitAllJoined final : public Operation {
 
 void check_deadline(const LocalBootstrap& bootstrap, Clock::time_point deadline, const std::string& obstacle) {
   const int rank = bootstrap.info.rank;
+  if (bootstrap.failure_elsewhere) {
+    if (const std::optional<Failure> failure = bootstrap.failure_elsewhere()) throw Failure(*failure);
+  }
   if (bootstrap.wait_policy.is_interrupted()) {
     throw Failure(ANYCCL_ABORTED, base::concat("rank ", rank, " was interrupted while creating the communicator"),
                   {rank});

@@ -4,7 +4,9 @@
 // the same user.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +27,9 @@ struct LocalBootstrap {
   // before that rank has joined.
   const NodeGroup* parent = nullptr;
   std::vector<size_t> parent_members{};  // The parent's member for each of `ranks`.
+
+  // If this is set, it is asked now and then whether a rank has given up and will never join.
+  std::function<std::optional<Failure>()> failure_elsewhere{};
 };
 
 // Returns when all of `ranks` have joined.

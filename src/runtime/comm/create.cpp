@@ -52,12 +52,20 @@ std::string bootstrap_key(const Settings& settings, const JobInfo& job, Bootstra
   return key + "|id " + settings.id;
 }
 
-BootstrapPlan make_plan(Config config, const JobInfo& job) {
+// Runs a step of the creation. If it fails, the ranks that wait for this one in MPI are told.
+template <class Step>
+auto failing_on_all_hosts(const BootstrapPlan& plan, Step step) {
+  try {
+    return step();
+  } catch (const std::exception&) {
+    if (plan.through_mpi) plan.through_mpi->give_up(current_failure());
+    throw;
+  }
+}
+
+void complete_plan(BootstrapPlan& plan, Config config, const JobInfo& job) {
   open_trace();
   const Settings& settings = config.settings;
-  BootstrapPlan plan;
-  plan.method = choose_method(config, job);
-  plan.key = bootstrap_key(settings, job, plan.method);
   const bool launched = settings.size == 0;
   std::pair place = launched ? std::pair(job.rank, job.size) : std::pair(settings.rank, settings.size);
   probe(config, launched ? job.local_rank.value_or(job.rank) : settings.rank);
@@ -65,11 +73,10 @@ BootstrapPlan make_plan(Config config, const JobInfo& job) {
   if (plan.method == BootstrapMethod::adopted)
     place = vendor::adopted_place(*config.resources.library, settings.nccl_comm);
   if (plan.method == BootstrapMethod::mpi) {
-    plan.network = std::make_shared<mpi::Network>(settings.mpi_comm, settings.wait_policy);
-    const std::pair in_mpi(plan.network->rank(), plan.network->size());
+    const std::pair in_mpi(plan.through_mpi->rank(), plan.through_mpi->size());
     if (in_mpi != place && (settings.mpi_comm == nullptr || !launched)) {
-      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ", plan.network->name(),
-           " makes it rank ", in_mpi.first, " of ", in_mpi.second,
+      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ",
+           plan.through_mpi->mpi_name(), " makes it rank ", in_mpi.first, " of ", in_mpi.second,
            "; start the job with that MPI's mpirun, or set ANYCCL_MPI_MODULE");
     }
     place = in_mpi;
@@ -77,6 +84,16 @@ BootstrapPlan make_plan(Config config, const JobInfo& job) {
   plan.info = own_peer_info(config, place.first, place.second);
   if (launched && !job.launcher.empty()) plan.info.job_rank = job.rank;
   plan.config = std::make_shared<Config>(std::move(config));
+}
+
+BootstrapPlan make_plan(Config config, const JobInfo& job) {
+  const Settings& settings = config.settings;
+  BootstrapPlan plan;
+  plan.method = choose_method(config, job);
+  plan.key = bootstrap_key(settings, job, plan.method);
+  if (plan.method == BootstrapMethod::mpi)
+    plan.through_mpi = std::make_shared<mpi::Creation>(settings.mpi_comm, settings.id, settings.wait_policy);
+  failing_on_all_hosts(plan, [&] { complete_plan(plan, std::move(config), job); });
   return plan;
 }
 
@@ -104,7 +121,6 @@ void exchange_through_adopted(const BootstrapPlan& plan, std::vector<PeerInfo>& 
 
 std::vector<PeerInfo> exchange_infos(const BootstrapPlan& plan) {
   const Settings& settings = plan.config->settings;
-  if (plan.method == BootstrapMethod::mpi) return plan.network->all_gather(plan.info, settings.wait_policy);
   if (plan.method == BootstrapMethod::folder)
     return exchange_through_folder(settings.rendezvous_dir, plan.key, plan.info, settings.wait_policy);
   std::vector<PeerInfo> infos(static_cast<size_t>(plan.info.size));
@@ -133,6 +149,20 @@ LocalBootstrap bootstrap_among(const BootstrapPlan& plan, const std::vector<Peer
   }
   const uint64_t id = infos[0].nonce;
   return local_bootstrap(plan, node_key(id, plan.info.host), id, std::move(ranks));
+}
+
+// The barriers keep the ranks of one host from going on, or from succeeding, when those of another have failed.
+std::unique_ptr<Communicator> create_through_mpi(const BootstrapPlan& plan) {
+  mpi::Creation& creation = *plan.through_mpi;
+  const std::vector<PeerInfo> infos = creation.exchange(plan.info);
+  LocalBootstrap bootstrap = bootstrap_among(plan, infos);
+  bootstrap.failure_elsewhere = [&] { return creation.failure_elsewhere(); };
+  const std::shared_ptr<NodeGroup> node = join_node_group(bootstrap);
+  creation.barrier();
+  auto comm =
+      std::make_unique<Communicator>(create_backend(*plan.config, node, infos, creation.network()), plan.config);
+  node->fault_on_error([&] { creation.barrier(); });
+  return comm;
 }
 
 }  // namespace
@@ -164,12 +194,12 @@ BootstrapPlan plan_bootstrap_within_process(Settings settings) {
 }
 
 std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
+  if (plan.through_mpi) return failing_on_all_hosts(plan, [&] { return create_through_mpi(plan); });
   std::vector<PeerInfo> infos;
   if (plan.method != BootstrapMethod::none) infos = exchange_infos(plan);
   std::shared_ptr<NodeGroup> node = join_node_group(
       plan.method == BootstrapMethod::none ? bootstrap_on_one_host(plan) : bootstrap_among(plan, infos));
-  return std::make_unique<Communicator>(create_backend(*plan.config, std::move(node), infos, plan.network),
-                                        plan.config);
+  return std::make_unique<Communicator>(create_backend(*plan.config, std::move(node), infos, nullptr), plan.config);
 }
 
 }  // namespace anyccl::runtime

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "runtime/backends/mpi/creation.hpp"
 #include "runtime/comm/choose.hpp"
 #include "runtime/comm/communicator.hpp"
 
@@ -18,7 +19,7 @@ struct BootstrapPlan {
   BootstrapMethod method = BootstrapMethod::none;
   std::string key;
   PeerInfo info;
-  std::shared_ptr<mpi::Network> network;
+  std::shared_ptr<mpi::Creation> through_mpi;
 };
 
 BootstrapPlan plan_bootstrap(const Settings& settings);

@@ -5,6 +5,7 @@ namespace anyccl::runtime {
 SetupCall::SetupCall(Backend& backend, const Signature& signature)
     : node_(backend.node()),
       queued_(dynamic_cast<QueuedBackend*>(&backend)),
+      host_(dynamic_cast<HostBackend*>(&backend)),
       signature_(signature),
       number_(node_.calls().queued() + 1) {
   node_.throw_if_faulted();
@@ -16,7 +17,10 @@ SetupCall::SetupCall(Backend& backend, const Signature& signature)
 
 // A set-up call that fails without a fault has ended too, and the communicator goes on.
 SetupCall::~SetupCall() {
-  if (node_.faulted()) return;
+  if (node_.faulted()) {
+    if (host_ != nullptr) host_->relay_fault();
+    return;
+  }
   if (queued_ != nullptr) {
     queued_->queue()->tracker().after_host_work(number_);
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/backend/host_backend.hpp"
 #include "runtime/backend/queued_backend.hpp"
 
 namespace anyccl::runtime {
@@ -18,6 +19,7 @@ class SetupCall {
  private:
   NodeGroup& node_;
   QueuedBackend* queued_;  // This is null for a host back end.
+  HostBackend* host_;
   Signature signature_;
   uint64_t number_;
 };

@@ -17,7 +17,7 @@
 namespace anyccl::runtime {
 
 // Raise this with any change to what ranks exchange: this file, the signature, or a back end's payload.
-inline constexpr uint32_t kProtocolVersion = 3;
+inline constexpr uint32_t kProtocolVersion = 4;
 inline constexpr uint64_t kNodeMagic = 0x6d6165746c636361;
 // Processors fetch cache lines in pairs, so data that different ranks write is kept two lines apart.
 inline constexpr size_t kLinePair = 128;

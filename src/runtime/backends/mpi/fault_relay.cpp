@@ -1,48 +1,46 @@
 #include "runtime/backends/mpi/fault_relay.hpp"
 
+#include <optional>
+#include <vector>
+
 #include "runtime/backends/mpi/library.hpp"
 #include "runtime/core/log.hpp"
-#include "runtime/core/polling.hpp"
 
 namespace anyccl::runtime::mpi {
 
 using namespace std::chrono_literals;
 
-FaultRelay::FaultRelay(NodeGroup& node, const Network& network)
-    : node_(node),
-      network_(network),
-      request_(network.receive(incoming_.get(), sizeof(FaultRecord), kAnyPeer, Tag::fault)) {}
-
 FaultRelay::~FaultRelay() {
   if (node_.faulted()) announce();
-  if (request_) network_.withdraw(*request_);
 }
 
 void FaultRelay::listen() {
-  const base::Clock::time_point now = base::Clock::now();
-  if (!request_ || now < next_look_) return;
-  next_look_ = now + 1ms;
-  if (!network_.is_done(*request_)) return;
-  request_.reset();
+  const std::optional<Failure> fault = network_.poll_fault();
+  if (!fault) return;
   if (!node_.faulted()) node_.header().fault_relayed.store(1);
-  node_.raise(read_fault(*incoming_));
+  node_.raise(*fault);
 }
 
+void FaultRelay::listen_now_and_then() {
+  const base::Clock::time_point now = base::Clock::now();
+  if (now < next_look_) return;
+  next_look_ = now + 1ms;
+  listen();
+}
+
+// A member may be killed while it sends, and a signal handler may find MPI busy. So the fault counts as relayed only
+// once it has been sent, at the price that two members sometimes both send it.
 void FaultRelay::announce() noexcept try {
-  skip_finalize();
-  if (node_.header().fault_relayed.exchange(1) != 0) return;
-  auto* const record = new FaultRecord();  // MPI may read it for as long as the process lives.
-  write_fault(node_.fault(), *record);
-  std::vector<Handle> sends;
+  const Failure fault = node_.fault();
+  network_.mark_faulted();
+  prepare_exit_after(fault);
+  if (node_.header().fault_relayed.load() != 0) return;
+  std::vector<int> elsewhere;
   for (int rank = 0; rank < network_.size(); ++rank) {
-    if (!node_.member_of(rank)) sends.push_back(network_.send(record, sizeof *record, rank, Tag::fault));
+    if (!node_.member_of(rank)) elsewhere.push_back(rank);
   }
-  const auto all_sent = [&] {
-    std::erase_if(sends, [&](Handle& request) { return network_.is_done(request); });
-    return sends.empty();
-  };
-  poll_until({200ms}, "telling the other hosts of the fault", all_sent,
-             [] { return MissingRanks{"some cannot be reached"}; });
+  network_.send_fault(fault, elsewhere);
+  node_.header().fault_relayed.store(1);
 } catch (const std::exception& error) {
   log_line(error.what());
 }

@@ -1,7 +1,10 @@
 #include "runtime/backends/mpi/library.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
+#include <mutex>
 
 #include "base/environment.hpp"
 #include "base/shared_library.hpp"
@@ -13,6 +16,7 @@ namespace anyccl::runtime::mpi {
 namespace {
 
 constexpr int kPending = -1;
+constexpr auto kLimitedWaitAtExit = std::chrono::seconds(3);
 
 struct Lifetime {
   const Module* module;
@@ -23,6 +27,13 @@ struct Lifetime {
 };
 
 std::atomic<bool> finalize_skipped = false;
+std::atomic<bool> wait_at_exit_limited = false;
+thread_local std::atomic<bool> holds_module_lock = false;
+
+std::mutex& module_mutex() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
 
 std::vector<std::weak_ptr<NodeGroup>>& live_nodes() {
   static auto* const nodes = new std::vector<std::weak_ptr<NodeGroup>>;
@@ -34,6 +45,7 @@ void finish_at_exit(int status, void* context) {
   auto& lifetime = *static_cast<Lifetime*>(context);
   // A rank that exits without finalising makes the launcher end the job. After a failure, the other ranks need that.
   if (status != 0 || finalize_skipped.load() || lifetime.owner.forked_since() || lifetime.module->is_finished()) return;
+  if (holds_module_lock.load(std::memory_order_relaxed)) return;  // A signal handler has called exit() inside MPI.
   try {
     {
       const std::lock_guard lock(base::process_mutex());
@@ -42,12 +54,14 @@ void finish_at_exit(int status, void* context) {
       }
     }
     base::start_background_thread("anyccl-mpi", [&lifetime] {
-      const std::lock_guard lock(module_mutex());
+      const ModuleLock lock;
       lifetime.module->finish();
       lifetime.finished.store(true);
     });
+    base::Clock::duration timeout = lifetime.wait_policy.timeout;
+    if (wait_at_exit_limited.load()) timeout = std::min<base::Clock::duration>(timeout, kLimitedWaitAtExit);
     poll_until(
-        {lifetime.wait_policy.timeout}, "MPI_Finalize", [&] { return lifetime.finished.load(); },
+        {timeout}, "MPI_Finalize", [&] { return lifetime.finished.load(); },
         [] { return MissingRanks{"a rank has not exited"}; });
   } catch (const std::exception& error) {
     log_line(error.what());
@@ -66,8 +80,9 @@ const Module& load_module() {
   std::string error;
   const std::optional<base::SharedLibrary> file = base::SharedLibrary::open(path, error);
   const Module* (*entry)() = nullptr;
-  if (file && file->find("anyccl_mpi_module", entry) && entry()->version == kModuleVersion) return *entry();
-  fail(ANYCCL_UNAVAILABLE, "cannot load the MPI module ", path, ": ", file ? "it is not this version's module" : error,
+  if (file && file->find("anyccl_mpi_module", entry) && entry()->version <= kModuleVersion) return *entry();
+  fail(ANYCCL_UNAVAILABLE, "cannot load the MPI module ", path, ": ",
+       file ? "it is not a module of this or an earlier release" : error,
        "; build anyccl where MPI is installed, or set ANYCCL_MPI_MODULE");
 }
 
@@ -99,11 +114,29 @@ void depart_before_finalize(const std::shared_ptr<NodeGroup>& node) {
   live_nodes().push_back(node);
 }
 
+void limit_wait_at_exit() { wait_at_exit_limited.store(true); }
+
+void prepare_exit_after(const Failure& fault) {
+  if (fault.status() == ANYCCL_TIMEOUT || fault.status() == ANYCCL_PEER_LOST) limit_wait_at_exit();
+}
+
 void skip_finalize() { finalize_skipped.store(true); }
 
-std::mutex& module_mutex() {
-  static auto* const mutex = new std::mutex;
-  return *mutex;
+ModuleLock::ModuleLock() {
+  if (holds_module_lock.load(std::memory_order_relaxed))
+    fail(ANYCCL_INVALID_ARGUMENT, "a signal handler cannot use MPI while the thread that it interrupted is inside MPI");
+  holds_module_lock.store(true, std::memory_order_relaxed);
+  module_mutex().lock();
+}
+
+ModuleLock::~ModuleLock() {
+  module_mutex().unlock();
+  holds_module_lock.store(false, std::memory_order_relaxed);
+}
+
+void throw_mpi_error(const Module& module, const char* action, int code) {
+  limit_wait_at_exit();
+  fail(ANYCCL_SYSTEM_ERROR, "MPI could not ", action, ": ", module.error_text(code));
 }
 
 }  // namespace anyccl::runtime::mpi

@@ -1,7 +1,7 @@
 // Loads the MPI module, and initialises and finalises MPI if the program has not done so itself.
 #pragma once
 
-#include <mutex>
+#include <memory>
 #include <string>
 
 #include "runtime/backends/mpi/module/module_abi.hpp"
@@ -20,17 +20,29 @@ const Module& started_module(const WaitPolicy& wait_policy);
 // rank that is waiting in MPI_Finalize.
 void depart_before_finalize(const std::shared_ptr<NodeGroup>& node);
 
-// MPI_Finalize waits for all ranks. Call this once any of them may be stuck, so that the process exits without it.
+// MPI_Finalize waits for all ranks. Call this once any of them may be dead or stuck, so that the process waits only a
+// few seconds for them when it exits.
+void limit_wait_at_exit();
+// Does that unless the fault is one that leaves all ranks running, so that mpirun goes by their exit codes.
+void prepare_exit_after(const Failure& fault);
+// Call this if MPI may still write to memory of the program's, which is gone by the time the process exits.
 void skip_finalize();
 
-// MPI cannot take back a transfer that has begun, so after a fault the memory that it may still use is never freed.
-template <class Owner>
-void leak(Owner owner) noexcept {
-  alignas(Owner) std::array<std::byte, sizeof(Owner)> never_destroyed;
-  new (never_destroyed.data()) Owner(std::move(owner));
-}
+// This is held around every call to MPI, so that MPI_THREAD_SERIALIZED is enough. It also guards all that the
+// communicators of a process share. It throws in a signal handler that has interrupted a holder of the lock.
+class ModuleLock {
+ public:
+  ModuleLock();
+  ModuleLock(const ModuleLock&) = delete;
+  ModuleLock& operator=(const ModuleLock&) = delete;
+  ~ModuleLock();
+};
 
-// This is held around every call to MPI, so that MPI_THREAD_SERIALIZED is enough.
-std::mutex& module_mutex();
+[[noreturn]] void throw_mpi_error(const Module& module, const char* action, int code);
+
+// `action` completes the words "MPI could not".
+inline void check(const Module& module, const char* action, int code) {
+  if (code != 0) throw_mpi_error(module, action, code);
+}
 
 }  // namespace anyccl::runtime::mpi

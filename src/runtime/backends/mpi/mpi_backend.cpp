@@ -1,8 +1,8 @@
 #include "runtime/backends/mpi/mpi_backend.hpp"
 
-#include <algorithm>
 #include <map>
 
+#include "runtime/backend/agreement.hpp"
 #include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/mpi/scheduled_call.hpp"
 #include "runtime/reduce/reduce.hpp"
@@ -13,44 +13,42 @@ namespace {
 class MpiBackend final : public HostBackend {
  public:
   MpiBackend(std::unique_ptr<HostBackend> local, std::shared_ptr<Network> network,
-             const std::vector<uint64_t>& host_ids)
+             const std::vector<uint64_t>& host_ids, std::shared_ptr<Scratch> scratch)
       : HostBackend(local->shared_node()),
         local_(std::move(local)),
         network_(std::move(network)),
         hosts_(host_ids),
         kernels_(chosen_kernels()),
+        scratch_(std::move(scratch)),
         relay_(node(), *network_),
-        collective_(*local_, *network_, relay_, Tag::collective) {
+        collective_(*local_, *network_, relay_, Tag::collective, scratch_) {
     depart_before_finalize(shared_node());
-  }
-  MpiBackend(const MpiBackend&) = delete;
-  MpiBackend& operator=(const MpiBackend&) = delete;
-
-  ~MpiBackend() override {
-    if (node().faulted()) leak(std::move(scratch_));
   }
 
   const char* name() const override { return "mpi"; }
   std::string description() const override {
-    return base::concat(network_->name(), " between ", hosts_.count(), hosts_.count() == 1 ? " host" : " hosts",
-                        ", and ", local_->description());
+    return base::concat(network_->duplicate().mpi_name(), " between ", hosts_.count(),
+                        hosts_.count() == 1 ? " host" : " hosts", ", and ", local_->description());
   }
 
   Operation& start(const Call& call, const Signature& signature) override {
+    // A rank that comes late must not begin a transfer with one that has given up, since nothing could end it.
+    relay_.listen_now_and_then();
+    node().throw_if_faulted();
     if (!is_point_to_point(call.kind)) {
-      collective_.start(schedule_collective({hosts_, network_->rank(), kernels_, *scratch_}, call,
-                                            collective_.keep_signature(signature)));
+      collective_.start(schedule_collective({hosts_, network_->rank(), kernels_, *scratch_}, call, signature),
+                        signature);
       return collective_;
     }
     ScheduledCall& transfer =
-        transfers_.try_emplace({call.kind, call.peer}, *local_, *network_, relay_, Tag::transfer).first->second;
-    const Signature& kept = transfer.keep_signature(signature);
+        transfers_.try_emplace({call.kind, call.peer}, *local_, *network_, relay_, Tag::transfer, nullptr)
+            .first->second;
     if (const std::optional<size_t> member = node().member_of(call.peer)) {
       Call within = call;
       within.peer = static_cast<int>(*member);
-      transfer.start({{.local = within}});
+      transfer.start({{.local = within}}, signature);
     } else {
-      transfer.start(schedule_transfer(network_->rank(), call, kept));
+      transfer.start(schedule_transfer(network_->rank(), call, signature), signature);
     }
     return transfer;
   }
@@ -59,24 +57,48 @@ class MpiBackend final : public HostBackend {
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return local_->allocate(bytes); }
 
+  // A fault may end the last step on some ranks and not on others. By then each rank has its new back end, and so can
+  // pass the fault on to the ranks that would wait for it there.
   std::unique_ptr<Backend> split(const Split& request) override {
-    const int own_context = network_->unused_context();
-    std::vector<int> contexts(static_cast<size_t>(network_->size()));
-    exchange_bytes(*this, request.signature, &own_context, contexts.data(), sizeof own_context);
-    if (!request.node) return nullptr;
-    auto network = std::make_shared<Network>(*network_, request.ranks, std::ranges::max(contexts));
-    std::vector<uint64_t> host_ids;
-    host_ids.reserve(request.ranks.size());
-    for (const int rank : request.ranks) host_ids.push_back(hosts_.host_of(rank));
-    return make_backend(checked_cast<HostBackend>(local_->split(request)), std::move(network), host_ids);
+    std::unique_ptr<Backend> child = make_child(request);
+    try {
+      run_step({}, request.signature);
+    } catch (const std::exception&) {
+      if (child) child->node().raise(current_failure());
+      throw;
+    }
+    return child;
   }
 
  private:
+  // What can fail on one rank alone lies in the agreement, so that all hosts hear of it.
+  std::unique_ptr<Backend> make_child(const Split& request) {
+    std::shared_ptr<Context> context;
+    std::unique_ptr<HostBackend> local;
+    std::shared_ptr<Scratch> scratch;
+    const std::vector<int> contexts = Agreement(*this, "comm_split", request.signature).gather([&] {
+      if (!request.node) return 0;
+      local = checked_cast<HostBackend>(local_->split(request));
+      scratch = std::make_unique_for_overwrite<Scratch>();
+      context = std::make_shared<Context>(network_->duplicate());
+      return context->number();
+    });
+    if (!request.node) return nullptr;
+    std::vector<Address> addresses;
+    std::vector<uint64_t> host_ids;
+    for (const int rank : request.ranks) {
+      addresses.push_back({network_->address_of(rank).mpi_rank, contexts[static_cast<size_t>(rank)]});
+      host_ids.push_back(hosts_.host_of(rank));
+    }
+    return std::make_unique<MpiBackend>(std::move(local), std::make_shared<Network>(context, std::move(addresses)),
+                                        host_ids, std::move(scratch));
+  }
+
   std::unique_ptr<HostBackend> local_;
   std::shared_ptr<Network> network_;
   Hosts hosts_;
   const CpuKernels& kernels_;
-  std::unique_ptr<Scratch> scratch_ = std::make_unique_for_overwrite<Scratch>();
+  std::shared_ptr<Scratch> scratch_;
   FaultRelay relay_;
   ScheduledCall collective_;
   std::map<std::pair<anyccl_collective, int>, ScheduledCall> transfers_;
@@ -86,7 +108,8 @@ class MpiBackend final : public HostBackend {
 
 std::unique_ptr<Backend> make_backend(std::unique_ptr<HostBackend> local, std::shared_ptr<Network> network,
                                       const std::vector<uint64_t>& host_ids) {
-  return std::make_unique<MpiBackend>(std::move(local), std::move(network), host_ids);
+  return std::make_unique<MpiBackend>(std::move(local), std::move(network), host_ids,
+                                      std::make_unique_for_overwrite<Scratch>());
 }
 
 }  // namespace anyccl::runtime::mpi

@@ -1,114 +1,70 @@
 #include "runtime/backends/mpi/network.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <thread>
 
 #include "runtime/backends/mpi/library.hpp"
-#include "runtime/core/polling.hpp"
 
 namespace anyccl::runtime::mpi {
+namespace {
 
-template <class Function, class... Arguments>
-void Network::call(const char* action, Function function, Arguments... arguments) const {
-  const std::lock_guard lock(module_mutex());
-  if (const int result = function(arguments...); result != 0) {
-    skip_finalize();
-    fail(ANYCCL_SYSTEM_ERROR, "MPI could not ", action, ": ", module_.error_text(result));
+// After a fault, the transfers that have begun get this long to end before the caller has its buffers back.
+constexpr auto kTimeToFinish = std::chrono::milliseconds(200);
+
+}  // namespace
+
+Network::Network(std::shared_ptr<Context> context, std::vector<Address> addresses)
+    : context_(std::move(context)),
+      addresses_(std::move(addresses)),
+      rank_(static_cast<int>(std::ranges::find(addresses_, duplicate().rank(), &Address::mpi_rank) -
+                             addresses_.begin())) {}
+
+Request Network::send(const void* data, size_t bytes, int peer, Tag tag) const {
+  const Address& address = address_of(peer);
+  return {duplicate().send(data, bytes, address.mpi_rank, address.context, tag), peer, true, bytes};
+}
+
+Request Network::receive(void* data, size_t capacity, int peer, Tag tag) const {
+  return {duplicate().receive(data, capacity, address_of(peer).mpi_rank, context_->number(), tag), peer, false,
+          capacity};
+}
+
+void Network::send_fault(const Failure& fault, const std::vector<int>& peers) const {
+  Notice notice{.kind = Notice::Kind::fault};
+  write_fault(fault, notice.fault);
+  for (const int peer : peers) {
+    notice.context = address_of(peer).context;
+    duplicate().send_notice(notice, address_of(peer).mpi_rank);
   }
+  duplicate().flush_notices();
 }
 
-struct Network::Duplicate {
-  explicit Duplicate(const Module& owner) : module(owner) {}
-  Duplicate(const Duplicate&) = delete;
-  Duplicate& operator=(const Duplicate&) = delete;
-  ~Duplicate() {
-    const std::lock_guard lock(module_mutex());
-    if (!module.is_finished()) module.close(&comm);
+// MPI can cancel a receive that has not begun, and nothing else. A send ends only if its receiver takes or discards it.
+std::vector<int> Network::take_back(std::vector<Request> requests, bool use_callers_memory,
+                                    const std::shared_ptr<const void>& memory) {
+  const auto is_untraceable = [&](Request& request) {
+    return !request.sends && !duplicate().cancel_receive(request.handle);
+  };
+  if (std::erase_if(requests, is_untraceable) != 0) duplicate().keep_for_ever(memory);
+
+  // The calls of a group share the time.
+  if (!since_fault_) since_fault_.emplace();
+  for (;; std::this_thread::yield()) {
+    std::erase_if(requests, [&](Request& request) { return is_done(request); });
+    if (requests.empty() || !use_callers_memory || since_fault_->read() >= kTimeToFinish) break;
   }
 
-  const Module& module;
-  Handle comm;
-  int largest_tag = 0;
-  std::atomic<int> unused_context = 1;
-};
-
-// A collective of MPI's cannot be cancelled. So here and below, the memory that it writes to is leaked if it never
-// ends.
-Network::Network(const void* original, const WaitPolicy& wait_policy) : module_(started_module(wait_policy)) {
-  auto* duplicate = new Duplicate(module_);
-  Handle request;
-  call("duplicate a communicator", module_.duplicate, original, &duplicate->comm, &request);
-  await(request, wait_policy);
-  duplicate_.reset(duplicate);
-  int size = 0;
-  call("open a communicator", module_.open, &duplicate_->comm, &rank_, &size, &duplicate_->largest_tag);
-  mpi_ranks_.resize(static_cast<size_t>(size));
-  std::iota(mpi_ranks_.begin(), mpi_ranks_.end(), 0);
-}
-
-Network::Network(const Network& parent, const std::vector<int>& parent_ranks, int context)
-    : module_(parent.module_),
-      duplicate_(parent.duplicate_),
-      context_(context),
-      rank_(static_cast<int>(std::ranges::find(parent_ranks, parent.rank_) - parent_ranks.begin())) {
-  if (context >= duplicate_->largest_tag / static_cast<int>(Tag::count)) {
-    fail(ANYCCL_UNSUPPORTED, "split: MPI has no tags left after ", context, " splits; create a new communicator");
+  std::vector<int> peers;
+  for (Request& request : requests) {
+    if (use_callers_memory && request.sends && request.bytes > kEagerBytes) {
+      duplicate().forget_send(request.handle);
+      if (peers.empty() || peers.back() != request.peer) peers.push_back(request.peer);
+    } else {
+      if (use_callers_memory && !request.sends) skip_finalize();
+      duplicate().keep_until_done(request.handle, memory);
+    }
   }
-  duplicate_->unused_context.store(context + 1);
-  for (const int rank : parent_ranks) mpi_ranks_.push_back(parent.mpi_ranks_[static_cast<size_t>(rank)]);
-}
-
-int Network::unused_context() const { return duplicate_->unused_context.load(); }
-
-std::vector<PeerInfo> Network::all_gather(const PeerInfo& mine, const WaitPolicy& wait_policy) const {
-  auto* infos = new std::vector<PeerInfo>(mpi_ranks_.size() + 1, mine);
-  Handle request;
-  call("gather", module_.all_gather, &duplicate_->comm, &infos->back(), infos->data(), static_cast<int>(sizeof mine),
-       &request);
-  await(request, wait_policy);
-  infos->pop_back();
-  return std::move(*std::unique_ptr<std::vector<PeerInfo>>(infos));
-}
-
-void Network::await(Handle& request, const WaitPolicy& wait_policy) const {
-  try {
-    poll_until(
-        wait_policy, "creating the communicator", [&] { return is_done(request); },
-        [] { return MissingRanks{"a rank has not arrived, and MPI does not say which"}; });
-  } catch (...) {
-    skip_finalize();
-    throw;
-  }
-}
-
-std::string Network::name() const {
-  const std::lock_guard lock(module_mutex());
-  return base::printable(module_.name());
-}
-
-Handle Network::send(const void* data, size_t bytes, int peer, Tag tag) const {
-  Handle request;
-  call("send", module_.send, &duplicate_->comm, data, static_cast<int>(bytes), mpi_ranks_[static_cast<size_t>(peer)],
-       tag_of(tag), &request);
-  return request;
-}
-
-Handle Network::receive(void* data, size_t capacity, int peer, Tag tag) const {
-  Handle request;
-  call("receive", module_.receive, &duplicate_->comm, data, static_cast<int>(capacity),
-       peer == kAnyPeer ? peer : mpi_ranks_[static_cast<size_t>(peer)], tag_of(tag), &request);
-  return request;
-}
-
-bool Network::is_done(Handle& request) const {
-  bool done = false;
-  call("finish a transfer", module_.test, &request, &done);
-  return done;
-}
-
-void Network::withdraw(Handle& request) const noexcept {
-  const std::lock_guard lock(module_mutex());
-  if (!module_.is_finished()) module_.withdraw(&request);
+  return peers;
 }
 
 }  // namespace anyccl::runtime::mpi

@@ -1,53 +1,61 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
-#include "runtime/backends/mpi/module/module_abi.hpp"
-#include "runtime/node/node_group.hpp"
+#include "base/stopwatch.hpp"
+#include "runtime/backends/mpi/duplicate.hpp"
 
 namespace anyccl::runtime::mpi {
 
-// Collectives, sends and faults have tags of their own, so that their messages never match each other.
-enum class Tag { collective, transfer, fault, count };
+// Where a rank of a communicator takes its messages.
+struct Address {
+  int mpi_rank;
+  int context;
+};
 
-// A set of ranks that send each other bytes, on a private duplicate of an MPI communicator. MPI has no split that can
-// be given up at a deadline. So the networks that are split from one share its duplicate, and each has a context: a
-// range of tags of its own.
+// A message that is under way.
+struct Request {
+  Handle handle;
+  int peer;
+  bool sends;
+  size_t bytes;
+};
+
+// The ranks of one communicator, which send each other bytes. MPI has no split that can be given up at a deadline, so a
+// network that is split from another shares its duplicate.
 class Network {
  public:
-  // All ranks call this together. `original` points to an MPI_Comm, or is null for MPI_COMM_WORLD.
-  Network(const void* original, const WaitPolicy& wait_policy);
-  // Rank i of the new network is `parent_ranks[i]`. `context` must be no less than the unused_context() of any of them.
-  Network(const Network& parent, const std::vector<int>& parent_ranks, int context);
+  // `addresses` has an entry for each rank, and this rank's has the number of `context`.
+  Network(std::shared_ptr<Context> context, std::vector<Address> addresses);
 
-  int unused_context() const;
+  Duplicate& duplicate() const { return context_->duplicate(); }
   int rank() const { return rank_; }
-  int size() const { return static_cast<int>(mpi_ranks_.size()); }
-  std::string name() const;
-
-  // This uses MPI's own collective on the whole duplicate, so it works only on a network that no split has made.
-  std::vector<PeerInfo> all_gather(const PeerInfo& mine, const WaitPolicy& wait_policy) const;
+  int size() const { return static_cast<int>(addresses_.size()); }
+  const Address& address_of(int rank) const { return addresses_[static_cast<size_t>(rank)]; }
 
   // A message holds at most INT_MAX bytes.
-  Handle send(const void* data, size_t bytes, int peer, Tag tag) const;
-  Handle receive(void* data, size_t capacity, int peer, Tag tag) const;
-  bool is_done(Handle& request) const;
-  void withdraw(Handle& request) const noexcept;
+  Request send(const void* data, size_t bytes, int peer, Tag tag) const;
+  Request receive(void* data, size_t capacity, int peer, Tag tag) const;
+  bool is_done(Request& request) const { return duplicate().is_done(request.handle); }
+
+  void mark_faulted() const { context_->mark_faulted(); }
+  void send_fault(const Failure& fault, const std::vector<int>& peers) const;
+  // The fault that another rank has sent, if any has.
+  std::optional<Failure> poll_fault() const { return duplicate().poll_fault({}, context_->number()); }
+
+  // Ends the messages of a call that has failed, as far as MPI can. `memory` is all of anyccl's own that they use.
+  // Returns the peers that may yet be sent data from the caller's buffers.
+  std::vector<int> take_back(std::vector<Request> requests, bool use_callers_memory,
+                             const std::shared_ptr<const void>& memory);
 
  private:
-  struct Duplicate;
-
-  int tag_of(Tag tag) const { return context_ * static_cast<int>(Tag::count) + static_cast<int>(tag); }
-  void await(Handle& request, const WaitPolicy& wait_policy) const;
-  template <class Function, class... Arguments>
-  void call(const char* action, Function function, Arguments... arguments) const;
-
-  const Module& module_;
-  std::shared_ptr<Duplicate> duplicate_;
-  int context_ = 0;
-  int rank_ = 0;
-  std::vector<int> mpi_ranks_;
+  std::shared_ptr<Context> context_;
+  std::vector<Address> addresses_;
+  int rank_;
+  std::optional<base::Stopwatch> since_fault_;
 };
 
 }  // namespace anyccl::runtime::mpi

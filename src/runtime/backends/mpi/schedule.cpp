@@ -137,6 +137,7 @@ class Scheduler {
   void add_signature_exchange(size_t host, size_t bytes, bool sends, bool receives, bool combines) {
     const int peer = hosts_.ranks_on(host)[0];
     Task& task = add();
+    task.uses_callers_memory = false;
     // The receive has room for the largest message, since the peer may have made another call than ours.
     if (receives) task.messages.push_back({false, peer, &scratch_.theirs, sizeof(Scratch::SignedData)});
     if (sends) task.messages.push_back({true, peer, &scratch_.own, offsetof(Scratch::SignedData, data) + bytes});
@@ -183,6 +184,7 @@ class Scheduler {
       add_local_all_gather(data, std::move(slices));
       if (!keeps_all) add_copy_to_output(data, chunk);
     }
+    for (Task& task : tasks_) task.uses_callers_memory &= keeps_all;
   }
 
   // Reduces between the members that have the same index on each host, by recursive halving and then recursive
@@ -303,20 +305,24 @@ class Scheduler {
   }
 
   void compare_counts() {
-    const auto announced = std::make_shared<std::vector<size_t>>();
-    for (const Part& part : call_.uneven->out) announced->push_back(part.bytes);
+    struct Counts {
+      UnevenParts own;
+      std::vector<Part> announced;
+    };
+    const auto counts = std::make_shared<Counts>(Counts{*call_.uneven, call_.uneven->out});
     Task& task = add();
-    for (size_t peer = 0; peer < announced->size(); ++peer) {
+    task.uses_callers_memory = false;
+    for (size_t peer = 0; peer < counts->announced.size(); ++peer) {
       const int rank = static_cast<int>(peer);
       if (hosts_.host_of(rank) == host_) continue;
-      task.messages.push_back({false, rank, &(*announced)[peer], sizeof(size_t)});
-      task.messages.push_back({true, rank, &call_.uneven->in[peer].bytes, sizeof(size_t)});
+      task.messages.push_back({false, rank, &counts->announced[peer].bytes, sizeof(size_t)});
+      task.messages.push_back({true, rank, &counts->own.in[peer].bytes, sizeof(size_t)});
     }
-    task.then = [announced, &parts = call_.uneven->out, rank = rank_, dtype = call_.dtype] {
-      for (size_t peer = 0; peer < parts.size(); ++peer) {
-        if ((*announced)[peer] != parts[peer].bytes) {
-          throw part_mismatch_fault(dtype, static_cast<int>(peer), (*announced)[peer], rank, parts[peer].bytes);
-        }
+    task.then = [counts, rank = rank_, dtype = call_.dtype] {
+      for (size_t peer = 0; peer < counts->announced.size(); ++peer) {
+        const size_t announced = counts->announced[peer].bytes;
+        const size_t expected = counts->own.out[peer].bytes;
+        if (announced != expected) throw part_mismatch_fault(dtype, static_cast<int>(peer), announced, rank, expected);
       }
     };
     // This round keeps a rank whose own counts are right from succeeding while another rank fails.
@@ -345,9 +351,11 @@ std::vector<Task> schedule_collective(const ScheduleContext& context, const Call
 
 std::vector<Task> schedule_transfer(int rank, const Call& call, const Signature& signature) {
   const int peer = call.peer;
-  if (call.kind == ANYCCL_SEND)
-    return {{.messages = {{true, peer, &signature, sizeof signature}, {true, peer, call.in, call.bytes()}}}};
-  const auto sent = std::make_shared<Signature>();
+  const auto sent = std::make_shared<Signature>(signature);
+  if (call.kind == ANYCCL_SEND) {
+    return {{.messages = {{true, peer, sent.get(), sizeof signature}, {true, peer, call.in, call.bytes()}},
+             .memory = sent}};
+  }
   const auto check = [=] {
     if (sent->count != signature.count || sent->dtype != signature.dtype)
       throw pair_mismatch_fault(peer, describe(*sent), rank, describe(signature));

@@ -29,7 +29,9 @@ struct Task {
   std::optional<Call> local{};  // Its root and its peer are members of the node group, not ranks.
   std::shared_ptr<UnevenParts> local_parts{};
   std::vector<Message> messages{};
-  std::function<void()> then{};  // It may throw a mismatch.
+  std::function<void()> then{};          // It may throw a mismatch.
+  std::shared_ptr<const void> memory{};  // Keeps alive what the messages point to, where `then` does not.
+  bool uses_callers_memory = true;       // Otherwise its messages lie in anyccl's own memory, at both ends.
 };
 
 // Memory that a communicator's collectives reuse. Its pages cost nothing until a large reduction touches them.
@@ -56,7 +58,7 @@ struct ScheduleContext {
   Scratch& scratch;
 };
 
-// `signature` is the call's, and must outlive the schedule, as must `call.uneven`.
+// A schedule refers to the call's buffers and to the scratch memory, and keeps a copy of all else that it needs.
 std::vector<Task> schedule_collective(const ScheduleContext& context, const Call& call, const Signature& signature);
 
 // The schedule of a send or a receive whose peer is on another host.

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/backends/mpi/library.hpp"
+#include "base/scope_exit.hpp"
+#include "runtime/core/log.hpp"
 
 namespace anyccl::runtime::mpi {
 namespace {
@@ -15,21 +16,30 @@ constexpr size_t kPieceBytes = size_t{16} << 20;
 
 }  // namespace
 
-void ScheduledCall::start(std::vector<Task> tasks) {
+void ScheduledCall::start(std::vector<Task> tasks, const Signature& signature) {
+  signature_ = signature;
   tasks_ = std::move(tasks);
   task_ = 0;
-  begin_task();
+  try {
+    begin_task();
+  } catch (const std::exception&) {
+    node().raise(current_failure());
+    abandon();
+    throw;
+  }
 }
 
 void ScheduledCall::begin_task() {
   const Task& task = tasks_[task_];
+  const Tag tag = task.uses_callers_memory ? tag_ : Tag::own_memory;
+  reads_callers_memory_elsewhere_ = false;
   for (const Message& message : task.messages) {
+    reads_callers_memory_elsewhere_ |= task.uses_callers_memory && !message.sends && message.bytes > kEagerBytes;
     for (size_t offset = 0; offset < message.bytes; offset += kPieceBytes) {
       std::byte* const data = static_cast<std::byte*>(const_cast<void*>(message.data)) + offset;
       const size_t bytes = std::min(kPieceBytes, message.bytes - offset);
-      pending_.push_back({message.sends ? network_.send(data, bytes, message.peer, tag_)
-                                        : network_.receive(data, bytes, message.peer, tag_),
-                          message.peer});
+      pending_.push_back(message.sends ? network_.send(data, bytes, message.peer, tag)
+                                       : network_.receive(data, bytes, message.peer, tag));
     }
   }
   if (task.local) running_ = &local_.start(*task.local, signature_);
@@ -43,13 +53,22 @@ Progress ScheduledCall::advance() {
     if (progress == Progress::done) running_ = nullptr;
   }
   // Testing any one request lets MPI make progress on all of them.
-  const auto first_open =
-      std::ranges::find_if_not(pending_, [&](Pending& entry) { return network_.is_done(entry.request); });
-  moved |= first_open != pending_.begin();
-  pending_.erase(pending_.begin(), first_open);
+  auto first_open = pending_.begin();
+  {
+    // A request that has ended must not be taken back, even if testing the next one throws.
+    const base::ScopeExit forget_ended([&] { pending_.erase(pending_.begin(), first_open); });
+    while (first_open != pending_.end() && network_.is_done(*first_open)) ++first_open;
+    moved |= first_open != pending_.begin();
+  }
   if (running_ != nullptr || !pending_.empty()) {
-    if (!moved) relay_.listen();
+    if (!moved) relay_.listen_now_and_then();
     return moved ? Progress::some : Progress::none;
+  }
+  // A sender that has given up has its buffer back, and MPI reads whatever that holds by now. But the sender has told
+  // this rank of the fault before, so the data counts only if no fault has come.
+  if (reads_callers_memory_elsewhere_) {
+    relay_.listen();
+    node().throw_if_faulted();
   }
   if (tasks_[task_].then) tasks_[task_].then();
   if (++task_ == tasks_.size()) return Progress::done;
@@ -72,9 +91,16 @@ WaitStyle ScheduledCall::wait_style() const {
 
 void ScheduledCall::abandon() noexcept {
   if (running_ != nullptr) running_->abandon();
-  for (Pending& entry : pending_) network_.withdraw(entry.request);
-  if (!std::exchange(pending_, {}).empty()) leak(std::move(tasks_));
   relay_.announce();
+  if (pending_.empty()) return;
+  try {
+    const bool uses_callers_memory = tasks_[task_].uses_callers_memory;
+    const auto memory = std::make_shared<std::pair<Task, std::shared_ptr<Scratch>>>(tasks_[task_], scratch_);
+    // Another member may have announced the fault, but only this rank's own notice is sure to be ahead of its data.
+    network_.send_fault(node().fault(), network_.take_back(std::exchange(pending_, {}), uses_callers_memory, memory));
+  } catch (const std::exception& error) {
+    log_line(error.what());
+  }
 }
 
 }  // namespace anyccl::runtime::mpi

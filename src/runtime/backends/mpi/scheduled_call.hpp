@@ -1,5 +1,9 @@
 #pragma once
 
+#include <memory>
+#include <utility>
+#include <vector>
+
 #include "runtime/backend/host_backend.hpp"
 #include "runtime/backends/mpi/fault_relay.hpp"
 #include "runtime/backends/mpi/schedule.hpp"
@@ -9,12 +13,16 @@ namespace anyccl::runtime::mpi {
 // Runs the tasks of one call in order.
 class ScheduledCall final : public Operation {
  public:
-  ScheduledCall(HostBackend& local, const Network& network, FaultRelay& relay, Tag tag)
-      : Operation(local.node()), local_(local), network_(network), relay_(relay), tag_(tag) {}
+  // `tag` is that of the messages in the caller's memory. `scratch` is null if the schedules use none.
+  ScheduledCall(HostBackend& local, Network& network, FaultRelay& relay, Tag tag, std::shared_ptr<Scratch> scratch)
+      : Operation(local.node()),
+        local_(local),
+        network_(network),
+        relay_(relay),
+        tag_(tag),
+        scratch_(std::move(scratch)) {}
 
-  // Keeps the signature at a fixed address, where the schedule can point to it. Call this before start().
-  const Signature& keep_signature(const Signature& signature) { return signature_ = signature; }
-  void start(std::vector<Task> tasks);
+  void start(std::vector<Task> tasks, const Signature& signature);
 
   Progress advance() override;
   MemberSet missing() const override { return running_ != nullptr ? running_->missing() : MemberSet{}; }
@@ -26,22 +34,19 @@ class ScheduledCall final : public Operation {
   void abandon() noexcept override;
 
  private:
-  struct Pending {
-    Handle request;
-    int peer;
-  };
-
   void begin_task();
 
   HostBackend& local_;
-  const Network& network_;
+  Network& network_;
   FaultRelay& relay_;
   Tag tag_;
+  std::shared_ptr<Scratch> scratch_;
   Signature signature_;
   std::vector<Task> tasks_;
   size_t task_ = 0;
   Operation* running_ = nullptr;
-  std::vector<Pending> pending_;
+  std::vector<Request> pending_;
+  bool reads_callers_memory_elsewhere_ = false;
 };
 
 }  // namespace anyccl::runtime::mpi

@@ -84,6 +84,16 @@ void withdraw(Handle* request) {
   MPI_Request_free(as_request(request));
 }
 
+int probe(const Handle* comm, int tag, int* peer, int* bytes) {
+  int found = 0;
+  MPI_Status status;
+  *peer = kAnyPeer;
+  const int result = MPI_Iprobe(MPI_ANY_SOURCE, tag, comm_at(comm), &found, &status);
+  if (result != MPI_SUCCESS || found == 0) return result;
+  *peer = status.MPI_SOURCE;
+  return MPI_Get_count(&status, MPI_BYTE, bytes);
+}
+
 constexpr Module kModule = {
     .version = kModuleVersion,
     .name = name,
@@ -100,6 +110,8 @@ constexpr Module kModule = {
     .receive = receive,
     .test = test,
     .withdraw = withdraw,
+    .cancel = [](Handle* request) { return MPI_Cancel(as_request(request)); },
+    .probe = probe,
 };
 
 }  // namespace

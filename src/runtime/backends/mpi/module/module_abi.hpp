@@ -11,7 +11,8 @@ struct Handle {
   uint64_t bits = 0;
 };
 
-inline constexpr uint32_t kModuleVersion = 1;
+// Users build modules of their own, so every version stays usable. A new version only adds functions at the end.
+inline constexpr uint32_t kModuleVersion = 2;
 inline constexpr int kAnyPeer = -1;
 
 // Calls return MPI's error code, 0 for success. Only `start` and `finish` block.
@@ -34,8 +35,15 @@ struct Module {
   int (*send)(const Handle* comm, const void* data, int bytes, int peer, int tag, Handle* request);
   int (*receive)(const Handle* comm, void* data, int capacity, int peer, int tag, Handle* request);
   int (*test)(Handle* request, bool* done);
-  // Takes back a send or receive, as far as MPI can.
+  // Takes back a send or receive, as far as MPI can, and frees the request. Nothing then tells when it has ended.
   void (*withdraw)(Handle* request);
+
+  // A module of version 1 ends here.
+
+  // Takes back a receive that no message has matched yet. Either way, `test` tells when it has ended.
+  int (*cancel)(Handle* request);
+  // Looks for a message with that tag which no receive has matched. `peer` is kAnyPeer if there is none.
+  int (*probe)(const Handle* comm, int tag, int* peer, int* bytes);
 };
 
 }  // namespace anyccl::runtime::mpi

@@ -1,0 +1,7 @@
+add_library(first_mpi_module MODULE first_module.cpp)
+target_compile_definitions(first_mpi_module PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_compile_options(first_mpi_module PRIVATE -fno-strict-aliasing)
+target_include_directories(first_mpi_module PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(first_mpi_module PRIVATE MPI::MPI_C)
+set_target_properties(first_mpi_module PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/fakes)
+add_dependencies(mpi_tests first_mpi_module)
