@@ -91,7 +91,7 @@ class BootstrapServer {
   };
 
   void check(bool past_deadline) {
-    if (const std::optional<Failure> fault = node_->parent_fault()) node_->raise(*fault);
+    if (const std::optional<Failure> fault = node_->outside_fault()) node_->raise(*fault);
     const MemberSet lost = node_->gone(node_->peers());
     if (!lost.empty()) node_->raise(lost_fault(*node_, lost));
     if (bootstrap_.wait_policy.is_interrupted()) node_->raise(aborted_fault(*node_, "was interrupted"));
@@ -197,7 +197,7 @@ class AwaitAllJoined final : public Operation {
 };
 
 void check_deadline(const LocalBootstrap& bootstrap, base::Stopwatch& stopwatch, const std::string& obstacle) {
-  if (const std::optional<Failure> fault = bootstrap.wait_policy.parent_fault()) throw Failure(*fault);
+  if (const std::optional<Failure> fault = bootstrap.wait_policy.outside_fault()) throw Failure(*fault);
   const int rank = bootstrap.info.rank;
   if (bootstrap.wait_policy.is_interrupted()) {
     throw Failure(ANYCCL_ABORTED, base::concat("rank ", rank, " was interrupted while creating the communicator"),

@@ -63,6 +63,10 @@ BootstrapPlan choose_bootstrap(const Config& config, const JobInfo& job) {
   BootstrapPlan plan;
   plan.method = choose_method(config, job);
   plan.key = bootstrap_key(config.settings, job, plan.method);
+  if (plan.method == BootstrapMethod::mpi) {
+    const Settings& settings = config.settings;
+    plan.through_mpi = std::make_shared<mpi::Creation>(settings.mpi_comm, settings.id, settings.wait_policy);
+  }
   return plan;
 }
 
@@ -77,11 +81,9 @@ void complete_plan(BootstrapPlan& plan, Config config, const JobInfo& job) {
   if (plan.method == BootstrapMethod::adopted)
     place = vendor::adopted_place(*config.resources.library, settings.nccl_comm);
   if (plan.method == BootstrapMethod::mpi) {
-    plan.uses_mpi = true;
-    plan.network = std::make_shared<mpi::Network>(settings.mpi_comm, settings.wait_policy);
-    const std::pair in_mpi(plan.network->rank(), plan.network->size());
+    const std::pair in_mpi(plan.through_mpi->rank(), plan.through_mpi->size());
     if (in_mpi != place && (settings.mpi_comm == nullptr || !launched)) {
-      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ", plan.network->name(),
+      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ", plan.through_mpi->mpi_name(),
            " makes it rank ", in_mpi.first, " of ", in_mpi.second,
            "; start the job with that MPI's mpirun, or set ANYCCL_MPI_MODULE");
     }
@@ -95,13 +97,9 @@ void complete_plan(BootstrapPlan& plan, Config config, const JobInfo& job) {
 
 // Sends a PeerInfo that carries the failure by the way that the other ranks are waiting on. Their own library is the
 // only way to ranks that adopt a communicator, and that may be just what has failed.
-void announce_failure(BootstrapPlan& plan, const Settings& settings, std::pair<int, int> place,
+void announce_failure(const BootstrapPlan& plan, const Settings& settings, std::pair<int, int> place,
                       const Failure& failure) noexcept try {
-  if (plan.method == BootstrapMethod::mpi) {
-    if (!plan.uses_mpi) plan.network = std::make_shared<mpi::Network>(settings.mpi_comm, settings.wait_policy);
-    if (!plan.network) return;
-    place = {plan.network->rank(), plan.network->size()};
-  }
+  if (plan.through_mpi) return plan.through_mpi->give_up(failure);
   if (place.second == 1) return;
   PeerInfo info = make_peer_info(place.first, place.second, "", "");
   info.attempt = failed_attempts(plan.key, info.rank);
@@ -115,12 +113,10 @@ void announce_failure(BootstrapPlan& plan, const Settings& settings, std::pair<i
       settings.all_gather(settings.all_gather_context, &info,
                           std::vector<PeerInfo>(static_cast<size_t>(info.size)).data(), sizeof info);
       break;
-    case BootstrapMethod::mpi:
-      plan.network->all_gather(info, settings.wait_policy);
-      break;
     case BootstrapMethod::folder:
       exchange_through_folder(settings.rendezvous_dir, plan.key, info, {.timeout = kLinger});
       break;
+    case BootstrapMethod::mpi:
     case BootstrapMethod::adopted:
       break;
   }
@@ -152,7 +148,7 @@ void exchange_through_adopted(const BootstrapPlan& plan, std::vector<PeerInfo>& 
 
 std::vector<PeerInfo> exchange_infos(const BootstrapPlan& plan) {
   const Settings& settings = plan.config->settings;
-  if (plan.method == BootstrapMethod::mpi) return plan.network->all_gather(plan.info, settings.wait_policy);
+  if (plan.method == BootstrapMethod::mpi) return plan.through_mpi->exchange(plan.info);
   if (plan.method == BootstrapMethod::folder)
     return exchange_through_folder(settings.rendezvous_dir, plan.key, plan.info, settings.wait_policy);
   std::vector<PeerInfo> infos(static_cast<size_t>(plan.info.size));
@@ -222,16 +218,26 @@ BootstrapPlan plan_bootstrap_within_process(Settings settings) {
 }
 
 std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
+  mpi::Creation* const through_mpi = plan.through_mpi.get();
+  const CreationCheck check = [&] { return through_mpi != nullptr ? through_mpi->failure_elsewhere() : std::nullopt; };
   std::unique_ptr<Communicator> communicator;
   std::shared_ptr<NodeGroup> node;
   try {
     std::vector<PeerInfo> infos;
     if (plan.method != BootstrapMethod::none) infos = exchange_infos(plan);
-    node = join_node_group(plan.method == BootstrapMethod::none ? bootstrap_on_one_host(plan)
-                                                                : bootstrap_among(plan, infos));
-    communicator = finish_creation(create_backend(*plan.config, node, infos, plan.network), plan.config);
+    LocalBootstrap bootstrap =
+        plan.method == BootstrapMethod::none ? bootstrap_on_one_host(plan) : bootstrap_among(plan, infos);
+    bootstrap.wait_policy.creation_check = &check;
+    node = join_node_group(bootstrap);
+    // MPI's barriers keep the ranks of one host from going on, or from succeeding, when those of another have failed.
+    if (through_mpi != nullptr) through_mpi->barrier();
+    communicator = finish_creation(
+        create_backend(*plan.config, node, infos, through_mpi != nullptr ? through_mpi->network() : nullptr),
+        plan.config);
+    if (through_mpi != nullptr) through_mpi->barrier();
   } catch (const std::exception&) {
     if (node) node->raise(creation_fault(plan.info.rank, current_failure()));
+    if (through_mpi != nullptr) through_mpi->give_up(current_failure());
     count_attempt(plan.key, plan.info.rank, false);
     throw;
   }
@@ -244,7 +250,7 @@ std::unique_ptr<Communicator> finish_creation(std::unique_ptr<Backend> backend, 
   NodeGroup& node = communicator->node();
   const std::string activity = creation_activity(node);
   Agreement(node, activity.c_str()).run_on_all([] {});
-  node.forget_parent();
+  node.end_creation();
   return communicator;
 }
 

@@ -19,10 +19,10 @@ MemberSet members_for(const NodeGroup& parent, const std::vector<int>& ranks) {
 }
 
 LocalBootstrap bootstrap_within(const Communicator& parent, const Signature& origin, uint64_t id, const PeerInfo& mine,
-                                const std::vector<int>& ranks, const ParentCheck& check) {
+                                const std::vector<int>& ranks, const CreationCheck& check) {
   const NodeGroup& node = parent.node();
   LocalBootstrap bootstrap{node_key(id, node.info().host), id, mine, {}, node.wait_policy(), origin, 0, node.arena()};
-  bootstrap.wait_policy.parent_check = &check;
+  bootstrap.wait_policy.creation_check = &check;
   bootstrap.info.host = node.info().host;
   bootstrap.info.job_rank = node.info().job_rank;
   bootstrap.info.attempt = 0;

@@ -17,6 +17,6 @@ MemberSet members_for(const NodeGroup& parent, const std::vector<int>& ranks);
 
 // The bootstrap among those of `ranks` that are on this host. `check` must last until the new communicator is finished.
 LocalBootstrap bootstrap_within(const Communicator& parent, const Signature& origin, uint64_t id, const PeerInfo& mine,
-                                const std::vector<int>& ranks, const ParentCheck& check);
+                                const std::vector<int>& ranks, const CreationCheck& check);
 
 }  // namespace anyccl::runtime

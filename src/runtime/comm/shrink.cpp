@@ -44,7 +44,7 @@ void check_possible(const Communicator& parent, const std::vector<int>& ranks, b
 // part, so a shrink is no collective of the parent's and is not in its record. Its signature goes to the new node
 // group.
 std::unique_ptr<Communicator> create_among(const Communicator& parent, const std::vector<int>& ranks, ShrinkWatch& watch,
-                                           const ParentCheck& check) {
+                                           const CreationCheck& check) {
   uint64_t id = parent.node().header().id;
   for (const int rank : ranks) id = base::mix(id, static_cast<uint64_t>(rank));
   const auto config = std::make_shared<Config>(*parent.config());
@@ -78,7 +78,7 @@ std::unique_ptr<Communicator> shrink_communicator(Communicator& parent, std::spa
 
   ShrinkWatch watch(node, shrink_signature(named ? ranks : std::vector<int>()), members_for(node, ranks));
   // Ranks abort a communicator in order to bring each other to the shrink. So only this rank's own abort ends it.
-  const ParentCheck check = [&, aborts = parent.aborts()]() -> std::optional<Failure> {
+  const CreationCheck check = [&, aborts = parent.aborts()]() -> std::optional<Failure> {
     if (parent.aborts() != aborts) return aborted_fault(node, "called anyccl_comm_abort during comm_shrink");
     return watch.find_fault();
   };

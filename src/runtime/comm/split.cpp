@@ -52,7 +52,7 @@ std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind 
   const SetupCall call(parent.backend(), {.kind = kind});
   NodeGroup& node = parent.node();
   Backend::Split split{nullptr, color, {}, call.signature()};
-  const ParentCheck check = [&]() -> std::optional<Failure> {
+  const CreationCheck check = [&]() -> std::optional<Failure> {
     const MemberSet lost = node.gone(members_for(node, split.ranks));
     if (node.faulted()) return node.fault();
     return lost.empty() ? std::nullopt : std::optional(lost_fault(node, lost));

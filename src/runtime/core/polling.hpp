@@ -31,7 +31,7 @@ void poll_until(const WaitPolicy& wait_policy, std::string_view activity, Done d
     }
     if (waited >= next_check) {
       if (wait_policy.is_interrupted()) fail(ANYCCL_ABORTED, "interrupted in ", activity);
-      if (const std::optional<Failure> fault = wait_policy.parent_fault()) throw Failure(*fault);
+      if (const std::optional<Failure> fault = wait_policy.outside_fault()) throw Failure(*fault);
       next_check = waited + 100ms;
     }
     if (waited < 2ms) {

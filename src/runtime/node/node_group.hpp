@@ -41,9 +41,9 @@ class NodeGroup {
   const MemberSet& peers() const { return peers_; }
   WaitPolicy wait_policy() const { return {timeout_.load(), wait_policy_.interrupted, wait_policy_.context}; }
   void set_timeout(base::Clock::duration timeout) { timeout_.store(timeout); }
-  // Asks the wait policy's ParentCheck, until forget_parent(). Both are for the thread that creates the communicator.
-  std::optional<Failure> parent_fault() const { return wait_policy_.parent_fault(); }
-  void forget_parent() { wait_policy_.parent_check = nullptr; }
+  // Asks the wait policy's CreationCheck, until end_creation(). Both are for the thread that creates the communicator.
+  std::optional<Failure> outside_fault() const { return wait_policy_.outside_fault(); }
+  void end_creation() { wait_policy_.creation_check = nullptr; }
   const Signature& origin() const { return origin_; }
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 

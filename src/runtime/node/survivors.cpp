@@ -10,7 +10,7 @@ namespace anyccl::runtime {
 
 using namespace std::chrono_literals;
 
-MemberSet agree_on_survivors(NodeGroup& node, const ParentCheck& check) {
+MemberSet agree_on_survivors(NodeGroup& node, const CreationCheck& check) {
   // The fault brings members that are still waiting in a call out of it.
   node.raise(aborted_fault(node, "called anyccl_comm_shrink"));
   MemberSet blamed;

@@ -136,7 +136,7 @@ class ProgressLoop {
       const NodeGroup& node = operation->node();
       if (node.faulted()) return PendingFault{operation, node.fault()};
       if (!thorough) continue;
-      if (std::optional<Failure> fault = node.parent_fault()) return PendingFault{operation, std::move(*fault)};
+      if (std::optional<Failure> fault = node.outside_fault()) return PendingFault{operation, std::move(*fault)};
       if (const MemberSet lost = node.gone(operation->required()); !lost.empty()) {
         return PendingFault{operation, lost_fault(node, lost, operation->activity())};
       }
