@@ -6,9 +6,9 @@
 #include "runtime/bootstrap/local_bootstrap.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/comm/create.hpp"
+#include "runtime/comm/group.hpp"
 #include "runtime/comm/shrink.hpp"
 #include "runtime/comm/split.hpp"
-#include "runtime/comm/group.hpp"
 
 using namespace anyccl::runtime;
 

@@ -2,8 +2,8 @@
 
 #include "runtime/api/boundary.hpp"
 #include "runtime/comm/backend_table.hpp"
-#include "runtime/comm/split.hpp"
 #include "runtime/comm/group.hpp"
+#include "runtime/comm/split.hpp"
 
 using namespace anyccl::runtime;
 

@@ -56,10 +56,7 @@ void refuse_latecomers(const LocalSocket& listener, const PeerInfo& mine, const 
 class BootstrapServer {
  public:
   BootstrapServer(const LocalBootstrap& bootstrap, LocalSocket listener, std::shared_ptr<NodeGroup> node)
-      : bootstrap_(bootstrap),
-        listener_(std::move(listener)),
-        node_(std::move(node)),
-        not_admitted_(node_->peers()) {}
+      : bootstrap_(bootstrap), listener_(std::move(listener)), node_(std::move(node)), not_admitted_(node_->peers()) {}
 
   std::shared_ptr<NodeGroup> run() {
     try {
@@ -133,7 +130,8 @@ class BootstrapServer {
     }
     PeerInfo info;
     if (client.socket.receive(&info, sizeof info) == 0) return;
-    if (is_earlier_failure(info, bootstrap_.info) || (node_->faulted() && info.attempt > bootstrap_.info.attempt)) return;
+    if (is_earlier_failure(info, bootstrap_.info) || (node_->faulted() && info.attempt > bootstrap_.info.attempt))
+      return;
     ++arrivals_;
     largest_size_ = std::max(largest_size_, static_cast<size_t>(info.size));
     if (const std::optional<Failure> conflict = conflict_with(info)) node_->raise(*conflict);
@@ -274,8 +272,7 @@ std::shared_ptr<NodeGroup> serve_or_join(const LocalBootstrap& bootstrap) {
   const std::string name = bootstrap_socket_name(bootstrap.key);
   base::Stopwatch stopwatch;
   for (Clock::duration pause = 20us;; pause = std::min<Clock::duration>(2 * pause, kCheckEvery)) {
-    if (std::optional<LocalSocket> listener = LocalSocket::listen(name))
-      return serve(bootstrap, std::move(*listener));
+    if (std::optional<LocalSocket> listener = LocalSocket::listen(name)) return serve(bootstrap, std::move(*listener));
     std::shared_ptr<NodeGroup> node;
     if (const std::optional<LocalSocket> host = LocalSocket::connect(name))
       node = join_as_client(bootstrap, *host, stopwatch);

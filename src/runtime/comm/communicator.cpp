@@ -109,7 +109,8 @@ void Communicator::look_for_crashed_peers() const {
     finishing |= member.calls.finished() < member.calls.queued() && member.waiting_since.load() == 0 &&
                  node().gone(MemberSet::of(index)).empty();
   }
-  if (!finishing || now - first_crash_seen(now) >= kLostAfter) end_with(lost_fault(node(), crashed, "anyccl_comm_status"));
+  if (!finishing || now - first_crash_seen(now) >= kLostAfter)
+    end_with(lost_fault(node(), crashed, "anyccl_comm_status"));
 }
 
 base::Clock::time_point Communicator::first_crash_seen(base::Clock::time_point now) const {

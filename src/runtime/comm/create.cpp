@@ -83,8 +83,8 @@ void complete_plan(BootstrapPlan& plan, Config config, const JobInfo& job) {
   if (plan.method == BootstrapMethod::mpi) {
     const std::pair in_mpi(plan.through_mpi->rank(), plan.through_mpi->size());
     if (in_mpi != place && (settings.mpi_comm == nullptr || !launched)) {
-      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ", plan.through_mpi->mpi_name(),
-           " makes it rank ", in_mpi.first, " of ", in_mpi.second,
+      fail(ANYCCL_UNAVAILABLE, "this is rank ", place.first, " of ", place.second, ", but ",
+           plan.through_mpi->mpi_name(), " makes it rank ", in_mpi.first, " of ", in_mpi.second,
            "; start the job with that MPI's mpirun, or set ANYCCL_MPI_MODULE");
     }
     place = in_mpi;

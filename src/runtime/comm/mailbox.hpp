@@ -110,7 +110,7 @@ class Mailbox {
   std::condition_variable_any progress_thread_changed_;
   std::map<uint64_t, Message> messages_;
   std::list<Arrival> arrivals_;
-  MatchQueue<Message*> unmatched_;  // The receives that no message has matched yet.
+  MatchQueue<Message*> unmatched_;                       // The receives that no message has matched yet.
   MatchQueue<std::list<Arrival>::iterator> unexpected_;  // The arrivals that no receive has matched yet.
   std::vector<Outbound> outbound_;
   std::vector<Inbound> inbound_;

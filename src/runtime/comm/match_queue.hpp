@@ -28,7 +28,8 @@ class MatchQueue {
     while (entry != entries_.end() && std::get<0>(entry->first) == tag) {
       const int its_peer = std::get<1>(entry->first);
       const bool matches = its_peer == peer || its_peer == ANYCCL_ANY_RANK || peer == ANYCCL_ANY_RANK;
-      if (matches && (oldest == entries_.end() || std::get<2>(entry->first) < std::get<2>(oldest->first))) oldest = entry;
+      if (matches && (oldest == entries_.end() || std::get<2>(entry->first) < std::get<2>(oldest->first)))
+        oldest = entry;
       if (its_peer >= peer && peer != ANYCCL_ANY_RANK) break;
       entry = entries_.lower_bound({tag, peer != ANYCCL_ANY_RANK ? peer : its_peer + 1, 0});
     }

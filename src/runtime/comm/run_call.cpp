@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/reused.hpp"
 #include "runtime/node/faults.hpp"
 #include "runtime/norm/norm.hpp"
 
@@ -163,8 +164,8 @@ void run_call(QueuedBackend& backend, const Call& call) {
 }
 
 void run_group(std::span<const RoutedCall> calls) {
-  thread_local GroupRun group;
-  group.run(calls);
+  const base::Reused<GroupRun> group;
+  group->run(calls);
 }
 
 }  // namespace anyccl::runtime

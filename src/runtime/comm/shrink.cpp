@@ -43,8 +43,8 @@ void check_possible(const Communicator& parent, const std::vector<int>& ranks, b
 // The survivors start afresh, and do not rely on a library that a fault may have left in any state. Not all ranks take
 // part, so a shrink is no collective of the parent's and is not in its record. Its signature goes to the new node
 // group.
-std::unique_ptr<Communicator> create_among(const Communicator& parent, const std::vector<int>& ranks, ShrinkWatch& watch,
-                                           const CreationCheck& check) {
+std::unique_ptr<Communicator> create_among(const Communicator& parent, const std::vector<int>& ranks,
+                                           ShrinkWatch& watch, const CreationCheck& check) {
   uint64_t id = parent.node().header().id;
   for (const int rank : ranks) id = base::mix(id, static_cast<uint64_t>(rank));
   const auto config = std::make_shared<Config>(*parent.config());

@@ -19,7 +19,8 @@ struct SplitRequest {
 };
 
 // Returns the requests of the ranks that have this rank's colour, in their new order.
-std::vector<SplitRequest> exchange_requests(const Communicator& parent, const Signature& signature, int color, int key) {
+std::vector<SplitRequest> exchange_requests(const Communicator& parent, const Signature& signature, int color,
+                                            int key) {
   const SplitRequest mine{color, key, parent.rank(), base::random_token()};
   std::vector<SplitRequest> requests(static_cast<size_t>(parent.size()));
   exchange_bytes(parent.backend(), signature, &mine, requests.data(), sizeof mine);
@@ -37,16 +38,18 @@ Failure as_parents_fault(const Communicator& parent, const std::vector<int>& ran
   }
   std::ranges::sort(blamed);
   if (blamed == failure.ranks()) return failure;
-  return {failure.status(),
-          base::concat(failure.what(), "; these are the new communicator's ranks, and the fault lies with the old one's ",
-                       name_ranks(blamed)),
-          blamed};
+  return {
+      failure.status(),
+      base::concat(failure.what(), "; these are the new communicator's ranks, and the fault lies with the old one's ",
+                   name_ranks(blamed)),
+      blamed};
 }
 
 }  // namespace
 
-// The ranks of one colour cannot tell that those of another are stuck, and a rank that has not joined the new node group
-// cannot see its fault. So whatever goes wrong becomes the fault of the parent, which all ranks watch until they return.
+// The ranks of one colour cannot tell that those of another are stuck, and a rank that has not joined the new node
+// group cannot see its fault. So whatever goes wrong becomes the fault of the parent, which all ranks watch until they
+// return.
 std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind kind, int color, int key) {
   const Communicator::CallGuard guard(parent);
   const SetupCall call(parent.backend(), {.kind = kind});
@@ -67,7 +70,8 @@ std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind 
     PeerInfo info = node.info();
     info.rank = position_of(parent.rank(), split.ranks);
     info.size = static_cast<int>(split.ranks.size());
-    split.node = join_node_group(bootstrap_within(parent, call.signature(), requests[0].nonce, info, split.ranks, check));
+    split.node =
+        join_node_group(bootstrap_within(parent, call.signature(), requests[0].nonce, info, split.ranks, check));
     return finish_creation(complete_split(*parent.config(), parent.backend().split(split)), parent.config());
   } catch (const std::exception&) {
     const Failure failure = current_failure();

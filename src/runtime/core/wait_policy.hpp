@@ -20,7 +20,9 @@ struct WaitPolicy {
   const CreationCheck* creation_check = nullptr;
 
   bool is_interrupted() const { return interrupted != nullptr && interrupted(context) != 0; }
-  std::optional<Failure> outside_fault() const { return creation_check != nullptr ? (*creation_check)() : std::nullopt; }
+  std::optional<Failure> outside_fault() const {
+    return creation_check != nullptr ? (*creation_check)() : std::nullopt;
+  }
 };
 
 }  // namespace anyccl::runtime

@@ -47,7 +47,9 @@ void ExtentAllocator::release(Extent extent) {
 }
 
 bool ExtentAllocator::is_allocated(Extent extent) const {
-  const auto is_set = [](const Word* map, uint64_t granule) { return (map[granule / 64].load() & bit_of(granule)) != 0; };
+  const auto is_set = [](const Word* map, uint64_t granule) {
+    return (map[granule / 64].load() & bit_of(granule)) != 0;
+  };
   const uint64_t first = extent.offset / kGranule;
   const bool starts_here = is_set(used_, first) && (!is_set(used_, first - 1) || is_set(last_, first - 1));
   return starts_here && is_set(last_, first + extent.bytes / kGranule - 1);

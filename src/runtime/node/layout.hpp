@@ -41,7 +41,7 @@ struct PeerInfo {
   std::array<char, 15> requested{};     // The back end that the rank asked for. It is empty for "auto".
   uint8_t deterministic = 0;
   int32_t failure = ANYCCL_OK;  // Why the rank cannot take part. See bootstrap/failed_rank.hpp.
-  uint32_t attempt = 0;  // How many times in a row this rank has failed to create this communicator.
+  uint32_t attempt = 0;         // How many times in a row this rank has failed to create this communicator.
   std::array<std::byte, 40> reserved{};
 };
 static_assert(sizeof(PeerInfo) == 256);
@@ -73,7 +73,8 @@ struct ShrinkRecord {
   FaultRecord failure{};
 };
 
-// What one rank publishes. Only that rank writes to it, apart from the doorbell, `holds_reference`, `awaits_fault` and `transfer_slots`.
+// What one rank publishes. Only that rank writes to it, apart from the doorbell, `holds_reference`, `awaits_fault` and
+// `transfer_slots`.
 struct Member {
   std::atomic<Presence> presence;  // The next five fields are valid once this is no longer `absent`.
   uint32_t process;                // The number of the rank's process in the arena.
@@ -81,9 +82,9 @@ struct Member {
   uint64_t token_address;  // See Arena::token_address().
   cpu_set_t allowed_cpus;
   PeerInfo info;
-  std::atomic<uint32_t> connected;  // This becomes 1 when the vendor's library has created its communicator.
+  std::atomic<uint32_t> connected;        // This becomes 1 when the vendor's library has created its communicator.
   std::atomic<uint32_t> holds_reference;  // This is 1 while the rank counts in NodeHeader::references.
-  Extent abandoned;  // See NodeGroup::drop_reference_at_end().
+  Extent abandoned;                       // See NodeGroup::drop_reference_at_end().
 
   alignas(kLinePair) Doorbell doorbell;  // The rank sleeps on this during a send or a receive.
 
@@ -116,8 +117,8 @@ struct NodeHeader {
 
   // One more than the member whose record holds the first fault, or 0 while there is no fault.
   alignas(kLinePair) std::atomic<uint32_t> fault_author;
-  std::atomic<uint32_t> ready;  // This becomes 1 when all members have joined.
-  std::atomic<uint32_t> references;  // The members that may still touch this memory. The last one frees it.
+  std::atomic<uint32_t> ready;            // This becomes 1 when all members have joined.
+  std::atomic<uint32_t> references;       // The members that may still touch this memory. The last one frees it.
   std::atomic<uint32_t> fault_relayed;    // This becomes 1 when the other hosts have been told of the fault.
   std::atomic<uint32_t> shrink_decision;  // The attempt times kMaxMembers, plus the member whose proposal won.
 

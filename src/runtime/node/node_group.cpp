@@ -32,7 +32,7 @@ Failure read_fault(const FaultRecord& record) {
 }
 
 std::shared_ptr<Mapping> NodeGroup::lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank,
-                          size_t payload_bytes) {
+                                            size_t payload_bytes) {
   std::shared_ptr<Mapping> mapping = arena.allocate(payload_offset(ranks.size()) + payload_bytes);
   auto& header = *reinterpret_cast<NodeHeader*>(mapping->data());
   header.protocol = kProtocolVersion;
@@ -44,8 +44,8 @@ std::shared_ptr<Mapping> NodeGroup::lay_out(Arena& arena, uint64_t id, const std
   return mapping;
 }
 
-NodeGroup::NodeGroup(std::shared_ptr<Arena> arena, std::shared_ptr<Mapping> memory, const PeerInfo& info, const WaitPolicy& wait_policy,
-                     const Signature& origin)
+NodeGroup::NodeGroup(std::shared_ptr<Arena> arena, std::shared_ptr<Mapping> memory, const PeerInfo& info,
+                     const WaitPolicy& wait_policy, const Signature& origin)
     : arena_(std::move(arena)),
       mapping_(std::move(memory)),
       header_(*reinterpret_cast<NodeHeader*>(mapping_->data())),

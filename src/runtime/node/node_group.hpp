@@ -22,11 +22,12 @@ Failure read_fault(const FaultRecord& record);
 class NodeGroup {
  public:
   // Writes the header of an empty node group for these ranks, and returns its memory.
-  static std::shared_ptr<Mapping> lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank, size_t payload_bytes);
+  static std::shared_ptr<Mapping> lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank,
+                                          size_t payload_bytes);
 
   // Joins the group, which the destructor leaves. `origin` is the call that is creating the communicator.
-  NodeGroup(std::shared_ptr<Arena> arena, std::shared_ptr<Mapping> memory, const PeerInfo& info, const WaitPolicy& wait_policy,
-            const Signature& origin);
+  NodeGroup(std::shared_ptr<Arena> arena, std::shared_ptr<Mapping> memory, const PeerInfo& info,
+            const WaitPolicy& wait_policy, const Signature& origin);
   NodeGroup(const NodeGroup&) = delete;
   NodeGroup& operator=(const NodeGroup&) = delete;
   ~NodeGroup();

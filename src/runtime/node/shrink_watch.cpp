@@ -71,7 +71,8 @@ std::optional<Failure> ShrinkWatch::conflict_with(size_t member) const {
     return concerns_us && theirs.attempt >= record_.attempt ? std::optional(read_fault(theirs.failure)) : std::nullopt;
   }
   // A rank in an earlier attempt is about to fail, and may then make the same call as ours.
-  if (same_call || theirs.attempt < record_.attempt || parent_.gone(MemberSet::of(member)).contains(member)) return std::nullopt;
+  if (same_call || theirs.attempt < record_.attempt || parent_.gone(MemberSet::of(member)).contains(member))
+    return std::nullopt;
   return mismatch_fault(parent_.info().rank, record_.signature, parent_.rank_of(member), theirs.signature);
 }
 
@@ -83,7 +84,8 @@ std::optional<Failure> ShrinkWatch::collective_instead(size_t member) const {
   const bool waits_for_us = (other.waiting_for[me / 64].load() >> (me % 64) & 1) != 0;
   const std::optional<RecordedCall> call = other.calls.collective(parent_.calls().collective_count() + 1);
   if (!waits_for_us || !call || parent_.faulted() || !parent_.gone(parent_.peers()).empty()) return std::nullopt;
-  const Failure mismatch = mismatch_fault(parent_.info().rank, record_.signature, parent_.rank_of(member), call->signature);
+  const Failure mismatch =
+      mismatch_fault(parent_.info().rank, record_.signature, parent_.rank_of(member), call->signature);
   parent_.raise(mismatch);
   return mismatch;
 }

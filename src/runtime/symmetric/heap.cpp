@@ -61,7 +61,10 @@ Heap::HeapConfig Heap::read_config(const Backend& backend, size_t bytes, const a
 
 Heap::Heap(Backend& backend, const std::shared_ptr<Monitor>& monitor, const Signature& whole, size_t bytes,
            const anyccl_heap_options* options)
-    : device_(backend.device()), node_(backend.shared_node()), rank_(backend.node().info().rank), size_(backend.node().info().size) {
+    : device_(backend.device()),
+      node_(backend.shared_node()),
+      rank_(backend.node().info().rank),
+      size_(backend.node().info().size) {
   NodeGroup& node = backend.node();
   Agreement agreement(backend, "heap_create", whole);
   agree_on_config(agreement, backend, bytes, options);
@@ -198,7 +201,8 @@ void Heap::compare_allocation(size_t bytes) {
   constexpr uint64_t kSizes = 2 * kLargestHeap;
   uint64_t first = 0;
   auto& entry = reinterpret_cast<std::atomic<uint64_t>*>(allocation_log_->data())[allocations_];
-  if (entry.compare_exchange_strong(first, static_cast<uint64_t>(rank_ + 1) * kSizes + bytes) || first % kSizes == bytes)
+  if (entry.compare_exchange_strong(first, static_cast<uint64_t>(rank_ + 1) * kSizes + bytes) ||
+      first % kSizes == bytes)
     return;
   const int other = static_cast<int>(first / kSizes) - 1;
   const Failure mismatch(ANYCCL_MISMATCH,
