@@ -49,9 +49,14 @@ anyccl_add_tests(api_tests
     runtime/conformance/one_thread_test.cpp
     runtime/cpp_api_test.cpp
     runtime/faults/creation_test.cpp
+    runtime/faults/descriptors_test.cpp
     runtime/faults/faults_test.cpp
+    runtime/faults/liveness_test.cpp
+    runtime/faults/nested_calls_test.cpp
+    runtime/faults/setup_calls_test.cpp
     runtime/faults/signatures_test.cpp
     runtime/faults/soak_test.cpp
+    runtime/limits_test.cpp
     runtime/mailbox_test.cpp
     runtime/rendezvous_test.cpp
     runtime/shm_test.cpp
@@ -77,7 +82,13 @@ anyccl_add_tests(device_tests
   LIBRARIES anyccl)
 target_compile_definitions(device_tests PRIVATE ANYCCL_DEVICE_NVSHMEM STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/stored")
 
-anyccl_add_tests(unit_tests SOURCES runtime/launcher_test.cpp runtime/reduce_test.cpp runtime/signature_test.cpp
+anyccl_add_tests(unit_tests
+  SOURCES
+    runtime/extent_allocator_test.cpp
+    runtime/launcher_test.cpp
+    runtime/match_queue_test.cpp
+    runtime/reduce_test.cpp
+    runtime/signature_test.cpp
   LIBRARIES anyccl_runtime)
 
 # Sanitizers and emulators allocate and make system calls of their own.

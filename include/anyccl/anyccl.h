@@ -249,6 +249,9 @@ ANYCCL_API const char* anyccl_comm_description(const anyccl_comm* comm);
  * not wait, so a queued call may still fail later. It also looks whether a rank on this host has been killed or has
  * crashed, and makes that the fault ANYCCL_PEER_LOST even if no call needs the rank. */
 ANYCCL_API anyccl_status anyccl_comm_status(const anyccl_comm* comm);
+/* Does the same without looking for dead ranks. Use it to ask whether finished calls can be trusted, when a peer may
+ * already have ended by _exit(), which cannot be told from a crash. */
+ANYCCL_API anyccl_status anyccl_comm_known_fault(const anyccl_comm* comm);
 
 /* What a fault handler is told. It is valid only until the handler returns. Later versions may add fields. */
 typedef struct anyccl_fault {
@@ -283,7 +286,8 @@ ANYCCL_API anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, c
  *
  * Agreement. All ranks make the same calls in the same order, with the same count, type, operator and root. Ranks of
  * one host that differ get ANYCCL_MISMATCH; docs/hosts.md says what is checked across hosts. Arguments are checked by
- * each rank alone, so the peers of a rank whose call was refused go on waiting for it.
+ * each rank alone, so the peers of a rank whose call was refused go on waiting for it. So that queued calls can be
+ * compared, a rank on a GPU waits for a peer in another process that has fallen about a thousand calls behind.
  *
  * Completion. On the host, a call blocks until this rank's output is complete and its input may be reused. On a GPU, a
  * call is queued on `stream`, and ANYCCL_OK means only that. Its buffers are in use until the stream has passed the

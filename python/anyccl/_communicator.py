@@ -279,7 +279,7 @@ class Communicator:
         self._native.wait(stream)
 
     def check(self) -> None:
-        """Raises the fault that has ended this communicator, if one has. Does not wait."""
+        """Raises the fault that has ended this communicator, if one has. It notices a dead rank, and does not wait."""
         self._native.check()
 
     def set_timeout(self, seconds: float | None) -> None:

@@ -171,6 +171,7 @@ void define_communicator(nb::module_& module) {
              return Self(without_gil([&] { return parent->shrink(excluded); }));
            })
       .def("check", [](const Self& self) { check(anyccl_comm_status(self.use()->get())); })
+      .def("raise_known_fault", [](const Self& self) { check(anyccl_comm_known_fault(self.use()->get())); })
       .def("set_timeout", [](const Self& self, double seconds) { self.use()->set_timeout(seconds); })
       .def("abort", [](const Self& self) { self.use()->abort(); })
       .def("close", [](Self& self) { self.close(); });

@@ -96,12 +96,6 @@ TEST(Heaps, AllocationsAndContextsAreChecked) {
     SymmetricHeap heap(comm, 1024, options);
     EXPECT_THAT(error_of([&] { heap.alloc<char>(1025); }),
                 fails_with(ANYCCL_OUT_OF_MEMORY, {"1024 of the heap's 1024"}));
-    if (comm.rank() == 0) heap.alloc<char>(100);
-    line_up(comm);
-    if (comm.rank() == 1) {
-      EXPECT_THAT(error_of([&] { heap.alloc<char>(200); }),
-                  fails_with(ANYCCL_MISMATCH, {"200 bytes on rank 1 but 100"}));
-    }
     void* const per_thread = reinterpret_cast<void*>(2);
     SymmetricHeap other(comm, 0);
     std::jthread([&, own = other.context(per_thread)] { EXPECT_NE(other.context(per_thread), own); }).join();
@@ -114,6 +108,19 @@ TEST(Heaps, AllocationsAndContextsAreChecked) {
                 fails_with(ANYCCL_INVALID_ARGUMENT, {"not in this heap"}));
     EXPECT_THAT(error_of([&] { heap.peer_pointer(streams.data(), 2); }),
                 fails_with(ANYCCL_INVALID_ARGUMENT, {"not a rank"}));
+  });
+}
+
+TEST(Heaps, UnequalAllocationsAreAFaultOfAllRanks) {
+  platform_named("shm").run(2, [](Communicator& comm) {
+    SymmetricHeap heap(comm, 1024);
+    if (comm.rank() == 0) heap.alloc<char>(100);
+    line_up(comm);
+    const auto go_on = [&] {
+      if (comm.rank() == 1) heap.alloc<char>(200);
+      comm.barrier();
+    };
+    EXPECT_THAT(error_of(go_on), fails_with(ANYCCL_MISMATCH, {"heap_alloc", "200 bytes on rank 1 but 100 on rank 0"}));
   });
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <csignal>
 #include <random>
+#include <ranges>
 #include <thread>
 
 #include "support/platform.hpp"
@@ -55,6 +56,27 @@ TEST(Mailboxes, MatchByTagInAnyOrderAndKeepTheOrderWithinATag) {
       for (const auto& [data, value] : received) EXPECT_EQ(std::ranges::count(data, value), std::ssize(data));
     });
   }
+}
+
+// With a search through all open messages for each new one, this would outlast the limit on a test's time.
+TEST(MailboxesLarge, ManyMessagesMayBeOpenAtOnce) {
+  static constexpr int kMessages = 300'000;
+  with_mailboxes(2, [](Communicator& comm, Mailbox& mailbox) {
+    for (const int first : {0, 1}) {
+      std::vector<int> values(kMessages);
+      std::vector<anyccl_ticket> tickets;
+      if (comm.rank() != first) comm.barrier();
+      for (int i = 0; i < kMessages; ++i) {
+        const int tag = comm.rank() == 0 ? i : kMessages - 1 - i;
+        const std::span value(&values[static_cast<size_t>(tag)], 1);
+        if (comm.rank() == 0) value[0] = tag;
+        tickets.push_back(comm.rank() == 0 ? mailbox.send(value, 1, tag) : mailbox.recv(value, 0, tag));
+      }
+      if (comm.rank() == first) comm.barrier();
+      for (const anyccl_ticket ticket : tickets) mailbox.wait(ticket);
+      EXPECT_TRUE(std::ranges::equal(values, std::views::iota(0, kMessages)));
+    }
+  });
 }
 
 TEST(Mailboxes, MessagesMoveWhileTheCallerDoesOtherThings) {

@@ -21,13 +21,9 @@ using testing::Each;
 
 size_t shared_bytes_in_use() {
   size_t bytes = 0;
-  for (const std::string& fd : base::find_paths("/proc/self/fd", "*")) {
-    std::error_code ignored;
+  for (const int fd : shared_memory_descriptors()) {
     struct stat file = {};
-    if (std::filesystem::read_symlink(fd, ignored).string().starts_with("/memfd:anyccl") &&
-        stat(fd.c_str(), &file) == 0) {
-      bytes += static_cast<size_t>(file.st_blocks) * 512;
-    }
+    if (fstat(fd, &file) == 0) bytes += static_cast<size_t>(file.st_blocks) * 512;
   }
   return bytes;
 }

@@ -225,6 +225,23 @@ Platform platform_named(const std::string& name) {
   return platforms.at(static_cast<size_t>(std::ranges::find(platforms, name, &Platform::name) - platforms.begin()));
 }
 
+void expect_working(Communicator& comm, int size) {
+  ASSERT_EQ(comm.size(), size);
+  const auto value = upload(comm, std::vector{1});
+  comm.all_reduce(value);
+  EXPECT_THAT(download(comm, value), testing::ElementsAre(size));
+}
+
+std::vector<int> shared_memory_descriptors() {
+  std::vector<int> descriptors;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code ignored;
+    if (std::filesystem::read_symlink(entry, ignored).string().starts_with("/memfd:anyccl"))
+      descriptors.push_back(std::stoi(entry.path().filename()));
+  }
+  return descriptors;
+}
+
 std::string build_path(const std::string& below) {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / below;
 }

@@ -71,6 +71,12 @@ auto download(Communicator& comm, const Range& buffer, void* stream = nullptr) {
   return values;
 }
 
+// Collective. Expects that the communicator has `size` ranks, and that an all-reduce works on it.
+void expect_working(Communicator& comm, int size);
+
+// The descriptors of this process that stand for anyccl's shared memory.
+std::vector<int> shared_memory_descriptors();
+
 // A path in the build tree. It is found from this program's own, so that the tree can be copied to another machine.
 std::string build_path(const std::string& below);
 std::string fake_path(const std::string& folder);

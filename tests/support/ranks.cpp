@@ -114,6 +114,25 @@ void run_ranks(int size, const std::function<void(int)>& body, const std::vector
   for (const pid_t pid : survivors) processes.join(pid);
 }
 
+Options WhileWaiting::hooked(Options options) {
+  options.interrupted_context = this;
+  options.interrupted = [](void* self) {
+    if (const auto action = std::exchange(static_cast<WhileWaiting*>(self)->action_, nullptr)) action();
+    return 0;
+  };
+  return options;
+}
+
+// poll() refuses more descriptors than the limit. So the limit is not made 0, and is used up instead.
+OutOfDescriptors::OutOfDescriptors() {
+  getrlimit(RLIMIT_NOFILE, &limit_);
+  const rlimit low = {256, limit_.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &low);
+  for (int fd = dup(STDERR_FILENO); fd >= 0; fd = dup(STDERR_FILENO)) taken_.emplace_back(fd);
+}
+
+OutOfDescriptors::~OutOfDescriptors() { setrlimit(RLIMIT_NOFILE, &limit_); }
+
 bool eventually(const std::function<bool()>& condition) { return poll_until(condition, 60s); }
 
 Error error_of(const std::function<void()>& action) {

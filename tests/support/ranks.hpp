@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <functional>
 #include <string>
@@ -10,6 +11,7 @@
 
 #include "anyccl/anyccl.hpp"
 #include "base/clock.hpp"
+#include "base/descriptor.hpp"
 
 namespace anyccl::test {
 
@@ -58,6 +60,30 @@ class Shared {
 
  private:
   Value* value_;
+};
+
+// An interrupt hook that runs a function once, the next time that its rank has waited for a while.
+class WhileWaiting {
+ public:
+  // Returns the options with the hook set. This object must outlive their communicator.
+  Options hooked(Options options = {});
+  void run(std::function<void()> action) { action_ = std::move(action); }
+
+ private:
+  std::function<void()> action_;
+};
+
+// While this lives, the process cannot open a descriptor.
+class OutOfDescriptors {
+ public:
+  OutOfDescriptors();
+  OutOfDescriptors(const OutOfDescriptors&) = delete;
+  OutOfDescriptors& operator=(const OutOfDescriptors&) = delete;
+  ~OutOfDescriptors();
+
+ private:
+  rlimit limit_{};
+  std::vector<base::Descriptor> taken_;
 };
 
 // Polls until `condition` holds. Returns false after a minute.

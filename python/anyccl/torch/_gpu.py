@@ -65,7 +65,8 @@ class GpuRunner:
 
     def check(self) -> None:
         try:
-            self.comm.check()
+            # A forked worker ends by os._exit(), which `comm.check` would take for a crash.
+            self.comm._native.raise_known_fault()
         except Error:
             self._fault_was_raised = True
             raise

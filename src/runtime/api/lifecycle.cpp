@@ -47,7 +47,7 @@ anyccl_status anyccl_host_id(char id[ANYCCL_ID_BYTES]) {
 anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** out) {
   return guarded([&] {
     clear_results("comm_create", 1, out);
-    *out = create_communicator(plan_bootstrap(read_settings(upgrade_options(options)))).release();
+    *out = create_communicator(plan_bootstrap(upgrade_options(options))).release();
   });
 }
 
@@ -149,4 +149,8 @@ const char* anyccl_comm_description(const anyccl_comm* comm) {
 
 anyccl_status anyccl_comm_status(const anyccl_comm* comm) {
   return guarded([&] { peek(non_null("comm_status", "comm", comm))->check_health(); });
+}
+
+anyccl_status anyccl_comm_known_fault(const anyccl_comm* comm) {
+  return guarded([&] { peek(non_null("comm_known_fault", "comm", comm))->throw_known_fault(); });
 }

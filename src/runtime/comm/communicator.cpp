@@ -72,10 +72,7 @@ void Communicator::wait(void* stream) {
     backend_->wait(stream);
   }
   // A host back end knows nothing of the kernels that use a heap.
-  if (host_ != nullptr) {
-    monitor_->poll_errors();
-    node().throw_if_faulted();
-  }
+  if (host_ != nullptr) throw_known_fault();
 }
 
 void Communicator::abort() {
@@ -88,11 +85,14 @@ void Communicator::end_with(const Failure& fault) const {
   if (host_ != nullptr) host_->relay_fault();
 }
 
+void Communicator::throw_known_fault() const {
+  if (!inherited()) monitor_->poll_errors();
+  node().throw_if_faulted();
+}
+
 void Communicator::check_health() const {
-  if (!inherited()) {
-    monitor_->poll_errors();
-    if (!node().faulted()) look_for_crashed_peers();
-  }
+  throw_known_fault();
+  if (!inherited()) look_for_crashed_peers();
   node().throw_if_faulted();
 }
 

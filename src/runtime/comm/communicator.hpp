@@ -49,7 +49,9 @@ class Communicator : public anyccl_comm {
   void end_with(const Failure& fault) const;
   // How often this rank has called abort(). A shrink needs this, since it also runs after the first fault.
   uint64_t aborts() const { return aborts_.load(); }
-  // Throws the fault if there is one, even if a kernel has only just reported it or a peer has only just crashed.
+  // Throws the fault if there is one, even if a kernel has only just reported it.
+  void throw_known_fault() const;
+  // Does the same, and also makes a fault of a peer that has crashed.
   void check_health() const;
   // Throws if another thread is inside a call.
   void check_unused() const;

@@ -124,6 +124,27 @@ void announce_failure(const BootstrapPlan& plan, const Settings& settings, std::
   return;  // The exchange ends in an error by design, and the caller has a better one.
 }
 
+// A rank whose own settings are wrong does not know for certain how the others bootstrap, so it assumes the defaults.
+void announce_wrong_settings(anyccl_options options, const Failure& failure) noexcept try {
+  options.device = "cpu";
+  options.backend = "auto";
+  options.library = nullptr;
+  options.host_memory = options.nccl_comm != nullptr ? 1 : 0;
+  options.timeout = 5;
+  const Config config = choose_config(read_settings(options));
+  const JobInfo job = current_job_info();
+  announce_failure(choose_bootstrap(config, job), config.settings, given_place(config.settings, job), failure);
+} catch (const std::exception&) {
+  return;  // The rank does not even know its place in the job.
+}
+
+Config read_config(const anyccl_options& options) try {
+  return choose_config(read_settings(options));
+} catch (const std::exception&) {
+  announce_wrong_settings(options, current_failure());
+  throw;
+}
+
 LocalBootstrap local_bootstrap(const BootstrapPlan& plan, std::string key, uint64_t id, std::vector<int> ranks) {
   const size_t payload_bytes = plan.config->payload_bytes(ranks.size());
   return {.key = std::move(key),
@@ -195,8 +216,9 @@ PeerInfo own_peer_info(const Config& config, int rank, int size) {
   return info;
 }
 
-BootstrapPlan plan_bootstrap(const Settings& settings) {
-  Config config = choose_config(settings);
+BootstrapPlan plan_bootstrap(const anyccl_options& options) {
+  Config config = read_config(options);
+  const Settings settings = config.settings;
   const JobInfo job = current_job_info();
   BootstrapPlan plan = choose_bootstrap(config, job);
   try {

@@ -22,7 +22,8 @@ struct BootstrapPlan {
   std::shared_ptr<mpi::Creation> through_mpi;
 };
 
-BootstrapPlan plan_bootstrap(const Settings& settings);
+// If this fails, it tells the ranks that are waiting for this one.
+BootstrapPlan plan_bootstrap(const anyccl_options& options);
 // For ranks that are known to be threads of this process, whatever the launcher and the environment say.
 BootstrapPlan plan_bootstrap_within_process(Settings settings);
 

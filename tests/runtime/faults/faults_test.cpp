@@ -49,13 +49,6 @@ class Faults : public testing::TestWithParam<Platform> {
     return error_in(comm, [&] { comm.barrier(); });
   }
 
-  static void expect_working(Communicator& comm, int size) {
-    ASSERT_EQ(comm.size(), size);
-    const auto value = upload(comm, std::vector{1});
-    comm.all_reduce(value);
-    EXPECT_THAT(download(comm, value), ElementsAre(size));
-  }
-
   // Waits through the GPU's driver, like a program that never calls anyccl_wait.
   static void synchronize_in_the_driver(const Communicator& comm, void* stream) { Driver(comm).synchronize(stream); }
 };

@@ -1,5 +1,7 @@
-// At seeded random moments, a rank is killed, is stopped, exits or makes the wrong call. ANYCCL_TEST_FAULTS is the
-// number of faults (40), and ANYCCL_TEST_FIRST_FAULT is the seed of the first.
+// At seeded random moments, a rank is killed, is stopped, exits, aborts or makes the wrong call, sometimes just after
+// the whole job has been suspended. Meanwhile the ranks run collectives, split, allocate and free, and may do the same
+// on a second thread. ANYCCL_TEST_FAULTS is the number of faults (40), and ANYCCL_TEST_FIRST_FAULT is the seed of the
+// first.
 #include <sys/wait.h>
 
 #include <csignal>
@@ -16,7 +18,10 @@ namespace {
 
 using base::Clock;
 
-enum class Harm { kill, exit, stop, mismatch };
+constexpr auto kDeadline = 2s;
+
+// The first three are signals from outside.
+enum class Harm { kill, exit, stop, mismatch, abort };
 
 struct Trial {
   explicit Trial(uint64_t number) : seed(base::mix(7, number)) {}
@@ -25,17 +30,21 @@ struct Trial {
   uint64_t seed;
   int size = 2 + static_cast<int>(random(1, 4));
   int victim = static_cast<int>(random(2, static_cast<uint64_t>(size)));
-  Harm harm = std::array{Harm::kill, Harm::kill,     Harm::kill,     Harm::kill,
+  Harm harm = std::array{Harm::kill, Harm::kill,     Harm::kill,     Harm::abort,
                          Harm::exit, Harm::mismatch, Harm::mismatch, Harm::stop}[random(3, 8)];
+  bool victim_survives = harm >= Harm::mismatch;
   Platform platform =
       platform_named(std::array{"shm", "shm", "shm_staged", "shm_single_copy", "shm_alloc", "nccl"}[random(4, 6)]);
   // The fault comes at any time from before creation until well into the calls.
   std::chrono::microseconds delay{random(5, uint64_t{500} << random(6, 8))};
   bool shrinks = random(7, 3) == 0;
+  bool has_second_thread = random(9, 3) == 0;
+  bool suspends = !victim_survives && random(10, 12) == 0;
 };
 
 struct Scoreboard {
   std::atomic<int> started;
+  std::atomic<int> judged;
   std::atomic<Clock::time_point> harmed_at;
   std::atomic<Clock::duration> slowest_notice;
   std::atomic<uint64_t> checked_calls;
@@ -54,27 +63,77 @@ class SoakedRank {
 
   void run() {
     Options options = trial_.platform.set_up(rank_);
-    options.timeout = 2;
+    options.timeout = base::to_seconds(kDeadline);
     const size_t descriptors = open_descriptors();
+    if (trial_.harm == Harm::exit) std::signal(SIGUSR1, [](int) { _exit(0); });
     ++board_.started;
     while (board_.started <= trial_.size) std::this_thread::yield();
-    if (trial_.harm == Harm::exit && rank_ == trial_.victim) {
-      std::signal(SIGUSR1, [](int) { _exit(0); });
-    }
     {
-      std::optional<Communicator> comm;
-      const Error error = error_of([&] {
-        comm.emplace(options);
-        for (uint64_t step = 0;; ++step) call_and_check(*comm, step, true);
-      });
-      judge(error, comm.has_value());
+      Workload main;
+      Workload second;
+      {
+        std::jthread thread;
+        if (trial_.has_second_thread) thread = std::jthread([&] { run_beside(second); });
+        const Error error = error_of([&] { run_until_fault(main, options); });
+        judge(error, main);
+      }
+      // A rank that left or shrank its communicators now would cause a fault of its own.
+      ++board_.judged;
+      EXPECT_TRUE(eventually([&] { return board_.judged >= trial_.size - (trial_.victim_survives ? 0 : 1); }));
       // Creation fails if the victim dies before the others have seen it. There is then nothing to shrink.
-      if (comm && trial_.shrinks && trial_.harm != Harm::mismatch) go_on(*comm);
+      if (main.comm && trial_.shrinks) go_on(*main.comm);
     }
     EXPECT_TRUE(eventually([&] { return open_descriptors() <= descriptors; })) << "a descriptor has leaked";
   }
 
  private:
+  struct Workload {
+    std::optional<Communicator> comm;
+    std::optional<Communicator> child;
+    bool in_child = false;
+  };
+
+  void run_until_fault(Workload& work, const Options& options) {
+    work.comm.emplace(options);
+    std::jthread aborter;
+    if (trial_.harm == Harm::abort && rank_ == trial_.victim) {
+      aborter = std::jthread([&] {
+        std::this_thread::sleep_for(trial_.delay);
+        work.comm->abort();
+      });
+    }
+    for (uint64_t step = 0;; ++step) take_step(work, step, true);
+  }
+
+  // Only the death or the stopping of a process may disturb this communicator.
+  void run_beside(Workload& work) {
+    Options options;
+    options.id = "second thread";
+    options.timeout = base::to_seconds(kDeadline);
+    const Error error = error_of([&] {
+      work.comm.emplace(options);
+      for (uint64_t step = 1000; step < 1020 || !trial_.victim_survives; ++step) take_step(work, step, false);
+    });
+    if (!trial_.victim_survives) return judge(error, work);
+    EXPECT_THAT(error, fails_with(ANYCCL_OK));
+  }
+
+  void take_step(Workload& work, uint64_t step, bool may_err) {
+    call_and_check(*work.comm, step, may_err);
+    const uint64_t extra = trial_.random(base::mix(1, step), 12);
+    if (extra == 0 && std::string_view(work.comm->device()) == "cpu") {
+      SymmetricHeap heap(*work.comm, 1 << 16);
+      EXPECT_EQ(std::exchange(heap.alloc<int>(1)[0], 1), 0);
+    }
+    if (extra == 1 || extra == 2) {
+      const auto color = static_cast<int>(trial_.random(base::mix(step, static_cast<uint64_t>(rank_)), 2));
+      work.child = work.comm->split(color, -rank_);
+      work.in_child = true;
+      call_and_check(*work.child, step, false);
+      work.in_child = false;
+    }
+  }
+
   int input(int rank, uint64_t step, size_t index) const {
     return static_cast<int>((step * 7 + index * 3 + static_cast<size_t>(rank) * 1009) % 100003);
   }
@@ -90,7 +149,8 @@ class SoakedRank {
     std::vector<int> in(kind == 3 ? count * size : count);
     std::vector<int> out(kind >= 2 ? count * size : count, -1);
     for (size_t i = 0; i < in.size(); ++i) in[i] = input(comm.rank(), step, i);
-    const bool allocates = trial_.platform.on_gpu() || trial_.platform.buffers == Buffers::from_anyccl;
+    const bool allocates =
+        std::string_view(comm.device()) != "cpu" || trial_.platform.buffers == Buffers::from_anyccl || step % 5 == 0;
     const Buffer<int> own_in = allocates ? upload(comm, in) : Buffer<int>();
     const Buffer<int> own_out = allocates ? upload(comm, out) : Buffer<int>();
     const Input source = allocates ? Input(own_in) : Input(in);
@@ -115,27 +175,29 @@ class SoakedRank {
     ++board_.checked_calls;
   }
 
-  void judge(const Error& error, bool created) {
+  void judge(const Error& error, const Workload& work) {
     if (error.status() == ANYCCL_PEER_LOST) {
       const Clock::duration notice = Clock::now() - board_.harmed_at.load();
       for (Clock::duration slowest = board_.slowest_notice; notice > slowest;)
         board_.slowest_notice.compare_exchange_weak(slowest, notice);
     }
-    if (!created) {
+    if (!work.comm && !trial_.victim_survives) {
       // A rank that dies before it joins cannot be told from a late one, and one that arrives after the others have
       // given up finds nobody.
       EXPECT_THAT(error.status(), testing::AnyOf(ANYCCL_PEER_LOST, ANYCCL_TIMEOUT)) << error.what();
       return;
     }
-    anyccl_status expected = trial_.harm == Harm::stop ? ANYCCL_TIMEOUT : ANYCCL_PEER_LOST;
-    if (trial_.harm == Harm::mismatch) expected = ANYCCL_MISMATCH;
-    EXPECT_THAT(error, fails_with(expected));
+    constexpr std::array kStatuses = {ANYCCL_PEER_LOST, ANYCCL_PEER_LOST, ANYCCL_TIMEOUT, ANYCCL_MISMATCH,
+                                      ANYCCL_ABORTED};
+    EXPECT_THAT(error, fails_with(kStatuses[static_cast<size_t>(trial_.harm)]));
+    // The ranks of a child have other numbers.
+    if (work.in_child) return;
     EXPECT_THAT(error.ranks(), testing::Contains(trial_.victim)) << error.what();
   }
 
   void go_on(Communicator& comm) {
     Communicator survivors = comm.shrink();
-    EXPECT_LT(survivors.size(), trial_.size);
+    EXPECT_EQ(survivors.size(), trial_.size - (trial_.victim_survives ? 0 : 1));
     for (uint64_t step = 0; step < 5; ++step) call_and_check(survivors, step, false);
   }
 
@@ -146,6 +208,7 @@ class SoakedRank {
 
 void run_trial(const Trial& trial, Scoreboard& board) {
   board.started = 0;
+  board.judged = 0;
   const std::string job = unique_id();
   Processes processes;
   std::vector<pid_t> pids;
@@ -159,8 +222,14 @@ void run_trial(const Trial& trial, Scoreboard& board) {
   ASSERT_TRUE(eventually([&] { return board.started == trial.size; }));
   ++board.started;
   const pid_t victim = pids[static_cast<size_t>(trial.victim)];
-  if (trial.harm != Harm::mismatch) {
+  if (!trial.victim_survives) {
     std::this_thread::sleep_for(trial.delay);
+    if (trial.suspends) {
+      for (const pid_t pid : pids) kill(pid, SIGSTOP);
+      std::this_thread::sleep_for(kDeadline + 200ms);
+      for (const pid_t pid : pids) kill(pid, SIGCONT);
+      std::this_thread::sleep_for(trial.delay);
+    }
     board.harmed_at = Clock::now();
     kill(victim, std::array{SIGKILL, SIGUSR1, SIGSTOP}[static_cast<size_t>(trial.harm)]);
     std::erase(pids, victim);

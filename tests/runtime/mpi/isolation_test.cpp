@@ -133,16 +133,10 @@ TEST_F(Isolation, ACallFromTheInterruptHookLeavesTheWaitingOneAlone) {
     comm.all_to_all_v(in, counts, {}, out, counts, {});
     for (size_t i = 0; i < out.size(); ++i) EXPECT_EQ(out[i], static_cast<int>(i / count));
   };
-  std::function<void()> nested;
-  Options options;
-  options.interrupted_context = &nested;
-  options.interrupted = [](void* context) {
-    if (const auto call = std::exchange(*static_cast<std::function<void()>*>(context), nullptr)) call();
-    return 0;
-  };
-  Communicator outer(options);
+  WhileWaiting while_waiting;
+  Communicator outer(while_waiting.hooked());
   // The others come to the outer call only after the inner one, which rank 0 makes from its hook.
-  if (rank_ == 0) nested = [&] { exchange(world_, 7); };
+  if (rank_ == 0) while_waiting.run([&] { exchange(world_, 7); });
   if (rank_ != 0) exchange(world_, 7);
   exchange(outer, 3);
 }

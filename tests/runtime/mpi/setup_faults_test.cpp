@@ -1,13 +1,8 @@
 // Mismatches and failures of set-up calls reach all hosts. These run in one job of two hosts with two ranks each. The
 // deadline is far away, so an error of the right kind has not waited for it.
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <cstdlib>
 #include <thread>
 
-#include "base/descriptor.hpp"
-#include "base/scope_exit.hpp"
 #include "support/platform.hpp"
 
 namespace anyccl::test {
@@ -28,16 +23,8 @@ class SetupFaults : public testing::Test {
 
   // The error of `action`, which one rank runs without being able to open a descriptor.
   Error error_without_descriptors(int victim, const std::function<void()>& action) const {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    const base::ScopeExit restore([&] { setrlimit(RLIMIT_NOFILE, &limit); });
-    // poll() refuses more descriptors than the limit, and MPI needs it. So the limit is not 0, and is used up instead.
-    const rlimit low = {256, limit.rlim_max};
-    std::vector<base::Descriptor> taken;
-    if (rank_ == victim) {
-      setrlimit(RLIMIT_NOFILE, &low);
-      for (int fd = dup(STDERR_FILENO); fd >= 0; fd = dup(STDERR_FILENO)) taken.emplace_back(fd);
-    }
+    std::optional<OutOfDescriptors> shortage;
+    if (rank_ == victim) shortage.emplace();
     return error_of(action);
   }
 
