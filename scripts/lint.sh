@@ -16,7 +16,7 @@ format() {
 # clang-tidy reads every source, so it needs the headers of all that the tests and the benchmarks use.
 lint_needs() {
   echo "${build_needs[@]}" "${gtest_needs[@]}" libopenmpi-dev .cache/mypy "${vendor_header_needs[@]}" "${format_needs[@]}" \
-    shellcheck .cache/torch-sources
+    shellcheck relacy-dev .cache/torch-sources
 }
 
 need_lint_packages() {

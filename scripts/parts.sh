@@ -7,7 +7,7 @@ source scripts/build.sh
 {
   default_parts=(cpp package python release compatibility)
   # The tour compares timings, so it comes last, when the builds in the background are over.
-  other_ci_parts=(vendors manual torch pip asan tsan tour)
+  other_ci_parts=(vendors manual torch pip asan tsan models tour)
   slow_parts=(soak arm fuzz versions unity)
 }
 export ANYCCL_TEST_FULL=${ANYCCL_TEST_FULL:-0}
@@ -41,6 +41,7 @@ describe() {
       targets+=(api_tests device_tests unit_tests)
       ;;
     tsan) targets=(anyccl_kernel_images) ;;
+    models) needs=(g++ spin relacy-dev) targets=() ;;
     soak) needs+=("${mpi_needs[@]}") targets=(api_tests mpi_tests) ;;
     arm)
       if [[ $(uname -m) == x86_64 ]]; then needs+=(g++-aarch64-linux-gnu qemu-user); fi
@@ -164,6 +165,8 @@ part_tsan() {
   ANYCCL_TEST_SAMPLE=$((full ? 25 : 10)) sanitized run_ctest "$(sanitized_folder tsan)" --tests-regex "$threaded" \
     --exclude-regex "$never_sanitized|$unseen"
 }
+
+part_models() { tests/models/run; }
 
 # part_soak [FAULTS]
 part_soak() {

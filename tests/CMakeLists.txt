@@ -13,6 +13,7 @@ else()
 endif()
 include(GoogleTest)
 add_subdirectory(support)
+add_subdirectory(models)
 
 function(anyccl_add_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")

@@ -1,0 +1,145 @@
+// A Spin model of BlockBarrier and StagedLink in src/device/direct/links.hpp, as exchange_through and
+// exchange_zero_copy in collectives.hpp use them. It checks the reuse of the two staging areas and of the callers'
+// buffers over every series of CALLS calls. A call passes one or two barriers, so it may begin on either area.
+//
+// With GIVES_UP, any wait may give up, and the rank then goes on to the kernels that are queued behind it. The model
+// checks that no rank passes a barrier which a peer has not entered. CHECKS_RESULTS also asks that every result be
+// right or NaN, which the product does not achieve. ONLY_STAGED and ONLY_ZERO_COPY each show one way:
+// - Rank 0 gives up in barrier n + 1, while rank 1 has yet to read round n. Rank 0's next kernel writes round n + 2
+//   into the same area. If round n was the last of its call, rank 1 ends that call with the wrong data.
+// - Rank 0 gives up in the second barrier of a zero-copy call, and its next kernel reuses the input. Rank 1 then reads
+//   that input, and passes the barrier, which rank 0 did enter.
+//
+// A rank has one block of one thread here, since blocks share neither flags nor areas. Memory is sequentially
+// consistent, and barrier.cpp has the memory orders. The round has 63 bits in the product, and so never wraps.
+//
+// RANKS is 2 or 3. Each macro in lower case that an #ifdef tests is a mutation, which `run` lists.
+
+#include "peers.pml"
+
+#ifndef GIVES_UP
+#define CHECKS_RESULTS
+#endif
+
+#define GIVEN_UP 128
+#ifdef one_area
+#define AREAS 1
+#else
+#define AREAS 2
+#endif
+#define STAGED(owner, round, sender) staging[((owner) * AREAS + (round) % AREAS) * RANKS + (sender)]
+
+#ifdef equal_comparison
+#define HAS_ARRIVED (arrivals[me * RANKS + PEER] == round)
+#else
+#define HAS_ARRIVED (arrivals[me * RANKS + PEER] >= round)
+#endif
+
+#ifdef announces_after_giving_up
+#define ANNOUNCED round
+#else
+#define ANNOUNCED (round < GIVEN_UP -> round : 0)
+#endif
+
+// This names a barrier, and the data that it guards, by the call and not by the round.
+#define STEP(phase) (1 + 2 * call + (phase))
+
+// A reduce-scatter or an all-gather has one phase, and an all-reduce two.
+mtype = { one_phase, two_phases, zero_copy };
+mtype plan[CALLS];
+
+byte arrivals[RANKS * RANKS];
+byte staging[RANKS * AREAS * RANKS];
+byte inputs[RANKS];
+byte outputs[RANKS * RANKS];
+// The set of the steps whose barriers each rank has entered. Only the assertion reads it.
+short entered[RANKS];
+
+inline await(phase) {
+  if
+  :: HAS_ARRIVED ->
+    peer_is_in_step = (entered[PEER] & (1 << STEP(phase))) != 0;
+    assert(peer_is_in_step)
+#ifdef GIVES_UP
+  :: else -> complete = false
+#endif
+  fi
+}
+
+inline pass(phase) {
+  atomic { round++; entered[me] = entered[me] | (1 << STEP(phase)) }
+  FOR_EACH_PEER(arrivals[PEER * RANKS + me] = ANNOUNCED);
+  FOR_EACH_PEER(WHEN(complete, await(phase)));
+#ifndef forgets_giving_up
+  round = (complete -> round : round | GIVEN_UP)
+#endif
+}
+
+inline check(place, phase) {
+#ifdef CHECKS_RESULTS
+  data_is_right = data_is_right && place == STEP(phase)
+#else
+  skip
+#endif
+}
+
+// As in rounds.pml, a series of writes or of reads may be a single step.
+inline staged_phase(phase) {
+  atomic { FOR_EACH_PEER(STAGED(PEER, round + 1, me) = STEP(phase)) }
+  pass(phase);
+  atomic { WHEN(complete, FOR_EACH_PEER(check(STAGED(me, round, PEER), phase))) }
+}
+
+// The program's own kernels write the input before the call. After it they read the output and reuse the input.
+inline exchange_zero_copy() {
+  inputs[me] = STEP(0);
+#ifndef no_first_barrier
+  pass(0);
+#endif
+  if
+  :: complete ->
+    atomic { FOR_EACH_PEER(check(inputs[PEER], 0)) }
+    atomic { FOR_EACH_PEER(outputs[PEER * RANKS + me] = STEP(1)) }
+#ifndef no_second_barrier
+    pass(1)
+#endif
+  :: else
+  fi;
+  atomic { FOR_EACH_PEER(check(outputs[me * RANKS + PEER], 1)) }
+  inputs[me] = 0
+}
+
+proctype rank(byte me) {
+  byte call, round, turn;
+  bool complete, data_is_right, peer_is_in_step = true;
+  for (call : 0 .. CALLS - 1) {
+    complete = true;
+    data_is_right = true;
+    if
+    :: plan[call] == zero_copy -> exchange_zero_copy()
+    :: else ->
+      staged_phase(0);
+      WHEN(plan[call] == two_phases && complete, staged_phase(1))
+    fi;
+    // A call that has given up fills its output with NaN.
+    assert(data_is_right || !complete)
+  }
+}
+
+init {
+  byte i;
+  atomic {
+    for (i : 0 .. CALLS - 1) {
+      if
+#ifndef ONLY_ZERO_COPY
+      :: plan[i] = one_phase
+      :: plan[i] = two_phases
+#endif
+#ifndef ONLY_STAGED
+      :: plan[i] = zero_copy
+#endif
+      fi
+    }
+    for (i : 0 .. RANKS - 1) { run rank(i) }
+  }
+}
