@@ -3,6 +3,8 @@
 //
 // A call has one or two phases. In each, a block calls send() for its packs, then flush(), and then receive(). It calls
 // start() before each range of packs, and finish() once in each call.
+//
+// tests/models/packets.pml, barrier.pml and barrier.cpp are models of these protocols, and must change with them.
 #pragma once
 
 #include "anyccl/device/wait.hpp"

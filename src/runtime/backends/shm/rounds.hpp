@@ -37,6 +37,8 @@ namespace anyccl::runtime::shm {
 // round that used them. A rank thus writes into the very lines that it has just read, which its cache already holds.
 // Between AMD's core complexes that is three times as fast as taking lines back from the reader. The price is that a
 // step must finish reading its receive buffers before it writes its send buffers.
+//
+// tests/models/rounds.pml and rounds.cpp are models of this protocol, and must change with it.
 class Rounds {
  public:
   static size_t payload_bytes(size_t members);
