@@ -30,7 +30,7 @@ json doctor_report(const std::string& script) {
 TEST(Doctor, TheActiveEnvironmentShadowsCondaAndTheLoader) {
   const json report = doctor_report(R"sh(
     put nccl-22809 'my [env]/lib/python3.12/site-packages/nvidia/nccl/lib'; put nccl-21803 conda/lib; put nccl-21803 system
-    VIRTUAL_ENV="$PWD/my [env]" CONDA_PREFIX=$PWD/conda LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$PWD/system)sh");
+    VIRTUAL_ENV="$PWD/my [env]" CONDA_PREFIX=$PWD/conda LD_LIBRARY_PATH=$FAKES/cuda:$PWD/system)sh");
   const json& nccl = report["libraries"]["nccl"];
   EXPECT_EQ(nccl["version"], "2.28.9");
   EXPECT_THAT(nccl["path"], EndsWith("site-packages/nvidia/nccl/lib/libnccl.so.2"));
@@ -43,7 +43,7 @@ TEST(Doctor, TheActiveEnvironmentShadowsCondaAndTheLoader) {
 TEST(Doctor, SaysWhyEachPathFailed) {
   const json nccl = doctor_report(R"sh(
     mkdir broken; echo junk > broken/libnccl.so.2; put nccl-21701 old; put nccl-21803 good
-    LD_LIBRARY_PATH=$PWD/empty:$PWD/broken:$PWD/old:$PWD/good:$LD_LIBRARY_PATH)sh")["libraries"]["nccl"];
+    LD_LIBRARY_PATH=$PWD/empty:$PWD/broken:$PWD/old:$PWD/good:$FAKES/cuda)sh")["libraries"]["nccl"];
   EXPECT_EQ(nccl["tried"][0]["error"], "no such file");
   EXPECT_THAT(nccl["tried"][1]["error"], HasSubstr("too short"));
   EXPECT_THAT(nccl["tried"][2]["error"], HasSubstr("NCCL 2.17.1"));
@@ -102,10 +102,12 @@ TEST(Doctor, ShowsTheLinksAndRefusedPeerAccess) {
 }
 
 TEST(Doctor, TestsOurOwnKernelsWhereTheLibraryIsMissing) {
-  const Outcome run = shell(std::string(kPrelude) + "ANYCCL_NCCL_LIBRARY=/none ANYCCL_RCCL_LIBRARY=/none doctor");
+  const Outcome run = shell(std::string(kPrelude) +
+                            "FAKE_GPU_CAPABILITY=94 ANYCCL_NCCL_LIBRARY=/none ANYCCL_RCCL_LIBRARY=/none doctor");
   EXPECT_EQ(run.status, 0) << run.out;
   EXPECT_THAT(run.out, HasSubstr("NCCL: not found, so only the direct back end can use these GPUs"));
   EXPECT_THAT(run.out, HasSubstr("2 x cuda: passed"));
+  EXPECT_THAT(run.out, HasSubstr("2 x hip: passed"));
 }
 
 TEST(Doctor, AFailedSelfTestExitsWithOne) {

@@ -3,12 +3,7 @@
 // buffers over every series of CALLS calls. A call passes one or two barriers, so it may begin on either area.
 //
 // With GIVES_UP, any wait may give up, and the rank then goes on to the kernels that are queued behind it. The model
-// checks that no rank passes a barrier which a peer has not entered. CHECKS_RESULTS also asks that every result be
-// right or NaN, which the product does not achieve. ONLY_STAGED and ONLY_ZERO_COPY each show one way:
-// - Rank 0 gives up in barrier n + 1, while rank 1 has yet to read round n. Rank 0's next kernel writes round n + 2
-//   into the same area. If round n was the last of its call, rank 1 ends that call with the wrong data.
-// - Rank 0 gives up in the second barrier of a zero-copy call, and its next kernel reuses the input. Rank 1 then reads
-//   that input, and passes the barrier, which rank 0 did enter.
+// checks that no rank passes a barrier which a peer has not entered, and that a call which ends normally is right.
 //
 // A rank has one block of one thread here, since blocks share neither flags nor areas. Memory is sequentially
 // consistent, and barrier.cpp has the memory orders. The round has 63 bits in the product, and so never wraps.
@@ -16,10 +11,6 @@
 // RANKS is 2 or 3. Each macro in lower case that an #ifdef tests is a mutation, which `run` lists.
 
 #include "peers.pml"
-
-#ifndef GIVES_UP
-#define CHECKS_RESULTS
-#endif
 
 #define GIVEN_UP 128
 #ifdef one_area
@@ -39,6 +30,12 @@
 #define ANNOUNCED round
 #else
 #define ANNOUNCED (round < GIVEN_UP -> round : 0)
+#endif
+
+#ifdef sends_after_giving_up
+#define MAY_SEND true
+#else
+#define MAY_SEND (round < GIVEN_UP)
 #endif
 
 // This names a barrier, and the data that it guards, by the call and not by the round.
@@ -71,21 +68,18 @@ inline pass(phase) {
   FOR_EACH_PEER(arrivals[PEER * RANKS + me] = ANNOUNCED);
   FOR_EACH_PEER(WHEN(complete, await(phase)));
 #ifndef forgets_giving_up
-  round = (complete -> round : round | GIVEN_UP)
+  round = (complete -> round : round | GIVEN_UP);
+#endif
+#ifndef keeps_its_arrival
+  FOR_EACH_PEER(WHEN(!complete, arrivals[PEER * RANKS + me] = 0))
 #endif
 }
 
-inline check(place, phase) {
-#ifdef CHECKS_RESULTS
-  data_is_right = data_is_right && place == STEP(phase)
-#else
-  skip
-#endif
-}
+inline check(place, phase) { data_is_right = data_is_right && place == STEP(phase) }
 
 // As in rounds.pml, a series of writes or of reads may be a single step.
 inline staged_phase(phase) {
-  atomic { FOR_EACH_PEER(STAGED(PEER, round + 1, me) = STEP(phase)) }
+  atomic { WHEN(MAY_SEND, FOR_EACH_PEER(STAGED(PEER, round + 1, me) = STEP(phase))) }
   pass(phase);
   atomic { WHEN(complete, FOR_EACH_PEER(check(STAGED(me, round, PEER), phase))) }
 }
@@ -131,13 +125,9 @@ init {
   atomic {
     for (i : 0 .. CALLS - 1) {
       if
-#ifndef ONLY_ZERO_COPY
       :: plan[i] = one_phase
       :: plan[i] = two_phases
-#endif
-#ifndef ONLY_STAGED
       :: plan[i] = zero_copy
-#endif
       fi
     }
     for (i : 0 .. RANKS - 1) { run rank(i) }

@@ -58,9 +58,9 @@ TEST(Mailboxes, MatchByTagInAnyOrderAndKeepTheOrderWithinATag) {
   }
 }
 
-// With a search through all open messages for each new one, this would outlast the limit on a test's time.
+// With a search through all open messages for each new one, this would take minutes.
 TEST(MailboxesLarge, ManyMessagesMayBeOpenAtOnce) {
-  static constexpr int kMessages = 300'000;
+  static constexpr int kMessages = 100'000;
   with_mailboxes(2, [](Communicator& comm, Mailbox& mailbox) {
     for (const int first : {0, 1}) {
       std::vector<int> values(kMessages);

@@ -148,7 +148,9 @@ ANYCCL_DEVICE void exchange_through(const Arguments& call) {
 // Invariant: a rank touches a peer's buffers only between two barriers, and so only while that peer's kernel is
 // running. In an all-reduce of two ranks, both pass the first barrier. Rank 0 then reads the first half of both inputs
 // and writes the first half of both outputs, and rank 1 does the same with the second halves. The second barrier keeps
-// each kernel from ending while the other still reads its input or writes its output.
+// each kernel from ending while the other still reads its input or writes its output. A kernel that gives up cannot
+// wait for that. A slow peer then fails its own second barrier, but may still have written its part of this rank's
+// output.
 //
 // The first barrier needs no release, because earlier kernels wrote the inputs. The second needs one only if the call
 // gathers, since otherwise nothing was written to a peer.

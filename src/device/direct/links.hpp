@@ -27,13 +27,16 @@ namespace anyccl::device::direct {
 // gave up.
 //
 // A block that has given up is out of step with its peers, and a late one must not take its later rounds for those that
-// it missed. So the block adds kGivenUp to its round for good. It then announces 0, and never passes a barrier again.
+// it missed. So the block adds kGivenUp to its round for good, and never passes a barrier again. Its kernel is about to
+// end, and the program may then reuse buffers that a slow peer is still reading. So the block also resets its entries
+// to 0, which is the one exception to the invariant. That peer then gives up too.
 template <int Ranks>
 class BlockBarrier {
  public:
   ANYCCL_DEVICE explicit BlockBarrier(const Arguments& call) : call_(call), round_(call.own->rounds[block_index()]) {}
 
   ANYCCL_DEVICE uint64_t round() const { return round_; }
+  ANYCCL_DEVICE bool has_given_up() const { return round_ >= kGivenUp; }
 
   // Returns false if a wait gave up. With `releases`, peers then see all that this block has written. Without it, they
   // see only what earlier kernels wrote, which saves a costly fence.
@@ -42,7 +45,7 @@ class BlockBarrier {
     sync_block();
     const auto size = static_cast<unsigned>(call_.size);
     const auto me = static_cast<unsigned>(call_.rank);
-    const uint64_t announced = round_ < kGivenUp ? round_ : 0;
+    const uint64_t announced = has_given_up() ? 0 : round_;
     ANYCCL_KEEP_ROLLED
     for (unsigned peer = thread_index(); peer < size; peer += thread_count()) {
       if (peer == me) continue;
@@ -62,6 +65,12 @@ class BlockBarrier {
     }
     if (all_in_block(arrived, &call_.own->failed)) return true;
     round_ |= kGivenUp;
+    ANYCCL_KEEP_ROLLED
+    for (unsigned peer = thread_index(); peer < size; peer += thread_count()) {
+      if (peer != me) store_relaxed(&channel_of(peer)->arrivals[block_index()][me], uint64_t{0});
+    }
+    fence(Scope::system);
+    sync_block();
     return false;
   }
 
@@ -249,6 +258,8 @@ class StagedLink {
   ANYCCL_DEVICE void start(Range /*range*/) {}
 
   ANYCCL_DEVICE void send(int peer, int /*phase*/, uint32_t pack, Pack value) const {
+    // After a barrier that it has not passed, a block cannot know that the peer is done with the area.
+    if (barrier_.has_given_up()) return;
     store_pack(slot(call_.channels[peer], barrier_.round() + 1, call_.rank) + pack, value);
   }
 

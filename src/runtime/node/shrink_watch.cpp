@@ -1,13 +1,17 @@
 #include "runtime/node/shrink_watch.hpp"
 
 #include <algorithm>
+#include <thread>
 
+#include "base/stopwatch.hpp"
 #include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime {
 namespace {
 
 using ShrinkState = ShrinkRecord::State;
+
+constexpr auto kWaitForOthersToFail = std::chrono::milliseconds(500);
 
 ShrinkRecord shrink_record_of(const NodeGroup& node, size_t member) {
   return node.member(member).shrink.read().value_or(ShrinkRecord());
@@ -44,6 +48,22 @@ void ShrinkWatch::publish_failure(const Failure& failure) {
   record_.state = ShrinkState::failed;
   write_fault(failure, record_.failure);
   publish();
+  for (base::Stopwatch stopwatch; stopwatch.read() < kWaitForOthersToFail && !have_all_failed();)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+// A mismatch also ends the shrinks of ranks that this one does not keep, if a rank that it does keep has kept them.
+bool ShrinkWatch::have_all_failed() const {
+  MemberSet concerned = record_.kept;
+  MemberSet failed = parent_.gone(parent_.peers());
+  for (size_t member = 0; member < parent_.size(); ++member) {
+    const ShrinkRecord theirs = shrink_record_of(parent_, member);
+    const bool has_just_failed = theirs.state == ShrinkState::failed && theirs.attempt >= record_.attempt;
+    if (has_just_failed || theirs.attempt > record_.attempt) failed.add(member);
+    if (has_just_failed && record_.kept.contains(member)) concerned |= theirs.kept;
+  }
+  concerned |= failed;
+  return concerned == failed;
 }
 
 std::optional<Failure> ShrinkWatch::find_fault() const {

@@ -125,7 +125,7 @@ TEST_P(SetupCalls, OneRanksOwnFailureEndsAShrinkAndNotItsNextAttempt) {
       Communicator comm = created(rank);
       if (rank == 3) raise(SIGKILL);
       EXPECT_THAT(error_without_descriptors(rank == 1, [&] { comm.shrink(excluded); }),
-                  fails_with(ANYCCL_SYSTEM_ERROR, {"rank 1", "Too many open files"}));
+                  fails_with(ANYCCL_SYSTEM_ERROR, {rank == 1 ? "" : "rank 1", "Too many open files"}));
       Communicator again = comm.shrink(excluded);
       expect_working(again, 3);
     };
