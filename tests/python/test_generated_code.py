@@ -13,11 +13,10 @@ KERNELS = FAKES.parents[1] / "src/device/direct"
 AMD = ["-x", "hip", "-nogpuinc", "-nogpulib", "--no-gpu-bundle-output"]
 NVIDIA = ["-x", "cuda", "-nocudainc", "-nocudalib", "--cuda-path=/nonexistent", "-Wno-unknown-cuda-version"]
 
-# For each target: its flags, an instruction that loads 16 bytes, and one that has to wait for a load.
 TARGETS = {
-    "gfx90a": ([*AMD, "--offload-arch=gfx90a"], r"global_load_dwordx4", r"s_waitcnt.*vmcnt|branch|:"),
-    "gfx942": ([*AMD, "--offload-arch=gfx942"], r"global_load_dwordx4", r"s_waitcnt.*vmcnt|branch|:"),
-    "sm_80": ([*NVIDIA, "--cuda-gpu-arch=sm_80"], r"ld\.global\.v4\.b32", r"\.f32|ld\.|bra|:"),
+    "gfx90a": [*AMD, "--offload-arch=gfx90a"],
+    "gfx942": [*AMD, "--offload-arch=gfx942"],
+    "sm_80": [*NVIDIA, "--cuda-gpu-arch=sm_80"],
 }
 REDUCTIONS = {
     "all_reduce": "heap.all_reduce(in, out, count, ANYCCL_BF16)",
@@ -38,13 +37,26 @@ def assembly(folder, flags, statement):
     return run("clang++-19", *flags, *common, source).stdout
 
 
+def most_packs_in_flight(code):
+    """Follows the loads of each basic block. AMD's waits say how many of the newest loads may stay unfinished."""
+    in_flight, most = [], 0
+    for line in code.splitlines():
+        if wait := re.search(r"s_waitcnt.*vmcnt\((\d+)\)", line):
+            del in_flight[: max(len(in_flight) - int(wait[1]), 0)]
+        elif re.search(r"global_load|ld\.global\.v4\.b32", line):
+            # A pack comes from a peer's address in a pair of vector registers, and the context from a scalar one.
+            in_flight.append(bool(re.search(r"dwordx4.*, off|ld\.global", line)))
+        elif re.search(r"\.f32|ld\.|bra|^\S+:", line):
+            in_flight.clear()
+        most = max(most, sum(in_flight))
+    return most
+
+
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_reduction_has_the_loads_of_eight_peers_in_flight(tmp_path, target, reduction):
-    flags, load, wait = TARGETS[target]
-    code = assembly(tmp_path, flags, REDUCTIONS[reduction])
-    events = "".join("L" if re.search(load, line) else "w" * bool(re.search(wait, line)) for line in code.splitlines())
-    assert "L" * 8 in events
+    code = assembly(tmp_path, TARGETS[target], REDUCTIONS[reduction])
+    assert most_packs_in_flight(code) == 8
     assert not re.search(r"\.local|scratch_(load|store)|buffer_(load|store)", code), "the batch is not in registers"
 
 
