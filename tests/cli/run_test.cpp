@@ -97,6 +97,15 @@ TEST(Run, AWrappedProgramGetsOneSigtermAndItsGracePeriod) {
   EXPECT_EQ(run.out, "143 saved0 saved1 2\n");
 }
 
+TEST(Run, CtrlCReachesAProgramInAGroupOfItsOwnAndThenOneInASessionOfItsOwn) {
+  const Outcome run = job_shell(R"sh(
+    echo 'trap "echo > stopped$RANK; exit" INT; echo > ready$RANK; while :; do sleep 0.01; done' > program
+    env --default-signal anyccl run -n 2 -- bash -c 'wrapper=setsid; [ $RANK = 1 ] || wrapper="timeout 1000"
+                                                     trap : INT; $wrapper bash program; true' &
+    await ready0 ready1; kill -INT $!; await stopped0; echo stopped*; kill -INT $!; wait $!; echo stopped*)sh");
+  EXPECT_EQ(run.out, "stopped0\nstopped0 stopped1\n");
+}
+
 TEST(Run, NothingOutlivesAKilledLauncherOrSupervisor) {
   for (const std::string victim : {"$!", "-$!", "$(cat parent)"}) {
     const Outcome run = job_shell(R"sh(
@@ -155,6 +164,16 @@ TEST(Run, KeepGoingStillEndsOnRequest) {
     anyccl run -n 2 --keep-going --grace 0 -- sh -c '[ $RANK = 0 ] || trap "" TERM; echo > $RANK; sleep 1000' &
     await 0 1; kill -TERM $!; wait $!)sh");
   EXPECT_EQ(run.status, 128 + 15);
+}
+
+TEST(Run, KeepGoingOutlastsAnIgnoredHangup) {
+  const Outcome run = job_shell(R"sh(
+    nohup anyccl run -n 2 --keep-going -- bash -c 'trap "echo > seen$RANK" USR1; echo > $RANK; await seen$RANK
+                                                   [ $RANK = 0 ] || exit 7; await failed' 2> errors &
+    await 0 1; kill -HUP $!; kill -USR1 $!; until grep -q "status 7" errors; do sleep 0.01; done
+    echo > failed; wait $!; echo $?; cat errors)sh");
+  EXPECT_THAT(run.out, testing::StartsWith("7\n"));
+  EXPECT_THAT(run.out, HasSubstr("the others go on"));
 }
 
 // In the first case Ctrl-Z stops the job, and in the second a scheduler stops each of its processes.

@@ -65,6 +65,7 @@ class Supervisor {
 
  private:
   enum class Phase : uint8_t { running, noticing, terminating, killing };
+  enum class Session : uint8_t { ours, other };
 
   void enter(Phase phase) {
     phase_ = phase;
@@ -80,8 +81,8 @@ class Supervisor {
       if (!status_)
         output_.say("the ranks have exited, but processes that they started are still running; ending those");
       // A second SIGTERM could kill a program that is still handling the first.
-      if (!is_handling_sigterm_) signal_rank_groups(SIGTERM);
-      signal_other_groups(SIGTERM);
+      if (!is_handling_sigterm_) signal_session(SIGTERM);
+      signal_other_groups(SIGTERM, Session::other);
       signal_everyone(SIGCONT);
       enter(Phase::terminating);
     }
@@ -112,12 +113,21 @@ class Supervisor {
     } else if (number == SIGTSTP || number == SIGCONT) {
       is_suspended_ = number == SIGTSTP;
       if (getppid() == launcher_) signal_everyone(is_suspended_ ? SIGSTOP : SIGCONT);
+    } else if (number == SIGUSR1 || number == SIGUSR2 || is_ignored(number)) {
+      signal_rank_groups(number);
     } else {
-      was_asked_to_end_ |= number != SIGUSR1 && number != SIGUSR2;
       if (number == SIGTERM) sigterm_passed_on_ = Clock::now();
       is_handling_sigterm_ |= number == SIGTERM && phase_ != Phase::running;
-      signal_rank_groups(number);
+      // A process with a session of its own usually gets the signal from its parent, and should not get it twice.
+      const bool is_repeated = std::exchange(was_asked_to_end_, true);
+      is_repeated&& phase_ == Phase::running ? signal_everyone(number) : signal_session(number);
     }
+  }
+
+  // Whoever has started us with a signal ignored, as nohup does, does not mean it to end the job.
+  static bool is_ignored(int number) {
+    struct sigaction action = {};
+    return sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
   }
 
   // Returns whether any process of the job is left.
@@ -178,16 +188,23 @@ class Supervisor {
     }
   }
 
-  // Wrappers such as timeout and setsid move their programs to groups of their own.
-  void signal_other_groups(int number) const {
+  // Wrappers move their programs to groups of their own: timeout within our session, and setsid to another.
+  void signal_other_groups(int number, Session session) const {
     for (const Descendant& process : descendants()) {
-      if (!has(pids_, process.group)) kill(process.pid, number);
+      const Session theirs = getsid(process.pid) == getsid(0) ? Session::ours : Session::other;
+      if (!has(pids_, process.group) && theirs == session) kill(process.pid, number);
     }
   }
 
-  void signal_everyone(int number) const {
+  void signal_session(int number) const {
+    // The ranks come last, so that what their handlers start is not hit as well.
+    signal_other_groups(number, Session::ours);
     signal_rank_groups(number);
-    signal_other_groups(number);
+  }
+
+  void signal_everyone(int number) const {
+    signal_session(number);
+    signal_other_groups(number, Session::other);
   }
 
   static bool has(const std::vector<pid_t>& pids, pid_t pid) { return std::ranges::count(pids, pid) != 0; }
@@ -206,7 +223,7 @@ class Supervisor {
   bool is_suspended_ = false;
   bool was_asked_to_end_ = false;
   std::optional<Clock::time_point> sigterm_passed_on_;
-  bool is_handling_sigterm_ = false;  // The ranks' groups got SIGTERM shortly before the job began to end, or since.
+  bool is_handling_sigterm_ = false;  // Our session got SIGTERM shortly before the job began to end, or since.
 };
 
 }  // namespace
