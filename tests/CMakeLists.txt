@@ -122,7 +122,7 @@ if(TARGET anyccl_mpi AND ANYCCL_COMMAND AND NOT ANYCCL_SANITIZE STREQUAL "thread
   if(NOT ANYCCL_SANITIZE)
     list(APPEND cases conformance-2,2 conformance-1,1,1,1,1 huge GpuRanksBootstrapThroughMpi fault-OneRankDisagrees
       fault-PartsDisagree fault-SendAndReceiveDisagree fault-OneRankAborts fault-OneRankIsKilled fault-OneRankIsLate
-      fault-OneRankExits first-module soak)
+      fault-OneRankIsLateAndOneKilled fault-OneRankExits first-module soak)
   endif()
   foreach(case IN LISTS cases)
     add_test(NAME AcrossHosts.${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/across-hosts $<TARGET_FILE_DIR:mpi_tests> ${case})

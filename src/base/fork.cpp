@@ -8,7 +8,7 @@ namespace anyccl::base {
 namespace {
 
 struct ForkState {
-  std::mutex mutex;
+  SignalBlockingMutex mutex;
   std::vector<int> to_close;
 };
 
@@ -29,7 +29,7 @@ ForkState& fork_state() {
 
 }  // namespace
 
-std::mutex& process_mutex() { return fork_state().mutex; }
+SignalBlockingMutex& process_mutex() { return fork_state().mutex; }
 
 ProcessMark::ProcessMark() : forks_at_start_(forks.load(std::memory_order_relaxed)) { fork_state(); }
 

@@ -5,12 +5,13 @@
 #include <mutex>
 
 #include "base/descriptor.hpp"
+#include "base/mutexes.hpp"
 
 namespace anyccl::base {
 
 // The mutex that guards process-wide tables. fork() takes it first, so that the child never inherits it locked. Do not
 // block while holding it, since that would hold up every fork.
-std::mutex& process_mutex();
+SignalBlockingMutex& process_mutex();
 
 // Tells whether the current process is a forked child of the one that constructed this object. It compares a count of
 // forks, so that the check needs no system call.

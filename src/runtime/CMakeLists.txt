@@ -70,6 +70,7 @@ add_library(anyccl_runtime OBJECT
   backends/vendor/vendor_backend.cpp
   backends/vendor/window.cpp
   bootstrap/failed_rank.cpp
+  bootstrap/failure_files.cpp
   bootstrap/folder.cpp
   bootstrap/launcher.cpp
   bootstrap/local_bootstrap.cpp

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -77,6 +78,54 @@ TEST(Limits, CommunicatorsThatWereAborted) {
     Communicator again = child.shrink();
     expect_working(again, 2);
   });
+}
+
+TEST(Limits, AHeapOfWhichARankWasKilled) {
+  const Shared<std::atomic<int>> created;
+  const auto body = [&](int rank) {
+    const rlimit limit = {256 << 20, 256 << 20};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    Communicator comm;
+    {
+      const SymmetricHeap heap(comm, 50 << 20);
+      ++*created;
+      eventually([&] { return *created == 3; });
+      if (rank == 2) raise(SIGKILL);
+      EXPECT_THAT(error_of([&] { comm.barrier(); }), fails_with(ANYCCL_PEER_LOST));
+    }
+    comm = comm.shrink();
+    const SymmetricHeap heap(comm, 50 << 20);
+    comm.barrier();
+  };
+  run_ranks(3, body, {2});
+}
+
+TEST(Limits, MemoryThatAForkedChildMayWriteToIsNotUsedAgain) {
+  for (const bool from_heap : {false, true}) {
+    in_child([&] {
+      Communicator comm;
+      std::optional<Buffer<char>> buffer;
+      std::optional<SymmetricHeap> heap;
+      constexpr size_t kBytes = 1 << 20;
+      const auto allocate = [&] {
+        return from_heap ? heap.emplace(comm, kBytes).alloc<char>(kBytes).data()
+                         : buffer.emplace(comm.alloc<char>(kBytes)).data();
+      };
+      char* const old = allocate();
+      const Shared<std::atomic<bool>> replaced;
+      Processes children;
+      children.start([&] {
+        eventually([&] { return replaced->load(); });
+        std::fill_n(old, kBytes, 7);
+      });
+      buffer.reset();
+      heap.reset();
+      const char* const fresh = allocate();
+      *replaced = true;
+      children.join_all();
+      EXPECT_EQ(std::count(fresh, fresh + kBytes, 7), 0);
+    });
+  }
 }
 
 TEST(Limits, AllocationsThatWereRefused) {

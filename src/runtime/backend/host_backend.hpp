@@ -18,6 +18,8 @@ class HostBackend : public Backend {
 
   // Tells the ranks on other hosts of a fault that was raised outside any operation. Any thread may call it.
   virtual void relay_fault() {}
+  // Raises a fault that has come from another host, if one has. Any thread may call it.
+  virtual void listen_for_fault() {}
 
   Device& device() const final { return host_device(); }
   void run_step(const Call& step, const Signature& whole) final { run_to_completion(start(step, whole)); }

@@ -22,11 +22,11 @@ uint32_t failed_attempts(const std::string& key, int rank) {
   return count != failure_counts().end() ? count->second : 0;
 }
 
-void count_attempt(const std::string& key, int rank, bool succeeded) {
+void count_attempt(const std::string& key, int rank, anyccl_status outcome) {
   const std::lock_guard lock(base::process_mutex());
-  if (succeeded) {
+  if (outcome == ANYCCL_OK) {
     failure_counts().erase({key, rank});
-  } else {
+  } else if (outcome != ANYCCL_TIMEOUT && outcome != ANYCCL_ABORTED) {
     ++failure_counts()[{key, rank}];
   }
 }

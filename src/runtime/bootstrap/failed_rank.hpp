@@ -3,7 +3,8 @@
 //
 // Programs do try again after a failure, often with another device, and some ranks get there long before others. The
 // failure of a slow rank's first attempt must not end a quick rank's second one. So each rank counts its attempts, and
-// a failure does not concern the ranks that are in a later attempt.
+// a failure does not concern the ranks that are in a later attempt. An attempt that a rank has spent waiting in vain is
+// not counted, since the ranks that it waited for have not made it.
 #pragma once
 
 #include <chrono>
@@ -18,7 +19,7 @@ inline constexpr auto kLinger = std::chrono::milliseconds(500);
 
 // How many times in a row this process has failed to create that rank under that key.
 uint32_t failed_attempts(const std::string& key, int rank);
-void count_attempt(const std::string& key, int rank, bool succeeded);
+void count_attempt(const std::string& key, int rank, anyccl_status outcome);
 
 inline bool is_earlier_failure(const PeerInfo& theirs, const PeerInfo& mine) {
   return theirs.protocol == mine.protocol && theirs.failure != ANYCCL_OK && theirs.attempt < mine.attempt;

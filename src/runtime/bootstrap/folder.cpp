@@ -14,6 +14,7 @@
 #include "runtime/bootstrap/failed_rank.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/core/polling.hpp"
+#include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -30,9 +31,7 @@ std::string_view bytes_of(const Value* values, size_t count = 1) {
 class Folder {
  public:
   Folder(const std::string& root, const std::string& key, const PeerInfo& mine, const WaitPolicy& wait_policy)
-      : path_(base::concat(root, "/anyccl-", geteuid(), "-", base::hex(base::hash_text(key)))),
-        mine_(mine),
-        wait_policy_(wait_policy) {
+      : path_(root + "/" + rendezvous_name(key)), mine_(mine), wait_policy_(wait_policy) {
     std::error_code error;
     std::filesystem::create_directories(root, error);
     if (!std::filesystem::is_directory(root, error)) {
@@ -58,7 +57,7 @@ class Folder {
       infos = collect_infos();
     } catch (...) {
       infos = {mine_};
-      write_fault(current_failure(), outcome);
+      write_fault(creation_fault(0, current_failure()), outcome);
     }
     if (read_invitation() == base::hex(nonce)) unlink(invitation_path().c_str());
     base::replace_file(roster_path(base::hex(nonce)),
@@ -201,6 +200,10 @@ class Folder {
 };
 
 }  // namespace
+
+std::string rendezvous_name(const std::string& key) {
+  return base::concat("anyccl-", geteuid(), "-", base::hex(base::hash_text(key)));
+}
 
 std::vector<PeerInfo> exchange_through_folder(const std::string& root, const std::string& key, const PeerInfo& mine,
                                               const WaitPolicy& wait_policy) {

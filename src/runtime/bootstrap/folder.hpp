@@ -13,6 +13,9 @@
 
 namespace anyccl::runtime {
 
+// The names of all that the ranks with this key put in the folder begin with this.
+std::string rendezvous_name(const std::string& key);
+
 std::vector<PeerInfo> exchange_through_folder(const std::string& root, const std::string& key, const PeerInfo& mine,
                                               const WaitPolicy& wait_policy);
 

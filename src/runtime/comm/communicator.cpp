@@ -86,7 +86,10 @@ void Communicator::end_with(const Failure& fault) const {
 }
 
 void Communicator::throw_known_fault() const {
-  if (!inherited()) monitor_->poll_errors();
+  if (!inherited()) {
+    monitor_->poll_errors();
+    if (host_ != nullptr) host_->listen_for_fault();
+  }
   node().throw_if_faulted();
 }
 
@@ -109,8 +112,7 @@ void Communicator::look_for_crashed_peers() const {
     finishing |= member.calls.finished() < member.calls.queued() && member.waiting_since.load() == 0 &&
                  node().gone(MemberSet::of(index)).empty();
   }
-  if (!finishing || now - first_crash_seen(now) >= kLostAfter)
-    end_with(lost_fault(node(), crashed, "anyccl_comm_status"));
+  if (!finishing || now - first_crash_seen(now) >= kLostAfter) end_with(crashed_fault(node(), crashed));
 }
 
 base::Clock::time_point Communicator::first_crash_seen(base::Clock::time_point now) const {

@@ -6,6 +6,7 @@
 #include "runtime/backend/agreement.hpp"
 #include "runtime/backends/vendor/vendor_backend.hpp"
 #include "runtime/bootstrap/failed_rank.hpp"
+#include "runtime/bootstrap/failure_files.hpp"
 #include "runtime/bootstrap/folder.hpp"
 #include "runtime/bootstrap/launcher.hpp"
 #include "runtime/bootstrap/local_bootstrap.hpp"
@@ -104,7 +105,7 @@ void announce_failure(const BootstrapPlan& plan, const Settings& settings, std::
   PeerInfo info = make_peer_info(place.first, place.second, "", "");
   info.attempt = failed_attempts(plan.key, info.rank);
   set_failure(info, failure);
-  count_attempt(plan.key, info.rank, false);
+  count_attempt(plan.key, info.rank, failure.status());
   switch (plan.method) {
     case BootstrapMethod::none:
       announce_failure_on_host(plan.key, info);
@@ -113,9 +114,13 @@ void announce_failure(const BootstrapPlan& plan, const Settings& settings, std::
       settings.all_gather(settings.all_gather_context, &info,
                           std::vector<PeerInfo>(static_cast<size_t>(info.size)).data(), sizeof info);
       break;
-    case BootstrapMethod::folder:
+    case BootstrapMethod::folder: {
+      // The file is for the ranks that are waiting, and the exchange for those that are about to come.
+      FailureFiles files(settings.rendezvous_dir, plan.key, info.attempt);
+      files.give_up(creation_fault(info.rank, failure));
       exchange_through_folder(settings.rendezvous_dir, plan.key, info, {.timeout = kLinger});
       break;
+    }
     case BootstrapMethod::mpi:
     case BootstrapMethod::adopted:
       break;
@@ -125,14 +130,16 @@ void announce_failure(const BootstrapPlan& plan, const Settings& settings, std::
 }
 
 // A rank whose own settings are wrong does not know for certain how the others bootstrap, so it assumes the defaults.
+// Of the back ends, only `mpi` changes the way to the others.
 void announce_wrong_settings(anyccl_options options, const Failure& failure) noexcept try {
   options.device = "cpu";
-  options.backend = "auto";
   options.library = nullptr;
   options.host_memory = options.nccl_comm != nullptr ? 1 : 0;
   options.timeout = 5;
-  const Config config = choose_config(read_settings(options));
+  Settings settings = read_settings(options);
   const JobInfo job = current_job_info();
+  if (!job.by_mpi || base::lower_case(base::trim(settings.backend)) != "mpi") settings.backend = "auto";
+  const Config config = choose_config(settings);
   announce_failure(choose_bootstrap(config, job), config.settings, given_place(config.settings, job), failure);
 } catch (const std::exception&) {
   return;  // The rank does not even know its place in the job.
@@ -167,11 +174,14 @@ void exchange_through_adopted(const BootstrapPlan& plan, std::vector<PeerInfo>& 
   exchange_bytes(*backend, call.signature(), &plan.info, infos.data(), sizeof(PeerInfo));
 }
 
-std::vector<PeerInfo> exchange_infos(const BootstrapPlan& plan) {
+std::vector<PeerInfo> exchange_infos(const BootstrapPlan& plan, const CreationCheck& check) {
   const Settings& settings = plan.config->settings;
   if (plan.method == BootstrapMethod::mpi) return plan.through_mpi->exchange(plan.info);
-  if (plan.method == BootstrapMethod::folder)
-    return exchange_through_folder(settings.rendezvous_dir, plan.key, plan.info, settings.wait_policy);
+  if (plan.method == BootstrapMethod::folder) {
+    WaitPolicy wait_policy = settings.wait_policy;
+    wait_policy.creation_check = &check;
+    return exchange_through_folder(settings.rendezvous_dir, plan.key, plan.info, wait_policy);
+  }
   std::vector<PeerInfo> infos(static_cast<size_t>(plan.info.size));
   if (plan.method == BootstrapMethod::adopted) {
     exchange_through_adopted(plan, infos);
@@ -187,7 +197,9 @@ LocalBootstrap bootstrap_on_one_host(const BootstrapPlan& plan) {
   check_node_size(size);
   std::vector<int> ranks(size);
   std::iota(ranks.begin(), ranks.end(), 0);
-  return local_bootstrap(plan, plan.key, plan.info.nonce, std::move(ranks));
+  LocalBootstrap bootstrap = local_bootstrap(plan, plan.key, plan.info.nonce, std::move(ranks));
+  bootstrap.wait_policy.assumes_one_host = true;
+  return bootstrap;
 }
 
 LocalBootstrap bootstrap_among(const BootstrapPlan& plan, const std::vector<PeerInfo>& infos) {
@@ -241,12 +253,18 @@ BootstrapPlan plan_bootstrap_within_process(Settings settings) {
 
 std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
   mpi::Creation* const through_mpi = plan.through_mpi.get();
-  const CreationCheck check = [&] { return through_mpi != nullptr ? through_mpi->failure_elsewhere() : std::nullopt; };
+  std::optional<FailureFiles> through_folder;
+  if (plan.method == BootstrapMethod::folder)
+    through_folder.emplace(plan.config->settings.rendezvous_dir, plan.key, plan.info.attempt);
+  const CreationCheck check = [&] {
+    if (through_folder) return through_folder->failure_elsewhere();
+    return through_mpi != nullptr ? through_mpi->failure_elsewhere() : std::nullopt;
+  };
   std::unique_ptr<Communicator> communicator;
   std::shared_ptr<NodeGroup> node;
   try {
     std::vector<PeerInfo> infos;
-    if (plan.method != BootstrapMethod::none) infos = exchange_infos(plan);
+    if (plan.method != BootstrapMethod::none) infos = exchange_infos(plan, check);
     LocalBootstrap bootstrap =
         plan.method == BootstrapMethod::none ? bootstrap_on_one_host(plan) : bootstrap_among(plan, infos);
     bootstrap.wait_policy.creation_check = &check;
@@ -258,12 +276,14 @@ std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
         plan.config);
     if (through_mpi != nullptr) through_mpi->barrier();
   } catch (const std::exception&) {
-    if (node) node->raise(creation_fault(plan.info.rank, current_failure()));
-    if (through_mpi != nullptr) through_mpi->give_up(current_failure());
-    count_attempt(plan.key, plan.info.rank, false);
+    const Failure failure = current_failure();
+    if (node) node->raise(creation_fault(plan.info.rank, failure));
+    if (through_mpi != nullptr) through_mpi->give_up(failure);
+    if (through_folder) through_folder->give_up(creation_fault(plan.info.rank, failure));
+    count_attempt(plan.key, plan.info.rank, failure.status());
     throw;
   }
-  count_attempt(plan.key, plan.info.rank, true);
+  count_attempt(plan.key, plan.info.rank, ANYCCL_OK);
   return communicator;
 }
 

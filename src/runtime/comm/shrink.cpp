@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.hpp"
+#include "runtime/bootstrap/failure_files.hpp"
 #include "runtime/bootstrap/folder.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/comm/create.hpp"
@@ -50,19 +51,28 @@ std::unique_ptr<Communicator> create_among(const Communicator& parent, const std
   const auto config = std::make_shared<Config>(*parent.config());
   config->settings.nccl_comm = nullptr;
   const PeerInfo info = own_peer_info(*config, position_of(parent.rank(), ranks), static_cast<int>(ranks.size()));
-  const LocalBootstrap bootstrap = bootstrap_within(parent, shrink_signature(ranks), id, info, ranks, check);
-  std::vector<PeerInfo> infos;
-  if (bootstrap.ranks.size() < ranks.size()) {
-    infos = exchange_through_folder(config->settings.rendezvous_dir, base::concat("shrink ", id), info,
-                                    bootstrap.wait_policy);
-    check_peer_infos(info, infos);
-  }
-  const std::shared_ptr<NodeGroup> node = join_node_group(bootstrap);
-  watch.stop_waiting();
+  std::optional<FailureFiles> other_hosts;
+  const CreationCheck on_all_hosts = [&] {
+    std::optional<Failure> fault = check();
+    return !fault && other_hosts ? other_hosts->failure_elsewhere() : fault;
+  };
+  const LocalBootstrap bootstrap = bootstrap_within(parent, shrink_signature(ranks), id, info, ranks, on_all_hosts);
+  std::shared_ptr<NodeGroup> node;
   try {
+    std::vector<PeerInfo> infos;
+    if (bootstrap.ranks.size() < ranks.size()) {
+      const std::string key = base::concat("shrink ", id);
+      other_hosts.emplace(config->settings.rendezvous_dir, key, 0);
+      infos = exchange_through_folder(config->settings.rendezvous_dir, key, info, bootstrap.wait_policy);
+      check_peer_infos(info, infos);
+    }
+    node = join_node_group(bootstrap);
+    watch.stop_waiting();
     return finish_creation(create_backend(*config, node, infos, nullptr), config);
   } catch (const std::exception&) {
-    node->raise(creation_fault(parent.rank(), current_failure()));
+    const Failure fault = creation_fault(parent.rank(), current_failure());
+    if (node) node->raise(fault);
+    if (other_hosts) other_hosts->give_up(fault);
     throw;
   }
 }
@@ -87,15 +97,18 @@ std::unique_ptr<Communicator> shrink_communicator(Communicator& parent, std::spa
     if (kept.contains(node.me())) {
       std::erase_if(ranks, [&](int rank) { return !named && !kept.contains(static_cast<size_t>(rank)); });
       watch.keep_only(kept);
-      return create_among(parent, ranks, watch, check);
+      std::unique_ptr<Communicator> survivors = create_among(parent, ranks, watch, check);
+      if (!named) note_completed_shrink(node);
+      return survivors;
     }
   } catch (const std::exception&) {
     watch.publish_failure(creation_fault(parent.rank(), current_failure()));
     throw;
   }
-  throw Failure(ANYCCL_ABORTED,
-                base::concat("comm_shrink: rank ", parent.rank(), " came late, and the others have gone on without it"),
-                {parent.rank()});
+  throw Failure(
+      ANYCCL_ABORTED,
+      base::concat("comm_shrink: rank ", parent.rank(), " came late or failed, and the others have gone on without it"),
+      {parent.rank()});
 }
 
 }  // namespace anyccl::runtime

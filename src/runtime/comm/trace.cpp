@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/kept_descriptor.hpp"
+#include "base/mutexes.hpp"
 #include "runtime/core/json_text.hpp"
 #include "runtime/core/log.hpp"
 
@@ -42,7 +43,8 @@ class TraceFile {
            std::chrono::nanoseconds length) {
     const int rank = node.info().job_rank;
     const auto track = static_cast<int>(node.header().id % 1'000'000'000);
-    const std::lock_guard guard(mutex_);
+    const std::unique_lock guard(mutex_, std::try_to_lock);
+    if (!guard) return;
     if (named_tracks_.emplace(rank, track).second) {
       const auto name_it = [&](const char* what, const std::string& label) {
         append(JsonText::object({{"name", what},
@@ -70,8 +72,8 @@ class TraceFile {
   }
 
   void flush() {
-    const std::lock_guard guard(mutex_);
-    write_pending();
+    const std::unique_lock guard(mutex_, std::try_to_lock);
+    if (guard) write_pending();
   }
 
  private:
@@ -112,7 +114,7 @@ class TraceFile {
 
   base::KeptDescriptor file_;
   base::ProcessMark owner_;
-  std::mutex mutex_;
+  base::SkippableMutex mutex_{10s};  // The call of a signal handler that has interrupted the holder is left out.
   std::string pending_;
   std::chrono::nanoseconds last_write_{};
   std::set<std::pair<int, int>> named_tracks_;
@@ -125,7 +127,7 @@ std::atomic<TraceFile*> trace_file = nullptr;
 void open_trace() {
   const std::optional<std::string> path = base::environment("ANYCCL_TRACE");
   if (!path) return;
-  static auto* const opening = new std::mutex;
+  static auto* const opening = new base::SignalBlockingMutex;
   const std::lock_guard lock(*opening);
   if (trace_file.load() != nullptr && !trace_file.load()->inherited()) return;
   if (trace_file.exchange(new TraceFile(*path)) == nullptr) std::atexit(flush_trace);

@@ -18,6 +18,7 @@ struct WaitPolicy {
   int (*interrupted)(void*) = nullptr;
   void* context = nullptr;
   const CreationCheck* creation_check = nullptr;
+  bool assumes_one_host = false;  // The ranks have no way to meet across hosts, which a timeout should mention.
 
   bool is_interrupted() const { return interrupted != nullptr && interrupted(context) != 0; }
   std::optional<Failure> outside_fault() const {

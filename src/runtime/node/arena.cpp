@@ -1,6 +1,7 @@
 #include "runtime/node/arena.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -73,8 +74,10 @@ Arena::Arena(base::Descriptor file)
       capacity_(static_cast<uint64_t>(file_.initial_size())),
       header_(fd(), {0, header_bytes(capacity_)}, true),
       allocator_(&header() + 1, header_.extent().bytes, capacity_),
-      process_(header().processes.fetch_add(1)),
-      liveness_(fd(), process_) {}
+      process_(header().process_count.fetch_add(1)),
+      liveness_(fd(), process_) {
+  if (Process* const entry = entry_of(process_)) entry->id.store(own_process_id());
+}
 
 std::shared_ptr<Arena> Arena::create() {
   base::Descriptor file = base::above_standard_streams(memfd_create(kArenaName, MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -100,7 +103,12 @@ std::shared_ptr<Arena> Arena::create() {
 }
 
 std::shared_ptr<Arena> Arena::attach(uint64_t token, const std::function<base::Descriptor()>& receive) {
-  [[maybe_unused]] static const int registered = on_exit(note_exit, nullptr);
+  [[maybe_unused]] static const int registered = [] {
+    // Fork handlers run in reverse order, so this makes ours run before the one that takes the mutex.
+    base::process_mutex();
+    pthread_atfork(note_fork, nullptr, nullptr);
+    return on_exit(note_exit, nullptr);
+  }();
   const std::lock_guard lock(base::process_mutex());
   drop_expired(attached_arenas());
   std::shared_ptr<Arena> arena = attached_arenas()[token].lock();
@@ -108,19 +116,33 @@ std::shared_ptr<Arena> Arena::attach(uint64_t token, const std::function<base::D
   return arena;
 }
 
-void Arena::note_exit(int status, void* /*unused*/) {
-  // A signal handler may call exit() while its own thread holds the mutex.
-  const std::unique_lock lock(base::process_mutex(), std::try_to_lock);
-  if (status != 0 || !lock) return;
+template <class Visitor>
+void Arena::for_each_own(Visitor visit) {
+  const std::lock_guard lock(base::process_mutex());
   for (const auto& [token, entry] : attached_arenas()) {
     const std::shared_ptr<Arena> arena = entry.lock();
-    if (arena && !arena->owner_.forked_since() && arena->process_ < arena->header().exited_normally.size())
-      arena->header().exited_normally[arena->process_].store(true);
+    if (arena && !arena->owner_.forked_since()) visit(*arena);
   }
 }
 
+void Arena::note_exit(int status, void* /*unused*/) {
+  if (status != 0) return;
+  for_each_own([](const Arena& arena) {
+    if (Process* const entry = arena.entry_of(arena.process_)) entry->exited_normally.store(true);
+  });
+}
+
+void Arena::note_fork() {
+  for_each_own([](const Arena& arena) { arena.header().forks.fetch_add(1); });
+}
+
+Arena::Process* Arena::entry_of(uint32_t process) const {
+  return process < header().processes.size() ? &header().processes[process] : nullptr;
+}
+
 bool Arena::has_exited_normally(uint32_t process) const {
-  return process < header().exited_normally.size() && header().exited_normally[process].load();
+  const Process* const entry = entry_of(process);
+  return entry != nullptr && entry->exited_normally.load();
 }
 
 int Arena::fd() const {
@@ -136,7 +158,10 @@ int Arena::fd() const {
 uint64_t Arena::token() const { return header().token; }
 
 std::optional<pid_t> Arena::pid_of(uint32_t process) const {
-  return process == process_ ? getpid() : pid_if_alive(file_.get(), process);
+  if (process == process_) return getpid();
+  if (const int fd = file_.get(); fd >= 0) return pid_if_alive(fd, process);
+  const Process* const entry = entry_of(process);
+  return entry != nullptr && has_ended(entry->id.load()) ? std::nullopt : std::optional(0);
 }
 
 std::shared_ptr<Mapping> Arena::allocate(size_t bytes) {
@@ -159,13 +184,19 @@ void Arena::release(const Mapping& mapping) noexcept {
   header().releases.fetch_add(1);
 }
 
+void Arena::release_from_program(const Mapping& mapping, uint64_t forks_before) noexcept {
+  if (forks() == forks_before) return release(mapping);
+  if (!owner_.forked_since()) madvise(mapping.data(), mapping.extent().bytes, MADV_REMOVE);
+}
+
 void Arena::drop_reference(const Mapping& mapping) noexcept {
   if (reinterpret_cast<std::atomic<uint32_t>*>(mapping.data())->fetch_sub(1) == 1) release(mapping);
 }
 
 std::shared_ptr<Mapping> Arena::map(Extent extent) {
   unmap_released();
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return std::make_shared<Mapping>(fd(), extent, true);
   std::shared_ptr<Mapping> mapping = by_extent_[extent].lock();
   if (mapping) return mapping;
   if (by_extent_.size() > next_sweep_) {
@@ -186,7 +217,8 @@ std::shared_ptr<Mapping> Arena::find(const void* address, size_t bytes) const {
   const auto first = reinterpret_cast<uintptr_t>(address);
   // Small buffers from malloc lie below all mappings, and the lock would show in the time of their calls.
   if (first < lowest_address_.load()) return nullptr;
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return nullptr;
   auto entry = by_address_.upper_bound(first);
   if (entry == by_address_.begin()) return nullptr;
   --entry;
@@ -195,14 +227,16 @@ std::shared_ptr<Mapping> Arena::find(const void* address, size_t bytes) const {
 }
 
 std::shared_ptr<Mapping> Arena::map_peer_buffer(Extent extent) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return std::make_shared<Mapping>(fd(), extent, false);
   if (const auto known = peer_buffers_.find(extent); known != peer_buffers_.end()) return known->second;
   if (peer_buffers_.size() >= kMostPeerBuffers) peer_buffers_.clear();
   return peer_buffers_.emplace(extent, std::make_shared<Mapping>(fd(), extent, false)).first->second;
 }
 
 void Arena::sweep_peer_buffers() {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
   releases_seen_.store(header().releases.load());
   std::erase_if(peer_buffers_, [&](const auto& entry) { return !allocator_.is_allocated(entry.first); });
 }

@@ -14,6 +14,7 @@
 
 #include "base/fork.hpp"
 #include "base/kept_descriptor.hpp"
+#include "base/mutexes.hpp"
 #include "runtime/node/extent_allocator.hpp"
 #include "runtime/node/liveness.hpp"
 
@@ -56,7 +57,7 @@ class Arena {
 
   // This process's number within the arena.
   uint32_t process() const { return process_; }
-  // Does what pid_if_alive does.
+  // Does what pid_if_alive does, as far as it can even if the program has closed the descriptor.
   std::optional<pid_t> pid_of(uint32_t process) const;
   // Whether that process has ended, or is ending, by exit(0) or by returning 0 from main.
   bool has_exited_normally(uint32_t process) const;
@@ -67,6 +68,11 @@ class Arena {
   std::shared_ptr<Mapping> allocate(size_t bytes);
   // Returns the pages to the system, and their place in the file to the allocator. A forked child's call is ignored.
   void release(const Mapping& mapping) noexcept;
+  // How often the processes of this arena have forked.
+  uint64_t forks() const { return header().forks.load(); }
+  // Releases memory that the program was given when forks() was `forks_before`. A child that has been forked since may
+  // still write to it, so its place in the file is then never used again.
+  void release_from_program(const Mapping& mapping, uint64_t forks_before) noexcept;
   // For an extent that begins with an atomic 32-bit count of references. It releases the extent with the last one.
   void drop_reference(const Mapping& mapping) noexcept;
   // Threads get the same mapping, which saves address space and lets race detectors see their synchronisation.
@@ -83,16 +89,27 @@ class Arena {
   }
 
  private:
+  struct Process {
+    std::atomic<ProcessId> id;
+    std::atomic<bool> exited_normally;
+  };
+
   // The allocator's state follows this.
   struct Header {
     uint64_t token;
     std::atomic<uint64_t> releases;
-    std::atomic<uint32_t> processes;
-    std::array<std::atomic<bool>, 1024> exited_normally;
+    std::atomic<uint64_t> forks;
+    std::atomic<uint32_t> process_count;
+    std::array<Process, 1024> processes;
   };
 
   static uint64_t header_bytes(uint64_t capacity);
   static void note_exit(int status, void* /*unused*/);
+  static void note_fork();
+  template <class Visitor>
+  static void for_each_own(Visitor visit);
+  // Returns null for a process that the header has no room for.
+  Process* entry_of(uint32_t process) const;
   Header& header() const { return *reinterpret_cast<Header*>(header_.data()); }
   void sweep_peer_buffers();
 
@@ -104,7 +121,8 @@ class Arena {
   uint32_t process_;
   LivenessLock liveness_;
 
-  mutable std::mutex mutex_;
+  // The tables below only save work, so a signal handler that cannot have them maps what it needs anew.
+  mutable base::SkippableMutex mutex_{std::chrono::milliseconds(500)};
   std::map<Extent, std::weak_ptr<Mapping>> by_extent_;
   std::map<uintptr_t, std::weak_ptr<Mapping>> by_address_;
   std::atomic<uintptr_t> lowest_address_ = UINTPTR_MAX;

@@ -55,6 +55,20 @@ std::string detail(const MemberSet& members, Describe describe_member) {
   return base::join(sentences, "; ");
 }
 
+// `circumstances` follows the words "lost rank N".
+Failure loss_of(const NodeGroup& node, const MemberSet& lost, const std::string& circumstances) {
+  const std::string who = detail(lost, [&](size_t index) {
+    const Member& member = node.member(index);
+    if (member.presence.load() == Presence::absent)
+      return base::concat("rank ", node.rank_of(index), " exited while joining");
+    return base::concat(name_member(node, index),
+                        member.presence.load() == Presence::left ? " left the communicator" : " exited or was killed",
+                        " and ", last_call(member.calls));
+  });
+  const std::vector<int> ranks = ranks_of(node, lost);
+  return {ANYCCL_PEER_LOST, base::concat("lost ", name_ranks(ranks), circumstances, ": ", who), ranks};
+}
+
 }  // namespace
 
 std::string creation_activity(const NodeGroup& node) {
@@ -95,19 +109,12 @@ Failure part_mismatch_fault(anyccl_dtype dtype, int sender, size_t sent_bytes, i
 }
 
 Failure lost_fault(const NodeGroup& node, const MemberSet& lost, std::string_view activity) {
-  const std::string who = detail(lost, [&](size_t index) {
-    const Member& member = node.member(index);
-    if (member.presence.load() == Presence::absent)
-      return base::concat("rank ", node.rank_of(index), " exited while joining");
-    return base::concat(name_member(node, index),
-                        member.presence.load() == Presence::left ? " left the communicator" : " exited or was killed",
-                        " and ", last_call(member.calls));
-  });
-  const std::vector<int> ranks = ranks_of(node, lost);
-  return {ANYCCL_PEER_LOST,
-          base::concat("lost ", name_ranks(ranks), " while rank ", node.rank_of(node.me()), " waited in ",
-                       own_activity(node, activity), ": ", who),
-          ranks};
+  return loss_of(node, lost,
+                 base::concat(" while rank ", node.info().rank, " waited in ", own_activity(node, activity)));
+}
+
+Failure crashed_fault(const NodeGroup& node, const MemberSet& lost) {
+  return loss_of(node, lost, base::concat(", as anyccl_comm_status found on rank ", node.info().rank));
 }
 
 Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std::vector<int>& elsewhere,
@@ -124,8 +131,8 @@ Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std
       return name_member(node, index) + " " + last_call(member.calls);
     }));
   }
-  if (!node.absent().empty())
-    reasons.emplace_back("ranks on other hosts need MPI or ANYCCL_RENDEZVOUS_DIR to be found");
+  if (!node.absent().empty() && node.assumes_one_host())
+    reasons.emplace_back("a rank on another host can be found only through MPI or ANYCCL_RENDEZVOUS_DIR");
   if (!elsewhere.empty() || (missing.empty() && !node.has_all_ranks())) {
     reasons.emplace_back(
         "the delay is on another host or in the network; with ANYCCL_DUMP_DIR set, `anyccl status --merge` tells more");

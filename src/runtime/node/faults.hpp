@@ -17,6 +17,8 @@ Failure pair_mismatch_fault(int sender, const std::string& sent, int receiver, c
 Failure part_mismatch_fault(anyccl_dtype dtype, int sender, size_t sent_bytes, int receiver, size_t expected_bytes);
 // `activity` is what the rank was waiting in. It is needed only where the rank's call record does not tell.
 Failure lost_fault(const NodeGroup& node, const MemberSet& lost, std::string_view activity = {});
+// anyccl_comm_status has found these members dead, while no call was waiting for them.
+Failure crashed_fault(const NodeGroup& node, const MemberSet& lost);
 Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std::vector<int>& elsewhere = {},
                       std::string_view activity = {});
 // Names the rank in an error that only it has met while a communicator was being made. An error that already blames

@@ -41,7 +41,7 @@ struct PeerInfo {
   std::array<char, 15> requested{};     // The back end that the rank asked for. It is empty for "auto".
   uint8_t deterministic = 0;
   int32_t failure = ANYCCL_OK;  // Why the rank cannot take part. See bootstrap/failed_rank.hpp.
-  uint32_t attempt = 0;         // How many times in a row this rank has failed to create this communicator.
+  uint32_t attempt = 0;         // See failed_attempts() in the same file.
   std::array<std::byte, 40> reserved{};
 };
 static_assert(sizeof(PeerInfo) == 256);
@@ -98,8 +98,9 @@ struct Member {
   FaultRecord fault;
   Seqlock<ShrinkRecord> shrink;
   std::atomic<uint32_t> awaits_fault;  // See monitor/fault_notice.hpp.
-  // survivors.cpp explains these two.
-  std::atomic<uint32_t> shrink_attempt;
+  // survivors.cpp explains these three.
+  std::atomic<uint32_t> shrink_round;
+  std::atomic<uint32_t> completed_shrink_round;
   std::array<MemberSet, 2> survivors;
   // backend/agreement.cpp explains these two.
   std::atomic<uint64_t> agreement_round;
@@ -120,7 +121,7 @@ struct NodeHeader {
   std::atomic<uint32_t> ready;            // This becomes 1 when all members have joined.
   std::atomic<uint32_t> references;       // The members that may still touch this memory. The last one frees it.
   std::atomic<uint32_t> fault_relayed;    // This becomes 1 when the other hosts have been told of the fault.
-  std::atomic<uint32_t> shrink_decision;  // The attempt times kMaxMembers, plus the member whose proposal won.
+  std::atomic<uint32_t> shrink_decision;  // The round times kMaxMembers, plus the member whose proposal won.
 
   alignas(kLinePair) Doorbell doorbell;                                   // Ranks sleep on this during a collective.
   alignas(kLinePair) std::array<std::atomic<int32_t>, kMaxMembers> cpus;  // The CPU on which each member last ran.

@@ -1,9 +1,13 @@
 #include "runtime/node/liveness.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/error.hpp"
 
@@ -54,6 +58,24 @@ std::optional<pid_t> pid_if_alive(int fd, uint32_t process) {
     if (lock.l_type != F_UNLCK) return byte == kRecordLock ? std::max(lock.l_pid, 0) : 0;
   }
   return std::nullopt;
+}
+
+ProcessId own_process_id() {
+  struct stat pid_namespace = {};
+  stat("/proc/self/ns/pid", &pid_namespace);
+  return {getpid(), static_cast<uint32_t>(pid_namespace.st_ino)};
+}
+
+bool has_ended(ProcessId process) {
+  if (process.pid_namespace == 0 || process.pid_namespace != own_process_id().pid_namespace) return false;
+#ifdef SYS_pidfd_open
+  // Unlike a signal, this also tells of a process that has not been reaped yet.
+  if (const base::Descriptor handle(static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0))); handle) {
+    pollfd ended = {handle.get(), POLLIN, 0};
+    return poll(&ended, 1, 0) > 0 && (ended.revents & POLLIN) != 0;
+  }
+#endif
+  return kill(process.pid, 0) != 0 && errno == ESRCH;
 }
 
 }  // namespace anyccl::runtime

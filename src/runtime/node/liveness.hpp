@@ -40,4 +40,14 @@ class LivenessLock {
 // in a pid namespace that this one cannot see.
 std::optional<pid_t> pid_if_alive(int fd, uint32_t process);
 
+// A process that has closed its descriptor of the file cannot see the locks, and has to go by pids.
+struct alignas(8) ProcessId {
+  int32_t pid;
+  uint32_t pid_namespace;  // This is 0 if it cannot be told.
+};
+
+ProcessId own_process_id();
+// Whether that process has certainly ended. One in another pid namespace, or whose pid is in use again, seems alive.
+bool has_ended(ProcessId process);
+
 }  // namespace anyccl::runtime

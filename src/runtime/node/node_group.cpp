@@ -193,13 +193,13 @@ void NodeGroup::raise(const Failure& failure) {
 Failure NodeGroup::fault() const { return read_fault(members_[header_.fault_author.load() - 1].fault); }
 
 void NodeGroup::dump_once() const noexcept {
-  std::call_once(dumped_, [&] {
-    try {
-      if (!dump_folder_.empty()) dump_node(*this, dump_folder_);
-    } catch (const std::exception& error) {
-      log_line(std::string("cannot write a dump to ANYCCL_DUMP_DIR: ") + error.what());
-    }
-  });
+  if (dump_folder_.empty()) return;
+  try {
+    const std::lock_guard lock(dump_mutex_);
+    if (!std::exchange(dumped_, true)) dump_node(*this, dump_folder_);
+  } catch (const std::exception& error) {
+    log_line(std::string("cannot write a dump to ANYCCL_DUMP_DIR: ") + error.what());
+  }
 }
 
 void NodeGroup::throw_fault() const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/mutexes.hpp"
 #include "runtime/core/failure.hpp"
 #include "runtime/core/wait_policy.hpp"
 #include "runtime/node/arena.hpp"
@@ -45,6 +46,7 @@ class NodeGroup {
   // Asks the wait policy's CreationCheck, until end_creation(). Both are for the thread that creates the communicator.
   std::optional<Failure> outside_fault() const { return wait_policy_.outside_fault(); }
   void end_creation() { wait_policy_.creation_check = nullptr; }
+  bool assumes_one_host() const { return wait_policy_.assumes_one_host; }
   const Signature& origin() const { return origin_; }
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
@@ -127,9 +129,10 @@ class NodeGroup {
   std::atomic<base::Clock::duration> timeout_{wait_policy_.timeout};
   bool oversubscribed_ = true;
   Signature origin_;
-  std::mutex fault_mutex_;
+  base::SignalBlockingMutex fault_mutex_;
   std::string dump_folder_;
-  mutable std::once_flag dumped_;
+  mutable base::SignalBlockingMutex dump_mutex_;
+  mutable bool dumped_ = false;
 };
 
 }  // namespace anyccl::runtime

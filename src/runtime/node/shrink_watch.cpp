@@ -5,6 +5,7 @@
 
 #include "base/stopwatch.hpp"
 #include "runtime/node/faults.hpp"
+#include "runtime/node/survivors.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -43,13 +44,25 @@ void ShrinkWatch::stop_waiting() {
 void ShrinkWatch::publish_failure(const Failure& failure) {
   parent_.peers().for_each([&](size_t member) {
     const ShrinkRecord theirs = shrink_record_of(parent_, member);
-    if (theirs.state == ShrinkState::failed) record_.attempt = std::max(record_.attempt, theirs.attempt);
+    const bool waits_for_us = theirs.state == ShrinkState::waiting && theirs.kept.contains(parent_.me());
+    if (waits_for_us || theirs.state == ShrinkState::failed)
+      record_.attempt = std::max(record_.attempt, theirs.attempt);
   });
   record_.state = ShrinkState::failed;
   write_fault(failure, record_.failure);
   publish();
   for (base::Stopwatch stopwatch; stopwatch.read() < kWaitForOthersToFail && !have_all_failed();)
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void ShrinkWatch::catch_up() {
+  record_.kept.for_each([&](size_t member) {
+    const ShrinkRecord theirs = shrink_record_of(parent_, member);
+    if (theirs.state != ShrinkState::waiting || theirs.signature != record_.signature) return;
+    if (theirs.attempt <= record_.attempt) return;
+    record_.attempt = theirs.attempt;
+    publish();
+  });
 }
 
 // A mismatch also ends the shrinks of ranks that this one does not keep, if a rank that it does keep has kept them.
@@ -66,8 +79,9 @@ bool ShrinkWatch::have_all_failed() const {
   return concerned == failed;
 }
 
-std::optional<Failure> ShrinkWatch::find_fault() const {
+std::optional<Failure> ShrinkWatch::find_fault() {
   if (record_.state != ShrinkState::waiting) return std::nullopt;
+  catch_up();
   MemberSet others = record_.kept;
   others.remove(parent_.me());
   // This is read first, so that the checks below see the failure that a member has published before it left.
@@ -75,14 +89,14 @@ std::optional<Failure> ShrinkWatch::find_fault() const {
   std::optional<Failure> fault;
   others.for_each([&](size_t member) {
     if (fault || (gone.contains(member) && !needs_all_)) return;
-    fault = conflict_with(member);
+    fault = conflict_with(member, needs_all_ && !gone.empty());
     if (!fault) fault = collective_instead(member);
   });
   if (!fault && needs_all_ && !gone.empty()) return lost_fault(parent_, gone, describe(record_.signature));
   return fault;
 }
 
-std::optional<Failure> ShrinkWatch::conflict_with(size_t member) const {
+std::optional<Failure> ShrinkWatch::conflict_with(size_t member, bool has_lost_a_member) const {
   const ShrinkRecord theirs = shrink_record_of(parent_, member);
   if (theirs.state == ShrinkState::over || !theirs.kept.contains(parent_.me())) return std::nullopt;
   const bool same_call = theirs.signature == record_.signature;
@@ -90,6 +104,12 @@ std::optional<Failure> ShrinkWatch::conflict_with(size_t member) const {
     const bool concerns_us = same_call || theirs.failure.status == ANYCCL_MISMATCH;
     return concerns_us && theirs.attempt >= record_.attempt ? std::optional(read_fault(theirs.failure)) : std::nullopt;
   }
+  if (same_call && needs_all_ && record_.signature.count == 0 && has_started_over(parent_, member)) {
+    const int rank = parent_.rank_of(member);
+    return Failure(ANYCCL_ABORTED, base::concat("comm_shrink: rank ", rank, " has failed and is trying again"), {rank});
+  }
+  // A rank in a later attempt has met the same loss, and this one may follow it once it has been told of that.
+  if (has_lost_a_member && theirs.attempt > record_.attempt) return std::nullopt;
   // A rank in an earlier attempt is about to fail, and may then make the same call as ours.
   if (same_call || theirs.attempt < record_.attempt || parent_.gone(MemberSet::of(member)).contains(member))
     return std::nullopt;

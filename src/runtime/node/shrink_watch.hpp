@@ -15,8 +15,8 @@ namespace anyccl::runtime {
 //
 // A published failure ends the same shrink on the other ranks, but must not end their next try as well. So the records
 // carry the number of the attempt. A rank heeds a failure only if that is not from an earlier attempt than its own, and
-// when it fails itself, it moves on to a number above all that it can see. Its next try would overwrite the
-// failure, so it first gives the others a moment to read it.
+// its next try gets a higher number. That try would overwrite the failure, so it first gives the others a moment to
+// read it. A rank may have missed the others' earlier attempts, so it takes over the number of those that wait for it.
 class ShrinkWatch {
  public:
   // `kept` are the members that the shrink may need.
@@ -32,11 +32,12 @@ class ShrinkWatch {
   void publish_failure(const Failure& failure);
 
   // Returns the reason why the shrink cannot succeed, if there is one.
-  std::optional<Failure> find_fault() const;
+  std::optional<Failure> find_fault();
 
  private:
+  void catch_up();
   bool have_all_failed() const;
-  std::optional<Failure> conflict_with(size_t member) const;
+  std::optional<Failure> conflict_with(size_t member, bool has_lost_a_member) const;
   std::optional<Failure> collective_instead(size_t member) const;
   void publish() const { parent_.member(parent_.me()).shrink.write(record_); }
 

@@ -4,7 +4,7 @@
 
 namespace anyccl::runtime {
 
-// Zeroed host memory that all members of a node group map. The last member to let go of it frees it.
+// Zeroed host memory that all members of a node group map. The last living member to let go of it frees it.
 class NodeMemory {
  public:
   // All members call this together.
@@ -18,9 +18,13 @@ class NodeMemory {
   const Arena& arena() const { return *arena_; }
 
  private:
+  struct Header;
+
+  Header& header() const;
   void take_reference(std::shared_ptr<Mapping> mapping);
 
   std::shared_ptr<Arena> arena_;
+  size_t me_;
   std::shared_ptr<Mapping> mapping_;
 };
 

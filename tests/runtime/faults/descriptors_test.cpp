@@ -1,6 +1,7 @@
 // What a program does with descriptors must harm neither anyccl nor the program's own files.
 #include <fcntl.h>
 
+#include <csignal>
 #include <thread>
 
 #include "base/files.hpp"
@@ -52,6 +53,22 @@ TEST(Descriptors, AFileThatHasTakenTheNumberOfOneOfOursIsLeftAlone) {
     for (int fd = 3; fd <= kLast; ++fd) EXPECT_NE(fcntl(fd, F_GETFD), -1) << fd;
     EXPECT_TRUE(base::read_file(folder / "own") == content);
   });
+}
+
+TEST(Descriptors, ARankThatHasClosedOursStillSeesADeath) {
+  const Shared<std::atomic<bool>> closed;
+  const auto body = [&](int rank) {
+    Communicator comm;
+    if (rank == 1) {
+      eventually([&] { return closed->load(); });
+      raise(SIGKILL);
+    }
+    for (const int fd : shared_memory_descriptors()) close(fd);
+    EXPECT_EQ(anyccl_comm_status(comm.get()), ANYCCL_OK);
+    *closed = true;
+    EXPECT_THAT(error_of([&] { comm.barrier(); }), fails_with(ANYCCL_PEER_LOST, {"lost rank 1"}));
+  };
+  run_ranks(2, body, {1});
 }
 
 TEST(Descriptors, ClosingCopiesOfOursDoesNotMakeARankDead) {

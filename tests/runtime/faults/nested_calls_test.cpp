@@ -1,5 +1,8 @@
 // The interrupt hook makes a call while its thread is waiting in another. Python runs its signal handlers in that way.
+#include <sys/time.h>
+
 #include <algorithm>
+#include <csignal>
 
 #include "support/platform.hpp"
 
@@ -70,6 +73,32 @@ TEST(NestedCalls, OnTheSameCommunicatorAreRefused) {
       outer(comm, 3);
     });
   }
+}
+
+void raise_alarm_soon() {
+  const itimerval once = {.it_interval = {}, .it_value = {.tv_sec = 0, .tv_usec = 100}};
+  setitimer(ITIMER_REAL, &once, nullptr);
+}
+
+// Rank 1 keeps freeing memory, so each call of rank 0's handler wants the tables that its thread is busy with.
+TEST(NestedCalls, FromASignalHandlerDoNotWaitForTheirOwnThread) {
+  static constexpr int kCalls = 2000;
+  const Shared<std::atomic<int>> calls;
+  run_ranks(2, [&](int rank) {
+    Communicator comm;
+    const Communicator own = *comm.split(rank);
+    static anyccl_comm* const side = own.get();
+    static std::atomic<int>& made = *calls;
+    ASSERT_EQ(anyccl_barrier(side, nullptr), ANYCCL_OK);
+    struct sigaction action = {};
+    action.sa_handler = [](int) {
+      if (anyccl_barrier(side, nullptr) != ANYCCL_OK) _exit(1);
+      if (++made < kCalls) raise_alarm_soon();
+    };
+    sigaction(SIGALRM, &action, nullptr);
+    if (rank == 0) raise_alarm_soon();
+    while (made < kCalls) comm.alloc<char>(1);
+  });
 }
 
 }  // namespace

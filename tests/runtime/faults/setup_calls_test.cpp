@@ -1,6 +1,7 @@
 // What goes wrong on one rank ends a creation, a split or a shrink on all. The deadline is far away, so an error of the
 // right kind has not waited for it.
 #include <csignal>
+#include <filesystem>
 #include <thread>
 
 #include "base/text.hpp"
@@ -80,6 +81,46 @@ TEST_P(FailedCreation, OnAllRanksLetsThemFallBackAtTheirOwnPace) {
     EXPECT_NE(error_of([&] { const Communicator comm(on_gpu); }).status(), ANYCCL_OK);
     Communicator on_cpu(options());
     expect_working(on_cpu, 3);
+  });
+}
+
+// One rank never comes, and it may be the one that would lead the others.
+TEST_P(FailedCreation, ByAnInterruptOrASettingReachesTheRanksThatWaitForAnother) {
+  for (const auto& [victim, absent] : {std::pair{1, 3}, {0, 3}, {1, 0}}) {
+    for (const bool interrupted : {true, false}) {
+      const Counter waiting;
+      run_ranks(4, [&, victim = victim, absent = absent](int rank) {
+        if (rank == absent) return;
+        WhileWaiting while_waiting;
+        while_waiting.run([&] { waiting.add(); });
+        Options own = while_waiting.hooked(options());
+        if (rank == victim) waiting.await(2);
+        if (rank == victim && interrupted) own.interrupted = [](void*) { return 1; };
+        if (rank == victim && !interrupted) own.device = "nonsense";
+        EXPECT_THAT(error_of([&] { const Communicator comm(own); }),
+                    fails_with(interrupted ? ANYCCL_ABORTED : ANYCCL_INVALID_ARGUMENT,
+                               {rank == victim ? "" : base::concat("rank ", victim)}));
+      });
+    }
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
+}
+
+TEST_P(FailedCreation, ReachesARankWhoseFirstAttemptHasTimedOut) {
+  const Counter waiting;
+  run_ranks(2, [&](int rank) {
+    WhileWaiting while_waiting;
+    Options own = while_waiting.hooked(options());
+    if (rank == 0) {
+      Options impatient = options();
+      impatient.timeout = 0.05;
+      EXPECT_THAT(error_of([&] { const Communicator comm(impatient); }), fails_with(ANYCCL_TIMEOUT));
+      while_waiting.run([&] { waiting.add(); });
+    } else {
+      waiting.await(1);
+      own.device = "nonsense";
+    }
+    EXPECT_THAT(error_of([&] { const Communicator comm(own); }), fails_with(ANYCCL_INVALID_ARGUMENT, {"nonsense"}));
   });
 }
 
@@ -186,6 +227,76 @@ TEST_P(SetupCalls, ARankThatIsKeptButDeadEndsAShrink) {
 
 INSTANTIATE_TEST_SUITE_P(, SetupCalls, testing::Values(platform_named("shm"), platform_named("nccl")),
                          testing::PrintToStringParamName());
+
+TEST(RetriedShrink, KeepsTheRanksTogetherAfterAMismatch) {
+  const Counter created;
+  const auto body = [&](int rank) {
+    Communicator comm;
+    created.add_and_await(3);
+    if (rank == 2) raise(SIGKILL);
+    EXPECT_THAT(error_of([&] { rank == 0 ? comm.shrink() : comm.shrink(std::array{2}); }), fails_with(ANYCCL_MISMATCH));
+    Communicator again = comm.shrink();
+    expect_working(again, 2);
+  };
+  run_ranks(3, body, {2});
+}
+
+TEST(RetriedShrink, KeepsTheRanksTogetherIfOneHasMissedTheFirstTry) {
+  const Counter created;
+  const Counter retrying;
+  run_ranks(2, [&](int rank) {
+    WhileWaiting while_waiting;
+    Communicator comm(while_waiting.hooked());
+    created.add_and_await(2);
+    if (rank == 0) {
+      while_waiting.run([&] { comm.abort(); });
+      EXPECT_THAT(error_of([&] { comm.shrink(); }), fails_with(ANYCCL_ABORTED));
+      while_waiting.run([&] { retrying.add(); });
+    }
+    if (rank == 1) retrying.await(1);
+    Communicator again = comm.shrink();
+    expect_working(again, 2);
+  });
+}
+
+TEST(RetriedShrink, DoesNotLetARankThatWasLeftOutGoOnAlone) {
+  const Counter created;
+  const Counter shrunk;
+  run_ranks(2, [&](int rank) {
+    Communicator comm;
+    created.add_and_await(2);
+    comm.set_timeout(0.05);
+    if (rank == 0) {
+      EXPECT_EQ(comm.shrink().size(), 1);
+      return shrunk.add();
+    }
+    shrunk.await(1);
+    for (int again = 0; again < 3; ++again)
+      EXPECT_THAT(error_of([&] { comm.shrink(); }), fails_with(ANYCCL_ABORTED, {"gone on without it"}));
+  });
+}
+
+TEST(RetriedShrink, EndsWithTheFailureOfARankThatHasMissedTheFirstTry) {
+  const Counter created;
+  const Counter retrying;
+  const auto body = [&](int rank) {
+    WhileWaiting while_waiting;
+    Communicator comm(while_waiting.hooked());
+    created.add_and_await(3);
+    if (rank == 2) raise(SIGKILL);
+    if (rank == 0) {
+      comm.set_timeout(0.05);
+      EXPECT_THAT(error_of([&] { comm.shrink(std::array{2}); }),
+                  testing::AllOf(fails_with(ANYCCL_TIMEOUT), testing::Not(fails_with(ANYCCL_TIMEOUT, {"host"}))));
+      comm.set_timeout(0);
+      while_waiting.run([&] { retrying.add(); });
+    }
+    if (rank == 1) retrying.await(1);
+    EXPECT_THAT(error_without_descriptors(rank == 1, [&] { comm.shrink(std::array{2}); }),
+                fails_with(ANYCCL_SYSTEM_ERROR, {"Too many open files"}));
+  };
+  run_ranks(3, body, {2});
+}
 
 // Four ranks split into pairs. Ranks 1 and 3 come first and are then held up, so that 0 and 2 get past the exchange of
 // colours and wait in their new communicators. Rank 1 then does `harm`, which must reach rank 2 in the other pair.

@@ -83,6 +83,17 @@ TEST_F(AcrossHosts, OneRankIsKilled) {
       fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
 }
 
+// Rank 3 dies inside the call, while rank 2 waits for the other host.
+TEST_F(AcrossHosts, OneRankIsLateAndOneKilled) {
+  expect_fault(
+      [&] {
+        if (comm_.rank() == 3) alarm(1);
+        if (comm_.rank() == 0) eventually([&] { return anyccl_comm_status(comm_.get()) != ANYCCL_OK; });
+        comm_.barrier();
+      },
+      fails_with(ANYCCL_PEER_LOST, {"lost rank 3"}));
+}
+
 TEST_F(AcrossHosts, OneRankExits) {
   expect_fault(
       [&] {

@@ -151,6 +151,16 @@ TEST_F(Isolation, AnIdleAbortLeaksNothing) {
   EXPECT_LT(growth_over(round), 4 << 20);
 }
 
+TEST_F(Isolation, SendsThatNobodyReceivesLeakNothing) {
+  const std::vector<char> data(200);
+  const auto round = [&] {
+    Communicator comm = *world_.split(0);
+    for (int message = 0; message < 100 && rank_ == 2; ++message) comm.send(data, 0);
+    world_.barrier();
+  };
+  EXPECT_LT(growth_over(round), 1 << 20);
+}
+
 TEST_F(Isolation, AnAbortDuringACallLeaksNothing) {
   std::vector<int> data(8000);
   const auto round = [&] {

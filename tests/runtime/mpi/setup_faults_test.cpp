@@ -1,5 +1,6 @@
 // Mismatches and failures of set-up calls reach all hosts. These run in one job of two hosts with two ranks each. The
 // deadline is far away, so an error of the right kind has not waited for it.
+#include <csignal>
 #include <cstdlib>
 #include <thread>
 
@@ -83,6 +84,44 @@ TEST_F(SetupFaults, OneRanksBadSettingEndsACreation) {
   if (rank_ == 3) setenv("ANYCCL_SHM_TUNING", "nonsense", 1);
   EXPECT_THAT(error_of([] { Communicator(); }), fails_with(ANYCCL_INVALID_ARGUMENT, {"ANYCCL_SHM_TUNING"}));
   unsetenv("ANYCCL_SHM_TUNING");
+}
+
+TEST_F(SetupFaults, OneRanksBadDeviceEndsACreationThatAsksForMpi) {
+  Options options;
+  options.backend = "mpi";
+  if (rank_ == 3) options.device = "nonsense";
+  EXPECT_THAT(error_of([&] { Communicator{options}; }), fails_with(ANYCCL_INVALID_ARGUMENT, {"nonsense"}));
+  Communicator().barrier();
+}
+
+TEST_F(SetupFaults, AnAbortShowsInTheStatusOnAllHosts) {
+  if (rank_ == 0) comm_.abort();
+  const auto has_fault = [&] {
+    return (rank_ == 3 ? anyccl_wait(comm_.get(), nullptr) : anyccl_comm_status(comm_.get())) == ANYCCL_ABORTED;
+  };
+  EXPECT_TRUE(eventually(has_fault));
+}
+
+// Rank 0 waits for the other host, and so is inside MPI most of the time. No rank of its host is in the aborted call.
+TEST_F(SetupFaults, AnAbortFromASignalHandlerReachesAllHosts) {
+  static anyccl_comm* side = nullptr;
+  std::signal(SIGUSR1, [](int) { anyccl_comm_abort(side); });
+  for (int round = 0; round < 8; ++round) {
+    Communicator child = *world_.split(0);
+    side = child.get();
+    world_.barrier();
+    std::jthread sender;
+    if (rank_ == 0) {
+      sender = std::jthread([waiter = pthread_self()] {
+        std::this_thread::sleep_for(20ms);
+        pthread_kill(waiter, SIGUSR1);
+      });
+    }
+    if (rank_ >= 2) {
+      EXPECT_THAT(error_of([&] { child.barrier(); }), fails_with(ANYCCL_ABORTED, {"rank 0"}));
+    }
+    world_.barrier();
+  }
 }
 
 TEST_F(SetupFaults, AnInterruptEndsACreationForWhichARankIsLate) {

@@ -10,7 +10,8 @@
 namespace anyccl::runtime::mpi {
 namespace {
 
-constexpr size_t kFaultedContextsKept = 8;
+constexpr size_t kContextsKeptAfterFault = 8;
+constexpr size_t kContextsKept = 2;
 constexpr auto kLongestFlush = std::chrono::milliseconds(200);
 
 int tag_of(int context, Tag tag) { return context * static_cast<int>(Tag::count) + static_cast<int>(tag); }
@@ -56,16 +57,21 @@ int Duplicate::open_context() {
 }
 
 void Duplicate::close_context(int context, bool faulted) noexcept try {
-  const ModuleLock lock;
-  if (module_.is_finished()) return;
-  inbox_->poll();
-  if (faulted || inbox_->fault_of({}, context) != nullptr) faulted_contexts_.push_back(context);
-  for (const int each : faulted_contexts_) discard_messages(each);
-  // A healthy communicator also pushes an old context out, so that one fault does not slow all that follow.
-  if (faulted_contexts_.size() > (faulted ? kFaultedContextsKept : 0)) faulted_contexts_.pop_front();
-  inbox_->close_context(context);
-  drop_finished(unsent_notices_);
-  drop_finished(unfinished_);
+  ModuleLock::run_when_released([this, context, faulted] {
+    const ModuleLock lock;
+    if (module_.is_finished()) return;
+    inbox_->poll();
+    closed_contexts_.push_back(context);
+    for (const int each : closed_contexts_) discard_messages(each);
+    if (closed_contexts_.size() > kContextsKeptAfterFault) closed_contexts_.pop_front();
+    // A healthy communicator pushes more old contexts out, so that one fault does not slow all that follow.
+    const bool healthy = !faulted && inbox_->fault_of({}, context) == nullptr;
+    for (int count = 0; count < 2 && healthy && closed_contexts_.size() > kContextsKept; ++count)
+      closed_contexts_.pop_front();
+    inbox_->close_context(context);
+    drop_finished(unsent_notices_);
+    drop_finished(unfinished_);
+  });
 } catch (const std::exception& error) {
   log_line(error.what());
 }
@@ -196,7 +202,8 @@ std::optional<int> Duplicate::context_of(CreationId creation, int sender) {
 
 std::optional<Failure> Duplicate::poll_fault(CreationId creation, int context) {
   const ModuleLock lock;
-  inbox_->poll();
+  // A program may ask for a communicator's status after it has finalised MPI.
+  if (!module_.is_finished()) inbox_->poll();
   const FaultRecord* const record = inbox_->fault_of(creation, context);
   return record != nullptr ? std::optional(read_fault(*record)) : std::nullopt;
 }

@@ -50,7 +50,7 @@ class Duplicate {
   std::string mpi_name() const;
 
   int open_context();
-  // After a fault, messages may be left over in the context. They are discarded, now and for a while afterwards.
+  // Messages that are left over in the context are discarded, now and for a while, which is longer after a fault.
   void close_context(int context, bool faulted) noexcept;
 
   // A message holds at most INT_MAX bytes.
@@ -94,7 +94,7 @@ class Duplicate {
   int largest_tag_ = 0;
   int last_context_ = 0;  // Context 0 has the inbox's tag.
   std::optional<Inbox> inbox_;
-  std::deque<int> faulted_contexts_;
+  std::deque<int> closed_contexts_;
   std::vector<Unfinished> unsent_notices_;
   std::vector<Unfinished> unfinished_;
   std::vector<std::shared_ptr<const void>> kept_for_ever_;

@@ -23,13 +23,13 @@ void FaultRelay::listen() {
 
 void FaultRelay::listen_now_and_then() {
   const base::Clock::time_point now = base::Clock::now();
-  if (now < next_look_) return;
-  next_look_ = now + 1ms;
+  if (now < next_look_.load(std::memory_order_relaxed)) return;
+  next_look_.store(now + 1ms, std::memory_order_relaxed);
   listen();
 }
 
-// A member may be killed while it sends, and a signal handler may find MPI busy. So the fault counts as relayed only
-// once it has been sent, at the price that two members sometimes both send it.
+// A member may be killed while it sends, and a signal handler may have to leave that for later. So the fault counts as
+// relayed only once it has been sent, at the price that two members sometimes both send it.
 void FaultRelay::announce() noexcept try {
   const Failure fault = node_.fault();
   network_.mark_faulted();
@@ -40,7 +40,7 @@ void FaultRelay::announce() noexcept try {
     if (!node_.member_of(rank)) elsewhere.push_back(rank);
   }
   network_.send_fault(fault, elsewhere);
-  node_.header().fault_relayed.store(1);
+  if (!ModuleLock::is_held_by_this_thread()) node_.header().fault_relayed.store(1);
 } catch (const std::exception& error) {
   log_line(error.what());
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "base/clock.hpp"
 #include "runtime/backends/mpi/network.hpp"
 #include "runtime/node/node_group.hpp"
@@ -24,7 +26,7 @@ class FaultRelay {
  private:
   NodeGroup& node_;
   const Network& network_;
-  base::Clock::time_point next_look_;
+  std::atomic<base::Clock::time_point> next_look_{};
 };
 
 }  // namespace anyccl::runtime::mpi

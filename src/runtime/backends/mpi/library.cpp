@@ -28,7 +28,30 @@ struct Lifetime {
 
 std::atomic<bool> finalize_skipped = false;
 std::atomic<bool> wait_at_exit_limited = false;
-thread_local std::atomic<bool> holds_module_lock = false;
+
+struct DeferredAction {
+  std::function<void()> action;
+  DeferredAction* next;
+};
+
+// A thread shares this with its own signal handlers, and with no other thread.
+struct ThreadState {
+  std::atomic<bool> holds_module_lock = false;
+  std::atomic<DeferredAction*> deferred = nullptr;
+};
+constinit thread_local ThreadState thread_state;
+
+[[gnu::noinline]] void run_deferred_actions() noexcept {
+  for (DeferredAction* next = thread_state.deferred.exchange(nullptr); next != nullptr;) {
+    const std::unique_ptr<DeferredAction> entry(next);
+    next = entry->next;
+    try {
+      entry->action();
+    } catch (const std::exception& error) {
+      log_line(error.what());
+    }
+  }
+}
 
 std::mutex& module_mutex() {
   static auto* const mutex = new std::mutex;
@@ -45,7 +68,7 @@ void finish_at_exit(int status, void* context) {
   auto& lifetime = *static_cast<Lifetime*>(context);
   // A rank that exits without finalising makes the launcher end the job. After a failure, the other ranks need that.
   if (status != 0 || finalize_skipped.load() || lifetime.owner.forked_since() || lifetime.module->is_finished()) return;
-  if (holds_module_lock.load(std::memory_order_relaxed)) return;  // A signal handler has called exit() inside MPI.
+  if (ModuleLock::is_held_by_this_thread()) return;  // A signal handler has called exit() inside MPI.
   try {
     {
       const std::lock_guard lock(base::process_mutex());
@@ -123,15 +146,30 @@ void prepare_exit_after(const Failure& fault) {
 void skip_finalize() { finalize_skipped.store(true); }
 
 ModuleLock::ModuleLock() {
-  if (holds_module_lock.load(std::memory_order_relaxed))
-    fail(ANYCCL_INVALID_ARGUMENT, "a signal handler cannot use MPI while the thread that it interrupted is inside MPI");
-  holds_module_lock.store(true, std::memory_order_relaxed);
+  check_not_held();
+  thread_state.holds_module_lock.store(true, std::memory_order_relaxed);
   module_mutex().lock();
 }
 
 ModuleLock::~ModuleLock() {
   module_mutex().unlock();
-  holds_module_lock.store(false, std::memory_order_relaxed);
+  ThreadState& state = thread_state;
+  state.holds_module_lock.store(false, std::memory_order_relaxed);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (state.deferred.load(std::memory_order_relaxed) != nullptr) run_deferred_actions();
+}
+
+bool ModuleLock::is_held_by_this_thread() { return thread_state.holds_module_lock.load(std::memory_order_relaxed); }
+
+void ModuleLock::check_not_held() {
+  if (is_held_by_this_thread())
+    fail(ANYCCL_INVALID_ARGUMENT, "a signal handler cannot use MPI while the thread that it interrupted is inside MPI");
+}
+
+void ModuleLock::run_when_released(std::function<void()> action) {
+  if (!is_held_by_this_thread()) return action();
+  auto* const entry = new DeferredAction{std::move(action), thread_state.deferred.load()};
+  while (!thread_state.deferred.compare_exchange_weak(entry->next, entry)) continue;
 }
 
 void throw_mpi_error(const Module& module, const char* action, int code) {

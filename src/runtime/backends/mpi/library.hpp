@@ -1,6 +1,7 @@
 // Loads the MPI module, and initialises and finalises MPI if the program has not done so itself.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -36,6 +37,11 @@ class ModuleLock {
   ModuleLock(const ModuleLock&) = delete;
   ModuleLock& operator=(const ModuleLock&) = delete;
   ~ModuleLock();
+
+  static bool is_held_by_this_thread();
+  static void check_not_held();
+  // Runs `action` now. In a signal handler that has interrupted a holder, it runs when that thread releases the lock.
+  static void run_when_released(std::function<void()> action);
 };
 
 [[noreturn]] void throw_mpi_error(const Module& module, const char* action, int code);

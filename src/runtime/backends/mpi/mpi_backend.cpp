@@ -32,6 +32,7 @@ class MpiBackend final : public HostBackend {
   }
 
   Operation& start(const Call& call, const Signature& signature) override {
+    ModuleLock::check_not_held();  // Up to here an error is a refusal, and not a fault.
     // A rank that comes late must not begin a transfer with one that has given up, since nothing could end it.
     relay_.listen_now_and_then();
     node().throw_if_faulted();
@@ -54,6 +55,9 @@ class MpiBackend final : public HostBackend {
   }
 
   void relay_fault() override { relay_.announce(); }
+  void listen_for_fault() override {
+    if (!node().faulted() && !ModuleLock::is_held_by_this_thread()) relay_.listen_now_and_then();
+  }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return local_->allocate(bytes); }
 

@@ -32,11 +32,16 @@ Request Network::receive(void* data, size_t capacity, int peer, Tag tag) const {
 void Network::send_fault(const Failure& fault, const std::vector<int>& peers) const {
   Notice notice{.kind = Notice::Kind::fault};
   write_fault(fault, notice.fault);
-  for (const int peer : peers) {
-    notice.context = address_of(peer).context;
-    duplicate().send_notice(notice, address_of(peer).mpi_rank);
-  }
-  duplicate().flush_notices();
+  std::vector<Address> addresses;
+  addresses.reserve(peers.size());
+  for (const int peer : peers) addresses.push_back(address_of(peer));
+  ModuleLock::run_when_released([&duplicate = duplicate(), notice, addresses]() mutable {
+    for (const Address& address : addresses) {
+      notice.context = address.context;
+      duplicate.send_notice(notice, address.mpi_rank);
+    }
+    duplicate.flush_notices();
+  });
 }
 
 // MPI can cancel a receive that has not begun, and nothing else. A send ends only if its receiver takes or discards it.

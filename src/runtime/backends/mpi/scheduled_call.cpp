@@ -76,6 +76,14 @@ Progress ScheduledCall::advance() {
   return Progress::some;
 }
 
+// A later task within the host needs all its members, so one that is gone is lost even while this rank waits elsewhere.
+MemberSet ScheduledCall::required() const {
+  for (size_t later = task_ + 1; later < tasks_.size(); ++later) {
+    if (tasks_[later].local) return node().peers();
+  }
+  return running_ != nullptr ? running_->required() : MemberSet{};
+}
+
 std::vector<int> ScheduledCall::missing_elsewhere() const {
   // Requests are tested in order, so only the oldest is known to be unfinished.
   return pending_.empty() ? std::vector<int>() : std::vector{pending_.front().peer};

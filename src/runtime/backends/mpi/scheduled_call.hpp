@@ -26,6 +26,7 @@ class ScheduledCall final : public Operation {
 
   Progress advance() override;
   MemberSet missing() const override { return running_ != nullptr ? running_->missing() : MemberSet{}; }
+  MemberSet required() const override;
   std::vector<int> missing_elsewhere() const override;
   Doorbell* doorbell() const override {
     return running_ != nullptr && pending_.empty() ? running_->doorbell() : nullptr;

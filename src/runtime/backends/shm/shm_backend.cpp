@@ -10,15 +10,16 @@ namespace {
 class SharedBuffer final : public Buffer {
  public:
   SharedBuffer(std::shared_ptr<Arena> arena, size_t bytes)
-      : arena_(std::move(arena)), mapping_(arena_->allocate(bytes)) {}
+      : arena_(std::move(arena)), forks_(arena_->forks()), mapping_(arena_->allocate(bytes)) {}
   SharedBuffer(const SharedBuffer&) = delete;
   SharedBuffer& operator=(const SharedBuffer&) = delete;
-  ~SharedBuffer() override { arena_->release(*mapping_); }
+  ~SharedBuffer() override { arena_->release_from_program(*mapping_, forks_); }
 
   void* data() const override { return mapping_->data(); }
 
  private:
   std::shared_ptr<Arena> arena_;
+  uint64_t forks_;
   std::shared_ptr<Mapping> mapping_;
 };
 
