@@ -124,8 +124,7 @@ std::optional<Failure> ShrinkWatch::collective_instead(size_t member) const {
   const bool waits_for_us = (other.waiting_for[me / 64].load() >> (me % 64) & 1) != 0;
   const std::optional<RecordedCall> call = other.calls.collective(parent_.calls().collective_count() + 1);
   if (!waits_for_us || !call || parent_.faulted() || !parent_.gone(parent_.peers()).empty()) return std::nullopt;
-  const Failure mismatch =
-      mismatch_fault(parent_.info().rank, record_.signature, parent_.rank_of(member), call->signature);
+  Failure mismatch = mismatch_fault(parent_.info().rank, record_.signature, parent_.rank_of(member), call->signature);
   parent_.raise(mismatch);
   return mismatch;
 }

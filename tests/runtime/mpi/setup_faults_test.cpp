@@ -12,7 +12,7 @@ namespace {
 class SetupFaults : public testing::Test {
  protected:
   // A rank that destroyed its communicator early would be reported as lost.
-  ~SetupFaults() override { world_.barrier(); }
+  void TearDown() override { world_.barrier(); }
 
   void run_norm(size_t columns, float epsilon) {
     std::vector<float> in(32);
