@@ -77,6 +77,21 @@ void expect_a_healthy_node_of_eight(const std::string& vendor, const std::string
 TEST(FullDoctor, PassesOnEightNvidiaGpus) { expect_a_healthy_node_of_eight("nvidia", "nvlink"); }
 TEST(FullDoctor, PassesOnEightAmdGpus) { expect_a_healthy_node_of_eight("amd", "xgmi"); }
 
+// With so little effort there is no time for further passes, as on a slow node.
+TEST(FullDoctor, TheDefaultModeCoversEveryTypeAndOperatorHoweverShortTheTime) {
+  FullReport report("nvidia 2; ANYCCL_DOCTOR_EFFORT=0.000001 anyccl doctor --full --deadline-factor 20", 0);
+  EXPECT_EQ(report.whole["quick"], false);
+  EXPECT_THAT(report.statuses, Each(Pair(testing::_, "passed")));
+  EXPECT_EQ(report.stages["collectives vendor"]["results"]["types_and_operators"], 60);
+  EXPECT_GE(report.stages["collectives direct"]["results"]["types_and_operators"], 20);
+}
+
+TEST(FullDoctor, AStageThatIsOnlySlowIsIncomplete) {
+  FullReport report("nvidia 2; ANYCCL_DOCTOR_EFFORT=1000 anyccl doctor --full --only stress --deadline-factor 0.1", 3);
+  EXPECT_EQ(report.statuses["stress"], "skipped");
+  EXPECT_THAT(report.stages["stress"]["reason"], HasSubstr("nothing was wrong, but it did not finish within 9 s"));
+}
+
 TEST(FullDoctor, RanksShareALoneGpu) {
   FullReport report("nvidia 1 nccl-23203; full", 0);
   EXPECT_EQ(report.statuses.extract("links").mapped(), "not-applicable");
@@ -117,6 +132,13 @@ TEST(FullDoctor, BrokenPeerAccessFailsAndNamesThePair) {
   EXPECT_THAT(report.problems("links"), Contains(AllOf(HasSubstr("GPUs 0 and 1"), HasSubstr("claims peer access"))));
   EXPECT_EQ(report.statuses["collectives vendor"], "passed");
   EXPECT_THAT(report.stages["collectives direct"]["reason"], HasSubstr("failed in the links stage"));
+}
+
+TEST(FullDoctor, AHostWhoseLinksAreAllBrokenGetsAShortReport) {
+  FullReport report("nvidia 8; FAKE_GPU_PEER_ACCESS=broken full --only links", 1);
+  EXPECT_EQ(report.stages["links"]["results"]["pairs"].size(), 4);
+  ASSERT_EQ(report.problems("links").size(), 5);
+  EXPECT_THAT(report.problems("links").back(), HasSubstr("the rest were not tested"));
 }
 
 TEST(FullDoctor, RefusedPeerAccessSkipsWhatNeedsIt) {

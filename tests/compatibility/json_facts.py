@@ -69,7 +69,8 @@ def doctor(scene):
     # An empty PATH hides the machine's Pythons, and with them their NCCL and Triton.
     alone = {"PATH": "/none", "VIRTUAL_ENV": "", "CONDA_PREFIX": "", "PYTHONPATH": ""}
     scene("doctor", **fake_gpus() | alone, RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1", ANYCCL_JOB_ID="doctor")
-    scene("doctor", "--full", "--quick", "--deadline-factor=20", **fake_gpus() | alone)
+    # The build has no kernels for the fake AMD GPU's default architecture. With this setting it is a gfx942.
+    scene("doctor", "--full", "--quick", "--deadline-factor=20", **fake_gpus() | alone, FAKE_GPU_CAPABILITY="94")
     (scene.folder / "unit").write_bytes(formats.container("sm_80"))
     lacking = scene.folder / "libnccl.so.2"
     run("objcopy", f"--add-section=.nv_fatbin={scene.folder}/unit", FAKES / "nccl-21803/libnccl.so.2", lacking)

@@ -45,7 +45,7 @@ void examine_machine() {
 void measure_speed(Tester& tester) {
   Communicator comm = tester.connect();
   tester.doing("timing direct beside vendor");
-  const Json report = Json::parse(comm.tune(tester.task().quick ? 1024 : 0));
+  const Json report = Json::parse(comm.tune(tester.task().quick ? 1024 : tester.task().scaled(size_t{64} << 20, 1024)));
   Json times = report["results"];
   for (Json& row : times) row.erase("choice");
   tester.results({{"library", report["library"]}, {"times", times}});

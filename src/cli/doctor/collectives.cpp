@@ -2,7 +2,8 @@
 //
 // A pass runs every collective at several sizes with one type and operator. From one size to the next it varies whether
 // the count is odd, whether the call is in place, and whether it is also replayed from a graph. The first passes have
-// the commonest types and always run. The others, which cover every pair of type and operator, run while there is time.
+// the commonest types. Then every pair of type and operator runs at one small size. Only the further passes, which give
+// each pair more sizes, depend on the time that is left.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -27,6 +28,7 @@ namespace {
 constexpr double kSecondsOfPasses = 15;
 constexpr size_t kTypes = 12;
 constexpr size_t kOperators = 5;
+constexpr size_t kSmallSizes = 2;
 // With a multiple of this many elements, a buffer of any type suits the fast kernels.
 constexpr size_t kRoundCount = 16;
 constexpr std::array<std::pair<anyccl_dtype, anyccl_op>, 3> kCommonest = {
@@ -36,9 +38,22 @@ constexpr std::array<std::pair<anyccl_dtype, anyccl_op>, 3> kCommonest = {
 // it.
 std::vector<size_t> sizes_for(const Task& task) {
   if (task.quick) return {64, 5000, 70'000};
-  if (task.takes_turns()) return {64, 5000, 200'000, 3'000'000};
-  return {64, 5000, 200'000, 3'000'000, size_t{64} << 20};
+  std::vector<size_t> sizes = {64, 5000, task.scaled(200'000, 20'000), task.scaled(3'000'000, 40'000)};
+  if (!task.takes_turns()) sizes.push_back(task.scaled(size_t{64} << 20, 70'000));
+  return sizes;
 }
+
+// The numbers of types and of operators have no common factor, so these two reach every pair.
+anyccl_dtype type_of_pair(size_t pair) { return static_cast<anyccl_dtype>(pair % kTypes); }
+anyccl_op operator_of_pair(size_t pair) { return static_cast<anyccl_op>(pair % kOperators); }
+
+struct Pass {
+  anyccl_dtype dtype;
+  anyccl_op op;
+  size_t sizes;           // The pass uses this many of the smallest sizes.
+  bool one_size = false;  // It takes only one of them, and the next pass takes the next.
+  bool only_reductions = false;
+};
 
 class CollectivePasses {
  public:
@@ -50,15 +65,10 @@ class CollectivePasses {
 
   void run() {
     const Task& task = tester_.task();
-    const double start = seconds_now();
     run_commonest();
     check_barrier();
-    size_t pairs = 0;
-    // The two numbers have no common factor, so this reaches every pair.
-    for (; !task.quick && pairs < kTypes * kOperators && tester_.on_all(seconds_now() - start < kSecondsOfPasses);
-         ++pairs)
-      run_pass(static_cast<anyccl_dtype>(pairs % kTypes), static_cast<anyccl_op>(pairs % kOperators),
-               sizes_.size() - 1);
+    if (!task.quick) run_every_pair();
+    const size_t further_passes = task.quick ? 0 : run_further_passes();
     if (task.backend == "direct") {
       tester_.doing("creating a symmetric heap");
       buffers_.move_to_heap();
@@ -68,30 +78,48 @@ class CollectivePasses {
     std::set<std::string> unsupported;
     for (const auto& [name, dtype] : refused_)
       unsupported.insert(checked_.contains(name) ? fmt::format("{} of {}", name, anyccl_dtype_name(dtype)) : name);
-    tester_.results(
-        {{"calls", calls_}, {"collectives", checked_}, {"unsupported", unsupported}, {"further_passes", pairs}});
+    tester_.results({{"calls", calls_},
+                     {"collectives", checked_},
+                     {"unsupported", unsupported},
+                     {"types_and_operators", reduced_.size()},
+                     {"further_passes", further_passes}});
     tester_.doing("destroying the communicator");
     tester_.host().barrier();
   }
 
  private:
   void run_commonest() {
-    for (const auto& [dtype, op] : kCommonest) run_pass(dtype, op, sizes_.size());
+    for (const auto& [dtype, op] : kCommonest) run_pass({dtype, op, sizes_.size(), tester_.task().quick});
   }
 
-  void run_pass(anyccl_dtype dtype, anyccl_op op, size_t sizes) {
+  // The operator means nothing to a collective that only moves data, so those run once for each type.
+  void run_every_pair() {
+    for (size_t pair = 0; pair < kTypes * kOperators; ++pair)
+      run_pass({type_of_pair(pair), operator_of_pair(pair), kSmallSizes, true, pair >= kTypes});
+  }
+
+  size_t run_further_passes() {
+    const double until = seconds_now() + kSecondsOfPasses * tester_.task().effort;
+    size_t pair = 0;
+    for (; pair < kTypes * kOperators && tester_.on_all(seconds_now() < until); ++pair)
+      run_pass({type_of_pair(pair), operator_of_pair(pair), sizes_.size() - 1});
+    return pair;
+  }
+
+  void run_pass(const Pass& pass) {
+    const auto [dtype, op, sizes, one_size, only_reductions] = pass;
     ++passes_;
     for (const bench::Collective& collective : bench::all_collectives()) {
-      if (collective.kind == ANYCCL_BARRIER) continue;
+      if (collective.kind == ANYCCL_BARRIER || (only_reductions && !collective.reduces)) continue;
       try {
         for (size_t size = 0; size < sizes; ++size) {
-          // A quick run takes one size in each pass.
-          if (tester_.task().quick && size != passes_ % sizes) continue;
-          const size_t variant = tester_.task().quick ? passes_ : passes_ + size;
+          if (one_size && size != passes_ % sizes) continue;
+          const size_t variant = one_size ? passes_ : passes_ + size;
           run_case({&collective, dtype, op, 0, 0, variant % 2 == 1}, sizes_[size], false, variant / 2 % 2 == 0);
           run_case({&collective, dtype, op, 0, 0, variant % 2 == 0}, sizes_[size], true, false);
         }
         checked_.insert(collective.name);
+        if (collective.reduces) reduced_.emplace(dtype, op);
       } catch (const Error& error) {
         if (error.status() != ANYCCL_UNSUPPORTED) throw;
         refused_.emplace(collective.name, dtype);
@@ -138,6 +166,7 @@ class CollectivePasses {
   size_t passes_ = 0;
   size_t calls_ = 0;
   std::set<std::string> checked_;
+  std::set<std::pair<anyccl_dtype, anyccl_op>> reduced_;
   std::set<std::pair<std::string, anyccl_dtype>> refused_;
 };
 

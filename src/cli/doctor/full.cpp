@@ -32,6 +32,12 @@ constexpr double kSecondsForAll = 285;
 // With less time than this, a healthy stage would fail.
 constexpr double kSecondsWorthStarting = 20;
 
+double read_effort() {
+  const double effort = base::parse_number<double>(base::environment("ANYCCL_DOCTOR_EFFORT").value_or("1")).value_or(0);
+  if (!(effort > 0 && effort <= 1000)) throw UsageError("ANYCCL_DOCTOR_EFFORT takes a number above 0 and up to 1000");
+  return effort;
+}
+
 // Runs stages within the time for all, and keeps their entries for the report.
 class Session {
  public:
@@ -43,6 +49,7 @@ class Session {
     common.ranks = 1;
     common.quick = given_.quick;
     common.deadline_factor = given_.deadline_factor;
+    common.effort = read_effort();
     run({.task = common});
     Json& found = stages[0]["results"];
     machine = found.value("machine", Json());
@@ -91,9 +98,14 @@ class Session {
       } catch (const std::exception& error) {
         outcome.problems.emplace_back(error.what());
       }
-      entry["status"] = outcome.problems.empty() ? "passed" : "failed";
-      fmt::print(stderr, "  {}\n",
-                 outcome.problems.empty() ? "passed" : "FAILED: " + base::printable(outcome.problems[0]));
+      if (!outcome.unfinished.empty()) {
+        entry["reason"] = outcome.unfinished;
+        fmt::print(stderr, "  SKIPPED: {}\n", base::printable(outcome.unfinished));
+      } else {
+        entry["status"] = outcome.problems.empty() ? "passed" : "failed";
+        fmt::print(stderr, "  {}\n",
+                   outcome.problems.empty() ? "passed" : "FAILED: " + base::printable(outcome.problems[0]));
+      }
     }
     if (outcome.problems.empty()) outcome.log.clear();
     seconds += outcome.seconds;

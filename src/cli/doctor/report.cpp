@@ -64,7 +64,8 @@ std::string describe_results(const Json& stage) {
   std::string text;
   if (results.contains("pairs")) text += describe_pairs(results["pairs"], stage["gpus"]);
   if (results.contains("calls")) {
-    text += fmt::format("  Checked {} calls of {}.\n", results["calls"].dump(), names("collectives"));
+    text += fmt::format("  Checked {} calls of {}, with {} pairs of type and operator.\n", results["calls"].dump(),
+                        names("collectives"), results["types_and_operators"].dump());
     if (!results["unsupported"].empty()) text += fmt::format("  The back end lacks {}.\n", names("unsupported"));
   }
   for (const Json& protocol : results.value("protocols", Json::array()))

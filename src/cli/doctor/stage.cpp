@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <string_view>
 #include <system_error>
 
@@ -23,6 +24,7 @@
 #include "base/scope_exit.hpp"
 #include "base/stopwatch.hpp"
 #include "cli/doctor/task.hpp"
+#include "cli/doctor/tester.hpp"
 
 namespace anyccl::cli::doctor {
 namespace {
@@ -56,6 +58,7 @@ class Listener {
 
   StageOutcome outcome;
   std::string activity = "starting";
+  double activity_began = 0;
   int processes_done = 0;
 
  private:
@@ -70,14 +73,26 @@ class Listener {
       outcome.log.emplace_back(line.substr(0, 500));
       return;
     }
-    if (record.contains("doing")) activity = record["doing"];
-    if (record.contains("problem") && outcome.problems.size() < kMostProblems)
-      outcome.problems.push_back(record["problem"]);
+    if (record.contains("doing")) {
+      activity = record["doing"];
+      activity_began = outcome.seconds;
+    }
+    if (record.contains("problem") && outcome.problems.size() < kMostProblems) take_problem(record["problem"]);
     if (record.contains("results")) outcome.results.update(record["results"]);
     if (record.contains("done")) ++processes_done;
   }
 
+  // A fault gives all ranks the same message, which is kept once.
+  void take_problem(const Json& problem) {
+    if (!problem.is_array()) return outcome.problems.push_back(problem);
+    const std::string subject = problem.at(0);
+    const std::string text = problem.at(2);
+    if (reported_.insert(subject + text).second)
+      outcome.problems.push_back(fmt::format("{}rank {}: {}", subject, problem.at(1).dump(), text));
+  }
+
   int pipe_;
+  std::set<std::string> reported_;
   base::Stopwatch stopwatch_;
   std::string held_;
 };
@@ -130,10 +145,21 @@ StageOutcome run_stage(const Stage& stage, double seconds) {
   Listener listener(reading_end.get());
   std::vector<std::string>& problems = listener.outcome.problems;
   if (!listener.listen(seconds)) {
-    problems.push_back(
-        fmt::format("did not finish within {:.3g} s; its last step was: {}", seconds, listener.activity));
+    const std::string late =
+        fmt::format("did not finish within {:.3g} s; its last step was: {}", seconds, listener.activity);
+    // A step that has not yet lasted as long as a call may is no sign of a hang. The machine stage makes no calls.
+    const bool is_only_slow = problems.empty() && stage.task.name != "machine" &&
+                              seconds - listener.activity_began < kSecondsForCall * stage.task.deadline_factor;
+    if (!is_only_slow) problems.push_back(late);
+    // Ranks that die one after another report each other as lost, which says nothing about the machine.
+    StageOutcome outcome = listener.outcome;
     kill(launcher, SIGKILL);
     listener.listen(kSecondsToDie);
+    base::wait_for(launcher);
+    outcome.seconds = listener.outcome.seconds;
+    if (is_only_slow)
+      outcome.unfinished = "nothing was wrong, but it " + late + "; run it with a larger --deadline-factor";
+    return outcome;
   }
   const int status = base::shell_status(base::wait_for(launcher));
   const bool ended_as_planned =

@@ -9,7 +9,8 @@
 namespace anyccl::cli::doctor {
 
 struct StageOutcome {
-  std::vector<std::string> problems;  // The stage has passed if there is none.
+  std::vector<std::string> problems;  // The stage has failed if there is one.
+  std::string unfinished;             // If the stage was stopped while it was still making progress, this says so.
   double seconds = 0;
   Json results = Json::object();
   std::vector<std::string> log;  // The last lines that the processes printed, apart from their records.

@@ -132,8 +132,8 @@ class Stress {
       for (const bool from_graph : {false, true}) {
         for (size_t i = 0; i < kProtocols.size(); ++i) calls[i] += run_batch(kProtocols[i], from_graph);
       }
-    } while (!tester_.task().quick &&
-             tester_.on_all(!tester_.has_problems() && seconds_now() - start < kSecondsOfStress));
+    } while (!tester_.task().quick && tester_.on_all(!tester_.has_problems() &&
+                                                     seconds_now() - start < kSecondsOfStress * tester_.task().effort));
     Json protocols = Json::array();
     for (size_t i = 0; i < kProtocols.size(); ++i)
       protocols.push_back({{"name", kProtocols[i].name}, {"calls", calls[i]}});

@@ -10,14 +10,14 @@ namespace anyccl::cli::doctor {
 
 std::string encode_task(const Task& task) {
   return Json::array({task.name, task.device, task.backend, task.gpus, task.ranks, task.threads, task.quick,
-                      task.deadline_factor, task.id})
+                      task.deadline_factor, task.effort, task.id})
       .dump();
 }
 
 Task decode_task(const std::string& text) {
   const Json fields = Json::parse(text);
   return {fields.at(0), fields.at(1), fields.at(2), fields.at(3), fields.at(4),
-          fields.at(5), fields.at(6), fields.at(7), fields.at(8)};
+          fields.at(5), fields.at(6), fields.at(7), fields.at(8), fields.at(9)};
 }
 
 void write_record(const char* key, const Json& value) {

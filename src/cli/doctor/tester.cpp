@@ -24,7 +24,7 @@ std::string describe_call(const bench::Case& what, bool from_graph) {
 }
 
 void report_problem(const std::string& subject, int rank, const std::string& text) {
-  write_record("problem", fmt::format("{}rank {}: {}", subject, rank, text));
+  write_record("problem", Json::array({subject, rank, text}));
 }
 
 }  // namespace
