@@ -103,6 +103,7 @@ add_library(anyccl_runtime OBJECT
   gpu/peer_access.cpp
   monitor/compare_calls.cpp
   monitor/fault_notice.cpp
+  monitor/fault_spread.cpp
   monitor/kernel_watch.cpp
   monitor/launch_check.cpp
   monitor/monitor.cpp

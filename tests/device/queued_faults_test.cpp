@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cmath>
 #include <csignal>
+#include <functional>
 #include <thread>
 
 #include "base/text.hpp"
@@ -194,6 +195,47 @@ TEST_F(FaultHandlers, AreToldWhenNothingIsSpoiled) {
     ASSERT_TRUE(eventually([&] { return handler.calls == 1; }));
     EXPECT_THAT(handler.error, fails_with(ANYCCL_ABORTED));
     EXPECT_FALSE(handler.spoils_results);
+  });
+}
+
+using OtherCommunicators = OnFakeGpus;
+
+// Rank 2 dies. Rank 0 shares `failing` with it and `healthy` with rank 1, and uses one stream for both.
+void run_beside_a_failed_call(const std::function<void(Communicator& failing, Communicator& healthy, void*)>& body) {
+  for (const Platform& platform : {with_library(), with_own_kernels()}) {
+    const auto each_rank = [&](int rank) {
+      Communicator world(platform.set_up(rank));
+      Communicator failing = world.split(rank == 1 ? 1 : 0, rank).value();
+      Communicator healthy = world.split(rank == 2 ? 1 : 0, rank).value();
+      const Stream stream = healthy.stream();
+      meet_on_the_host();
+      if (rank == 2) raise(SIGKILL);
+      if (rank == 0) failing.barrier(stream);
+      body(failing, healthy, stream);
+    };
+    run_ranks(3, each_rank, {2});
+  }
+}
+
+TEST_F(OtherCommunicators, FailIfTheirCallIsQueuedBehindAFailedOne) {
+  run_beside_a_failed_call([](Communicator& /*failing*/, Communicator& healthy, void* stream) {
+    const Error error = error_of([&] {
+      healthy.barrier(stream);
+      healthy.wait(stream);
+    });
+    EXPECT_THAT(error, fails_with(ANYCCL_PEER_LOST, {"rank 0 may send on the results of another communicator"}));
+    EXPECT_TRUE(error.ranks().empty());
+  });
+}
+
+TEST_F(OtherCommunicators, WorkAsSoonAsTheProgramKnowsOfTheFault) {
+  run_beside_a_failed_call([](Communicator& failing, Communicator& healthy, void* stream) {
+    // This finds the dead rank before the monitor does, so the next call is queued while the stream is still held.
+    if (healthy.rank() == 0) {
+      ASSERT_TRUE(eventually([&] { return anyccl_comm_status(failing.get()) != ANYCCL_OK; }));
+    }
+    healthy.barrier(stream);
+    healthy.wait(stream);
   });
 }
 

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "runtime/api/boundary.hpp"
+#include "runtime/monitor/fault_spread.hpp"
 
 using namespace anyccl::runtime;
 
@@ -11,7 +12,10 @@ thread_local std::optional<Failure> last_failure;
 
 }  // namespace
 
-anyccl_status anyccl::runtime::record_failure() { return last_failure.emplace(current_failure()).status(); }
+anyccl_status anyccl::runtime::record_failure() {
+  note_faults_told();
+  return last_failure.emplace(current_failure()).status();
+}
 
 const char* anyccl_last_error() { return last_failure ? last_failure->what() : ""; }
 

@@ -6,6 +6,7 @@
 #include "runtime/comm/run_call.hpp"
 #include "runtime/comm/trace.hpp"
 #include "runtime/core/log.hpp"
+#include "runtime/monitor/fault_spread.hpp"
 #include "runtime/node/faults.hpp"
 #include "runtime/norm/norm.hpp"
 
@@ -78,6 +79,7 @@ void Communicator::wait(void* stream) {
 void Communicator::abort() {
   ++aborts_;
   end_with(aborted_fault(node(), "called anyccl_comm_abort"));
+  note_faults_told();
 }
 
 void Communicator::end_with(const Failure& fault) const {

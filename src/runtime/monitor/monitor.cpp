@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "base/threads.hpp"
+#include "runtime/monitor/fault_spread.hpp"
 
 namespace anyccl::runtime {
 
 void Monitor::attach(std::shared_ptr<Monitored> work) {
+  if (gpu_ != nullptr && !running_.load()) enrol_monitor(shared_from_this());
   const std::lock_guard lock(mutex_);
   if (!running_.load()) base::start_background_thread("anyccl-monitor", [self = shared_from_this()] { self->run(); });
   running_.store(true);
@@ -27,6 +29,16 @@ void Monitor::wake() {
   const std::lock_guard lock(mutex_);
   woken_ = true;
   changed_.notify_all();
+}
+
+// Unseen work counts only for a program that has set a fault handler, and has so asked to be kept from wrong results.
+// Otherwise an idle graph or heap would cost it a communicator that it may count on.
+bool Monitor::may_have_work_among(uint64_t calls) const {
+  const std::shared_ptr<NodeGroup> node = node_.lock();
+  return node && std::ranges::any_of(attached(), [&](const std::shared_ptr<Monitored>& work) {
+           if (!work->may_be_spoiled(true)) return false;
+           return node->calls().finished() < calls || (notice_.has_handler() && work->runs_unseen());
+         });
 }
 
 void Monitor::poll_errors() const {
@@ -77,9 +89,10 @@ void Monitor::inspect_all() {
 bool Monitor::give_notice() {
   const std::shared_ptr<NodeGroup> node = node_.lock();
   if (!node || !node->faulted() || notice_.is_over()) return false;
-  return notice_.advance(*node, [&](bool may_poll) {
+  const auto may_be_spoiled = [&](bool may_poll) {
     return std::ranges::any_of(attached(), [&](const auto& work) { return work->may_be_spoiled(may_poll); });
-  });
+  };
+  return notice_.advance(*node, may_be_spoiled, [&] { return spread_fault(*this, *node); });
 }
 
 // Returns false if nothing is left to inspect, and the thread must then end.

@@ -31,9 +31,11 @@ class Monitored {
   // Runs on the monitor's thread, once in each period. It raises a fault if the work has lost a peer or passed its
   // deadline, and otherwise says whether the work has stalled. It must not throw, or wait for a GPU or a peer.
   virtual std::optional<Stall> inspect(base::Clock::time_point now) = 0;
-  // Whether a fault may spoil results of this work. It runs on the monitor's thread, after the fault. With `may_poll`,
+  // Whether a fault may spoil results of this work. It runs on a monitor's thread. With `may_poll`,
   // work that has finished by now is known to be right.
   virtual bool may_be_spoiled(bool may_poll) = 0;
+  // Whether the program can start this work without calling anyccl, as it can a graph or the kernels of a heap.
+  virtual bool runs_unseen() const = 0;
   // Raises a fault for an error that the work has already reported, without waiting for the next period.
   virtual void poll_errors() {}
   virtual void on_communicator_destroyed() {}
@@ -55,6 +57,13 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
 
   // After a fault, attached work must not let anything on the GPU go on until the notice is over.
   FaultNotice& notice() { return notice_; }
+
+  // This is null once the rank has left.
+  std::shared_ptr<NodeGroup> node() const { return node_.lock(); }
+  const Gpu* gpu() const { return gpu_; }
+  // Whether one of the first `calls` calls is unfinished, or there may be work that no call shows. Another monitor's
+  // thread may ask this, with the GPU current.
+  bool may_have_work_among(uint64_t calls) const;
 
   // These pass the call on to all attached work.
   void poll_errors() const;

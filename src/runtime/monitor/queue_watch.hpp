@@ -69,6 +69,7 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
 
   std::optional<Stall> inspect(base::Clock::time_point now) override;
   bool may_be_spoiled(bool may_poll) override;
+  bool runs_unseen() const override { return launch_check_.has_captured(); }
 
  private:
   enum class State { watching, ending, over };
