@@ -298,6 +298,7 @@ class Communicator:
         """
         if self._native.is_in_use:
             self._faults.dismiss()
+        _faults.note_recovery()
         self._native.close()
         self._registered.clear()
 

@@ -4,41 +4,58 @@ A thread that reads a result waits for the GPU in its framework's native code, w
 libanyccl still holds the GPU's work back, the thread gets an asynchronous exception, which Python raises as soon as
 that native code returns. src/python/faults.cpp brings the fault here.
 
-Each thread should get a fault once. Whenever one is raised, in either way, `note_raised` records that for the thread
+Each thread should get a fault once. Whenever one is raised, in either way, `_note_raised` records that for the thread
 and counts it. `_native.raise_in_thread` does nothing if the count has changed since the caller looked at the records.
 """
 
-import dis
+import atexit
+import collections
+import contextlib
 import os
-import sys
 import threading
 import time
 import weakref
 from collections.abc import Iterable
-from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from anyccl import _errors, _native
+from anyccl import _errors, _fault_hooks, _native, _threads
 
-_POLICIES = ("raise-or-exit", "raise", "defer")
+_POLICIES = ("raise-or-exit", "raise", "exit", "defer")
 _REFUSALS = (_errors.InvalidArgumentError, _errors.UnsupportedError, _errors.UnavailableError)
 # One lost rank ends all the communicators that it was in. Their faults count as one if they come within these seconds.
 _SAME_CAUSE_WITHIN = 2.0
-# The functions of PyTorch and CuPy in which a thread typically waits for a result.
-_GPU_WAITS = frozenset({"item", "cpu", "tolist", "synchronize", "_cuda_synchronize", "replay", "asnumpy"})
+
+
+class _Fault(NamedTuple):
+    """A fault that may spoil results."""
+
+    error: _errors.Error
+    exception: type[_errors.Error]  # The form in which a thread is given it.
+    time: float
+    raised_before: int  # The number of faults that had been raised when its communicator was made.
 
 
 class _Raised(NamedTuple):
     number: int
+    thread: threading.Thread
     kind: type[_errors.Error]
     message: str
     time: float
 
+    def stands_for(self, fault: _Fault) -> bool:
+        """Whether raising this has told the program of `fault`."""
+        if self.number <= fault.raised_before or self.kind is not type(fault.error):
+            return False
+        return self.message == str(fault.error) or fault.time - self.time < _SAME_CAUSE_WITHIN
 
-_last_raised: "weakref.WeakKeyDictionary[threading.Thread, _Raised]" = weakref.WeakKeyDictionary()
-_gpu_users: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
+
+_raised: collections.deque[_Raised] = collections.deque(maxlen=1000)
+_raised_by_recovery = 0  # The number of faults that had been raised when a communicator was last made or closed.
+_unhandled: list[_Fault] = []  # The faults that the program has yet to recover from.
+_pending: dict[threading.Thread, _Fault] = {}  # The fault that each thread has been given and not yet raised.
+_readers: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()  # Those that were then inside the GPU's driver.
 _asynchronous: "weakref.WeakSet[BaseException]" = weakref.WeakSet()
-_pending: dict[int, type[_errors.Error]] = {}  # The kind of fault that each thread has been given and not yet raised.
+_devices_used: "weakref.WeakKeyDictionary[threading.Thread, set[str]]" = weakref.WeakKeyDictionary()
 
 
 def policy() -> str:
@@ -53,131 +70,162 @@ class FaultWatch:
 
     def __init__(self, comm: _native.Communicator) -> None:
         self.has_raised = False
+        self._comm = weakref.ref(comm)
+        self._device = comm.device
         # For each thread that has queued work, the number of faults that the process had raised by its last call.
         self._users: dict[threading.Thread, int] = {}
-        self._last_user = _responsible_thread()
+        self._last_user = _threads.responsible_thread()
         self._created_at = _native.faults_raised()
         self._dismissed: set[threading.Thread] = set()
+        note_recovery()
         if comm.device != "cpu" and policy() != "defer":
-            comm.watch_faults(self, policy() == "raise-or-exit")
+            comm.watch_faults(self, policy())
 
     def note_use(self) -> bool:
         """Notes that this thread queues work. Returns whether the main thread is the only one to do so."""
-        thread = self._last_user = _responsible_thread()
-        _gpu_users.add(thread)
-        self._users = {user: at for user, at in self._users.items() if _is_running(user)}
+        thread = self._last_user = _threads.responsible_thread()
+        _devices_used.setdefault(thread, set()).add(self._device)
+        self._users = {user: at for user, at in self._users.items() if _threads.is_running(user)}
         self._users[thread] = _native.faults_raised()
         return list(self._users) == [threading.main_thread()]
 
     def dismiss(self) -> None:
         """Notes that this thread is ending the communicator itself, and so needs no error."""
-        self._dismissed.add(_responsible_thread())
+        self._dismissed.add(_threads.responsible_thread())
 
     def deliver(self, status: int, message: str, ranks: Iterable[int]) -> None:
         """Gives the fault to all threads that may use its results. It is raised here if this is one of them."""
         error = _errors.from_status(status, message, ranks)
-        _watch_for_ignored_faults()
-        users = dict(self._users) or {self._last_user: self._created_at}
-        # A thread that has ended without hearing of the fault has left its results to the others.
-        if not _is_running(self._last_user) and not self._knows(self._last_user, users[self._last_user], error):
-            users.setdefault(threading.main_thread(), users[self._last_user])
-        for reader in _threads_waiting_for_gpu():
-            users.setdefault(reader, self._created_at)
-        for thread in sorted(users, key=lambda user: user.ident == threading.get_ident()):
-            self._raise_in(thread, users[thread], error)
+        fault = _Fault(error, self._exception(error, status), time.monotonic(), self._created_at)
+        _fault_hooks.install(_Reactions())
+        if not self._dismissed:
+            _unhandled.append(fault)
+        # A thread that queues calls only for other GPUs is another rank's.
+        threads = _threads.python_threads().values()
+        readers = _threads.in_gpu_driver(t for t in threads if self._device in _devices_used.get(t, {self._device}))
+        _readers.update(readers)
+        last_user = self._last_user
+        users = dict(self._users) or {last_user: self._created_at}
+        recipients = {thread: at for thread, at in users.items() if not _threads.has_no_work(thread)}
+        # A thread that has finished its work without hearing of the fault has left its results to the others.
+        last_call = users.get(last_user, self._created_at)
+        if last_user not in recipients and not self._knows(last_user, last_call, fault):
+            recipients.setdefault(threading.main_thread(), last_call)
+        recipients.update({reader: users.get(reader, self._created_at) for reader in readers})
+        for thread in sorted(recipients, key=lambda recipient: recipient.ident == threading.get_ident()):
+            self._raise_in(thread, recipients[thread], fault)
+        _forget_handled_faults()  # The program may have recovered before the fault came here.
 
-    def _knows(self, thread: threading.Thread, last_call: int, error: _errors.Error) -> bool:
-        if thread in self._dismissed:
-            return True
-        last = _last_raised.get(thread)
-        if last is None or last.number <= last_call or last.kind is not type(error):
-            return False
-        return last.message == str(error) or time.monotonic() - last.time < _SAME_CAUSE_WITHIN
+    def _knows(self, thread: threading.Thread, last_call: int, fault: _Fault) -> bool:
+        return thread in self._dismissed or any(r.thread is thread and r.number > last_call for r in _raisings(fault))
 
-    def _raise_in(self, thread: threading.Thread, last_call: int, error: _errors.Error) -> None:
-        # Python takes only a class as an asynchronous exception, and calls it in the thread that raises it.
+    def _exception(self, error: _errors.Error, status: int) -> type[_errors.Error]:
+        """Python takes only a class as an asynchronous exception, and calls it in the thread that raises it."""
+
         def create(*_: object) -> _errors.Error:
-            raised = type(error)(str(error), error.ranks)
+            raised = _copy(error)
             _asynchronous.add(raised)
             self.has_raised = True
-            _pending.pop(threading.get_ident(), None)
-            note_raised(raised)
+            _note_raised(raised, status)
+            if comm := self._comm():
+                with contextlib.suppress(_errors.InvalidArgumentError):  # It is closed.
+                    comm.acknowledge_fault()
             return raised
 
-        exception = type(type(error).__name__, (type(error),), {"__new__": create, "__module__": "anyccl"})
-        while thread.ident is not None and _is_running(thread):
+        return type(type(error).__name__, (type(error),), {"__new__": create, "__module__": "anyccl"})
+
+    def _raise_in(self, thread: threading.Thread, last_call: int, fault: _Fault) -> None:
+        while thread.ident is not None and _threads.is_running(thread):
             count = _native.faults_raised()
-            if self._knows(thread, last_call, error):
+            if self._knows(thread, last_call, fault):
                 return
-            _pending[thread.ident] = type(error)
-            if _native.raise_in_thread(thread.ident, exception, count):
+            # A thread has room for one asynchronous exception. An earlier fault is kept, because it is the cause.
+            given = _pending.setdefault(thread, fault)
+            if _native.raise_in_thread(thread.ident, given.exception, count):
                 return
-            _pending.pop(thread.ident, None)
-
-
-def note_raised(error: _errors.Error) -> None:
-    """Notes that this thread is about to raise `error`."""
-    if isinstance(error, _REFUSALS):
-        return
-    thread = _responsible_thread()
-    _last_raised[thread] = _Raised(_native.faults_raised() + 1, type(error), str(error), time.monotonic())
-    _native.count_raised_fault()
-    if thread.ident is not None and _pending.get(thread.ident) is type(error):
-        _pending.pop(thread.ident, None)
-        _native.cancel_raise_in_thread(thread.ident)
+            if given is fault:
+                _pending.pop(thread, None)
 
 
 def error_of_call(status: int, message: str, ranks: Iterable[int]) -> _errors.Error:
     """Returns the exception for a call of libanyccl that has failed."""
     error = _errors.from_status(status, message, ranks)
-    note_raised(error)
+    if not isinstance(error, _REFUSALS):
+        _note_raised(error, status)
     return error
 
 
-def _is_running(thread: threading.Thread) -> bool:
-    """The main thread no longer counts as alive while it runs the exit handlers."""
-    return thread is threading.main_thread() or thread.is_alive()
+def note_recovery() -> None:
+    """Notes that the program makes or closes a communicator, which shows that it has handled the faults so far."""
+    global _raised_by_recovery
+    _raised_by_recovery = _native.faults_raised()
+    _forget_handled_faults()
 
 
-def _python_threads() -> dict[int | None, threading.Thread]:
-    return {t.ident: t for t in threading.enumerate() if not isinstance(t, threading._DummyThread)}
+def _raisings(fault: _Fault) -> list[_Raised]:
+    return [raised for raised in _raised.copy() if raised.stands_for(fault)]
 
 
-def _responsible_thread() -> threading.Thread:
-    """A framework's own thread, such as autograd's, works for the main thread and passes its errors on to it."""
-    return _python_threads().get(threading.get_ident()) or threading.main_thread()
+def _is_handled(fault: _Fault) -> bool:
+    return any(raised.number <= _raised_by_recovery for raised in _raisings(fault))
 
 
-def _threads_waiting_for_gpu() -> list[threading.Thread]:
-    """Returns the threads that queue no calls themselves, but whose current line waits for a GPU."""
-    frames = sys._current_frames()
-    return [
-        thread
-        for ident, thread in _python_threads().items()
-        if ident is not None and ident in frames and thread not in _gpu_users and _waits_for_gpu(frames[ident])
-    ]
+def _forget_handled_faults() -> None:
+    for fault in filter(_is_handled, _unhandled.copy()):
+        with contextlib.suppress(ValueError):  # Another thread has removed it.
+            _unhandled.remove(fault)
+    # A thread that waits for work would raise the fault only at its next job, which has nothing to do with it.
+    for thread, fault in _pending.copy().items():
+        if _is_handled(fault) and thread not in _readers and _threads.is_waiting(thread):
+            _withdraw(thread)
 
 
-def _waits_for_gpu(frame: FrameType) -> bool:
-    line = [range(start, end) for start, end, number in frame.f_code.co_lines() if number == frame.f_lineno]
-    return any(
-        step.opcode in dis.hasname and step.argval in _GPU_WAITS and any(step.offset in part for part in line)
-        for step in dis.get_instructions(frame.f_code)
-    )
+def _withdraw(thread: threading.Thread) -> None:
+    _readers.discard(thread)
+    if _pending.pop(thread, None) is not None and thread.ident is not None:
+        _native.cancel_raise_in_thread(thread.ident)
 
 
-class _UnraisableHook:
-    """Python ignores an exception in a finaliser or an exit handler, and the program would then go on."""
-
-    def __init__(self) -> None:
-        self._next = sys.unraisablehook
-
-    def __call__(self, unraisable: Any) -> None:
-        self._next(unraisable)
-        if isinstance(unraisable.exc_value, _errors.Error) and unraisable.exc_value in _asynchronous:
-            _native.report_unraised_fault(str(unraisable.exc_value), "Python ignored it", policy() == "raise-or-exit")
+def _note_raised(error: _errors.Error, status: int) -> None:
+    """Notes that this thread is about to raise `error`."""
+    thread = _threads.responsible_thread()
+    _raised.append(_Raised(_native.faults_raised() + 1, thread, type(error), str(error), time.monotonic()))
+    _native.count_raised_fault(status)
+    if (fault := _pending.get(thread)) is not None and type(fault.error) is type(error):
+        _withdraw(thread)
 
 
-def _watch_for_ignored_faults() -> None:
-    if not isinstance(sys.unraisablehook, _UnraisableHook):
-        sys.unraisablehook = _UnraisableHook()
+def _copy(error: _errors.Error) -> _errors.Error:
+    return type(error)(str(error), error.ranks)
+
+
+def _give_up(error: BaseException, reason: str) -> None:
+    _native.report_unraised_fault(str(error), reason, policy() != "raise")
+
+
+class _Reactions:
+    def on_ignored(self, error: BaseException | None) -> None:
+        if isinstance(error, _errors.Error) and error in _asynchronous:
+            _give_up(error, "Python ignored it")
+
+    def on_logging_error(self, error: BaseException | None) -> None:
+        if isinstance(error, _errors.Error) and error in _asynchronous:
+            raise error
+
+    def on_thread_ended(self, error: BaseException | None) -> None:
+        if not isinstance(error, _errors.Error) or error not in _asynchronous:
+            return
+        told = {raised.thread for fault in _unhandled.copy() for raised in _raisings(fault)}
+        if told == {threading.current_thread()} and not _pending:
+            _give_up(error, "the only thread that got it did not catch it")
+
+    def on_replay(self) -> None:
+        for fault in _unhandled[:1]:
+            raise _copy(fault.error)
+
+
+@atexit.register
+def _report_faults_never_raised() -> None:
+    for fault in _pending.copy().values():
+        if fault in _unhandled and not _raisings(fault):
+            _give_up(fault.error, "the thread that made the call never ran again")

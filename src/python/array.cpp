@@ -72,15 +72,6 @@ struct ArrayType {
   bool asks_for_stream = false;  // Only `api` tells the framework's current stream.
 };
 
-// Of the frameworks that must be asked for their stream, this is the one whose array a call has used last.
-const dlpack::ExchangeApi* last_producer = nullptr;
-
-void* work_stream(const dlpack::ExchangeApi& api, ArrayDevice device) {
-  void* stream = nullptr;
-  if (api.current_work_stream(device.type, device.ordinal, &stream) != 0) throw nb::python_error();
-  return stream;
-}
-
 ArrayType read_type(nb::handle object) {
   const nb::object capsule = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return {};
@@ -136,14 +127,19 @@ std::string ArrayDevice::name() const {
 
 void* ArrayDevice::stream_for(nb::handle array, nb::handle stream) const {
   if (!on_gpu()) return nullptr;
-  const auto handle = nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, ordinal));
-  if (handle != 0 || !stream.is_none()) return reinterpret_cast<void*>(handle);
-  if (!array.is_none()) {
-    const ArrayType type = type_of(array);
-    if (!type.asks_for_stream) return nullptr;
-    last_producer = type.api;
-  }
-  return last_producer != nullptr ? work_stream(*last_producer, *this) : nullptr;
+  return reinterpret_cast<void*>(nb::cast<uintptr_t>(array_helper("stream_handle")(stream, array, ordinal)));
+}
+
+void* ArrayDevice::work_stream(const dlpack::ExchangeApi& api) const {
+  void* stream = nullptr;
+  if (api.current_work_stream(type, ordinal, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
+const dlpack::ExchangeApi* stream_source(nb::handle array) {
+  if (array.is_none()) return nullptr;
+  const ArrayType type = type_of(array);
+  return type.asks_for_stream ? type.api : nullptr;
 }
 
 anyccl_op Element::translate(const char* function, anyccl_op op) const {
@@ -214,7 +210,7 @@ bool Array::read_exchange_api(nb::handle object, void* stream) {
   if (type.api->describe(owner_.ptr(), &tensor) != 0) throw nb::python_error();
   read_tensor(tensor);
   // This API orders no streams. If the framework works on another stream than the call, __dlpack__ has to do that.
-  if (type.asks_for_stream && device.on_gpu() && work_stream(*type.api, device) != stream) return false;
+  if (type.asks_for_stream && device.on_gpu() && device.work_stream(*type.api) != stream) return false;
   // PyTorch negates and conjugates lazily, by setting a flag, so the memory does not hold the tensor's values. Marking
   // such a tensor as not contiguous makes the caller work on a copy.
   static const nb::handle is_neg = PyUnicode_InternFromString("is_neg");

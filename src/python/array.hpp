@@ -37,10 +37,15 @@ struct ArrayDevice {
   std::string name() const;
   bool on_gpu() const { return type != dlpack::kCpu; }
   // Returns the driver's handle for `stream`, which is a framework's stream, a handle, or None. None stands for the
-  // current stream of the framework of `array`, and `array` may be None too.
+  // current stream of PyTorch or CuPy, if `array` is None or belongs to one of them, and else for the null stream.
   void* stream_for(nb::handle array, nb::handle stream) const;
+  // Asks a framework for its current stream on this device.
+  void* work_stream(const dlpack::ExchangeApi& api) const;
   bool operator==(const ArrayDevice&) const = default;
 };
+
+// Returns the exchange API of the array's framework if only that tells its current stream, and otherwise null.
+const dlpack::ExchangeApi* stream_source(nb::handle array);
 
 // Describes an array's element as `parts` numbers of one of anyccl's types: a complex number is two floats, for
 // example. An element that has no such form is moved as bytes.

@@ -90,6 +90,15 @@ anyccl_op op_named(const char* function, nb::handle name) {
 NativeCommunicator::NativeCommunicator(Communicator comm)
     : Closable(CommunicatorWithStreams(std::move(comm))), device_(ArrayDevice::named(use()->device())) {}
 
+void* NativeCommunicator::stream_for(nb::handle array, nb::handle stream) const {
+  void* const handle = device_.stream_for(array, stream);
+  if (!device_.on_gpu() || handle != nullptr || !stream.is_none()) return handle;
+  const dlpack::ExchangeApi* const source = stream_source(array);
+  if (source == nullptr) return nullptr;
+  if (std::ranges::count(stream_sources_, source) == 0) stream_sources_.push_back(source);
+  return device_.work_stream(*source);
+}
+
 void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::handle op_name, int root_or_peer,
                              nb::handle stream_object) const {
   const auto kind = static_cast<anyccl_collective>(collective);
@@ -167,10 +176,19 @@ void NativeCommunicator::wait(nb::handle stream_object) const {
   void* const stream = stream_for(nb::none(), stream_object);
   const auto comm = use();
   without_gil([&] { comm->wait(stream); });
+  // Another thread may add a source while the GIL is released, so no iterator is kept.
+  for (size_t i = 0; stream_object.is_none() && i < stream_sources_.size(); ++i) {
+    void* const other = device_.work_stream(*stream_sources_[i]);
+    if (other != stream) without_gil([&] { comm->wait(other); });
+  }
 }
 
 void NativeCommunicator::copy(nb::handle to_object, nb::handle from_object, nb::handle stream_object) const {
-  void* const stream = stream_for(nb::none(), stream_object);
+  nb::handle decisive = nb::none();
+  for (const nb::handle array : {from_object, to_object}) {
+    if (device_.on_gpu() && stream_source(array) != nullptr) decisive = array;
+  }
+  void* const stream = stream_for(decisive, stream_object);
   const Array to = contiguous_array("copy", "to", to_object, stream);
   const Array from = contiguous_array("copy", "source", from_object, stream);
   if (!to.writable) refuse("copy", "`to` is read-only");
@@ -196,7 +214,7 @@ nb::ndarray<nb::array_api> NativeCommunicator::allocate(const Counts& shape, uin
   const auto comm = use();
   void* data = nullptr;
   without_gil([&] { check(anyccl_alloc(comm->get(), bytes, &data)); });
-  const nb::capsule owner(data, [](void* memory) noexcept { anyccl_free(memory); });
+  const nb::capsule owner(data, [](void* memory) noexcept { release_without_gil([&] { anyccl_free(memory); }); });
   return {data, shape.size(), shape.data(), owner, nullptr, {dlpack_code, bits, 1}, device_.type, device_.ordinal};
 }
 
@@ -206,8 +224,9 @@ uintptr_t NativeCommunicator::create_stream() const {
   return reinterpret_cast<uintptr_t>(stream);
 }
 
-Graph NativeCommunicator::capture(nb::handle stream, const nb::callable& calls) const {
-  return use()->capture(stream_for(nb::none(), stream), [&] { calls(); });
+NativeGraph NativeCommunicator::capture(nb::handle stream, const nb::callable& calls) const {
+  Graph graph = use()->capture(stream_for(nb::none(), stream), [&] { calls(); });
+  return {{new Graph(std::move(graph)), [](const Graph* dropped) { release_without_gil([&] { delete dropped; }); }}};
 }
 
 void start_group() {

@@ -16,6 +16,10 @@ struct CommunicatorWithStreams : Communicator {
   std::vector<Stream> streams;
 };
 
+struct NativeGraph {
+  std::shared_ptr<Graph> graph;
+};
+
 // A stream may be given as a handle, as a framework's stream object, or as None for the framework's current stream.
 class NativeCommunicator : public Closable<CommunicatorWithStreams> {
  public:
@@ -24,7 +28,7 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   explicit NativeCommunicator(Communicator comm);
 
   // Hands the faults of queued calls to `watch`, which is an anyccl._faults.FaultWatch.
-  void watch_faults(nb::handle watch, bool may_exit) { faults_ = FaultRelay::start(use()->get(), watch, may_exit); }
+  void watch_faults(nb::handle watch, const char* policy) { faults_ = FaultRelay::start(use()->get(), watch, policy); }
   // Call this when the thread is about to queue work on the GPU.
   void note_use() const {
     if (faults_ != nullptr) faults_->note_use();
@@ -44,14 +48,16 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   void set_registered(nb::handle object, bool registered) const;
   nb::ndarray<nb::array_api> allocate(const Counts& shape, uint8_t dlpack_code, uint8_t bits) const;
   uintptr_t create_stream() const;
-  Graph capture(nb::handle stream, const nb::callable& calls) const;
+  NativeGraph capture(nb::handle stream, const nb::callable& calls) const;
 
   // `array` may be None.
-  void* stream_for(nb::handle array, nb::handle stream) const { return device_.stream_for(array, stream); }
+  void* stream_for(nb::handle array, nb::handle stream) const;
 
  private:
   ArrayDevice device_;
   FaultRelay* faults_ = nullptr;
+  // The frameworks that have been asked for the stream of a call. wait() has no array to tell it whom to ask.
+  mutable std::vector<const dlpack::ExchangeApi*> stream_sources_;
 };
 
 // The arrays of a group's calls are kept alive until the outermost group ends.

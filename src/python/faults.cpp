@@ -27,6 +27,7 @@ constexpr auto kShortWaitForGil = std::chrono::milliseconds(400);
 constexpr auto kLongWaitForGil = std::chrono::seconds(3);
 
 std::atomic<uint64_t> raised_so_far = 0;
+std::atomic<int> last_raised_status = ANYCCL_OK;
 
 // The system reuses the id of a thread that has ended, but this number is never reused.
 uint64_t thread_number() {
@@ -65,7 +66,10 @@ void translate_error(const std::exception_ptr& exception, void* /*unused*/) {
 
 uint64_t faults_raised() { return raised_so_far.load(); }
 
-void count_raised_fault() { ++raised_so_far; }
+void count_raised_fault(int status) {
+  last_raised_status = status;
+  ++raised_so_far;
+}
 
 bool raise_in_thread(unsigned long thread, nb::handle exception, uint64_t expected) {
   if (faults_raised() != expected) return false;
@@ -99,10 +103,12 @@ struct FaultRelay::Delivery {
   }
 
   // Each of these two returns whether the watch will have had the fault before the threads that it reaches go on.
-  bool run_on_new_thread(base::Clock::duration limit) const {
-    std::packaged_task<bool()> task([copy = *this] {
+  bool run_on_new_thread(base::Clock::duration wait_for_gil) const {
+    const auto started = std::make_shared<std::atomic<bool>>(false);
+    std::packaged_task<bool()> task([copy = *this, started] {
       bool delivered = false;
       enter_python([&] {
+        started->store(true);
         delivered = copy.run();
         if (!delivered) PyErr_WriteUnraisable(copy.watch.ptr());
       });
@@ -110,7 +116,7 @@ struct FaultRelay::Delivery {
     });
     std::future<bool> outcome = task.get_future();
     std::thread(std::move(task)).detach();
-    for (base::Stopwatch waited; waited.read() < limit;) {
+    for (base::Stopwatch waited; waited.read() < (started->load() ? kLongWaitForGil : wait_for_gil);) {
       if (outcome.wait_for(std::chrono::milliseconds(20)) == std::future_status::ready) return outcome.get();
     }
     return false;
@@ -127,9 +133,9 @@ struct FaultRelay::Delivery {
   }
 };
 
-FaultRelay* FaultRelay::start(anyccl_comm* comm, nb::handle watch, bool may_exit) {
+FaultRelay* FaultRelay::start(anyccl_comm* comm, nb::handle watch, const char* policy) {
   static auto* const all = new std::vector<std::unique_ptr<FaultRelay>>;
-  FaultRelay* const relay = all->emplace_back(new FaultRelay(watch, may_exit)).get();
+  FaultRelay* const relay = all->emplace_back(new FaultRelay(watch, policy)).get();
   // If a fault has come first, nothing is queued yet, and the first call will raise it.
   std::ignore = anyccl_comm_set_fault_handler(comm, handle, relay);
   return relay;
@@ -155,20 +161,23 @@ void FaultRelay::handle(void* context, const anyccl_fault* fault) {
 // The monitor must not wait for the GIL itself, because the thread that holds it may be waiting for the GPU. Such a
 // thread runs Python's pending calls as soon as it returns, but only if it is the main thread.
 void FaultRelay::relay(const anyccl_fault& fault) const {
+  // The exit aborts the calls of daemon threads, whose results nobody will use.
+  const auto is_caused_by_exit = [&] { return python_is_exiting() && fault.status == ANYCCL_ABORTED; };
+  if (policy_ == "exit" && !is_caused_by_exit())
+    report_unraised_fault(fault.message, "ANYCCL_ON_FAULT is 'exit'", true);
   const Delivery delivery{watch_, fault.status, fault.message, {fault.ranks, fault.ranks + fault.rank_count}};
   const bool only_main = only_main_thread_.load();
   if (delivery.run_on_new_thread(only_main ? kShortWaitForGil : base::Clock::duration(kLongWaitForGil))) return;
   if (python_is_exiting()) {
-    // The exit aborts the calls of daemon threads, whose results nobody will use.
-    if (fault.status != ANYCCL_ABORTED) give_up(fault, "Python is exiting");
+    if (!is_caused_by_exit()) give_up(fault, "Python is exiting");
   } else if (!delivery.run_on_main_thread() || !only_main) {
     give_up(fault, "a thread is blocked while it holds the GIL");
   }
 }
 
 void FaultRelay::give_up(const anyccl_fault& fault, const char* reason) const {
-  const bool program_knows = faults_raised() != raised_by_last_use_.load();
-  if (!program_knows) report_unraised_fault(fault.message, reason, may_exit_);
+  const bool program_knows = faults_raised() != raised_by_last_use_.load() && last_raised_status.load() == fault.status;
+  if (!program_knows) report_unraised_fault(fault.message, reason, policy_ != "raise");
 }
 
 }  // namespace anyccl::python

@@ -7,6 +7,8 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <string>
+#include <utility>
 
 #include "anyccl/anyccl.hpp"
 
@@ -20,7 +22,7 @@ void translate_error(const std::exception_ptr& exception, void* unused);
 
 // The number of times that a fault has been raised in this process. It changes only under the GIL.
 uint64_t faults_raised();
-void count_raised_fault();
+void count_raised_fault(int status);
 // Gives a thread an asynchronous exception. It returns false, and does nothing, if faults_raised() is not `expected`.
 bool raise_in_thread(unsigned long thread, nanobind::handle exception, uint64_t expected);
 
@@ -31,7 +33,8 @@ void report_unraised_fault(const char* message, const char* reason, bool exits);
 class FaultRelay {
  public:
   // A relay is never destroyed, because calls that are still queued can fail after their communicator is closed.
-  static FaultRelay* start(anyccl_comm* comm, nanobind::handle watch, bool may_exit);
+  // `policy` is the value of ANYCCL_ON_FAULT.
+  static FaultRelay* start(anyccl_comm* comm, nanobind::handle watch, const char* policy);
 
   // Tells the watch that this thread queues work, unless that would be nothing new to it. It needs the GIL.
   void note_use();
@@ -39,13 +42,13 @@ class FaultRelay {
  private:
   struct Delivery;
 
-  FaultRelay(nanobind::handle watch, bool may_exit) : watch_(watch.inc_ref()), may_exit_(may_exit) {}
+  FaultRelay(nanobind::handle watch, std::string policy) : watch_(watch.inc_ref()), policy_(std::move(policy)) {}
   static void handle(void* context, const anyccl_fault* fault);
   void relay(const anyccl_fault& fault) const;
   void give_up(const anyccl_fault& fault, const char* reason) const;
 
   nanobind::handle watch_;
-  bool may_exit_;
+  std::string policy_;
   uint64_t last_thread_ = 0;
   std::atomic<uint64_t> raised_by_last_use_ = faults_raised();
   std::atomic<bool> only_main_thread_ = true;

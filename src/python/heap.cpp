@@ -14,9 +14,8 @@ anyccl_heap_options options_of(nb::handle settings) {
   return options;
 }
 
-// This releases the GIL because freeing waits for the GPU, whose kernels may be waiting for a rank on another thread.
 void destroy(anyccl_heap* heap) {
-  without_gil([&] { anyccl_heap_destroy(heap); });
+  release_without_gil([&] { anyccl_heap_destroy(heap); });
 }
 
 }  // namespace

@@ -44,6 +44,13 @@ bool python_is_exiting();
 // Whether Python has been finalised, so that none of the program is left to run.
 bool python_has_ended();
 
+// For destructors, which may run with or without the GIL. Freeing memory, a graph or a communicator can wait for the
+// GPU. Its kernels may be waiting for a rank on another thread, or for a fault to be delivered, and both need the GIL.
+template <class Release>
+void release_without_gil(Release release) {
+  !python_has_ended() && PyGILState_Check() != 0 ? without_gil(release) : release();
+}
+
 // Called from atexit. It interrupts the calls that daemon threads are making, and waits briefly for them to return.
 void begin_exit();
 
@@ -81,6 +88,12 @@ class Closable {
  private:
   struct Live {
     explicit Live(Resource given) : resource(std::move(given)) {}
+    Live(const Live&) = delete;
+    Live& operator=(const Live&) = delete;
+    ~Live() {
+      if (resource) release_without_gil([this] { resource.reset(); });
+    }
+
     std::optional<Resource> resource;
     // Destroying the resource at exit tells peers that this rank has left. Otherwise it would seem to have been killed.
     ExitAction at_exit = [this] { resource.reset(); };

@@ -8,6 +8,7 @@
 
 #include "python/communicator.hpp"
 #include "python/faults.hpp"
+#include "python/gpu_waiters.hpp"
 #include "python/heap.hpp"
 
 namespace anyccl::python {
@@ -137,7 +138,7 @@ nb::bytes report(const char* (*make)()) {
 
 void define_communicator(nb::module_& module) {
   using Self = NativeCommunicator;
-  nb::class_<Self>(module, "Communicator")
+  nb::class_<Self>(module, "Communicator", nb::is_weak_referenceable())
       .def_prop_ro("rank", [](const Self& self) { return self.use()->rank(); })
       .def_prop_ro("size", [](const Self& self) { return self.use()->size(); })
       .def_prop_ro("backend", [](const Self& self) { return self.use()->backend(); })
@@ -172,17 +173,19 @@ void define_communicator(nb::module_& module) {
            })
       .def("check", [](const Self& self) { check(anyccl_comm_status(self.use()->get())); })
       .def("raise_known_fault", [](const Self& self) { check(anyccl_comm_known_fault(self.use()->get())); })
+      // Once a call has returned the fault, libanyccl no longer passes it on to later calls of other communicators.
+      .def("acknowledge_fault", [](const Self& self) { anyccl_comm_known_fault(self.use()->get()); })
       .def("set_timeout", [](const Self& self, double seconds) { self.use()->set_timeout(seconds); })
       .def("abort", [](const Self& self) { self.use()->abort(); })
       .def("close", [](Self& self) { self.close(); });
 
-  nb::class_<Graph>(module, "Graph")
+  nb::class_<NativeGraph>(module, "Graph")
       .def(
           "launch",
-          [](const Graph& self, const Self& comm, nb::handle stream) {
+          [](const NativeGraph& self, const Self& comm, nb::handle stream) {
             comm.note_use();
             void* const handle = comm.stream_for(nb::none(), stream);
-            without_gil([&] { self.launch(handle); });
+            without_gil([&] { self.graph->launch(handle); });
           },
           nb::arg(), nb::arg().none());
 }
@@ -225,6 +228,7 @@ void define_functions(nb::module_& module) {
       .def("raise_in_thread", raise_in_thread)
       .def("cancel_raise_in_thread", [](unsigned long thread) { PyThreadState_SetAsyncExc(thread, nullptr); })
       .def("report_unraised_fault", report_unraised_fault)
+      .def("threads_in_gpu_driver", threads_in_gpu_driver)
       .def("interrupt_on_ctrl_c", interrupt_on_ctrl_c)
       .def("version", anyccl_version)
       .def("unique_id", unique_id)

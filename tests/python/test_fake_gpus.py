@@ -3,6 +3,8 @@
 import ctypes
 import os
 import shutil
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -122,6 +124,37 @@ def test_a_call_follows_the_stream_that_the_exchange_api_names():
         assert asked == [other]
 
     anyccl.spawn(work, 2)
+
+
+def test_an_earlier_array_does_not_choose_the_stream_of_later_calls():
+    def work():
+        comm = init_on_fake("cuda")
+        first, second = (comm.copy(comm.empty(4), np.ones(4, "float32")) for _ in range(2))
+        comm.wait()
+        foreign = with_exchange_api(first, comm.create_stream(), [])
+        for array in (foreign, second):
+            time.sleep(0.3 * comm.rank)  # A copy on another stream would overtake the call.
+            comm.all_reduce(array)
+            result = comm.copy(np.empty(4, "float32"), array)
+            comm.wait()
+            assert result.tolist() == [2] * 4
+
+    anyccl.spawn(work, 2)
+
+
+def test_freeing_an_array_lets_other_threads_run_while_it_waits_for_the_gpu():
+    def work():
+        ctypes.CDLL(str(FAKES / "cuda/libcuda.so.1"))
+        first, second = anyccl.init_all(["cuda:0", "cuda:1"], library=LIBRARIES["cuda"], timeout=20)
+        mine, theirs, dropped = first.empty(8), second.empty(8), first.empty(8)
+        late = threading.Timer(0.3, second.all_reduce, [theirs])
+        first.all_reduce(mine)
+        late.start()
+        del dropped
+        first.wait()
+        late.join()
+
+    anyccl.spawn(work, 1)
 
 
 @pytest.mark.parametrize("vendor", LIBRARIES)

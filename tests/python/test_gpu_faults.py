@@ -21,7 +21,7 @@ class Rank:
     """A rank on a fake GPU. Its two `synchronize` functions stand for the native code in which a framework waits."""
 
     def __init__(self, backend="vendor"):
-        self.synchronize = ctypes.CDLL(DRIVER).cuStreamSynchronize
+        self.synchronize = self._wait_in_driver = ctypes.CDLL(DRIVER).cuStreamSynchronize
         self.synchronize_with_gil = ctypes.PyDLL(DRIVER).cuStreamSynchronize
         library = FAKES / "nccl-22809/libnccl.so.2" if backend == "vendor" else None
         self.comm = anyccl.init("cuda", backend=backend, library=library)
@@ -36,6 +36,13 @@ class Rank:
     def all_reduce_and_read(self, op="sum"):
         self.all_reduce(op)
         self.synchronize(self.handle)
+
+    def __float__(self):
+        """Waits for the stream, in a line that names no function of a framework."""
+        return float(self._wait_in_driver(self.handle))
+
+    def __str__(self):
+        return str(float(self))
 
     def lose_the_last_rank(self):
         anyccl.init().barrier()
@@ -179,6 +186,143 @@ def test_work_that_a_frameworks_own_thread_has_queued_fails_in_the_main_thread()
     )
 
 
+def test_a_fault_reaches_the_peers_of_a_call_that_is_queued_behind_the_failed_one():
+    # Rank 3 dies. Rank 0 is at the far end of a chain of communicators: 3 with 2, 2 with 1, and 1 with 0.
+    expect_success(
+        4,
+        """
+        rank = Rank()
+        me = rank.comm.rank
+        pairs = [rank.comm.split(0 if me in (low, low + 1) else None, me) for low in (2, 1, 0)]
+        rank.lose_the_last_rank()
+        with pytest.raises(anyccl.PeerLostError, match="rank 1 may send on the results of another communicator"):
+            try:
+                for pair in filter(None, pairs):
+                    pair.all_reduce(rank.data, stream=rank.stream)
+                float(rank)
+            finally:
+                time.sleep(100 * me)
+        """,
+    )
+
+
+def test_a_program_that_has_caught_the_fault_can_use_its_other_communicators_at_once():
+    expect_success(
+        3,
+        """
+        rank = Rank()
+        failing, healthy = (rank.comm.split(int(rank.comm.rank == odd_one)) for odd_one in (1, 2))
+        rank.lose_the_last_rank()
+        if rank.comm.rank == 0:
+            with pytest.raises(anyccl.PeerLostError):
+                failing.all_reduce(rank.data, stream=rank.stream)
+                eventually(lambda: False)
+        healthy.barrier(stream=rank.stream)
+        healthy.wait(rank.stream)
+        """,
+    )
+
+
+def test_logging_does_not_swallow_the_fault():
+    expect_success(
+        2,
+        """
+        import logging
+        rank = Rank()
+        rank.lose_the_last_rank()
+        with pytest.raises(anyccl.PeerLostError):
+            rank.all_reduce()
+            logging.warning("loss %s", rank)
+        """,
+    )
+
+
+def test_pytorchs_replays_fail_until_the_program_has_recovered():
+    expect_success(
+        2,
+        """
+        import types
+        rank = Rank()
+        handle, graph, executable = rank.handle, ctypes.c_void_p(), ctypes.c_void_p()
+        driver = ctypes.CDLL(DRIVER)
+        driver.cuStreamBeginCapture_v2(handle, 1)
+        rank.all_reduce()
+        driver.cuStreamEndCapture(handle, ctypes.byref(graph))
+        driver.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, ctypes.c_uint64(0))
+
+        class CUDAGraph:
+            def replay(self, launches=True):
+                return launches and driver.cuGraphLaunch(executable, handle)
+
+        sys.modules["torch.cuda"] = types.SimpleNamespace(CUDAGraph=CUDAGraph)
+        rank.lose_the_last_rank()
+        for _ in range(3):
+            with pytest.raises(anyccl.PeerLostError):
+                CUDAGraph().replay()
+                float(rank)
+        rank.comm.shrink()
+        CUDAGraph().replay(launches=False)
+        """,
+    )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "pool.submit(rank.all_reduce).result(); float(rank)",
+        "pool.submit(rank.all_reduce).result(); eventually(lambda: False)",
+        "rank.all_reduce(); reading.append(pool.submit(rank.synchronize, rank.handle)); reading[0].exception()",
+    ],
+)
+def test_a_pool_may_make_the_call_or_read_its_result_and_still_works_afterwards(step):
+    expect_success(
+        2,
+        f"""
+        from concurrent.futures import ThreadPoolExecutor
+        rank, pool, reading = Rank(), ThreadPoolExecutor(1), []
+        rank.lose_the_last_rank()
+        with pytest.raises(anyccl.PeerLostError):
+            {step}
+        assert all(isinstance(read.exception(), anyccl.PeerLostError) for read in reading)
+        assert pool.submit(int).result(60) == 0
+        """,
+    )
+
+
+WORKER = """
+    import queue
+    rank, jobs, results = Rank(), queue.Queue(), queue.Queue()
+
+    def serve():
+        while True:
+            results.put(jobs.get()())
+
+    def on_worker(job):
+        jobs.put(job)
+        return results.get(timeout=60)
+
+    threading.Thread(target=serve, daemon=True).start()
+    rank.lose_the_last_rank()
+    on_worker(rank.all_reduce)
+    """
+
+
+def test_a_shrink_spares_a_worker_that_is_waiting_for_its_next_job():
+    recover = """
+    with pytest.raises(anyccl.PeerLostError):
+        float(rank)
+    rest = rank.comm.shrink()
+    on_worker(rest.barrier)
+    """
+    expect_success(2, WORKER + recover)
+
+
+def test_a_fault_that_no_thread_has_raised_fails_the_exit():
+    status, _, errors = run_ranks(2, WORKER + "eventually(lambda: anyccl._faults._pending)")
+    assert status == 1
+    assert "never ran again" in errors
+
+
 def test_calls_that_outlive_their_communicator_still_fail():
     expect_success(
         2,
@@ -200,9 +344,19 @@ UNREACHABLE = {
     "holds the GIL": """
         def work():
             rank.all_reduce()
+            with pytest.raises(anyccl.AbortedError):  # This fault tells the program nothing about the other.
+                unrelated.barrier()
             rank.synchronize_with_gil(rank.handle)
             os.write(1, b"read")
+        unrelated = anyccl.init_all(1)[0]
+        unrelated.abort()
         threading.Thread(target=work).start()
+        """,
+    "did not catch it": """
+        thread = threading.Thread(target=rank.all_reduce_and_read)
+        thread.start()
+        thread.join()
+        print("read")
         """,
     "ignored it": """
         class Saver:
@@ -229,6 +383,13 @@ def test_an_exit_handler_does_not_read_a_spoiled_result():
     status, output, errors = run_ranks(2, LOSE_A_RANK + late)
     assert (status, output) == (1, "")
     assert "lost rank 1" in errors
+
+
+def test_a_setting_ends_the_process_at_any_fault_that_may_spoil_a_result():
+    script = LOSE_A_RANK + "with pytest.raises(anyccl.Error):\n    rank.all_reduce_and_read()\nprint('caught')"
+    status, output, errors = run_ranks(2, script, ANYCCL_ON_FAULT="exit")
+    assert (status, output) == (1, "")
+    assert "anyccl: lost rank 1" in errors
 
 
 def test_a_setting_keeps_the_process_alive_or_leaves_the_fault_to_the_next_call(monkeypatch):
