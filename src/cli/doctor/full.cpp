@@ -32,9 +32,12 @@ constexpr double kSecondsForAll = 285;
 // With less time than this, a healthy stage would fail.
 constexpr double kSecondsWorthStarting = 20;
 
+// This is false for NaN.
+bool is_factor(double value) { return value > 0 && value <= 1000; }
+
 double read_effort() {
   const double effort = base::parse_number<double>(base::environment("ANYCCL_DOCTOR_EFFORT").value_or("1")).value_or(0);
-  if (!(effort > 0 && effort <= 1000)) throw UsageError("ANYCCL_DOCTOR_EFFORT takes a number above 0 and up to 1000");
+  if (!is_factor(effort)) throw UsageError("ANYCCL_DOCTOR_EFFORT takes a number above 0 and up to 1000");
   return effort;
 }
 
@@ -153,8 +156,7 @@ void check_arguments(const FullRun& given) {
                                    base::join({kStageNames.begin(), kStageNames.end()}, ", ")));
     }
   }
-  if (!(given.deadline_factor > 0 && given.deadline_factor <= 1000))
-    throw UsageError("--deadline-factor takes a number above 0 and up to 1000");
+  if (!is_factor(given.deadline_factor)) throw UsageError("--deadline-factor takes a number above 0 and up to 1000");
   int launched = 0;
   anyccl_launcher_place(nullptr, &launched, nullptr, nullptr);
   if (launched > 1) throw UsageError("--full starts its own ranks, so run it once and not under a launcher");

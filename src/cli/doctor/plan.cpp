@@ -76,7 +76,7 @@ class Planner {
     stage.task.threads = true;
     stage.task.ranks = stage.task.gpus;
     // The pairs that have peer access are tested even if others lack it.
-    if (refused_pairs().size() * 2 < static_cast<size_t>(stage.task.gpus * (stage.task.gpus - 1)))
+    if (std::cmp_less(refused_pairs().size() * 2, stage.task.gpus * (stage.task.gpus - 1)))
       stage.skipped = lack_of_kernels();
     if (gpus_ == 1) stage.not_applicable = "there is only one GPU";
     return stage;

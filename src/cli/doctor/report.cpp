@@ -17,7 +17,7 @@ namespace {
 std::string describe_host(const Json& report) {
   std::string text = "Host:\n";
   for (const auto& [name, value] : report["host"].items()) {
-    if (value.is_null() || value == "") continue;
+    if (value.is_null() || (value.is_string() && text_of(value).empty())) continue;
     text +=
         fmt::format("  {}: {}\n", base::replace_all(name, "_", " "), value.is_string() ? text_of(value) : value.dump());
   }

@@ -208,7 +208,7 @@ class Stress {
   SymmetricHeap heap_;
   std::span<uint64_t> symmetric_;
   Buffer<uint64_t> ordinary_;
-  std::mt19937_64 shared_random_{0};
+  std::mt19937_64 shared_random_{0};  // NOLINT(bugprone-random-generator-seed): all ranks must draw the same steps.
   std::mt19937_64 own_random_;
   std::vector<uint64_t> expected_;
   std::vector<uint64_t> actual_;
