@@ -32,6 +32,15 @@ constexpr double kSecondsForAll = 285;
 // With less time than this, a healthy stage would fail.
 constexpr double kSecondsWorthStarting = 20;
 
+// This is false for NaN.
+bool is_factor(double value) { return value > 0 && value <= 1000; }
+
+double read_effort() {
+  const double effort = base::parse_number<double>(base::environment("ANYCCL_DOCTOR_EFFORT").value_or("1")).value_or(0);
+  if (!is_factor(effort)) throw UsageError("ANYCCL_DOCTOR_EFFORT takes a number above 0 and up to 1000");
+  return effort;
+}
+
 // Runs stages within the time for all, and keeps their entries for the report.
 class Session {
  public:
@@ -43,6 +52,7 @@ class Session {
     common.ranks = 1;
     common.quick = given_.quick;
     common.deadline_factor = given_.deadline_factor;
+    common.effort = read_effort();
     run({.task = common});
     Json& found = stages[0]["results"];
     machine = found.value("machine", Json());
@@ -91,9 +101,14 @@ class Session {
       } catch (const std::exception& error) {
         outcome.problems.emplace_back(error.what());
       }
-      entry["status"] = outcome.problems.empty() ? "passed" : "failed";
-      fmt::print(stderr, "  {}\n",
-                 outcome.problems.empty() ? "passed" : "FAILED: " + base::printable(outcome.problems[0]));
+      if (!outcome.unfinished.empty()) {
+        entry["reason"] = outcome.unfinished;
+        fmt::print(stderr, "  SKIPPED: {}\n", base::printable(outcome.unfinished));
+      } else {
+        entry["status"] = outcome.problems.empty() ? "passed" : "failed";
+        fmt::print(stderr, "  {}\n",
+                   outcome.problems.empty() ? "passed" : "FAILED: " + base::printable(outcome.problems[0]));
+      }
     }
     if (outcome.problems.empty()) outcome.log.clear();
     seconds += outcome.seconds;
@@ -141,8 +156,7 @@ void check_arguments(const FullRun& given) {
                                    base::join({kStageNames.begin(), kStageNames.end()}, ", ")));
     }
   }
-  if (!(given.deadline_factor > 0 && given.deadline_factor <= 1000))
-    throw UsageError("--deadline-factor takes a number above 0 and up to 1000");
+  if (!is_factor(given.deadline_factor)) throw UsageError("--deadline-factor takes a number above 0 and up to 1000");
   int launched = 0;
   anyccl_launcher_place(nullptr, &launched, nullptr, nullptr);
   if (launched > 1) throw UsageError("--full starts its own ranks, so run it once and not under a launcher");

@@ -17,7 +17,7 @@ namespace {
 std::string describe_host(const Json& report) {
   std::string text = "Host:\n";
   for (const auto& [name, value] : report["host"].items()) {
-    if (value.is_null() || value == "") continue;
+    if (value.is_null() || (value.is_string() && text_of(value).empty())) continue;
     text +=
         fmt::format("  {}: {}\n", base::replace_all(name, "_", " "), value.is_string() ? text_of(value) : value.dump());
   }
@@ -64,7 +64,8 @@ std::string describe_results(const Json& stage) {
   std::string text;
   if (results.contains("pairs")) text += describe_pairs(results["pairs"], stage["gpus"]);
   if (results.contains("calls")) {
-    text += fmt::format("  Checked {} calls of {}.\n", results["calls"].dump(), names("collectives"));
+    text += fmt::format("  Checked {} calls of {}, with {} pairs of type and operator.\n", results["calls"].dump(),
+                        names("collectives"), results["types_and_operators"].dump());
     if (!results["unsupported"].empty()) text += fmt::format("  The back end lacks {}.\n", names("unsupported"));
   }
   for (const Json& protocol : results.value("protocols", Json::array()))

@@ -132,8 +132,8 @@ class Stress {
       for (const bool from_graph : {false, true}) {
         for (size_t i = 0; i < kProtocols.size(); ++i) calls[i] += run_batch(kProtocols[i], from_graph);
       }
-    } while (!tester_.task().quick &&
-             tester_.on_all(!tester_.has_problems() && seconds_now() - start < kSecondsOfStress));
+    } while (!tester_.task().quick && tester_.on_all(!tester_.has_problems() &&
+                                                     seconds_now() - start < kSecondsOfStress * tester_.task().effort));
     Json protocols = Json::array();
     for (size_t i = 0; i < kProtocols.size(); ++i)
       protocols.push_back({{"name", kProtocols[i].name}, {"calls", calls[i]}});
@@ -208,7 +208,7 @@ class Stress {
   SymmetricHeap heap_;
   std::span<uint64_t> symmetric_;
   Buffer<uint64_t> ordinary_;
-  std::mt19937_64 shared_random_{0};
+  std::mt19937_64 shared_random_{0};  // NOLINT(bugprone-random-generator-seed): all ranks must draw the same steps.
   std::mt19937_64 own_random_;
   std::vector<uint64_t> expected_;
   std::vector<uint64_t> actual_;
