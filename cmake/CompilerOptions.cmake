@@ -26,7 +26,8 @@ if(ANYCCL_WERROR)
 endif()
 
 if(ANYCCL_SANITIZE)
-  add_compile_options(-fsanitize=${ANYCCL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # The check of vtables opens a pipe, and so misfires in the tests that leave a process no descriptor.
+  add_compile_options(-fsanitize=${ANYCCL_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ANYCCL_SANITIZE})
   if(ANYCCL_SANITIZE STREQUAL "thread" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # The thread sanitizer does not model fences, and GCC warns of that. Our fences order only wake-ups and fault flags,

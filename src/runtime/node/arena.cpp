@@ -159,9 +159,11 @@ uint64_t Arena::token() const { return header().token; }
 
 std::optional<pid_t> Arena::pid_of(uint32_t process) const {
   if (process == process_) return getpid();
-  if (const int fd = file_.get(); fd >= 0) return pid_if_alive(fd, process);
-  const Process* const entry = entry_of(process);
-  return entry != nullptr && has_ended(entry->id.load()) ? std::nullopt : std::optional(0);
+  const int fd = file_.get();
+  const std::optional<pid_t> pid = fd >= 0 ? pid_if_alive(fd, process) : 0;
+  const Process* const entry = pid == 0 ? entry_of(process) : nullptr;
+  if (entry == nullptr) return pid;
+  return (fd >= 0 ? is_exiting(entry->id.load()) : has_ended(entry->id.load())) ? std::nullopt : pid;
 }
 
 std::shared_ptr<Mapping> Arena::allocate(size_t bytes) {

@@ -8,8 +8,11 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -35,6 +38,17 @@ void* map_locked_page(int fd, uint32_t process) {
   if (page == MAP_FAILED) base::throw_errno("cannot map shared memory");
   madvise(page, kLockPageBytes, MADV_DONTFORK);
   return page;
+}
+
+bool is_visible(ProcessId process) {
+  return process.pid_namespace != 0 && process.pid_namespace == own_process_id().pid_namespace;
+}
+
+// The flags are the seventh field after the thread's name, which may itself hold spaces.
+bool has_exiting_flag(const std::string& status) {
+  constexpr unsigned long kExiting = 4;
+  const std::vector<std::string> fields = base::split(status.substr(status.rfind(')') + 1), ' ');
+  return fields.size() > 7 && (base::parse_number<unsigned long>(fields[7]).value_or(0) & kExiting) != 0;
 }
 
 }  // namespace
@@ -66,8 +80,22 @@ ProcessId own_process_id() {
   return {getpid(), static_cast<uint32_t>(pid_namespace.st_ino)};
 }
 
+bool is_exiting(ProcessId process) {
+  if (!is_visible(process)) return false;
+  // The first thread may have ended alone, so all of them count.
+  bool has_threads = false;
+  std::error_code error;
+  for (std::filesystem::directory_iterator thread(base::concat("/proc/", process.pid, "/task"), error), end;
+       !error && thread != end; thread.increment(error)) {
+    const std::optional<std::string> status = base::read_file(thread->path() / "stat");
+    if (status && !has_exiting_flag(*status)) return false;
+    has_threads |= status.has_value();
+  }
+  return has_threads && !error;
+}
+
 bool has_ended(ProcessId process) {
-  if (process.pid_namespace == 0 || process.pid_namespace != own_process_id().pid_namespace) return false;
+  if (!is_visible(process)) return false;
 #ifdef SYS_pidfd_open
   // Unlike a signal, this also tells of a process that has not been reaped yet.
   if (const base::Descriptor handle(static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0))); handle) {

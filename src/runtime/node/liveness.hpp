@@ -49,5 +49,8 @@ struct alignas(8) ProcessId {
 ProcessId own_process_id();
 // Whether that process has certainly ended. One in another pid namespace, or whose pid is in use again, seems alive.
 bool has_ended(ProcessId process);
+// Whether that process has begun to end. The kernel drops the record lock at once, but the other only after it has
+// closed all other files, and a GPU's can take over a second.
+bool is_exiting(ProcessId process);
 
 }  // namespace anyccl::runtime
