@@ -3,6 +3,9 @@
 import fnmatch
 import os
 
+# Otherwise the speed of the fakes would choose the back end. The tests of that choice set their own value.
+os.environ["ANYCCL_AUTOTUNE"] = "0"
+
 # A test belongs to the first of these parts whose mark it has, or whose pattern its file's name matches. Any other test
 # belongs to the part that is named after its folder.
 FILES_OF_PARTS = {

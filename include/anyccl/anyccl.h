@@ -100,8 +100,14 @@ typedef ANYCCL_ENUM(anyccl_collective) {
   ANYCCL_SEND = 9,
   ANYCCL_RECV = 10,
   ANYCCL_ALL_GATHER_V = 11,
-  ANYCCL_ALL_TO_ALL_V = 12
+  ANYCCL_ALL_TO_ALL_V = 12,
+  ANYCCL_REDUCE_SCATTER_V = 13
 } anyccl_collective;
+
+typedef ANYCCL_ENUM(anyccl_scaling) {
+  ANYCCL_SCALE_STATIC = 0, /* The caller gives one scale for all rows. */
+  ANYCCL_SCALE_PER_ROW = 1 /* Each row gets the scale that maps its largest magnitude to 448. */
+} anyccl_scaling;
 /* clang-format on */
 
 /* ---- Errors and names ---- */
@@ -218,8 +224,8 @@ ANYCCL_API anyccl_status anyccl_comm_split_all(anyccl_comm* const* comms, int si
 /* Creates a communicator of the ranks that go on, in their old order. Only those ranks call it, and it blocks until
  * they all have. It works after a fault as well as on a healthy communicator, and `comm` must still be destroyed.
  * All callers pass the same `count` ranks in `excluded`. If `count` is 0, they work out among themselves who is left,
- * and a rank that comes too late gets ANYCCL_ABORTED. That works only within one host, and is ANYCCL_UNSUPPORTED
- * otherwise. Survivors on several hosts must be on GPUs, and need a rendezvous folder.
+ * and a rank that comes too late gets ANYCCL_ABORTED, however often it tries. That works only within one host, and is
+ * ANYCCL_UNSUPPORTED otherwise. Survivors on several hosts must be on GPUs, and need a rendezvous folder.
  * Unequal lists are ANYCCL_MISMATCH. If one caller fails, or is aborted while it waits, the call fails on all. */
 ANYCCL_API anyccl_status anyccl_comm_shrink(anyccl_comm* comm, const int* excluded, int count, anyccl_comm** out);
 /* Ends the communicator: every waiting and later call, on all ranks, fails with ANYCCL_ABORTED, or with an earlier
@@ -268,6 +274,8 @@ typedef void (*anyccl_fault_handler)(void* context, const anyccl_fault* fault);
  * before anything releases the rank's queued work, so a thread that waits for that work in the GPU's driver is still
  * blocked, and has not seen a wrong result. It runs on anyccl's own thread. It must return within a few seconds, and
  * must not wait for the GPU or call anyccl on this communicator.
+ * With a handler, the fault also ends the process's other communicators on that GPU which could send a wrong result
+ * on: those with an unfinished call, a graph or a heap.
  * The handler stays in force for calls that are still queued when the communicator is destroyed. NULL removes it, and
  * waits for it if it is running. Communicators that are made from `comm` start without one. On the host, where calls
  * return their own faults, it is never called. If a fault has already ended the communicator, a new handler is not set,
@@ -287,7 +295,8 @@ ANYCCL_API anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, c
  * Agreement. All ranks make the same calls in the same order, with the same count, type, operator and root. Ranks of
  * one host that differ get ANYCCL_MISMATCH; docs/hosts.md says what is checked across hosts. Arguments are checked by
  * each rank alone, so the peers of a rank whose call was refused go on waiting for it. So that queued calls can be
- * compared, a rank on a GPU waits for a peer in another process that has fallen about a thousand calls behind.
+ * compared, a rank on a GPU waits for a peer in another process that has fallen about a thousand calls behind. A first
+ * call on a GPU may wait for all ranks, while it connects them.
  *
  * Completion. On the host, a call blocks until this rank's output is complete and its input may be reused. On a GPU, a
  * call is queued on `stream`, and ANYCCL_OK means only that. Its buffers are in use until the stream has passed the
@@ -314,6 +323,17 @@ ANYCCL_API anyccl_status anyccl_all_reduce(anyccl_comm* comm, const void* in, vo
 ANYCCL_API anyccl_status anyccl_all_reduce_rms_norm(anyccl_comm* comm, const void* in, void* residual,
                                                     const void* weight, void* out, size_t rows, size_t columns,
                                                     float epsilon, anyccl_dtype dtype, void* stream);
+/* Does what anyccl_all_reduce_rms_norm does, and also writes out / scale to `quantized`, as rows * columns elements of
+ * ANYCCL_F8E4M3. `scales` is in the communicator's kind of memory. With ANYCCL_SCALE_STATIC the call reads one scale
+ * there when it runs, and with ANYCCL_SCALE_PER_ROW it writes one for each row. `quantized` and `scales` may overlap no
+ * other buffer.
+ * `out` may be NULL, if only the fp8 result is wanted. The call may then use `in` as scratch space, and leaves it
+ * undefined. Ranks may differ in all this, and some may call anyccl_all_reduce_rms_norm instead. If the buffers lie in
+ * a symmetric heap, a NULL `out` counts as `in` where the ranks' offsets are compared. */
+ANYCCL_API anyccl_status anyccl_all_reduce_rms_norm_fp8(anyccl_comm* comm, void* in, void* residual, const void* weight,
+                                                        void* out, void* quantized, float* scales,
+                                                        anyccl_scaling scaling, size_t rows, size_t columns,
+                                                        float epsilon, anyccl_dtype dtype, void* stream);
 /* Like anyccl_all_reduce, but only rank `root` gets the result. The other ranks' `out` is ignored. In place: in ==
  * out. */
 ANYCCL_API anyccl_status anyccl_reduce(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype,
@@ -322,6 +342,11 @@ ANYCCL_API anyccl_status anyccl_reduce(anyccl_comm* comm, const void* in, void* 
  * size * count elements, and `out` holds `count`. In place: out == in + rank * count. */
 ANYCCL_API anyccl_status anyccl_reduce_scatter(anyccl_comm* comm, const void* in, void* out, size_t count,
                                                anyccl_dtype dtype, anyccl_op op, void* stream);
+/* A reduce-scatter with uneven counts. `in` holds a block of counts[r] elements for each rank r, back to back, and
+ * `out` holds counts[rank]. The list is in host memory and has `size` entries, and all ranks pass the same. In place:
+ * `out` is this rank's block of `in`. */
+ANYCCL_API anyccl_status anyccl_reduce_scatter_v(anyccl_comm* comm, const void* in, void* out, const size_t* counts,
+                                                 anyccl_dtype dtype, anyccl_op op, void* stream);
 /* Copies `count` elements from the root's `in` to every rank's `out`, the root's included. The other ranks' `in` is
  * ignored. In place: in == out. */
 ANYCCL_API anyccl_status anyccl_broadcast(anyccl_comm* comm, const void* in, void* out, size_t count,
@@ -367,7 +392,7 @@ ANYCCL_API anyccl_status anyccl_send(anyccl_comm* comm, const void* in, size_t c
 ANYCCL_API anyccl_status anyccl_recv(anyccl_comm* comm, void* out, size_t count, anyccl_dtype dtype, int peer,
                                      void* stream);
 
-/* Any call above except anyccl_all_reduce_rms_norm, as data. Start from ANYCCL_CALL_INIT. */
+/* Any call above except those with a norm, as data. Start from ANYCCL_CALL_INIT. */
 typedef struct anyccl_call {
   size_t struct_size; /* sizeof(anyccl_call), so that the struct can grow. */
   anyccl_collective collective;
@@ -378,7 +403,8 @@ typedef struct anyccl_call {
   const void* in;
   void* out;
   size_t count;
-  /* The lists of the calls with uneven counts. Those of anyccl_all_gather_v go in recv_counts and recv_offsets. */
+  /* The lists of the calls with uneven counts. Those of anyccl_all_gather_v go in recv_counts and recv_offsets, and
+   * that of anyccl_reduce_scatter_v in send_counts. */
   const size_t* send_counts;
   const size_t* send_offsets;
   const size_t* recv_counts;

@@ -17,7 +17,7 @@ Op: TypeAlias = Literal["sum", "prod", "max", "min", "avg"]
 
 # The values of anyccl_collective.
 _ALL_REDUCE, _ALL_GATHER, _REDUCE_SCATTER, _BROADCAST, _REDUCE, _GATHER, _SCATTER = range(7)
-_ALL_TO_ALL, _BARRIER, _SEND, _RECV, _ALL_GATHER_V, _ALL_TO_ALL_V = range(7, 13)
+_ALL_TO_ALL, _BARRIER, _SEND, _RECV, _ALL_GATHER_V, _ALL_TO_ALL_V, _REDUCE_SCATTER_V = range(7, 14)
 _NO_COLOR = -1
 
 
@@ -88,13 +88,37 @@ class Communicator:
         """
         if out is None:
             out = array
-        shape, row = _arrays.shape_of(array), _arrays.shape_of(weight)
-        if not row or shape[-len(row) :] != row:
-            raise InvalidArgumentError(
-                f"all_reduce_rms_norm: the shape {shape} does not end in that of `weight`, {row}"
-            )
+        _check_rows("all_reduce_rms_norm", array, weight)
         self._native.all_reduce_rms_norm(array, residual, weight, out, epsilon, stream)
         return out
+
+    def all_reduce_rms_norm_fp8(
+        self,
+        array: Array,
+        residual: Array,
+        weight: Array,
+        quantized: Array,
+        scales: Array,
+        scaling: Literal["static", "per_row"],
+        epsilon: float = 1e-6,
+        *,
+        out: Array = None,
+        stream: Stream = None,
+    ) -> Array:
+        """Like `all_reduce_rms_norm`, but writes the norm divided by a scale to `quantized`, and returns that.
+
+        `quantized` holds float8_e4m3, or its bits as uint8. `scales` holds float32: one that the call reads if `scaling`
+        is "static", or one for each row that it writes if that is "per_row". `out` gets the unquantised norm, and may be
+        `array`. Without `out`, `array` is left undefined.
+        """
+        if scaling not in ("static", "per_row"):
+            raise InvalidArgumentError(
+                f"all_reduce_rms_norm_fp8: `scaling` is {scaling!r}; expected 'static' or 'per_row'"
+            )
+        _check_rows("all_reduce_rms_norm_fp8", array, weight)
+        per_row = scaling == "per_row"
+        self._native.all_reduce_rms_norm_fp8(array, residual, weight, out, quantized, scales, per_row, epsilon, stream)
+        return quantized
 
     def reduce(self, array: Array, root: int = 0, op: Op = "sum", *, out: Array = None, stream: Stream = None) -> Array:
         """Like `all_reduce`, but only the root gets the result.
@@ -162,7 +186,17 @@ class Communicator:
         parts = _Parts("all_gather_v", counts, offsets)
         if out is None:
             out = _arrays.empty_like(array, [parts.end()], stream)
-        self._native.run_uneven(_ALL_GATHER_V, array, (), (), out, parts.counts, parts.offsets, stream)
+        self._native.run_uneven(_ALL_GATHER_V, array, (), (), out, parts.counts, parts.offsets, None, stream)
+        return out
+
+    def reduce_scatter_v(
+        self, array: Array, counts: Iterable[int], out: Array = None, op: Op = "sum", *, stream: Stream = None
+    ) -> Array:
+        """A `reduce_scatter` in which rank r gets the next `counts[r]` elements, by default in a new array."""
+        parts = _Parts("reduce_scatter_v", counts, None)
+        if out is None:
+            out = _arrays.empty_like(array, parts.counts[self.rank : self.rank + 1] or [0], stream)
+        self._native.run_uneven(_REDUCE_SCATTER_V, array, parts.counts, (), out, (), (), op, stream)
         return out
 
     def all_to_all_v(
@@ -184,7 +218,9 @@ class Communicator:
         got = _Parts("all_to_all_v", recv_counts, recv_offsets)
         if out is None:
             out = _arrays.empty_like(array, [got.end()], stream)
-        self._native.run_uneven(_ALL_TO_ALL_V, array, sent.counts, sent.offsets, out, got.counts, got.offsets, stream)
+        self._native.run_uneven(
+            _ALL_TO_ALL_V, array, sent.counts, sent.offsets, out, got.counts, got.offsets, None, stream
+        )
         return out
 
     def barrier(self, *, stream: Stream = None) -> None:
@@ -311,6 +347,12 @@ class Communicator:
         if rows % self.size != 0:
             raise InvalidArgumentError(f"{function}: {self.size} ranks cannot share a first axis of length {rows}")
         return _arrays.empty_like(array, (rows // self.size, *rest), stream)
+
+
+def _check_rows(function: str, array: Array, weight: Array) -> None:
+    shape, row = _arrays.shape_of(array), _arrays.shape_of(weight)
+    if not row or shape[-len(row) :] != row:
+        raise InvalidArgumentError(f"{function}: the shape {shape} does not end in that of `weight`, {row}")
 
 
 class _Parts:

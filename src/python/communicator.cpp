@@ -23,10 +23,15 @@ class Arguments {
   Output out() const { return out_ ? out_->array().view() : Output(); }
   Input in() const { return in_ ? in_->array().view() : in_place_ ? out() : Output(); }
   Element element() const { return in_ ? in_->array().element : out_ ? out_->array().element : Element(); }
-  // Adds an array beside the input and the output. It must have the same element type.
+  // Adds an array beside the input and the output.
+  const Array& add_any(const char* function, const char* name, nb::handle array, Access access, ArrayDevice device,
+                       void* stream) {
+    return others_.emplace_back(function, name, array, access, device, stream).array();
+  }
+  // Does the same for one that must have their element type.
   Output add(const char* function, const char* name, nb::handle array, Access access, ArrayDevice device,
              void* stream) {
-    const Array& added = others_.emplace_back(function, name, array, access, device, stream).array();
+    const Array& added = add_any(function, name, array, access, device, stream);
     if (added.element != element()) refuse(function, std::string("`array` and `") + name + "` differ in element type");
     return added.view();
   }
@@ -130,7 +135,7 @@ void NativeCommunicator::run(int collective, nb::handle in, nb::handle out, nb::
 }
 
 void NativeCommunicator::run_uneven(int collective, nb::handle in, Counts send_counts, Counts send_offsets,
-                                    nb::handle out, Counts recv_counts, Counts recv_offsets,
+                                    nb::handle out, Counts recv_counts, Counts recv_offsets, nb::handle op_name,
                                     nb::handle stream_object) const {
   const char* const function = anyccl_collective_name(static_cast<anyccl_collective>(collective));
   note_use();
@@ -138,7 +143,10 @@ void NativeCommunicator::run_uneven(int collective, nb::handle in, Counts send_c
   Arguments arguments(function, use(), in, out, Access::write, device_, stream);
   for (Counts* counts : {&send_counts, &send_offsets, &recv_counts, &recv_offsets})
     scale(function, *counts, arguments.element().parts);
+  const bool reduces = collective == ANYCCL_REDUCE_SCATTER_V;
+  const anyccl_op op = reduces ? arguments.element().translate(function, op_named(function, op_name)) : ANYCCL_SUM;
   submit(arguments, [&](const Arguments& a) {
+    if (reduces) return a.comm().reduce_scatter_v(a.in(), a.out(), send_counts, op, stream);
     if (collective == ANYCCL_ALL_GATHER_V)
       return a.comm().all_gather_v(a.in(), a.out(), recv_counts, recv_offsets, stream);
     a.comm().all_to_all_v(a.in(), send_counts, send_offsets, a.out(), recv_counts, recv_offsets, stream);
@@ -162,6 +170,32 @@ void NativeCommunicator::all_reduce_rms_norm(nb::handle in, nb::handle residual_
   submit(arguments, [&](const Arguments& a) {
     check(anyccl_all_reduce_rms_norm(a.comm().get(), a.in().data, residual.data, weight.data, a.out().data, rows,
                                      weight.count, epsilon, weight.dtype, stream));
+  });
+}
+
+void NativeCommunicator::all_reduce_rms_norm_fp8(nb::handle in, nb::handle residual_object, nb::handle weight_object,
+                                                 nb::handle out_object, nb::handle quantized_object,
+                                                 nb::handle scales_object, bool per_row, float epsilon,
+                                                 nb::handle stream_object) const {
+  const char* const function = "all_reduce_rms_norm_fp8";
+  note_use();
+  void* const stream = stream_for(in, stream_object);
+  const bool keeps_output = !out_object.is_none();
+  Arguments arguments(function, use(), in, keeps_output ? out_object : in, Access::write, device_, stream);
+  if (arguments.element().kind != Element::Kind::number)
+    refuse(function, "expected elements of float32, float16 or bfloat16", ANYCCL_UNSUPPORTED);
+  const Output residual = arguments.add(function, "residual", residual_object, Access::write, device_, stream);
+  const Output weight = arguments.add(function, "weight", weight_object, Access::read, device_, stream);
+  const Output quantized =
+      arguments.add_any(function, "quantized", quantized_object, Access::write, device_, stream).view();
+  const Output scales =
+      arguments.add_any(function, "scales", scales_object, per_row ? Access::write : Access::read, device_, stream)
+          .view();
+  submit(arguments, [&](const Arguments& a) {
+    // The input is written only if it is the output too.
+    const Output input(const_cast<void*>(a.in().data), a.in().count, a.in().dtype);
+    a.comm().all_reduce_rms_norm_fp8(input, residual, weight, keeps_output ? a.out() : Output(), quantized, scales,
+                                     per_row ? ANYCCL_SCALE_PER_ROW : ANYCCL_SCALE_STATIC, epsilon, stream);
   });
 }
 

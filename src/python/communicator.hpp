@@ -36,11 +36,15 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
 
   // Runs any call with even counts. A buffer that this rank does not use is None.
   void run(int collective, nb::handle in, nb::handle out, nb::handle op, int root_or_peer, nb::handle stream) const;
-  // Counts and offsets are in the arrays' own elements. `send_counts` is ignored for all_gather_v.
+  // Counts and offsets are in the arrays' own elements. What the collective does not take is ignored.
   void run_uneven(int collective, nb::handle in, Counts send_counts, Counts send_offsets, nb::handle out,
-                  Counts recv_counts, Counts recv_offsets, nb::handle stream) const;
+                  Counts recv_counts, Counts recv_offsets, nb::handle op, nb::handle stream) const;
   void all_reduce_rms_norm(nb::handle in, nb::handle residual, nb::handle weight, nb::handle out, float epsilon,
                            nb::handle stream) const;
+  // `out` may be None.
+  void all_reduce_rms_norm_fp8(nb::handle in, nb::handle residual, nb::handle weight, nb::handle out,
+                               nb::handle quantized, nb::handle scales, bool per_row, float epsilon,
+                               nb::handle stream) const;
   nb::bytes tune(size_t max_bytes) const;
 
   void wait(nb::handle stream) const;

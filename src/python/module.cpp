@@ -1,5 +1,6 @@
 // The module anyccl._native. Its types are in python/anyccl/_native.pyi.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -10,6 +11,7 @@
 #include "python/faults.hpp"
 #include "python/gpu_waiters.hpp"
 #include "python/heap.hpp"
+#include "python/segments.hpp"
 
 namespace anyccl::python {
 namespace {
@@ -150,7 +152,9 @@ void define_communicator(nb::module_& module) {
       .def("run", &Self::run, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(),
            nb::arg().none())
       .def("run_uneven", &Self::run_uneven, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg().none())
+      .def("all_reduce_rms_norm_fp8", &Self::all_reduce_rms_norm_fp8, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("all_reduce_rms_norm", &Self::all_reduce_rms_norm, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def("tune", &Self::tune)
@@ -213,6 +217,10 @@ void define_heap(nb::module_& module) {
       .def("context", &Self::context, nb::arg().none())
       .def("prepare_module", &Self::prepare_module)
       .def("check_grid", &Self::check_grid);
+
+  nb::class_<NativeSegments>(module, "Segments")
+      .def(nb::init<const NativeCommunicator&, size_t>())
+      .def("functions", &NativeSegments::functions);
 }
 
 void define_functions(nb::module_& module) {

@@ -35,12 +35,19 @@ add_library(anyccl_runtime OBJECT
   backend/backend.cpp
   backend/host_backend.cpp
   backend/queued_backend.cpp
+  backends/direct/algorithms.cpp
   backends/direct/direct_backend.cpp
+  backends/direct/kernels.cpp
+  backends/direct/launch_collective.cpp
+  backends/direct/launch_messages.cpp
   backends/direct/link_check.cpp
-  backends/direct/plan.cpp
+  backends/direct/tuning.cpp
   backends/direct/workspace.cpp
   backends/hybrid/hybrid_backend.cpp
+  backends/hybrid/measure.cpp
+  backends/hybrid/stored_tables.cpp
   backends/hybrid/table.cpp
+  backends/hybrid/trial.cpp
   backends/hybrid/tune.cpp
   backends/mpi/creation.cpp
   backends/mpi/duplicate.cpp
@@ -94,6 +101,7 @@ add_library(anyccl_runtime OBJECT
   core/log.cpp
   core/settings.cpp
   core/signature.cpp
+  gpu/capture.cpp
   gpu/driver.cpp
   gpu/gpu.cpp
   gpu/host_device.cpp
@@ -109,6 +117,7 @@ add_library(anyccl_runtime OBJECT
   monitor/launch_check.cpp
   monitor/monitor.cpp
   monitor/queue_watch.cpp
+  monitor/replay_marks.cpp
   monitor/tracker.cpp
   node/arena.cpp
   node/call_record.cpp

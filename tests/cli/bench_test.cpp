@@ -38,7 +38,7 @@ TEST(Bench, ChecksEveryCollectiveTypeAndOperator) {
     EXPECT_NEAR(result["busbw"], algbw * (bus_factors.contains(collective) ? bus_factors.at(collective) : 2.0 / 3),
                 algbw * 1e-9);
   }
-  EXPECT_EQ(seen.size(), 12);
+  EXPECT_EQ(seen.size(), 13);
   EXPECT_EQ(seen["reduce"], 12 * 5 * 3 * 2 * 2);
   EXPECT_EQ(seen["all_to_all"], 12 * 2);
 }

@@ -17,7 +17,6 @@ using testing::Each;
 using testing::HasSubstr;
 using testing::Not;
 using testing::Pair;
-using testing::UnorderedElementsAre;
 
 // The functions choose a vendor. Deadlines are long, because eight fake GPUs may have to share one busy core.
 constexpr const char* kNode = R"sh(
@@ -63,9 +62,8 @@ void expect_a_healthy_node_of_eight(const std::string& vendor, const std::string
   EXPECT_EQ(report.stages["links"]["results"]["pairs"].size(), 28);
   EXPECT_EQ(vendors["ranks"], 8);
   EXPECT_EQ(vendors["threads"], false);
-  EXPECT_EQ(vendors["results"]["collectives"].size(), 12);
-  EXPECT_THAT(report.stages["collectives direct"]["results"]["collectives"].get<std::vector<std::string>>(),
-              UnorderedElementsAre("all_reduce", "all_gather", "reduce_scatter", "reduce", "barrier"));
+  EXPECT_EQ(vendors["results"]["collectives"].size(), 13);
+  EXPECT_EQ(report.stages["collectives direct"]["results"]["collectives"], vendors["results"]["collectives"]);
   EXPECT_EQ(report.stages["stress"]["results"]["protocols"].size(), 5);
   EXPECT_GT(report.stages["speed"]["results"]["times"][0]["vendor_us"], 0);
   for (const char* stage : {"killed-rank vendor", "killed-rank direct"}) {

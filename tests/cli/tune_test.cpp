@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "support/shell.hpp"
 
@@ -14,15 +15,29 @@ constexpr const char* kTwoFakeGpus = R"sh(
   export ANYCCL_CACHE_DIR=$PWD/cache ANYCCL_DIRECT_TUNING=box=65536,staging=65536
 )sh";
 
-TEST(Tune, MeasuresAllGpusAndLaterJobsUseTheTable) {
+TEST(Tune, MeasuresAllGpusAndTheDoctorListsTheTable) {
   const Outcome run = shell(std::string(kTwoFakeGpus) + R"sh(
-    anyccl tune --max-bytes 1K --json && anyccl bench all_reduce --ranks 2 --device gpu -b 8 -e 8 -n 1 -w 0 >&2)sh");
+    anyccl tune --max-bytes 1K --json && anyccl doctor --no-self-test >&2)sh");
   ASSERT_EQ(run.status, 0) << run.errors;
   const nlohmann::json report = nlohmann::json::parse(run.out);
   EXPECT_EQ(report["ranks"], 2);
-  EXPECT_EQ(report["results"].size(), 6);
+  std::set<std::string> measured;
+  for (const nlohmann::json& row : report["results"])
+    measured.insert({row["collective"], row["buffers"], row["elements"]});
+  EXPECT_THAT(measured,
+              testing::IsSupersetOf({"all_reduce", "broadcast", "send", "symmetric", "registered", "float16_sum"}));
   EXPECT_THAT(report["table"], HasSubstr("cache/tuning/2-ranks"));
-  EXPECT_THAT(run.errors, HasSubstr("back end hybrid"));
+  EXPECT_THAT(run.errors, HasSubstr(report["table"].get<std::string>()));
+}
+
+TEST(Tune, AFirstJobThatFindsOurKernelsWrongUsesTheLibraryAndTheDoctorSaysWhy) {
+  const Outcome run = shell(std::string(kTwoFakeGpus) + R"sh(
+    export ANYCCL_BACKEND=auto
+    ANYCCL_AUTOTUNE= FAKE_GPU_CORRUPT=1 ANYCCL_LOG=1 anyccl bench all_reduce --ranks 2 --device gpu -b 8 -e 8 -n 1 &&
+      anyccl doctor --no-self-test)sh");
+  ASSERT_EQ(run.status, 0) << run.errors;
+  EXPECT_THAT(run.out, AllOf(HasSubstr("back end vendor"), HasSubstr("differ in the result of all_reduce")));
+  EXPECT_THAT(run.errors, HasSubstr("using only the vendor back end"));
 }
 
 TEST(Tune, PrintsOneTableUnderALauncher) {

@@ -20,7 +20,7 @@ BISECT = "--versions 1,2 --store builds/{version}"
 CHOICES = [
     ("run", "--bind", "-n 1 -- true", "cores none"),
     ("completion", "argument 1", "", "bash zsh fish"),
-    ("bench", "argument 1", BENCH, f"{COLLECTIVES} all_to_all_v barrier all"),
+    ("bench", "argument 1", BENCH, f"{COLLECTIVES} all_to_all_v reduce_scatter_v barrier all"),
     ("bench", "--op", f"all_reduce {BENCH}", "sum prod max min avg all"),
     ("bench", "--datatype", f"all_reduce {BENCH}", "int8 uint8 int32 uint32 int64 uint64 half float double all"),
     ("bench", "--datatype", f"all_reduce {BENCH}", "bfloat16 f8e4m3 f8e5m2"),

@@ -95,12 +95,12 @@ def read_snapshot_1(folder, work):
     assert read_tree(root / "stable/lib") == {"ring.txt": b"lib/snapshots/stable/lib\n"}
 
 
-def read_tuning_1(folder, work):
-    assert names_in(folder) == ["2-ranks-2-fake-nvidia-gpu-nccl-2.28.9.txt"]
+def sizes_that_go_direct(folder, work):
+    """Returns them for each of two ranks, with the folder's tuning table."""
     shutil.copytree(folder, work / "tuning")
     fakes = BUILD / "lib/fakes"
 
-    def sizes_that_go_direct():
+    def run_rank():
         os.environ |= {
             "ANYCCL_CACHE_DIR": str(work),
             "ANYCCL_DIRECT_TUNING": "box=65536,staging=65536,symmetric_from=8",
@@ -123,12 +123,30 @@ def read_tuning_1(folder, work):
                 direct[row] += [size] * (vendor_calls(function) == before)
         return direct
 
+    return package.spawn(run_rank, 2)
+
+
+def read_tuning_1(folder, work):
+    assert names_in(folder) == ["2-ranks-2-fake-nvidia-gpu-nccl-2.28.9.txt"]
     expected = {
         "all_reduce ordinary": [8, 2040],
         "all_reduce symmetric": [4096, 16384],
         "all_gather ordinary": [2048, 4088],
     }
-    assert package.spawn(sizes_that_go_direct, 2) == [expected] * 2
+    assert sizes_that_go_direct(folder, work) == [expected] * 2
+
+
+def read_tuning_2(folder, work):
+    assert len(names_in(folder)) == 3
+    expected = {
+        "all_reduce ordinary": [8, 2040, 2048, 4088],
+        "all_reduce symmetric": [16384],
+        "all_gather ordinary": [2048, 4088, 4096, 16384],
+    }
+    assert sizes_that_go_direct(folder, work) == [expected] * 2
+    report = anyccl_json("doctor", "--no-self-test", env={"ANYCCL_CACHE_DIR": str(work)})
+    errors = sorted(table["error"] or "" for table in report["direct"]["tables"])
+    assert [error[:13] for error in errors] == ["", "out of memory", "the direct an"]
 
 
 READERS = {
@@ -137,6 +155,7 @@ READERS = {
     "dump-1": read_dump_1,
     "snapshot-1": read_snapshot_1,
     "tuning-1": read_tuning_1,
+    "tuning-2": read_tuning_2,
 }
 
 

@@ -240,7 +240,7 @@ TEST_F(OtherCommunicators, WorkAsSoonAsTheProgramKnowsOfTheFault) {
 }
 
 TEST(KernelsThatGiveUp, LeaveNan) {
-  // The tunings select the one-shot, two-shot, staged and zero-copy kernels. An odd count takes the general variant.
+  // The tunings select the one-shot, two-shot, staged and zero-copy kernels. An odd count takes the unaligned variant.
   for (const char* tuning : {"", "one_shot_to=0", "packets_to=0", "symmetric_from=16"}) {
     run_ranks(2, [&](int rank) {
       constexpr size_t kCount = 2048;
@@ -250,14 +250,35 @@ TEST(KernelsThatGiveUp, LeaveNan) {
       const auto part = [&](size_t count) { return heap.alloc<float>(count); };
       const std::span<float> in = part(kCount);
       const std::span<float> weight = part(kCount / 4);
-      const std::array outs = {part(kCount),     part(kCount - 1), part(kCount / 2),
-                               part(2 * kCount), part(kCount),     part(kCount)};
+      const auto gathered = std::array{part(2 * kCount), part(kCount), part(kCount)};
+      const std::span<float> scales = part(4);
+      const std::span<uint8_t> quantized = heap.alloc<uint8_t>(kCount);
+      // Of the calls that only move data, these have just the part that would have come from rank 1.
+      const std::array outs = {part(kCount),
+                               part(kCount - 1),
+                               part(kCount / 2),
+                               part(kCount),
+                               part(kCount),
+                               part(kCount),
+                               part(kCount),
+                               part(4),
+                               gathered[0].last(kCount),
+                               gathered[1].last(kCount / 2),
+                               gathered[2].last(kCount / 2),
+                               scales};
       if (rank == 0) {
         comm.all_reduce(in, outs[0], ANYCCL_SUM, stream);
         comm.all_reduce(in.first(kCount - 1), outs[1], ANYCCL_MAX, stream);
         comm.reduce_scatter(in, outs[2], ANYCCL_SUM, stream);
-        comm.all_gather(in, outs[3], stream);
-        comm.all_reduce_rms_norm(in, outs[4], weight, outs[5], 1e-6F, stream);
+        comm.all_reduce_rms_norm_fp8(in, outs[3], weight, outs[4], quantized, scales, ANYCCL_SCALE_PER_ROW, 1e-6F,
+                                     stream);
+        comm.broadcast(outs[5], 1, stream);
+        comm.recv(outs[6], 1, stream);
+        comm.recv(outs[7], 1, stream);
+        comm.all_gather(in, gathered[0], stream);
+        comm.all_to_all(in, gathered[1], stream);
+        const std::array halves = {kCount / 2, kCount / 2};
+        comm.all_to_all_v(in, halves, {}, gathered[2], halves, {}, stream);
         comm.abort();
         for (size_t i = 0; i < outs.size(); ++i)
           EXPECT_TRUE(has_only_nan(read_unchecked(comm, outs[i], stream))) << "output " << i << " with " << tuning;
@@ -266,6 +287,28 @@ TEST(KernelsThatGiveUp, LeaveNan) {
       meet_on_the_host();
     });
   }
+}
+
+TEST(VendorGraphs, AReplayThatAPeerNeverJoinsTimesOut) {
+  const Platform platform = with_library();
+  run_ranks(2, [&](int rank) {
+    Communicator comm(platform.set_up(rank));
+    const Stream stream = comm.stream();
+    const Buffer<float> data = upload(comm, std::vector<float>(64, 0));
+    const Graph graph = comm.capture(stream, [&] {
+      for (int call = 0; call < 3; ++call) comm.all_reduce(data, ANYCCL_SUM, stream);
+    });
+    graph.launch(stream);
+    comm.wait(stream);
+    // A graph that is not running has no deadline.
+    comm.set_timeout(0.5);
+    std::this_thread::sleep_for(1s);
+    EXPECT_EQ(anyccl_comm_status(comm.get()), ANYCCL_OK);
+    meet_on_the_host();
+    if (rank == 0) graph.launch(stream);
+    ASSERT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));
+    EXPECT_THAT(error_of([&] { comm.wait(stream); }), fails_with(ANYCCL_TIMEOUT, {"waiting for rank 1"}));
+  });
 }
 
 using Waits = OnFakeGpus;

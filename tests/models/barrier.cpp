@@ -1,6 +1,6 @@
-// A Relacy model of BlockBarrier and StagedLink in src/device/direct/links.hpp, for their memory orders, as
-// exchange_through and exchange_zero_copy in collectives.hpp use them. Each rank has one block of two threads. Both
-// move data, but only one stores and polls each flag. Each iteration runs a random series of kernels.
+// A Relacy model of BlockBarrier and StagedLink in src/device/direct, for their memory orders, as run_pipeline and
+// run_zero_copy use them. Each rank has one block of two threads. Both move data, but only one stores and polls each
+// flag. Each iteration runs a random series of kernels.
 //
 // The orders are NVIDIA's, or AMD's in the variant `amd` (see include/anyccl/device). C++ has no scopes, so the model
 // cannot tell whether an instruction's scope is wide enough. It takes the end of a kernel on NVIDIA for a release
@@ -21,7 +21,7 @@ struct Barrier : rl::test_suite<Barrier<Ranks>, Ranks* int{kThreads}> {
 
   struct Memory {
     rl::atomic<unsigned> arrivals[kRanks];
-    rl::var<unsigned> staging[2][kRanks][kThreads];
+    rl::var<unsigned> staging[3][kRanks][kThreads];
     rl::var<unsigned> output[kRanks][kThreads];
     // A reduce-scatter's second barrier has no release, so by the letter of the memory model nothing orders a peer's
     // loads of the input before its owner's next stores. The product relies on a load being over once its value has
@@ -64,7 +64,7 @@ struct Barrier : rl::test_suite<Barrier<Ranks>, Ranks* int{kThreads}> {
     while (count($).load(rl::mo_acquire) < thread.block_barriers * kThreads) rl::yield(1, $);
   }
 
-  void pass(Thread& thread, bool releases) {
+  void arrive(Thread& thread, bool releases) {
     ++thread.round;
     if (!is("no_sync_before_stores")) sync_block(thread);
     thread.for_each_peer([&](unsigned peer) {
@@ -72,6 +72,9 @@ struct Barrier : rl::test_suite<Barrier<Ranks>, Ranks* int{kThreads}> {
       if (amd && (releases || !is("amd_relaxed_announce"))) rl::atomic_thread_fence(rl::mo_release, $);
       memory[peer].arrivals[thread.me]($).store(thread.round, releases && !amd ? rl::mo_release : rl::mo_relaxed);
     });
+  }
+
+  void wait(Thread& thread) {
     thread.for_each_peer([&](unsigned peer) {
       if (peer % kThreads != thread.index) return;
       const rl::memory_order order = amd || is("relaxed_poll") ? rl::mo_relaxed : rl::mo_acquire;
@@ -81,13 +84,27 @@ struct Barrier : rl::test_suite<Barrier<Ranks>, Ranks* int{kThreads}> {
     if (!is("no_sync_after_polls")) sync_block(thread);
   }
 
-  void staged_phase(Thread& thread) {
-    const unsigned round = thread.round + 1;
-    const unsigned area = is("one_area") ? 0 : round % 2;
-    thread.for_each_peer([&](unsigned peer) { memory[peer].staging[area][thread.me][thread.index]($) = round; });
-    pass(thread, !is("relaxed_flush"));
-    thread.for_each_peer(
-        [&](unsigned peer) { RL_ASSERT(memory[thread.me].staging[area][peer][thread.index]($) == round); });
+  void pass(Thread& thread, bool releases) {
+    arrive(thread, releases);
+    wait(thread);
+  }
+
+  // The data of each round but the last is read while the next barrier is under way.
+  void exchange_staged(Thread& thread, unsigned phases) {
+    const auto area = [&](unsigned round) { return round % (is("two_areas") ? 2 : 3); };
+    const auto receive = [&](unsigned round) {
+      thread.for_each_peer(
+          [&](unsigned peer) { RL_ASSERT(memory[thread.me].staging[area(round)][peer][thread.index]($) == round); });
+    };
+    for (unsigned phase = 0; phase < phases; ++phase) {
+      const unsigned round = thread.round + 1;
+      thread.for_each_peer(
+          [&](unsigned peer) { memory[peer].staging[area(round)][thread.me][thread.index]($) = round; });
+      arrive(thread, !is("relaxed_flush"));
+      if (phase != 0) receive(round - 1);
+      wait(thread);
+    }
+    receive(thread.round);
   }
 
   void end_kernel(Thread& thread) {
@@ -117,8 +134,7 @@ struct Barrier : rl::test_suite<Barrier<Ranks>, Ranks* int{kThreads}> {
     Thread thread{id / kThreads, id % kThreads};
     for (const Kind kind : calls) {
       if (kind == Kind::one_phase || kind == Kind::two_phases) {
-        staged_phase(thread);
-        if (kind == Kind::two_phases) staged_phase(thread);
+        exchange_staged(thread, kind == Kind::two_phases ? 2 : 1);
       } else {
         exchange_zero_copy(thread, kind == Kind::zero_copy_all_reduce);
       }

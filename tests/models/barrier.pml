@@ -1,6 +1,6 @@
-// A Spin model of BlockBarrier and StagedLink in src/device/direct/links.hpp, as exchange_through and
-// exchange_zero_copy in collectives.hpp use them. It checks the reuse of the two staging areas and of the callers'
-// buffers over every series of CALLS calls. A call passes one or two barriers, so it may begin on either area.
+// A Spin model of BlockBarrier and StagedLink in src/device/direct, as run_pipeline and run_zero_copy use them. It checks
+// the reuse of the three staging areas and of the callers' buffers over every series of CALLS calls. A call passes one
+// or two barriers, so it may begin on any area. Data is read as late as the pipeline ever reads it.
 //
 // With GIVES_UP, any wait may give up, and the rank then goes on to the kernels that are queued behind it. The model
 // checks that no rank passes a barrier which a peer has not entered, and that a call which ends normally is right.
@@ -13,10 +13,10 @@
 #include "peers.pml"
 
 #define GIVEN_UP 128
-#ifdef one_area
-#define AREAS 1
-#else
+#ifdef two_areas
 #define AREAS 2
+#else
+#define AREAS 3
 #endif
 #define STAGED(owner, round, sender) staging[((owner) * AREAS + (round) % AREAS) * RANKS + (sender)]
 
@@ -41,7 +41,7 @@
 // This names a barrier, and the data that it guards, by the call and not by the round.
 #define STEP(phase) (1 + 2 * call + (phase))
 
-// A reduce-scatter or an all-gather has one phase, and an all-reduce two.
+// A staged call has a phase for each chunk, and one more if it takes two hops.
 mtype = { one_phase, two_phases, zero_copy };
 mtype plan[CALLS];
 
@@ -63,9 +63,12 @@ inline await(phase) {
   fi
 }
 
-inline pass(phase) {
+inline arrive(phase) {
   atomic { round++; entered[me] = entered[me] | (1 << STEP(phase)) }
-  FOR_EACH_PEER(arrivals[PEER * RANKS + me] = ANNOUNCED);
+  FOR_EACH_PEER(arrivals[PEER * RANKS + me] = ANNOUNCED)
+}
+
+inline wait(phase) {
   FOR_EACH_PEER(WHEN(complete, await(phase)));
 #ifndef forgets_giving_up
   round = (complete -> round : round | GIVEN_UP);
@@ -75,13 +78,30 @@ inline pass(phase) {
 #endif
 }
 
+inline pass(phase) {
+  arrive(phase);
+  wait(phase)
+}
+
 inline check(place, phase) { data_is_right = data_is_right && place == STEP(phase) }
 
 // As in rounds.pml, a series of writes or of reads may be a single step.
-inline staged_phase(phase) {
-  atomic { WHEN(MAY_SEND, FOR_EACH_PEER(STAGED(PEER, round + 1, me) = STEP(phase))) }
-  pass(phase);
-  atomic { WHEN(complete, FOR_EACH_PEER(check(STAGED(me, round, PEER), phase))) }
+inline send(phase) { atomic { WHEN(MAY_SEND, FOR_EACH_PEER(STAGED(PEER, round + 1, me) = STEP(phase))) } }
+
+inline receive(phase, sent_in) { atomic { WHEN(complete, FOR_EACH_PEER(check(STAGED(me, sent_in, PEER), phase))) } }
+
+inline exchange_staged() {
+  send(0);
+  pass(0);
+  if
+  :: plan[call] == two_phases ->
+    send(1);
+    arrive(1);
+    receive(0, round - 1);
+    wait(1);
+    receive(1, round)
+  :: else -> receive(0, round)
+  fi
 }
 
 // The program's own kernels write the input before the call. After it they read the output and reuse the input.
@@ -111,9 +131,7 @@ proctype rank(byte me) {
     data_is_right = true;
     if
     :: plan[call] == zero_copy -> exchange_zero_copy()
-    :: else ->
-      staged_phase(0);
-      WHEN(plan[call] == two_phases && complete, staged_phase(1))
+    :: else -> exchange_staged()
     fi;
     // A call that has given up fills its output with NaN.
     assert(data_is_right || !complete)

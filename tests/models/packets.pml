@@ -1,5 +1,5 @@
-// A Spin model of the LL protocol of `direct`: LlLink and refresh_old_flags in src/device/direct/links.hpp, as one_shot
-// and exchange_through in collectives.hpp use them. It has the product's two buffers, its layout of slots, which shifts
+// A Spin model of the LL protocol of `direct`: LlLink and refresh_old_flags in src/device/direct/links.hpp, as the LL
+// kernels of collectives.hpp use them. It has the product's two buffers, its layout of slots, which shifts
 // with the size of the call, and its counter for each block.
 //
 // Each call is a one-shot all-reduce of one or two packs, or a two-shot one. The epoch wraps at 8 in place of 2^32, and

@@ -71,6 +71,8 @@ def test_uneven_counts_are_in_the_arrays_own_elements(ranks):
     assert_all(results, [np.array([1j, 2j, 2j])] * 3)
     results = on_each(ranks, lambda c: c.all_gather_v(np.full(1, c.rank), [1, 1, 1], np.full(5, 9), offsets=[4, 2, 0]))
     assert_all(results, [np.array([2, 9, 1, 9, 0])] * 3)
+    reduced = on_each(ranks, lambda c: c.reduce_scatter_v(np.arange(4) + c.rank, [1, 0, 3], op="max"))
+    assert [each.tolist() for each in reduced] == [[2], [], [3, 4, 5]]
     results = on_each(ranks, lambda c: c.all_to_all_v(np.full(3, c.rank, "int16"), np.arange(3), [c.rank] * 3))
     assert_all(results, [np.repeat(np.arange(3, dtype="int16"), rank) for rank in range(3)])
 
@@ -113,6 +115,8 @@ def test_a_group_that_raises_runs_nothing(ranks):
         (lambda c: c.reduce_scatter(np.ones(4)), ValueError, "first axis of length 4"),
         (lambda c: c.broadcast(values(0), 3), ValueError, "root 3 is not a rank"),
         (lambda c: c.all_gather_v(values(0), [12, -1, 0]), ValueError, "negative"),
+        (lambda c: c.reduce_scatter_v(values(0), [12, 0]), ValueError, "an entry for each rank"),
+        (lambda c: c.reduce_scatter_v(values(0), [12, 1, 0]), ValueError, "reduce_scatter_v"),
         (lambda c: c.all_gather_v(values(0), [12, 0]), ValueError, "an entry for each rank"),
         (lambda c: c.all_gather(np.array([{}])), ValueError, "holds Python objects"),
         (lambda c: c.all_gather(np.zeros(1, [("x", "i4"), ("y", "O")])), ValueError, "holds Python objects"),

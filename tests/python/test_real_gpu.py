@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-import anyccl
+import anyccl.torch
+import norm_checks
 import random_calls
 from support import process_group
 from test_torch_examples import train_on_both
@@ -118,6 +119,51 @@ def test_random_calls_give_what_gloo_gives():
             dist.barrier()
 
     anyccl.spawn(compare, 3)
+
+
+def test_our_own_kernels_serve_pytorch():
+    def compare():
+        device = share_the_gpu()
+        os.environ["ANYCCL_BACKEND"] = "direct"
+        with process_group(device_id=device) as (rank, _):
+            random_calls.compare(dist.group.WORLD, dist.new_group(backend="gloo"), range(120), device)
+            norm_checks.check_operator(device, "inductor")
+            norm_checks.check_that_a_row_does_not_depend_on_its_batch(device)
+
+            inputs, residual, weight = norm_checks.operands(device, 5)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                results = norm_checks.layer(inputs[rank], residual, weight, None)
+            graph.replay()
+            expected = norm_checks.run(norm_checks.layer, "cpu", 5, None)
+            assert norm_checks.same_bits([each.cpu() for each in (residual, *results)], expected)
+
+    anyccl.spawn(compare, 2)
+
+
+def test_tensors_from_the_pool():
+    def work():
+        device = share_the_gpu()
+        os.environ["ANYCCL_DETERMINISTIC"] = "1"
+        with process_group(device_id=device) as (rank, _):
+            pool = anyccl.torch.mem_pool(bytes=64 << 20)
+            with torch.cuda.use_mem_pool(pool):
+                small, one, other = (torch.ones(count, device=device) for count in (8, 1 << 20, 1 << 20))
+                with pytest.raises(torch.OutOfMemoryError):
+                    torch.ones(1 << 25, device=device)
+            del pool
+            dist.all_reduce(one)
+            assert one.unique().tolist() == [2]
+            # Small tensors are copied in any case, so they may lie anywhere.
+            small = small if rank == 0 else small.clone()
+            dist.all_reduce(small)
+            assert small.tolist() == [2] * 8
+            dist.barrier()
+            with pytest.raises(anyccl.MismatchError, match="symmetric buffers at"):
+                dist.all_reduce(one if rank == 0 else other)
+                one.sum().item()
+
+    anyccl.spawn(work, 2)
 
 
 def test_training_matches_pytorchs_nccl():

@@ -14,6 +14,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 
 import anyccl.torch
+import norm_checks
 import random_calls
 from support import FULL, SEED, eventually, process_group, run_job
 
@@ -30,6 +31,15 @@ def test_random_calls_give_what_gloo_gives():
                 random_calls.compare(ours, gloo, SEEDS[:150])
 
     anyccl.spawn(compare, 3)
+
+
+def test_the_fused_norm_is_an_operator_that_compiles():
+    def check():
+        with process_group():
+            norm_checks.check_operator("cpu", "aot_eager")
+            norm_checks.check_that_a_row_does_not_depend_on_its_batch("cpu")
+
+    anyccl.spawn(check, 2)
 
 
 def check_objects(rank, size):

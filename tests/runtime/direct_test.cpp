@@ -21,8 +21,8 @@ Platform as_threads(const std::string& tuning = "") {
   return platform;
 }
 
-Platform as_processes() {
-  Platform platform = as_threads();
+Platform as_processes(const std::string& tuning = "") {
+  Platform platform = as_threads(tuning);
   platform.threads = false;
   return platform;
 }
@@ -80,23 +80,66 @@ class Marathon {
     const auto expect = [&](const std::vector<float>& source, size_t first, size_t length) {
       expected_.insert(expected_.end(), source.data() + first, source.data() + first + length);
     };
-    switch (choices_() % 5) {
+    const auto me = static_cast<size_t>(comm_.rank());
+    const size_t chosen = choices_() % ranks_;
+    // In the calls with uneven counts, the chosen rank's part is shorter.
+    std::vector<size_t> counts(ranks_, count);
+    counts[chosen] = count / 3;
+    const std::span<float> whole = memory.subspan(from, count * ranks_);
+    switch (choices_() % 12) {
       case 0:
-        comm_.all_gather(memory.subspan(from, count), results.subspan(at, count * ranks_), stream);
+        comm_.all_gather(whole.first(count), results.subspan(at, count * ranks_), stream);
         for (const std::vector<float>& input : inputs_) expect(input, from, count);
         break;
       case 1:
-        comm_.reduce_scatter(memory.subspan(from, count * ranks_), results.subspan(at, count), ANYCCL_SUM, stream);
-        expect(sums_, from + static_cast<size_t>(comm_.rank()) * count, count);
+        comm_.reduce_scatter(whole, results.subspan(at, count), ANYCCL_SUM, stream);
+        expect(sums_, from + me * count, count);
+        break;
+      case 2:
+        comm_.broadcast(whole, results.subspan(at, whole.size()), static_cast<int>(chosen), stream);
+        expect(inputs_[chosen], from, whole.size());
+        break;
+      case 3:
+        comm_.all_to_all(whole, results.subspan(at, whole.size()), stream);
+        for (const std::vector<float>& input : inputs_) expect(input, from + me * count, count);
+        break;
+      case 4:
+        comm_.all_gather_v(whole.first(counts[me]), results.subspan(at, whole.size()), counts, {}, stream);
+        for (size_t rank = 0; rank < ranks_; ++rank) expect(inputs_[rank], from, counts[rank]);
+        break;
+      case 5:
+        comm_.all_to_all_v(whole, std::vector(ranks_, counts[me]), {}, results.subspan(at, whole.size()), counts, {},
+                           stream);
+        for (size_t rank = 0; rank < ranks_; ++rank) expect(inputs_[rank], from + me * counts[rank], counts[rank]);
+        break;
+      case 6:
+        comm_.reduce_scatter_v(whole.first(whole.size() - count + counts[chosen]), results.subspan(at, counts[me]),
+                               counts, ANYCCL_SUM, stream);
+        expect(sums_, from + me * count - (me > chosen ? count - counts[chosen] : 0), counts[me]);
+        // A message to itself makes each rank's results equally long again.
+        pass_on(0, memory.first(count - counts[me]), results.subspan(expected_.size(), count - counts[me]), stream);
+        expect(inputs_[me], 0, count - counts[me]);
+        break;
+      case 7:
+        pass_on(chosen, whole, results.subspan(at, whole.size()), stream);
+        expect(inputs_[(me + ranks_ - chosen) % ranks_], from, whole.size());
         break;
       default:
-        comm_.all_reduce(memory.subspan(from, count * ranks_), results.subspan(at, count * ranks_), ANYCCL_SUM, stream);
+        comm_.all_reduce(whole, results.subspan(at, whole.size()), ANYCCL_SUM, stream);
         expect(sums_, from, count * ranks_);
     }
     // The next call starts from an aligned place again.
     const size_t gap = (4 - expected_.size() % 4) % 4;
     comm_.all_reduce(memory.first(gap), results.subspan(expected_.size(), gap), ANYCCL_SUM, stream);
     expect(sums_, 0, gap);
+  }
+
+  void pass_on(size_t distance, std::span<float> in, std::span<float> out, void* stream) {
+    const auto me = static_cast<size_t>(comm_.rank());
+    group([&] {
+      comm_.send(in, static_cast<int>((me + distance) % ranks_), stream);
+      comm_.recv(out, static_cast<int>((me + ranks_ - distance) % ranks_), stream);
+    });
   }
 
   Communicator& comm_;
@@ -153,6 +196,53 @@ TEST(Direct, EpochsWrapAround) {
   run_marathon(2, on_real_gpu() ? 2000 : 100, "first_epoch=4294967246");
 }
 
+TEST(Direct, TheFlagsOfMessagesWrapAround) {
+  // The first messages are tiny, so that a longer one reads packets that they have not written.
+  as_threads("first_epoch=4294967276").run(2, [](Communicator& comm) {
+    const Stream stream = comm.stream();
+    SymmetricHeap heap(comm, 4096);
+    const std::span<float> data = heap.alloc<float>(32);
+    for (int call = 0; call < 40; ++call) {
+      const std::span<float> used = data.first(call < 20 ? 1 : data.size());
+      const std::vector values(used.size(), comm.rank() == 0 ? static_cast<float>(1 + call) : 0);
+      comm.copy(used, values, stream);
+      if (comm.rank() == 0) std::this_thread::sleep_for(5ms);
+      comm.rank() == 0 ? comm.send(used, 1, stream) : comm.recv(used, 0, stream);
+      ASSERT_THAT(download(comm, used, stream), Each(1 + call));
+    }
+  });
+}
+
+TEST(Direct, AnyNumberOfStreamsCapture) {
+  as_threads("streams=2").run(2, [](Communicator& comm) {
+    constexpr size_t kStreams = 5;
+    SymmetricHeap heap(comm, 4096);
+    const std::span<float> data = heap.alloc<float>(kStreams * 8);
+    std::vector<Stream> streams;
+    std::vector<Graph> graphs;
+    for (size_t i = 0; i < kStreams; ++i) {
+      void* const stream = streams.emplace_back(comm.stream());
+      graphs.push_back(comm.capture(stream, [&] {
+        comm.all_reduce(data.subspan(8 * i, 4), ANYCCL_SUM, stream);
+        group([&] {
+          comm.send(data.subspan(8 * i, 4), 1 - comm.rank(), stream);
+          comm.recv(data.subspan(8 * i + 4, 4), 1 - comm.rank(), stream);
+        });
+      }));
+    }
+    const std::vector<float> ones(data.size(), 1);
+    comm.copy(data, ones, streams[0]);
+    comm.wait(streams[0]);
+    const SymmetricHeap line_up(comm, 0);
+    for (int replay = 0; replay < 6; ++replay) {
+      if (comm.rank() == replay % 2) std::this_thread::sleep_for(10ms);
+      for (size_t i = 0; i < kStreams; ++i) graphs[i].launch(streams[i]);
+    }
+    for (const Stream& stream : streams) comm.wait(stream);
+    EXPECT_THAT(download(comm, data, streams[0]), Each(64));
+  });
+}
+
 TEST(Direct, GraphsOfTwoStreamsReplayBesideOrdinaryCalls) {
   as_threads("blocks=8,symmetric_from=4096").run(2, [](Communicator& comm) {
     SymmetricHeap heap(comm, 1 << 16);
@@ -182,16 +272,9 @@ TEST(Direct, GraphsOfTwoStreamsReplayBesideOrdinaryCalls) {
 }
 
 TEST(Direct, SaysWhatItCannotDo) {
-  as_threads("streams=1").run(2, [](Communicator& comm) {
-    const Buffer<float> data = comm.alloc<float>(4);
-    EXPECT_THAT(error_of([&] { comm.broadcast(data, 0); }), fails_with(ANYCCL_UNSUPPORTED, {"use hybrid"}));
+  as_threads().run(2, [](Communicator& comm) {
     std::vector<float> on_host(4);
     EXPECT_THAT(error_of([&] { comm.all_reduce(on_host); }), fails_with(ANYCCL_INVALID_ARGUMENT, {"not GPU memory"}));
-    const std::array streams = {comm.stream(), comm.stream()};
-    const Graph graph = comm.capture(streams[0], [&] { comm.barrier(streams[0]); });
-    EXPECT_THAT(error_of([&] { comm.capture(streams[1], [&] { comm.barrier(streams[1]); }); }),
-                fails_with(ANYCCL_UNSUPPORTED, {"streams=N"}));
-    const SymmetricHeap line_up(comm, 0);
   });
   in_child([] {
     const Platform platform = as_threads();
@@ -223,7 +306,7 @@ TEST(Direct, SplitsShrinksAndWorksBetweenProcesses) {
 // The two kernels race by design, so the sanitizers leave this out.
 TEST(Direct, GraphsOfOneStreamThatReplayAtOnceAreReported) {
   const Shared<std::atomic<bool>> launched;
-  const Platform platform = as_processes();
+  const Platform platform = as_processes("order_graphs=0");
   run_ranks(2, [&](int rank) {
     Communicator comm(platform.set_up(rank));
     const std::array streams = {comm.stream(), comm.stream()};
@@ -280,6 +363,22 @@ TEST_P(DirectFaults, ARankThatNeverReplaysIsNamed) {
     ASSERT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));
     const Error error = error_of([&] { comm.wait(stream); });
     EXPECT_THAT(error, fails_with(ANYCCL_TIMEOUT, {"waiting for rank 1"}));
+  });
+}
+
+TEST_P(DirectFaults, ASenderThatNeverReplaysIsNamed) {
+  as_threads().run(3, [](Communicator& comm) {
+    const Stream stream = comm.stream();
+    const Buffer<float> data = comm.alloc<float>(GetParam());
+    const Graph graph = comm.capture(stream, [&] {
+      if (comm.rank() == 0) comm.recv(data, 2, stream);
+      if (comm.rank() == 2) comm.send(data, 0, stream);
+    });
+    const SymmetricHeap line_up(comm, 0);
+    comm.set_timeout(0.5);
+    if (comm.rank() == 0) graph.launch(stream);
+    ASSERT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));
+    EXPECT_THAT(error_of([&] { comm.wait(stream); }), fails_with(ANYCCL_TIMEOUT, {"waiting for rank 2"}));
   });
 }
 

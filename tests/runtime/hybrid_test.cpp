@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "base/files.hpp"
+#include "support/fakes/gpu.hpp"
 #include "support/platform.hpp"
 #include "support/shell.hpp"
 
@@ -16,6 +17,7 @@ constexpr const char* kNameWithoutLinks = "2-ranks-2-fake-nvidia-gpu-nccl-2.28.9
 
 class Hybrid : public testing::Test {
  protected:
+  std::string cache() const { return cache_.path(); }
   std::string table_path() const { return cache_.path() + "/tuning/" + kTableName; }
   static std::string stored_table() {
     return *base::read_file(std::string(STORED_FORMATS "/tuning-1/") + kNameWithoutLinks);
@@ -48,6 +50,11 @@ class Hybrid : public testing::Test {
     comm.all_reduce(data);
     EXPECT_THAT(download(comm, data), Each(comm.size()));
     return vendor_calls("ncclAllReduce") == before;
+  }
+
+  static bool a_small_sum_goes_direct(Communicator& comm) {
+    const Buffer<float> data = comm.alloc<float>(256);
+    return goes_direct<float>(comm, data);
   }
 
   // Returns the back end that is chosen for GPU `first` and the next.
@@ -126,8 +133,9 @@ TEST_F(Hybrid, ATableReadsTheSameHoweverItWasSaved) {
 TEST_F(Hybrid, ABadTableIsNamedOnAllRanks) {
   for (const auto& [text, complaint] :
        {std::pair{"anyccl-tuning 1\n\nall_reduce ordinary 9\n", ".txt:3: expected COLLECTIVE"},
-        {"anyccl-tuning 2\n", "it has format 2"},
-        {"", "expected `anyccl-tuning 1`"}}) {
+        {"anyccl-tuning 2\nsettings bloks=3\n", ".txt:2: "},
+        {"anyccl-tuning 3\n", "it has format 3"},
+        {"", "expected `anyccl-tuning 2`"}}) {
     store(text);
     run_ranks(2, [&, complaint = complaint](int rank) {
       EXPECT_THAT(error_of([&] { Communicator comm(options_for(rank)); }),
@@ -190,13 +198,127 @@ TEST_F(Hybrid, TuningStoresWhatItFoundAndLaterCommunicatorsUseIt) {
     const std::string report = comm.tune(1024);
     const bool direct_won = report[report.find("\"choice\":") + 10] == 'd';
     Communicator later(options_for(rank));
-    ASSERT_STREQ(later.backend(), "hybrid");
     const Buffer<float> data = comm.alloc<float>(256);
     EXPECT_EQ(goes_direct<float>(comm, data), direct_won) << report;
     EXPECT_EQ(goes_direct<float>(later, data), direct_won) << report;
   });
   EXPECT_THAT(base::read_file(table_path()).value_or(""),
-              HasSubstr("anyccl-tuning 1\n# 2 ranks on 2 x Fake NVIDIA GPU"));
+              HasSubstr("anyccl-tuning 2\n# 2 ranks on 2 x Fake NVIDIA GPU"));
+}
+
+TEST_F(Hybrid, TheVariableAsksForFixedBitsToo) {
+  run_ranks(2, [&](int rank) {
+    const Options options = options_for(rank);
+    setenv("ANYCCL_DETERMINISTIC", "1", 1);
+    Communicator comm(options);
+    EXPECT_TRUE(a_small_sum_goes_direct(comm));
+    setenv("ANYCCL_DETERMINISTIC", "yes", 1);
+    EXPECT_THAT(error_of([&] { LocalRanks alone(1); }), fails_with(ANYCCL_INVALID_ARGUMENT, {"expected 0 or 1"}));
+  });
+}
+
+TEST_F(Hybrid, TheFirstCommunicatorMeasuresAndLaterOnesDoNot) {
+  for (const bool is_first : {true, false}) {
+    run_ranks(2, [&](int rank) {
+      const Options options = options_for(rank);
+      unsetenv("ANYCCL_AUTOTUNE");
+      Communicator comm(options);
+      EXPECT_EQ(vendor_calls("ncclReduceScatter") != 0, is_first);
+      a_small_sum_goes_direct(comm);
+    });
+    EXPECT_THAT(base::read_file(table_path()).value_or(""), HasSubstr("# Where direct is faster"));
+  }
+}
+
+TEST_F(Hybrid, NothingIsMeasuredUnaskedOnPcieOrOnAmd) {
+  for (const char* platform : {"nccl", "rccl"}) {
+    const Platform chosen = platform_named(platform);
+    run_ranks(2, [&](int rank) {
+      Options options = chosen.set_up(rank);
+      options.backend = "auto";
+      setenv("ANYCCL_CACHE_DIR", cache().c_str(), 1);
+      unsetenv("ANYCCL_AUTOTUNE");
+      if (chosen.name == "nccl") setenv("FAKE_GPU_LINKS", "pcie", 1);
+      EXPECT_STREQ(Communicator(options).backend(), "vendor");
+    });
+    EXPECT_TRUE(std::filesystem::is_empty(cache()));
+  }
+}
+
+TEST_F(Hybrid, AFailedTestMeansVendorAndOnlyAWrongResultIsFinal) {
+  for (const auto& [variable, value, outcome] : {std::tuple{"FAKE_GPU_PEER_ERROR", "217", "\nfailed "},
+                                                 {"FAKE_GPU_CORRUPT", "1", "\nrefused "},
+                                                 {"FAKE_GPU_CORRUPT", "-1", "\nrefused "}}) {
+    run_ranks(2, [&, variable = variable, value = value](int rank) {
+      const Options options = options_for(rank);
+      unsetenv("ANYCCL_AUTOTUNE");
+      setenv(variable, value, 1);
+      Communicator comm(options);
+      EXPECT_STREQ(comm.backend(), "vendor");
+      EXPECT_FALSE(a_small_sum_goes_direct(comm));
+    });
+    EXPECT_THAT(base::read_file(table_path()).value_or(""), HasSubstr(outcome));
+  }
+}
+
+TEST_F(Hybrid, TheRouteDependsOnElementsAndRegistration) {
+  store("anyccl-tuning 2\nall_reduce ordinary 0 any float32_sum\nall_reduce registered 0 any other\n");
+  run_ranks(2, [&](int rank) {
+    Communicator comm(options_for(rank));
+    const Buffer<float> floats = comm.alloc<float>(100);
+    const Buffer<int> integers = comm.alloc<int>(100);
+    EXPECT_TRUE(goes_direct<float>(comm, floats));
+    EXPECT_FALSE(goes_direct<int>(comm, integers));
+    check(anyccl_register(comm.get(), floats.data(), 400));
+    check(anyccl_register(comm.get(), integers.data(), 400));
+    EXPECT_FALSE(goes_direct<float>(comm, floats));
+    EXPECT_TRUE(goes_direct<int>(comm, integers));
+  });
+}
+
+TEST_F(Hybrid, OurKernelsTakeMemoryAtTheirFirstCallOutsideACapture) {
+  store("anyccl-tuning 2\nall_reduce ordinary 0 1024\n");
+  run_ranks(2, [&](int rank) {
+    Communicator comm(options_for(rank));
+    const auto live_blocks = symbol_in<const fake::GpuHooks*()>("libcuda.so.1", "fake_cuda_hooks")()->live_blocks;
+    const Buffer<float> buffer = comm.alloc<float>(256);
+    const std::span<float> data(buffer);
+    const Stream stream = comm.stream();
+    const size_t blocks = live_blocks();
+    EXPECT_FALSE(goes_direct(comm, data));
+    const Graph graph = comm.capture(stream, [&] { comm.all_reduce(data.first(4), ANYCCL_SUM, stream); });
+    EXPECT_EQ(live_blocks(), blocks);
+    EXPECT_TRUE(goes_direct(comm, data.first(4)));
+    EXPECT_GT(live_blocks(), blocks);
+    graph.launch(stream);
+    EXPECT_THAT(download(comm, data.first(4), stream), Each(4));
+  });
+}
+
+TEST_F(Hybrid, WithoutMemoryForOurKernelsTheLibraryTakesTheCall) {
+  store("anyccl-tuning 2\nall_reduce ordinary 0 any\n");
+  run_ranks(2, [&](int rank) {
+    Communicator comm(options_for(rank));
+    const Buffer<float> data = comm.alloc<float>(256);
+    if (rank == 1) setenv("FAKE_GPU_FULL", "1", 1);
+    for (int call = 0; call < 2; ++call) EXPECT_FALSE(goes_direct<float>(comm, data));
+  });
+}
+
+TEST_F(Hybrid, MessagesKeepTheRouteOfTheFirstOne) {
+  store("anyccl-tuning 2\nall_reduce ordinary 0 any\nmessages\n");
+  for (const bool sends_first : {false, true}) {
+    run_ranks(2, [&](int rank) {
+      Communicator comm(options_for(rank));
+      const Buffer<float> data = comm.alloc<float>(256);
+      const auto send = [&] { rank == 0 ? comm.send(data, 1) : comm.recv(data, 0); };
+      if (sends_first) send();
+      EXPECT_TRUE(goes_direct<float>(comm, data));
+      send();
+      comm.wait();
+      EXPECT_EQ(vendor_calls(rank == 0 ? "ncclSend" : "ncclRecv"), sends_first ? 2 : 0);
+    });
+  }
 }
 
 }  // namespace

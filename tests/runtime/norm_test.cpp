@@ -1,4 +1,4 @@
-// Compares anyccl_all_reduce_rms_norm with docs/numerics.md, bit for bit.
+// Compares anyccl_all_reduce_rms_norm and its fp8 form with docs/numerics.md, bit for bit.
 #include <cmath>
 
 #include "base/environment.hpp"
@@ -10,6 +10,7 @@ namespace anyccl::test {
 namespace {
 
 constexpr float kEpsilon = 1e-5F;
+constexpr float kStaticScale = 0.007F;  // The largest results saturate with this.
 constexpr int kResidual = 100;
 constexpr int kWeight = 101;
 
@@ -58,6 +59,25 @@ std::pair<Bytes, Bytes> reference(int ranks, size_t rows, size_t columns, anyccl
   return results;
 }
 
+struct Quantized {
+  std::vector<uint8_t> codes;
+  std::vector<float> scales;
+};
+
+Quantized quantize(const Bytes& out, size_t columns, anyccl_dtype dtype, anyccl_scaling scaling) {
+  const auto value = [&](size_t i) { return static_cast<float>(decode_float(dtype, load_bits(out.data(), i, dtype))); };
+  Quantized result;
+  if (scaling == ANYCCL_SCALE_STATIC) result.scales = {kStaticScale};
+  for (size_t first = 0; first < out.size() / width_of(dtype); first += columns) {
+    float largest = 0;
+    for (size_t i = first; i < first + columns; ++i) largest = std::max(largest, std::abs(value(i)));
+    if (scaling == ANYCCL_SCALE_PER_ROW) result.scales.push_back(std::max(largest / 448, 1 / (448.0F * 512)));
+    for (size_t i = first; i < first + columns; ++i)
+      result.codes.push_back(static_cast<uint8_t>(encode_float(ANYCCL_F8E4M3, value(i) * (1 / result.scales.back()))));
+  }
+  return result;
+}
+
 std::vector<Platform> norm_platforms() {
   std::vector<Platform> platforms = direct_platforms();
   Platform wide = platforms[1];
@@ -75,9 +95,9 @@ TEST_P(Norm, GivesTheSpecifiedBits) {
   GetParam().run(3, [](Communicator& comm) {
     constexpr size_t kRoom = 1 << 18;
     const Stream stream = comm.stream();
-    SymmetricHeap heap(comm, GetParam().is_vendor() ? 0 : 4 * kRoom);
-    const Buffer<std::byte> ordinary = GetParam().is_vendor() ? comm.alloc<std::byte>(4 * kRoom) : Buffer<std::byte>();
-    const std::span<std::byte> memory = GetParam().is_vendor() ? ordinary : heap.alloc<std::byte>(4 * kRoom);
+    SymmetricHeap heap(comm, GetParam().is_vendor() ? 0 : 6 * kRoom);
+    const Buffer<std::byte> ordinary = GetParam().is_vendor() ? comm.alloc<std::byte>(6 * kRoom) : Buffer<std::byte>();
+    const std::span<std::byte> memory = GetParam().is_vendor() ? ordinary : heap.alloc<std::byte>(6 * kRoom);
     size_t variant = 0;
     for (const anyccl_dtype dtype : {ANYCCL_F32, ANYCCL_BF16, ANYCCL_F16}) {
       for (const auto& [rows, columns] : {std::pair<size_t, size_t>{0, 8},
@@ -88,7 +108,8 @@ TEST_P(Norm, GivesTheSpecifiedBits) {
                                           {3, 101},
                                           {1, 4096},
                                           {2, 8712},
-                                          {70, 64}}) {
+                                          {70, 64},
+                                          {13, 4096}}) {
         ++variant;
         const size_t count = rows * columns;
         const size_t bytes = count * width_of(dtype);
@@ -99,14 +120,31 @@ TEST_P(Norm, GivesTheSpecifiedBits) {
         comm.copy(in, std::span<const std::byte>(make_values(comm.rank(), count, dtype)), stream);
         comm.copy(residual, std::span<const std::byte>(make_values(kResidual, count, dtype)), stream);
         comm.copy(weight, std::span<const std::byte>(make_values(kWeight, columns, dtype)), stream);
+        // Ranks may differ in which outputs they ask for.
+        const size_t form = (variant + static_cast<size_t>(comm.rank())) % 3;
+        const bool keeps_output = form == 0 || variant % 4 != 0;
+        const anyccl_scaling scaling = form % 2 == 0 ? ANYCCL_SCALE_STATIC : ANYCCL_SCALE_PER_ROW;
+        const std::span codes(reinterpret_cast<uint8_t*>(&memory[4 * kRoom + (variant % 7 == 0 ? 1 : 0)]), count);
+        const std::span scales(reinterpret_cast<float*>(&memory[5 * kRoom]), 1 + rows);
+        comm.copy(scales.first(1), std::span(&kStaticScale, 1), stream);
         const auto call = [&, rows = rows, columns = columns] {
+          if (form != 0) {
+            return check(anyccl_all_reduce_rms_norm_fp8(
+                comm.get(), in.data(), residual.data(), weight.data(), keeps_output ? out.data() : nullptr,
+                codes.data(), scales.data(), scaling, rows, columns, kEpsilon, dtype, stream));
+          }
           check(anyccl_all_reduce_rms_norm(comm.get(), in.data(), residual.data(), weight.data(), out.data(), rows,
                                            columns, kEpsilon, dtype, stream));
         };
         variant % 5 == 0 ? group(call) : call();
         const auto [expected_residual, expected_out] = reference(comm.size(), rows, columns, dtype);
-        EXPECT_TRUE(download(comm, residual, stream) == expected_residual) << rows << " x " << columns << " " << dtype;
-        EXPECT_TRUE(download(comm, out, stream) == expected_out) << rows << " x " << columns << " " << dtype;
+        SCOPED_TRACE(testing::Message() << rows << " x " << columns << " of " << dtype << " in form " << form);
+        EXPECT_TRUE(download(comm, residual, stream) == expected_residual);
+        EXPECT_TRUE(!keeps_output || download(comm, out, stream) == expected_out);
+        if (form == 0) continue;
+        const Quantized expected = quantize(expected_out, columns, dtype, scaling);
+        EXPECT_TRUE(download(comm, codes, stream) == expected.codes);
+        EXPECT_EQ(download(comm, scales.first(expected.scales.size()), stream), expected.scales);
       }
     }
   });
@@ -129,6 +167,14 @@ TEST(NormArguments, AreCheckedBeforeAnythingIsTouched) {
   EXPECT_THAT(error(at + 16, at + 20, 2, 0, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"`weight` overlaps"}));
   EXPECT_THAT(error(nullptr, at + 32, 2, 0, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"`residual` is null"}));
   EXPECT_THAT(error(at + 16, at + 32, SIZE_MAX / 2, 0, ANYCCL_F32), fails_with(ANYCCL_INVALID_ARGUMENT, {"overflows"}));
+  const auto fp8_error = [&](void* quantized, float* scales) {
+    return error_of(anyccl_all_reduce_rms_norm_fp8(comms[0].get(), at, at + 16, at + 32, nullptr, quantized, scales,
+                                                   ANYCCL_SCALE_PER_ROW, 2, 4, 0, ANYCCL_F32, nullptr));
+  };
+  EXPECT_THAT(fp8_error(nullptr, at + 48), fails_with(ANYCCL_INVALID_ARGUMENT, {"`quantized` is null"}));
+  EXPECT_THAT(fp8_error(at + 40, nullptr), fails_with(ANYCCL_INVALID_ARGUMENT, {"`scales` is null"}));
+  EXPECT_THAT(fp8_error(at + 17, at + 48), fails_with(ANYCCL_INVALID_ARGUMENT, {"`quantized`", "overlaps"}));
+  EXPECT_THAT(fp8_error(at + 40, at + 41), fails_with(ANYCCL_INVALID_ARGUMENT, {"`scales`", "overlaps"}));
   EXPECT_THAT(data, testing::Each(1));
 
   const std::span<float> all(data);

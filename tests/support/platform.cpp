@@ -24,7 +24,7 @@ constexpr const char* kTinyZeroCopy =
     "single_copy_send_from=1,streaming_from=700";
 
 constexpr const char* kTinyLl = "block_bytes=64,one_shot_to=300,packets_to=9000,box=32768,staging=8192";
-constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,box=1024,staging=8192";
+constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,one_shot_to=300,box=1024,staging=8192";
 constexpr const char* kTinySymmetric = "block_bytes=64,symmetric_from=1,box=32768,staging=8192";
 
 using Variable = std::pair<const char*, const char*>;
@@ -142,6 +142,7 @@ std::vector<int> rank_counts(const Platform& platform) {
 Options Platform::set_up(int rank, int size) const {
   if (!tuning.empty()) setenv(backend.empty() ? "ANYCCL_SHM_TUNING" : "ANYCCL_DIRECT_TUNING", tuning.c_str(), 1);
   setenv("ANYCCL_CACHE_DIR", "/nonexistent", 1);  // The user's tuning tables would change the back end.
+  setenv("ANYCCL_AUTOTUNE", "0", 1);
   if (!fake.empty()) use_fake(fake);
   if (!backend.empty() && device == "hip") setenv("FAKE_GPU_CAPABILITY", "94", 1);
   if (refuses_single_copy && rank % 2 == 1) forbid_system_call(SYS_process_vm_readv);
@@ -255,6 +256,7 @@ std::string fake_path(const std::string& folder) {
 }
 
 void use_fake(const std::string& folder) {
+  setenv("ANYCCL_AUTOTUNE", "0", 1);  // Otherwise the fakes' speed would choose the back end.
   if (!folder.starts_with("host")) {
     ASSERT_NE(dlopen(fake_path(folder.starts_with("rccl") ? "hip" : "cuda").c_str(), RTLD_NOW), nullptr) << dlerror();
   }

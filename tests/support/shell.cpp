@@ -36,6 +36,7 @@ Outcome shell(const std::string& script) {
   const base::Command command{
       .arguments = {"timeout", "-k", "5", "300", "bash", "-c", "cd \"$WORK\" || exit; " + script},
       .environment = {{"PATH", build_path("bin:") + base::environment("PATH").value_or("")},
+                      {"ANYCCL_AUTOTUNE", "0"},
                       {"FAKES", build_path("lib/fakes")},
                       {"WORK", work.path()}},
       .input = nothing.get(),

@@ -73,6 +73,8 @@ constexpr CollectiveTraits define_collective(anyccl_collective kind) {
     case ANYCCL_RECV:           return {"recv",           Is::point_to_point, kUnused,        kPlain};
     case ANYCCL_ALL_GATHER_V:   return {"all_gather_v",   Is::all_gather,     kPlain,         kPerRank, true};
     case ANYCCL_ALL_TO_ALL_V:   return {"all_to_all_v",   Is::personalised,   kPerRank,       kPerRank, true};
+    case ANYCCL_REDUCE_SCATTER_V:
+                                return {"reduce_scatter_v", Is::reduction,    kPerRank,       kPlain, true};
   }
   // clang-format on
   return {};

@@ -156,14 +156,23 @@ class Communicator {
 
   // The length of `weight` is the number of columns, from which the number of rows follows.
   void all_reduce_rms_norm(Input in, Output residual, Input weight, Output out, float epsilon, void* stream = nullptr) {
-    const size_t rows = weight.count != 0 ? in.count / weight.count : 0;
-    detail::expect(in.count == rows * weight.count && residual.count == in.count && out.count == in.count,
-                   "all_reduce_rms_norm",
-                   "`in`, `residual` and `out` must hold the same rows, each as long as `weight`");
-    detail::expect(residual.dtype == in.dtype && weight.dtype == in.dtype && out.dtype == in.dtype,
-                   "all_reduce_rms_norm", "the buffers differ in type");
+    const size_t rows = rows_of("all_reduce_rms_norm", in, residual, weight, out);
     check(anyccl_all_reduce_rms_norm(get(), in.data, residual.data, weight.data, out.data, rows, weight.count, epsilon,
                                      in.dtype, stream));
+  }
+
+  // `quantized` has a byte for each element. `out` may be empty, which leaves `in` undefined.
+  void all_reduce_rms_norm_fp8(Output in, Output residual, Input weight, Output out, Output quantized, Output scales,
+                               anyccl_scaling scaling, float epsilon, void* stream = nullptr) {
+    const char* const function = "all_reduce_rms_norm_fp8";
+    const size_t rows = rows_of(function, in, residual, weight, out.data != nullptr ? out : in);
+    detail::expect((quantized.dtype == ANYCCL_F8E4M3 || quantized.dtype == ANYCCL_U8) && quantized.count == in.count,
+                   function, "`quantized` must have an element of float8_e4m3 or uint8 for each of the input");
+    detail::expect(scales.dtype == ANYCCL_F32 && scales.count == (scaling == ANYCCL_SCALE_PER_ROW ? rows : 1), function,
+                   "`scales` must be one float32 if it is static, and otherwise one for each row");
+    check(anyccl_all_reduce_rms_norm_fp8(get(), in.data, residual.data, weight.data, out.data, quantized.data,
+                                         static_cast<float*>(scales.data), scaling, rows, weight.count, epsilon,
+                                         in.dtype, stream));
   }
 
   void reduce(Input in, Output out, anyccl_op op, int root, void* stream = nullptr) {
@@ -174,6 +183,15 @@ class Communicator {
   void reduce_scatter(Input in, Output out, anyccl_op op = ANYCCL_SUM, void* stream = nullptr) {
     const auto [count, dtype] = measure(ANYCCL_REDUCE_SCATTER, in, out);
     check(anyccl_reduce_scatter(get(), in.data, out.data, count, dtype, op, stream));
+  }
+
+  // The ranks' parts of `in` lie back to back.
+  void reduce_scatter_v(Input in, Output out, std::span<const size_t> counts, anyccl_op op = ANYCCL_SUM,
+                        void* stream = nullptr) {
+    detail::expect(in.dtype == out.dtype, "reduce_scatter_v", "`in` and `out` differ in type");
+    detail::expect(detail::parts_fit(counts, {}, in.count, size()) && counts[static_cast<size_t>(rank())] == out.count,
+                   "reduce_scatter_v", "`counts` needs an entry for each rank, and must fit the buffers");
+    check(anyccl_reduce_scatter_v(get(), in.data, out.data, counts.data(), in.dtype, op, stream));
   }
 
   void broadcast(Input in, Output out, int root, void* stream = nullptr) {
@@ -260,6 +278,15 @@ class Communicator {
   }
 
  private:
+  static size_t rows_of(const char* function, Input in, Input residual, Input weight, Input out) {
+    const size_t rows = weight.count != 0 ? in.count / weight.count : 0;
+    detail::expect(in.count == rows * weight.count && residual.count == in.count && out.count == in.count, function,
+                   "`in`, `residual` and `out` must hold the same rows, each as long as `weight`");
+    detail::expect(residual.dtype == in.dtype && weight.dtype == in.dtype && out.dtype == in.dtype, function,
+                   "the buffers differ in type");
+    return rows;
+  }
+
   std::pair<size_t, anyccl_dtype> measure(anyccl_collective kind, Input in, Output out, int root = 0) const {
     return detail::measure(kind, in, out, size(), rank() == root);
   }

@@ -26,6 +26,7 @@ enum class Problem : uint8_t {
   not_symmetric = 7,       // An address lies outside the heap.
   unreachable = 8,         // Only the network reaches the rank, and the kernel was built without it.
   concurrent_calls = 9,    // Two of anyccl's own kernels ran at once on one set of flags.
+  message_timeout = 10,    // A send or a receive timed out in anyccl's own kernel.
 };
 
 // Pinned host memory through which the host can end a kernel's waits, and a kernel can report why it is waiting or has

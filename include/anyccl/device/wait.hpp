@@ -81,7 +81,8 @@ class Deadline {
     if (load_relaxed(&watch_->abort) != 0) return false;
     if (now - start_ < kStalledAfterNs) return true;
     store_relaxed(&watch_->stalled[1 + rank], 1U);
-    if (problem_ != Problem::signal_timeout) store_relaxed(&watch_->needs_all, 1U);
+    if (problem_ != Problem::signal_timeout && problem_ != Problem::message_timeout)
+      store_relaxed(&watch_->needs_all, 1U);
     if (!has_passed(now - start_)) return true;
     report(watch_, problem_, rank, detail_);
     return false;

@@ -3,8 +3,10 @@
 import torch.distributed
 
 from anyccl.torch._group import ProcessGroupAnyccl
+from anyccl.torch._mem_pool import mem_pool
+from anyccl.torch._norm import all_reduce_rms_norm, all_reduce_rms_norm_fp8
 
-__all__ = ["ProcessGroupAnyccl", "register"]
+__all__ = ["ProcessGroupAnyccl", "all_reduce_rms_norm", "all_reduce_rms_norm_fp8", "mem_pool", "register"]
 
 
 def register() -> None:

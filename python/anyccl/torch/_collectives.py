@@ -212,6 +212,8 @@ def reduce_scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, how: Re
     sizes, flat = _sizes(inputs), _flatten(inputs)
     if len(set(sizes)) == 1:
         reduce_scatter_each(comm, [out], [flat], how)
+    elif isinstance(comm, Communicator) and how.bitwise is None:
+        comm.reduce_scatter_v(_scaled(flat, how), sizes, out, how.op)
     else:
         all_reduce(comm, flat, how)
         copy_all([out], [flat.split(sizes)[comm.rank]])

@@ -101,7 +101,11 @@ class GroupCommunicators:
                     timeout=self.timeout,
                     all_gather=lambda mine: self._all_gather(name, rank, size, mine),
                 )
-                self._gpus[peer] = GpuRunner(comm, device)
+                runner = GpuRunner(comm, device)
+                if peer is not None and comm.backend == "hybrid":
+                    # Our own kernels get their memory at a first collective, and a pair makes no other.
+                    comm.barrier(stream=runner.stream)
+                self._gpus[peer] = runner
         return self._gpus[peer]
 
 

@@ -20,6 +20,8 @@ from anyccl.torch import _collectives as collectives
 from anyccl.torch._arguments import one_list, one_tensor, takes_options
 from anyccl.torch._collectives import Tensors, reduction_of
 from anyccl.torch._communicators import GroupCommunicators
+from anyccl.torch._gpu import GpuRunner
+from anyccl.torch._host import HostRunner
 from anyccl.torch._messages import Message, enclosing_batch_size, exchange
 from anyccl.torch._work import DONE, AllWork, Work
 
@@ -73,6 +75,10 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
             return self._add_to_batch(runner.start(result, call, *arguments))
         runner.run(call, *arguments)
         return DONE
+
+    def runner(self, device: torch.device) -> HostRunner | GpuRunner:
+        """Returns what runs this group's calls on tensors of that device."""
+        return self._host if device.type == "cpu" else self._comms.gpu(device)
 
     def _add_to_batch(self, work: Work) -> Work:
         if self._batch is not None:
@@ -288,3 +294,11 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
     recvAnysource = recv_anysource
     start_coalescing = _start_coalescing
     end_coalescing = _end_coalescing
+
+
+def group_of(function: str, group: Any) -> ProcessGroupAnyccl:
+    """Returns `group`, or the default group for None, and raises unless it is one of ours."""
+    group = dist.group.WORLD if group is None else group
+    if not isinstance(group, ProcessGroupAnyccl):
+        raise anyccl.InvalidArgumentError(f'{function}: expected a process group with the back end "{NAME}"')
+    return group

@@ -102,6 +102,7 @@ void plan_device(Plan& plan) {
   const bool wants_library = !given.library.empty() || base::environment("ANYCCL_NCCL_LIBRARY") ||
                              base::environment("ANYCCL_RCCL_LIBRARY") ||
                              base::environment("ANYCCL_BACKEND") == "vendor";
+  plan.names_library = wants_library;
   plan.library_on_host = given.memory == "host" && wants_library;
   plan.device = given.device;
   if (plan.device.empty())

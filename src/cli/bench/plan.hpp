@@ -66,6 +66,7 @@ struct Plan {
   std::vector<size_t> sizes;
   size_t step_bytes = 0;
   std::string device;
+  bool names_library = false;
   bool library_on_host = false;
 };
 

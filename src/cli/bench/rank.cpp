@@ -58,18 +58,20 @@ void Rank::prepare(const Case& what, const Pattern& pattern) {
   case_ = what;
   const Collective& collective = *what.collective;
   const size_t block = what.count * anyccl_dtype_size(what.dtype);
-  const size_t own_block = block * static_cast<size_t>(comm_.rank());
-  in_ = what.in_place ? second_ + (collective.wide_out ? own_block : 0) : first_;
-  out_ = second_ + (what.in_place && collective.wide_in ? own_block : 0);
-
   const bool uneven = detail::traits(collective.kind).uneven;
+  // Only reduce_scatter_v takes no offsets, and so has no gaps between its parts.
+  const bool is_packed = collective.kind == ANYCCL_REDUCE_SCATTER_V;
   counts_.clear();
   offsets_.clear();
   for (size_t peer = 0; peer < blocks(true); ++peer) {
+    offsets_.push_back(is_packed && peer != 0 ? offsets_.back() + counts_.back() : peer * what.count);
     counts_.push_back(uneven && peer % 2 == 1 ? what.count / 2 : what.count);
-    offsets_.push_back(peer * what.count);
   }
-  own_counts_.assign(counts_.size(), counts_[static_cast<size_t>(comm_.rank())]);
+  const auto me = static_cast<size_t>(comm_.rank());
+  own_counts_.assign(counts_.size(), counts_[me]);
+  const size_t own_block = offsets_[me] * anyccl_dtype_size(what.dtype);
+  in_ = what.in_place ? second_ + (collective.wide_out ? own_block : 0) : first_;
+  out_ = second_ + (what.in_place && collective.wide_in ? own_block : 0);
   call_ = {.struct_size = sizeof call_,
            .collective = collective.kind,
            .dtype = what.dtype,
@@ -79,7 +81,7 @@ void Rank::prepare(const Case& what, const Pattern& pattern) {
            .in = in_,
            .out = out_,
            .count = what.count,
-           .send_counts = own_counts_.data(),
+           .send_counts = is_packed ? counts_.data() : own_counts_.data(),
            .send_offsets = offsets_.data(),
            .recv_counts = counts_.data(),
            .recv_offsets = offsets_.data(),
@@ -104,8 +106,9 @@ size_t Rank::count_wrong(const Pattern& pattern) {
   const size_t width = anyccl_dtype_size(case_.dtype);
   const std::span<const std::byte> out = read_from(out_, case_.count * width * blocks(collective.wide_out));
   if (detail::traits(collective.kind).out.users == detail::Users::root && comm_.rank() != case_.root) return 0;
-  const size_t first = collective.wide_in ? case_.count * static_cast<size_t>(comm_.rank()) : 0;
-  if (collective.reduces) return pattern.count_wrong_reductions(out, first);
+  const auto me = static_cast<size_t>(comm_.rank());
+  const size_t first = collective.wide_in ? offsets_[me] : 0;
+  if (collective.reduces) return pattern.count_wrong_reductions(out.first(counts_[me] * width), first);
   if (collective.kind == ANYCCL_SEND)
     return pattern.count_wrong_copies(out, (comm_.rank() + comm_.size() - 1) % comm_.size(), 0);
   if (!collective.wide_out) return pattern.count_wrong_copies(out, case_.root, first);

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/clock.hpp"
+#include "base/environment.hpp"
 #include "base/text.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/command.hpp"
@@ -200,6 +201,8 @@ std::vector<Communicator> create_ranks(const Plan& plan) {
   options.timeout = plan.given.timeout;
   options.host_memory = plan.library_on_host ? 1 : 0;
   options.library = plan.given.library.c_str();
+  // A tuning table would otherwise send calls past the library that is to be measured.
+  if (plan.names_library && !base::environment("ANYCCL_BACKEND") && plan.device != "cpu") options.backend = "vendor";
   int process = 0;
   int processes = 0;
   check(anyccl_launcher_place(&process, &processes, nullptr, nullptr));

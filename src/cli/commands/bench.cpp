@@ -52,7 +52,7 @@ Command bench_command() {
           {
               {"collective", "NAME",
                "all_reduce, all_gather, reduce_scatter, broadcast, reduce, gather, scatter, all_to_all, sendrecv, "
-               "all_gather_v, all_to_all_v, barrier, or all",
+               "all_gather_v, all_to_all_v, reduce_scatter_v, barrier, or all",
                &given->collective, true},
               {"--ranks", "N", "Processes to start, unless a launcher has (2 on the CPU, 1 on GPUs)", &given->ranks},
               {"--device", "NAME", "cpu, gpu, cuda[:N] or hip[:N] (gpu if a library is named, else cpu)",

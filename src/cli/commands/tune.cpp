@@ -59,13 +59,16 @@ std::string measure(const TuneArguments& given) {
 void print_table(const Json& report) {
   fmt::print("# {} ranks on {} x {}, {}\n", report["ranks"].get<int>(), report["gpus"].get<int>(),
              base::printable(report["gpu"].get<std::string>()), report["library"].get<std::string>());
-  constexpr const char* kRow = "{:<15} {:<10} {:>11} {:>11} {:>11}  {}\n";
-  fmt::print(kRow, "collective", "buffers", "bytes", "direct us", "vendor us", "choice");
+  constexpr const char* kRow = "{:<15} {:<10} {:<11} {:>11} {:>11} {:>11}  {}\n";
+  fmt::print(kRow, "collective", "buffers", "elements", "bytes", "direct us", "vendor us", "choice");
   for (const Json& row : report["results"]) {
     fmt::print(kRow, row["collective"].get<std::string>(), row["buffers"].get<std::string>(),
-               row["bytes"].get<size_t>(), fmt::format("{:.1f}", row["direct_us"].get<double>()),
+               row["elements"].get<std::string>(), row["bytes"].get<size_t>(),
+               fmt::format("{:.1f}", row["direct_us"].get<double>()),
                fmt::format("{:.1f}", row["vendor_us"].get<double>()), row["choice"].get<std::string>());
   }
+  fmt::print("Settings of direct: {}\n",
+             report["settings"] == "" ? "the defaults" : report["settings"].get<std::string>());
   fmt::print("Stored in {}. Communicators like this one will follow it.\n",
              base::printable(report["table"].get<std::string>()));
 }
@@ -92,8 +95,7 @@ Command tune_command() {
       .flags = {{"--ranks", "N", "The size of communicator to measure, unless a launcher gives it (all GPUs)",
                  &given->ranks},
                 {"--device", "NAME", "gpu, cuda or hip (gpu)", &given->device},
-                {"--max-bytes", "SIZE", "The largest message; larger ones stay with the vendor (64M)",
-                 &given->max_bytes},
+                {"--max-bytes", "SIZE", "The largest message to time (64M)", &given->max_bytes},
                 {"--json", "", "Print JSON", &given->json}},
       .run = [given](const Invocation&) { return run_tune(*given); },
   };

@@ -18,6 +18,16 @@ std::string list_of(const Json& strings) {
   return base::printable(base::join(strings.get<std::vector<std::string>>(), ", "));
 }
 
+std::string describe_tables(const Json& tables) {
+  std::string text;
+  for (const Json& table : tables) {
+    text +=
+        fmt::format("  tuning table {}{}\n", text_of(table["path"]),
+                    table["error"].is_null() ? "" : ": only the vendor's library is used: " + text_of(table["error"]));
+  }
+  return text;
+}
+
 std::string describe_links(const Json& driver) {
   const Json& links = driver["links"];
   bool any_refused = false;
@@ -111,7 +121,8 @@ std::string describe_gpus(const Json& machine) {
          describe_library("RCCL", machine["libraries"]["rccl"], hip) +
          fmt::format("Kernels of the direct back end: {}\n",
                      targets.empty() ? "none; install clang-19 and lld-19 or set LLVM_ROOT, and build again"
-                                     : list_of(targets));
+                                     : list_of(targets)) +
+         describe_tables(machine["direct"]["tables"]);
 }
 
 std::string gpu_matrix(size_t gpus, const std::function<std::string(size_t, size_t)>& cell) {

@@ -41,7 +41,7 @@ std::string describe_pairs(const Json& pairs, size_t gpus) {
          });
 }
 
-// The JSON has every power of two, and this has every fourth.
+// The JSON has every power of two and several reductions. This has every fourth power, and sums of float32.
 std::string describe_times(const Json& results) {
   constexpr const char* kRow = "  {:<15} {:<10} {:>10} {:>10} {:>10} {:>16}\n";
   std::string text = fmt::format("  Microseconds for each call, beside {}:\n", text_of(results["library"]));
@@ -49,6 +49,8 @@ std::string describe_times(const Json& results) {
   for (const Json& row : results["times"]) {
     const size_t bytes = row["bytes"];
     if (std::countr_zero(bytes) % 4 != 2) continue;
+    if (row["elements"] != (text_of(row["collective"]).find("reduce") != std::string::npos ? "float32_sum" : "other"))
+      continue;
     const double direct = row["direct_us"];
     const double vendor = row["vendor_us"];
     text += fmt::format(kRow, text_of(row["collective"]), text_of(row["buffers"]), bytes, fmt::format("{:.1f}", direct),

@@ -21,6 +21,7 @@
 
 #include "anyccl/anyccl.hpp"
 #include "base/align.hpp"
+#include "cli/bench/plan.hpp"
 #include "cli/doctor/checks.hpp"
 #include "cli/doctor/plan.hpp"
 
@@ -30,7 +31,7 @@ namespace {
 constexpr double kSecondsOfStress = 15;
 constexpr size_t kPackBytes = 16;
 constexpr size_t kLargestStep = 4 * kStressPacketsTo;
-// A call has at most four buffers, each of which may be rounded up.
+// A call has at most four buffers of its own size and a half, each of which may be rounded up.
 constexpr size_t kRoomForStep = 5 * kLargestStep;
 
 struct Protocol {
@@ -57,26 +58,29 @@ struct Step {
   size_t rows = 0;  // If this is not 0, the all-reduce is followed by an RMSNorm, which has two more buffers.
   size_t residual = 0;
   size_t weight = 0;
+  size_t quantized = 0;  // If this is not 0, the norm also has an fp8 output, and a scale for each row.
+  size_t scales = 0;
   size_t end = 0;
 };
 
 // All ranks draw the same numbers, and so make the same steps.
 Step random_step(std::mt19937_64& random, const Protocol& protocol, size_t ranks, size_t start) {
-  constexpr std::array kKinds = {ANYCCL_ALL_REDUCE, ANYCCL_ALL_REDUCE,     ANYCCL_ALL_REDUCE, ANYCCL_ALL_REDUCE,
-                                 ANYCCL_ALL_GATHER, ANYCCL_REDUCE_SCATTER, ANYCCL_REDUCE,     ANYCCL_BARRIER};
   constexpr std::array kDtypes = {ANYCCL_F32, ANYCCL_BF16, ANYCCL_F16, ANYCCL_I32};
-  Step step{.kind = kKinds[random() % kKinds.size()], .dtype = kDtypes[random() % kDtypes.size()], .end = start};
+  const std::span<const bench::Collective> all = bench::all_collectives();
+  const bench::Collective& collective =
+      random() % 3 == 0 ? bench::collective_of(ANYCCL_ALL_REDUCE) : all[random() % all.size()];
+  Step step{.kind = collective.kind, .dtype = kDtypes[random() % kDtypes.size()], .end = start};
   step.root = static_cast<int>(random() % ranks);
   const size_t width = anyccl_dtype_size(step.dtype);
-  const size_t in_blocks = step.kind == ANYCCL_REDUCE_SCATTER ? ranks : 1;
-  const size_t out_blocks = step.kind == ANYCCL_ALL_GATHER ? ranks : 1;
+  const size_t in_blocks = collective.wide_in ? ranks : 1;
+  const size_t out_blocks = collective.wide_out ? ranks : 1;
   const double bytes =
       std::exp(std::uniform_real_distribution(std::log(protocol.above), std::log(protocol.up_to))(random));
-  step.count = base::divide_up(static_cast<size_t>(bytes), width * in_blocks * out_blocks);
+  step.count = base::divide_up(static_cast<size_t>(bytes), width * std::max(in_blocks, out_blocks));
   // Most calls get whole packs, which the fast kernels need.
   if (random() % 4 != 0) step.count = base::round_up(step.count, kPackBytes / width);
-  if (step.kind == ANYCCL_ALL_REDUCE && step.dtype != ANYCCL_I32 && random() % 8 == 0) {
-    step.rows = 1 + random() % 4;
+  if (step.kind == ANYCCL_ALL_REDUCE && step.dtype != ANYCCL_I32 && random() % 4 == 0) {
+    step.rows = 1 + random() % (random() % 4 == 0 ? 100 : 4);
     step.count = base::round_up(step.count, step.rows * kPackBytes / width);
   }
 
@@ -86,16 +90,35 @@ Step random_step(std::mt19937_64& random, const Protocol& protocol, size_t ranks
     return offset;
   };
   step.in = take(step.count * in_blocks);
-  step.out = in_blocks == out_blocks && random() % 4 == 0 ? step.in : take(step.count * out_blocks);
+  const bool can_be_in_place = collective.has_in_place_form() && in_blocks == out_blocks;
+  step.out = can_be_in_place && random() % 4 == 0 ? step.in : take(step.count * out_blocks);
   if (step.rows != 0) {
     step.residual = take(step.count);
     step.weight = take(step.count / step.rows);
+  }
+  if (step.rows != 0 && random() % 2 == 0) {
+    step.quantized = take(base::divide_up(step.count, width));
+    step.scales = take(step.rows * sizeof(float) / width);
   }
   return step;
 }
 
 void submit_step(Communicator& comm, const Step& step, void* memory, void* stream) {
   auto* const arena = static_cast<std::byte*>(memory);
+  if (step.quantized != 0) {
+    return check(anyccl_all_reduce_rms_norm_fp8(comm.get(), arena + step.in, arena + step.residual, arena + step.weight,
+                                                arena + step.out, arena + step.quantized,
+                                                reinterpret_cast<float*>(arena + step.scales), ANYCCL_SCALE_PER_ROW,
+                                                step.rows, step.count / step.rows, 1e-5F, step.dtype, stream));
+  }
+  if (step.kind == ANYCCL_SEND) {
+    return group([&] {
+      const int distance = 1 + step.root;
+      comm.send({arena + step.in, step.count, step.dtype}, (comm.rank() + distance) % comm.size(), stream);
+      comm.recv({arena + step.out, step.count, step.dtype}, (comm.rank() + comm.size() - distance) % comm.size(),
+                stream);
+    });
+  }
   if (step.rows != 0) {
     return check(anyccl_all_reduce_rms_norm(comm.get(), arena + step.in, arena + step.residual, arena + step.weight,
                                             arena + step.out, step.rows, step.count / step.rows, 1e-5F, step.dtype,
@@ -110,6 +133,12 @@ void submit_step(Communicator& comm, const Step& step, void* memory, void* strea
   call.out = arena + step.out;
   call.count = step.count;
   call.stream = stream;
+  // In the calls with uneven counts, the parts of odd ranks are half as long.
+  std::vector<size_t> counts(static_cast<size_t>(comm.size()));
+  for (size_t rank = 0; rank < counts.size(); ++rank) counts[rank] = step.count / (1 + rank % 2);
+  const std::vector<size_t> own_counts(counts.size(), counts[static_cast<size_t>(comm.rank())]);
+  call.send_counts = step.kind == ANYCCL_REDUCE_SCATTER_V ? counts.data() : own_counts.data();
+  call.recv_counts = counts.data();
   check(anyccl_submit(comm.get(), &call));
 }
 

@@ -24,14 +24,14 @@ set(images "")
 set(embeddings "")
 set(entries "")
 foreach(target IN LISTS targets)
-  set(modules fast2 fast4 fast8 general norm)
+  set(modules ranks2 ranks4 ranks8 common norm)
   # The driver compiles PTX for the GPU at hand, so one old architecture serves all. A second copy for sm_90 adds
-  # programmatic dependent launch (PDL).
+  # programmatic dependent launch (PDL), and instructions that convert to bfloat16 and fp8.
   if(target STREQUAL "ptx")
     set(flags ${ANYCCL_NVIDIA_FLAGS} --cuda-gpu-arch=sm_70 -S)
   elseif(target STREQUAL "ptx90")
     set(flags ${ANYCCL_NVIDIA_FLAGS} --cuda-gpu-arch=sm_90 --cuda-feature=+ptx78 -S)
-    set(modules fast2 fast4 fast8)
+    list(REMOVE_ITEM modules norm)
   else()
     set(flags ${ANYCCL_AMD_FLAGS} --offload-arch=${target} -c)
   endif()

@@ -1,100 +1,22 @@
-// Links carry packs from one rank to the others. There are two: LlLink has the lower latency, and StagedLink the higher
-// bandwidth. Both write to the receiver's channel, so that a rank polls and reads only its own memory.
+// Links carry the packs of a collective from one rank to the others. There are two: LlLink has the lower latency, and
+// StagedLink the higher bandwidth. Both write to the receiver's channel, so that a rank polls and reads only its own
+// memory. There, each hop and sender has a slot, and the slots of a hop lie back to back.
 //
-// A call has one or two phases. In each, a block calls send() for its packs, then flush(), and then receive(). It calls
-// start() before each range of packs, and finish() once in each call.
+// Once a link has given up, it sends nothing more, and all that it receives is NaN.
 //
-// tests/models/packets.pml, barrier.pml and barrier.cpp are models of these protocols, and must change with them.
+// tests/models/packets.pml and barrier.pml are models of these protocols, and must change with them.
 #pragma once
 
-#include "anyccl/device/wait.hpp"
-#include "device/direct/variants.hpp"
+#include "device/direct/access.hpp"
+#include "device/direct/barrier.hpp"
+#include "device/direct/batch.hpp"
+#include "device/direct/packets.hpp"
 
 namespace anyccl::device::direct {
 
-// A barrier between one block and the block with the same index on every other rank.
-//
-// Each pass is a numbered round. To enter round n, a block stores n to its own entry of `arrivals` in every peer's
-// channel. It then waits until every peer's entry in its own channel is at least n.
-//
-// Invariant: each entry has one writer and only grows, and no rank is more than one round ahead of another. So entries
-// need no atomics and no reset. For example, ranks 0 and 1 both store 5. Rank 1 sees rank 0's 5, passes, and stores 6
-// for the next round before rank 0 has looked. Rank 0 then finds 6, which is why it tests for "at least 5". Rank 1
-// cannot get to round 7 until rank 0 has stored 6.
-//
-// Only one thread stores and polls each flag. The block barrier before the stores makes that thread's release cover the
-// writes of the whole block. The one after the polls extends the acquire to all threads, and tells them whether a wait
-// gave up.
-//
-// A block that has given up is out of step with its peers, and a late one must not take its later rounds for those that
-// it missed. So the block adds kGivenUp to its round for good, and never passes a barrier again. Its kernel is about to
-// end, and the program may then reuse buffers that a slow peer is still reading. So the block also resets its entries
-// to 0, which is the one exception to the invariant. That peer then gives up too.
-template <int Ranks>
-class BlockBarrier {
- public:
-  ANYCCL_DEVICE explicit BlockBarrier(const Arguments& call) : call_(call), round_(call.own->rounds[block_index()]) {}
-
-  ANYCCL_DEVICE uint64_t round() const { return round_; }
-  ANYCCL_DEVICE bool has_given_up() const { return round_ >= kGivenUp; }
-
-  // Returns false if a wait gave up. With `releases`, peers then see all that this block has written. Without it, they
-  // see only what earlier kernels wrote, which saves a costly fence.
-  ANYCCL_DEVICE bool pass(bool releases) {
-    ++round_;
-    sync_block();
-    const auto size = static_cast<unsigned>(call_.size);
-    const auto me = static_cast<unsigned>(call_.rank);
-    const uint64_t announced = has_given_up() ? 0 : round_;
-    ANYCCL_KEEP_ROLLED
-    for (unsigned peer = thread_index(); peer < size; peer += thread_count()) {
-      if (peer == me) continue;
-      uint64_t* const flag = &channel_of(peer)->arrivals[block_index()][me];
-      if (releases) {
-        store_release(flag, announced);
-      } else {
-        announce(flag, announced);
-      }
-    }
-    bool arrived = true;
-    ANYCCL_KEEP_ROLLED
-    for (unsigned peer = thread_index(); arrived && peer < size; peer += thread_count()) {
-      if (peer == me) continue;
-      arrived = await(&call_.own->arrivals[block_index()][peer], Compare::ge, round_, static_cast<int>(peer),
-                      Deadline(call_.watch, Problem::collective_timeout, 0));
-    }
-    if (all_in_block(arrived, &call_.own->failed)) return true;
-    round_ |= kGivenUp;
-    ANYCCL_KEEP_ROLLED
-    for (unsigned peer = thread_index(); peer < size; peer += thread_count()) {
-      if (peer != me) store_relaxed(&channel_of(peer)->arrivals[block_index()][me], uint64_t{0});
-    }
-    fence(Scope::system);
-    sync_block();
-    return false;
-  }
-
-  // Saves the round for the next kernel. It must follow at least one pass, whose block barrier makes sure that all
-  // threads have read the old value.
-  ANYCCL_DEVICE void finish() const {
-    if (thread_index() == 0) call_.own->rounds[block_index()] = round_;
-  }
-
- private:
-  static constexpr uint64_t kGivenUp = uint64_t{1} << 63;
-
-  // This loop stands in for channels[peer], whose run-time index would move the arguments to local memory.
-  ANYCCL_DEVICE Channel* channel_of(unsigned peer) const {
-    uintptr_t found = 0;
-    ANYCCL_UNROLL
-    for (unsigned rank = 0; rank < Ranks; ++rank)
-      found |= rank == peer ? reinterpret_cast<uintptr_t>(call_.channels[rank]) : 0;
-    return reinterpret_cast<Channel*>(found);
-  }
-
-  const Arguments& call_;
-  uint64_t round_;
-};
+ANYCCL_DEVICE uint32_t slot_of(const Arguments& call, int hop, int sender) {
+  return static_cast<uint32_t>(hop * call.size + sender) * call.slot_packs;
+}
 
 // Keeps the LL protocol (see LlLink, below) correct when its 32-bit epoch wraps around.
 //
@@ -114,16 +36,10 @@ ANYCCL_OUTLINED void refresh_old_flags(uint64_t* words, uint32_t count, uint32_t
   }
 }
 
-// The LL (low-latency) protocol, as NCCL calls it: the flag travels in the same store as the data.
+// Sends packs as the packets of packets.hpp.
 //
-// The LL calls on a channel are numbered, and a call's number is its epoch. A sender splits each 16-byte pack into four
-// 8-byte words, each with 4 bytes of data and the epoch as its flag. The receiver polls the four words until all of
-// them carry the current epoch.
-//
-// Invariant: a word that carries the current epoch holds this call's data. That is so because an 8-byte store is
-// atomic, and a call writes each word at most once: every phase and sender has a slot of its own. There is no separate
-// flag that could overtake the data, so the protocol needs no fence and no barrier. Its price is that half of the bytes
-// sent are flags.
+// The LL calls on a channel are numbered, and a call's number, its epoch, is the flag of its packets. Invariant: a word
+// that carries the current epoch holds this call's data, because a call writes each word at most once.
 //
 // A receiver never acknowledges, so something else must keep a sender from overwriting words that have not been read.
 // For that, each channel has two buffers, and a call uses the one that its epoch's parity selects. With two ranks:
@@ -134,50 +50,58 @@ ANYCCL_OUTLINED void refresh_old_flags(uint64_t* words, uint32_t count, uint32_t
 //   epoch 9, buffer 1   Rank 0 sends. It has finished epoch 8, so rank 1 is done with epoch 7 and with this buffer.
 //
 // Two buffers are enough because every rank receives from every other in each call, so no rank finishes a call before
-// all have begun it. A collective in which some rank only sends would break this.
+// all have begun it. That is why even an empty slice sends its first pack (see `travels`).
 template <int Ranks>
 class LlLink {
  public:
-  ANYCCL_DEVICE explicit LlLink(const Arguments& call)
-      : call_(call), calls_(call.own->epochs[block_index()]), epoch_(call.first_epoch + calls_) {}
+  // How many packs a thread loads at once, if all peers get the same.
+  static constexpr unsigned kLoadsOfOneSource = 1;
 
-  ANYCCL_DEVICE void start(Range range) { first_ = static_cast<uint32_t>(range.first); }
+  // The link's slots begin at packet `first` of the buffer.
+  ANYCCL_DEVICE explicit LlLink(const Arguments& call, uint32_t first = 0)
+      : call_(call), calls_(call.channel->epochs[block_index()]), epoch_(call.first_epoch + calls_), first_(first) {}
 
-  ANYCCL_DEVICE void send(int peer, int phase, uint32_t pack, Pack value) const {
-    Line* const at = slot(call_.channels[peer], phase, call_.rank) + pack;
-    const uint64_t flag = uint64_t{epoch_} << 32;
-    store_line(at, {flag | value.words[0], flag | value.words[1]});
-    store_line(at + call_.packs, {flag | value.words[2], flag | value.words[3]});
+  ANYCCL_DEVICE void send(int peer, int hop, uint32_t pack, const Pack& value) const {
+    if (has_given_up_) return;
+    store_packet(buffer_of(call_.peers[peer].channel), first_ + slot_of(call_, hop, call_.rank) + pack, value, epoch_);
   }
 
-  ANYCCL_DEVICE bool flush() const { return true; }
-
-  // Waits for the batch's packs from all ranks but `skipped`. Returns false if the wait gave up.
-  template <unsigned Unroll>
-  ANYCCL_DEVICE bool receive(int phase, Batch<Ranks, Unroll>& batch, int skipped) const {
-    for (Deadline deadline(call_.watch, Problem::collective_timeout, 0);;) {
+  // Waits for those of the batch's packs for which expects(rank, pack) is true, from all ranks but this one.
+  template <unsigned Unroll, class Expects>
+  ANYCCL_DEVICE void receive(int hop, const Batch<Ranks, Unroll>& batch, Expects expects, Packs<Ranks>* packs) {
+    const auto for_each_expected = [&](auto visit) ANYCCL_INLINED {
+      batch.for_each(call_.size, call_.rank, [&](unsigned u, int rank) ANYCCL_INLINED {
+        if (expects(rank, batch.index(u))) visit(u, rank);
+      });
+    };
+    for (Deadline deadline(call_.watch, Problem::collective_timeout, 0); !has_given_up_;) {
       // All loads are issued before the first is checked, so that their latencies overlap.
-      LlPacket packets[Unroll][unsigned{Ranks}] = {};
-      batch.for_each(call_.size, [&](unsigned u, int rank) ANYCCL_INLINED {
-        if (rank != skipped) packets[u][rank] = fetch(phase, rank, batch.index(u));
+      Packet packets[Unroll][unsigned{Ranks}] = {};
+      for_each_expected([&](unsigned u, int rank) ANYCCL_INLINED {
+        packets[u][rank] = load_packet(buffer_of(call_.channel), first_ + slot_of(call_, hop, rank) + batch.index(u));
       });
-      int missing = -1;
-      batch.for_each(call_.size, [&](unsigned u, int rank) ANYCCL_INLINED {
-        if (rank != skipped && !unpack(packets[u][rank], batch.packs[u][rank])) missing = rank;
+      int missing = kNoRank;
+      for_each_expected([&](unsigned u, int rank) ANYCCL_INLINED {
+        if (!unpack(packets[u][rank], epoch_, packs[u].of[rank])) missing = rank;
       });
-      if (missing < 0) return true;
-      if (!deadline.allows_waiting_for(missing)) return false;
+      if (missing == kNoRank) return;
+      has_given_up_ = !deadline.allows_waiting_for(missing);
     }
+    batch.for_each(call_.size, kNoRank, [&](unsigned u, int rank) ANYCCL_INLINED { packs[u].of[rank] = nan_pack(); });
   }
 
-  // Waits for one pack from one rank. If the wait gives up, the result is NaN.
-  ANYCCL_DEVICE Pack receive_one(int phase, int rank, uint32_t pack) const {
-    Pack value;
-    Deadline deadline(call_.watch, Problem::collective_timeout, 0);
-    while (!unpack(fetch(phase, rank, pack), value)) {
-      if (!deadline.allows_waiting_for(rank)) return nan_pack();
+  // Waits for one pack of the second hop, counting through the slots of all senders.
+  ANYCCL_DEVICE Pack receive_result(uint32_t pack) {
+    for (Deadline deadline(call_.watch, Problem::collective_timeout, 0); !has_given_up_;) {
+      Pack value;
+      if (unpack(load_packet(buffer_of(call_.channel), first_ + slot_of(call_, 1, 0) + pack), epoch_, value))
+        return value;
+      int sender = 0;
+      ANYCCL_KEEP_ROLLED
+      while (slot_of(call_, 0, sender + 1) <= pack) ++sender;
+      has_given_up_ = !deadline.allows_waiting_for(sender);
     }
-    return value;
+    return nan_pack();
   }
 
   // Advances the channel's epoch for the next call. All threads must call it, but may do so at any point of the call,
@@ -185,106 +109,95 @@ class LlLink {
   // before another has started. The block barrier makes sure that all its threads have read the old count.
   ANYCCL_DEVICE void finish() const {
     if ((epoch_ + kRefreshLead) % kRefreshEvery == 0)
-      refresh_old_flags(reinterpret_cast<uint64_t*>(ll_buffers(call_.own)), call_.ll_buffer_bytes / 4, epoch_);
+      refresh_old_flags(reinterpret_cast<uint64_t*>(call_.channel + 1), call_.ll_buffer_bytes / 4, epoch_);
     sync_block();
     // A later call may have more blocks than this one, so the counters of the absent blocks are advanced too.
     ANYCCL_KEEP_ROLLED
     for (unsigned block = block_index() + thread_index() * block_count(); block < kMostBlocks;
          block += thread_count() * block_count()) {
-      call_.own->epochs[block] = calls_ + 1;
+      call_.channel->epochs[block] = calls_ + 1;
     }
   }
 
  private:
-  struct LlPacket {
-    Line low;
-    Line high;
-  };
-
   static constexpr uint32_t kRefreshEvery = 1U << 30;
   // Each refresh comes this many calls early, so that unused words lose their zeros before the epoch wraps to 0.
   static constexpr uint32_t kRefreshLead = 8;
 
-  static ANYCCL_DEVICE char* ll_buffers(Channel* channel) { return reinterpret_cast<char*>(channel + 1); }
-
-  // A slot holds the first halves of all packs and then their second halves, so that a warp's stores are contiguous.
-  ANYCCL_DEVICE Line* slot(Channel* channel, int phase, int sender) const {
-    const auto lines = static_cast<uint32_t>(phase * call_.size + sender) * 2 * static_cast<uint32_t>(call_.packs);
-    return reinterpret_cast<Line*>(ll_buffers(channel) + epoch_ % 2 * call_.ll_buffer_bytes) + (lines + first_);
-  }
-
-  ANYCCL_DEVICE LlPacket fetch(int phase, int sender, uint32_t pack) const {
-    const Line* const at = slot(call_.own, phase, sender) + pack;
-    return {load_line(at), load_line(at + call_.packs)};
-  }
-
-  // Extracts the data, and returns whether all four words carry the current epoch.
-  ANYCCL_DEVICE bool unpack(const LlPacket& packet, Pack& value) const {
-    const uint64_t words[] = {packet.low.low, packet.low.high, packet.high.low, packet.high.high};
-    uint32_t stale = 0;
-    ANYCCL_UNROLL
-    for (unsigned i = 0; i < 4; ++i) {
-      value.words[i] = static_cast<uint32_t>(words[i]);
-      stale |= static_cast<uint32_t>(words[i] >> 32) ^ epoch_;
-    }
-    return stale == 0;
+  ANYCCL_DEVICE Line* buffer_of(Channel* channel) const {
+    return reinterpret_cast<Line*>(reinterpret_cast<char*>(channel + 1) + epoch_ % 2 * call_.ll_buffer_bytes);
   }
 
   const Arguments& call_;
   uint32_t calls_;
   uint32_t epoch_;
-  uint32_t first_ = 0;
+  uint32_t first_;
+  bool has_given_up_ = false;
 };
 
 // The staged protocol: a block writes plain data to the receiver's staging area, and then passes a BlockBarrier. The
 // barrier's release and acquire keep the flag from overtaking the data. That costs a fence for each round, but no bytes
 // go to flags, so this link suits large messages.
 //
-// Each block has two areas, and uses the one that the round's parity selects. Invariant: the data of round n is written
-// before barrier n, and read between barriers n and n + 1. With two ranks:
+// To hide the fence, a block goes on reading the data of the last round while the barrier of this one is under way. So
+// it has three areas, which the rounds use in turn. Invariant: the data of round n is written before the writer arrives
+// at barrier n, and is read after the reader has passed barrier n and before it arrives at barrier n + 2. With two
+// ranks:
 //
-//   round 5, area 1   Both write, and pass barrier 5. Rank 0 reads at once, while rank 1 is slow.
-//   round 6, area 0   Rank 0 writes. With a single area, this would destroy what rank 1 is still reading.
-//                     Rank 0 now waits in barrier 6, which rank 1 enters only after it has read round 5.
-//   round 7, area 1   Rank 0 writes. It has passed barrier 6, so rank 1 is done with this area.
+//   round 3, area 0   Both write, and pass barrier 3.
+//   round 4, area 1   Both write, and arrive at barrier 4. Rank 1 is slow, and only now starts to read round 3.
+//   round 5, area 2   Rank 0 writes. With two areas, this would destroy what rank 1 is still reading.
+//                     Rank 0 now waits in barrier 5, at which rank 1 arrives only after it has read round 3.
+//   round 6, area 0   Rank 0 writes. It has passed barrier 5, so rank 1 is done with this area.
 //
-// The second area thus saves a second barrier in each round. Rounds count on from call to call, so the same reasoning
-// covers the end of one kernel and the start of the next.
+// Rounds count on from call to call, so the same reasoning covers the end of one kernel and the start of the next.
 template <int Ranks>
 class StagedLink {
  public:
-  ANYCCL_DEVICE explicit StagedLink(const Arguments& call) : call_(call), barrier_(call) {}
+  static constexpr unsigned kLoadsOfOneSource = Ranks == 2 ? 8 : 4;
 
-  ANYCCL_DEVICE void start(Range /*range*/) {}
+  ANYCCL_DEVICE explicit StagedLink(const Arguments& call)
+      : call_(call), barrier_(call), read_area_(static_cast<uint32_t>(barrier_.round() % kStagingAreas)) {}
 
-  ANYCCL_DEVICE void send(int peer, int /*phase*/, uint32_t pack, Pack value) const {
+  ANYCCL_DEVICE void send(int peer, int hop, uint32_t pack, const Pack& value) const {
     // After a barrier that it has not passed, a block cannot know that the peer is done with the area.
     if (barrier_.has_given_up()) return;
-    store_pack(slot(call_.channels[peer], barrier_.round() + 1, call_.rank) + pack, value);
+    store_pack(area_of(call_.peers[peer].channel, write_area()) + (slot_of(call_, hop, call_.rank) + pack), value);
   }
 
-  ANYCCL_DEVICE bool flush() { return barrier_.pass(true); }
+  // What is sent before arrive() can be received after wait(), and until the next wait().
+  ANYCCL_DEVICE void arrive() { barrier_.arrive(true); }
+  ANYCCL_DEVICE void wait() {
+    barrier_.wait();
+    read_area_ = write_area();
+  }
 
-  template <unsigned Unroll>
-  ANYCCL_DEVICE bool receive(int /*phase*/, Batch<Ranks, Unroll>& batch, int skipped) const {
-    batch.for_each(call_.size, [&](unsigned u, int rank) ANYCCL_INLINED {
-      if (rank != skipped) batch.packs[u][rank] = load_pack(slot(call_.own, barrier_.round(), rank) + batch.index(u));
+  // These two do what LlLink's do, but never wait.
+  template <unsigned Unroll, class Expects>
+  ANYCCL_DEVICE void receive(int hop, const Batch<Ranks, Unroll>& batch, Expects expects, Packs<Ranks>* packs) const {
+    batch.for_each(call_.size, call_.rank, [&](unsigned u, int rank) ANYCCL_INLINED {
+      packs[u].of[rank] = expects(rank, batch.index(u)) ? read(slot_of(call_, hop, rank) + batch.index(u)) : nan_pack();
     });
-    return true;
   }
+  ANYCCL_DEVICE Pack receive_result(uint32_t pack) const { return read(slot_of(call_, 1, 0) + pack); }
 
   ANYCCL_DEVICE void finish() const { barrier_.finish(); }
 
  private:
-  ANYCCL_DEVICE Pack* slot(Channel* channel, uint64_t round, int sender) const {
-    const uint32_t area = block_index() * 2 + static_cast<uint32_t>(round % 2);
-    const uint32_t first =
-        (area * static_cast<uint32_t>(call_.size) + static_cast<uint32_t>(sender)) * call_.stage_packs;
-    return reinterpret_cast<Pack*>(reinterpret_cast<char*>(channel + 1) + size_t{2} * call_.ll_buffer_bytes) + first;
+  ANYCCL_DEVICE uint32_t write_area() const { return read_area_ + 1 < kStagingAreas ? read_area_ + 1 : 0; }
+
+  ANYCCL_DEVICE Pack* area_of(Channel* channel, uint32_t area) const {
+    char* const staging = reinterpret_cast<char*>(channel + 1) + size_t{2} * call_.ll_buffer_bytes;
+    return reinterpret_cast<Pack*>(staging) + (block_index() * kStagingAreas + area) * call_.area_packs;
+  }
+
+  ANYCCL_DEVICE Pack read(uint32_t pack) const {
+    return barrier_.has_given_up() ? nan_pack() : load_pack(area_of(call_.channel, read_area_) + pack);
   }
 
   const Arguments& call_;
   BlockBarrier<Ranks> barrier_;
+  uint32_t read_area_;
 };
 
 }  // namespace anyccl::device::direct

@@ -103,6 +103,14 @@ JsonText report_job_info() {
                            {"local_size", job.local_size}});
 }
 
+JsonText report_tables() {
+  std::vector<JsonText> tables;
+  for (const hybrid::StoredTable& table : hybrid::stored_tables())
+    tables.push_back(
+        JsonText::object({{"path", table.path}, {"error", table.failure.empty() ? JsonText() : table.failure}}));
+  return tables;
+}
+
 JsonText report_machine() {
   const vendor::SearchResult nccl = vendor::search_for(Vendor::nvidia);
   const vendor::SearchResult rccl = vendor::search_for(Vendor::amd);
@@ -117,7 +125,7 @@ JsonText report_machine() {
          return JsonText::object(
              {{"error", {}}, {"module", mpi::module_path()}, {"version", mpi::load_module().name()}});
        })},
-      {"direct", JsonText::object({{"targets", kernel_targets()}})},
+      {"direct", JsonText::object({{"targets", kernel_targets()}, {"tables", report_tables()}})},
       {"launcher", or_error(report_job_info)},
       {"drivers",
        JsonText::object({{"cuda", or_error([] { return report_driver(GpuDriver::cuda()); })}, {"hip", hip}})},

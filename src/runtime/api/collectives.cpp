@@ -39,7 +39,15 @@ void submit_described(anyccl_comm* comm, const anyccl_call& given) {
                                               given.root, given.peer, given.stream});
   Communicator& communicator = unwrap(call.name(), comm);
   if (!traits(call.kind).uneven) return communicator.submit(call);
-  communicator.submit_uneven(call, given.send_counts, given.send_offsets, given.recv_counts, given.recv_offsets);
+  const size_t* const send_offsets = call.kind != ANYCCL_REDUCE_SCATTER_V ? given.send_offsets : nullptr;
+  communicator.submit_uneven(call, given.send_counts, send_offsets, given.recv_counts, given.recv_offsets);
+}
+
+void submit_with_norm(anyccl_comm* comm, Call call) {
+  if (__builtin_mul_overflow(call.norm->rows, call.norm->columns, &call.count))
+    fail(ANYCCL_INVALID_ARGUMENT, call.name(), ": the size overflows: ", call.norm->rows, " rows of ",
+         call.norm->columns);
+  unwrap(call.name(), comm).submit(call);
 }
 
 }  // namespace
@@ -65,10 +73,22 @@ anyccl_status anyccl_all_reduce_rms_norm(anyccl_comm* comm, const void* in, void
                                          void* stream) {
   return guarded_in_group([&] {
     const Norm norm{residual, weight, rows, columns, epsilon};
-    Call call{.kind = ANYCCL_ALL_REDUCE, .in = in, .out = out, .dtype = dtype, .stream = stream, .norm = &norm};
-    if (__builtin_mul_overflow(rows, columns, &call.count))
-      fail(ANYCCL_INVALID_ARGUMENT, call.name(), ": the size overflows: ", rows, " rows of ", columns);
-    unwrap(call.name(), comm).submit(call);
+    submit_with_norm(
+        comm, {.kind = ANYCCL_ALL_REDUCE, .in = in, .out = out, .dtype = dtype, .stream = stream, .norm = &norm});
+  });
+}
+
+anyccl_status anyccl_all_reduce_rms_norm_fp8(anyccl_comm* comm, void* in, void* residual, const void* weight, void* out,
+                                             void* quantized, float* scales, anyccl_scaling scaling, size_t rows,
+                                             size_t columns, float epsilon, anyccl_dtype dtype, void* stream) {
+  return guarded_in_group([&] {
+    const Norm norm{residual, weight, rows, columns, epsilon, scaling, quantized, scales, out != nullptr};
+    submit_with_norm(comm, {.kind = ANYCCL_ALL_REDUCE,
+                            .in = in,
+                            .out = out != nullptr ? out : in,
+                            .dtype = dtype,
+                            .stream = stream,
+                            .norm = &norm});
   });
 }
 
@@ -93,6 +113,16 @@ anyccl_status anyccl_reduce_scatter(anyccl_comm* comm, const void* in, void* out
                        .dtype = dtype,
                        .op = op,
                        .stream = stream});
+}
+
+anyccl_status anyccl_reduce_scatter_v(anyccl_comm* comm, const void* in, void* out, const size_t* counts,
+                                      anyccl_dtype dtype, anyccl_op op, void* stream) {
+  return guarded_in_group([&] {
+    unwrap("reduce_scatter_v", comm)
+        .submit_uneven(
+            {.kind = ANYCCL_REDUCE_SCATTER_V, .in = in, .out = out, .dtype = dtype, .op = op, .stream = stream}, counts,
+            nullptr, nullptr, nullptr);
+  });
 }
 
 anyccl_status anyccl_broadcast(anyccl_comm* comm, const void* in, void* out, size_t count, anyccl_dtype dtype, int root,

@@ -20,7 +20,7 @@ anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, const char**
     const size_t largest = hybrid::largest_tuned_size(max_bytes);
     const Communicator::CallGuard guard(communicator);
     const SetupCall call(*backend, {.kind = CallKind::comm_tune});
-    text = hybrid::tune(*backend, call.signature(), largest);
+    text = hybrid::tune(*backend, largest);
     if (report != nullptr) *report = text.c_str();
   });
 }

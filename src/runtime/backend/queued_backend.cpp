@@ -81,6 +81,9 @@ void QueuedBackend::check_buffers(const Call& call, BufferSizes sizes) const {
   if (call.norm == nullptr || sizes.out == 0) return;
   check_buffer(call, "residual", call.norm->residual);
   check_buffer(call, "weight", call.norm->weight);
+  if (call.norm->quantized == nullptr) return;
+  check_on_gpu(call.name(), "quantized", call.norm->quantized);
+  check_on_gpu(call.name(), "scales", call.norm->scales);
 }
 
 void QueuedBackend::check_on_gpu(const char* function, const char* name, const void* buffer) const {

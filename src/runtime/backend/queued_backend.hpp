@@ -10,7 +10,7 @@ namespace anyccl::runtime {
 
 class QueuedBackend;
 
-// Hands the calls of a group to a library that must get them together, because it may wait for a peer in any of them.
+// Queues those calls of a group that must be queued together, because each may wait for a peer.
 class GroupLauncher {
  public:
   struct Entry {
@@ -19,6 +19,8 @@ class GroupLauncher {
   };
 
   virtual ~GroupLauncher() = default;
+  // There is one launcher for each route.
+  virtual CallRoute route() const = 0;
   // The entries are in the order in which the calls were made, and their back ends all have this launcher.
   virtual void launch(std::span<const Entry> entries) = 0;
 };
@@ -47,10 +49,12 @@ class QueuedBackend : public Backend {
   virtual bool enqueue(const Call& call, Path path) = 0;
 
   // Without a launcher, the calls of a group are simply queued one after another.
-  virtual GroupLauncher* group_launcher() { return nullptr; }
+  virtual GroupLauncher* group_launcher(const Call& /*call*/) { return nullptr; }
 
   virtual void register_buffer(void* buffer, size_t bytes) = 0;
   virtual void deregister_buffer(void* buffer) = 0;
+  // Whether the address lies in a buffer that is registered with a vendor's library.
+  virtual bool is_registered(const void* /*address*/) { return false; }
 
   // Throws a fault if finished work has failed in a way that only the back end can see.
   virtual void check_errors() {}

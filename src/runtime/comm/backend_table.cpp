@@ -59,10 +59,6 @@ Resources probe_direct(const Settings& settings, int local_rank) {
   return {.title = "direct", .gpu = &gpu};
 }
 
-void check_direct(const Resources& /*resources*/, anyccl_collective kind, anyccl_dtype /*dtype*/, anyccl_op /*op*/) {
-  direct::check_supported(kind);
-}
-
 std::unique_ptr<Backend> create_direct(CreateArguments& arguments) {
   return direct::make_backend(arguments.node, *arguments.resources.gpu, arguments.resources.tuning_overrides, nullptr);
 }
@@ -74,10 +70,7 @@ Resources probe_hybrid(const Settings& settings, int local_rank) {
 }
 
 std::unique_ptr<Backend> create_hybrid(CreateArguments& arguments) {
-  auto kernels = direct::make_backend(arguments.node, *arguments.resources.gpu, arguments.resources.tuning_overrides,
-                                      dynamic_cast<QueuedBackend&>(*arguments.base).queue());
-  return std::make_unique<hybrid::HybridBackend>(checked_cast<QueuedBackend>(std::move(arguments.base)),
-                                                 std::move(kernels), arguments.routing);
+  return hybrid::make_backend(arguments.base, arguments.routing, arguments.resources.tuning_overrides);
 }
 
 constexpr std::array<BackendEntry, 5> kBackends = {{
@@ -95,7 +88,7 @@ constexpr std::array<BackendEntry, 5> kBackends = {{
      .read_tuning = direct::tuning_overrides,  // The communicator may yet become a hybrid one.
      .create = create_vendor},
     {.name = "direct",
-     .capabilities = {.on_gpu = true, .check_collective = check_direct},
+     .capabilities = {.on_gpu = true},
      .probe = probe_direct,
      .read_tuning = direct::tuning_overrides,
      .create = create_direct},

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "runtime/backend/backend.hpp"
-#include "runtime/backends/hybrid/table.hpp"
+#include "runtime/backends/hybrid/hybrid_backend.hpp"
 #include "runtime/backends/mpi/network.hpp"
 #include "runtime/backends/vendor/target.hpp"
 #include "runtime/core/settings.hpp"

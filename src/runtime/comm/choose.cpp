@@ -1,13 +1,13 @@
 #include "runtime/comm/choose.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
-#include <system_error>
 
+#include "base/environment.hpp"
 #include "runtime/backend/agreement.hpp"
 #include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/direct/link_check.hpp"
+#include "runtime/backends/hybrid/tune.hpp"
 #include "runtime/core/log.hpp"
 #include "runtime/gpu/links.hpp"
 
@@ -55,54 +55,79 @@ WrapperChoice choose_mpi(const Config& config, const CreateArguments& arguments)
   return {find_backend("mpi")};
 }
 
-// Release 1 did not name the links in its tables. Such a table holds only if it cannot have been measured on others.
-std::optional<hybrid::Table> find_table(hybrid::TableKey key, const Gpu& gpu) {
-  if (std::optional<hybrid::Table> table = hybrid::load_table(key)) return table;
-  key.topology.clear();
-  const std::string path = hybrid::path_for(key);
-  if (std::error_code error; !std::filesystem::exists(path, error)) return std::nullopt;
-  if (!links_depend_on_choice(gpu.driver(), key.gpus)) return hybrid::load_table(key);
-  log_line(path + " is not used, because it may have been measured on other links; run `anyccl tune` again");
-  return std::nullopt;
+// What the ranks have asked for, and how they are placed.
+struct Demands {
+  bool hybrid = false;
+  bool vendor = false;
+  bool deterministic = false;
+  std::set<uint64_t> gpus;
+};
+
+Demands demands_of(const NodeGroup& node) {
+  Demands demands;
+  for (size_t member = 0; member < node.size(); ++member) {
+    const PeerInfo& info = node.member(member).info;
+    demands.hybrid |= text_of(info.requested) == "hybrid";
+    demands.vendor |= text_of(info.requested) == "vendor";
+    demands.deterministic |= info.deterministic != 0;
+    demands.gpus.insert(info.gpu);
+  }
+  return demands;
 }
 
-// Every rank gets rank 0's table, since their cache folders may differ.
-std::optional<hybrid::Table> stored_table(Agreement& agreement, const hybrid::TableKey& key, const Gpu& gpu) {
-  return agreement.gather(
-      [&]() -> std::optional<hybrid::Table> { return agreement.me() == 0 ? find_table(key, gpu) : std::nullopt; })[0];
+// Processes that share a GPU without MPS take turns on it, for milliseconds each.
+const char* sharing_of(const NodeGroup& node, const Gpu& gpu, size_t gpus) {
+  if (gpus == node.size()) return "";
+  bool is_one_process = true;
+  node.peers().for_each([&](size_t member) { is_one_process &= node.shares_process(member); });
+  return is_one_process ? "threads" : gpu.uses_mps() ? "mps" : "processes";
 }
 
-// Unless a rank asks for `vendor`, our kernels join it if a rank asks for `hybrid` or for fixed bits, or if a stored
+// By default only set-ups on which our kernels have been run are measured. A program that names its library wants that
+// one to be used.
+bool should_measure(Agreement& agreement, const CreateArguments& arguments, Topology topology) {
+  return agreement.gather([&] {
+    if (const std::optional<bool> wanted = read_switch("ANYCCL_AUTOTUNE")) return *wanted;
+    return arguments.resources.gpu->vendor() == Vendor::nvidia && agreement.size() > 1 &&
+           (topology == Topology::nvlink || topology == Topology::shared) && arguments.settings.library.empty();
+  })[0];
+}
+
+// Unless a rank asks for `vendor`, our kernels join it if a rank asks for `hybrid` or for fixed bits, or if a
 // measurement says where they are faster. This also fills in the routing.
 WrapperChoice choose_hybrid(CreateArguments& arguments) {
   NodeGroup& node = *arguments.node;
-  bool required = false;
-  bool refused = false;
-  bool deterministic = false;
-  std::set<uint64_t> gpus;
-  for (size_t member = 0; member < node.size(); ++member) {
-    const PeerInfo& info = node.member(member).info;
-    required |= text_of(info.requested) == "hybrid";
-    refused |= text_of(info.requested) == "vendor";
-    deterministic |= info.deterministic != 0;
-    gpus.insert(info.gpu);
-  }
+  const Demands demands = demands_of(node);
   if (const std::optional<std::string> obstacle = direct::obstacle_for(node)) {
-    if (required) fail(ANYCCL_UNSUPPORTED, *obstacle);
+    if (demands.hybrid) fail(ANYCCL_UNSUPPORTED, *obstacle);
     return {};
   }
-  if (required && refused)
+  if (demands.hybrid && demands.vendor)
     fail(ANYCCL_MISMATCH, "ranks disagree on the back end: some ask for hybrid, and some for vendor");
-  if (refused) return {};
+  if (demands.vendor) return {};
 
-  const Gpu& gpu = *arguments.resources.gpu;
+  auto& vendor = dynamic_cast<QueuedBackend&>(*arguments.base);
+  const Gpu& gpu = *vendor.gpu();
+  const size_t gpus = demands.gpus.size();
   Agreement agreement(node, "creating the communicator");
-  const Topology topology = gpus.size() == 1 ? Topology::shared : direct::find_topology(agreement, gpu);
-  const hybrid::TableKey key{gpu.model(), arguments.resources.title, node.size(), gpus.size(), name_of(topology)};
-  const std::optional<hybrid::Table> table = stored_table(agreement, key, gpu);
-  if (!required && !deterministic && !table) return {};
-  arguments.routing = {key, table.value_or(hybrid::Table()), deterministic};
-  return {find_backend("hybrid"), required};
+  const Topology topology = gpus == 1 ? Topology::shared : direct::find_topology(agreement, gpu);
+  const hybrid::TableKey key{gpu.model(), arguments.resources.title, node.size(),
+                             gpus,        name_of(topology),         sharing_of(node, gpu, gpus)};
+  std::optional<hybrid::Table> table = hybrid::find_table(agreement, key, gpu);
+  const bool may_try_again = table && !table->failure.empty() && !table->failure_is_final;
+  if ((!table || may_try_again) && should_measure(agreement, arguments, topology))
+    table = hybrid::tune_at_first_use(vendor, agreement, key, arguments.resources.tuning_overrides);
+
+  const bool is_wanted = demands.hybrid || demands.deterministic;
+  if (table && !table->failure.empty() && !demands.hybrid && (table->failure_is_final || !is_wanted)) {
+    log_line("using only the vendor back end: " + table->failure);
+    if (table->failure_is_final)
+      vendor.queue()->set_timeout_hint("anyccl's own test of these GPUs failed: " + table->failure);
+    return {};
+  }
+  if (!is_wanted && (!table || (table->format != 1 && table->is_empty()))) return {};
+  arguments.routing = {key, table.value_or(hybrid::Table()), demands.deterministic, !is_wanted && table->format != 1};
+  return {find_backend("hybrid"), demands.hybrid};
 }
 
 bool could_be_hybrid(const Config& config) {

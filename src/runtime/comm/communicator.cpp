@@ -55,11 +55,13 @@ void Communicator::submit_uneven(Call call, const size_t* send_counts, const siz
                                  const size_t* recv_counts, const size_t* recv_offsets) {
   const base::Reused<UnevenParts> reused;
   UnevenParts& parts = *reused;
-  const bool gathers = traits(call.kind).family == CollectiveFamily::all_gather;
+  const bool divides_in = traits(call.kind).in.per_rank;
+  const bool divides_out = traits(call.kind).out.per_rank;
   parts.in.clear();
-  if (!gathers) read_parts(call, "send_counts", send_counts, send_offsets, size_, parts.in);
-  read_parts(call, gathers ? "counts" : "recv_counts", recv_counts, recv_offsets, size_, parts.out);
-  call.count = gathers ? recv_counts[rank_] : 0;
+  parts.out.clear();
+  if (divides_in) read_parts(call, divides_out ? "send_counts" : "counts", send_counts, send_offsets, size_, parts.in);
+  if (divides_out) read_parts(call, divides_in ? "recv_counts" : "counts", recv_counts, recv_offsets, size_, parts.out);
+  call.count = divides_in && divides_out ? 0 : (divides_in ? send_counts : recv_counts)[rank_];
   call.uneven = &parts;
   submit(call);
 }

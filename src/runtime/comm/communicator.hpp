@@ -39,7 +39,7 @@ class Communicator : public anyccl_comm {
 
   // Checks the call, and then runs it or adds it to this thread's open group.
   void submit(const Call& call);
-  // Does the same for a call with uneven counts. The send lists are ignored for all_gather_v.
+  // Does the same for a call with uneven counts. The lists of a buffer that it does not divide are ignored.
   void submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets, const size_t* recv_counts,
                      const size_t* recv_offsets);
 

@@ -59,11 +59,13 @@ bool queue_call(QueuedBackend& backend, const Call& call) {
 
 // Every rank runs the phases of a group in this order. Work that is only queued comes first, so that it overlaps with
 // the rest.
-enum class Phase { one_by_one, launcher, host };
+enum class Phase { one_by_one, own_launcher, library_launcher, host };
 
 Phase phase_of(const RoutedCall& routed) {
   if (routed.host != nullptr) return Phase::host;
-  return routed.queued->group_launcher() != nullptr ? Phase::launcher : Phase::one_by_one;
+  const GroupLauncher* const launcher = routed.queued->group_launcher(routed.call);
+  if (launcher == nullptr) return Phase::one_by_one;
+  return launcher->route() == CallRoute::own_kernels ? Phase::own_launcher : Phase::library_launcher;
 }
 
 // Its lists are kept for the thread's next group, so that a steady stream of groups allocates nothing.
@@ -71,7 +73,7 @@ class GroupRun {
  public:
   void run(std::span<const RoutedCall> calls) {
     unfused_.clear();
-    for (const Phase phase : {Phase::one_by_one, Phase::launcher, Phase::host}) {
+    for (const Phase phase : {Phase::one_by_one, Phase::own_launcher, Phase::library_launcher, Phase::host}) {
       phase_.clear();
       for (const RoutedCall& routed : calls) {
         if (phase_of(routed) == phase) phase_.push_back(&routed);
@@ -92,7 +94,7 @@ class GroupRun {
     for (const RoutedCall* routed : phase_) {
       if (routed->queued != nullptr) routed->queued->queue()->launch_check().make_room();
     }
-    if (phase == Phase::launcher) launch_together();
+    if (phase == Phase::own_launcher || phase == Phase::library_launcher) launch_together();
     if (phase == Phase::host) run_on_host();
     for (const RoutedCall* routed : phase_) {
       const bool fused = phase == Phase::one_by_one && queue_call(*routed->queued, routed->call);
@@ -118,7 +120,7 @@ class GroupRun {
       tracked_.push_back(before_queueing(*routed->queued, routed->call, routed->queued->choose_path(routed->call)));
       entries_.push_back({routed->queued, &routed->call});
     }
-    entries_[0].backend->group_launcher()->launch(entries_);
+    entries_[0].backend->group_launcher(*entries_[0].call)->launch(entries_);
     for (size_t i = 0; i < entries_.size(); ++i) {
       const Gpu::Scope scope(entries_[i].backend->gpu());
       entries_[i].backend->queue()->tracker().after(tracked_[i]);

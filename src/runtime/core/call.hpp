@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "runtime/core/types.hpp"
@@ -16,19 +17,24 @@ struct Part {
   size_t end() const { return offset + bytes; }
 };
 
-// Where each peer's data lies in the buffers of a call with uneven counts.
+// Where each peer's data lies in the buffers of a call with uneven counts. A list is empty if its buffer is not divided
+// among the ranks.
 struct UnevenParts {
-  std::vector<Part> in;  // This is empty for all_gather_v, whose whole input goes to every peer.
+  std::vector<Part> in;
   std::vector<Part> out;
 };
 
-// The arguments of the norm that follows the all-reduce in anyccl_all_reduce_rms_norm.
+// The arguments of the norm that follows the all-reduce in anyccl_all_reduce_rms_norm and its fp8 form.
 struct Norm {
   void* residual;
   const void* weight;
   size_t rows;
   size_t columns;
   float epsilon;
+  std::optional<anyccl_scaling> scaling{};  // This is set if there is an fp8 output.
+  void* quantized = nullptr;
+  float* scales = nullptr;
+  bool keeps_output = true;  // Otherwise the call's `out` is only a place for the all-reduce's result.
 };
 
 struct Call {
@@ -47,7 +53,10 @@ struct Call {
   // ranks.
   int divisor = 0;
 
-  const char* name() const { return norm != nullptr ? "all_reduce_rms_norm" : traits(kind).name; }
+  const char* name() const {
+    if (norm == nullptr) return traits(kind).name;
+    return norm->scaling ? "all_reduce_rms_norm_fp8" : "all_reduce_rms_norm";
+  }
   size_t bytes() const { return count * traits(dtype).bytes; }
   const std::byte* in_at(size_t offset) const { return static_cast<const std::byte*>(in) + offset; }
   std::byte* out_at(size_t offset) const { return static_cast<std::byte*>(out) + offset; }
@@ -60,6 +69,8 @@ struct Call {
   // The part of `in` that is meant for a rank, and the part of `out` that comes from it, if data flows that way.
   Part part_for(int rank) const { return part(traits(kind).in, uneven != nullptr ? &uneven->in : nullptr, rank); }
   Part part_from(int rank) const { return part(traits(kind).out, uneven != nullptr ? &uneven->out : nullptr, rank); }
+  // The parts whose sizes all ranks know, or for all_to_all_v those that this rank receives.
+  const std::vector<Part>& uneven_parts() const { return traits(kind).out.per_rank ? uneven->out : uneven->in; }
 
  private:
   Part part(BufferShape shape, const std::vector<Part>* table, int rank) const {
@@ -68,8 +79,13 @@ struct Call {
   }
 };
 
-// The bytes of the larger of a call's two buffers. The call must have even counts.
+// The bytes of the larger of a call's two buffers, without any gaps between uneven parts.
 inline size_t larger_buffer(const Call& call, size_t ranks) {
+  if (call.uneven != nullptr) {
+    size_t bytes = 0;
+    for (const Part& part : call.uneven_parts()) bytes += part.bytes;
+    return bytes;
+  }
   return call.bytes() * (traits(call.kind).in.per_rank || traits(call.kind).out.per_rank ? ranks : 1);
 }
 

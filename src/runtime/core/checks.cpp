@@ -65,7 +65,7 @@ Part located(const void* buffer, const Part& part) {
 // Buffers with uneven parts may interleave, as long as no byte is both read and written.
 bool uneven_parts_overlap(const Call& call, int size) {
   for (int to = 0; to < (traits(call.kind).in.per_rank ? size : 1); ++to) {
-    for (int from = 0; from < size; ++from) {
+    for (int from = 0; from < (traits(call.kind).out.per_rank ? size : 1); ++from) {
       if (overlap(located(call.in, call.part_for(to)), located(call.out, call.part_from(from)))) return true;
     }
   }
@@ -82,7 +82,9 @@ void check_overlap(const Call& call, BufferSizes sizes, int rank, int size) {
   const char* rule = "in place needs in == out";
   if (shape.in.per_rank) rule = "in place needs out == in + rank * count";
   if (shape.out.per_rank) rule = "in place needs in == out + rank * count";
-  if (call.uneven != nullptr) rule = "in place needs in == out + offsets[rank]";
+  if (call.uneven != nullptr)
+    rule = shape.in.per_rank ? "in place needs `out` to be this rank's block of `in`"
+                             : "in place needs in == out + offsets[rank]";
   if (!has_in_place_form) rule = "this collective cannot run in place";
   refuse(call, "`in` and `out` overlap; ", rule);
 }
@@ -103,6 +105,23 @@ void check_disjoint(const Call& call, const std::vector<Part>& parts) {
   if (!ascending(sorted)) refuse(call, "the offsets make the parts of two ranks overlap in `out`");
 }
 
+void check_fp8_output(const Call& call, anyccl_scaling scaling, std::initializer_list<Part> others) {
+  const Norm& norm = *call.norm;
+  if (scaling != ANYCCL_SCALE_STATIC && scaling != ANYCCL_SCALE_PER_ROW)
+    refuse(call, static_cast<int>(scaling), " is not an anyccl_scaling");
+  const size_t scale_bytes = call.count == 0 ? 0 : sizeof(float) * (scaling == ANYCCL_SCALE_PER_ROW ? norm.rows : 1);
+  check_pointer(call, "quantized", norm.quantized, call.count);
+  check_pointer(call, "scales", norm.scales, scale_bytes);
+  if (reinterpret_cast<uintptr_t>(norm.scales) % alignof(float) != 0)
+    refuse(call, "`scales` is not aligned for float32");
+  const Part quantized = located(norm.quantized, {0, call.count});
+  const Part scales = located(norm.scales, {0, scale_bytes});
+  for (const Part& other : others) {
+    if (overlap(quantized, other) || overlap(scales, other) || overlap(quantized, scales))
+      refuse(call, "`quantized` or `scales` overlaps another buffer");
+  }
+}
+
 void check_norm(const Call& call) {
   const Norm& norm = *call.norm;
   if (call.dtype != ANYCCL_F32 && call.dtype != ANYCCL_F16 && call.dtype != ANYCCL_BF16)
@@ -119,6 +138,7 @@ void check_norm(const Call& call) {
   if (overlap(residual, located(call.in, {0, bytes})) || overlap(residual, out))
     refuse(call, "`residual` overlaps `in` or `out`");
   if (overlap(weight, residual) || overlap(weight, out)) refuse(call, "`weight` overlaps `residual` or `out`");
+  if (norm.scaling) check_fp8_output(call, *norm.scaling, {located(call.in, {0, bytes}), out, residual, weight});
 }
 
 }  // namespace

@@ -62,6 +62,13 @@ anyccl_options upgrade_options(const anyccl_options* options) {
   return upgraded;
 }
 
+std::optional<bool> read_switch(const char* variable) {
+  const std::string text = base::environment(variable).value_or("");
+  if (text.empty()) return std::nullopt;
+  if (text != "0" && text != "1") fail(ANYCCL_INVALID_ARGUMENT, variable, " is '", text, "'; expected 0 or 1");
+  return text == "1";
+}
+
 Settings read_settings(const anyccl_options& options) {
   Settings settings;
   settings.host_memory = options.host_memory != 0;
@@ -82,7 +89,7 @@ Settings read_settings(const anyccl_options& options) {
   settings.size = options.size;
   settings.id = text_or_empty(options.id);
   settings.wait_policy = {read_timeout(options.timeout), options.interrupted, options.interrupted_context};
-  settings.deterministic = options.deterministic != 0;
+  settings.deterministic = read_switch("ANYCCL_DETERMINISTIC").value_or(false) || options.deterministic != 0;
   settings.mpi_comm = options.mpi_comm;
   settings.rendezvous_dir = text_or_empty(options.rendezvous_dir);
   if (settings.rendezvous_dir.empty())

@@ -46,6 +46,9 @@ anyccl_options upgrade_options(const anyccl_options* options);
 // Returns the deadline for a `timeout` option. An option of 0 leaves it to ANYCCL_TIMEOUT or the default.
 base::Clock::duration read_timeout(double option);
 
+// Returns a variable that may be 0 or 1, if it is set.
+std::optional<bool> read_switch(const char* variable);
+
 Settings read_settings(const anyccl_options& options);
 
 }  // namespace anyccl::runtime

@@ -61,7 +61,7 @@ void add_uncommon_fields(const Call& call, Signature& signature) {
   // The counts of all_to_all_v differ between ranks by design, so they are compared pair by pair.
   if (traits(call.kind).family == CollectiveFamily::personalised) return;
   uint64_t hash = 0;
-  for (const Part& part : call.uneven->out) {
+  for (const Part& part : call.uneven_parts()) {
     signature.count += part.bytes / traits(call.dtype).bytes;
     hash = base::mix(hash, part.bytes);
   }

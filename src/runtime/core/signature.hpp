@@ -44,14 +44,14 @@ struct Path {
 // A field that a call does not use is 0. Signatures lie in shared memory and cross the network, so a new field takes
 // its bytes from `reserved` and raises kProtocolVersion. Comparing, hashing and recording then cover it by themselves.
 struct Signature {
-  uint64_t count = 0;  // The elements; their total for all_gather_v; the ranks for comm_create and comm_shrink.
+  uint64_t count = 0;  // The elements; their total if uneven; the ranks for comm_create and comm_shrink.
   CallKind kind = CallKind::collective;
   uint8_t collective = 0;
   uint8_t dtype = 0;
   uint8_t op = 0;
   int32_t root = 0;
   int32_t peer = 0;
-  uint32_t list_hash = 0;  // A hash of the counts of all_gather_v, or of the ranks that comm_shrink keeps.
+  uint32_t list_hash = 0;  // A hash of uneven counts, or of the ranks that comm_shrink keeps.
   Path path{};
   uint64_t norm_columns = 0;
   uint32_t norm_epsilon = 0;  // The bits of the float.

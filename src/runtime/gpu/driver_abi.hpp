@@ -44,7 +44,20 @@
     (void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**, void**))              \
   X(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor, hipModuleOccupancyMaxActiveBlocksPerMultiprocessor,        \
     (int*, void*, int, size_t))                                                                                        \
-  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int*))
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int*))              \
+  X(graph_add_wait, cuGraphAddEventWaitNode, hipGraphAddEventWaitNode, (void**, void*, void* const*, size_t, void*))   \
+  X(graph_add_record, cuGraphAddEventRecordNode, hipGraphAddEventRecordNode,                                           \
+    (void**, void*, void* const*, size_t, void*))
+
+// CUDA 13's header declares only later versions of these, which drivers before 12.3 lack. All drivers export both.
+#define ANYCCL_GRAPH_EDGE_CALLS(X)                                                                                 \
+  X(capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2,                                           \
+    (void*, int*, unsigned long long*, void**, void* const**, size_t*))                                            \
+  X(capture_dependencies, cuStreamUpdateCaptureDependencies, hipStreamUpdateCaptureDependencies,                   \
+    (void*, void**, size_t, unsigned))                                                                             \
+  X(graph_add_edges, cuGraphAddDependencies, hipGraphAddDependencies, (void*, void* const*, void* const*, size_t)) \
+  X(graph_remove_edges, cuGraphRemoveDependencies, hipGraphRemoveDependencies,                                     \
+    (void*, void* const*, void* const*, size_t))
 
 // X(field, name, parameters)
 #define ANYCCL_CUDA_CALLS(X)                                                  \
@@ -53,7 +66,6 @@
   X(context_get, cuCtxGetCurrent, (void**))                                   \
   X(context_set, cuCtxSetCurrent, (void*))                                    \
   X(cuda_copy, cuMemcpyAsync, (void*, const void*, size_t, void*))            \
-  X(cuda_write, cuStreamWriteValue32_v2, (void*, void*, uint32_t, unsigned))  \
   X(cuda_pointer_attribute, cuPointerGetAttribute, (void*, int, const void*)) \
   X(cuda_enable_peer, cuCtxEnablePeerAccess, (void*, unsigned))               \
   X(cuda_error_text, cuGetErrorString, (int, const char**))
@@ -65,15 +77,16 @@
 // This exists from CUDA 11.8 on.
 #define ANYCCL_OPTIONAL_CUDA_CALLS(X) X(cuda_launch, cuLaunchKernelEx, (const CudaLaunch*, void*, void**, void**))
 
-#define ANYCCL_HIP_CALLS(X)                                                                \
-  X(device_current, hipGetDevice, (int*))                                                  \
-  X(hip_synchronize, hipDeviceSynchronize, ())                                             \
-  X(device_select, hipSetDevice, (int))                                                    \
-  X(hip_copy, hipMemcpyAsync, (void*, const void*, size_t, int, void*))                    \
-  X(hip_write, hipMemsetD32Async, (void*, int, size_t, void*))                             \
-  X(hip_pointer_attributes, hipPointerGetAttributes, (HipPointerAttributes*, const void*)) \
-  X(hip_enable_peer, hipDeviceEnablePeerAccess, (int, unsigned))                           \
-  X(hip_allocate, hipExtMallocWithFlags, (void**, size_t, unsigned))                       \
+#define ANYCCL_HIP_CALLS(X)                                                                               \
+  X(device_current, hipGetDevice, (int*))                                                                 \
+  X(hip_synchronize, hipDeviceSynchronize, ())                                                            \
+  X(device_select, hipSetDevice, (int))                                                                   \
+  X(hip_copy, hipMemcpyAsync, (void*, const void*, size_t, int, void*))                                   \
+  X(hip_write, hipMemsetD32Async, (void*, int, size_t, void*))                                            \
+  X(hip_pointer_attributes, hipPointerGetAttributes, (HipPointerAttributes*, const void*))                \
+  X(hip_enable_peer, hipDeviceEnablePeerAccess, (int, unsigned))                                          \
+  X(hip_allocate, hipExtMallocWithFlags, (void**, size_t, unsigned))                                      \
+  X(hip_graph_add_memset, hipGraphAddMemsetNode, (void**, void*, void* const*, size_t, const HipMemset*)) \
   X(hip_clear_error, hipGetLastError, ())
 
 namespace anyccl::runtime {
@@ -94,6 +107,15 @@ struct CudaLaunch {
   void* stream;
   CudaLaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct HipMemset {
+  void* target;
+  unsigned element_bytes;
+  size_t height;
+  size_t pitch;
+  unsigned value;
+  size_t width;
 };
 
 struct HipPointerAttributes {
@@ -117,8 +139,10 @@ inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr unsigned kPortableAndMapped = 3;
 inline constexpr int kCaptureThreadLocal = 1;
 inline constexpr int kCaptureRelaxed = 2;
+inline constexpr unsigned kAddCaptureDependencies = 0;
 inline constexpr unsigned kIpcEnablesPeers = 1;
 inline constexpr int kCudaProcessorCount = 16;
+inline constexpr int kCudaMpsEnabled = 133;
 inline constexpr int kCudaProgrammaticLaunch = 6;
 inline constexpr int kHipProcessorCount = 63;
 inline constexpr unsigned kHipUncached = 3;
@@ -140,6 +164,7 @@ struct DriverCalls {
 #define ANYCCL_SHARED_FIELD(field, cuda_name, hip_name, parameters) int(*field) parameters = nullptr;
 #define ANYCCL_OWN_FIELD(field, name, parameters) int(*field) parameters = nullptr;
   ANYCCL_GPU_CALLS(ANYCCL_SHARED_FIELD)
+  ANYCCL_GRAPH_EDGE_CALLS(ANYCCL_SHARED_FIELD)
   ANYCCL_OPTIONAL_GPU_CALLS(ANYCCL_SHARED_FIELD)
   ANYCCL_CUDA_CALLS(ANYCCL_OWN_FIELD)
   ANYCCL_OPTIONAL_CUDA_CALLS(ANYCCL_OWN_FIELD)

@@ -46,6 +46,11 @@ void* Gpu::context() {
   return context;
 }
 
+bool Gpu::uses_mps() const {
+  int enabled = 0;
+  return vendor() == Vendor::nvidia && calls_.device_attribute(&enabled, kCudaMpsEnabled, handle_) == 0 && enabled != 0;
+}
+
 void Gpu::select() {
   driver_.check(vendor() == Vendor::nvidia ? calls_.context_set(context()) : calls_.device_select(ordinal_),
                 "select a GPU");
@@ -244,9 +249,7 @@ bool Gpu::is_capturing(void* stream) const {
 }
 
 void Gpu::write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const {
-  driver_.check(vendor() == Vendor::nvidia ? calls_.cuda_write(stream, word, value, 0)
-                                           : calls_.hip_write(word, static_cast<int>(value), 1, stream),
-                "queue a write");
+  driver_.check(calls_.hip_write(word, static_cast<int>(value), 1, stream), "queue a write");
 }
 
 void* Gpu::create_event() const {

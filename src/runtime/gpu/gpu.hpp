@@ -46,6 +46,19 @@ class Gpu final : public Device {
     int previous_ordinal_ = 0;
   };
 
+  // Lets this thread allocate and synchronise for a scope, even while another captures a graph.
+  class RelaxedCapture {
+   public:
+    explicit RelaxedCapture(const Gpu& gpu) : calls_(gpu.calls_) { calls_.exchange_capture_mode(&mode_); }
+    RelaxedCapture(const RelaxedCapture&) = delete;
+    RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+    ~RelaxedCapture() { calls_.exchange_capture_mode(&mode_); }
+
+   private:
+    const DriverCalls& calls_;
+    int mode_ = driver_abi::kCaptureRelaxed;
+  };
+
   const std::string& name() const override { return name_; }
   Gpu* as_gpu() override { return this; }
   Vendor vendor() const { return driver_.vendor(); }
@@ -57,6 +70,8 @@ class Gpu final : public Device {
   int capability() const { return capability_; }
 
   int processor_count() const { return processor_count_; }
+  // Whether NVIDIA's Multi-Process Service lets the kernels of several processes run at once.
+  bool uses_mps() const;
   // The PCI address, and a number made from it. Both are the same for one GPU in all processes of a host.
   const std::string& bus_id() const { return bus_id_; }
   uint64_t identity() const { return identity_; }
@@ -102,6 +117,7 @@ class Gpu final : public Device {
   std::optional<int> owner_of(const void* pointer) const;
   bool is_idle(void* stream) const;
   bool is_capturing(void* stream) const;
+  // Only HIP needs this, in place of events.
   void write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const;
   void* create_event() const;
   void destroy_event(void* event) const noexcept { calls_.event_destroy(event); }

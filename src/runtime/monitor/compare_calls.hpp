@@ -34,7 +34,7 @@ class CallComparer {
 MemberSet lagging(const NodeGroup& node, uint64_t collectives);
 
 // The members that are gone although this rank's unfinished calls need them.
-MemberSet lost_and_needed(const NodeGroup& node, uint64_t finished_collectives, bool replaying);
+MemberSet lost_and_needed(const NodeGroup& node, uint64_t finished_collectives, bool needs_all);
 
 // The members to blame when this rank's calls do not finish.
 MemberSet suspects(const NodeGroup& node);

@@ -176,6 +176,7 @@ Failure KernelWatch::fault_for(Problem problem, int rank, uint32_t detail) {
       activity = base::concat("a kernel's barrier ", detail);
       break;
     case Problem::collective_timeout:
+    case Problem::message_timeout:
     case Problem::none:
       break;
   }

@@ -24,7 +24,7 @@ QueueWatch::QueueWatch(std::shared_ptr<Monitor> monitor, Gpu* gpu, std::shared_p
       node_(std::move(node)),
       library_(std::move(library)),
       monitor_(std::move(monitor)),
-      tracker_(gpu, node_->calls()),
+      tracker_(gpu, node_->calls(), library_ != nullptr),
       comparer_(*node_),
       launch_check_(*node_, comparer_) {}
 
@@ -76,9 +76,10 @@ bool QueueWatch::check_calls(Clock::time_point now) {
   const uint64_t finished = node_->calls().finished();
   const uint64_t edges = step_edges_.load();
   const bool only_setup_is_open = queued == finished + 1 && queued == setup_call_.load();
-  const bool busy = status.replaying || (only_setup_is_open ? edges % 2 == 1 : finished < queued);
+  const bool in_step = edges % 2 == 1;
+  const bool busy = status.replay.replaying || in_step || (!only_setup_is_open && finished < queued);
   const uint64_t progress = finished + edges;
-  if (!busy || status.replay_moved || std::exchange(last_progress_, progress) != progress) {
+  if (!busy || status.replay.moved || std::exchange(last_progress_, progress) != progress) {
     stalled_since_.reset();
     if (!busy) return false;
     ++heartbeat_;
@@ -90,11 +91,20 @@ bool QueueWatch::check_calls(Clock::time_point now) {
   }
   const Clock::duration stalled = stall_.read(now);
   if (stalled >= kLostAfter) {
-    const MemberSet lost = lost_and_needed(*node_, status.finished_collectives, status.replaying);
+    // Neither a replay nor a step of the communicator's creation is on record, so they are taken to need all ranks.
+    const bool needs_all = status.replay.replaying || (in_step && finished == queued);
+    const MemberSet lost = lost_and_needed(*node_, status.finished_collectives, needs_all);
     if (!lost.empty()) throw lost_fault(*node_, lost);
   }
-  if (stalled >= node_->wait_policy().timeout) throw timeout_fault(*node_, suspects(*node_));
-  return true;
+  if (stalled < node_->wait_policy().timeout) return true;
+  const Failure timeout = timeout_fault(*node_, suspects(*node_));
+  const std::lock_guard lock(mutex_);
+  throw Failure(timeout.status(), timeout.what() + timeout_hint_, timeout.ranks());
+}
+
+void QueueWatch::set_timeout_hint(const std::string& hint) {
+  const std::lock_guard lock(mutex_);
+  timeout_hint_ = "; " + hint;
 }
 
 void QueueWatch::begin_ending() {

@@ -61,6 +61,9 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
     std::atomic<uint64_t>& edges_;
   };
 
+  // Adds to the message of a timeout something that is known to be wrong with the machine.
+  void set_timeout_hint(const std::string& hint);
+
   // Asks for the communicator to be ended once its queued calls are over. It waits for that only briefly, and returns
   // whether it has happened.
   bool retire();
@@ -97,6 +100,7 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
   std::mutex mutex_;
   std::condition_variable changed_;
   std::shared_ptr<void> kept_;
+  std::string timeout_hint_;
   std::atomic<bool> retiring_ = false;
   std::atomic<bool> handed_back_ = false;  // The adopted communicator is its owner's again, with calls still queued.
   State state_ = State::watching;

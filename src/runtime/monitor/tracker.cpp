@@ -14,18 +14,10 @@ constexpr size_t kMostPending = 256;
 // A thread that keeps queueing calls must not keep a poll from ending.
 constexpr size_t kMostPerPoll = 16 * kMostPending;
 
-enum ReplayState : uint32_t { kIdle = 0, kRunning = 1, kSeenRunning = 2 };
-
 }  // namespace
 
-Tracker::Tracker(Gpu* gpu, CallRecord& calls)
-    : gpu_(gpu),
-      calls_(calls),
-      replay_word_(gpu != nullptr ? new(gpu->take_pinned()) std::atomic<uint32_t>(0) : nullptr) {}
-
-Tracker::~Tracker() {
-  // A graph may outlive its communicator, and would go on writing its marks.
-  if (gpu_ != nullptr && !ever_marked_) gpu_->return_pinned(replay_word_);
+Tracker::Tracker(Gpu* gpu, CallRecord& calls, bool has_library) : gpu_(gpu), calls_(calls) {
+  if (gpu != nullptr && has_library) replay_marks_.emplace(*gpu);
 }
 
 void Tracker::release_events() {
@@ -39,16 +31,13 @@ void Tracker::release_events() {
 }
 
 Tracker::TrackedCall Tracker::before(uint64_t number, void* stream, bool captured, bool reports_stalls) {
-  const bool marked = captured && marks_replays_ && !reports_stalls;
-  if (marked) {
-    ever_marked_ = true;
-    gpu_->write_word(replay_word_, kRunning, stream);
-  }
+  const bool marked = captured && replay_marks_ && !reports_stalls;
+  if (marked) replay_marks_->before(stream);
   return {number, calls_.collective_count(), stream, captured, marked, reports_stalls};
 }
 
 void Tracker::after(const TrackedCall& call) {
-  if (call.marked) gpu_->write_word(replay_word_, kIdle, call.stream);
+  if (call.marked && replay_marks_) replay_marks_->after(call.stream);
   add(call, gpu_ != nullptr && !call.captured);
 }
 
@@ -147,13 +136,7 @@ Tracker::Status Tracker::poll_from_monitor() {
     const std::unique_lock lock = lock_unless_stuck();
     if (!lock || !finish_oldest()) break;
   }
-  Status status{.finished_collectives = finished_collectives_.load()};
-  if (replay_word_ != nullptr) {
-    uint32_t state = kRunning;
-    status.replay_moved = replay_word_->compare_exchange_strong(state, kSeenRunning);
-    status.replaying = state != kIdle;
-  }
-  return status;
+  return {finished_collectives_.load(), replay_marks_ ? replay_marks_->poll() : ReplayMarks::Status()};
 }
 
 }  // namespace anyccl::runtime

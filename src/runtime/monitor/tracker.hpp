@@ -3,10 +3,12 @@
 #include <atomic>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "runtime/gpu/gpu.hpp"
+#include "runtime/monitor/replay_marks.hpp"
 #include "runtime/node/call_record.hpp"
 
 namespace anyccl::runtime {
@@ -16,17 +18,12 @@ namespace anyccl::runtime {
 // An event is recorded after each queued call. On HIP, whose events cannot be queried safely, the stream writes to a
 // CompletionWord instead, and only calls that order_after() may have to wait for get an event too.
 //
-// The host never sees the replays of a graph, so a captured call is put
-// between two marks: writes to one word of host memory, which say "running" and "idle". The monitor replaces "running"
-// with "seen". If it finds "running" again, another call has begun since, and so the replay is making progress. A
-// communicator's calls run in order, so one queue of events and one word are enough.
+// A communicator's calls run in order, so one queue of events is enough. Captured calls count as finished at once, and
+// ReplayMarks follows the replays of those that go to a vendor's library.
 class Tracker {
  public:
   // `gpu` is null for a library that works on host memory, whose calls finish before they return.
-  Tracker(Gpu* gpu, CallRecord& calls);
-  Tracker(const Tracker&) = delete;
-  Tracker& operator=(const Tracker&) = delete;
-  ~Tracker();
+  Tracker(Gpu* gpu, CallRecord& calls, bool has_library);
 
   // Call this when the communicator has ended, with the GPU current.
   void release_events();
@@ -41,14 +38,11 @@ class Tracker {
   };
 
   // These go around the queueing of a call that is on record, with the GPU current. Kernels that report their own
-  // stalls get no marks, which would cost more than a small collective does.
+  // stalls get no marks.
   TrackedCall before(uint64_t number, void* stream, bool captured, bool reports_stalls);
   void after(const TrackedCall& call);
   // Ends a call that has left nothing on a stream.
   void after_host_work(uint64_t number);
-
-  // Without the marks, a replay is under a deadline only while the program waits for it in anyccl_wait.
-  void disable_replay_marks() { marks_replays_ = false; }
 
   // Makes `stream` wait for the unfinished calls of our own kernels on another stream, which `other` gives by its
   // identity_of().
@@ -61,8 +55,7 @@ class Tracker {
 
   struct Status {
     uint64_t finished_collectives = 0;
-    bool replaying = false;     // A captured call is running.
-    bool replay_moved = false;  // It is another call than at the last poll.
+    ReplayMarks::Status replay{};
   };
   // Both note which calls have finished, and need the GPU to be current. Any thread may call the first, which returns
   // how many collectives have finished.
@@ -86,9 +79,7 @@ class Tracker {
 
   Gpu* gpu_;
   CallRecord& calls_;
-  std::atomic<uint32_t>* replay_word_;
-  std::atomic<bool> ever_marked_ = false;
-  bool marks_replays_ = true;
+  std::optional<ReplayMarks> replay_marks_;
   std::mutex mutex_;
   std::deque<Pending> pending_;
   std::vector<void*> spare_events_;

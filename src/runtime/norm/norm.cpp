@@ -16,15 +16,30 @@ constexpr size_t kMostBlocks = 65536;
 void* kernel_on(Gpu& gpu, bool whole_packs) {
   thread_local std::map<const Gpu*, std::array<void*, 2>> known;
   std::array<void*, 2>& kernels = known[&gpu];
-  if (kernels[0] == nullptr) kernels = {own_kernel(gpu, "ragged", "norm"), own_kernel(gpu, "aligned", "norm")};
+  if (kernels[0] == nullptr) kernels = {own_kernel(gpu, "unaligned", "norm"), own_kernel(gpu, "aligned", "norm")};
   return kernels[whole_packs ? 1 : 0];
 }
 
 }  // namespace
 
+device::direct::Norm norm_arguments(const Call& call) {
+  const Norm& norm = *call.norm;
+  return {.residual = static_cast<char*>(norm.residual),
+          .weight = static_cast<const char*>(norm.weight),
+          .out = norm.keeps_output ? static_cast<char*>(call.out) : nullptr,
+          .quantized = static_cast<char*>(norm.quantized),
+          .scales = norm.scales,
+          .rows = norm.rows,
+          .columns = norm.columns,
+          .epsilon = norm.epsilon,
+          .scales_each_row = norm.scaling == ANYCCL_SCALE_PER_ROW ? 1U : 0U,
+          .rows_at_a_time = 0};
+}
+
 bool has_whole_packs(const Call& call) {
   const auto aligned = [](const void* buffer) { return device::is_aligned(buffer, device::kPackBytes); };
   return aligned(call.out) && aligned(call.norm->residual) && aligned(call.norm->weight) &&
+         device::is_aligned(call.norm->quantized, device::kPackBytes / traits(call.dtype).bytes) &&
          call.norm->columns * traits(call.dtype).bytes % device::kPackBytes == 0;
 }
 
@@ -35,16 +50,16 @@ void check_norm_possible(Device& device) {
 void run_norm(Device& device, const Call& call) {
   if (call.count == 0) return;
   device::direct::Arguments arguments = {};
-  arguments.out = static_cast<char*>(call.out);
+  arguments.own_source.data = static_cast<char*>(call.out);
   arguments.dtype = call.dtype;
-  arguments.norm = norm_arguments(*call.norm);
+  arguments.norm = norm_arguments(call);
   if (Gpu* gpu = device.as_gpu()) {
     const Gpu::Scope scope(gpu);
     const Grid grid{static_cast<unsigned>(std::min(call.norm->rows, kMostBlocks)), device::direct::kThreads};
     launch_kernel(*gpu, kernel_on(*gpu, has_whole_packs(call)), grid, &arguments, call.stream);
   } else {
     const IeeeMode mode;
-    device::direct::normalise_rows<false>(arguments.norm, arguments.out, arguments.dtype);
+    device::direct::normalise_rows<false>(arguments.norm, arguments.own_source.data, arguments.dtype);
   }
 }
 

@@ -7,12 +7,10 @@
 
 namespace anyccl::runtime {
 
-inline device::direct::Norm norm_arguments(const Norm& norm) {
-  return {static_cast<char*>(norm.residual), static_cast<const char*>(norm.weight), norm.rows, norm.columns,
-          norm.epsilon};
-}
+device::direct::Norm norm_arguments(const Call& call);
 
-// Whether every row of the norm is aligned to 16 bytes, and is a multiple of 16 bytes long.
+// Whether every row of the norm is aligned to 16 bytes, and is a multiple of 16 bytes long. The fp8 output
+// needs only the alignment of the bytes that it takes for one pack.
 bool has_whole_packs(const Call& call);
 
 // Loads the norm's kernel, and throws if the device has none. Call it before the all-reduce is queued, because loading

@@ -11,6 +11,7 @@ namespace anyccl::test {
 namespace {
 
 using namespace runtime::driver_abi;
+using runtime::HipMemset;
 using runtime::HipPointerAttributes;
 using runtime::IpcHandle;
 
@@ -26,12 +27,16 @@ constexpr hipError_t (*hipHostMalloc)(void**, size_t, unsigned) = ::hipHostMallo
 // NOLINTEND(bugprone-macro-parentheses)
 
 ANYCCL_GPU_CALLS(CHECK_SHARED)
+ANYCCL_GRAPH_EDGE_CALLS(CHECK_SHARED)
 ANYCCL_OPTIONAL_GPU_CALLS(CHECK_SHARED)
 ANYCCL_HIP_CALLS(CHECK_HIP)
 ANYCCL_OPTIONAL_HIP_CALLS(CHECK_HIP)
 static_assert(Declared<const char*(int)>::matches(hipGetErrorString));
 static_assert(offsetof(HipPointerAttributes, device) == offsetof(hipPointerAttribute_t, device));
 static_assert(offsetof(HipPointerAttributes, is_managed) == offsetof(hipPointerAttribute_t, isManaged));
+static_assert(offsetof(HipMemset, height) == offsetof(hipMemsetParams, height));
+static_assert(offsetof(HipMemset, value) == offsetof(hipMemsetParams, value));
+static_assert(kAddCaptureDependencies == hipStreamAddCaptureDependencies);
 
 TEST(RealHeaders, HipHasOurConstants) {
   EXPECT_EQ(kOutOfMemory, hipErrorOutOfMemory);

@@ -12,16 +12,16 @@ namespace {
 // The fake GPUs are an sm_90 and a gfx950, which both have fp8. vendor_test.cpp covers GPUs that lack it.
 // clang-format off
 constexpr std::array<Capabilities, 9> kCapabilities = {{
-    // backend  library       every collective  reduces fp8
-    {"shm",     "",           true,             true},
-    {"mpi",     "",           true,             true},
-    {"direct",  "",           false,            true},
-    {"hybrid",  "nccl-22809", true,             true},
-    {"vendor",  "nccl-21803", true,             false},
-    {"vendor",  "nccl-22809", true,             true},
-    {"vendor",  "host-22703", true,             true},
-    {"rccl",    "rccl-22005", true,             true},
-    {"rccl",    "rccl-22803", true,             true},
+    // backend  library       reduces fp8
+    {"shm",     "",           true},
+    {"mpi",     "",           true},
+    {"direct",  "",           true},
+    {"hybrid",  "nccl-22809", true},
+    {"vendor",  "nccl-21803", false},
+    {"vendor",  "nccl-22809", true},
+    {"vendor",  "host-22703", true},
+    {"rccl",    "rccl-22005", true},
+    {"rccl",    "rccl-22803", true},
 }};
 // clang-format on
 
@@ -34,7 +34,8 @@ std::string_view backend_of(const Platform& platform) {
 }  // namespace
 
 bool reduces(anyccl_collective kind) {
-  return kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER;
+  return kind == ANYCCL_ALL_REDUCE || kind == ANYCCL_REDUCE || kind == ANYCCL_REDUCE_SCATTER ||
+         kind == ANYCCL_REDUCE_SCATTER_V;
 }
 
 bool has_root(anyccl_collective kind) {
@@ -43,15 +44,14 @@ bool has_root(anyccl_collective kind) {
 }
 
 bool Capabilities::supports(anyccl_collective kind, anyccl_dtype dtype) const {
-  if (reduces(kind)) return reduces_fp8 || !is_fp8(dtype);
-  return has_every_collective || kind == ANYCCL_ALL_GATHER || kind == ANYCCL_BARRIER;
+  return !reduces(kind) || reduces_fp8 || !is_fp8(dtype);
 }
 
 Capabilities capabilities_of(const Platform& platform) {
   const std::string_view backend = backend_of(platform);
   if (platform.is_real_gpu() && platform.is_vendor()) {
     // scripts/test-on-gpu sets this variable on a GPU that is older than sm_90.
-    return {"vendor", "", true, !base::environment("ANYCCL_TEST_GPU_LACKS_FP8")};
+    return {"vendor", "", !base::environment("ANYCCL_TEST_GPU_LACKS_FP8")};
   }
   for (const Capabilities& row : kCapabilities) {
     if (row.backend == backend && (row.library.empty() || row.library == platform.fake)) return row;

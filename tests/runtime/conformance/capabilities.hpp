@@ -11,7 +11,6 @@ namespace anyccl::test {
 struct Capabilities {
   const char* backend;       // The name that anyccl_collective_available takes.
   std::string_view library;  // The folder of the fake library, or empty if the row holds for any library.
-  bool has_every_collective;
   bool reduces_fp8;
 
   bool supports(anyccl_collective kind, anyccl_dtype dtype) const;

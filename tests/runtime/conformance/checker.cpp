@@ -90,13 +90,15 @@ Checker::Layout Checker::layout_of(const Case& what, int rank) const {
     if ((kind == ANYCCL_BROADCAST || kind == ANYCCL_SCATTER) && from != what.root) return 0;
     if ((kind == ANYCCL_REDUCE || kind == ANYCCL_GATHER) && to != what.root) return 0;
     if (kind == ANYCCL_SEND && to != (from + what.root) % size) return 0;
-    if (kind != ANYCCL_ALL_GATHER_V && kind != ANYCCL_ALL_TO_ALL_V) return what.count;
-    const uint64_t random = base::mix(seed + static_cast<uint64_t>(from),
-                                      kind == ANYCCL_ALL_TO_ALL_V ? 1000 * static_cast<uint64_t>(to) : 0);
+    if (kind != ANYCCL_ALL_GATHER_V && kind != ANYCCL_ALL_TO_ALL_V && kind != ANYCCL_REDUCE_SCATTER_V)
+      return what.count;
+    const uint64_t random = base::mix(seed + (kind != ANYCCL_REDUCE_SCATTER_V ? static_cast<uint64_t>(from) : 0),
+                                      kind != ANYCCL_ALL_GATHER_V ? 1000 * static_cast<uint64_t>(to) : 0);
     return random % 4 == 0 ? 0 : (random >> 8) % (what.count + 1);
   };
   const bool all_to_all = kind == ANYCCL_ALL_TO_ALL || kind == ANYCCL_ALL_TO_ALL_V;
-  const bool wide_in = all_to_all || kind == ANYCCL_REDUCE_SCATTER || kind == ANYCCL_SCATTER;
+  const bool wide_in =
+      all_to_all || kind == ANYCCL_REDUCE_SCATTER || kind == ANYCCL_REDUCE_SCATTER_V || kind == ANYCCL_SCATTER;
   const bool wide_out = all_to_all || kind == ANYCCL_ALL_GATHER || kind == ANYCCL_ALL_GATHER_V || kind == ANYCCL_GATHER;
 
   Layout layout;
@@ -156,6 +158,8 @@ anyccl_status Checker::call(const Case& what, const Layout& layout, const void* 
       return anyccl_all_gather(comm, in, out, count, dtype, stream_);
     case ANYCCL_REDUCE_SCATTER:
       return anyccl_reduce_scatter(comm, in, out, count, dtype, op, stream_);
+    case ANYCCL_REDUCE_SCATTER_V:
+      return anyccl_reduce_scatter_v(comm, in, out, layout.send_counts.data(), dtype, op, stream_);
     case ANYCCL_BROADCAST:
       return anyccl_broadcast(comm, in, out, count, dtype, root, stream_);
     case ANYCCL_REDUCE:

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::array kKinds = {ANYCCL_ALL_REDUCE, ANYCCL_REDUCE,       ANYCCL_REDUCE_SCATTER, ANYCCL_ALL_GATHER,
                                ANYCCL_BROADCAST,  ANYCCL_GATHER,       ANYCCL_SCATTER,        ANYCCL_ALL_TO_ALL,
-                               ANYCCL_SEND,       ANYCCL_ALL_GATHER_V, ANYCCL_ALL_TO_ALL_V};
+                               ANYCCL_SEND,       ANYCCL_ALL_GATHER_V, ANYCCL_ALL_TO_ALL_V,   ANYCCL_REDUCE_SCATTER_V};
 
 class Conformance : public testing::TestWithParam<std::tuple<Platform, int>> {
  protected:
@@ -19,8 +19,6 @@ class Conformance : public testing::TestWithParam<std::tuple<Platform, int>> {
   static void vary_and_run(Checker& checker, Case what) {
     const uint64_t random = base::mix(what.seed(), base::hash_text(platform().name, static_cast<uint64_t>(size())));
     if (!in_sample(random) || HasFailure()) return;
-    // For a collective that the back end lacks altogether, a few refusals are enough.
-    if (!capabilities_of(platform()).supports(what.kind, ANYCCL_F32) && random % 50 != 0) return;
     if (has_root(what.kind)) what.root = static_cast<int>(random % static_cast<uint64_t>(size()));
     what.in_place = (random >> 8) % 2 == 0 && what.kind != ANYCCL_ALL_TO_ALL && what.kind != ANYCCL_ALL_TO_ALL_V &&
                     what.kind != ANYCCL_SEND;

@@ -39,9 +39,6 @@ FAKE_EXPORT int cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
 FAKE_EXPORT int cuMemcpyAsync(void* to, const void* from, size_t bytes, void* stream) {
   return copy(to, from, bytes, stream);
 }
-FAKE_EXPORT int cuStreamWriteValue32_v2(void* stream, void* at, uint32_t value, unsigned /*flags*/) {
-  return write_word(stream, at, value);
-}
 FAKE_EXPORT int cuStreamCreate(void** stream, unsigned flags) { return create_stream(stream, flags); }
 FAKE_EXPORT int cuStreamDestroy_v2(void* stream) { return destroy_stream(stream); }
 FAKE_EXPORT int cuStreamQuery(void* stream) { return query_stream(stream); }
@@ -53,7 +50,26 @@ FAKE_EXPORT int cuGraphInstantiateWithFlags(void** out, void* graph, unsigned lo
   return instantiate_graph(out, graph, flags);
 }
 FAKE_EXPORT int cuGraphDestroy(void* graph) { return destroy_graph(graph); }
-FAKE_EXPORT int cuGraphExecDestroy(void* graph) { return destroy_graph(graph); }
+FAKE_EXPORT int cuGraphExecDestroy(void* graph) { return destroy_executable(graph); }
+FAKE_EXPORT int cuStreamGetCaptureInfo_v2(void* stream, int* status, unsigned long long* id, void** graph, void*** last,
+                                          size_t* count) {
+  return get_capture_info(stream, status, id, graph, last, count);
+}
+FAKE_EXPORT int cuStreamUpdateCaptureDependencies(void* stream, void** nodes, size_t count, unsigned flags) {
+  return add_capture_dependencies(stream, nodes, count, flags);
+}
+FAKE_EXPORT int cuGraphAddDependencies(void* /*graph*/, void* const* from, void* const* to, size_t count) {
+  return change_edges(true, from, to, count);
+}
+FAKE_EXPORT int cuGraphRemoveDependencies(void* /*graph*/, void* const* from, void* const* to, size_t count) {
+  return change_edges(false, from, to, count);
+}
+FAKE_EXPORT int cuGraphAddEventWaitNode(void** node, void* graph, void* const* after, size_t count, void* event) {
+  return add_event_node(false, node, graph, after, count, event);
+}
+FAKE_EXPORT int cuGraphAddEventRecordNode(void** node, void* graph, void* const* after, size_t count, void* event) {
+  return add_event_node(true, node, graph, after, count, event);
+}
 FAKE_EXPORT int cuGraphLaunch(void* graph, void* stream) { return launch_graph(graph, stream); }
 FAKE_EXPORT int cuThreadExchangeStreamCaptureMode(int* mode) { return exchange_capture_mode(mode); }
 FAKE_EXPORT int cuEventCreate(void** event, unsigned flags) { return create_event(event, flags); }

@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/fakes/graph.hpp"
 #include "support/fakes/links.hpp"
 
 namespace anyccl::fake {
@@ -27,7 +28,7 @@ constexpr int kPeerAccessUnsupported = 217;
 constexpr int kCaptureUnsupported = 900;
 constexpr int kCaptureInvalidated = 901;
 constexpr int kCapturedEvent = 907;
-using Graph = std::vector<Task>;
+using ExecutableGraph = std::vector<std::function<Task()>>;
 
 class Stream {
  public:
@@ -37,7 +38,7 @@ class Stream {
 
   void push(Task task) {
     const std::lock_guard lock(mutex_);
-    if (capture) return capture->push_back(std::move(task));
+    if (capture) return capture->append(task);
     tasks_.push_back(std::move(task));
     changed_.notify_all();
   }
@@ -80,6 +81,16 @@ struct Event {
   std::atomic<uint64_t> recorded = 0;
   std::shared_ptr<std::atomic<uint64_t>> reached = std::make_shared<std::atomic<uint64_t>>(0);
 };
+
+Task recording(Event& event) {
+  return [reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); };
+}
+
+Task awaiting(const Event& event) {
+  return [reached = event.reached, number = event.recorded.load()] {
+    while (reached->load() < number) std::this_thread::sleep_for(std::chrono::microseconds(50));
+  };
+}
 
 struct Block {
   size_t bytes;
@@ -342,7 +353,7 @@ int end_capture(void* stream, void** graph) {
 }
 
 int instantiate_graph(void** executable, void* graph, unsigned long long /*flags*/) {
-  *executable = new Graph(*static_cast<Graph*>(graph));
+  *executable = new ExecutableGraph(static_cast<Graph*>(graph)->in_order());
   return 0;
 }
 
@@ -351,8 +362,54 @@ int destroy_graph(void* graph) {
   return 0;
 }
 
+int destroy_executable(void* executable) {
+  delete static_cast<ExecutableGraph*>(executable);
+  return 0;
+}
+
 int launch_graph(void* executable, void* stream) {
-  for (const Task& task : *static_cast<Graph*>(executable)) stream_of(stream).push(task);
+  for (const auto& make_task : *static_cast<ExecutableGraph*>(executable)) stream_of(stream).push(make_task());
+  return 0;
+}
+
+int get_capture_info(void* stream, int* status, unsigned long long* id, void** graph, void*** last, size_t* count) {
+  Graph* const captured = stream_of(stream).capture.get();
+  *status = captured != nullptr ? 1 : 0;
+  if (captured == nullptr) return 0;
+  if (id != nullptr) *id = captured->id;
+  if (graph != nullptr) *graph = captured;
+  if (last != nullptr) *last = reinterpret_cast<void**>(captured->last.data());
+  if (count != nullptr) *count = captured->last.size();
+  return 0;
+}
+
+int add_capture_dependencies(void* stream, void** nodes, size_t count, unsigned flags) {
+  if (!stream_of(stream).capture || flags != 0) return kInvalidValue;
+  for (size_t i = 0; i < count; ++i) stream_of(stream).capture->last.push_back(static_cast<Node*>(nodes[i]));
+  return 0;
+}
+
+// An edge must be new to be added, and must exist to be removed.
+int change_edges(bool adds, void* const* from, void* const* to, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    std::vector<Node*>& after = static_cast<Node*>(to[i])->after;
+    if (std::erase(after, from[i]) != (adds ? 0 : 1)) return kInvalidValue;
+    if (adds) after.push_back(static_cast<Node*>(from[i]));
+  }
+  return 0;
+}
+
+// An event counts as pending from the launch of a graph that records it.
+int add_event_node(bool records, void** node, void* graph, void* const* after, size_t count, void* handle) {
+  auto* const event = static_cast<Event*>(handle);
+  *node = static_cast<Graph*>(graph)->add([=] { return records ? recording(*event) : awaiting(*event); }, after, count);
+  return 0;
+}
+
+int add_write_node(void** node, void* graph, void* const* after, size_t count, void* address, uint32_t value) {
+  auto* word = reinterpret_cast<std::atomic<uint32_t>*>(find(address, sizeof value));
+  if (word == nullptr) return kInvalidValue;
+  *node = static_cast<Graph*>(graph)->add([=] { return [=] { word->store(value); }; }, after, count);
   return 0;
 }
 
@@ -377,8 +434,7 @@ int record_event(void* handle, void* stream) {
   if (stream_of(stream).capture) return kCaptureUnsupported;  // A captured event could never be queried.
   auto& event = *static_cast<Event*>(handle);
   event.stream = &stream_of(stream);
-  stream_of(stream).push(
-      [reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); });
+  stream_of(stream).push(recording(event));
   return 0;
 }
 
@@ -399,10 +455,7 @@ int query_event_through_stream(void* handle) {
 }
 
 int wait_for_event(void* stream, void* handle, unsigned /*flags*/) {
-  const auto& event = *static_cast<Event*>(handle);
-  stream_of(stream).push([reached = event.reached, number = event.recorded.load()] {
-    while (reached->load() < number) std::this_thread::sleep_for(std::chrono::microseconds(50));
-  });
+  stream_of(stream).push(awaiting(*static_cast<Event*>(handle)));
   return 0;
 }
 
@@ -424,6 +477,7 @@ const GpuHooks& gpu_hooks() {
             const std::lock_guard lock(machine().mutex);
             return machine().blocks.size();
           },
+      .create_stream = create_stream,
       .synchronize =
           [](void* stream) {
             stream_of(stream).synchronize();

@@ -3,7 +3,7 @@
 //
 // FAKE_GPU_COUNT (8), FAKE_GPU_CAPABILITY (major * 10 + minor), FAKE_GPU_PROCESSORS (3), FAKE_GPU_THREADS (1 for each
 // block), FAKE_GPU_FULL, FAKE_GPU_INIT_ERROR, FAKE_GPU_EXPORT_ERROR and FAKE_GPU_PEER_ERROR shape it, and links.hpp has
-// more settings. With FAKE_GPU_CORRUPT=N, one bit is wrong in each output of anyccl's own kernels on GPU N.
+// more settings. With FAKE_GPU_CORRUPT=N, one bit is wrong in each output of anyccl's own collectives on GPU N.
 #pragma once
 
 #include <array>
@@ -36,6 +36,7 @@ struct GpuHooks {
   int (*allocate)(void** pointer, size_t bytes);
   int (*release)(void* pointer);
   size_t (*live_blocks)();
+  int (*create_stream)(void** stream, unsigned flags);
   int (*synchronize)(void* stream);
   int (*export_memory)(IpcHandle* handle, void* pointer);
   int (*import_memory)(void** pointer, IpcHandle handle, unsigned flags);
@@ -93,7 +94,13 @@ int begin_capture(void* stream, int mode);
 int end_capture(void* stream, void** graph);
 int instantiate_graph(void** executable, void* graph, unsigned long long flags);
 int destroy_graph(void* graph);
+int destroy_executable(void* executable);
 int launch_graph(void* executable, void* stream);
+int get_capture_info(void* stream, int* status, unsigned long long* id, void** graph, void*** last, size_t* count);
+int add_capture_dependencies(void* stream, void** nodes, size_t count, unsigned flags);
+int change_edges(bool adds, void* const* from, void* const* to, size_t count);
+int add_event_node(bool records, void** node, void* graph, void* const* after, size_t count, void* handle);
+int add_write_node(void** node, void* graph, void* const* after, size_t count, void* address, uint32_t value);
 int exchange_capture_mode(int* mode);
 
 int create_event(void** event, unsigned flags);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "runtime/gpu/driver_abi.hpp"
 #include "support/fakes/gpu.hpp"
 #include "support/fakes/links.hpp"
 
@@ -35,7 +36,26 @@ FAKE_EXPORT int hipGraphInstantiateWithFlags(void** out, void* graph, unsigned l
   return instantiate_graph(out, graph, flags);
 }
 FAKE_EXPORT int hipGraphDestroy(void* graph) { return destroy_graph(graph); }
-FAKE_EXPORT int hipGraphExecDestroy(void* graph) { return destroy_graph(graph); }
+FAKE_EXPORT int hipGraphExecDestroy(void* graph) { return destroy_executable(graph); }
+FAKE_EXPORT int hipStreamGetCaptureInfo_v2(void* stream, int* status, unsigned long long* id, void** graph,
+                                           void*** last, size_t* count) {
+  return get_capture_info(stream, status, id, graph, last, count);
+}
+FAKE_EXPORT int hipStreamUpdateCaptureDependencies(void* stream, void** nodes, size_t count, unsigned flags) {
+  return add_capture_dependencies(stream, nodes, count, flags);
+}
+FAKE_EXPORT int hipGraphAddDependencies(void* /*graph*/, void* const* from, void* const* to, size_t count) {
+  return change_edges(true, from, to, count);
+}
+FAKE_EXPORT int hipGraphRemoveDependencies(void* /*graph*/, void* const* from, void* const* to, size_t count) {
+  return change_edges(false, from, to, count);
+}
+FAKE_EXPORT int hipGraphAddEventWaitNode(void** node, void* graph, void* const* after, size_t count, void* event) {
+  return add_event_node(false, node, graph, after, count, event);
+}
+FAKE_EXPORT int hipGraphAddEventRecordNode(void** node, void* graph, void* const* after, size_t count, void* event) {
+  return add_event_node(true, node, graph, after, count, event);
+}
 FAKE_EXPORT int hipGraphLaunch(void* graph, void* stream) { return launch_graph(graph, stream); }
 FAKE_EXPORT int hipThreadExchangeStreamCaptureMode(int* mode) { return exchange_capture_mode(mode); }
 FAKE_EXPORT int hipEventCreateWithFlags(void** event, unsigned flags) { return create_event(event, flags); }
@@ -122,6 +142,12 @@ FAKE_EXPORT int hipMemcpyAsync(void* to, const void* from, size_t bytes, int kin
 
 FAKE_EXPORT int hipMemsetD32Async(void* at, int value, size_t count, void* stream) {
   return count == 1 ? write_word(stream, at, static_cast<uint32_t>(value)) : kInvalidValue;
+}
+
+FAKE_EXPORT int hipGraphAddMemsetNode(void** node, void* graph, void* const* after, size_t count,
+                                      const anyccl::runtime::HipMemset* fill) {
+  if (fill->element_bytes != 4 || fill->width != 1 || fill->height != 1) return kInvalidValue;
+  return add_write_node(node, graph, after, count, fill->target, fill->value);
 }
 
 FAKE_EXPORT int hipPointerGetAttributes(int* attributes, const void* pointer) {

@@ -1,6 +1,7 @@
 // The symbols of one fake library, as its vendor and version have them. FAKE_CUDA, FAKE_HIP or neither is defined.
 #include <cstdlib>
 #include <list>
+#include <mutex>
 #include <vector>
 
 #include "support/fakes/nccl_core.hpp"
@@ -129,9 +130,14 @@ FAKE_EXPORT int ncclCommWindowRegister(void* comm, void* buffer, size_t /*bytes*
   gpu.allocate(&table, size * sizeof(IpcHandle));
   auto* const handles = reinterpret_cast<IpcHandle*>(gpu.translate(table, size * sizeof(IpcHandle)));
   gpu.export_memory(&handles[rank], buffer);
+  // Ranks that share a GPU also share its default stream.
+  void* stream = nullptr;
+  gpu.create_stream(&stream, 0);
   const int result =
-      ncclAllGather(static_cast<IpcHandle*>(table) + rank, table, sizeof(IpcHandle), ANYCCL_U8, comm, nullptr);
-  gpu.synchronize(nullptr);
+      ncclAllGather(static_cast<IpcHandle*>(table) + rank, table, sizeof(IpcHandle), ANYCCL_U8, comm, stream);
+  gpu.synchronize(stream);
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   static std::list<Window> windows;
   Window& made = windows.emplace_back(Window{comm, std::vector(size, buffer)});
   for (size_t peer = 0; peer < size; ++peer) {

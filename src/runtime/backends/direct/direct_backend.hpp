@@ -1,16 +1,20 @@
 // The `direct` back end runs anyccl's own GPU kernels, on ranks of one host that can reach each other's memory.
 #pragma once
 
+#include <deque>
+
 #include "runtime/backend/queued_backend.hpp"
-#include "runtime/backends/direct/workspace.hpp"
+#include "runtime/backends/direct/graph_order.hpp"
+#include "runtime/backends/direct/launcher.hpp"
 #include "runtime/core/settings.hpp"
 
 namespace anyccl::runtime::direct {
 
 class DirectBackend final : public QueuedBackend, public HeapObserver {
  public:
-  DirectBackend(const std::shared_ptr<NodeGroup>& members, Gpu& gpu, std::string overrides,
-                std::shared_ptr<Workspace> workspace, std::shared_ptr<QueueWatch> watch);
+  // make_backend() explains the arguments. The back end takes no calls before allocate_workspace().
+  DirectBackend(const std::shared_ptr<NodeGroup>& members, Gpu& gpu, std::string settings, const Tuning& tuning,
+                const Kernels& kernels, const std::shared_ptr<QueueWatch>& shared);
   DirectBackend(const DirectBackend&) = delete;
   DirectBackend& operator=(const DirectBackend&) = delete;
   ~DirectBackend() override;
@@ -18,9 +22,14 @@ class DirectBackend final : public QueuedBackend, public HeapObserver {
   const char* name() const override { return "direct"; }
   std::string description() const override { return "anyccl's own kernels on " + gpu()->model(); }
 
-  void check(const Call& call, BufferSizes sizes) override;
+  // All ranks call this together. It also tries the links, and if it fails it does so on all ranks.
+  void allocate_workspace();
+  bool has_workspace() const { return workspace_ != nullptr; }
+
+  void check(const Call& call, BufferSizes sizes) override { check_buffers(call, sizes); }
   Path choose_path(const Call& call) override;
   bool enqueue(const Call& call, Path path) override;
+  GroupLauncher* group_launcher(const Call& call) override;
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override;
   void register_buffer(void* buffer, size_t /*bytes*/) override { check_on_gpu("register", "buffer", buffer); }
@@ -28,48 +37,43 @@ class DirectBackend final : public QueuedBackend, public HeapObserver {
   void on_heap_created(const std::shared_ptr<const Region>& region) override;
   std::unique_ptr<Backend> split(const Split& request) override;
 
-  // For `hybrid`: whether this back end could run the call, and whether it would use the buffers in place.
-  bool can_run(const Call& call) const { return supports(call.kind) && has_channel_for(call.stream); }
-  bool is_symmetric(const Call& call) const { return place(call).hash != 0; }
-  // Frees the stream's channel. Every rank must have destroyed all the graphs that the stream has captured.
-  void release_channel(void* stream);
+  // For `hybrid`: whether the call would use its buffers in place.
+  bool is_symmetric(const Call& call) const { return place(tuning_, call, node().size(), heaps_).hash != 0; }
+  // All ranks must call this between the same two calls.
+  void set_thresholds(const std::string& settings) { tuning_ = tuning_.with_thresholds(node().size(), settings); }
 
  private:
-  // The heaps that hold those of a call's buffers which the peers need to reach.
-  struct Placement {
-    std::shared_ptr<const Region> in;
-    std::shared_ptr<const Region> out;
-    uint32_t hash = 0;  // This is 0 if the call does not run on symmetric buffers.
-  };
+  friend class MessageLauncher;
 
-  const Tuning& tuning() const { return workspace_->tuning(); }
-  bool has_channel_for(void* stream) const;
-  [[noreturn]] void refuse_another_stream() const;
-  size_t claim_channel(void* stream);
-  std::shared_ptr<const Region> heap_holding(const void* buffer, size_t bytes) const;
-  Placement place(const Call& call) const;
-  bool launch(Call call, size_t channel, const Placement& placement);
+  Launcher launcher() const { return {*gpu(), kernels_, *workspace_, tuning_, workspace_->watch()}; }
+  size_t channel_for_capture(void* stream);
+  void follow_earlier_calls(void* stream);
+  void enqueue_messages(std::span<const Call* const> calls, bool captured);
+  void make_wait(void* stream, void* other);
 
-  std::string overrides_;
+  bool is_sharing_queue_;
+  std::string settings_;
+  Tuning tuning_;
+  Kernels kernels_;
   std::shared_ptr<Workspace> workspace_;
   std::vector<std::weak_ptr<const Region>> heaps_;
-  std::vector<const void*> capturing_streams_;  // Stream i has channel i + 1.
+  std::vector<const void*> capturing_streams_;
+  std::deque<GraphOrder> channel_orders_;  // Entry i is for channel i + 1.
+  GraphOrder message_order_;
   const void* last_stream_ = nullptr;
 };
 
 // Finds the rank's GPU without NCCL or RCCL. `local_rank` picks it if the name does not.
 Gpu& choose_gpu(const DeviceName& name, int local_rank);
 
-// Throws ANYCCL_UNSUPPORTED for a collective that this back end lacks.
-void check_supported(anyccl_collective kind);
 // Returns the reason why this back end cannot serve the node group, if there is one.
 std::optional<std::string> obstacle_for(const NodeGroup& node);
 
-// Returns ANYCCL_DIRECT_TUNING, and throws if it is not valid.
-std::string tuning_overrides();
-
-// All ranks call this together. `queue` is that of another back end on the node group, or null.
+// All ranks call this together. `queue` is that of another back end on the node group, or null. Without a workspace,
+// the back end has taken almost none of the GPU's memory.
+enum class WithWorkspace { no, yes };
 std::unique_ptr<DirectBackend> make_backend(const std::shared_ptr<NodeGroup>& node, Gpu& gpu,
-                                            const std::string& overrides, std::shared_ptr<QueueWatch> queue);
+                                            const std::string& settings, const std::shared_ptr<QueueWatch>& queue,
+                                            WithWorkspace with_workspace = WithWorkspace::yes);
 
 }  // namespace anyccl::runtime::direct

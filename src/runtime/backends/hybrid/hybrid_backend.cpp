@@ -1,12 +1,99 @@
 #include "runtime/backends/hybrid/hybrid_backend.hpp"
 
+#include <algorithm>
+
+#include "runtime/core/log.hpp"
+
 namespace anyccl::runtime::hybrid {
 
+void HybridBackend::set_table(const Table& table) {
+  routing_.table = table;
+  direct_->set_thresholds(table.settings + "," + overrides_);
+  if (!has_sent_on_any_rank()) takes_messages_ = table.takes_messages;
+}
+
+bool HybridBackend::has_sent_on_any_rank() {
+  Agreement agreement(node(), "choosing the route of messages");
+  return std::ranges::max(agreement.gather([&] { return has_sent_ ? 1 : 0; })) != 0;
+}
+
+Buffers HybridBackend::buffers_of(const Call& call) const {
+  const bool is_symmetric = direct_->is_symmetric(call);
+  // Format 1 knew only these two kinds.
+  if (routing_.table.format == 1) return is_symmetric ? Buffers::symmetric : Buffers::ordinary;
+  // In a broadcast, only the output is used on all ranks.
+  const void* const buffer = traits(call.kind).in.users == detail::Users::everyone ? call.in : call.out;
+  for (const std::weak_ptr<const Region>& known : windows_) {
+    if (const std::shared_ptr<const Region> window = known.lock(); window && window->holds(buffer, 1))
+      return Buffers::window;
+  }
+  if (is_symmetric) return Buffers::symmetric;
+  return vendor_->is_registered(buffer) ? Buffers::registered : Buffers::ordinary;
+}
+
+bool HybridBackend::prefers_direct(const Call& call) const {
+  if (routing_.deterministic && depends_on_order(call.kind, call.dtype, call.op)) return true;
+  if (has_given_up_direct_) return false;
+  if (direct::is_made_of_messages(call.kind)) return takes_messages_;
+  // A rank whose own part is empty may pass no buffer, and so could not tell the kind of the others'.
+  const Buffers buffers = call.uneven != nullptr ? Buffers::ordinary : buffers_of(call);
+  const uint64_t classes = routing_.table.classes(call.kind, buffers, elements_of(call));
+  return (classes >> class_of(larger_buffer(call, node().size())) & 1) != 0;
+}
+
 QueuedBackend& HybridBackend::route(const Call& call) {
-  if (routing_.deterministic && depends_on_order(call.kind, call.dtype, call.op)) return *direct_;
-  if (!direct_->can_run(call)) return *vendor_;
-  const size_t bytes = larger_buffer(call, node().size());
-  return routing_.table.prefers_direct(call.kind, direct_->is_symmetric(call), bytes) ? *direct_ : *vendor_;
+  const bool is_message = is_point_to_point(call.kind);
+  const bool prefers = prefers_direct(call);
+  if (prefers && !direct_->has_workspace() && !is_message) {
+    const Gpu::Scope scope(gpu());
+    if (!is_capturing(call.stream)) return *this;
+  }
+  has_sent_ |= direct::is_made_of_messages(call.kind);
+  return prefers && direct_->has_workspace() ? *direct_ : *vendor_;
+}
+
+// The call is on record by now, so a peer that has made another one is named at once.
+bool HybridBackend::enqueue(const Call& call, Path path) {
+  if (!direct_->has_workspace() && !has_given_up_direct_) make_workspace();
+  const bool is_direct = !has_given_up_direct_ && (takes_messages_ || !direct::is_made_of_messages(call.kind));
+  has_sent_ |= direct::is_made_of_messages(call.kind);
+  return is_direct ? direct_->enqueue(call, path) : vendor_->enqueue(call, {});
+}
+
+void HybridBackend::make_workspace() {
+  if (has_sent_on_any_rank()) takes_messages_ = false;
+  try {
+    direct_->allocate_workspace();
+  } catch (const Failure& failure) {
+    node().throw_if_faulted();
+    has_given_up_direct_ = true;
+    if (failure.status() == ANYCCL_UNAVAILABLE) queue()->set_timeout_hint(failure.what());
+    log_line(base::concat("using only the vendor back end: ", failure.what()));
+  }
+}
+
+std::shared_ptr<Region> HybridBackend::open_window(Agreement& agreement, size_t bytes) {
+  std::shared_ptr<Region> window = dynamic_cast<WindowProvider&>(*vendor_).open_window(agreement, bytes);
+  std::erase_if(windows_, [](const std::weak_ptr<const Region>& known) { return known.expired(); });
+  windows_.emplace_back(window);
+  return window;
+}
+
+std::unique_ptr<Backend> make_backend(std::unique_ptr<Backend>& library, const Routing& routing,
+                                      const std::string& overrides) {
+  auto& vendor = dynamic_cast<QueuedBackend&>(*library);
+  // One thread may drive several ranks of a process, and so cannot wait for them all in the first one's call.
+  bool shares_a_process = false;
+  vendor.node().peers().for_each([&](size_t member) { shares_a_process |= vendor.node().shares_process(member); });
+  Agreement agreement(vendor.node(), "starting the direct back end");
+  const bool waits =
+      routing.is_default && std::ranges::max(agreement.gather([&] { return shares_a_process ? 1 : 0; })) == 0;
+  // With one channel for all graphs, the ranks need not capture on corresponding streams.
+  const std::string settings = (routing.is_default ? "streams=1," : "") + routing.table.settings + "," + overrides;
+  auto kernels = direct::make_backend(vendor.shared_node(), *vendor.gpu(), settings, vendor.queue(),
+                                      waits ? direct::WithWorkspace::no : direct::WithWorkspace::yes);
+  return std::make_unique<HybridBackend>(checked_cast<QueuedBackend>(std::move(library)), std::move(kernels), routing,
+                                         overrides);
 }
 
 }  // namespace anyccl::runtime::hybrid

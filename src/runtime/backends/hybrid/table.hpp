@@ -1,61 +1,57 @@
-// The tuning table says where `direct` has been measured to be faster than `vendor`. docs/direct.md has the format of
-// its file.
+// The tuning table says where `direct` has been measured to be faster than `vendor`, and with which settings.
+// docs/tuning.md has the format of its file.
 #pragma once
 
 #include <array>
 #include <bit>
-#include <optional>
 #include <string>
 
-#include "runtime/core/types.hpp"
+#include "runtime/core/call.hpp"
 
 namespace anyccl::runtime::hybrid {
 
-inline constexpr std::array kTunedCollectives = {ANYCCL_ALL_REDUCE, ANYCCL_ALL_GATHER, ANYCCL_REDUCE_SCATTER};
-static_assert(ANYCCL_REDUCE_SCATTER == kTunedCollectives.size() - 1, "they index the table");
+// Our kernels use `symmetric` buffers and `window`s in place. The vendor's library has faster paths of its own for
+// `registered` buffers and for windows.
+enum class Buffers { ordinary, symmetric, registered, window };
+inline constexpr std::array kBufferNames = {"ordinary", "symmetric", "registered", "window"};
 
-// This is plain data, so that one rank can send it to the others.
+// The reductions that are timed apart. A sum stands for an average too, and float16 for bfloat16.
+enum class Elements { float32_sum, float16_sum, other };
+inline constexpr std::array kElementNames = {"float32_sum", "float16_sum", "other"};
+Elements elements_of(const Call& call);
+
+// Size class c is from 2^c bytes to just below twice that. A set of classes has a bit for each.
+inline unsigned class_of(size_t bytes) { return static_cast<unsigned>(std::bit_width(bytes | 1)) - 1; }
+inline uint64_t classes_from(unsigned first, unsigned last) { return UINT64_MAX << first & UINT64_MAX >> (63 - last); }
+
 class Table {
  public:
-  // Size class c is from 2^c bytes to just below twice that.
-  static unsigned class_of(size_t bytes) { return static_cast<unsigned>(std::bit_width(bytes | 1)) - 1; }
+  // The size classes in which `direct` is used.
+  uint64_t& classes(anyccl_collective kind, Buffers buffers, Elements elements) {
+    return classes_[static_cast<size_t>(kind)][static_cast<size_t>(buffers)][static_cast<size_t>(elements)];
+  }
+  uint64_t classes(anyccl_collective kind, Buffers buffers, Elements elements) const {
+    return classes_[static_cast<size_t>(kind)][static_cast<size_t>(buffers)][static_cast<size_t>(elements)];
+  }
 
-  bool prefers_direct(anyccl_collective kind, bool symmetric, size_t bytes) const {
-    return kind < static_cast<int>(kTunedCollectives.size()) && (classes(kind, symmetric) >> class_of(bytes) & 1) != 0;
-  }
-  void prefer_direct(anyccl_collective kind, bool symmetric, unsigned first_class, unsigned last_class);
-  uint64_t classes(anyccl_collective kind, bool symmetric) const {
-    return classes_[static_cast<size_t>(kind)][symmetric ? 1 : 0];
-  }
+  bool is_empty() const { return !takes_messages && classes_ == decltype(classes_){}; }
+
+  int format = 2;
+  std::string settings;  // These have the form of ANYCCL_DIRECT_TUNING.
+  // The two ends of a message cannot wait on different routes at once, so messages of all sizes take the same.
+  bool takes_messages = false;
+  // Why `direct` is not used at all. A failure that is not final is one that the next communicator may not have.
+  std::string failure;
+  bool failure_is_final = false;
 
  private:
-  std::array<std::array<uint64_t, 2>, kTunedCollectives.size()> classes_{};
+  std::array<std::array<std::array<uint64_t, kElementNames.size()>, kBufferNames.size()>, kCollectives.size()>
+      classes_{};
 };
 
-// The set-up for which a measurement holds. It decides the name of the table's file.
-struct TableKey {
-  std::string gpu;
-  std::string library;
-  size_t ranks = 0;
-  size_t gpus = 0;
-  std::string topology{};  // This is empty in the names of release 1's tables.
-};
-
-// What decides the route of each call. It is the same on all ranks.
-struct Routing {
-  TableKey key;
-  Table table;
-  bool deterministic = false;
-};
-
-std::string to_text(const TableKey& key, const Table& table);
+// `comment` says what was measured.
+std::string to_text(const Table& table, const std::string& comment);
 // Throws ANYCCL_INVALID_ARGUMENT, with the number of the wrong line, if the text is not a table.
 Table from_text(std::string_view text, const std::string& path);
-
-// The path is empty if there is no folder for caches.
-std::string path_for(const TableKey& key);
-// Returns nothing if there is no such file.
-std::optional<Table> load_table(const TableKey& key);
-void store_table(const TableKey& key, const Table& table);
 
 }  // namespace anyccl::runtime::hybrid

@@ -154,7 +154,7 @@ class Scheduler {
   }
 
   void reduction() {
-    const size_t total = call_.part_for(hosts_.rank_count() - 1).end();
+    const size_t total = larger_buffer(call_, static_cast<size_t>(hosts_.rank_count()));
     const bool keeps_all = !traits(call_.kind).in.per_rank && !traits(call_.kind).rooted;
     if (total <= Scratch::kPiggybackBytes) {
       compare_signatures(total, keeps_all ? call_.out_at(0) : nullptr);

@@ -30,7 +30,7 @@ Part published_part(const RankState& state, size_t owner) {
 void Collective::start(const Call& call, const Signature& signature) {
   call_ = call;
   state_.rounds.begin_call(signature);
-  longest_ = call.uneven != nullptr ? longest_of(call.uneven->out) : call.bytes();
+  longest_ = call.uneven != nullptr ? longest_of(call.uneven_parts()) : call.bytes();
   first_round_ = true;
   state_.rounds.post(call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V ? publish_parts() : offer_or_stage());
   state_.rounds.publish_signature(signature);

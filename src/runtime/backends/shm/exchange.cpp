@@ -22,6 +22,7 @@ bool take_pieces(RankState& state, const Call& call, size_t from, size_t piece, 
 
   if (traits(call.kind).reduces) {
     const Part target = clip({0, call.bytes()}, from, piece);
+    if (target.bytes == 0) return true;
     for (size_t peer = 0; peer < state.ranks; ++peer) state.sources[peer] = source_of(peer);
     state.fold_sources(call, target.bytes, call.out_at(target.offset), nullptr, streaming);
     return true;
