@@ -74,6 +74,7 @@ enum Way : size_t { kDirectly, kWithEvent, kWithDriverCalls, kThroughAnyccl, kWa
 void run() {
   Options on_gpu;
   on_gpu.device = "gpu";
+  on_gpu.backend = "vendor";
   // This communicator is not timed. Creating it loads the library and makes this rank's GPU current.
   Communicator first(on_gpu);
   const Buffer<float> in = first.alloc<float>(kCount);
