@@ -119,7 +119,8 @@ def main() -> None:
     torch.set_default_device("cuda")
     peer, ranks = FlashInfer(options.library, options.ranks), Ranks(options.ranks)
     ratios = []
-    scalings: tuple[Scaling, ...] = ("static", "per_row")
+    # With a scale for each row, FlashInfer's kernels do not finish when eight ranks share the GPU.
+    scalings: tuple[Scaling, ...] = ("static", "per_row") if options.ranks < 8 else ("static",)
     for scaling in scalings:
         for rows in ROWS:
             # The two-shot kernel needs a row for each rank.

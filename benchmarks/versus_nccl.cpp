@@ -1,6 +1,6 @@
 // Times the direct back end beside NCCL 2.30 or later, with ranks as threads that share one NVIDIA GPU. Every contender
 // is replayed from a graph, in turn with the others, and its result is checked. NCCL's calls are captured through the
-// vendor back end, which adds one small kernel to each graph and nothing to a call.
+// vendor back end, which adds nothing to their graphs.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -151,10 +151,6 @@ class Job {
     for (Contender& contender : contenders_) {
       cli::bench::Rank& own = contender.ranks[rank];
       own.prepare(what, pattern);
-      // A kernel's first launch from a graph can wait for the GPU, where another rank's may already be waiting for it.
-      barrier_.arrive_and_wait();
-      own.issue();
-      own.wait();
       barrier_.arrive_and_wait();
       graphs.push_back(own.comm().capture(own.stream(), [&] {
         for (int i = 0; i < calls; ++i) own.issue();

@@ -490,6 +490,9 @@ typedef struct anyccl_heap_options {
   int barriers;         /* The number of barriers that each stream has. Default: 1024. */
   int streams;          /* How many streams may use the heap. Default: 8. */
   int force_network;    /* For tests of nvshmem: treat every peer as out of reach of loads and stores. */
+  /* Promises that in each collective either all ranks pass the same places in this heap, or none uses it. A GPU
+   * communicator whose back end was left to anyccl uses the heap's buffers without copying them only if this is set. */
+  int symmetric_calls;
 } anyccl_heap_options;
 
 /* clang-format off */

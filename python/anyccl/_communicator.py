@@ -247,12 +247,13 @@ class Communicator:
         barriers: int = 0,
         streams: int = 0,
         force_network: bool = False,
+        symmetric_calls: bool = False,
     ) -> Heap:
         """Collective. Creates a symmetric heap with room for `bytes` on each rank.
 
         The other arguments are the fields of anyccl_heap_options in anyccl.h.
         """
-        settings = HeapSettings(bytes, provider, signals, barriers, streams, force_network)
+        settings = HeapSettings(bytes, provider, signals, barriers, streams, force_network, symmetric_calls)
         return Heap(_native.Heap.create(self._native, settings), self)
 
     def tune(self, max_bytes: int = 0) -> dict[str, Any]:

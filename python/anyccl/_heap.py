@@ -21,6 +21,7 @@ class HeapSettings:
     barriers: int = 0
     streams: int = 0
     force_network: bool = False
+    symmetric_calls: bool = False
 
 
 class Heap:

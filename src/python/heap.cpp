@@ -11,6 +11,7 @@ anyccl_heap_options options_of(nb::handle settings) {
   options.barriers = setting<int>("heap", settings, "barriers");
   options.streams = setting<int>("heap", settings, "streams");
   options.force_network = setting<bool>("heap", settings, "force_network") ? 1 : 0;
+  options.symmetric_calls = setting<bool>("heap", settings, "symmetric_calls") ? 1 : 0;
   return options;
 }
 

@@ -58,7 +58,9 @@ size_t open_pool(const NativeCommunicator& comm, size_t bytes) {
   void* memory = nullptr;
   without_gil([&] {
     anyccl_heap* created = nullptr;
-    check(anyccl_heap_create(owner->get(), bytes, nullptr, &created));
+    anyccl_heap_options options = ANYCCL_HEAP_OPTIONS_INIT;
+    options.symmetric_calls = 1;
+    check(anyccl_heap_create(owner->get(), bytes, &options, &created));
     heap.reset(created);
     check(anyccl_heap_alloc(created, bytes, &memory));
   });

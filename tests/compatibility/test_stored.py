@@ -95,7 +95,7 @@ def read_snapshot_1(folder, work):
     assert read_tree(root / "stable/lib") == {"ring.txt": b"lib/snapshots/stable/lib\n"}
 
 
-def sizes_that_go_direct(folder, work):
+def sizes_that_go_direct(folder, work, **heap_options):
     """Returns them for each of two ranks, with the folder's tuning table."""
     shutil.copytree(folder, work / "tuning")
     fakes = BUILD / "lib/fakes"
@@ -108,7 +108,7 @@ def sizes_that_go_direct(folder, work):
         ctypes.CDLL(str(fakes / "cuda/libcuda.so.1"))
         vendor_calls = ctypes.CDLL(str(fakes / "nccl-22809/libnccl.so.2")).fake_times_called
         comm = package.init("cuda", library=fakes / "nccl-22809/libnccl.so.2")
-        heap = comm.heap(1 << 16)
+        heap = comm.heap(1 << 16, **heap_options)
         rows = {
             "all_reduce ordinary": (b"ncclAllReduce", lambda n: comm.all_reduce(comm.empty(n))),
             "all_reduce symmetric": (b"ncclAllReduce", lambda n: comm.all_reduce(heap.zeros(n))),
@@ -143,7 +143,7 @@ def read_tuning_2(folder, work):
         "all_reduce symmetric": [16384],
         "all_gather ordinary": [2048, 4088, 4096, 16384],
     }
-    assert sizes_that_go_direct(folder, work) == [expected] * 2
+    assert sizes_that_go_direct(folder, work, symmetric_calls=True) == [expected] * 2
     report = anyccl_json("doctor", "--no-self-test", env={"ANYCCL_CACHE_DIR": str(work)})
     errors = sorted(table["error"] or "" for table in report["direct"]["tables"])
     assert [error[:13] for error in errors] == ["", "out of memory", "the direct an"]

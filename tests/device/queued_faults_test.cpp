@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "support/fakes/gpu.hpp"
 #include "support/platform.hpp"
 
 namespace anyccl::test {
@@ -308,6 +309,23 @@ TEST(VendorGraphs, AReplayThatAPeerNeverJoinsTimesOut) {
     if (rank == 0) graph.launch(stream);
     ASSERT_TRUE(eventually([&] { return anyccl_comm_status(comm.get()) != ANYCCL_OK; }));
     EXPECT_THAT(error_of([&] { comm.wait(stream); }), fails_with(ANYCCL_TIMEOUT, {"waiting for rank 1"}));
+  });
+}
+
+TEST(VendorGraphs, AGraphThatIsOnlyQueuedNeedsNoPeerYet) {
+  const Platform platform = with_library();
+  if (platform.is_real_gpu()) GTEST_SKIP();
+  run_ranks(3, [&](int rank) {
+    Communicator comm(platform.set_up(rank));
+    if (rank == 2) return;
+    const Stream stream = comm.stream();
+    const Buffer<float> data = comm.alloc<float>(4);
+    const Graph graph =
+        comm.capture(stream, [&] { rank == 0 ? comm.send(data, 1, stream) : comm.recv(data, 0, stream); });
+    const fake::GpuHooks& gpu = *symbol_in<const fake::GpuHooks*()>("libcuda.so.1", "fake_cuda_hooks")();
+    gpu.enqueue_on(rank, stream, [] { std::this_thread::sleep_for(1s); });
+    graph.launch(stream);
+    comm.wait(stream);
   });
 }
 

@@ -259,6 +259,77 @@ TEST_F(Hybrid, AFailedTestMeansVendorAndOnlyAWrongResultIsFinal) {
     });
     EXPECT_THAT(base::read_file(table_path()).value_or(""), HasSubstr(outcome));
   }
+  run_ranks(2, [&](int rank) {
+    EXPECT_THAT(error_of([&] { Communicator comm(options_for(rank, "hybrid")); }),
+                fails_with(ANYCCL_UNAVAILABLE, {"differ in the result", "delete"}));
+  });
+}
+
+TEST_F(Hybrid, AnErrorOfTheLibraryInTheMeasurementEndsOnlyTheFirstJob) {
+  for (const bool is_first : {true, false}) {
+    run_ranks(2, [&](int rank) {
+      const Options options = options_for(rank);
+      unsetenv("ANYCCL_AUTOTUNE");
+      setenv("FAKE_NCCL_FAIL", "ncclSend:2", 1);
+      EXPECT_THAT(error_of([&] { Communicator comm(options); }),
+                  is_first ? fails_with(ANYCCL_SYSTEM_ERROR, {"ANYCCL_AUTOTUNE=0"}) : fails_with(ANYCCL_OK));
+    });
+  }
+}
+
+TEST_F(Hybrid, AGroupDoesNotWaitForTheWorkspace) {
+  store("anyccl-tuning 2\nall_reduce ordinary 0 any\n");
+  run_ranks(2, [&](int rank) {
+    Communicator comm(options_for(rank));
+    Communicator other(options_for(rank));
+    const Stream stream = other.stream();
+    const Buffer<float> data = upload(comm, std::vector<float>(4, 1));
+    const Buffer<float> message = other.alloc<float>(4);
+    if (rank == 0) {
+      group([&] {
+        other.send(message, 1, stream);
+        comm.all_reduce(data);
+      });
+    } else {
+      other.recv(message, 0, stream);
+      other.wait(stream);
+      comm.all_reduce(data);
+    }
+    EXPECT_THAT(download(comm, data), Each(2));
+    EXPECT_TRUE(a_small_sum_goes_direct(comm));
+  });
+}
+
+TEST_F(Hybrid, CollectivesKeepTheirOrderInAGroupThatOnlyOneRankMakes) {
+  store("anyccl-tuning 2\nall_reduce ordinary 0 any float32_sum\n");
+  run_ranks(2, [&](int rank) {
+    Communicator comm(options_for(rank));
+    EXPECT_TRUE(a_small_sum_goes_direct(comm));
+    const Buffer<float> floats = upload(comm, std::vector<float>(4, 1));
+    const Buffer<int> integers = upload(comm, std::vector(4, 1));
+    const auto calls = [&] {
+      for (size_t at = 0; at < 4; at += 2) {
+        comm.all_reduce(std::span(integers).subspan(at, 2));
+        comm.all_reduce(std::span(floats).subspan(at, 2));
+      }
+    };
+    rank == 0 ? group(calls) : calls();
+    EXPECT_THAT(download(comm, floats), Each(2));
+    EXPECT_THAT(download(comm, integers), Each(2));
+  });
+}
+
+TEST_F(Hybrid, ByDefaultAHeapIsSymmetricOnlyIfItSaysSo) {
+  store("anyccl-tuning 2\nall_reduce symmetric 0 any\n");
+  run_ranks(2, [&](int rank) {
+    Communicator comm(options_for(rank));
+    SymmetricHeap plain(comm, 8192);
+    EXPECT_FALSE(goes_direct(comm, plain.alloc<float>(2048).subspan(rank == 0 ? 0 : 1024, 1024)));
+    HeapOptions options;
+    options.symmetric_calls = 1;
+    SymmetricHeap symmetric(comm, 8192, options);
+    EXPECT_TRUE(goes_direct(comm, symmetric.alloc<float>(2048)));
+  });
 }
 
 TEST_F(Hybrid, TheRouteDependsOnElementsAndRegistration) {

@@ -18,7 +18,9 @@ Rank::Rank(Communicator comm, size_t bytes, bool from_anyccl)
 
 void Rank::move_to_heap() {
   constexpr size_t kHeapAlignment = 256;
-  heap_.emplace(comm_, 2 * base::round_up(bytes_, kHeapAlignment));
+  HeapOptions options;
+  options.symmetric_calls = 1;
+  heap_.emplace(comm_, 2 * base::round_up(bytes_, kHeapAlignment), options);
   first_ = heap_->alloc<std::byte>(bytes_).data();
   second_ = heap_->alloc<std::byte>(bytes_).data();
 }

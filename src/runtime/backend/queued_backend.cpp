@@ -50,7 +50,7 @@ class StreamWait final : public Operation {
 void QueuedBackend::enqueue_step(const Call& step) {
   node().throw_if_faulted();
   const Gpu::Scope scope(gpu_);
-  QueuedBackend& backend = route(step);
+  QueuedBackend& backend = route(step, false);
   const Path path = backend.choose_path(step);
   node().fault_on_error([&] { backend.enqueue(step, path); });
 }

@@ -40,7 +40,7 @@ class QueuedBackend : public Backend {
   // A call goes through these four in order. The last two run with the GPU current.
   //
   // Returns the back end that will run the call, which is this one unless it is made of several.
-  virtual QueuedBackend& route(const Call& /*call*/) { return *this; }
+  virtual QueuedBackend& route(const Call& /*call*/, bool /*is_grouped*/) { return *this; }
   // Throws if the back end cannot run the call. Nothing has been done by then.
   virtual void check(const Call& call, BufferSizes sizes) = 0;
   // Decides how the call will run. The answer becomes a part of its signature. An error here is not a fault yet.

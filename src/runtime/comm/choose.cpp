@@ -119,6 +119,8 @@ WrapperChoice choose_hybrid(CreateArguments& arguments) {
     table = hybrid::tune_at_first_use(vendor, agreement, key, arguments.resources.tuning_overrides);
 
   const bool is_wanted = demands.hybrid || demands.deterministic;
+  if (table && table->failure_is_final && demands.hybrid)
+    fail(ANYCCL_UNAVAILABLE, table->failure, "; delete ", hybrid::path_for(key), " to have the GPUs tested again");
   if (table && !table->failure.empty() && !demands.hybrid && (table->failure_is_final || !is_wanted)) {
     log_line("using only the vendor back end: " + table->failure);
     if (table->failure_is_final)

@@ -34,7 +34,7 @@ void Communicator::submit(const Call& call) {
   check_not_inherited();
   node().throw_if_faulted();
   const BufferSizes sizes = check_call(call, rank_, size_);
-  QueuedBackend* const queued = queued_ != nullptr ? &queued_->route(call) : nullptr;
+  QueuedBackend* const queued = queued_ != nullptr ? &queued_->route(call, Group::is_open()) : nullptr;
   if (queued != nullptr) queued->check(call, sizes);
   if (call.norm != nullptr) check_norm_possible(backend_->device());
   if (Group::is_open()) return Group::current().add(*this, {host_, queued, call});

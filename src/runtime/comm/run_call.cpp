@@ -57,8 +57,7 @@ bool queue_call(QueuedBackend& backend, const Call& call) {
   });
 }
 
-// Every rank runs the phases of a group in this order. Work that is only queued comes first, so that it overlaps with
-// the rest.
+// A group runs in these phases. Work that is only queued comes first, so that it overlaps with the rest.
 enum class Phase { one_by_one, own_launcher, library_launcher, host };
 
 Phase phase_of(const RoutedCall& routed) {
@@ -73,16 +72,19 @@ class GroupRun {
  public:
   void run(std::span<const RoutedCall> calls) {
     unfused_.clear();
-    for (const Phase phase : {Phase::one_by_one, Phase::own_launcher, Phase::library_launcher, Phase::host}) {
-      phase_.clear();
-      for (const RoutedCall& routed : calls) {
-        if (phase_of(routed) == phase) phase_.push_back(&routed);
-      }
-      try {
-        if (!phase_.empty()) run_phase(phase);
-      } catch (const std::exception&) {
-        fail_from(phase, calls);
-        throw;
+    const size_t passes = assign_turns(calls);
+    for (size_t pass = 0; pass < passes; ++pass) {
+      for (const Phase phase : {Phase::one_by_one, Phase::own_launcher, Phase::library_launcher, Phase::host}) {
+        phase_.clear();
+        for (size_t i = 0; i < calls.size(); ++i) {
+          if (turns_[i] == Turn(pass, phase)) phase_.push_back(&calls[i]);
+        }
+        try {
+          if (!phase_.empty()) run_phase(phase);
+        } catch (const std::exception&) {
+          fail_from({pass, phase}, calls);
+          throw;
+        }
       }
     }
     std::ranges::sort(unfused_);  // That restores the order of the calls, which may share a residual.
@@ -90,6 +92,32 @@ class GroupRun {
   }
 
  private:
+  using Turn = std::pair<size_t, Phase>;  // The pass through the phases, and the phase in it.
+
+  // A communicator's collectives must keep their order, since a peer may not have grouped them. So one that belongs to
+  // an earlier phase than the one before it waits for another pass. Messages and the host's calls may wait for any of
+  // the others, and so all go in the last pass. Returns the number of passes.
+  size_t assign_turns(std::span<const RoutedCall> calls) {
+    const auto is_ordered = [](const RoutedCall& routed) {
+      return routed.queued != nullptr && !is_point_to_point(routed.call.kind);
+    };
+    turns_.clear();
+    size_t last_pass = 0;
+    for (size_t i = 0; i < calls.size(); ++i) {
+      Turn& turn = turns_.emplace_back(0, phase_of(calls[i]));
+      for (size_t before = is_ordered(calls[i]) ? i : 0; before-- > 0;) {
+        if (!is_ordered(calls[before]) || &calls[before].node() != &calls[i].node()) continue;
+        turn.first = turns_[before].first + (turn.second < turns_[before].second ? 1 : 0);
+        break;
+      }
+      last_pass = std::max(last_pass, turn.first);
+    }
+    for (size_t i = 0; i < calls.size(); ++i) {
+      if (!is_ordered(calls[i])) turns_[i].first = last_pass;
+    }
+    return last_pass + 1;
+  }
+
   void run_phase(Phase phase) {
     for (const RoutedCall* routed : phase_) {
       if (routed->queued != nullptr) routed->queued->queue()->launch_check().make_room();
@@ -104,11 +132,12 @@ class GroupRun {
 
   // The peers of the calls that will now never run must not be left waiting. If the host's phase has failed, the
   // progress loop has already raised a fault for each call that was unfinished.
-  static void fail_from(Phase failed, std::span<const RoutedCall> calls) {
+  void fail_from(Turn failed, std::span<const RoutedCall> calls) const {
     const Failure cause = current_failure();
-    for (const RoutedCall& routed : calls) {
-      if (phase_of(routed) > failed) routed.node().raise(group_fault(routed.node(), cause.what()));
-      if (phase_of(routed) == failed && failed != Phase::host) routed.node().raise(cause);
+    for (size_t i = 0; i < calls.size(); ++i) {
+      NodeGroup& node = calls[i].node();
+      if (turns_[i] > failed) node.raise(group_fault(node, cause.what()));
+      if (turns_[i] == failed && failed.second != Phase::host) node.raise(cause);
     }
   }
 
@@ -138,6 +167,7 @@ class GroupRun {
     for (const RoutedCall* routed : phase_) routed->node().calls().mark_finished(routed->node().calls().queued());
   }
 
+  std::vector<Turn> turns_;
   std::vector<const RoutedCall*> phase_;
   std::vector<const RoutedCall*> unfused_;
   std::vector<GroupLauncher::Entry> entries_;

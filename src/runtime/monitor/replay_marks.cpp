@@ -60,7 +60,10 @@ ReplayMarks::Status ReplayMarks::poll() {
   const bool moved = word_->compare_exchange_strong(state, kSeenRunning);
   if (!gpu_.can_query_events()) return {state != kIdle, moved};
   void* const event = event_;
-  return {event != nullptr && !gpu_.has_happened(event), moved};
+  if (event != nullptr && !gpu_.has_happened(event)) return {state != kIdle, moved};
+  state = kSeenRunning;
+  word_->compare_exchange_strong(state, kIdle);
+  return {false, moved};
 }
 
 }  // namespace anyccl::runtime

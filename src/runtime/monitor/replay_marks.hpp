@@ -14,8 +14,9 @@ namespace anyccl::runtime {
 // over.
 //
 // On CUDA a node that writes a value or fills memory slows the whole graph down by several per cent. So there the first
-// mark is a kernel, and the second records an event, which counts as pending from the graph's launch on. HIP's events
-// cannot be queried safely, so its second mark writes "idle".
+// mark is a kernel, and the second records an event, which counts as pending from the graph's launch on. The monitor
+// writes "idle" when it finds that the event has happened, so a graph that is only queued does not count as running.
+// HIP's events cannot be queried safely, so its second mark writes "idle".
 class ReplayMarks {
  public:
   explicit ReplayMarks(Gpu& gpu);

@@ -31,7 +31,7 @@ void Tracker::release_events() {
 }
 
 Tracker::TrackedCall Tracker::before(uint64_t number, void* stream, bool captured, bool reports_stalls) {
-  const bool marked = captured && replay_marks_ && !reports_stalls;
+  const bool marked = captured && marks_replays_ && replay_marks_ && !reports_stalls;
   if (marked) replay_marks_->before(stream);
   return {number, calls_.collective_count(), stream, captured, marked, reports_stalls};
 }

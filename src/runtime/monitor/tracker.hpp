@@ -44,6 +44,9 @@ class Tracker {
   // Ends a call that has left nothing on a stream.
   void after_host_work(uint64_t number);
 
+  // Without the marks, a replay is under a deadline only while the program waits for it in anyccl_wait.
+  void disable_replay_marks() { marks_replays_ = false; }
+
   // Makes `stream` wait for the unfinished calls of our own kernels on another stream, which `other` gives by its
   // identity_of().
   void order_after(const void* other, void* stream);
@@ -80,6 +83,7 @@ class Tracker {
   Gpu* gpu_;
   CallRecord& calls_;
   std::optional<ReplayMarks> replay_marks_;
+  bool marks_replays_ = true;
   std::mutex mutex_;
   std::deque<Pending> pending_;
   std::vector<void*> spare_events_;

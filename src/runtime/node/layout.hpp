@@ -118,10 +118,11 @@ struct NodeHeader {
 
   // One more than the member whose record holds the first fault, or 0 while there is no fault.
   alignas(kLinePair) std::atomic<uint32_t> fault_author;
-  std::atomic<uint32_t> ready;            // This becomes 1 when all members have joined.
-  std::atomic<uint32_t> references;       // The members that may still touch this memory. The last one frees it.
-  std::atomic<uint32_t> fault_relayed;    // This becomes 1 when the other hosts have been told of the fault.
-  std::atomic<uint32_t> shrink_decision;  // The round times kMaxMembers, plus the member whose proposal won.
+  std::atomic<uint32_t> ready;               // This becomes 1 when all members have joined.
+  std::atomic<uint32_t> references;          // The members that may still touch this memory. The last one frees it.
+  std::atomic<uint32_t> fault_relayed;       // This becomes 1 when the other hosts have been told of the fault.
+  std::atomic<uint32_t> shrink_decision;     // The round times kMaxMembers, plus the member whose proposal won.
+  std::atomic<uint64_t> workspace_decision;  // See HybridBackend::makes_workspace.
 
   alignas(kLinePair) Doorbell doorbell;                                   // Ranks sleep on this during a collective.
   alignas(kLinePair) std::array<std::atomic<int32_t>, kMaxMembers> cpus;  // The CPU on which each member last ran.

@@ -56,7 +56,8 @@ Heap::HeapConfig Heap::read_config(const Backend& backend, size_t bytes, const a
           read_count("signals", given.signals, 1024, 1 << 24),
           read_count("barriers", given.barriers, 1024, 1 << 20),
           read_count("streams", given.streams, 8, 1024),
-          forced ? 1 : 0};
+          forced ? 1 : 0,
+          given.symmetric_calls != 0 ? 1 : 0};
 }
 
 Heap::Heap(Backend& backend, const std::shared_ptr<Monitor>& monitor, const Signature& whole, size_t bytes,
@@ -74,6 +75,7 @@ Heap::Heap(Backend& backend, const std::shared_ptr<Monitor>& monitor, const Sign
   }
   allocation_log_.emplace(node, agreement.activity(), kLogEntries * sizeof(uint64_t));
   region_ = share(agreement, backend);
+  region_->has_symmetric_calls = config_.symmetric_calls != 0;
   try {
     find_lsa_team();
     // This step is also a barrier, since no rank may signal before all have cleared their flags.
@@ -109,7 +111,7 @@ void Heap::agree_on_config(Agreement& agreement, const Backend& backend, size_t 
   const auto describe = [](const HeapConfig& config) {
     return base::concat(config.bytes, " bytes (provider=", kProviderNames[static_cast<size_t>(config.provider)],
                         ", signals=", config.signals, ", barriers=", config.barriers, ", streams=", config.streams,
-                        ", force_network=", config.force_network, ")");
+                        ", force_network=", config.force_network, ", symmetric_calls=", config.symmetric_calls, ")");
   };
   const auto rank = static_cast<int>(other - configs.begin());
   throw Failure(ANYCCL_MISMATCH,

@@ -40,6 +40,7 @@ class Heap : public anyccl_heap {
     int32_t barriers;
     int32_t streams;
     int32_t force_network;
+    int32_t symmetric_calls;
 
     bool operator==(const HeapConfig&) const = default;
   };

@@ -36,6 +36,7 @@ struct Region {
   std::vector<char*> peers;
   char* multicast = nullptr;
   bool has_network = false;
+  bool has_symmetric_calls = false;  // See anyccl_heap_options.
   std::string library;
   uint64_t id = 0;  // This is the same on all ranks.
 };

@@ -84,13 +84,15 @@ Plan plan_staged(const Request& request) {
   const Tuning& tuning = request.tuning;
   const bool whole_buffer = Hops == 1 && request.bytes == request.call.bytes();
   size_t largest = tuning.area_packs(request.ranks) / (Hops * request.ranks);
-  // Short rounds keep the staging areas in the cache, but that does not pay for a second barrier.
-  if (longest_slice(request, Hops) > largest * tuning.blocks)
+  if (largest > kWarp) largest = base::round_down(largest, kWarp);
+  if (longest_slice(request, Hops) > largest * tuning.blocks) {
+    // Short rounds keep the staging areas in the cache. One warp is busy with the barrier, and the others should all
+    // have work for each of their unrolled loads.
+    constexpr size_t kWorkers = kThreads - kWarp;
     largest = std::clamp<size_t>(tuning.round_bytes / kPack / (whole_buffer ? 1 : request.ranks), 1, largest);
-  // One warp is busy with the barrier, and the others should all have work for each of their unrolled loads.
-  constexpr size_t kWorkers = kThreads - kWarp;
-  for (const size_t step : {kWarp, kWorkers, 4 * kWorkers}) {
-    if (largest > step) largest = base::round_down(largest, step);
+    for (const size_t step : {kWarp, kWorkers, 4 * kWorkers}) {
+      if (largest > step) largest = base::round_down(largest, step);
+    }
   }
   Plan plan = share_out(request, Hops, tuning.blocks, largest);
   plan.slot_packs = plan.chunk;

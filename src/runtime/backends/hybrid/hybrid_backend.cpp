@@ -41,12 +41,28 @@ bool HybridBackend::prefers_direct(const Call& call) const {
   return (classes >> class_of(larger_buffer(call, node().size())) & 1) != 0;
 }
 
-QueuedBackend& HybridBackend::route(const Call& call) {
+// Making the workspace waits for all ranks. A group must not wait, because a peer may first need another of its calls.
+// Ranks may group their calls differently, so the first rank to reach a call decides for all.
+//
+// The calls that would have used the workspace are numbered. The shared word holds twice the number of the newest one
+// that is decided, plus 1 if that one makes the workspace, after which the word never changes. So a rank that is behind
+// knows that all earlier calls went to `vendor`.
+bool HybridBackend::makes_workspace(bool can_wait) {
+  const uint64_t number = ++calls_without_workspace_;
+  std::atomic<uint64_t>& word = node().header().workspace_decision;
+  uint64_t decided = word.load();
+  while (decided % 2 == 0 && decided / 2 < number) {
+    if (word.compare_exchange_weak(decided, 2 * number + (can_wait ? 1 : 0))) return can_wait;
+  }
+  return decided % 2 == 1 && decided / 2 <= number;
+}
+
+QueuedBackend& HybridBackend::route(const Call& call, bool is_grouped) {
   const bool is_message = is_point_to_point(call.kind);
   const bool prefers = prefers_direct(call);
   if (prefers && !direct_->has_workspace() && !is_message) {
     const Gpu::Scope scope(gpu());
-    if (!is_capturing(call.stream)) return *this;
+    if (makes_workspace(!is_grouped && !is_capturing(call.stream))) return *this;
   }
   has_sent_ |= direct::is_made_of_messages(call.kind);
   return prefers && direct_->has_workspace() ? *direct_ : *vendor_;
@@ -70,6 +86,14 @@ void HybridBackend::make_workspace() {
     if (failure.status() == ANYCCL_UNAVAILABLE) queue()->set_timeout_hint(failure.what());
     log_line(base::concat("using only the vendor back end: ", failure.what()));
   }
+}
+
+// The library takes a heap's memory anywhere, so by default our kernels must not need the ranks to pass the same
+// places.
+void HybridBackend::on_heap_created(const std::shared_ptr<const Region>& region) {
+  const bool is_window = !windows_.empty() && windows_.back().lock() == region;
+  if (!routing_.is_default || region->has_symmetric_calls || is_window) return direct_->on_heap_created(region);
+  dynamic_cast<HeapObserver&>(*vendor_).on_heap_created(region);
 }
 
 std::shared_ptr<Region> HybridBackend::open_window(Agreement& agreement, size_t bytes) {

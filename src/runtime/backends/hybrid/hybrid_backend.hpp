@@ -16,8 +16,8 @@ struct Routing {
   bool is_default = false;
 };
 
-// If `direct` has no workspace yet, the first call that goes to it outside a capture makes one. Until then captured
-// calls go to `vendor`, and so do sends and receives, whose two ranks cannot make it alone.
+// If `direct` has no workspace yet, the first call that goes to it outside a capture and a group makes one. Until then
+// such calls go to `vendor`, and so do sends and receives, whose two ranks cannot make it alone.
 class HybridBackend final : public QueuedBackend, public WindowProvider, public HeapObserver {
  public:
   // The two back ends share their node group and their QueueWatch. `overrides` is ANYCCL_DIRECT_TUNING.
@@ -40,7 +40,7 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   std::string description() const override { return "anyccl's own kernels and " + vendor_->description(); }
 
   // This returns the hybrid back end itself only for a call that is to make the workspace.
-  QueuedBackend& route(const Call& call) override;
+  QueuedBackend& route(const Call& call, bool is_grouped) override;
   void check(const Call& call, BufferSizes sizes) override { direct_->check(call, sizes); }
   Path choose_path(const Call& call) override { return direct_->choose_path(call); }
   bool enqueue(const Call& call, Path path) override;
@@ -50,7 +50,7 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   void register_buffer(void* buffer, size_t bytes) override { vendor_->register_buffer(buffer, bytes); }
   void deregister_buffer(void* buffer) override { vendor_->deregister_buffer(buffer); }
   std::shared_ptr<Region> open_window(Agreement& agreement, size_t bytes) override;
-  void on_heap_created(const std::shared_ptr<const Region>& region) override { direct_->on_heap_created(region); }
+  void on_heap_created(const std::shared_ptr<const Region>& region) override;
 
   // This gives a `vendor` back end. Whether the new communicator also gets our kernels is chosen anew for its ranks.
   std::unique_ptr<Backend> split(const Split& request) override { return vendor_->split(request); }
@@ -59,6 +59,7 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   bool prefers_direct(const Call& call) const;
   Buffers buffers_of(const Call& call) const;
   bool has_sent_on_any_rank();
+  bool makes_workspace(bool can_wait);
   void make_workspace();
 
   std::unique_ptr<QueuedBackend> vendor_;
@@ -68,6 +69,7 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   std::vector<std::weak_ptr<const Region>> windows_;
   // A message may be under way across any collective, so the route of messages changes only while there has been none.
   bool takes_messages_;
+  uint64_t calls_without_workspace_ = 0;
   bool has_sent_ = false;
   bool has_given_up_direct_ = false;
 };

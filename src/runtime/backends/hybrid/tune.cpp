@@ -22,6 +22,14 @@ JsonText report_timing(const Timing& timing) {
                            {"choice", timing.direct_is_chosen ? "direct" : "vendor"}});
 }
 
+void store_if_first(const Agreement& agreement, const TableKey& key, const Table& table) {
+  try {
+    if (agreement.me() == 0) store_table(key, table);
+  } catch (const std::exception& error) {
+    log_line(base::concat("the next process will have to measure again: ", error.what()));
+  }
+}
+
 }  // namespace
 
 Table tune_at_first_use(QueuedBackend& vendor, Agreement& agreement, const TableKey& key,
@@ -37,17 +45,19 @@ Table tune_at_first_use(QueuedBackend& vendor, Agreement& agreement, const Table
     log_line(
         base::concat("timed direct beside vendor in ", base::to_seconds(stopwatch.read()), " s, for ", path_for(key)));
   } catch (const Failure& failure) {
-    if (vendor.node().faulted() || failure.status() == ANYCCL_MISMATCH) throw;
     table.failure = failure.what();
+    if (vendor.node().faulted() && failure.status() == ANYCCL_SYSTEM_ERROR) {
+      // The library's error has ended this communicator, but the program may never make the call that caused it.
+      table.failure_is_final = true;
+      store_if_first(agreement, key, table);
+      throw Failure(failure.status(),
+                    table.failure + "; this was in anyccl's measurement of the GPUs, which ANYCCL_AUTOTUNE=0 turns off",
+                    failure.ranks());
+    }
+    if (vendor.node().faulted() || failure.status() == ANYCCL_MISMATCH) throw;
     table.failure_is_final = has_kernels && failure.status() == ANYCCL_UNAVAILABLE;
   }
-  agreement.run_on_all([&] {
-    try {
-      if (agreement.me() == 0) store_table(key, table);
-    } catch (const std::exception& error) {
-      log_line(base::concat("the next process will have to measure again: ", error.what()));
-    }
-  });
+  agreement.run_on_all([&] { store_if_first(agreement, key, table); });
   return table;
 }
 
