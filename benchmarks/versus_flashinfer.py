@@ -45,7 +45,7 @@ class FlashInfer:
         self.function = ctypes.CDLL(library).flashinfer_norm
         self.function.argtypes = [ctypes.c_int] * 7 + [ctypes.c_void_p] * 7
         elements = max(ROWS) * COLUMNS
-        # Each rank has a buffer and flags for the two-shot kernel, and three buffers of negative zeros for the one-shot.
+        # Each rank has a buffer and flags for the two-shot kernel. The one-shot needs three buffers of negative zeros.
         self.shared = [
             *(torch.zeros(2 * elements, dtype=torch.bfloat16) for _ in range(size)),
             *(torch.zeros(1 << 16, dtype=torch.int32) for _ in range(size)),

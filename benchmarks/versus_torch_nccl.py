@@ -15,11 +15,11 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 import torch.distributed._symmetric_memory as symmetric_memory
+from interleave import name_size
 from torch import Tensor
 from torch.nn import functional
 
 import anyccl.torch
-from interleave import name_size
 
 LAYERS, WIDTH, TOKENS, EPSILON = 16, 2048, 8, 1e-6
 ROUNDS, REPLAYS = 21, 5

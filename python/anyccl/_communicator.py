@@ -107,9 +107,9 @@ class Communicator:
     ) -> Array:
         """Like `all_reduce_rms_norm`, but writes the norm divided by a scale to `quantized`, and returns that.
 
-        `quantized` holds float8_e4m3, or its bits as uint8. `scales` holds float32: one that the call reads if `scaling`
-        is "static", or one for each row that it writes if that is "per_row". `out` gets the unquantised norm, and may be
-        `array`. Without `out`, `array` is left undefined.
+        `quantized` holds float8_e4m3, or its bits as uint8. `scales` holds float32: one that the call reads if
+        `scaling` is "static", or one for each row that it writes if that is "per_row". `out` gets the unquantised norm,
+        and may be `array`. Without `out`, `array` is left undefined.
         """
         if scaling not in ("static", "per_row"):
             raise InvalidArgumentError(

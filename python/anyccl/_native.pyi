@@ -37,7 +37,19 @@ class Communicator:
     def all_reduce_rms_norm(
         self, array: Any, residual: Any, weight: Any, out: Any, epsilon: float, stream: Any, /
     ) -> None: ...
-    def all_reduce_rms_norm_fp8(self, array: Any, residual: Any, weight: Any, out: Any, quantized: Any, scales: Any, per_row: bool, epsilon: float, stream: Any, /) -> None: ...
+    def all_reduce_rms_norm_fp8(
+        self,
+        array: Any,
+        residual: Any,
+        weight: Any,
+        out: Any,
+        quantized: Any,
+        scales: Any,
+        per_row: bool,
+        epsilon: float,
+        stream: Any,
+        /,
+    ) -> None: ...
     def tune(self, max_bytes: int, /) -> bytes: ...
     def wait(self, stream: Any, /) -> None: ...
     def copy(self, to: Any, source: Any, stream: Any, /) -> None: ...

@@ -142,6 +142,10 @@ def test_our_own_kernels_serve_pytorch():
 
 
 def test_tensors_from_the_pool():
+    def read_sum(tensor):
+        dist.all_reduce(tensor)
+        return tensor[0].item()
+
     def work():
         device = share_the_gpu()
         os.environ["ANYCCL_DETERMINISTIC"] = "1"
@@ -160,8 +164,7 @@ def test_tensors_from_the_pool():
             assert small.tolist() == [2] * 8
             dist.barrier()
             with pytest.raises(anyccl.MismatchError, match="symmetric buffers at"):
-                dist.all_reduce(one if rank == 0 else other)
-                one.sum().item()
+                read_sum(one if rank == 0 else other)
 
     anyccl.spawn(work, 2)
 

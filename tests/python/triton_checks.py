@@ -1,6 +1,7 @@
 """What each rank does to check the primitives and the examples on a real GPU. Ranks may be threads or processes."""
 
 import itertools
+import time
 
 import pytest
 import torch
@@ -200,13 +201,20 @@ def a_rank_that_never_arrives(me):
     heap, out, absent = me.new_heap(), zeros(1, torch.int32) + 5, me.size - 1
     kernels.never_signalled.warmup(heap, out, absent, grid=(1,))
     me.host_barrier()
-    if me.rank == 0:
-        me.comm.set_timeout(1)
-        kernels.never_signalled[(1,)](heap, out, absent)
-        assert out.item() == 0
-        with pytest.raises(anyccl.TimeoutError, match="signal 7") as caught:
-            me.comm.wait()
-        assert caught.value.ranks == (absent,)
+    results = []
+
+    def wait_in_vain():
+        if me.rank == 0:
+            me.comm.set_timeout(1)
+            kernels.never_signalled[(1,)](heap, out, absent)
+            results.append(out.item())
+        for _ in range(300):
+            time.sleep(0.1)
+
+    with pytest.raises(anyccl.TimeoutError, match="signal 7") as caught:
+        wait_in_vain()
+    assert (caught.value.ranks, results) == ((absent,), [])
+    assert me.rank != 0 or out.item() == 0
     me.host.barrier()
 
 
