@@ -89,11 +89,12 @@ class Job {
     const std::string blocks = std::to_string(kBlocksOfAllRanks / settings.ranks);
     setenv("NCCL_MAX_CTAS", blocks.c_str(), 1);
     const std::string tuning = base::environment("ANYCCL_DIRECT_TUNING").value_or("") + ",blocks=" + blocks;
+    // Each thread launches all graphs on one stream. These streams come first, so that they get separate hardware
+    // queues.
+    add("direct", "direct", tuning, &streams_);
     add("NCCL", "vendor", "");
-    add("direct", "direct", tuning);
-    for (const std::string& also : settings.also) add(also, "direct", tuning + "," + also);
-    // A thread launches all graphs on one stream, because streams beyond 32 share hardware queues.
-    for (cli::bench::Rank& rank : contenders_[0].ranks) streams_.push_back(rank.comm().stream());
+    std::swap(contenders_[0], contenders_[1]);
+    for (const std::string& also : settings.also) add(also, "direct", fmt::format("{},{}", tuning, also));
     fmt::print("# {} ranks with {} blocks each, {}, {} buffers; microseconds a call\n", settings.ranks, blocks,
                contenders_[0].ranks[0].comm().description(), settings.symmetric ? "symmetric" : "ordinary");
   }
@@ -124,15 +125,19 @@ class Job {
   }
 
  private:
-  void add(const std::string& name, const char* backend, const std::string& tuning) {
+  void add(const std::string& name, const char* backend, const std::string& tuning,
+           std::vector<Stream>* streams = nullptr) {
     setenv("ANYCCL_DIRECT_TUNING", tuning.c_str(), 1);
     Options options;
     options.device = "cuda:0";
     options.backend = backend;
     options.timeout = 5;
     Contender& contender = contenders_.emplace_back(Contender{name, {}});
-    for (Communicator& comm : LocalRanks(settings.ranks, options))
-      contender.ranks.emplace_back(std::move(comm), std::ranges::max(settings.sizes));
+    LocalRanks comms(settings.ranks, options);
+    for (Communicator& comm : comms) {
+      if (streams != nullptr) streams->push_back(comm.stream());
+    }
+    for (Communicator& comm : comms) contender.ranks.emplace_back(std::move(comm), std::ranges::max(settings.sizes));
   }
 
   static void say(size_t rank, const std::string& line) {

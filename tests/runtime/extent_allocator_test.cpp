@@ -23,7 +23,7 @@ class ExtentAllocators : public testing::Test {
 };
 
 TEST_F(ExtentAllocators, TakeTheLowestPlaceThatFitsAndKnowWhatIsAllocated) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   std::vector<bool> used(kGranules);
   used[0] = true;
   std::vector<Extent> live;

@@ -15,7 +15,7 @@ TEST(MatchQueue, FindsWhatASearchFromTheOldestEntryFinds) {
     int tag;
     int value;
   };
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   runtime::MatchQueue<int> queue;
   std::vector<Entry> entries;
   for (int step = 0; step < 20000; ++step) {

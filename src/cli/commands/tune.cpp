@@ -67,8 +67,8 @@ void print_table(const Json& report) {
                fmt::format("{:.1f}", row["direct_us"].get<double>()),
                fmt::format("{:.1f}", row["vendor_us"].get<double>()), row["choice"].get<std::string>());
   }
-  fmt::print("Settings of direct: {}\n",
-             report["settings"] == "" ? "the defaults" : report["settings"].get<std::string>());
+  const std::string settings = report["settings"];
+  fmt::print("Settings of direct: {}\n", settings.empty() ? "the defaults" : settings);
   fmt::print("Stored in {}. Communicators like this one will follow it.\n",
              base::printable(report["table"].get<std::string>()));
 }

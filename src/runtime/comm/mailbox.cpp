@@ -41,6 +41,10 @@ MemberSet required_among(const NodeGroup& node, const MemberSet& members) {
 
 void Mailbox::Mutex::lock() {
   if (held == this) fail(ANYCCL_INVALID_ARGUMENT, "a signal handler cannot use a mailbox that its thread is using");
+  lock_again();
+}
+
+void Mailbox::Mutex::lock_again() {
   const Mutex* const before = std::exchange(held, this);
   std::atomic_signal_fence(std::memory_order_seq_cst);
   mutex_.lock();
@@ -79,7 +83,8 @@ class Mailbox::Waiter final : public Operation {
   Doorbell* doorbell() const override { return &mailbox_.doorbell_; }
 
   void abandon() noexcept override {
-    const std::lock_guard lock(mailbox_.mutex_);
+    mailbox_.mutex_.lock_again();
+    const std::lock_guard lock(mailbox_.mutex_, std::adopt_lock);
     mailbox_.step();
   }
 
@@ -99,6 +104,7 @@ Mailbox::Mailbox(HostBackend& backend)
   for (size_t peer = 0; peer < node_.size(); ++peer) listen(static_cast<int>(peer));
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): locking fails only in a thread that is using the mailbox.
 Mailbox::~Mailbox() {
   std::unique_lock lock(mutex_);
   closing_ = true;
@@ -149,7 +155,10 @@ int Mailbox::wait(uint64_t ticket) {
     fail(ANYCCL_INVALID_ARGUMENT, "mailbox_wait: another thread is waiting for ticket ", ticket);
   ++waiters_;
   const base::ScopeExit leave([&] {
-    if (!lock.owns_lock()) lock.lock();
+    if (!lock.owns_lock()) {
+      mutex_.lock_again();
+      lock = std::unique_lock(mutex_, std::adopt_lock);
+    }
     --waiters_;
     // After a fault the queues may still point to the message, but nothing reads them any more.
     messages_.erase(ticket);

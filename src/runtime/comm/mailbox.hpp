@@ -39,6 +39,8 @@ class Mailbox {
   class Mutex {
    public:
     void lock();
+    // For a call that has held the mutex before, and so is known not to have interrupted its holder.
+    void lock_again();
     void unlock();
 
    private:

@@ -105,12 +105,13 @@ Plan plan_zero_copy(const Request& request) {
   return share_out(request, hops, blocks_for(request, hops, device::direct::kMostRanks / request.ranks), kLargestChunk);
 }
 
-// The fused kernels take rows of whole packs. This is 0 for any other call.
-size_t fused_row_packs(const Request& request) {
-  const Call& call = request.call;
-  if (call.norm == nullptr || request.tuning.fused_rows == 0) return 0;
-  const size_t bytes = call.norm->columns * traits(call.dtype).bytes;
-  return bytes % kPack == 0 ? bytes / kPack : 0;
+size_t row_bytes(const Request& request) { return request.call.norm->columns * traits(request.call.dtype).bytes; }
+size_t fused_row_packs(const Request& request) { return row_bytes(request) / kPack; }
+
+// The fused kernels take rows of whole packs.
+bool can_fuse(const Request& request) {
+  return request.call.norm != nullptr && request.tuning.fused_rows != 0 && row_bytes(request) != 0 &&
+         row_bytes(request) % kPack == 0;
 }
 
 Plan plan_fused(const Request& request, size_t hops, size_t most_rows) {
@@ -127,7 +128,7 @@ Plan plan_ll_fused(const Request& request) {
 }
 
 bool ll_fused_applies(const Request& request) {
-  if (fused_row_packs(request) == 0) return false;
+  if (!can_fuse(request)) return false;
   const Plan plan = plan_ll_fused(request);
   return plan.rows_at_a_time <= request.tuning.fused_rows &&
          fits_ll_buffer(request, plan.blocks * plan.hops * request.ranks * plan.slot_packs);
@@ -143,9 +144,7 @@ size_t rows_in_area(const Request& request) {
   return slot_packs * (hops == 2 ? request.ranks : 1) / fused_row_packs(request);
 }
 
-bool staged_fused_applies(const Request& request) {
-  return fused_row_packs(request) != 0 && rows_in_area(request) != 0;
-}
+bool staged_fused_applies(const Request& request) { return can_fuse(request) && rows_in_area(request) != 0; }
 
 Plan plan_staged_fused(const Request& request) {
   constexpr size_t kNormalisedTogether = 4;

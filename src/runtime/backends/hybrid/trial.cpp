@@ -44,6 +44,12 @@ Trial::Trial(QueuedBackend& vendor, Agreement& agreement, std::string overrides,
     });
     workspace_.emplace(agreement, gpu_, tuning_, nullptr, vendor.shared_node());
     direct::check_links(agreement, gpu_, {gpu_, *kernels_, *workspace_, tuning_, nullptr});
+    // The streams of threads that share a GPU may share a hardware queue, where one blocks the other. Our kernel then
+    // gives up, whereas the library's would wait until the communicator's deadline.
+    agreement.run_on_all([&] {
+      enqueue(Call{.stream = watch_->stream()}, {Buffers::ordinary, ""}, 1);
+      wait();
+    });
     heaps_.emplace_back(regions_.emplace_back(share_by_ipc(agreement, gpu_, 2 * largest)));
     memory_[static_cast<size_t>(Buffers::symmetric)] = regions_.back()->base;
   } catch (...) {
