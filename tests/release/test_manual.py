@@ -67,7 +67,7 @@ class Scenes:
             shutil.copytree(FAKES / "host-22703", self.folder / name)
         return "geometric mean"
 
-    def direct(self):
+    def tuning(self):
         self.fake_gpus()
         self.set("ANYCCL_DIRECT_TUNING", "box=65536,staging=65536")
         return "Stored in"

@@ -115,7 +115,8 @@ TEST(Heaps, UnequalAllocationsAreAFaultOfAllRanks) {
   platform_named("shm").run(2, [](Communicator& comm) {
     SymmetricHeap heap(comm, 1024);
     if (comm.rank() == 0) heap.alloc<char>(100);
-    line_up(comm);
+    // A barrier of `comm` itself would get the fault, if rank 0 were slow to leave it.
+    Communicator().barrier();
     const auto go_on = [&] {
       if (comm.rank() == 1) heap.alloc<char>(200);
       comm.barrier();
