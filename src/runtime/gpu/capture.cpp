@@ -1,6 +1,14 @@
 #include "runtime/gpu/capture.hpp"
 
+#include "base/fork.hpp"
+
 namespace anyccl::runtime {
+
+void leave_to_graphs(void* event) {
+  static auto* const events = new std::vector<void*>;
+  const std::lock_guard lock(base::process_mutex());
+  events->push_back(event);
+}
 
 Capture::Capture(const Gpu& gpu, void* stream) : driver_(gpu.driver()), stream_(stream) {
   int status = 0;

@@ -11,6 +11,9 @@ namespace anyccl::runtime {
 
 using Nodes = std::vector<void*>;
 
+// Keeps an event until the process ends. A graph may outlive its communicator, and must then still have its events.
+void leave_to_graphs(void* event);
+
 class Capture {
  public:
   // The stream must be capturing.

@@ -32,6 +32,7 @@ ReplayMarks::ReplayMarks(Gpu& gpu)
 // A graph may outlive its communicator, and would go on using its marks.
 ReplayMarks::~ReplayMarks() {
   if (!is_used_) gpu_.return_pinned(word_);
+  if (event_ != nullptr) leave_to_graphs(event_);
 }
 
 void ReplayMarks::before(void* stream) {

@@ -18,7 +18,7 @@
 namespace anyccl::runtime {
 namespace {
 
-uint32_t round_of(uint32_t decision) { return decision / kMaxMembers; }
+uint32_t round_of(uint32_t decision) { return decision / uint32_t{kMaxMembers}; }
 
 MemberSet survivors_of(const NodeGroup& node, uint32_t decision) {
   if (decision != 0) return node.member(decision % kMaxMembers).survivors[round_of(decision) % 2];

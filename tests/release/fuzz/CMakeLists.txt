@@ -21,4 +21,4 @@ endfunction()
 anyccl_add_fuzzer(fatbin)
 set(src ${PROJECT_SOURCE_DIR}/src)
 anyccl_add_fuzzer(text ${src}/cli/status/diagnosis.cpp ${src}/cli/status/records.cpp
-  ${src}/runtime/backends/hybrid/table.cpp ${src}/runtime/core/json_text.cpp)
+  ${src}/runtime/backends/direct/tuning.cpp ${src}/runtime/backends/hybrid/table.cpp ${src}/runtime/core/json_text.cpp)

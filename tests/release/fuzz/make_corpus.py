@@ -66,7 +66,7 @@ def make_texts(corpus, _):
         files("tests/stored/snapshot-1/*/*.txt"),
         files("tests/stored/snapshot-1/*.toml"),
         [b'FLAGS = [\n  "a"] if x else []  # c\ncxx_library(deps = ["root//comms/lib:a", \'../../../stable/x\'],\n)'],
-        files("tests/stored/tuning-1/*"),
+        files("tests/stored/tuning-*/*"),
         files("tests/stored/dump-1/*"),
     ]
     for reader, texts in enumerate(samples):

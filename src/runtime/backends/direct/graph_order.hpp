@@ -12,9 +12,8 @@ class GraphOrder {
   explicit GraphOrder(const Gpu& gpu) : gpu_(gpu) {}
   GraphOrder(const GraphOrder&) = delete;
   GraphOrder& operator=(const GraphOrder&) = delete;
-  // A graph may outlive its communicator, and must then still have its event.
   ~GraphOrder() {
-    if (event_ != nullptr && !has_graphs_) gpu_.destroy_event(event_);
+    if (event_ != nullptr) has_graphs_ ? leave_to_graphs(event_) : gpu_.destroy_event(event_);
   }
 
   // These go around the launch of a kernel that is being captured.

@@ -1,11 +1,13 @@
 #include "runtime/backends/direct/tuning.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "anyccl/device/platform.hpp"
 #include "base/align.hpp"
 #include "base/environment.hpp"
 #include "device/direct/message_arguments.hpp"
 #include "runtime/core/overrides.hpp"
-#include "runtime/symmetric/region.hpp"
 
 namespace anyccl::runtime::direct {
 namespace {
@@ -80,22 +82,6 @@ Tuning tuning_for(size_t ranks, size_t resident_blocks, const std::string& setti
   // The LL buffers start as zeros, which the kernels must have time to replace before the epoch wraps to 0.
   tuning.first_epoch = std::clamp<size_t>(tuning.first_epoch, 1, UINT32_MAX - device::direct::kLlSlots);
   return tuning;
-}
-
-Tuning agree_on_tuning(Agreement& agreement, const Gpu& gpu, const std::string& settings) {
-  const size_t sharers = count_gpu_sharing(agreement, gpu).most_anywhere;
-  // Each block takes a whole multiprocessor, and the ranks that share a GPU divide those between them.
-  const size_t resident_blocks =
-      std::ranges::min(agreement.gather([&] { return static_cast<size_t>(gpu.processor_count()); })) / sharers;
-  const std::vector<Tuning> tunings =
-      agreement.gather([&] { return tuning_for(agreement.size(), resident_blocks, settings); });
-  const auto other = std::ranges::adjacent_find(tunings, std::not_equal_to());
-  if (other == tunings.end()) return tunings[0];
-  const auto rank = static_cast<int>(other - tunings.begin());
-  throw Failure(
-      ANYCCL_MISMATCH,
-      base::concat("ranks ", rank, " and ", rank + 1, " disagree on ANYCCL_DIRECT_TUNING; set it alike on all"),
-      {rank, rank + 1});
 }
 
 std::string tuning_overrides() {

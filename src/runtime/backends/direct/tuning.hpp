@@ -3,9 +3,6 @@
 
 #include <string>
 
-#include "runtime/backend/agreement.hpp"
-#include "runtime/gpu/gpu.hpp"
-
 namespace anyccl::runtime::direct {
 
 // All ranks have the same. The thresholds are in bytes, and are compared with the larger of a call's two buffers.
@@ -40,9 +37,6 @@ struct Tuning {
 
 // `settings` has the form of ANYCCL_DIRECT_TUNING. It throws if they are not valid.
 Tuning tuning_for(size_t ranks, size_t resident_blocks, const std::string& settings);
-
-// All ranks call this together. It throws ANYCCL_MISMATCH if their settings differ.
-Tuning agree_on_tuning(Agreement& agreement, const Gpu& gpu, const std::string& settings);
 
 // Returns ANYCCL_DIRECT_TUNING, and throws if it is not valid.
 std::string tuning_overrides();

@@ -49,6 +49,22 @@ size_t bytes_of(const MessageArguments& queues) {
 
 }  // namespace
 
+Tuning agree_on_tuning(Agreement& agreement, const Gpu& gpu, const std::string& settings) {
+  const size_t sharers = count_gpu_sharing(agreement, gpu).most_anywhere;
+  // Each block takes a whole multiprocessor, and the ranks that share a GPU divide those between them.
+  const size_t resident_blocks =
+      std::ranges::min(agreement.gather([&] { return static_cast<size_t>(gpu.processor_count()); })) / sharers;
+  const std::vector<Tuning> tunings =
+      agreement.gather([&] { return tuning_for(agreement.size(), resident_blocks, settings); });
+  const auto other = std::ranges::adjacent_find(tunings, std::not_equal_to());
+  if (other == tunings.end()) return tunings[0];
+  const auto rank = static_cast<int>(other - tunings.begin());
+  throw Failure(
+      ANYCCL_MISMATCH,
+      base::concat("ranks ", rank, " and ", rank + 1, " disagree on ANYCCL_DIRECT_TUNING; set it alike on all"),
+      {rank, rank + 1});
+}
+
 Workspace::Workspace(Agreement& agreement, Gpu& gpu, const Tuning& tuning, const std::shared_ptr<Monitor>& monitor,
                      const std::shared_ptr<NodeGroup>& node)
     : channel_bytes_(channel_bytes_for(tuning, node->size())),

@@ -7,6 +7,9 @@
 
 namespace anyccl::runtime::direct {
 
+// All ranks call this together. It throws ANYCCL_MISMATCH if their settings differ.
+Tuning agree_on_tuning(Agreement& agreement, const Gpu& gpu, const std::string& settings);
+
 // The GPU memory through which the kernels of one communicator exchange data. Channel 0 is for the collectives that are
 // queued directly, and the others are for those in graphs. Messages have queues of their own.
 class Workspace {
