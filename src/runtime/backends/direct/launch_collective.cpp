@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "anyccl/device/platform.hpp"
 #include "base/align.hpp"
 #include "base/hash.hpp"
 #include "runtime/backends/direct/launcher.hpp"

@@ -2,6 +2,7 @@
 // depends only on its size, on its kind of call, on its two ranks, and on the layout of the workspace.
 #include <algorithm>
 
+#include "anyccl/device/platform.hpp"
 #include "base/align.hpp"
 #include "base/reused.hpp"
 #include "runtime/backends/direct/launcher.hpp"

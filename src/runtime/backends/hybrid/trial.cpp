@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "anyccl/device/platform.hpp"
 #include "base/align.hpp"
 #include "base/hash.hpp"
 #include "base/scope_exit.hpp"
