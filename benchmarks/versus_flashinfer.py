@@ -119,7 +119,7 @@ def main() -> None:
     torch.set_default_device("cuda")
     peer, ranks = FlashInfer(options.library, options.ranks), Ranks(options.ranks)
     ratios = []
-    # With a scale for each row, FlashInfer's kernels do not finish when eight ranks share the GPU.
+    # With a scale for each row, the comparison hangs when eight ranks share the GPU, apparently in FlashInfer.
     scalings: tuple[Scaling, ...] = ("static", "per_row") if options.ranks < 8 else ("static",)
     for scaling in scalings:
         for rows in ROWS:
