@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/environment.hpp"
 #include "runtime/backend/agreement.hpp"
 #include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/direct/link_check.hpp"
@@ -78,9 +77,7 @@ Demands demands_of(const NodeGroup& node) {
 // Processes that share a GPU without MPS take turns on it, for milliseconds each.
 const char* sharing_of(const NodeGroup& node, const Gpu& gpu, size_t gpus) {
   if (gpus == node.size()) return "";
-  bool is_one_process = true;
-  node.peers().for_each([&](size_t member) { is_one_process &= node.shares_process(member); });
-  return is_one_process ? "threads" : gpu.uses_mps() ? "mps" : "processes";
+  return node.is_one_process() ? "threads" : gpu.uses_mps() ? "mps" : "processes";
 }
 
 // By default only set-ups on which our kernels have been run are measured. A program that names its library wants that

@@ -69,6 +69,12 @@ class NodeGroup {
   void check_oversubscription();
   bool oversubscribed() const { return oversubscribed_; }
   bool shares_process(size_t index) const { return members_[index].process == arena_->process(); }
+  // Whether all members are threads of this process.
+  bool is_one_process() const {
+    bool all = true;
+    peers().for_each([&](size_t member) { all &= shares_process(member); });
+    return all;
+  }
 
   void publish_cpu() const {
     const int cpu = sched_getcpu();

@@ -51,8 +51,7 @@ class IpcRegion final : public Region {
 
   void share(Agreement& agreement, size_t size) {
     const NodeGroup& node = agreement.node();
-    bool has_other_processes = false;
-    node.peers().for_each([&](size_t member) { has_other_processes |= !node.shares_process(member); });
+    const bool has_other_processes = !node.is_one_process();
     const std::vector<Export> exports = agreement.gather([&] {
       Allocation::publish(held_.emplace_back(std::make_shared<Allocation>(gpu_, size)));
       base = held_[0]->data();

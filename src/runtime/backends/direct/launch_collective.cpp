@@ -14,10 +14,6 @@ using device::direct::Action;
 using device::direct::Arguments;
 using device::direct::Slice;
 
-Slice slice_of(const void* buffer, const Part& part) {
-  return part.bytes != 0 ? Slice{static_cast<char*>(const_cast<void*>(buffer)) + part.offset, part.bytes} : Slice{};
-}
-
 // With two hops, each rank completes one share of the buffer.
 Part share_of(const Call& call, const Plan& plan, int rank) {
   const size_t longest = plan.packs * device::kPackBytes;

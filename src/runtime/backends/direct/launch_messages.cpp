@@ -34,7 +34,7 @@ class MessageKernels {
     if (part.bytes == 0) return;
     const size_t index = added_[is_send ? 1 : 0][static_cast<size_t>(peer)]++;
     if (index == launches_.size()) launches_.push_back({workspace_.queues()});
-    const device::direct::Slice slice{static_cast<char*>(const_cast<void*>(buffer)) + part.offset, part.bytes};
+    const device::direct::Slice slice = slice_of(buffer, part);
     Launch& launch = launches_[index];
     if (peer != launch.arguments.rank) return add_message(launch, is_send, peer, slice, together);
     if (is_send) return add_own_source(launch, slice, together);

@@ -8,6 +8,12 @@
 
 namespace anyccl::runtime::direct {
 
+// An empty part has no address, since its buffer may be null.
+inline device::direct::Slice slice_of(const void* buffer, const Part& part) {
+  if (part.bytes == 0) return {};
+  return {static_cast<char*>(const_cast<void*>(buffer)) + part.offset, part.bytes};
+}
+
 // The heaps that hold those of a call's buffers which the peers need to reach.
 struct Placement {
   std::shared_ptr<const Region> in;

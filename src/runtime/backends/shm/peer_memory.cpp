@@ -7,9 +7,7 @@
 
 namespace anyccl::runtime::shm {
 
-PeerMemory::PeerMemory(NodeGroup& node) : node_(node), pids_(node.size()) {
-  node.peers().for_each([&](size_t member) { one_process_ &= node.shares_process(member); });
-}
+PeerMemory::PeerMemory(NodeGroup& node) : node_(node), one_process_(node.is_one_process()), pids_(node.size()) {}
 
 BufferLocation PeerMemory::locate(const void* buffer, size_t bytes) const {
   BufferLocation location;

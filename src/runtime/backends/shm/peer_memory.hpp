@@ -70,7 +70,7 @@ class PeerMemory {
   pid_t pid_of(size_t member);
 
   NodeGroup& node_;
-  bool one_process_ = true;
+  bool one_process_;
   std::vector<pid_t> pids_;
 };
 
