@@ -1,10 +1,9 @@
-// Times the direct back end beside NCCL 2.30 or later, with ranks as threads that share one NVIDIA GPU. Every contender
-// is replayed from a graph, in turn with the others, and its result is checked. NCCL's calls are captured through the
-// vendor back end, which adds nothing to their graphs.
+// Times the direct back end beside NCCL 2.30 or later, with ranks that share one NVIDIA GPU. They are threads, or the
+// processes of a launcher under scripts/with-mps. Every contender is replayed from a graph, in turn with the others,
+// and its result is checked. NCCL's calls are captured through the vendor back end, which adds nothing to their graphs.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <barrier>
 #include <deque>
 #include <map>
 #include <thread>
@@ -26,6 +25,7 @@ constexpr int kBlocksOfAllRanks = 128;
 
 struct Settings {
   int ranks = 2;
+  bool launched = false;
   int rounds = 9;
   std::vector<std::string> collectives = {"all_reduce", "all_gather", "reduce_scatter"};
   std::vector<size_t> sizes = {8 * kKiB, 128 * kKiB, kMiB, 4 * kMiB, 16 * kMiB, 64 * kMiB};
@@ -82,7 +82,19 @@ struct Contender {
   std::deque<cli::bench::Rank> ranks;
 };
 
-// The ranks' threads share this. NCCL is the first contender, and `direct` with its default settings the second.
+// Creates the ranks that this process drives.
+std::vector<Communicator> create_ranks(const Options& options) {
+  std::vector<Communicator> comms;
+  if (settings.launched) {
+    comms.emplace_back(options);
+  } else {
+    for (Communicator& comm : LocalRanks(settings.ranks, options)) comms.push_back(std::move(comm));
+  }
+  return comms;
+}
+
+// The ranks' threads share this, and `rank` counts the ranks of this process. NCCL is the first contender, and `direct`
+// with its default settings the second.
 class Job {
  public:
   Job() {
@@ -95,8 +107,8 @@ class Job {
     add("NCCL", "vendor", "");
     std::swap(contenders_[0], contenders_[1]);
     for (const std::string& also : settings.also) add(also, "direct", fmt::format("{},{}", tuning, also));
-    fmt::print("# {} ranks with {} blocks each, {}, {} buffers; microseconds a call\n", settings.ranks, blocks,
-               contenders_[0].ranks[0].comm().description(), settings.symmetric ? "symmetric" : "ordinary");
+    say(0, fmt::format("# {} ranks with {} blocks each, {}, {} buffers; microseconds a call", settings.ranks, blocks,
+                       contenders_[0].ranks[0].comm().description(), settings.symmetric ? "symmetric" : "ordinary"));
   }
 
   void run(size_t rank) {
@@ -108,7 +120,7 @@ class Job {
       if (std::ranges::count(settings.collectives, collective.name) == 0) continue;
       for (size_t fewer = 0; fewer <= (settings.odd ? 1 : 0); ++fewer) {
         for (const size_t bytes : settings.sizes) {
-          const size_t parts = collective.wide_in || collective.wide_out ? times_.size() : 1;
+          const size_t parts = collective.wide_in || collective.wide_out ? static_cast<size_t>(settings.ranks) : 1;
           const Case what{
               &collective, settings.dtype, settings.op, 0, bytes / parts / anyccl_dtype_size(settings.dtype) - fewer,
               false};
@@ -133,15 +145,15 @@ class Job {
     options.backend = backend;
     options.timeout = 5;
     Contender& contender = contenders_.emplace_back(Contender{name, {}});
-    LocalRanks comms(settings.ranks, options);
+    std::vector<Communicator> comms = create_ranks(options);
     for (Communicator& comm : comms) {
       if (streams != nullptr) streams->push_back(comm.stream());
     }
     for (Communicator& comm : comms) contender.ranks.emplace_back(std::move(comm), std::ranges::max(settings.sizes));
   }
 
-  static void say(size_t rank, const std::string& line) {
-    if (rank != 0) return;
+  void say(size_t rank, const std::string& line) const {
+    if (hosts_[rank].rank() != 0) return;
     fmt::print("{}\n", line);
     std::fflush(stdout);
   }
@@ -156,7 +168,7 @@ class Job {
     for (Contender& contender : contenders_) {
       cli::bench::Rank& own = contender.ranks[rank];
       own.prepare(what, pattern);
-      barrier_.arrive_and_wait();
+      hosts_[rank].barrier();
       graphs.push_back(own.comm().capture(own.stream(), [&] {
         for (int i = 0; i < calls; ++i) own.issue();
       }));
@@ -164,15 +176,15 @@ class Job {
     std::vector<std::vector<double>> times(graphs.size());
     for (int round = 0; round < settings.rounds; ++round) {
       for (size_t i = 0; i < graphs.size(); ++i) {
-        barrier_.arrive_and_wait();
+        hosts_[rank].barrier();
+        double us = 0;
         try {
-          times_[rank] =
-              stopwatch.microseconds_of(graphs[i], contenders_[i].ranks[rank].comm(), streams_[rank]) / calls;
+          us = stopwatch.microseconds_of(graphs[i], contenders_[i].ranks[rank].comm(), streams_[rank]) / calls;
         } catch (const Error& error) {
           throw std::runtime_error(contenders_[i].name + ": " + error.what());
         }
-        barrier_.arrive_and_wait();
-        times[i].push_back(std::ranges::max(times_));
+        check(anyccl_all_reduce(hosts_[rank].get(), &us, &us, 1, ANYCCL_F64, ANYCCL_MAX, nullptr));
+        times[i].push_back(us);
       }
     }
     for (Contender& contender : contenders_) {
@@ -186,11 +198,14 @@ class Job {
 
   std::deque<Contender> contenders_;
   std::vector<Stream> streams_;
-  std::barrier<> barrier_{settings.ranks};
-  std::vector<double> times_ = std::vector<double>(static_cast<size_t>(settings.ranks));
+  std::vector<Communicator> hosts_ = create_ranks({});
 };
 
 void run() {
+  int launched = 0;
+  check(anyccl_launcher_place(nullptr, &launched, nullptr, nullptr));
+  settings.launched = launched != 0;
+  if (settings.launched) settings.ranks = launched;
   for (const auto& [variable, value] :
        {std::pair{"NCCL_MULTI_RANK_GPU_ENABLE", "1"},
         {"NCCL_NVLS_ENABLE", "0"},
@@ -206,8 +221,9 @@ void run() {
   }
   Job job;
   std::vector<std::jthread> threads;
-  threads.reserve(static_cast<size_t>(settings.ranks));
-  for (size_t rank = 0; rank < static_cast<size_t>(settings.ranks); ++rank) {
+  const size_t driven = settings.launched ? 1 : static_cast<size_t>(settings.ranks);
+  threads.reserve(driven);
+  for (size_t rank = 0; rank < driven; ++rank) {
     threads.emplace_back([&job, rank] {
       try {
         job.run(rank);
@@ -229,7 +245,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   for (const Collective& collective : anyccl::cli::bench::all_collectives()) names.emplace_back(collective.name);
   CLI::App app("The direct back end beside NCCL, with ranks that share one GPU");
   app.add_option("collectives", settings.collectives)->check(CLI::IsMember(names));
-  app.add_option("--ranks", settings.ranks)->check(CLI::Range(2, 8));
+  app.add_option("--ranks", settings.ranks, "Threads, unless a launcher has started the ranks")
+      ->check(CLI::Range(2, 8));
   app.add_option("--rounds", settings.rounds)->check(CLI::PositiveNumber);
   app.add_option("--sizes", settings.sizes, "The bytes of the larger buffer")->transform(CLI::AsSizeValue(false));
   std::map<std::string, anyccl_dtype> dtypes;
