@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 # No file below the first folder may include one below the second. The runtime and the release tools share only base/,
-# and the command and the Python package reach the runtime through its public headers.
-FORBIDDEN = [("runtime", "release"), ("release", "runtime"), ("cli", "runtime"), ("python", "runtime")]
+# and the command, the Python package and the drop-in reach the runtime through its public headers.
+FORBIDDEN = [("runtime", "release"), *((user, "runtime") for user in ("release", "cli", "python", "drop_in"))]
 SOURCE_SUFFIXES = {".c", ".cpp", ".cu", ".h", ".hpp", ".in", ".inc"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -11,6 +11,7 @@ add_library(anyccl_cli STATIC
   commands/bitcode_report.cpp
   commands/completion.cpp
   commands/doctor.cpp
+  commands/exec.cpp
   commands/run.cpp
   commands/status.cpp
   commands/tune.cpp
@@ -76,6 +77,7 @@ anyccl_compile_by_folder(anyccl_cli)
 add_executable(anyccl_command commands/main.cpp)
 target_link_libraries(anyccl_command PRIVATE anyccl_cli)
 set_target_properties(anyccl_command PROPERTIES OUTPUT_NAME anyccl)
+add_dependencies(anyccl_command anyccl_preload)
 if(TARGET anyccl_bitcode)
   add_dependencies(anyccl_command anyccl_bitcode)
 endif()

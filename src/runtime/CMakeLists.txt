@@ -27,6 +27,7 @@ add_library(anyccl_runtime OBJECT
   api/collectives.cpp
   api/errors.cpp
   api/heap.cpp
+  api/intercept.cpp
   api/lifecycle.cpp
   api/mailbox.cpp
   api/memory.cpp
@@ -81,7 +82,6 @@ add_library(anyccl_runtime OBJECT
   bootstrap/folder.cpp
   bootstrap/launcher.cpp
   bootstrap/local_bootstrap.cpp
-  bootstrap/local_socket.cpp
   bootstrap/peer_info.cpp
   comm/backend_table.cpp
   comm/choose.cpp
@@ -89,6 +89,7 @@ add_library(anyccl_runtime OBJECT
   comm/create.cpp
   comm/derive.cpp
   comm/group.cpp
+  comm/intercept.cpp
   comm/mailbox.cpp
   comm/run_call.cpp
   comm/setup_call.cpp

@@ -5,6 +5,7 @@
 
 namespace anyccl::cli {
 
+Command exec_command();
 Command run_command();
 Command bench_command();
 Command doctor_command();

@@ -70,7 +70,8 @@ const Command* command_named(const std::vector<Command>& commands, const std::ve
 }
 
 int dispatch(const std::vector<std::string>& arguments, std::optional<int>& code_of_errors) {
-  std::vector<Command> commands = {run_command(), bench_command(), doctor_command(), status_command(), tune_command()};
+  std::vector<Command> commands = {exec_command(),   run_command(),    bench_command(),
+                                   doctor_command(), status_command(), tune_command()};
   std::ranges::copy(release_commands(), std::back_inserter(commands));
   commands.push_back(completion_command(commands));
   CLI::App app("Collectives through one API on NCCL, RCCL and CPUs, and the tools to ship such a library.", "anyccl");

@@ -23,16 +23,6 @@ anyccl_status submit(anyccl_comm* comm, const Call& call) {
   return guarded_in_group([&] { unwrap(traits(call.kind).name, comm).submit(call); });
 }
 
-// Arguments that the collective does not take must not reach its signature, where the ranks would compare them.
-Call without_unused_arguments(Call call) {
-  const CollectiveTraits& collective = traits(call.kind);
-  if (collective.family == CollectiveFamily::barrier) return {.kind = call.kind, .stream = call.stream};
-  if (!collective.reduces) call.op = ANYCCL_SUM;
-  if (!collective.rooted) call.root = 0;
-  if (collective.family != CollectiveFamily::point_to_point) call.peer = 0;
-  return call;
-}
-
 void submit_described(anyccl_comm* comm, const anyccl_call& given) {
   check_collective(given.collective);
   const Call call = without_unused_arguments({given.collective, given.in, given.out, given.count, given.dtype, given.op,

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "anyccl/intercept.h"
 #include "runtime/backend/backend.hpp"
 #include "runtime/core/checks.hpp"
 #include "runtime/monitor/queue_watch.hpp"
@@ -48,6 +49,20 @@ class QueuedBackend : public Backend {
   // Queues the call, and returns whether that has included its norm.
   virtual bool enqueue(const Call& call, Path path) = 0;
 
+  struct InterceptedRoute {
+    QueuedBackend* backend;
+    const char* why_library;  // This is null if the call goes to our own kernels.
+  };
+  // For anyccl_intercept, this takes the place of route() and check(). `can_wait` lets the call wait for all ranks.
+  virtual InterceptedRoute route_intercepted(const Call& /*call*/, anyccl_preference /*preference*/,
+                                             bool /*can_wait*/) {
+    fail(ANYCCL_INVALID_ARGUMENT, "intercept: the communicator is not from anyccl_comm_attach");
+  }
+  // Once the call is on record, this does what route() has put off, and returns the back end that runs the call.
+  virtual InterceptedRoute settle_route(const Call& /*call*/) { return {this, nullptr}; }
+  // Says why a vendor's library has not got our kernels beside it.
+  void set_why_alone(const std::string& why) { why_alone_ = why; }
+
   // Without a launcher, the calls of a group are simply queued one after another.
   virtual GroupLauncher* group_launcher(const Call& /*call*/) { return nullptr; }
 
@@ -67,6 +82,7 @@ class QueuedBackend : public Backend {
   void wait(void* stream) final;
 
  protected:
+  const std::string& why_alone() const { return why_alone_; }
   // These throw unless the buffers are in this GPU's memory, in managed memory or in a heap. A reduction's must also be
   // aligned for its elements.
   void check_buffers(const Call& call, BufferSizes sizes) const;
@@ -77,6 +93,7 @@ class QueuedBackend : public Backend {
 
   Gpu* gpu_;
   std::shared_ptr<QueueWatch> queue_;
+  std::string why_alone_;
   mutable std::array<std::atomic<uintptr_t>, 256> gpu_pages_{};  // A cache of pages that are known to be usable.
 };
 

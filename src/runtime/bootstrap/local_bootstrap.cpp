@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "base/hash.hpp"
+#include "base/local_socket.hpp"
 #include "base/process.hpp"
 #include "base/stopwatch.hpp"
 #include "runtime/bootstrap/failed_rank.hpp"
-#include "runtime/bootstrap/local_socket.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/node/faults.hpp"
 #include "runtime/progress/operation.hpp"
@@ -18,6 +18,7 @@ namespace anyccl::runtime {
 namespace {
 
 using base::Clock;
+using base::LocalSocket;
 using namespace std::chrono_literals;
 
 constexpr auto kCheckEvery = 100ms;
@@ -241,7 +242,11 @@ std::shared_ptr<NodeGroup> join_as_client(const LocalBootstrap& bootstrap, const
   if (answer.refusal.status != ANYCCL_OK) throw read_fault(answer.refusal);
   await_message();
   try {
-    const std::shared_ptr<Arena> arena = Arena::attach(answer.arena_token, [&] { return host.receive_descriptor(); });
+    const std::shared_ptr<Arena> arena = Arena::attach(answer.arena_token, [&] {
+      base::Descriptor memory = host.receive_descriptor();
+      if (!memory) fail(ANYCCL_PEER_LOST, "the first rank to arrive exited while the communicator was being created");
+      return memory;
+    });
     return std::make_shared<NodeGroup>(arena, arena->map(answer.extent), bootstrap.info, bootstrap.wait_policy,
                                        bootstrap.origin);
   } catch (const std::exception&) {

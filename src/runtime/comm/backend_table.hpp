@@ -62,7 +62,7 @@ const BackendEntry* find_backend(std::string_view name);
 std::string backend_names();
 
 inline vendor::Target vendor_target(const Settings& settings, const Resources& resources) {
-  return {resources.library, resources.gpu, settings.deterministic};
+  return {resources.library, resources.gpu, settings.deterministic, settings.attaches};
 }
 
 }  // namespace anyccl::runtime

@@ -81,12 +81,13 @@ const char* sharing_of(const NodeGroup& node, const Gpu& gpu, size_t gpus) {
 }
 
 // By default only set-ups on which our kernels have been run are measured. A program that names its library wants that
-// one to be used.
+// one to be used, unless it only attaches.
 bool should_measure(Agreement& agreement, const CreateArguments& arguments, Topology topology) {
   return agreement.gather([&] {
     if (const std::optional<bool> wanted = read_switch("ANYCCL_AUTOTUNE")) return *wanted;
     return arguments.resources.gpu->vendor() == Vendor::nvidia && agreement.size() > 1 &&
-           (topology == Topology::nvlink || topology == Topology::shared) && arguments.settings.library.empty();
+           (topology == Topology::nvlink || topology == Topology::shared) &&
+           (arguments.settings.library.empty() || arguments.settings.attaches);
   })[0];
 }
 
@@ -94,22 +95,31 @@ bool should_measure(Agreement& agreement, const CreateArguments& arguments, Topo
 // measurement says where they are faster. This also fills in the routing.
 WrapperChoice choose_hybrid(CreateArguments& arguments) {
   NodeGroup& node = *arguments.node;
+  auto& vendor = dynamic_cast<QueuedBackend&>(*arguments.base);
+  const auto vendor_alone = [&](const std::string& why) {
+    vendor.set_why_alone(why);
+    return WrapperChoice{};
+  };
   const Demands demands = demands_of(node);
   if (const std::optional<std::string> obstacle = direct::obstacle_for(node)) {
     if (demands.hybrid) fail(ANYCCL_UNSUPPORTED, *obstacle);
-    return {};
+    return vendor_alone(*obstacle);
   }
   if (demands.hybrid && demands.vendor)
     fail(ANYCCL_MISMATCH, "ranks disagree on the back end: some ask for hybrid, and some for vendor");
-  if (demands.vendor) return {};
+  if (demands.vendor) return vendor_alone("a rank asks for the vendor back end");
 
-  auto& vendor = dynamic_cast<QueuedBackend&>(*arguments.base);
   const Gpu& gpu = *vendor.gpu();
   const size_t gpus = demands.gpus.size();
   Agreement agreement(node, "creating the communicator");
   const Topology topology = gpus == 1 ? Topology::shared : direct::find_topology(agreement, gpu);
-  const hybrid::TableKey key{gpu.model(), arguments.resources.title, node.size(),
-                             gpus,        name_of(topology),         sharing_of(node, gpu, gpus)};
+  const hybrid::TableKey key{gpu.model(),
+                             arguments.resources.title,
+                             node.size(),
+                             gpus,
+                             name_of(topology),
+                             sharing_of(node, gpu, gpus),
+                             arguments.settings.max_blocks};
   std::optional<hybrid::Table> table = hybrid::find_table(agreement, key, gpu);
   const bool may_try_again = table && !table->failure.empty() && !table->failure_is_final;
   if ((!table || may_try_again) && should_measure(agreement, arguments, topology))
@@ -122,9 +132,10 @@ WrapperChoice choose_hybrid(CreateArguments& arguments) {
     log_line("using only the vendor back end: " + table->failure);
     if (table->failure_is_final)
       vendor.queue()->set_timeout_hint("anyccl's own test of these GPUs failed: " + table->failure);
-    return {};
+    return vendor_alone(table->failure);
   }
-  if (!is_wanted && (!table || (table->format != 1 && table->is_empty()))) return {};
+  if (!is_wanted && !table) return vendor_alone("these GPUs have no tuning table; `anyccl tune` makes one");
+  if (!is_wanted && table->format != 1 && table->is_empty()) return vendor_alone(hybrid::kLibraryIsFaster);
   arguments.routing = {key, table.value_or(hybrid::Table()), demands.deterministic, !is_wanted && table->format != 1};
   return {find_backend("hybrid"), demands.hybrid};
 }
@@ -140,6 +151,7 @@ std::unique_ptr<Backend> wrap(const WrapperChoice& wrapper, CreateArguments& arg
     // All ranks get here alike. The vendor back end then refuses the calls that `deterministic` forbids it.
     if (wrapper.required || arguments.node->faulted() || failure.status() == ANYCCL_MISMATCH) throw;
     log_line(base::concat("using only the ", arguments.base->name(), " back end: ", failure.what()));
+    if (auto* const vendor = dynamic_cast<QueuedBackend*>(arguments.base.get())) vendor->set_why_alone(failure.what());
   }
   return std::move(arguments.base);
 }
@@ -162,6 +174,11 @@ void probe(Config& config, int local_rank) {
   // What only a wrapper needs is checked when it is created, where all ranks hear of a failure at once.
   config.resources = config.base->probe(config.settings, local_rank);
   if (config.base->read_tuning != nullptr) config.resources.tuning_overrides = config.base->read_tuning();
+  if (!config.settings.attaches) return;
+  // NCCL lets the ranks capture a call on any streams, which takes one channel for all graphs.
+  const size_t max_blocks = config.settings.max_blocks;
+  config.resources.tuning_overrides.insert(
+      0, "streams=1," + (max_blocks != 0 ? base::concat("most_blocks=", max_blocks, ",") : ""));
 }
 
 std::unique_ptr<Backend> create_backend(const Config& config, std::shared_ptr<NodeGroup> node,

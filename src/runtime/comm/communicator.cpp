@@ -84,6 +84,18 @@ void Communicator::abort() {
   note_faults_told();
 }
 
+void Communicator::stop() {
+  constexpr auto kAboutToFinish = std::chrono::milliseconds(100);
+  if (queued_ == nullptr) fail(ANYCCL_UNSUPPORTED, "comm_stop: the communicator is on the host");
+  QueueWatch& queue = *queued_->queue();
+  queue.hurry();
+  // A thread that is inside a call may be blocked in the driver, with the tracker's mutex.
+  if (busy_.load() || !queue.await_calls(kAboutToFinish)) end_with(stopped_fault(node(), suspects(node())));
+  monitor_->notice().release();
+  monitor_->wake();
+  node().throw_if_faulted();
+}
+
 void Communicator::end_with(const Failure& fault) const {
   node().raise(fault);
   if (host_ != nullptr) host_->relay_fault();

@@ -27,6 +27,8 @@ class Communicator : public anyccl_comm {
   // How the communicator was made, for making others from it.
   const std::shared_ptr<const Config>& config() const { return config_; }
   Backend& backend() const { return *backend_; }
+  // This is null on the host.
+  QueuedBackend* queued() const { return queued_; }
   NodeGroup& node() const { return backend_->node(); }
   const std::shared_ptr<Monitor>& monitor() const { return monitor_; }
   const std::string& description() const { return description_; }
@@ -47,6 +49,8 @@ class Communicator : public anyccl_comm {
   // Any thread may call these. The second raises the fault, and tells the other hosts of it if the back end can.
   void abort();
   void end_with(const Failure& fault) const;
+  // Does what anyccl_comm_stop promises.
+  void stop();
   // How often this rank has called abort(). A shrink needs this, since it also runs after the first fault.
   uint64_t aborts() const { return aborts_.load(); }
   // Throws the fault if there is one, even if a kernel has only just reported it.

@@ -79,8 +79,7 @@ void complete_plan(BootstrapPlan& plan, Config config, const JobInfo& job) {
   std::pair place = given_place(settings, job);
   probe(config, launched ? job.local_rank.value_or(job.rank) : settings.rank);
 
-  if (plan.method == BootstrapMethod::adopted)
-    place = vendor::adopted_place(*config.resources.library, settings.nccl_comm);
+  if (settings.nccl_comm != nullptr) place = vendor::adopted_place(*config.resources.library, settings.nccl_comm);
   if (plan.method == BootstrapMethod::mpi) {
     const std::pair in_mpi(plan.through_mpi->rank(), plan.through_mpi->size());
     if (in_mpi != place && (settings.mpi_comm == nullptr || !launched)) {
@@ -248,6 +247,14 @@ BootstrapPlan plan_bootstrap_within_process(Settings settings) {
   if (config.requests("mpi")) fail(ANYCCL_UNSUPPORTED, "the mpi back end takes one rank in each process");
   BootstrapPlan plan = choose_bootstrap(config, {});
   complete_plan(plan, std::move(config), {});
+  return plan;
+}
+
+BootstrapPlan plan_attachment(Settings settings) {
+  BootstrapPlan plan{.key = "attached " + settings.id};
+  settings.attaches = true;
+  Config config = choose_config(settings);
+  complete_plan(plan, std::move(config), current_job_info());
   return plan;
 }
 

@@ -15,17 +15,20 @@ enum class BootstrapMethod { none, callback, mpi, folder, adopted };
 
 // All that a rank can work out, or fail at, before it contacts the others.
 struct BootstrapPlan {
-  std::shared_ptr<const Config> config;
+  std::shared_ptr<const Config> config{};
   BootstrapMethod method = BootstrapMethod::none;
   std::string key;
-  PeerInfo info;
-  std::shared_ptr<mpi::Creation> through_mpi;
+  PeerInfo info{};
+  std::shared_ptr<mpi::Creation> through_mpi{};
 };
 
 // If this fails, it tells the ranks that are waiting for this one.
 BootstrapPlan plan_bootstrap(const anyccl_options& options);
 // For ranks that are known to be threads of this process, whatever the launcher and the environment say.
 BootstrapPlan plan_bootstrap_within_process(Settings settings);
+// For anyccl_comm_attach. The ranks meet on this host, since the program's communicator must carry nothing of ours
+// before all of them are known to attach.
+BootstrapPlan plan_attachment(Settings settings);
 
 // All ranks call this together.
 std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan);

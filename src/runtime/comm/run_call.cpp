@@ -28,22 +28,6 @@ void record_parts(const NodeGroup& node, const Call& call) {
   for_each_part(node, call, [&](const Signature& part, size_t member) { node.calls().add_part(part, member); });
 }
 
-// Puts a call on record, and throws if it must not be launched. The GPU must be current.
-Tracker::TrackedCall before_queueing(QueuedBackend& backend, const Call& call, Path path) {
-  QueueWatch& queue = *backend.queue();
-  const bool own_kernels = path.route == CallRoute::own_kernels;
-  const bool captured = own_kernels ? path.channel != 0 : backend.is_capturing(call.stream);
-  const Signature signature = signature_of(call, path);
-  if (call.kind == ANYCCL_ALL_TO_ALL_V) record_parts(backend.node(), call);
-  const uint64_t number = record(backend.node(), signature);
-  queue.launch_check().check(signature, captured);
-  if (call.kind == ANYCCL_ALL_TO_ALL_V) {
-    for_each_part(backend.node(), call,
-                  [&](const Signature& part, size_t) { queue.launch_check().check(part, captured); });
-  }
-  return queue.tracker().before(number, call.stream, captured, own_kernels);
-}
-
 // Returns whether the call's norm has been queued with it.
 bool queue_call(QueuedBackend& backend, const Call& call) {
   backend.queue()->launch_check().prefetch();
@@ -176,6 +160,21 @@ class GroupRun {
 };
 
 }  // namespace
+
+Tracker::TrackedCall before_queueing(QueuedBackend& backend, const Call& call, Path path) {
+  QueueWatch& queue = *backend.queue();
+  const bool own_kernels = path.route == CallRoute::own_kernels;
+  const bool captured = own_kernels ? path.channel != 0 : backend.is_capturing(call.stream);
+  const Signature signature = signature_of(call, path);
+  if (call.kind == ANYCCL_ALL_TO_ALL_V) record_parts(backend.node(), call);
+  const uint64_t number = record(backend.node(), signature);
+  queue.launch_check().check(signature, captured);
+  if (call.kind == ANYCCL_ALL_TO_ALL_V) {
+    for_each_part(backend.node(), call,
+                  [&](const Signature& part, size_t) { queue.launch_check().check(part, captured); });
+  }
+  return queue.tracker().before(number, call.stream, captured, own_kernels);
+}
 
 void run_call(HostBackend& backend, const Call& call) {
   const Signature signature = signature_of(call);

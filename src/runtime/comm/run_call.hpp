@@ -18,6 +18,9 @@ struct RoutedCall {
   NodeGroup& node() const { return backend().node(); }
 };
 
+// Puts a call on record, and throws if it must not be launched. The GPU must be current.
+Tracker::TrackedCall before_queueing(QueuedBackend& backend, const Call& call, Path path);
+
 // Returns when the call has finished.
 void run_call(HostBackend& backend, const Call& call);
 // Returns when the call is queued.

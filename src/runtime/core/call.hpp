@@ -79,6 +79,16 @@ struct Call {
   }
 };
 
+// Arguments that the collective does not take must not reach its signature, where the ranks would compare them.
+inline Call without_unused_arguments(Call call) {
+  const CollectiveTraits& collective = traits(call.kind);
+  if (collective.family == CollectiveFamily::barrier) return {.kind = call.kind, .stream = call.stream};
+  if (!collective.reduces) call.op = ANYCCL_SUM;
+  if (!collective.rooted) call.root = 0;
+  if (collective.family != CollectiveFamily::point_to_point) call.peer = 0;
+  return call;
+}
+
 // The bytes of the larger of a call's two buffers, without any gaps between uneven parts.
 inline size_t larger_buffer(const Call& call, size_t ranks) {
   if (call.uneven != nullptr) {

@@ -156,11 +156,15 @@ void check_op(anyccl_collective kind, anyccl_op op) {
   if (!in_table(kOpNames, op)) refuse(kind, static_cast<int>(op), " is not an anyccl_op");
 }
 
-BufferSizes check_call(const Call& call, int rank, int size) {
+void check_type_and_ranks(const Call& call, int size) {
   check_dtype(call.kind, call.dtype);
-  check_op(call.kind, call.op);
   check_rank(call, "root", call.root, size);
   check_rank(call, "peer", call.peer, size);
+}
+
+BufferSizes check_call(const Call& call, int rank, int size) {
+  check_type_and_ranks(call, size);
+  check_op(call.kind, call.op);
   const UnevenParts* uneven = call.uneven;
   const BufferSizes sizes{
       buffer_bytes(call, traits(call.kind).in, uneven != nullptr ? &uneven->in : nullptr, rank, size),

@@ -16,6 +16,7 @@ BufferSizes check_call(const Call& call, int rank, int size);
 void check_collective(anyccl_collective kind);
 void check_dtype(anyccl_collective kind, anyccl_dtype dtype);
 void check_op(anyccl_collective kind, anyccl_op op);
+void check_type_and_ranks(const Call& call, int size);
 
 // Turns a caller's counts and offsets into parts. With null offsets the parts lie back to back. `name` is the name of
 // the counts' parameter, for error messages.

@@ -28,6 +28,8 @@ struct Settings {
   bool host_memory = false;
   std::string library;
   void* nccl_comm = nullptr;
+  bool attaches = false;  // These two are for anyccl_comm_attach.
+  size_t max_blocks = 0;
   const void* mpi_comm = nullptr;
   std::string rendezvous_dir;
   int (*all_gather)(void*, const void*, void*, size_t) = nullptr;

@@ -33,7 +33,7 @@ std::string describe_collective(const Signature& signature, const std::string& d
     arguments.push_back(
         base::concat("total count=", signature.count, ", hash of counts=", short_hex(signature.list_hash)));
   if (has_data) arguments.push_back(dtype);
-  if (collective.reduces) arguments.push_back(base::concat("op=", kOpNames[signature.op]));
+  if (collective.reduces) arguments.push_back(base::concat("op=", op_name(static_cast<anyccl_op>(signature.op))));
   if (collective.rooted) arguments.push_back(base::concat("root=", signature.root));
   if (signature.is_point_to_point())
     arguments.push_back(signature.peer == ANYCCL_ANY_RANK ? "peer=any" : base::concat("peer=", signature.peer));
@@ -84,7 +84,7 @@ Signature shrink_signature(std::span<const int> kept_ranks) {
 
 std::string describe(const Signature& signature) {
   if (!in_table(kCollectives, signature.collective) || !in_table(kDtypes, signature.dtype) ||
-      !in_table(kOpNames, signature.op)) {
+      signature.op > kPreMulSum) {
     return kUnknownCall;
   }
   const std::string dtype = base::concat("dtype=", kDtypes[signature.dtype].name);

@@ -39,6 +39,13 @@ inline constexpr std::array<DtypeTraits, 12> kDtypes = {{
 
 inline constexpr std::array<const char*, 5> kOpNames = {"sum", "prod", "max", "min", "avg"};
 
+// This stands for all operators that NCCL or RCCL has made, whose own values differ between ranks. Only intercepted
+// calls have it, and only the library can run them.
+inline constexpr auto kPreMulSum = static_cast<anyccl_op>(kOpNames.size());
+constexpr const char* op_name(anyccl_op op) {
+  return op == kPreMulSum ? "premul_sum" : kOpNames[static_cast<size_t>(op)];
+}
+
 inline constexpr std::array<const char*, 10> kStatusNames = {
     "ok",      "invalid argument", "unavailable", "mismatch",      "peer lost",
     "timeout", "aborted",          "unsupported", "out of memory", "system error"};

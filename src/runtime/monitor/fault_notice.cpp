@@ -39,6 +39,11 @@ bool FaultNotice::advance(const NodeGroup& node, const std::function<bool(bool m
     call_handler(node);
     waiting_for_peers_.emplace();
   }
+  if (holding_.load() != Holding::no) {
+    awaits.store(0);
+    over_.store(is_released());
+    return is_over();
+  }
   // This is repeated until the release, because a program that has not been told goes on queueing calls.
   const std::vector<AffectedGroup> affected = spoils_results_ ? spread() : std::vector<AffectedGroup>();
   for (const AffectedGroup& group : affected) {

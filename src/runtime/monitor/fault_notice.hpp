@@ -37,6 +37,15 @@ class FaultNotice {
   void set_handler(const NodeGroup& node, anyccl_fault_handler handler, void* context);
   bool has_handler() const { return has_handler_.load(); }
 
+  // Keeps the notice from coming to its end before release(), which the program calls when it knows of the fault. Until
+  // then no spoiled result can be sent on, so the fault does not spread, and the peers need not wait for this rank.
+  void hold() { holding_.store(Holding::held); }
+  void release() {
+    Holding held = Holding::held;
+    holding_.compare_exchange_strong(held, Holding::released);
+  }
+  bool is_released() const { return holding_.load() == Holding::released; }
+
   // The monitor calls this in each period after a fault, until it returns true. `may_be_spoiled` is asked as
   // Monitored::may_be_spoiled is. If results may be spoiled, `spread` passes the fault on.
   bool advance(const NodeGroup& node, const std::function<bool(bool may_poll)>& may_be_spoiled,
@@ -45,6 +54,8 @@ class FaultNotice {
   bool is_over() const { return over_.load(); }
 
  private:
+  enum class Holding { no, held, released };
+
   void call_handler(const NodeGroup& node);
 
   std::mutex mutex_;  // It is held while the handler runs.
@@ -54,6 +65,7 @@ class FaultNotice {
   bool spoils_results_ = false;
   std::vector<std::weak_ptr<NodeGroup>> ended_by_us_;
   std::optional<base::Stopwatch> waiting_for_peers_;
+  std::atomic<Holding> holding_ = Holding::no;
   std::atomic<bool> over_ = false;
 };
 

@@ -51,7 +51,7 @@ KernelWatch::KernelWatch(std::shared_ptr<Monitor> monitor, std::shared_ptr<NodeG
 
 KernelWatch::~KernelWatch() {
   // After a fault, a kernel that has yet to see the abort flag may still be queued, so its memory is not reused.
-  if (gpu_ != nullptr && healthy_) gpu_->return_pinned(watch_);
+  if (gpu_ != nullptr && healthy_ && !keeps_memory_) gpu_->return_pinned(watch_);
 }
 
 std::shared_ptr<KernelWatch> KernelWatch::start(const std::shared_ptr<Monitor>& monitor,

@@ -36,6 +36,8 @@ class KernelWatch final : public Monitored {
   bool is_healthy();
   // Makes all present and later waits of the kernels fail, and lets go of the node group. It returns is_healthy().
   bool stop();
+  // Keeps the Watch from being used again, for kernels that may run after its end.
+  void keep_memory() { keeps_memory_ = true; }
 
   std::optional<Stall> inspect(base::Clock::time_point now) override;
   // The QueueWatch answers for a back end's own kernels, but nothing tells when a program launches those of a heap.
@@ -64,6 +66,7 @@ class KernelWatch final : public Monitored {
   std::mutex mutex_;
   std::shared_ptr<NodeGroup> node_;  // This is null once the watch has stopped.
   bool healthy_ = true;
+  bool keeps_memory_ = false;
   // For each rank, and for kAnyRank, the last time at which a kernel said that it waits for it.
   std::map<int, base::Clock::time_point> awaited_;
   base::Clock::time_point needed_all_;  // The last time at which a kernel said that it needs every rank.

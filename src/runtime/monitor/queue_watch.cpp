@@ -107,6 +107,26 @@ void QueueWatch::set_timeout_hint(const std::string& hint) {
   timeout_hint_ = "; " + hint;
 }
 
+void QueueWatch::leave_to_program() {
+  library_->leave_to_program();
+  monitor_->notice().hold();
+}
+
+bool QueueWatch::await_calls(Clock::duration at_most) noexcept try {
+  const Gpu::Scope scope(gpu_);
+  std::optional<Gpu::RelaxedCapture> beside_other_captures;
+  if (gpu_ != nullptr) beside_other_captures.emplace(*gpu_);
+  const uint64_t newest = tracker_.newest_pending();
+  for (base::Stopwatch waited; !node_->faulted(); std::this_thread::sleep_for(50us)) {
+    if (!tracker_.is_pending(newest)) return true;
+    if (waited.read() >= at_most) break;
+  }
+  return false;
+} catch (const std::exception&) {
+  node_->raise(current_failure());
+  return false;
+}
+
 void QueueWatch::begin_ending() {
   monitor_->detach(*this);
   if (process_is_exiting()) return enter(State::over);
@@ -147,6 +167,7 @@ void QueueWatch::keep(std::shared_ptr<void> resource) {
 }
 
 bool QueueWatch::retire() {
+  monitor_->notice().release();
   std::unique_lock lock(mutex_);
   if (retiring_.exchange(true)) return state_ == State::over;
   const auto is_ending = [&] { return state_ != State::watching; };

@@ -23,6 +23,8 @@ class LibraryComm {
   virtual void abort() = 0;
   // Destroys the communicator once no work is left. It may block.
   virtual void close() = 0;
+  // Makes abort() leave the library alone from now on.
+  virtual void leave_to_program() = 0;
 };
 
 // Watches the calls that a communicator has queued on streams. It compares them with the peers' calls, looks for lost
@@ -64,6 +66,16 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
   // Adds to the message of a timeout something that is known to be wrong with the machine.
   void set_timeout_hint(const std::string& hint);
 
+  // For anyccl_comm_attach: from now on only the program ends the library's communicator, or releases work after a
+  // fault.
+  void leave_to_program();
+  // Waits until the calls that are queued now have finished, there is a fault, or the time is up. Returns whether they
+  // have finished.
+  bool await_calls(base::Clock::duration at_most = base::Clock::duration::max()) noexcept;
+  // After this, the end of the communicator must not wait for the GPU, on which other work may be stuck.
+  void hurry() { hurries_.store(true); }
+  bool hurries() const { return hurries_.load(); }
+
   // Asks for the communicator to be ended once its queued calls are over. It waits for that only briefly, and returns
   // whether it has happened.
   bool retire();
@@ -101,6 +113,7 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
   std::condition_variable changed_;
   std::shared_ptr<void> kept_;
   std::string timeout_hint_;
+  std::atomic<bool> hurries_ = false;
   std::atomic<bool> retiring_ = false;
   std::atomic<bool> handed_back_ = false;  // The adopted communicator is its owner's again, with calls still queued.
   State state_ = State::watching;

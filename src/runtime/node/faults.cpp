@@ -160,6 +160,14 @@ Failure aborted_fault(const NodeGroup& node, std::string_view how) {
   return {ANYCCL_ABORTED, base::concat("the communicator is aborted: rank ", rank, " ", how), {rank}};
 }
 
+Failure stopped_fault(const NodeGroup& node, const MemberSet& awaited) {
+  const std::string who = detail(
+      awaited, [&](size_t index) { return name_member(node, index) + " " + last_call(node.member(index).calls); });
+  return aborted_fault(
+      node, base::concat("gave up in ", own_activity(node, {}),
+                         who.empty() ? "" : ", waiting for " + name_ranks(ranks_of(node, awaited)) + ": ", who));
+}
+
 Failure group_fault(const NodeGroup& node, std::string_view cause) {
   return aborted_fault(node, base::concat("had a failure in the same group: ", cause));
 }

@@ -25,6 +25,8 @@ Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std
 // some rank stays as it is.
 Failure creation_fault(int rank, const Failure& cause);
 Failure aborted_fault(const NodeGroup& node, std::string_view how);
+// The abort of a rank whose calls are unfinished.
+Failure stopped_fault(const NodeGroup& node, const MemberSet& awaited);
 // A call on another communicator failed, and took the rest of its group with it.
 Failure group_fault(const NodeGroup& node, std::string_view cause);
 

@@ -81,6 +81,8 @@ DirectBackend::~DirectBackend() {
   if (!workspace_ && is_sharing_queue_) return;
   if (!queue()->retire()) {
     queue()->keep(std::move(workspace_));
+  } else if (workspace_ && queue()->hurries()) {
+    workspace_->abandon();
   } else if (workspace_) {
     // The QueueWatch does not see the replays of our kernels. The KernelWatch still does, so this wait has a deadline.
     if (queue()->launch_check().has_captured() && !node().faulted() && !process_is_exiting()) gpu()->drain();

@@ -16,8 +16,9 @@ constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
 constexpr size_t kMostStreams = 127;
 
-constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 14> kSettings = {{
+constexpr std::array<std::pair<std::string_view, size_t Tuning::*>, 15> kSettings = {{
     {"blocks", &Tuning::blocks},
+    {"most_blocks", &Tuning::most_blocks},
     {"block_bytes", &Tuning::block_bytes},
     {"round_bytes", &Tuning::round_bytes},
     {"one_shot_to", &Tuning::one_shot_to},
@@ -56,6 +57,7 @@ Tuning tuning_for(size_t ranks, size_t resident_blocks, const std::string& setti
     return ranks <= 2 ? two : ranks <= 4 ? four : eight;
   };
   Tuning tuning{.blocks = 32,
+                .most_blocks = kNever,
                 .block_bytes = 1 * kKiB,
                 .round_bytes = by_ranks(kNever, 64 * kKiB, 64 * kKiB),
                 .one_shot_to = by_ranks(1024, 256, 64) * kKiB,
@@ -72,7 +74,8 @@ Tuning tuning_for(size_t ranks, size_t resident_blocks, const std::string& setti
                 .workspace_blocks = 0,
                 .resident_blocks = resident_blocks};
   apply_overrides("ANYCCL_DIRECT_TUNING", settings, kSettings, tuning);
-  tuning.blocks = std::clamp<size_t>(std::min(tuning.blocks, resident_blocks), 1, device::direct::kMostBlocks);
+  tuning.blocks = std::clamp<size_t>(std::min({tuning.blocks, tuning.most_blocks, resident_blocks}), 1,
+                                     device::direct::kMostBlocks);
   tuning.workspace_blocks = tuning.blocks;
   tuning.block_bytes = std::clamp<size_t>(tuning.block_bytes, device::kPackBytes, 64 * kMiB);
   tuning.fused_rows = std::min<size_t>(tuning.fused_rows, UINT32_MAX);

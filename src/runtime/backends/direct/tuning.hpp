@@ -9,6 +9,7 @@ namespace anyccl::runtime::direct {
 struct Tuning {
   // These choose how a call runs, and may change between calls.
   size_t blocks;             // A call uses at most this many blocks.
+  size_t most_blocks;        // This limits `blocks`, whoever has chosen that.
   size_t block_bytes;        // Each block gets at least this much of a slice.
   size_t round_bytes;        // In a call of several rounds, a block moves at most this much in each.
   size_t one_shot_to;        // Up to this size an all-reduce or a broadcast takes one hop.

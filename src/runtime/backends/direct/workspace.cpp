@@ -104,6 +104,11 @@ device::direct::Queues* Workspace::queues_of(size_t rank) const {
   return reinterpret_cast<device::direct::Queues*>(region_->peers[rank] + queues_offset_);
 }
 
+void Workspace::abandon() {
+  kernel_watch_->keep_memory();
+  release(false);
+}
+
 void Workspace::release(bool may_wait) {
   const bool healthy = !kernel_watch_ || kernel_watch_->is_healthy();
   release_region(std::move(region_), may_wait && healthy && !process_is_exiting());

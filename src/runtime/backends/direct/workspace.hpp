@@ -30,6 +30,8 @@ class Workspace {
   // Freeing GPU memory waits for the GPU, which only the program's own thread may do. Without `may_wait`, the freeing
   // is deferred.
   void release(bool may_wait);
+  // Does the same while replays of graphs may still be running, which then give up.
+  void abandon();
 
  private:
   void lay_out_channels(const Tuning& tuning, size_t rank, size_t ranks);

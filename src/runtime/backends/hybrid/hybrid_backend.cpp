@@ -18,6 +18,8 @@ bool HybridBackend::has_sent_on_any_rank() {
 }
 
 Buffers HybridBackend::buffers_of(const Call& call) const {
+  // A rank whose own part is empty may pass no buffer, and so could not tell the kind of the others'.
+  if (call.uneven != nullptr || direct::is_made_of_messages(call.kind)) return Buffers::ordinary;
   const bool is_symmetric = direct_->is_symmetric(call);
   // Format 1 knew only these two kinds.
   if (routing_.table.format == 1) return is_symmetric ? Buffers::symmetric : Buffers::ordinary;
@@ -31,12 +33,13 @@ Buffers HybridBackend::buffers_of(const Call& call) const {
   return vendor_->is_registered(buffer) ? Buffers::registered : Buffers::ordinary;
 }
 
-bool HybridBackend::prefers_direct(const Call& call) const {
-  if (routing_.deterministic && depends_on_order(call.kind, call.dtype, call.op)) return true;
-  if (has_given_up_direct_) return false;
+bool HybridBackend::needs_direct(const Call& call) const {
+  return routing_.deterministic && depends_on_order(call.kind, call.dtype, call.op);
+}
+
+bool HybridBackend::prefers_direct(const Call& call, Buffers buffers) const {
+  if (needs_direct(call)) return true;
   if (direct::is_made_of_messages(call.kind)) return takes_messages_;
-  // A rank whose own part is empty may pass no buffer, and so could not tell the kind of the others'.
-  const Buffers buffers = call.uneven != nullptr ? Buffers::ordinary : buffers_of(call);
   const uint64_t classes = routing_.table.classes(call.kind, buffers, elements_of(call));
   return (classes >> class_of(larger_buffer(call, node().size())) & 1) != 0;
 }
@@ -58,22 +61,45 @@ bool HybridBackend::makes_workspace(bool can_wait) {
 }
 
 QueuedBackend& HybridBackend::route(const Call& call, bool is_grouped) {
-  const bool is_message = is_point_to_point(call.kind);
-  const bool prefers = prefers_direct(call);
-  if (prefers && !direct_->has_workspace() && !is_message) {
+  return route_by(call, prefers_direct(call, buffers_of(call)), !is_grouped);
+}
+
+QueuedBackend& HybridBackend::route_by(const Call& call, bool prefers_direct, bool can_wait) {
+  if (prefers_direct && !direct_->has_workspace() && !why_given_up_ && !is_point_to_point(call.kind)) {
     const Gpu::Scope scope(gpu());
-    if (makes_workspace(!is_grouped && !is_capturing(call.stream))) return *this;
+    if (makes_workspace(can_wait && !is_capturing(call.stream))) return *this;
   }
   has_sent_ |= direct::is_made_of_messages(call.kind);
-  return prefers && direct_->has_workspace() ? *direct_ : *vendor_;
+  return prefers_direct && direct_->has_workspace() ? *direct_ : *vendor_;
+}
+
+// A program's buffers may be registered on some ranks only, so where they lie has no say here.
+QueuedBackend::InterceptedRoute HybridBackend::route_intercepted(const Call& call, anyccl_preference preference,
+                                                                 bool can_wait) {
+  if (preference == ANYCCL_PREFER_LIBRARY) {
+    vendor_->route_intercepted(call, preference, can_wait);
+    return {vendor_.get(), "the caller prefers the library"};
+  }
+  const Buffers buffers = preference == ANYCCL_PREFER_FASTER_REGISTERED ? Buffers::registered : Buffers::ordinary;
+  const bool prefers = preference == ANYCCL_PREFER_DIRECT || prefers_direct(call, buffers);
+  QueuedBackend& backend = route_by(call, prefers, can_wait);
+  return {&backend, &backend == vendor_.get() ? why_not_direct(call, prefers) : nullptr};
+}
+
+const char* HybridBackend::why_not_direct(const Call& call, bool prefers_direct) const {
+  if (why_given_up_) return why_given_up_->c_str();
+  if (direct::is_made_of_messages(call.kind) && routing_.table.takes_messages)
+    return "a message came before the first collective that anyccl's kernels ran";
+  if (!prefers_direct) return kLibraryIsFaster;
+  return "anyccl's kernels take their memory only in a call outside captures and mixed groups, and none had come yet";
 }
 
 // The call is on record by now, so a peer that has made another one is named at once.
-bool HybridBackend::enqueue(const Call& call, Path path) {
-  if (!direct_->has_workspace() && !has_given_up_direct_) make_workspace();
-  const bool is_direct = !has_given_up_direct_ && (takes_messages_ || !direct::is_made_of_messages(call.kind));
+QueuedBackend::InterceptedRoute HybridBackend::settle_route(const Call& call) {
+  if (!direct_->has_workspace() && !why_given_up_) make_workspace();
   has_sent_ |= direct::is_made_of_messages(call.kind);
-  return is_direct ? direct_->enqueue(call, path) : vendor_->enqueue(call, {});
+  if (!why_given_up_ && (takes_messages_ || !direct::is_made_of_messages(call.kind))) return {direct_.get(), nullptr};
+  return {vendor_.get(), why_not_direct(call, true)};
 }
 
 void HybridBackend::make_workspace() {
@@ -82,7 +108,7 @@ void HybridBackend::make_workspace() {
     direct_->allocate_workspace();
   } catch (const Failure& failure) {
     node().throw_if_faulted();
-    has_given_up_direct_ = true;
+    why_given_up_ = failure.what();
     if (failure.status() == ANYCCL_UNAVAILABLE) queue()->set_timeout_hint(failure.what());
     log_line(base::concat("using only the vendor back end: ", failure.what()));
   }

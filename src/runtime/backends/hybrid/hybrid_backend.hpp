@@ -6,6 +6,8 @@
 
 namespace anyccl::runtime::hybrid {
 
+inline constexpr const char* kLibraryIsFaster = "the tuning table does not say that anyccl's kernels are faster";
+
 // What decides the route of each call. It is the same on all ranks.
 struct Routing {
   TableKey key;
@@ -43,7 +45,9 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   QueuedBackend& route(const Call& call, bool is_grouped) override;
   void check(const Call& call, BufferSizes sizes) override { direct_->check(call, sizes); }
   Path choose_path(const Call& call) override { return direct_->choose_path(call); }
-  bool enqueue(const Call& call, Path path) override;
+  bool enqueue(const Call& call, Path path) override { return settle_route(call).backend->enqueue(call, path); }
+  InterceptedRoute route_intercepted(const Call& call, anyccl_preference preference, bool can_wait) override;
+  InterceptedRoute settle_route(const Call& call) override;
   void check_errors() override { vendor_->check_errors(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return vendor_->allocate(bytes); }
@@ -56,7 +60,10 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   std::unique_ptr<Backend> split(const Split& request) override { return vendor_->split(request); }
 
  private:
-  bool prefers_direct(const Call& call) const;
+  bool needs_direct(const Call& call) const;
+  bool prefers_direct(const Call& call, Buffers buffers) const;
+  QueuedBackend& route_by(const Call& call, bool prefers_direct, bool can_wait);
+  const char* why_not_direct(const Call& call, bool prefers_direct) const;
   Buffers buffers_of(const Call& call) const;
   bool has_sent_on_any_rank();
   bool makes_workspace(bool can_wait);
@@ -71,7 +78,7 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   bool takes_messages_;
   uint64_t calls_without_workspace_ = 0;
   bool has_sent_ = false;
-  bool has_given_up_direct_ = false;
+  std::optional<std::string> why_given_up_;  // This is set if the workspace could not be made.
 };
 
 // Wraps `library` in a hybrid back end. All ranks call this together, and if it fails it leaves `library` as it is.

@@ -18,6 +18,7 @@ constexpr size_t kLargestFile = 1 << 20;
 std::string file_name(const TableKey& key) {
   std::string name = base::concat(key.ranks, " ranks ", key.gpus, " ", key.gpu, " ", key.library);
   for (const std::string& part : {key.topology, key.sharing}) name += part.empty() ? "" : " " + part;
+  if (key.max_blocks != 0) name += base::concat(" ", key.max_blocks, " blocks");
   name = base::lower_case(name);
   std::ranges::replace_if(name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '.'; }, '-');
   return name + ".txt";
@@ -46,6 +47,7 @@ std::optional<std::string> find_text(TableKey key, const Gpu& gpu) {
   }
   if (std::optional<std::string> text = read_table(path_for(key))) return text;
   key.topology = key.sharing = "";
+  key.max_blocks = 0;
   const std::string path = path_for(key);
   if (std::error_code error; !std::filesystem::exists(path, error)) return std::nullopt;
   if (!links_depend_on_choice(gpu.driver(), key.gpus)) return read_table(path);

@@ -20,6 +20,7 @@ struct TableKey {
   // These are empty in the names of release 1's tables. The second says how ranks share a GPU, if they do.
   std::string topology{};
   std::string sharing{};
+  size_t max_blocks = 0;  // The limit that a program has set for the library and so for our kernels, if it has.
 };
 
 // The path is empty if there is no folder for caches.

@@ -1,4 +1,4 @@
-#include "runtime/bootstrap/local_socket.hpp"
+#include "base/local_socket.hpp"
 
 #include <poll.h>
 #include <sys/un.h>
@@ -7,9 +7,8 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "runtime/core/failure.hpp"
 
-namespace anyccl::runtime {
+namespace anyccl::base {
 namespace {
 
 struct Address {
@@ -41,7 +40,7 @@ struct SocketMessage {
 
 LocalSocket LocalSocket::open() {
   const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (fd < 0) base::throw_errno("cannot create a local socket");
+  if (fd < 0) throw_errno("cannot create a local socket");
   return LocalSocket(fd);
 }
 
@@ -51,7 +50,7 @@ std::optional<LocalSocket> LocalSocket::listen(const std::string& name) {
   if (bind(listener.fd(), address.get(), address.length) == 0 && ::listen(listener.fd(), SOMAXCONN) == 0)
     return listener;
   if (errno == EADDRINUSE) return std::nullopt;
-  base::throw_errno("cannot listen on the local socket @", name);
+  throw_errno("cannot listen on the local socket @", name);
 }
 
 std::optional<LocalSocket> LocalSocket::connect(const std::string& name) {
@@ -59,21 +58,20 @@ std::optional<LocalSocket> LocalSocket::connect(const std::string& name) {
   const Address address(name);
   if (::connect(connection.fd(), address.get(), address.length) == 0) return connection;
   if (errno == ECONNREFUSED || errno == EAGAIN) return std::nullopt;
-  base::throw_errno("cannot connect to the local socket @", name);
+  throw_errno("cannot connect to the local socket @", name);
 }
 
 std::optional<LocalSocket> LocalSocket::accept() const {
   const int fd = accept4(this->fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
   if (fd >= 0) return LocalSocket(fd);
   if (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR) return std::nullopt;
-  base::throw_errno("cannot accept a rank's connection");
+  throw_errno("cannot accept a rank's connection");
 }
 
 ucred LocalSocket::peer() const {
   ucred credentials = {};
   socklen_t length = sizeof credentials;
-  if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &credentials, &length) != 0)
-    base::throw_errno("cannot identify a peer");
+  if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &credentials, &length) != 0) throw_errno("cannot identify a peer");
   return credentials;
 }
 
@@ -87,7 +85,7 @@ bool LocalSocket::send(const void* message, size_t bytes, int fd) const {
   }
   if (sendmsg(this->fd(), &packet.header, MSG_NOSIGNAL) >= 0) return true;
   if (errno == EPIPE || errno == ECONNRESET) return false;
-  base::throw_errno("cannot send on a local socket");
+  throw_errno("cannot send on a local socket");
 }
 
 size_t LocalSocket::receive(void* message, size_t capacity) const {
@@ -95,25 +93,25 @@ size_t LocalSocket::receive(void* message, size_t capacity) const {
   return length > 0 ? static_cast<size_t>(length) : 0;
 }
 
-base::Descriptor LocalSocket::receive_descriptor() const {
+Descriptor LocalSocket::receive_descriptor() const {
   char filler = 0;
   SocketMessage packet(&filler, 1, true);
   const bool received = recvmsg(fd(), &packet.header, MSG_CMSG_CLOEXEC) > 0;
   const cmsghdr* control = received ? CMSG_FIRSTHDR(&packet.header) : nullptr;
   if (control == nullptr || control->cmsg_type != SCM_RIGHTS || control->cmsg_len != CMSG_LEN(sizeof(int))) {
-    if (received) fail(ANYCCL_SYSTEM_ERROR, "cannot receive shared memory: too many open files (see `ulimit -n`)");
-    fail(ANYCCL_PEER_LOST, "the first rank to arrive exited while the communicator was being created");
+    if (received) throw std::runtime_error("cannot receive shared memory: too many open files (see `ulimit -n`)");
+    return {};
   }
   int descriptor = -1;
   std::memcpy(&descriptor, CMSG_DATA(control), sizeof descriptor);
-  base::Descriptor moved = base::above_standard_streams(descriptor);
-  if (!moved) base::throw_errno("cannot receive shared memory");
+  Descriptor moved = above_standard_streams(descriptor);
+  if (!moved) throw_errno("cannot receive shared memory");
   return moved;
 }
 
-bool LocalSocket::wait_readable(base::Clock::duration at_most) const {
+bool LocalSocket::wait_readable(Clock::duration at_most) const {
   pollfd entry = {fd(), POLLIN, 0};
   return poll(&entry, 1, static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(at_most).count())) > 0;
 }
 
-}  // namespace anyccl::runtime
+}  // namespace anyccl::base

@@ -10,7 +10,7 @@
 #include "base/fork.hpp"
 #include "base/kept_descriptor.hpp"
 
-namespace anyccl::runtime {
+namespace anyccl::base {
 
 // A socket whose sends and receives never block. A forked child does not hold it open, so the other end notices when
 // this process dies.
@@ -29,14 +29,15 @@ class LocalSocket {
   bool send(const void* message, size_t bytes, int fd = -1) const;
   // Receives the next message and returns its length, or 0 if the other end is gone.
   size_t receive(void* message, size_t capacity) const;
-  base::Descriptor receive_descriptor() const;
-  bool wait_readable(base::Clock::duration at_most) const;
+  // Returns no descriptor if the other end is gone.
+  Descriptor receive_descriptor() const;
+  bool wait_readable(Clock::duration at_most) const;
 
  private:
-  explicit LocalSocket(int fd) : socket_(base::above_standard_streams(fd)) {}
+  explicit LocalSocket(int fd) : socket_(above_standard_streams(fd)) {}
   static LocalSocket open();
 
-  base::UninheritedDescriptor socket_;
+  UninheritedDescriptor socket_;
 };
 
-}  // namespace anyccl::runtime
+}  // namespace anyccl::base

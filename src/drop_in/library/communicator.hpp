@@ -1,0 +1,89 @@
+// The program holds the real library's handles. This is what the drop-in keeps beside each.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "drop_in/library/faults.hpp"
+#include "drop_in/library/roll_call.hpp"
+
+namespace anyccl::drop_in {
+
+// What the program's ncclConfig_t and NCCL's variables allow kernels to take of the GPU.
+struct Limits {
+  int max_blocks = 0;
+  bool wants_no_blocks = false;
+
+  // Returns the limits of a communicator that is made with `config`. A null config leaves them as they are.
+  Limits configured(const CommConfig* config) const;
+};
+
+struct Identity {
+  void* handle;
+  std::string key;  // The same on all ranks, and different for each communicator.
+  Limits limits;
+  int size = 0;
+};
+
+class Communicator {
+ public:
+  // All calls on it go straight to the library, for the given reason.
+  Communicator(Identity identity, std::string why_unattached);
+  // All ranks call this together, and it throws on all if they cannot attach. `cancelled` makes it give up.
+  Communicator(Identity identity, RollCall& roll_call, const std::atomic<bool>& cancelled);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
+
+  const Identity& identity() const { return identity_; }
+  // This is null if the communicator is not attached.
+  anyccl_comm* attached() const { return attached_; }
+  const char* why_unattached() const { return why_unattached_.c_str(); }
+
+  // Who should run a call that either could.
+  anyccl_preference preference() const;
+  void note_window() { has_window_.store(true); }
+
+  // These return NCCL's result for the fault, if there is one, which the program has then collected.
+  int fault();
+  int asked_for_fault();
+  int look_for_dead_ranks();
+  int await_calls();
+  bool has_fault() const { return attached_ != nullptr && runtime().comm_known_fault(attached_) != ANYCCL_OK; }
+  // Ends all waits of anyccl's, before the program aborts or revokes the real communicator.
+  void stop();
+
+  // The real handle may be freed once this has returned.
+  void mark_ended();
+  // Asks the real library for the communicator's state, unless the program has ended it.
+  int real_state() const;
+
+ private:
+  static int is_interrupted(void* context);
+  int collect(anyccl_status status);
+
+  Identity identity_;
+  std::string why_unattached_;
+  anyccl_comm* attached_ = nullptr;
+  std::shared_ptr<FaultGuard> guard_;
+  bool prefers_direct_ = false;
+  std::atomic<bool> has_window_ = false;
+  bool has_ended_ = false;
+  // These two are set only while the communicator attaches.
+  RollCall* roll_call_ = nullptr;
+  const std::atomic<bool>* cancelled_ = nullptr;
+};
+
+// Calls the real ncclCommGetAsyncError, which two threads must not be in at once for a non-blocking communicator.
+int real_async_error(void* handle, int* state);
+
+// The table of the program's communicators. Any thread may use it.
+std::shared_ptr<Communicator> find_communicator(void* handle);
+void add_communicator(std::shared_ptr<Communicator> communicator);
+void remove_communicator(void* handle);
+
+// Whether ANYCCL_DETERMINISTIC is set.
+bool wants_fixed_bits();
+
+}  // namespace anyccl::drop_in

@@ -1,0 +1,212 @@
+#include "drop_in/library/creation.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
+#include "base/hash.hpp"
+#include "base/threads.hpp"
+
+namespace anyccl::drop_in {
+
+class Creation {
+ public:
+  enum class Stage { in_library, attaching, over };
+
+  Creation(Identity child, void* made_from, void** result)
+      : identity(std::move(child)), parent(made_from), out(result), roll_call(std::in_place, identity.key) {}
+
+  // A split's handle comes late, and the program may have it before we do.
+  bool involves(void* handle) const {
+    return handle == identity.handle || handle == parent || (identity.handle == nullptr && handle == written_handle());
+  }
+  void* written_handle() const { return std::atomic_ref(*out).load(); }
+
+  Identity identity;
+  void* parent;
+  void** out;
+  std::optional<RollCall> roll_call;
+  std::atomic<bool> cancelled = false;
+  Stage stage = Stage::in_library;  // The mutex of Pending guards this, and the handle.
+};
+
+namespace {
+
+using Stage = Creation::Stage;
+
+int ask_library(int (*query)(void*, int*), void* handle) {
+  int answer = 0;
+  if (query == nullptr || query(handle, &answer) != kSuccess)
+    throw std::runtime_error("the library does not tell its size");
+  return answer;
+}
+
+std::shared_ptr<Communicator> attach(Identity identity, RollCall& roll_call, const std::atomic<bool>& cancelled) {
+  std::string why;
+  try {
+    identity.size = ask_library(ANYCCL_REAL_AS(ncclCommCount, int (*)(void*, int*)), identity.handle);
+    if (identity.size == 1) return std::make_shared<Communicator>(identity, "the communicator has one rank");
+    if (const std::optional<std::string> absence = roll_call.count(static_cast<size_t>(identity.size)))
+      throw std::runtime_error(*absence);
+    auto communicator = std::make_shared<Communicator>(identity, roll_call, cancelled);
+    roll_call.announce_success();
+    return communicator;
+  } catch (const std::exception& error) {
+    why = error.what();
+  }
+  if (roll_call.speaks() && !cancelled.load())
+    say_once(base::concat("a communicator of ", identity.size, " ranks runs on the library alone, unchecked: ", why));
+  return std::make_shared<Communicator>(identity, "not attached: " + why);
+}
+
+void warn_of_second_library() {
+  const std::string other = unwrapped_library();
+  if (!other.empty())
+    say_once(base::concat("this process has loaded ", other, ", but the drop-in wraps ", real_path(),
+                          "; ANYCCL_NCCL_LIBRARY or ANYCCL_RCCL_LIBRARY chooses the library"));
+}
+
+// The creations that the real library has accepted, and that are not over.
+class Pending {
+ public:
+  static Pending& of_process() {
+    static auto* const pending = new Pending;
+    return *pending;
+  }
+
+  // Gives each use of a name its own key. The ranks of a communicator have all used its name equally often.
+  std::string key_for(const std::string& name, const std::string& place) {
+    const std::lock_guard lock(mutex_);
+    const uint64_t use = ++uses_[base::hash_text(place, base::hash_text(name))];
+    return base::hex(base::hash_text(name, use));
+  }
+
+  void follow(const Creations& creations, bool waits) {
+    std::unique_lock lock(mutex_);
+    list_.insert(list_.end(), creations.begin(), creations.end());
+    is_empty_.store(list_.empty());
+    advance();
+    if (waits)
+      changed_.wait(lock, [&] { return std::ranges::count(creations, Stage::attaching, &Creation::stage) == 0; });
+  }
+
+  bool involves(void* handle) {
+    if (is_empty_.load()) return false;
+    const std::lock_guard lock(mutex_);
+    advance();
+    return std::ranges::any_of(list_, [&](const auto& creation) { return creation->involves(handle); });
+  }
+
+  void await(void* handle) {
+    if (is_empty_.load()) return;
+    std::unique_lock lock(mutex_);
+    advance();
+    changed_.wait(lock, [&] { return !is_attaching(handle); });
+  }
+
+  void cancel(void* handle) {
+    std::unique_lock lock(mutex_);
+    for (const std::shared_ptr<Creation>& creation : Creations(list_)) {
+      if (creation->stage == Stage::attaching && creation->identity.handle == handle) creation->cancelled.store(true);
+      if (creation->stage == Stage::in_library && creation->involves(handle)) end(*creation);
+    }
+    changed_.wait(lock, [&] { return !is_attaching(handle); });
+  }
+
+ private:
+  bool is_attaching(void* handle) const {
+    return std::ranges::any_of(list_, [&](const auto& creation) {
+      return creation->stage == Stage::attaching && creation->identity.handle == handle;
+    });
+  }
+
+  static int state_of(void* handle) {
+    int state = kSuccess;
+    const int result = handle != nullptr ? real_async_error(handle, &state) : kSuccess;
+    return result != kSuccess ? result : state;
+  }
+
+  // This looks at all creations, since a program that asks about one rank after the other would never get past the
+  // first.
+  void advance() {
+    for (const std::shared_ptr<Creation>& creation : Creations(list_)) {
+      if (creation->stage != Stage::in_library) continue;
+      int state = state_of(creation->parent);
+      if (state == kSuccess && creation->identity.handle == nullptr)
+        creation->identity.handle = creation->written_handle();
+      if (state == kSuccess) state = state_of(creation->identity.handle);
+      if (state == kInProgress) continue;
+      state == kSuccess && creation->identity.handle != nullptr ? start_attaching(creation) : end(*creation);
+    }
+  }
+
+  void start_attaching(const std::shared_ptr<Creation>& creation) try {
+    creation->stage = Stage::attaching;
+    base::start_background_thread("anyccl-attach", [this, creation] {
+      const InsideLibrary inside;
+      warn_of_second_library();
+      if (creation->roll_call) add_communicator(attach(creation->identity, *creation->roll_call, creation->cancelled));
+      const std::lock_guard lock(mutex_);
+      end(*creation);
+    });
+  } catch (const std::system_error& error) {
+    say_once(std::string("a communicator runs on the library alone, unchecked: cannot start a thread: ") +
+             error.what());
+    end(*creation);
+  }
+
+  void end(Creation& creation) {
+    creation.stage = Stage::over;
+    creation.roll_call.reset();
+    std::erase_if(list_, [&](const auto& each) { return each.get() == &creation; });
+    is_empty_.store(list_.empty());
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Creations list_;
+  std::atomic<bool> is_empty_ = true;
+  std::map<uint64_t, uint64_t> uses_;
+};
+
+}  // namespace
+
+std::shared_ptr<Creation> begin_creation(const std::string& name, int place, const CommConfig* config, void** out) {
+  if (out == nullptr) return nullptr;
+  const std::string key = Pending::of_process().key_for(name, std::to_string(place));
+  return std::make_shared<Creation>(Identity{nullptr, key, Limits().configured(config)}, nullptr, out);
+}
+
+std::shared_ptr<Creation> begin_derivation(void* parent, const std::string& name, int color, const CommConfig* config,
+                                           void** out) {
+  const std::shared_ptr<Communicator> known = await_communicator(parent);
+  if (!known || out == nullptr) return nullptr;
+  const Identity& origin = known->identity();
+  const std::string key = Pending::of_process().key_for(origin.key + name, base::concat(parent));
+  if (color == kNoColor) return nullptr;
+  return std::make_shared<Creation>(Identity{nullptr, base::concat(key, "-", color), origin.limits.configured(config)},
+                                    parent, out);
+}
+
+void note_handle(Creation& creation) {
+  if (creation.parent == nullptr) creation.identity.handle = creation.written_handle();
+}
+
+void follow_creations(const Creations& creations, int result) {
+  if (creations.empty() || (result != kSuccess && result != kInProgress)) return;
+  Pending::of_process().follow(creations, result == kSuccess);
+}
+
+bool is_being_created(void* handle) { return Pending::of_process().involves(handle); }
+
+std::shared_ptr<Communicator> await_communicator(void* handle) {
+  if (std::shared_ptr<Communicator> communicator = find_communicator(handle)) return communicator;
+  Pending::of_process().await(handle);
+  return find_communicator(handle);
+}
+
+void cancel_creations(void* handle) { Pending::of_process().cancel(handle); }
+
+}  // namespace anyccl::drop_in

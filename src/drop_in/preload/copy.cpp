@@ -1,0 +1,158 @@
+#include "drop_in/preload/copy.hpp"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <cstring>
+#include <filesystem>
+#include <map>
+
+#include "base/cache_folder.hpp"
+#include "base/files.hpp"
+#include "base/hash.hpp"
+#include "base/shared_library.hpp"
+#include "drop_in/placeholders.hpp"
+
+namespace anyccl::drop_in {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kFolderName = "anyccl-drop-in-";
+
+// Reads the dynamic symbols of a shared library, and little else of a file that may have a gigabyte.
+class DynamicSymbols {
+ public:
+  explicit DynamicSymbols(const std::string& path) : path_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (!file_) base::throw_errno("cannot read ", path);
+  }
+
+  // Returns the functions that the library defines for NCCL's ABI, each with the offset of its symbol in the file.
+  std::map<std::string, size_t> nccl_functions() const {
+    const Elf64_Ehdr header = read<Elf64_Ehdr>(0, sizeof header)[0];
+    if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64) refuse();
+    const auto sections = read<Elf64_Shdr>(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+    std::map<std::string, size_t> functions;
+    for (const Elf64_Shdr& table : sections) {
+      if (table.sh_type != SHT_DYNSYM || table.sh_link >= sections.size()) continue;
+      std::vector<char> names = read<char>(sections[table.sh_link].sh_offset, sections[table.sh_link].sh_size);
+      names.push_back('\0');
+      const auto symbols = read<Elf64_Sym>(table.sh_offset, table.sh_size);
+      for (size_t i = 0; i < symbols.size(); ++i) {
+        if (symbols[i].st_shndx == SHN_UNDEF || symbols[i].st_name >= names.size()) continue;
+        const std::string_view name = &names[symbols[i].st_name];
+        if (name.starts_with("nccl")) functions.emplace(name, table.sh_offset + i * sizeof(Elf64_Sym));
+      }
+    }
+    if (!functions.contains("ncclCommInitRank")) refuse();
+    return functions;
+  }
+
+ private:
+  template <class Item>
+  std::vector<Item> read(size_t offset, size_t bytes) const {
+    constexpr size_t kLargestTable = size_t{64} << 20;
+    if (bytes > kLargestTable || bytes % sizeof(Item) != 0) refuse();
+    std::vector<Item> items(bytes / sizeof(Item));
+    if (pread(file_.get(), items.data(), bytes, static_cast<off_t>(offset)) != static_cast<ssize_t>(bytes)) refuse();
+    return items;
+  }
+
+  [[noreturn]] void refuse() const {
+    throw std::runtime_error(path_ + " is not a shared library with NCCL's functions");
+  }
+
+  std::string path_;
+  base::Descriptor file_;
+};
+
+void fill_in(std::string& image, std::string_view placeholder, const std::string& path) {
+  if (path.size() >= kRoomForPath) throw std::runtime_error("the path " + path + " is too long");
+  // The loader would take a dollar sign for the start of a variable.
+  if (path.find('$') != std::string::npos) throw std::runtime_error("the path " + path + " has a dollar sign");
+  for (size_t at = 0; (at = image.find(placeholder, at)) != std::string::npos; at += kRoomForPath)
+    image.replace(at, path.size() + 1, path.c_str(), path.size() + 1);
+}
+
+std::string specialise(const std::string& pattern, const std::string& real, const std::string& runtime) {
+  const std::map<std::string, size_t> offered = DynamicSymbols(real).nccl_functions();
+  const std::map<std::string, size_t> wrapped = DynamicSymbols(pattern).nccl_functions();
+  std::string image = base::read_file(pattern).value_or("");
+  for (const auto& [name, offset] : wrapped) {
+    if (!offered.contains(name)) image.at(offset + offsetof(Elf64_Sym, st_info)) = ELF64_ST_INFO(STB_LOCAL, STT_FUNC);
+  }
+  fill_in(image, ANYCCL_REAL_LIBRARY_PLACEHOLDER, real);
+  fill_in(image, ANYCCL_RUNTIME_PLACEHOLDER, runtime);
+  return image;
+}
+
+uint64_t add_identity(uint64_t hash, const std::string& path) {
+  struct stat facts = {};
+  if (stat(path.c_str(), &facts) != 0) base::throw_errno("cannot read ", path);
+  for (const auto each : {facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec})
+    hash = base::mix(hash, static_cast<uint64_t>(each));
+  return base::hash_text(path, hash);
+}
+
+// Code is loaded from the folder, so it must be this user's alone.
+void prepare_folder(const fs::path& folder) {
+  // LD_PRELOAD cannot name a path with one of these.
+  if (folder.native().find_first_of(" :$") != std::string::npos)
+    throw std::runtime_error(folder.string() + " has a space, a colon or a dollar sign");
+  fs::create_directories(folder.parent_path());
+  struct stat facts = {};
+  struct statvfs mount = {};
+  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || lstat(folder.c_str(), &facts) != 0 ||
+      statvfs(folder.c_str(), &mount) != 0)
+    base::throw_errno("cannot create ", folder.string());
+  if (!S_ISDIR(facts.st_mode) || facts.st_uid != geteuid() || (facts.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    throw std::runtime_error("other users can write to " + folder.string());
+  if ((mount.f_flag & ST_NOEXEC) != 0) throw std::runtime_error("no code may run from " + folder.string());
+}
+
+}  // namespace
+
+bool is_copy(const std::string& path) {
+  return fs::path(path).parent_path().parent_path().filename().native().starts_with(kFolderName);
+}
+
+std::string copy_for(const RealLibrary& real) {
+  if (is_copy(real.path)) return real.path;
+  // Only the folder is resolved, because the library finds its own dependencies from the place where it was opened.
+  const fs::path given = fs::absolute(real.path);
+  const std::string real_path = fs::canonical(given.parent_path()) / given.filename();
+  const fs::path own_folder = fs::path(base::path_of_code(reinterpret_cast<const void*>(&is_copy))).parent_path();
+  const std::string pattern = own_folder / "drop-in" / real.product->soname;
+  // All names of one file must give one copy, or a process could have two drop-ins for one library.
+  const std::string name = base::hex(add_identity(add_identity(0, pattern), fs::canonical(real_path)));
+
+  std::vector<std::string> reasons;
+  for (const std::optional<std::string>& parent :
+       {base::cache_folder(), std::optional(base::environment("TMPDIR").value_or("/tmp"))}) {
+    if (!parent) continue;
+    const fs::path folder = fs::absolute(*parent) / base::concat(kFolderName, geteuid());
+    const fs::path copy = folder / name / real.product->soname;
+    try {
+      prepare_folder(folder);
+      if (fs::exists(copy)) return copy;
+      fs::create_directory(copy.parent_path());
+    } catch (const std::exception& error) {
+      reasons.emplace_back(error.what());
+      continue;
+    }
+    const std::string image = specialise(pattern, real_path, own_folder.parent_path() / "libanyccl.so.0");
+    try {
+      base::NewFile file(copy, 0700);
+      file.append(image);
+      file.commit_if_absent();  // Another rank may have loaded its own copy already.
+      return copy;
+    } catch (const std::exception& error) {
+      reasons.emplace_back(error.what());
+    }
+  }
+  throw std::runtime_error(base::join(reasons, "; ") + "; set ANYCCL_CACHE_DIR to another folder");
+}
+
+}  // namespace anyccl::drop_in
