@@ -36,7 +36,7 @@ source_of() {
     newest-torch) echo environment --requirement $requirements torch transformers==5.27.1 ;;
     flashinfer) echo wheels flashinfer-python==0.7.8.post1 ;;
     newest-triton) echo wheels triton ;;
-    newest-nccl) echo wheels nvidia-nccl-cu13==2.32.3 ;;
+    newest-nccl) echo wheels nvidia-nccl-cu13 ;;
     oldest-nccl) echo wheels nvidia-nccl-cu12==2.18.3 ;;
     conda) echo conda minio-server actionlint ;;
     bazel) echo conda bazel=6.6.0 ;;

@@ -32,7 +32,7 @@ describe() {
     vendors) needs+=("${gpu_compiler_needs[@]}" "${vendor_header_needs[@]}" .cache/hip) targets+=(abi_tests src/python/all) ;;
     manual) needs+=("${gpu_compiler_needs[@]}" .cache/conda curl procps) targets+=(src/python/all examples/all) ;;
     tour) needs+=(git clang-tools-19 llvm-19) ;;
-    torch) needs+=(.cache/python .cache/torch git) targets+=(src/python/all) ;;
+    torch) needs+=(.cache/{python,torch,newest-torch,newest-nccl} git) targets+=(src/python/all) ;;
     pip) needs+=(python3-pip python3-dev python3-venv git) ;;
     asan)
       needs+=("${parser_needs[@]}")
@@ -95,7 +95,11 @@ part_manual() { run_pytest python --part=manual; }
 
 part_tour() { PATH=$PWD/build/bin:$PATH examples/tour/run; }
 
-part_torch() { run_pytest torch --part=torch; }
+part_torch() {
+  export ANYCCL_TEST_NEWEST_NCCL=$PWD/.cache/newest-nccl/nvidia/nccl
+  run_pytest torch --part=torch
+  run_pytest newest-torch tests/python/test_torch_drop_in.py
+}
 
 part_pip() { if ((full)); then tests/check-pip folder wheel git; else tests/check-pip folder; fi; }
 

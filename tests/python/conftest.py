@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import anyccl
+from drop_in_jobs import VENDORS, Jobs
 from support import EXAMPLES, torch
 
 sys.path += [str(EXAMPLES / "torch"), str(EXAMPLES / "triton")]
@@ -28,3 +29,8 @@ def ranks():
     yield comms
     for comm in comms:
         comm.close()
+
+
+@pytest.fixture(params=VENDORS)
+def jobs(request, tmp_path):
+    return Jobs(request.param, tmp_path)

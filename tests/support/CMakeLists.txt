@@ -5,7 +5,7 @@ add_library(fake_gpu OBJECT fakes/gpu.cpp fakes/kernels.cpp ${PROJECT_SOURCE_DIR
 target_include_directories(fake_gpu PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(fake_gpu PRIVATE ANYCCL_MODULE_ALL)
 target_compile_options(fake_gpu PRIVATE -O1 -ffp-contract=off)
-add_library(fake_nccl_core OBJECT fakes/fabric.cpp fakes/nccl_core.cpp)
+add_library(fake_nccl_core OBJECT fakes/fabric.cpp fakes/nccl_core.cpp fakes/nccl_creation.cpp)
 target_link_libraries(fake_gpu PUBLIC anyccl_test_numbers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(fake_nccl_core PUBLIC anyccl_test_numbers Threads::Threads)
 add_custom_target(fakes)

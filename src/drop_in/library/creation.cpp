@@ -132,12 +132,12 @@ class Pending {
   void advance() {
     for (const std::shared_ptr<Creation>& creation : Creations(list_)) {
       if (creation->stage != Stage::in_library) continue;
-      int state = state_of(creation->parent);
-      if (state == kSuccess && creation->identity.handle == nullptr)
-        creation->identity.handle = creation->written_handle();
-      if (state == kSuccess) state = state_of(creation->identity.handle);
-      if (state == kInProgress) continue;
-      state == kSuccess && creation->identity.handle != nullptr ? start_attaching(creation) : end(*creation);
+      // A parent may have an error of its own, which is why the program shrinks it.
+      if (state_of(creation->parent) == kInProgress) continue;
+      void*& handle = creation->identity.handle;
+      if (handle == nullptr) handle = creation->written_handle();
+      const int state = state_of(handle);
+      if (state != kInProgress) state == kSuccess&& handle != nullptr ? start_attaching(creation) : end(*creation);
     }
   }
 

@@ -60,11 +60,11 @@ Fabric::Pipe& Fabric::pipe_for(const Move& move) const {
   return shared_->pipes.at((static_cast<size_t>(move.lane) * kMostRanks + from) * kMostRanks + to);
 }
 
-bool Fabric::run(std::vector<Move> moves) {
+bool Fabric::run(std::vector<Move> moves, bool can_be_stopped) {
   for (int idle_rounds = 0;; ++idle_rounds) {
     std::erase_if(moves, [](const Move& move) { return move.bytes == 0; });
     if (moves.empty()) return true;
-    if (stopped_) return false;
+    if (stopped_ && can_be_stopped) return false;
     std::vector<std::pair<Pipe*, bool>> served;
     for (Move& move : moves) {
       Pipe& pipe = pipe_for(move);

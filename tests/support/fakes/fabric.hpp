@@ -34,7 +34,7 @@ class Fabric {
   ~Fabric();
 
   // Progresses all moves together, in order for each pipe. Returns false if it was stopped.
-  bool run(std::vector<Move> moves);
+  bool run(std::vector<Move> moves, bool can_be_stopped = true);
   void stop() { stopped_ = true; }
 
   int rank() const { return rank_; }

@@ -2,8 +2,9 @@
 // fake HIP runtime each hold one copy of this code.
 //
 // FAKE_GPU_COUNT (8), FAKE_GPU_CAPABILITY (major * 10 + minor), FAKE_GPU_PROCESSORS (3), FAKE_GPU_THREADS (1 for each
-// block), FAKE_GPU_FULL, FAKE_GPU_INIT_ERROR, FAKE_GPU_EXPORT_ERROR and FAKE_GPU_PEER_ERROR shape it, and links.hpp has
-// more settings. With FAKE_GPU_CORRUPT=N, one bit is wrong in each output of anyccl's own collectives on GPU N.
+// block), FAKE_GPU_MOST_BLOCKS, FAKE_GPU_FULL, FAKE_GPU_INIT_ERROR, FAKE_GPU_EXPORT_ERROR and FAKE_GPU_PEER_ERROR shape
+// it, and links.hpp has more settings. With FAKE_GPU_CORRUPT=N, one bit is wrong in each output of anyccl's own
+// collectives on GPU N.
 #pragma once
 
 #include <array>

@@ -105,6 +105,7 @@ int get_function(void** function, void* module, const char* name) {
 }
 
 int launch(void* function, unsigned blocks, void* stream, void** parameters) {
+  if (static_cast<int>(blocks) > setting("FAKE_GPU_MOST_BLOCKS", 1 << 30)) return kInvalidValue;
   if (current_device() < 0) return kNoContext;
   if (blocks == 0) return kInvalidValue;
   gpu_hooks().enqueue_on(current_device(), stream, task_for(function, blocks, parameters[0]));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "support/fakes/nccl_core.hpp"
+#include "support/numbers.hpp"
 
 using namespace anyccl::fake;
 
@@ -34,10 +35,20 @@ FAKE_EXPORT int ncclGetVersion(int* version) { return give(version, FAKE_VERSION
 FAKE_EXPORT const char* ncclGetErrorString(int result) { return result == 2 ? "unhandled system error" : "fake error"; }
 FAKE_EXPORT const char* ncclGetLastError(void* /*comm*/) { return last_error(); }
 FAKE_EXPORT int ncclGetUniqueId(NcclId* id) { return get_unique_id(id); }
-FAKE_EXPORT int ncclCommInitRank(void** comm, int size, NcclId id, int rank) { return init_rank(comm, size, id, rank); }
-FAKE_EXPORT int ncclCommSplit(void* comm, int color, int key, void** out, void* /*config*/) {
-  return split(comm, color, key, out);
+FAKE_EXPORT int ncclCommInitRank(void** comm, int size, NcclId id, int rank) {
+  return init_rank(comm, size, id, rank, nullptr);
 }
+FAKE_EXPORT int ncclCommInitRankConfig(void** comm, int size, NcclId id, int rank, NcclConfig* config) {
+  return init_rank(comm, size, id, rank, config);
+}
+FAKE_EXPORT int ncclCommInitAll(void** comms, int size, const int* devices) { return init_all(comms, size, devices); }
+FAKE_EXPORT int ncclCommSplit(void* comm, int color, int key, void** out, NcclConfig* config) {
+  return split(comm, color, key, out, config);
+}
+FAKE_EXPORT int ncclRedOpCreatePreMulSum(int* op, void* scalar, int dtype, int /*on_host*/, void* comm) {
+  return create_premul_sum(op, scalar, dtype, comm);
+}
+FAKE_EXPORT int ncclRedOpDestroy(int op, void* comm) { return destroy_operator(op, comm); }
 FAKE_EXPORT int ncclCommDestroy(void* comm) { return destroy(__func__, comm); }
 FAKE_EXPORT int ncclCommGetAsyncError(void* comm, int* state) { return async_error(comm, state); }
 FAKE_EXPORT int ncclCommCount(void* comm, int* size) { return give(size, size_of(comm)); }
@@ -82,15 +93,49 @@ FAKE_EXPORT int ncclRecv(void* out, size_t count, int dtype, int peer, void* com
   }
 
 FAKE_ROOTED(ncclBroadcast, ANYCCL_BROADCAST)
+FAKE_EXPORT int ncclBcast(void* buffer, size_t count, int dtype, int root, void* comm, void* stream) {
+  return ncclBroadcast(buffer, buffer, count, dtype, root, comm, stream);
+}
 #if defined(FAKE_HIP) || FAKE_VERSION >= 22803
 FAKE_ROOTED(ncclGather, ANYCCL_GATHER)
 FAKE_ROOTED(ncclScatter, ANYCCL_SCATTER)
 #endif
 #if defined(FAKE_HIP)
 FAKE_ALL_TO_ALL(ncclAllToAll)
+FAKE_EXPORT int ncclAllToAllv(const char* in, const size_t* send_counts, const size_t* send_offsets, char* out,
+                              const size_t* recv_counts, const size_t* recv_offsets, int dtype, void* comm,
+                              void* stream) {
+  const size_t width = anyccl::test::width_of(static_cast<anyccl_dtype>(dtype));
+  ncclGroupStart();
+  for (int peer = 0; peer < size_of(comm); ++peer) {
+    ncclSend(in + send_offsets[peer] * width, send_counts[peer], dtype, peer, comm, stream);
+    ncclRecv(out + recv_offsets[peer] * width, recv_counts[peer], dtype, peer, comm, stream);
+  }
+  return ncclGroupEnd();
+}
 #endif
 #if FAKE_VERSION >= 22803
 FAKE_ALL_TO_ALL(ncclAlltoAll)
+#endif
+
+#if FAKE_VERSION >= 22700
+FAKE_EXPORT int ncclGroupSimulateEnd(void* /*estimate*/) { return end_group(false); }
+FAKE_EXPORT int ncclCommInitRankScalable(void** comm, int size, int rank, int /*id_count*/, NcclId* ids,
+                                         NcclConfig* config) {
+  return init_rank(comm, size, ids[0], rank, config);
+}
+FAKE_EXPORT int ncclCommShrink(void* comm, int* excluded, int count, void** out, NcclConfig* config, int flags) {
+  return shrink(comm, excluded, count, out, config, flags);
+}
+#endif
+
+#if FAKE_VERSION >= 23200
+FAKE_EXPORT int ncclCommSuspend(void* /*comm*/, int /*flags*/) { return enter(__func__); }
+FAKE_EXPORT int ncclCommResume(void* /*comm*/) { return enter(__func__); }
+FAKE_EXPORT int ncclAllReduceConfig(const void* in, void* out, size_t count, int dtype, int op, void* comm,
+                                    void* stream, const void* /*config*/) {
+  return request({__func__, ANYCCL_ALL_REDUCE, in, out, count, dtype, op, 0, comm, stream});
+}
 #endif
 
 #if defined(FAKE_CUDA) && FAKE_VERSION >= 22807

@@ -10,24 +10,14 @@
 #include <memory>
 #include <utility>
 
-#include "support/fakes/fabric.hpp"
 #include "support/fakes/links.hpp"
+#include "support/fakes/nccl_comm.hpp"
 #include "support/numbers.hpp"
+
+FAKE_EXPORT int ncclCommGetAsyncError(void* comm, int* state);  // NOLINT(readability-identifier-naming)
 
 namespace anyccl::fake {
 namespace {
-
-constexpr int kBadArgument = 4;
-constexpr int kBadUsage = 5;
-constexpr int kInProgress = 7;
-
-struct Comm {
-  std::shared_ptr<Fabric> fabric;
-  int device;
-  std::atomic<int> polls_in_progress = 0;
-  std::atomic<bool> ended = false;
-  std::map<const void*, size_t> registered{};  // The registry's mutex guards this.
-};
 
 struct Registry {
   std::mutex mutex;
@@ -42,14 +32,9 @@ Registry& registry() {
 
 thread_local std::string last_error_text;
 thread_local int group_depth = 0;
+thread_local int group_error = 0;
 thread_local std::vector<Request> grouped;
-
-int refuse(int result, const std::string& why) {
-  last_error_text = why;
-  return result;
-}
-
-Comm& comm_of(void* handle) { return *static_cast<Comm*>(handle); }
+thread_local std::vector<CreationJob> grouped_creations;
 
 void expect_alive(void* handle) {
   if (!comm_of(handle).ended) return;
@@ -58,8 +43,7 @@ void expect_alive(void* handle) {
 }
 
 int finish_call(void* handle) {
-  const char* blocking = std::getenv("NCCL_COMM_BLOCKING");
-  if (blocking == nullptr || *blocking != '0') return 0;
+  if (comm_of(handle).blocks) return 0;
   comm_of(handle).polls_in_progress = 3;
   return kInProgress;
 }
@@ -153,6 +137,9 @@ class Kernel {
     for (size_t i = 0; i < request_.count; ++i) {
       for (size_t peer = 0; peer < inputs.size(); ++peer)
         inputs[peer] = test::load_bits(contributions_[peer].data(), i, dtype_);
+      for (uint64_t& input : inputs) {
+        if (request_.scalar) input = test::reference_fold(dtype_, ANYCCL_PROD, std::array{input, *request_.scalar});
+      }
       test::store_bits(result_, i, dtype_, reduce_element(dtype_, static_cast<anyccl_op>(request_.op), inputs));
     }
     if (std::getenv("FAKE_NCCL_CORRUPT") != nullptr && rank_ == size_ - 1) {
@@ -182,7 +169,14 @@ void launch(const std::vector<Request>& requests) {
   kVariant.gpu()->enqueue_on(comm_of(requests[0].comm).device, requests[0].stream, std::move(task));
 }
 
-int check(const Request& request) {
+// This also looks up an operator, which may be gone by the end of the group.
+int check(Request& request) {
+  // The real libraries ask through their own exported function too.
+  int state = comm_of(request.comm).polls_in_progress > 0 ? kInProgress : 0;
+  if (state == 0) ncclCommGetAsyncError(request.comm, &state);
+  if (state == kInProgress) return refuse(kBadUsage, "the previous call is still in progress");
+  if (const std::lock_guard lock(registry().mutex); comm_of(request.comm).scalars.contains(request.op))
+    request.scalar = comm_of(request.comm).scalars[std::exchange(request.op, ANYCCL_SUM)];
   const int types = kVariant.version >= (kVariant.amd ? 22005 : 22400) ? 12 : 10;
   if (request.dtype < 0 || request.dtype >= types) return refuse(kBadArgument, "invalid type");
   if (request.op < 0 || request.op > 4) return refuse(kBadArgument, "invalid reduction operation");
@@ -215,51 +209,13 @@ int times_called(const char* function) {
 
 const char* last_error() { return last_error_text.c_str(); }
 
-int get_unique_id(NcclId* id) {
-  const FabricId fabric = Fabric::create();
-  // The useful bytes come last, so that the test fails unless the whole id arrives.
-  std::memcpy(id->bytes.data() + 120, &fabric, sizeof fabric);
-  return 0;
-}
-
-int init_rank(void** comm, int size, NcclId id, int rank) {
-  if (const int result = enter("ncclCommInitRank")) return result;
-  const int device = kVariant.gpu != nullptr ? kVariant.gpu()->current_device() : 0;
-  if (device < 0) return refuse(1, "no device is current");
-  FabricId fabric = {};
-  std::memcpy(&fabric, id.bytes.data() + 120, sizeof fabric);
-  *comm = new Comm{std::make_shared<Fabric>(fabric, rank, size), device};
-  return finish_call(*comm);
-}
-
-int split(void* comm, int color, int key, void** out) {
-  struct Member {
-    int color, key, rank;
-    FabricId id;
-  };
-  if (const int result = enter("ncclCommSplit")) return result;
-  const std::shared_ptr<Fabric> fabric = comm_of(comm).fabric;
-  Member mine = {color, key, fabric->rank(), Fabric::create()};
-  std::vector<Member> members(static_cast<size_t>(fabric->size()));
-  std::vector<Move> moves;
-  for (int peer = 0; peer < fabric->size(); ++peer) {
-    moves.push_back({Lane::bootstrap, true, peer, reinterpret_cast<std::byte*>(&mine), sizeof mine});
-    moves.push_back(
-        {Lane::bootstrap, false, peer, reinterpret_cast<std::byte*>(&members[static_cast<size_t>(peer)]), sizeof mine});
-  }
-  *out = nullptr;
-  if (!fabric->run(moves)) return 3;
-  if (color < 0) return 0;
-  std::erase_if(members, [&](const Member& member) { return member.color != color; });
-  std::ranges::sort(members, {}, [](const Member& member) { return std::pair(member.key, member.rank); });
-  const auto rank = static_cast<int>(std::ranges::find(members, mine.rank, &Member::rank) - members.begin());
-  *out =
-      new Comm{std::make_shared<Fabric>(members[0].id, rank, static_cast<int>(members.size())), comm_of(comm).device};
-  return finish_call(comm);
+int refuse(int result, const std::string& why) {
+  last_error_text = why;
+  return result;
 }
 
 int stop(void* comm) {
-  comm_of(comm).fabric->stop();
+  if (!comm_of(comm).is_creating) comm_of(comm).fabric->stop();
   return 0;
 }
 
@@ -279,7 +235,7 @@ int async_error(void* comm, int* state) {
   std::atomic<int>& polls = comm_of(comm).polls_in_progress;
   int left = polls;
   while (left > 0 && !polls.compare_exchange_weak(left, left - 1)) continue;
-  *state = left > 0 ? kInProgress : enter("ncclCommGetAsyncError");
+  *state = left > 0 || comm_of(comm).is_creating ? kInProgress : enter("ncclCommGetAsyncError");
   return 0;
 }
 
@@ -318,11 +274,14 @@ int start_group() {
   return 0;
 }
 
-int end_group() {
+int end_group(bool launches) {
   if (group_depth == 0) return refuse(kBadUsage, "not in a group");
   if (--group_depth > 0) return 0;
-  int result = 0;
-  for (std::vector<Request> rest = std::exchange(grouped, {}); !rest.empty();) {
+  std::vector<Request> rest = std::exchange(grouped, {});
+  const std::vector<CreationJob> creations = std::exchange(grouped_creations, {});
+  if (group_error != 0) return std::exchange(group_error, 0);
+  int result = run_creations(creations);
+  while (launches && !rest.empty()) {
     void* const comm = rest[0].comm;
     std::vector<Request> own;
     std::ranges::copy_if(rest, std::back_inserter(own), [&](const Request& request) { return request.comm == comm; });
@@ -333,17 +292,38 @@ int end_group() {
   return result;
 }
 
-int request(const Request& request) {
-  expect_alive(request.comm);
-  if (const int result = enter(request.function)) return result;
-  if (const int result = check(request)) return result;
-  if (comm_of(request.comm).polls_in_progress > 0) return refuse(kBadUsage, "the previous call is still in progress");
-  // With an NVSwitch, only the ranks whose buffers are registered come to set up their multicast mapping.
-  if (!kVariant.amd && is_set_to("FAKE_NCCL_NVLS", "1") && is_registered(request.comm, request.out))
-    meet_all_ranks(request.comm);
+int create_in_group(CreationJob job) {
   start_group();
-  if (request.count != 0) grouped.push_back(request);
+  grouped_creations.push_back(std::move(job));
   return end_group();
+}
+
+int create_premul_sum(int* op, const void* scalar, int dtype, void* comm) {
+  const std::lock_guard lock(registry().mutex);
+  // As in the real library, the value differs between ranks.
+  *op = 1000 * (rank_of(comm) + 1) + registry().calls["ncclRedOpCreatePreMulSum"]++;
+  comm_of(comm).scalars[*op] =
+      test::load_bits(static_cast<const std::byte*>(scalar), 0, static_cast<anyccl_dtype>(dtype));
+  return 0;
+}
+
+int destroy_operator(int op, void* comm) {
+  const std::lock_guard lock(registry().mutex);
+  return comm_of(comm).scalars.erase(op) == 1 ? 0 : refuse(kBadArgument, "unknown operator");
+}
+
+int request(Request request) {
+  expect_alive(request.comm);
+  start_group();
+  int result = enter(request.function);
+  if (result == 0) result = check(request);
+  // With an NVSwitch, only the ranks whose buffers are registered come to set up their multicast mapping.
+  if (result == 0 && !kVariant.amd && is_set_to("FAKE_NCCL_NVLS", "1") && is_registered(request.comm, request.out))
+    meet_all_ranks(request.comm);
+  if (result != 0) group_error = result;
+  if (result == 0 && request.count != 0) grouped.push_back(request);
+  const int ended = end_group();
+  return result != 0 ? result : ended;
 }
 
 }  // namespace anyccl::fake

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 
 #include "anyccl/anyccl.h"
@@ -24,6 +25,13 @@ struct NcclId {
   std::array<char, 128> bytes;
 };
 
+struct NcclConfig {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int blocking;
+};
+
 struct Request {
   const char* function;
   anyccl_collective kind;
@@ -35,11 +43,14 @@ struct Request {
   int root;
   void* comm;
   void* stream;
+  std::optional<uint64_t> scalar{};  // The bits of a PreMulSum's factor.
 };
 
 int get_unique_id(NcclId* id);
-int init_rank(void** comm, int size, NcclId id, int rank);
-int split(void* comm, int color, int key, void** out);
+int init_rank(void** comm, int size, NcclId id, int rank, const NcclConfig* config, int device = -1);
+int init_all(void** comms, int size, const int* devices);
+int split(void* comm, int color, int key, void** out, const NcclConfig* config);
+int shrink(void* comm, const int* excluded, int count, void** out, const NcclConfig* config, int flags);
 int stop(void* comm);
 int destroy(const char* function, void* comm);
 int async_error(void* comm, int* state);
@@ -53,8 +64,10 @@ int deregister_buffer(void* comm, void* buffer);
 int create_multicast_group(void* comm);
 
 int start_group();
-int end_group();
-int request(const Request& request);
+int end_group(bool launches = true);
+int request(Request request);
+int create_premul_sum(int* op, const void* scalar, int dtype, void* comm);
+int destroy_operator(int op, void* comm);
 
 // Counts a call, and gives the result that FAKE_NCCL_FAIL asks for.
 int enter(const char* function);

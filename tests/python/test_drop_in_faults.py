@@ -1,0 +1,106 @@
+"""The faults of unchanged programs under `anyccl exec`."""
+
+import json
+import subprocess
+
+import pytest
+
+from drop_in_jobs import ANYCCL, NVIDIA
+from support import eventually, run
+
+on_nvidia = pytest.mark.parametrize("jobs", [NVIDIA], indirect=True)
+on_both_paths = pytest.mark.parametrize("backend", ["vendor", "direct"])
+COUNT = 1000
+
+
+@pytest.mark.parametrize(
+    ("what", "backend", "first", "second"),
+    [
+        ("count", "vendor", "count=1000,", "count=1001,"),
+        ("count", "direct", "count=1000,", "count=1001,"),
+        ("type", "direct", "float32", "int32"),
+        ("operator", "vendor", "op=sum", "op=premul_sum"),
+        ("root", "vendor", "root=1", "root=0"),
+        ("message", "direct", "recv(count=1000,", "send(count=1001,"),
+        ("group", "vendor", "count=1000,", "count=1001,"),
+    ],
+)
+def test_a_mismatch_is_named_with_both_calls(jobs, what, backend, first, second):
+    result = jobs.run(2, "mismatch", what, COUNT, ANYCCL_BACKEND=backend)
+    told = result.stdout.splitlines()
+    assert sorted(line[:28] for line in told) == [f"rank {rank} got 5: ranks disagree" for rank in (0, 1)]
+    assert all(first in line and second in line for line in told)
+    assert result.stderr.count("anyccl: ranks disagree") == 2
+
+
+@on_both_paths
+def test_a_program_that_never_asks_is_ended_before_it_uses_a_mismatched_result(jobs, backend):
+    result = jobs.run(2, "mismatch", "count", COUNT, "never", ANYCCL_BACKEND=backend, check=False)
+    assert result.returncode == 1
+    assert "used" not in result.stdout
+    assert result.stderr.count("ending the process") == 1
+
+
+@on_both_paths
+@pytest.mark.parametrize("way", ["eager", "graph"])
+def test_a_program_that_never_asks_is_ended_when_a_rank_dies(jobs, backend, way):
+    result = jobs.run(2, "never_asks", COUNT, way, ANYCCL_BACKEND=backend, check=False)
+    assert "used" not in result.stdout
+    assert result.stderr.count("anyccl: lost rank 1") == result.stderr.count("ending the process") == 1
+
+
+@on_both_paths
+@pytest.mark.parametrize(("how", "words"), [("killed", "lost rank 1"), ("stuck", "waiting for rank 1")])
+def test_a_program_that_asks_gets_the_fault_and_ends_the_work_itself(jobs, backend, how, words):
+    result = jobs.run(2, "asks", how, COUNT, flags=["--timeout", 3], ANYCCL_BACKEND=backend, check=False)
+    assert "Traceback" not in result.stderr
+    assert "ending the process" not in result.stderr
+    assert result.stdout.startswith("rank 0 got 6: ")
+    assert words in result.stdout
+    assert "all_reduce(count=1000, dtype=float32, op=sum)" in result.stdout
+    assert result.stderr.count(words) == 1
+
+
+@on_both_paths
+def test_a_programs_own_abort_names_the_rank_that_it_waited_for(jobs, backend):
+    result = jobs.run(2, "gives_up", COUNT, ANYCCL_BACKEND=backend)
+    assert "rank 0 gave up in #3 all_reduce(count=1000, dtype=float32, op=sum), waiting for rank 1" in result.stderr
+
+
+@pytest.mark.parametrize(("jobs", "how"), [(NVIDIA, "revoke"), (NVIDIA, "shrink")], indirect=["jobs"])
+def test_survivors_shrink_and_attach_again(jobs, how):
+    result = jobs.run(3, "recovers", how, ANYCCL_BACKEND="direct", check=False)
+    assert result.stdout.count("lost rank 1") == 2
+    assert "Traceback" not in result.stderr
+    assert not jobs.calls("vendor")
+    assert jobs.calls("direct")["all_reduce"] >= 2 * 5
+
+
+@on_nvidia
+def test_the_policy_can_end_a_program_that_would_ask(jobs):
+    result = jobs.run(2, "mismatch", "count", COUNT, "never", ANYCCL_ON_FAULT="exit", check=False)
+    assert "because ANYCCL_ON_FAULT is 'exit'" in result.stderr
+
+
+@on_nvidia
+def test_status_names_the_rank_that_holds_up_a_live_job(jobs):
+    command, environment = jobs.command(2, "waits_for_a_look")
+    meeting = jobs.folder / "run-1"
+    with subprocess.Popen(command, env=environment) as job:
+        try:
+            eventually((meeting / "queued-0").exists)
+
+            def is_named():
+                found = json.loads(run(ANYCCL, "status", "--json", check=False).stdout)["communicators"]
+                return any(each["culprits"] == [1] and "count=101" in each["explanation"] for each in found)
+
+            eventually(is_named)
+        finally:
+            job.terminate()
+
+
+@on_nvidia
+def test_dumps_explain_a_job_that_has_died(jobs):
+    jobs.run(2, "mismatch", "count", COUNT, "never", ANYCCL_DUMP_DIR=str(jobs.folder / "dumps"), check=False)
+    merged = json.loads(run(ANYCCL, "status", "--merge", jobs.folder / "dumps", "--json", check=False).stdout)
+    assert [each["verdict"] for each in merged["communicators"]] == ["mismatch"]
