@@ -1,5 +1,6 @@
 // Measures how much longer a call takes through the vendor back end than straight to NCCL or RCCL. Both kinds of call
-// alternate on one ncclComm_t. Run it on a GPU, alone or under a launcher.
+// alternate on one ncclComm_t. Run it on a GPU, alone or under a launcher. Under `anyccl exec` with
+// ANYCCL_BACKEND=vendor, it also times a call that the drop-in passes on.
 #include <fmt/format.h>
 
 #include <array>
@@ -23,9 +24,11 @@ void expect_success(int result) {
   if (result != 0) throw std::runtime_error(fmt::format("the library returned {}", result));
 }
 
-NcclCalls loaded_library() {
+NcclCalls loaded_library(bool behind_drop_in) {
   auto library = base::SharedLibrary::already_loaded("libnccl.so.2");
   if (!library) library = base::SharedLibrary::already_loaded("librccl.so.1");
+  if (const char* (*wrapped)() = nullptr; library && behind_drop_in && library->find("anyccl_drop_in_wraps", wrapped))
+    library = base::SharedLibrary::already_loaded(wrapped());
   NcclCalls calls;
   if (!library || !library->find("ncclGetUniqueId", calls.get_unique_id) ||
       !library->find("ncclCommInitRank", calls.init_rank) || !library->find("ncclAllReduce", calls.all_reduce)) {
@@ -69,7 +72,7 @@ class DriverCalls {
   size_t next_ = 0;
 };
 
-enum Way : size_t { kDirectly, kWithEvent, kWithDriverCalls, kThroughAnyccl, kWays };
+enum Way : size_t { kDirectly, kWithEvent, kWithDriverCalls, kThroughAnyccl, kThroughDropIn, kWays };
 
 void run() {
   Options on_gpu;
@@ -80,11 +83,12 @@ void run() {
   const Buffer<float> in = first.alloc<float>(kCount);
   const Buffer<float> out = first.alloc<float>(kCount);
   Communicator host;
-  const NcclCalls nccl = loaded_library();
+  const NcclCalls nccl = loaded_library(true);
+  const NcclCalls drop_in = loaded_library(false);
   UniqueId id = {};
   if (host.rank() == 0) expect_success(nccl.get_unique_id(&id));
   host.broadcast(id.bytes, 0);
-  expect_success(nccl.init_rank(&on_gpu.nccl_comm, host.size(), id, host.rank()));
+  expect_success(drop_in.init_rank(&on_gpu.nccl_comm, host.size(), id, host.rank()));
   Communicator comm(on_gpu);
   const Stream stream = comm.stream();
 
@@ -99,8 +103,9 @@ void run() {
       return check(anyccl_all_reduce(comm.get(), in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, stream));
     }
     if (way == kWithDriverCalls) driver.ask();
-    expect_success(nccl.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
-    if (way != kDirectly) driver.record_event();
+    const NcclCalls& callee = way == kThroughDropIn ? drop_in : nccl;
+    expect_success(callee.all_reduce(in.data(), out.data(), kCount, ANYCCL_F32, ANYCCL_SUM, on_gpu.nccl_comm, stream));
+    if (way == kWithEvent || way == kWithDriverCalls) driver.record_event();
   };
   std::vector<double> direct_times;
   std::array<std::vector<double>, kWays> extra;
@@ -131,6 +136,8 @@ void run() {
       "the event alone\n",
       comm.size(), comm.description(), median(direct_times), median(extra[kThroughAnyccl]),
       median(extra[kWithDriverCalls]), median(extra[kWithEvent]));
+  if (drop_in.all_reduce != nccl.all_reduce)
+    fmt::print("{:+.2f} us through the drop-in\n", median(extra[kThroughDropIn]));
 }
 
 }  // namespace

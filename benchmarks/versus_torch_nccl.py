@@ -129,6 +129,11 @@ def decode() -> None:
     race("Expert step", {"nccl": partial(model.expert_step, nccl), "anyccl": partial(model.expert_step, ours)})
 
 
+def unchanged() -> None:
+    """drop_in.py runs this with and without `anyccl exec`."""
+    race("Decode step", {"nccl": partial(Model().step, new_group("nccl"))})
+
+
 def fixed_bits() -> None:
     model, ours = Model(), new_group("anyccl", ANYCCL_DETERMINISTIC="1")
     ways = {"pinned nccl": partial(model.step, new_group("nccl")), "anyccl": partial(model.step, ours)}
@@ -170,7 +175,7 @@ def pool() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (decode, fixed_bits, pool)}
+    parts = {part.__name__: part for part in (decode, unchanged, fixed_bits, pool)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     chosen = parser.parse_args().parts

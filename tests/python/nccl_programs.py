@@ -424,8 +424,7 @@ def waits_for_a_look():
     comm = connect()
     lose_rank_1(comm, "stuck", SMALL)
     meet("queued", [0])
-    meet("told")
-    os._exit(0)
+    comm.synchronize()
 
 
 if __name__ == "__main__":
