@@ -82,7 +82,9 @@ void run() {
   Communicator first(on_gpu);
   const Buffer<float> in = first.alloc<float>(kCount);
   const Buffer<float> out = first.alloc<float>(kCount);
-  Communicator host;
+  Options on_host;
+  on_host.backend = "shm";
+  Communicator host(on_host);
   const NcclCalls nccl = loaded_library(true);
   const NcclCalls drop_in = loaded_library(false);
   UniqueId id = {};

@@ -216,7 +216,8 @@ void run() {
         {"NCCL_IB_DISABLE", "1"},
         {"NCCL_RAS_ENABLE", "0"},
         {"CUDA_MODULE_LOADING", "EAGER"},
-        {"CUDA_DEVICE_MAX_CONNECTIONS", "32"}}) {
+        // MPS has too few hardware queues to give this many to each of eight processes.
+        {"CUDA_DEVICE_MAX_CONNECTIONS", settings.launched ? "8" : "32"}}) {
     setenv(variable, value, 0);
   }
   Job job;

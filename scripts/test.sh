@@ -94,8 +94,11 @@ choose_parts() {
 }
 
 test_on_gpu() {
-  need "${build_needs[@]}" "${gtest_needs[@]}" .cache/{python,nvidia,gpu}
+  need "${build_needs[@]}" "${gtest_needs[@]}" .cache/{python,nvidia,gpu,newest-nccl}
   build_for_tests "anyccl_command api_tests device_tests src/python/all"
   PATH=$(echo "$PWD"/.cache/nvidia/nvidia/cu*/bin):$PATH NVSHMEM_HOME=$PWD/.cache/nvidia/nvidia/nvshmem scripts/test-on-gpu build
-  ANYCCL_TEST_GPU=1 in_python gpu -m pytest --quiet tests/python/test_real_gpu{,_faults,_triton}.py
+  ANYCCL_TEST_GPU=1 in_python gpu -m pytest --quiet tests/python/test_real_gpu*.py
+  # These ranks may share a GPU, which takes NCCL 2.30 or later.
+  ANYCCL_TEST_GPU=1 ANYCCL_NCCL_LIBRARY=$PWD/.cache/newest-nccl/nvidia/nccl/lib/libnccl.so.2 \
+    in_python gpu -m pytest --quiet tests/python/test_drop_in*.py
 }

@@ -21,7 +21,7 @@ class Jobs:
     def __init__(self, vendor, folder):
         self.folder, self.runs = folder, 0
         self.environment = {name: value for name, value in os.environ.items() if name != "ANYCCL_BACKEND"}
-        self.environment.update(CALLER_VENDOR=vendor, ANYCCL_CACHE_DIR=str(folder / "cache"), ANYCCL_TIMEOUT="60")
+        self.environment.update(CALLER_VENDOR=vendor, ANYCCL_CACHE_DIR=str(folder / "cache"), ANYCCL_TIMEOUT="30")
         if vendor == "gpu":
             # The ranks may have to share a GPU, which takes NCCL 2.30 or later.
             self.environment.update(
@@ -29,8 +29,6 @@ class Jobs:
                 NCCL_NVLS_ENABLE="0",
                 NCCL_SOCKET_IFNAME="lo",
                 NCCL_RAS_ENABLE="0",
-                CUDA_MODULE_LOADING="EAGER",
-                CUDA_DEVICE_MAX_CONNECTIONS="32",
             )
         else:
             self.environment.pop("ANYCCL_NCCL_LIBRARY", None)
@@ -56,7 +54,7 @@ class Jobs:
 
     def run(self, size, *program, check=True, **options):
         command, environment = self.command(size, *program, **options)
-        return run(*command, env=environment, check=check, timeout=120)
+        return run(*command, env=environment, check=check, timeout=100)
 
     def rows(self):
         """The last job's report, as (collective, bytes, calls, path, reason)."""

@@ -88,6 +88,7 @@ def test_limits_on_blocks_are_respected(jobs):
 
 @pytest.mark.parametrize("how", ["grouped", "non_blocking", "threads", "init_all"])
 def test_ranks_in_one_process(jobs, how):
+    jobs.environment.update(CUDA_MODULE_LOADING="EAGER", CUDA_DEVICE_MAX_CONNECTIONS="32")  # For threads on one GPU.
     jobs.store_table(1, "one_process", how)
     jobs.run(1, "one_process", how)
     assert jobs.calls("direct") == jobs.calls("vendor", "tuning table") == {"all_reduce": 2}

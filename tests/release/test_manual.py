@@ -67,6 +67,13 @@ class Scenes:
             shutil.copytree(FAKES / "host-22703", self.folder / name)
         return "geometric mean"
 
+    def exec(self):
+        write_tree(
+            self.folder, {f"bin/{name}": Program(b'#!/bin/sh\necho "$LD_PRELOAD"') for name in ("torchrun", "mpirun")}
+        )
+        self.set("PATH", f"{self.folder}/bin:{os.environ['PATH']}")
+        return "libanyccl_preload.so"
+
     def tuning(self):
         self.fake_gpus()
         self.set("ANYCCL_DIRECT_TUNING", "box=65536,staging=65536")
