@@ -7,11 +7,12 @@ that share a GPU need MPS, which scripts/with-mps starts.
 import argparse
 import ctypes
 import re
+import shlex
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,17 @@ def output_of(command: list[str]) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def compare(titles: list[str], command: list[str], measure: Callable[[list[str]], list[float]], rounds: int) -> None:
+def compare(
+    titles: list[str],
+    command: list[str],
+    measure: Callable[[list[str]], list[float]],
+    rounds: int,
+    prefixes: tuple[Sequence[str], Sequence[str]] = ((), (COMMAND, "exec", "--")),
+) -> None:
     """The first round under exec is left out, since it compiles the kernels and measures the tuning table."""
-    under_exec = [COMMAND, "exec", "--", *command]
+    plain_command, under_exec = ([*prefix, *command] for prefix in prefixes)
     measure(under_exec)
-    runs = [(measure(command), measure(under_exec)) for _ in range(rounds)]
+    runs = [(measure(plain_command), measure(under_exec)) for _ in range(rounds)]
     for index, title in enumerate(titles):
         plain, ours = (statistics.median(run[side][index] for run in runs) for side in (0, 1))
         print(
@@ -47,8 +54,11 @@ def start(_: int) -> None:
         output_of(command)
         return [1000 * (time.perf_counter() - began)]
 
-    for program in (["true"], [sys.executable, "-c", "import json"], [sys.executable, "-c", "import numpy"]):
-        compare([f"Running {program[-1]!r}, ms"], program, milliseconds, 41)
+    compare(["Running a command, ms"], ["true"], milliseconds, 101)
+    settings = shlex.split(output_of([COMMAND, "exec", "--print-env"]))[1::2]
+    for program in (["true"], [sys.executable, "-c", "import numpy"]):
+        title = f"Running {program[-1]!r} within a job, ms"
+        compare([title], program, milliseconds, 101, (["env"], ["env", *settings]))
 
 
 def creation(ranks: int) -> None:

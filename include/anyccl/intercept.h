@@ -16,7 +16,8 @@ extern "C" {
  *
  * While this runs, anyccl may time the library on the program's handle. Afterwards it never uses the handle, and so the
  * program may end it at any time. After a fault, work on the GPU stays blocked until anyccl_comm_stop or
- * anyccl_comm_destroy, and the process's other communicators are left alone. */
+ * anyccl_comm_destroy. A fault handler is called only once the fault holds up work, and the process's other
+ * communicators are left alone. */
 ANYCCL_API anyccl_status anyccl_comm_attach(const anyccl_options* options, int max_blocks, anyccl_comm** out);
 
 /* Who runs a call. All ranks must say the same. With the `deterministic` option, anyccl's kernels take all reductions
@@ -40,20 +41,21 @@ typedef struct anyccl_intercepted_call {
 } anyccl_intercepted_call;
 
 /* Takes one call of the program's, or all `count` calls of a group, on communicators from anyccl_comm_attach. It puts
- * them on record, compares them with the peers' calls, and queues those that anyccl's kernels run. Then it calls
- * `forward` once, which must have the library queue all calls that have a `why_library`. If this fails before that,
- * `forward` is not called, and the library must run none of the calls.
+ * them on record, compares them with the peers' calls, and queues those that anyccl's kernels run. Among that it calls
+ * `forward` once, which must have the library queue all calls that have a `why_library`. If this fails before it has
+ * called `forward`, the library must run none of the calls.
  * Buffers are not checked, since the library takes some that anyccl_all_reduce would refuse. */
 ANYCCL_API anyccl_status anyccl_intercept(anyccl_intercepted_call* calls, size_t count, void (*forward)(void* context),
                                           void* context);
 
-/* Blocks until the calls that this rank has queued outside graphs have finished, and returns their fault if they have
- * one. On the host it only returns the communicator's fault. */
+/* Blocks until the calls that this rank has queued outside graphs have finished. It fails only if a fault keeps one
+ * from that. On the host it does nothing. */
 ANYCCL_API anyccl_status anyccl_comm_finish(anyccl_comm* comm);
 
-/* Prepares a GPU communicator for a destruction that waits for nothing. If this rank has unfinished calls, it aborts
- * the communicator on all ranks, and returns that fault or an earlier one. Otherwise the peers are not disturbed. Any
- * thread may call it. */
+/* Call this just before the program aborts its own handle, and destroy the communicator afterwards, which then waits
+ * for nothing. It releases anyccl's kernels, and keeps the later ones from sending anything. If this rank has
+ * unfinished work, it aborts the communicator on all ranks, and returns that fault or an earlier one. Otherwise the
+ * peers are not disturbed. Any thread may call it. */
 ANYCCL_API anyccl_status anyccl_comm_stop(anyccl_comm* comm);
 
 #ifdef __cplusplus

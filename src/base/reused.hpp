@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "base/thread_object.hpp"
+
 namespace anyccl::base {
 
 // Lends a scope the object that this thread's previous scope has used, so that repeated calls allocate nothing. A plain
@@ -19,10 +21,7 @@ class Reused {
   Object* operator->() const { return object_.get(); }
 
  private:
-  static std::unique_ptr<Object>& spare() {
-    thread_local std::unique_ptr<Object> object;
-    return object;
-  }
+  static std::unique_ptr<Object>& spare() { return thread_object<std::unique_ptr<Object>, Reused>(); }
 
   std::unique_ptr<Object> object_;
 };

@@ -4,7 +4,8 @@ set(folder ${PROJECT_BINARY_DIR}/lib/anyccl)
 
 # Gives a library no exports but those that its version script names.
 function(anyccl_export_only target script)
-  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${script} LINKER:-z,nodelete)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${script} LINKER:-z,nodelete
+    LINKER:-Bsymbolic-functions)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${script})
 endfunction()
 
@@ -45,7 +46,7 @@ foreach(soname IN ITEMS libnccl.so.2 librccl.so.1)
   install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR}/anyccl/drop-in)
 endforeach()
 
-add_library(anyccl_preload MODULE preload/copy.cpp preload/preload.cpp preload/search.cpp)
+add_library(anyccl_preload MODULE preload/copy.cpp preload/elf_file.cpp preload/preload.cpp preload/search.cpp)
 target_link_libraries(anyccl_preload PRIVATE anyccl_base)
 add_dependencies(anyccl_preload anyccl anyccl_drop_in_nccl anyccl_drop_in_rccl)
 anyccl_export_only(anyccl_preload preload/exports.map)

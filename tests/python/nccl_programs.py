@@ -1,5 +1,7 @@
 """nccl_programs.py NAME [ARGUMENT...]: one rank of a small program that calls NCCL or RCCL, and checks its results."""
 
+import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -258,6 +260,78 @@ def splits(blocking):
     parent.destroy()
 
 
+def watched_split():
+    """A watchdog takes any state of a blocking communicator but success for an error."""
+    parent, child, states = connect(), Rank(), set()
+    with ThreadPoolExecutor() as pool:
+        splitting = pool.submit(nccl.ncclCommSplit, parent.handle, 0, RANK, byref(child.handle), None)
+        while not splitting.done():
+            states.add(parent.state())
+    assert states <= {0}
+    expect_sums(child)
+
+
+def asks_late():
+    comm = Rank().init(shared_id(), blocking=0)
+    if RANK == 0:
+        comm.await_ready()
+    meet("ready")
+    expect_sums(comm.await_ready())
+
+
+def orders():
+    """These rely on the order in which NCCL starts calls and joins streams."""
+    comm = connect()
+    comm.all_reduce(values(RANK, LARGE))
+    small, large, message = comm.put(values(RANK, SMALL)), comm.put(values(RANK, LARGE)), comm.put([RANK])
+    for turn in range(SIZE):
+        if turn == RANK:
+            comm.call("AllReduce", small, small, SMALL, FLOAT32, MAX)
+        meet(f"queued-{turn}")
+
+    with group() if RANK == 0 else contextlib.nullcontext():
+        comm.call("AllReduce", large, large, LARGE, FLOAT32, SUM)
+        comm.call("Send" if RANK else "Recv", message, 1, FLOAT32, 1 - RANK)
+    assert comm.get(message, 1) == [1]
+
+    first, second = comm.stream, Rank().stream
+    with group():
+        comm.call("AllReduce", small, small, SMALL, FLOAT32, MAX)
+        comm.stream = second
+        comm.call("AllReduce", large, large, LARGE, FLOAT32, SUM)
+    comm.stream = first
+    assert np.array_equal(comm.get(large, LARGE), SIZE * total(LARGE))
+    check(nccl.ncclCommFinalize(comm.handle))
+    comm.destroy()
+
+
+def early_leaver(how):
+    """Rank 2 leaves in good order, while rank 0 waits for rank 1."""
+    comm = connect()
+    expect_sums(comm)
+    data, inbox = comm.put([RANK]), comm.put([0])
+    if RANK == 2:
+        comm.call("Send", data, 1, FLOAT32, 0)
+        comm.synchronize()
+        return ctypes.CDLL(None).exit(0) if how == "exit" else comm.destroy()
+
+    def last_message():
+        comm.call("Send" if RANK else "Recv", data, 1, FLOAT32, 1 - RANK)
+
+    if how == "exit":
+        time.sleep(1.5 * RANK)
+        with group():
+            RANK == 0 and comm.call("Recv", inbox, 1, FLOAT32, 2)
+            last_message()
+    else:
+        RANK == 0 and comm.call("Recv", inbox, 1, FLOAT32, 2)
+        graph = comm.capture(last_message)
+        time.sleep(1.5 * RANK)
+        comm.replay(graph)
+    assert comm.get(data, 1) == [1]
+    return meet("done", [0])
+
+
 def late_rank(seconds):
     unique = shared_id()
     time.sleep(float(seconds) * RANK)
@@ -336,6 +410,7 @@ def mismatch(what, count, asks="asks"):
         "root": lambda: comm.call("Bcast", data, count, FLOAT32, 1 - RANK),
         "message": lambda: comm.call("Send" if odd else "Recv", data, count + odd, FLOAT32, 1 - RANK),
         "group": in_group,
+        "empty": lambda: comm.call("AllReduce", data, data, 0 if odd else count, FLOAT32, SUM),
     }[what]
     if odd:
         time.sleep(0.3)
@@ -405,6 +480,49 @@ def gives_up(count):
     comm.synchronize()
     watchdog.join()
     meet("told", [RANK])
+
+
+def cancels_a_receive():
+    comm = connect()
+    expect_sums(comm)
+    data = comm.put([1])
+    graph = comm.capture(lambda: comm.call("AllReduce", data, data, 1, FLOAT32, SUM))
+    meet("captured")
+    if RANK == 0:
+        comm.call("Recv", data, 1, FLOAT32, 1)
+        comm.abort()
+    meet("cancelled")
+    if RANK == 1:
+        time.sleep(2)
+        comm.destroy(graph)
+
+
+def aborts_a_replay(count):
+    """The second call of rank 0 must not send on what the first has left."""
+    comm, count = connect(), int(count)
+    data = comm.put(np.full(count, RANK + 1, "int32"))
+    graph = comm.capture(lambda: [comm.call("AllReduce", data, data, count, INT32, SUM) for _ in range(2)])
+    meet("captured")
+    if RANK == 0:
+        comm.replay(graph)
+        time.sleep(0.3)
+        comm.abort()
+        comm.synchronize()
+    meet("aborted", [0])
+    if RANK == 1:
+        comm.replay(graph)
+        print("used", comm.get(data, 1, "int32"), flush=True)
+    time.sleep(2)
+
+
+def collects_and_waits():
+    comm = connect()
+    data = lose_rank_1(comm, "stuck", SMALL)
+    threading.Thread(target=lambda: print("used", comm.get(data, 1), flush=True), daemon=True).start()
+    tell(comm.await_error())
+    time.sleep(12)
+    meet("told", [RANK])
+    os._exit(0)
 
 
 def recovers(how):

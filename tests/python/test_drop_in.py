@@ -78,6 +78,7 @@ def test_configs_suspension_registration_and_windows(jobs):
 
 @on_nvidia
 def test_limits_on_blocks_are_respected(jobs):
+    jobs.environment.pop("NCCL_MAX_CTAS", None)
     jobs.store_table(2)
     jobs.run(2, "configured", "policy", 2)
     assert not jobs.calls("direct")
@@ -106,6 +107,25 @@ def test_splits(jobs, blocking):
     assert jobs.calls("direct") == jobs.calls("vendor", "tuning table") == {"all_reduce": 9}
 
 
+@on_nvidia
+@pytest.mark.parametrize("program", ["watched_split", "asks_late"])
+def test_the_program_sees_the_states_that_the_library_would_give(jobs, program):
+    assert not lines_of_anyccl(jobs.run(2, program, ANYCCL_BACKEND="direct"))
+    assert jobs.calls("direct") == {"all_reduce": 4}
+
+
+def test_calls_start_in_the_librarys_order(jobs):
+    jobs.store_table(2)
+    jobs.run(2, "orders")
+    assert jobs.calls("direct") == {"all_reduce": 4, "send": 1, "recv": 1}
+
+
+@on_nvidia
+@pytest.mark.parametrize(("how", "backend"), [("exit", "direct"), ("exit", "vendor"), ("destroy", "vendor")])
+def test_a_rank_that_has_done_its_part_is_not_lost(jobs, how, backend):
+    assert not lines_of_anyccl(jobs.run(3, "early_leaver", how, ANYCCL_BACKEND=backend))
+
+
 def test_an_abort_after_the_last_call_disturbs_nobody(jobs):
     assert not lines_of_anyccl(jobs.run(2, "abort_when_done", ANYCCL_BACKEND="direct"))
 
@@ -125,6 +145,7 @@ def test_a_rank_that_comes_long_after_the_deadline_still_attaches(jobs):
         ("unset LD_PRELOAD", "are not under `anyccl exec`"),
         ("export ANYCCL_HOST_ID=other", "are on other hosts"),
         ("export ANYCCL_TIMEOUT=soon", ""),
+        ("unset ANYCCL_BACKEND", "with the same settings"),
         ("export ANYCCL_DIRECT_TUNING=blocks=1", "disagree on ANYCCL_DIRECT_TUNING"),
     ],
 )
@@ -136,7 +157,7 @@ def test_all_ranks_pass_through_if_one_cannot_attach(jobs, change, reason):
         f'[ $RANK = 1 ] && {change}; LD_LIBRARY_PATH=$(dirname "$ANYCCL_NCCL_LIBRARY"):$LD_LIBRARY_PATH exec {program}'
     )
     lines = lines_of_anyccl(jobs.run(3, "sh", "-c", script, ANYCCL_BACKEND="direct"))
-    assert len(lines) == (2 if "HOST_ID" in change else 1)
+    assert len(lines) == (2 if "HOST_ID" in change or "BACKEND" in change else 1)
     assert "a communicator of 3 ranks runs on the library alone" in lines[0]
     assert reason in lines[0]
     assert all(why.startswith("not attached") for *_, why in jobs.rows())

@@ -18,6 +18,7 @@ COUNT = 1000
     [
         ("count", "vendor", "count=1000,", "count=1001,"),
         ("count", "direct", "count=1000,", "count=1001,"),
+        ("empty", "vendor", "count=1000,", "count=0,"),
         ("type", "direct", "float32", "int32"),
         ("operator", "vendor", "op=sum", "op=premul_sum"),
         ("root", "vendor", "root=1", "root=0"),
@@ -65,6 +66,26 @@ def test_a_program_that_asks_gets_the_fault_and_ends_the_work_itself(jobs, backe
 def test_a_programs_own_abort_names_the_rank_that_it_waited_for(jobs, backend):
     result = jobs.run(2, "gives_up", COUNT, ANYCCL_BACKEND=backend)
     assert "rank 0 gave up in #3 all_reduce(count=1000, dtype=float32, op=sum), waiting for rank 1" in result.stderr
+
+
+@on_nvidia
+def test_an_abort_does_not_end_a_peer_that_has_nothing_at_stake(jobs):
+    assert jobs.run(2, "cancels_a_receive", ANYCCL_BACKEND="direct").stderr.count("anyccl: ") == 1
+
+
+@pytest.mark.parametrize("tuning", ["", "packets_to=0"])
+def test_an_aborted_rank_sends_no_spoiled_result_on(jobs, tuning):
+    result = jobs.run(2, "aborts_a_replay", COUNT, ANYCCL_BACKEND="direct", ANYCCL_DIRECT_TUNING=tuning, check=False)
+    assert "used" not in result.stdout
+    assert "Traceback" not in result.stderr
+    assert result.stderr.count("ending the process") == 1
+
+
+@on_nvidia
+def test_a_kernel_that_has_passed_the_deadline_stays_blocked(jobs):
+    result = jobs.run(2, "collects_and_waits", flags=["--timeout", 3], ANYCCL_BACKEND="direct")
+    assert "timed out" in result.stdout
+    assert "used" not in result.stdout
 
 
 @pytest.mark.parametrize(("jobs", "how"), [(NVIDIA, "revoke"), (NVIDIA, "shrink")], indirect=["jobs"])

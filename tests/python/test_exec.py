@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
-import venv
+from pathlib import Path
 
 import pytest
 
@@ -111,7 +111,7 @@ def test_a_process_that_never_opens_a_library_gets_neither_nccl_nor_libanyccl(tm
     for command in (
         ["cat"],
         ["bash", "-c", "cat /proc/$$/maps; :"],
-        [sys.executable, "-Sc", "import json; print(open('/proc/self/maps').read())"],
+        [sys.executable, "-Sc", "import ctypes, json; print(open('/proc/self/maps').read())"],
     ):
         maps = under_exec(*command, "/proc/self/maps", LD_LIBRARY_PATH=NEW.parent).stdout
         assert "libanyccl_preload" in maps
@@ -163,18 +163,56 @@ def test_opening_by_soname_by_path_and_by_variable(tmp_path):
     assert probe(renamed, VLLM_NCCL_SO_PATH=renamed, LD_LIBRARY_PATH=FAKES / "cuda") == "21803 True False"
 
 
-def test_each_python_of_a_script_gets_the_wheel_of_its_own_environment(tmp_path):
-    for name, library in (("old", OLD), ("new", NEW)):
-        venv.create(tmp_path / name, symlinks=True)
-        (packages,) = (tmp_path / name).glob("lib/python3*/site-packages")
-        copy_fake(library, packages / "nvidia/nccl/lib/libnccl.so.2")
-    script = (
-        f'{tmp_path}/old/bin/python -c "$0" libnccl.so.2; . {tmp_path}/new/bin/activate; python -c "$0" libnccl.so.2'
+def plugin(folder, library, tags, name=None):
+    """A library whose dependency links a copy of the fake, as in a framework's wheel. Its `version` is negative without us."""
+    copy = Path(copy_fake(library, folder / "vendor" / (name or library.name)))
+    if name:
+        run("gcc", "-shared", "-xc", "/dev/null", "-o", folder / name)
+    source = (
+        LINKED.split("int main")[0]
+        + """
+        int version() {
+          Dl_info own, wrapped;
+          int number = 0;
+          ncclGetVersion(&number);
+          dladdr(ncclGetVersion, &own);
+          dladdr(ncclAllReduce, &wrapped);
+          return own.dli_fbase != wrapped.dli_fbase ? number : -number;
+        }
+    """
     )
-    result = under_exec(
-        "bash", "-c", script, textwrap.dedent(PROBE), LD_LIBRARY_PATH=f"{FAKES}/nccl-22809:{FAKES}/cuda"
+    paths = f"-Wl,--no-as-needed,--{tags}-new-dtags,-rpath,$ORIGIN:$ORIGIN/vendor"
+    compile_c(
+        folder / "libinner.so",
+        source,
+        "-shared",
+        *(["-Wl,--no-as-needed", f"-L{folder}", f"-l:{name}"] if name else [copy]),
+        *([paths] if tags == "enable" else []),
     )
-    assert result.stdout.splitlines() == ["21803 True False", "23203 True True"]
+    if name:
+        (folder / name).unlink()
+    return compile_c(folder / "libouter.so", "", "-shared", paths, f"-L{folder}", "-linner")
+
+
+def versions_of(*plugins, **variables):
+    script = "import ctypes, sys; print(*(ctypes.CDLL(path).version() for path in sys.argv[1:]))"
+    result = under_exec(sys.executable, "-c", script, *plugins, **variables)
+    assert not result.stderr
+    return result.stdout.strip()
+
+
+def test_a_plugin_gets_the_library_that_the_loader_would_give_it(tmp_path):
+    drivers = f"{FAKES}/cuda:{FAKES}/hip"
+    with_rpath, with_runpath = plugin(tmp_path / "a", NEW, "disable"), plugin(tmp_path / "b", NEW, "enable")
+    assert versions_of(with_rpath, LD_LIBRARY_PATH=f"{OLD.parent}:{drivers}") == "23203"
+    assert versions_of(with_runpath, LD_LIBRARY_PATH=f"{OLD.parent}:{drivers}") == "21803"
+    assert versions_of(with_runpath, LD_LIBRARY_PATH=drivers) == "23203"
+    assert versions_of(with_rpath, LD_LIBRARY_PATH=drivers, ANYCCL_NCCL_LIBRARY=OLD) == "21803"
+    # PyTorch for ROCm asks for its copy under another name than the soname.
+    assert (
+        versions_of(plugin(tmp_path / "c", RCCL, "disable", "librccl.so"), LD_LIBRARY_PATH=f"{NEW.parent}:{drivers}")
+        == "22803"
+    )
 
 
 def test_a_library_that_has_been_upgraded_in_place_gets_a_new_copy(tmp_path):

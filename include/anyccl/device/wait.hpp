@@ -58,9 +58,14 @@ ANYCCL_DEVICE void report(Watch* watch, Problem problem, int rank, uint32_t deta
   constexpr uint64_t kWaitForHostNs = 10000000000;
   const uint64_t who = static_cast<uint16_t>(rank + 1);
   store_release(&watch->report, static_cast<uint64_t>(problem) | who << 16 | static_cast<uint64_t>(detail) << 32);
-  const uint64_t until = load_relaxed(&watch->clock_ns) != 0 ? nanoseconds() + kWaitForHostNs : 0;
+  // The host may take its time, for as long as its clock shows that it is there.
   ANYCCL_KEEP_ROLLED
-  while (load_relaxed(&watch->abort) == 0 && nanoseconds() < until) pause(~0U);
+  for (uint64_t clock = 0, until = 0; load_relaxed(&watch->abort) == 0; pause(~0U)) {
+    const uint64_t latest = load_relaxed(&watch->clock_ns);
+    if (latest != clock) until = nanoseconds() + kWaitForHostNs;
+    if (nanoseconds() >= until) break;
+    clock = latest;
+  }
   store_relaxed(&watch->abort, 1U);
 }
 

@@ -23,6 +23,9 @@ struct alignas(256) Channel {
   // `failed` is set once a wait has given up (see all_in_block), and `busy` while a kernel uses the channel.
   uint32_t failed;
   uint32_t busy;
+  // The host sets this before it lets failed work go on. Later kernels then tell their peers nothing, since their
+  // inputs may be that work's spoiled results.
+  uint32_t silenced;
 };
 
 // A part of one of the caller's buffers. It may be empty.

@@ -28,7 +28,9 @@ template <int Ranks>
 class BlockBarrier {
  public:
   ANYCCL_DEVICE explicit BlockBarrier(const Arguments& call)
-      : call_(call), round_(call.channel->rounds[block_index()]) {}
+      : call_(call),
+        round_(call.channel->rounds[block_index()]),
+        is_silent_(load_relaxed(&call.channel->silenced) != 0) {}
 
   ANYCCL_DEVICE uint64_t round() const { return round_; }
   ANYCCL_DEVICE bool has_given_up() const { return round_ >= kGivenUp; }
@@ -44,7 +46,7 @@ class BlockBarrier {
   ANYCCL_DEVICE void arrive(bool releases) {
     ++round_;
     sync_block();
-    if (has_given_up()) return;
+    if (has_given_up() || is_silent_) return;
     for_each_peer([&](unsigned peer) ANYCCL_INLINED {
       releases ? store_release(entry_at(peer), round_) : announce(entry_at(peer), round_);
     });
@@ -93,6 +95,7 @@ class BlockBarrier {
 
   const Arguments& call_;
   uint64_t round_;
+  bool is_silent_;
 };
 
 }  // namespace anyccl::device::direct

@@ -59,10 +59,14 @@ class LlLink {
 
   // The link's slots begin at packet `first` of the buffer.
   ANYCCL_DEVICE explicit LlLink(const Arguments& call, uint32_t first = 0)
-      : call_(call), calls_(call.channel->epochs[block_index()]), epoch_(call.first_epoch + calls_), first_(first) {}
+      : call_(call),
+        calls_(call.channel->epochs[block_index()]),
+        epoch_(call.first_epoch + calls_),
+        first_(first),
+        is_silent_(load_relaxed(&call.channel->silenced) != 0) {}
 
   ANYCCL_DEVICE void send(int peer, int hop, uint32_t pack, const Pack& value) const {
-    if (has_given_up_) return;
+    if (has_given_up_ || is_silent_) return;
     store_packet(buffer_of(call_.peers[peer].channel), first_ + slot_of(call_, hop, call_.rank) + pack, value, epoch_);
   }
 
@@ -132,6 +136,7 @@ class LlLink {
   uint32_t calls_;
   uint32_t epoch_;
   uint32_t first_;
+  bool is_silent_;
   bool has_given_up_ = false;
 };
 

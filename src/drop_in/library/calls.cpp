@@ -8,6 +8,7 @@
 #include "anyccl/cpp/collective_traits.hpp"
 #include "base/stopwatch.hpp"
 #include "base/text.hpp"
+#include "base/thread_object.hpp"
 #include "drop_in/library/report.hpp"
 
 namespace anyccl::drop_in {
@@ -100,10 +101,7 @@ int make_single_call(Communicator& communicator, const anyccl_call& call, const 
 // operator or its config may be gone by then. The library does not start it before its own group ends.
 class Group {
  public:
-  static Group& of_thread() {
-    thread_local Group group;
-    return group;
-  }
+  static Group& of_thread() { return base::thread_object<Group>(); }
 
   static constinit inline thread_local unsigned depth = 0;
 

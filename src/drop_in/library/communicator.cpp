@@ -27,19 +27,22 @@ int unlocked_async_error(void* handle, int* state) {
 }  // namespace
 
 // As in NCCL, a variable takes precedence over the config.
-Limits Limits::configured(const CommConfig* config) const {
-  Limits limits = config != nullptr ? Limits() : *this;
+Settings Settings::configured(const CommConfig* config) const {
+  Settings settings = config != nullptr ? Settings() : *this;
   if (config != nullptr && config->size >= offsetof(CommConfig, net_name))
-    limits.max_blocks = std::max(config->max_blocks, 0);
+    settings.max_blocks = std::max(config->max_blocks, 0);
   if (config != nullptr && config->size >= sizeof(CommConfig))
-    limits.wants_no_blocks = (config->block_policy & kZeroBlocksPolicy) != 0;
+    settings.wants_no_blocks = (config->block_policy & kZeroBlocksPolicy) != 0;
+  if (config != nullptr) settings.is_blocking = config->blocking != 0;
+  const std::string blocking = base::environment("NCCL_COMM_BLOCKING").value_or("");
+  if (blocking == "0" || blocking == "1") settings.is_blocking = blocking == "1";
   const int max_blocks = base::parse_number<int>(base::environment("NCCL_MAX_CTAS").value_or("")).value_or(0);
-  if (max_blocks > 0) limits.max_blocks = max_blocks;
+  if (max_blocks > 0) settings.max_blocks = max_blocks;
   if (const std::optional<std::string> policy = base::environment("NCCL_CTA_POLICY")) {
-    limits.wants_no_blocks = (base::parse_number<int>(*policy).value_or(0) & kZeroBlocksPolicy) != 0 ||
-                             base::lower_case(*policy).find("zero") != std::string::npos;
+    settings.wants_no_blocks = (base::parse_number<int>(*policy).value_or(0) & kZeroBlocksPolicy) != 0 ||
+                               base::lower_case(*policy).find("zero") != std::string::npos;
   }
-  return limits;
+  return settings;
 }
 
 Communicator::Communicator(Identity identity, std::string why_unattached)
@@ -56,10 +59,9 @@ Communicator::Communicator(Identity identity, RollCall& roll_call, const std::at
   options.id = identity_.key.c_str();
   options.interrupted = is_interrupted;
   options.interrupted_context = this;
-  prefers_direct_ = base::lower_case(base::trim(base::environment("ANYCCL_BACKEND").value_or(""))) == "direct";
   if (prefers_direct_) options.backend = "hybrid";
-  if (identity_.limits.wants_no_blocks && !wants_fixed_bits()) options.backend = "vendor";
-  if (runtime().comm_attach(&options, identity_.limits.max_blocks, &attached_) != ANYCCL_OK)
+  if (identity_.settings.wants_no_blocks && !wants_fixed_bits()) options.backend = "vendor";
+  if (runtime().comm_attach(&options, identity_.settings.max_blocks, &attached_) != ANYCCL_OK)
     throw std::runtime_error(runtime().last_error());
   roll_call_ = nullptr;
   // If a fault has come first, nothing is queued yet, and the first call will return it.
@@ -146,6 +148,10 @@ void remove_communicator(void* handle) {
   const auto old = table().extract(handle);
   lock.unlock();
   flush_report();
+}
+
+bool wants_direct() {
+  return base::lower_case(base::trim(base::environment("ANYCCL_BACKEND").value_or(""))) == "direct";
 }
 
 bool wants_fixed_bits() {

@@ -10,19 +10,24 @@
 
 namespace anyccl::drop_in {
 
-// What the program's ncclConfig_t and NCCL's variables allow kernels to take of the GPU.
-struct Limits {
+// Whether ANYCCL_DETERMINISTIC is set, and whether ANYCCL_BACKEND is `direct`.
+bool wants_fixed_bits();
+bool wants_direct();
+
+// What the program's ncclConfig_t and NCCL's variables say of a communicator.
+struct Settings {
+  bool is_blocking = true;
   int max_blocks = 0;
   bool wants_no_blocks = false;
 
-  // Returns the limits of a communicator that is made with `config`. A null config leaves them as they are.
-  Limits configured(const CommConfig* config) const;
+  // Returns those of a communicator that is made with `config`. A null config leaves them as they are.
+  Settings configured(const CommConfig* config) const;
 };
 
 struct Identity {
   void* handle;
   std::string key;  // The same on all ranks, and different for each communicator.
-  Limits limits;
+  Settings settings;
   int size = 0;
 };
 
@@ -51,7 +56,7 @@ class Communicator {
   int look_for_dead_ranks();
   int await_calls();
   bool has_fault() const { return attached_ != nullptr && runtime().comm_known_fault(attached_) != ANYCCL_OK; }
-  // Ends all waits of anyccl's, before the program aborts or revokes the real communicator.
+  // Call this just before the real library is told to abort the communicator's work.
   void stop();
 
   // The real handle may be freed once this has returned.
@@ -67,7 +72,7 @@ class Communicator {
   std::string why_unattached_;
   anyccl_comm* attached_ = nullptr;
   std::shared_ptr<FaultGuard> guard_;
-  bool prefers_direct_ = false;
+  bool prefers_direct_ = wants_direct();
   std::atomic<bool> has_window_ = false;
   bool has_ended_ = false;
   // These two are set only while the communicator attaches.
@@ -82,8 +87,5 @@ int real_async_error(void* handle, int* state);
 std::shared_ptr<Communicator> find_communicator(void* handle);
 void add_communicator(std::shared_ptr<Communicator> communicator);
 void remove_communicator(void* handle);
-
-// Whether ANYCCL_DETERMINISTIC is set.
-bool wants_fixed_bits();
 
 }  // namespace anyccl::drop_in

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "base/hash.hpp"
 #include "base/threads.hpp"
@@ -14,8 +15,13 @@ class Creation {
  public:
   enum class Stage { in_library, attaching, over };
 
-  Creation(Identity child, void* made_from, void** result)
-      : identity(std::move(child)), parent(made_from), out(result), roll_call(std::in_place, identity.key) {}
+  // The ranks meet only if they agree on all that decides the path of a call.
+  Creation(Identity child, void* made_from, bool blocks, void** result)
+      : identity(std::move(child)),
+        parent(made_from),
+        is_blocking(blocks),
+        out(result),
+        roll_call(std::in_place, base::concat(identity.key, wants_fixed_bits(), wants_direct())) {}
 
   // A split's handle comes late, and the program may have it before we do.
   bool involves(void* handle) const {
@@ -25,6 +31,7 @@ class Creation {
 
   Identity identity;
   void* parent;
+  bool is_blocking;  // The creating call then waits, and the program never expects to hear "in progress".
   void** out;
   std::optional<RollCall> roll_call;
   std::atomic<bool> cancelled = false;
@@ -87,6 +94,8 @@ class Pending {
     list_.insert(list_.end(), creations.begin(), creations.end());
     is_empty_.store(list_.empty());
     advance();
+    if (is_in_library() && !std::exchange(is_polling_, true))
+      base::start_background_thread("anyccl-create", [this] { poll(); });
     if (waits)
       changed_.wait(lock, [&] { return std::ranges::count(creations, Stage::attaching, &Creation::stage) == 0; });
   }
@@ -95,7 +104,8 @@ class Pending {
     if (is_empty_.load()) return false;
     const std::lock_guard lock(mutex_);
     advance();
-    return std::ranges::any_of(list_, [&](const auto& creation) { return creation->involves(handle); });
+    return std::ranges::any_of(
+        list_, [&](const auto& creation) { return !creation->is_blocking && creation->involves(handle); });
   }
 
   void await(void* handle) {
@@ -115,6 +125,15 @@ class Pending {
   }
 
  private:
+  bool is_in_library() const { return std::ranges::count(list_, Stage::in_library, &Creation::stage) != 0; }
+
+  // The peers wait for this rank to attach, and the program may not ask about its communicator for a long time.
+  void poll() {
+    std::unique_lock lock(mutex_);
+    for (; is_in_library(); advance()) changed_.wait_for(lock, std::chrono::milliseconds(1));
+    is_polling_ = false;
+  }
+
   bool is_attaching(void* handle) const {
     return std::ranges::any_of(list_, [&](const auto& creation) {
       return creation->stage == Stage::attaching && creation->identity.handle == handle;
@@ -127,8 +146,6 @@ class Pending {
     return result != kSuccess ? result : state;
   }
 
-  // This looks at all creations, since a program that asks about one rank after the other would never get past the
-  // first.
   void advance() {
     for (const std::shared_ptr<Creation>& creation : Creations(list_)) {
       if (creation->stage != Stage::in_library) continue;
@@ -167,6 +184,7 @@ class Pending {
   std::mutex mutex_;
   std::condition_variable changed_;
   Creations list_;
+  bool is_polling_ = false;
   std::atomic<bool> is_empty_ = true;
   std::map<uint64_t, uint64_t> uses_;
 };
@@ -176,7 +194,8 @@ class Pending {
 std::shared_ptr<Creation> begin_creation(const std::string& name, int place, const CommConfig* config, void** out) {
   if (out == nullptr) return nullptr;
   const std::string key = Pending::of_process().key_for(name, std::to_string(place));
-  return std::make_shared<Creation>(Identity{nullptr, key, Limits().configured(config)}, nullptr, out);
+  const Settings settings = Settings().configured(config);
+  return std::make_shared<Creation>(Identity{nullptr, key, settings}, nullptr, settings.is_blocking, out);
 }
 
 std::shared_ptr<Creation> begin_derivation(void* parent, const std::string& name, int color, const CommConfig* config,
@@ -186,8 +205,9 @@ std::shared_ptr<Creation> begin_derivation(void* parent, const std::string& name
   const Identity& origin = known->identity();
   const std::string key = Pending::of_process().key_for(origin.key + name, base::concat(parent));
   if (color == kNoColor) return nullptr;
-  return std::make_shared<Creation>(Identity{nullptr, base::concat(key, "-", color), origin.limits.configured(config)},
-                                    parent, out);
+  return std::make_shared<Creation>(
+      Identity{nullptr, base::concat(key, "-", color), origin.settings.configured(config)}, parent,
+      origin.settings.is_blocking, out);
 }
 
 void note_handle(Creation& creation) {

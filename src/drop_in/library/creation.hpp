@@ -1,8 +1,8 @@
 // Follows the creation of the program's communicators, and attaches anyccl to each when the real library has made it.
 //
-// That may be when the creating call returns, when its group ends, or, for a non-blocking communicator, when the
-// program next asks about any. Attaching waits for all ranks, of which one thread may drive several, so each rank
-// attaches on a thread of its own. Until that is over, the program waits, or is told that creation is in progress.
+// That may be when the creating call returns, when its group ends, or later for a non-blocking communicator. Attaching
+// waits for all ranks, of which one thread may drive several, so each rank attaches on a thread of its own. Until that
+// is over, the program waits, or is told that creation is in progress.
 #pragma once
 
 #include <memory>

@@ -27,12 +27,14 @@ std::shared_ptr<Communicator> prepare_end(void* handle) {
   return communicator;
 }
 
-// The handle stays valid after a revoke, and the program may make another communicator from it.
-void detach(void* handle, const char* reason) {
-  const std::shared_ptr<Communicator> communicator = prepare_end(handle);
-  if (!communicator) return;
+// The handle stays valid after a revoke, and the program may make another communicator from it. The old entry must last
+// until the real library has been called, because its end releases anyccl's kernels at once.
+[[nodiscard]] std::shared_ptr<Communicator> detach(void* handle, const char* reason) {
+  std::shared_ptr<Communicator> communicator = prepare_end(handle);
+  if (!communicator) return nullptr;
   communicator->stop();
   add_communicator(std::make_shared<Communicator>(communicator->identity(), reason));
+  return communicator;
 }
 
 }  // namespace
@@ -83,7 +85,7 @@ ANYCCL_EXPORT int ncclCommShrink(void* comm, int* excluded, int count, void** ou
         // Only the survivors make this call, so each set of them counts its shrinks apart.
         std::vector<int> ranks(excluded, excluded + (excluded != nullptr ? std::max(count, 0) : 0));
         std::ranges::sort(ranks);
-        if ((flags & kShrinkAbort) != 0) detach(comm, "the program has aborted its work");
+        const auto old = (flags & kShrinkAbort) != 0 ? detach(comm, "the program has aborted its work") : nullptr;
         return create(begin_derivation(comm, "shrink " + anyccl::base::name_ranks(ranks), 0, config, out), forward);
       });
 }
@@ -108,16 +110,26 @@ ANYCCL_EXPORT int ncclCommWindowRegister(void* comm, void* buffer, size_t bytes,
 
 ANYCCL_EXPORT int ncclCommRevoke(void* comm, int flags) {
   return exported(ANYCCL_FORWARD(ncclCommRevoke, comm, flags), [&](const Forward& forward) {
-    detach(comm, "the program has revoked the communicator");
+    const auto old = detach(comm, "the program has revoked the communicator");
     return pass_on(forward);
   });
 }
 
 ANYCCL_EXPORT int ncclCommAbort(void* comm) {
   return exported(ANYCCL_FORWARD(ncclCommAbort, comm), [&](const Forward& forward) {
-    if (const std::shared_ptr<Communicator> communicator = prepare_end(comm)) communicator->stop();
+    const std::shared_ptr<Communicator> communicator = prepare_end(comm);
+    if (communicator) communicator->stop();
     remove_communicator(comm);
     return pass_on(forward);
+  });
+}
+
+ANYCCL_EXPORT int ncclCommFinalize(void* comm) {
+  return exported(ANYCCL_FORWARD(ncclCommFinalize, comm), [&](const Forward& forward) {
+    const std::shared_ptr<Communicator> communicator = await_communicator(comm);
+    const int fault =
+        communicator && communicator->identity().settings.is_blocking ? communicator->await_calls() : kSuccess;
+    return fault != kSuccess ? fault : pass_on(forward);
   });
 }
 
@@ -126,12 +138,13 @@ ANYCCL_EXPORT int ncclCommDestroy(void* comm) {
   return exported(ANYCCL_FORWARD(ncclCommDestroy, comm), [&](const Forward& forward) {
     std::shared_ptr<Communicator> communicator = prepare_end(comm);
     const int fault = communicator ? communicator->await_calls() : kSuccess;
-    if (fault != kSuccess) communicator->stop();
+    if (communicator && communicator->has_fault()) {
+      const int result = ncclCommAbort(comm);
+      return fault != kSuccess ? fault : result;
+    }
     communicator.reset();
     remove_communicator(comm);
-    if (fault == kSuccess) return pass_on(forward);
-    pass_on(ANYCCL_FORWARD(ncclCommAbort, comm));
-    return fault;
+    return pass_on(forward);
   });
 }
 

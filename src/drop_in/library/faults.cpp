@@ -14,7 +14,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Both are shorter than the ten seconds for which a kernel that has passed the deadline waits to be released.
 constexpr auto kWaitForFirstQuestion = 1s;
 constexpr auto kWaitForNextQuestion = 5s;
 
@@ -65,8 +64,6 @@ FaultGuard::FaultGuard() {
 
 void FaultGuard::handle(void* context, const anyccl_fault* fault) try {
   auto& self = *static_cast<FaultGuard*>(context);
-  // A rank with nothing at stake learns of the fault if it makes another call. It may simply have finished.
-  if (fault->spoils_results == 0) return;
   say_once(fault->message);
   flush_report();
   if (self.is_collected_.load() && fault->status == ANYCCL_ABORTED) return;

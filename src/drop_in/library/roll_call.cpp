@@ -33,7 +33,7 @@ std::optional<std::string> RollCall::count(size_t ranks) {
     if (number == number_) continue;
     std::optional<base::LocalSocket> other = base::LocalSocket::connect(seat_name(number));
     if (!other || other->peer().uid != geteuid() || number_ >= ranks)
-      return "some of its ranks are on other hosts, or are not under `anyccl exec`";
+      return "some of its ranks are on other hosts, or are not under `anyccl exec` with the same settings";
     others_.push_back(std::move(*other));
   }
   return std::nullopt;

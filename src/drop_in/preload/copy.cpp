@@ -1,11 +1,8 @@
 #include "drop_in/preload/copy.hpp"
 
-#include <elf.h>
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#include <cstring>
 #include <filesystem>
 #include <map>
 
@@ -14,6 +11,7 @@
 #include "base/hash.hpp"
 #include "base/shared_library.hpp"
 #include "drop_in/placeholders.hpp"
+#include "drop_in/preload/elf_file.hpp"
 
 namespace anyccl::drop_in {
 namespace {
@@ -21,52 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFolderName = "anyccl-drop-in-";
-
-// Reads the dynamic symbols of a shared library, and little else of a file that may have a gigabyte.
-class DynamicSymbols {
- public:
-  explicit DynamicSymbols(const std::string& path) : path_(path), file_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (!file_) base::throw_errno("cannot read ", path);
-  }
-
-  // Returns the functions that the library defines for NCCL's ABI, each with the offset of its symbol in the file.
-  std::map<std::string, size_t> nccl_functions() const {
-    const Elf64_Ehdr header = read<Elf64_Ehdr>(0, sizeof header)[0];
-    if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64) refuse();
-    const auto sections = read<Elf64_Shdr>(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
-    std::map<std::string, size_t> functions;
-    for (const Elf64_Shdr& table : sections) {
-      if (table.sh_type != SHT_DYNSYM || table.sh_link >= sections.size()) continue;
-      std::vector<char> names = read<char>(sections[table.sh_link].sh_offset, sections[table.sh_link].sh_size);
-      names.push_back('\0');
-      const auto symbols = read<Elf64_Sym>(table.sh_offset, table.sh_size);
-      for (size_t i = 0; i < symbols.size(); ++i) {
-        if (symbols[i].st_shndx == SHN_UNDEF || symbols[i].st_name >= names.size()) continue;
-        const std::string_view name = &names[symbols[i].st_name];
-        if (name.starts_with("nccl")) functions.emplace(name, table.sh_offset + i * sizeof(Elf64_Sym));
-      }
-    }
-    if (!functions.contains("ncclCommInitRank")) refuse();
-    return functions;
-  }
-
- private:
-  template <class Item>
-  std::vector<Item> read(size_t offset, size_t bytes) const {
-    constexpr size_t kLargestTable = size_t{64} << 20;
-    if (bytes > kLargestTable || bytes % sizeof(Item) != 0) refuse();
-    std::vector<Item> items(bytes / sizeof(Item));
-    if (pread(file_.get(), items.data(), bytes, static_cast<off_t>(offset)) != static_cast<ssize_t>(bytes)) refuse();
-    return items;
-  }
-
-  [[noreturn]] void refuse() const {
-    throw std::runtime_error(path_ + " is not a shared library with NCCL's functions");
-  }
-
-  std::string path_;
-  base::Descriptor file_;
-};
 
 void fill_in(std::string& image, std::string_view placeholder, const std::string& path) {
   if (path.size() >= kRoomForPath) throw std::runtime_error("the path " + path + " is too long");
@@ -77,8 +29,11 @@ void fill_in(std::string& image, std::string_view placeholder, const std::string
 }
 
 std::string specialise(const std::string& pattern, const std::string& real, const std::string& runtime) {
-  const std::map<std::string, size_t> offered = DynamicSymbols(real).nccl_functions();
-  const std::map<std::string, size_t> wrapped = DynamicSymbols(pattern).nccl_functions();
+  const std::map<std::string, size_t> offered = ElfFile(real).nccl_functions();
+  if (!offered.contains("ncclCommInitRank"))
+    throw std::runtime_error(real + " is not a shared library with NCCL's functions");
+  const std::map<std::string, size_t> wrapped = ElfFile(pattern).nccl_functions();
+  if (wrapped.empty()) throw std::runtime_error(pattern + " is damaged; install anyccl again");
   std::string image = base::read_file(pattern).value_or("");
   for (const auto& [name, offset] : wrapped) {
     if (!offered.contains(name)) image.at(offset + offsetof(Elf64_Sym, st_info)) = ELF64_ST_INFO(STB_LOCAL, STT_FUNC);

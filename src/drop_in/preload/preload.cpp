@@ -5,8 +5,8 @@
 // depends on the process: a job's script may start the Python of any environment. So each process decides for itself.
 // - A program that links the library has it loaded by the time this constructor runs. It starts itself again, before
 //   main(), with the drop-in for that very file at the front of LD_PRELOAD.
-// - Any other program can get the library only through dlopen. Its first such call loads the drop-in for the library
-//   that the process can be expected to take. A call that names the real library's file gets the drop-in for that file.
+// - Any other program can get the library only through dlopen. Before each such call, this works out whether it would
+//   load the library, and from which file, and loads the drop-in for that file first.
 #include <dlfcn.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -32,7 +32,10 @@ void* next_dlopen(const char* name, int flags) noexcept {
   return reinterpret_cast<decltype(&dlopen)>(next.load())(name, flags);
 }
 
+std::atomic<bool> has_said_not_loaded = false;
+
 void say_not_loaded(const std::exception& error) {
+  if (has_said_not_loaded.exchange(true)) return;
   say(base::concat("the drop-in is not loaded, so nothing is checked in ", program_invocation_short_name, ": ",
                    error.what()));
 }
@@ -65,50 +68,56 @@ void set_preload(const std::string& value) {
     return set_preload(preload.substr(first_ends + 1));
   if (is_copy(linked->path)) return;
   if (preload.empty()) throw std::runtime_error("LD_PRELOAD is not set");
-  const std::optional<RealLibrary> named = named_library();
-  set_preload(copy_for(named && named->product == linked->product ? *named : *linked) + ":" + preload);
+  set_preload(copy_for(named_library(*linked->product).value_or(*linked)) + ":" + preload);
   const base::ScopeExit restore([&] { set_preload(preload); });
   start_again(arguments);
 } catch (const std::exception& error) {
   say_not_loaded(error);
 }
 
-void wrap_expected_library(const std::string& opened) {
-  if (loaded_library()) return;
-  std::optional<RealLibrary> real = named_library();
-  // A program that opens the library itself needs no guess, and the others' libraries will find that one.
-  if (!real && product_of(opened) != nullptr && opened.find('/') != std::string::npos) return;
-  if (!real) real = expected_library(program_invocation_name, opened);
-  // A library that cannot be loaded here may be one that the program never wants. If it does, it gets its own error.
-  if (real && next_dlopen(copy_for(*real).c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) dlerror();
-}
-
 // vLLM and SGLang open the file that their variable names, whatever it is called.
-const Product* product_for(const std::string& name) {
-  if (const Product* const product = product_of(name)) return product;
+std::optional<NeededLibrary> named_by_an_engine(const std::string& name) {
   const bool is_named =
       name == base::environment("VLLM_NCCL_SO_PATH") || name == base::environment("SGLANG_NCCL_SO_PATH");
-  return is_named ? product_of("libnccl.so") : nullptr;
+  if (!is_named || product_of(name) != nullptr || access(name.c_str(), R_OK) != 0) return std::nullopt;
+  return NeededLibrary{product_of("libnccl.so"), name, name};
+}
+
+// Returns the drop-in that must stand in for the library, unless the program is to get what it would without us.
+std::optional<std::string> drop_in_for(const NeededLibrary& needed) {
+  if (const std::optional<RealLibrary> named = named_library(*needed.product)) return copy_for(*named);
+  const std::optional<RealLibrary> loaded = loaded_library(needed.product);
+  if (loaded && needed.name.find('/') == std::string::npos)
+    return is_copy(loaded->path) ? std::optional(loaded->path) : std::nullopt;
+  return needed.path ? std::optional(copy_for({needed.product, *needed.path})) : std::nullopt;
 }
 
 // Returns what dlopen is to open in place of `name`.
-[[gnu::noinline]] const char* redirect(const char* name, int flags) noexcept try {
-  static std::atomic<bool> has_begun = false;
-  // Python's own modules never need the library, and many programs in Python import nothing else.
-  if (name == nullptr || (flags & RTLD_NOLOAD) != 0 || std::strstr(name, "/lib-dynload/") != nullptr) return name;
-  // No thread may wait here for another, since it may be in a constructor and hold the loader's lock.
-  if (!has_begun.exchange(true)) wrap_expected_library(name);
-  const Product* const product = product_for(name);
-  if (product == nullptr) return name;
-  if (std::strchr(name, '/') == nullptr) {
-    const std::optional<RealLibrary> loaded = loaded_library();
-    return loaded && loaded->product == product && is_copy(loaded->path) ? product->soname : name;
-  }
+[[gnu::noinline]] const char* redirect(const char* name, int flags, const void* caller) noexcept try {
+  if (name == nullptr || (flags & RTLD_NOLOAD) != 0) return name;
+  std::optional<NeededLibrary> needed = named_by_an_engine(name);
+  if (!needed) needed = library_needed_by(name, caller);
+  const std::optional<std::string> drop_in = needed ? drop_in_for(*needed) : std::nullopt;
+  if (!drop_in) return name;
   // The loader keeps no pointer to the name, but this function does not get to see the call end.
-  return access(name, R_OK) == 0 ? strdup(copy_for({product, name}).c_str()) : name;
+  if (needed->name == name) return strdup(drop_in->c_str());
+  // Under another name than its soname, the loader finds the real file, and only a global drop-in comes before that. If
+  // the library does not load, the program gets its own error for that.
+  next_dlopen(drop_in->c_str(), RTLD_LAZY | (needed->name == needed->product->soname ? RTLD_LOCAL : RTLD_GLOBAL));
+  return name;
 } catch (const std::exception& error) {
   say_not_loaded(error);
   return name;
+}
+
+// The search may differ from the loader's, which knows more variables in run paths. It must not do so in silence.
+[[gnu::destructor]] void warn_of_missed_library() try {
+  const std::optional<RealLibrary> loaded = loaded_library();
+  if (loaded && !is_copy(loaded->path) && !has_said_not_loaded.load())
+    say(base::concat(program_invocation_short_name, " has loaded ", loaded->path,
+                     " in a way that the drop-in has missed; name that file in ", loaded->product->variable));
+} catch (const std::exception&) {
+  return;
 }
 
 }  // namespace
@@ -118,7 +127,7 @@ const Product* product_for(const std::string& name) {
 // readability-inconsistent-declaration-parameter-name) The real dlopen searches the run paths of whoever calls it, so
 // this must reach it by a tail call.
 extern "C" [[gnu::visibility("default")]] void* dlopen(const char* name, int flags) noexcept {
-  return anyccl::drop_in::next_dlopen(anyccl::drop_in::redirect(name, flags), flags);
+  return anyccl::drop_in::next_dlopen(anyccl::drop_in::redirect(name, flags, __builtin_return_address(0)), flags);
 }
 
 // Without this, a program that is built with AddressSanitizer refuses to start beside any preloaded library.

@@ -21,15 +21,20 @@ struct RealLibrary {
 // Returns the product that the name of a file stands for, or null.
 const Product* product_of(std::string_view path);
 
-// Returns the library that ANYCCL_NCCL_LIBRARY or ANYCCL_RCCL_LIBRARY names, if one is set. It throws if the file is
-// missing.
-std::optional<RealLibrary> named_library();
+// Returns the file that the product's variable names, if that is set. It throws if the file is missing.
+std::optional<RealLibrary> named_library(const Product& product);
 
-// Returns a library with the file name of NCCL or RCCL that the process has loaded. It may be a drop-in.
-std::optional<RealLibrary> loaded_library();
+// Returns the first library with a file name of NCCL's or RCCL's that the process has loaded. It may be a drop-in.
+std::optional<RealLibrary> loaded_library(const Product* product = nullptr);
 
-// Returns the library that the process would get if it asked for one now. `program` is its argv[0], and `opened` is the
-// first file that it opens with dlopen.
-std::optional<RealLibrary> expected_library(const char* program, const std::string& opened);
+struct NeededLibrary {
+  const Product* product;
+  std::string name;                 // The name under which it is asked for.
+  std::optional<std::string> path;  // The file that the loader would find.
+};
+
+// Follows the dynamic loader's search for what dlopen(name) would load, and returns the first NCCL or RCCL among that.
+// `caller` is an address in the code that calls dlopen.
+std::optional<NeededLibrary> library_needed_by(const std::string& name, const void* caller);
 
 }  // namespace anyccl::drop_in

@@ -1,4 +1,5 @@
 #include "base/environment.hpp"
+#include "base/thread_object.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/vendor/search.hpp"
@@ -161,11 +162,11 @@ anyccl_status anyccl_launcher_place(int* rank, int* size, int* local_rank, int* 
 }
 
 const char* anyccl_machine_report() {
-  thread_local std::string report;
-  return guarded([] { report = report_machine().str(); }) == ANYCCL_OK ? report.c_str() : nullptr;
+  std::string& report = anyccl::base::thread_object<std::string, struct OwnReport>();
+  return guarded([&] { report = report_machine().str(); }) == ANYCCL_OK ? report.c_str() : nullptr;
 }
 
 const char* anyccl_jobs_report() {
-  thread_local std::string report;
-  return guarded([] { report = report_live_nodes(); }) == ANYCCL_OK ? report.c_str() : nullptr;
+  std::string& report = anyccl::base::thread_object<std::string, struct OwnReport>();
+  return guarded([&] { report = report_live_nodes(); }) == ANYCCL_OK ? report.c_str() : nullptr;
 }

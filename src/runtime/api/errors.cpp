@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/thread_object.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/monitor/fault_spread.hpp"
 
@@ -8,21 +9,21 @@ using namespace anyccl::runtime;
 
 namespace {
 
-thread_local std::optional<Failure> last_failure;
+std::optional<Failure>& last_failure() { return anyccl::base::thread_object<std::optional<Failure>>(); }
 
 }  // namespace
 
 anyccl_status anyccl::runtime::record_failure() {
   note_faults_told();
-  return last_failure.emplace(current_failure()).status();
+  return last_failure().emplace(current_failure()).status();
 }
 
-const char* anyccl_last_error() { return last_failure ? last_failure->what() : ""; }
+const char* anyccl_last_error() { return last_failure() ? last_failure()->what() : ""; }
 
 int anyccl_last_error_ranks(int* ranks, int capacity) {
-  if (!last_failure) return 0;
-  const int count = static_cast<int>(last_failure->ranks().size());
-  if (ranks != nullptr) std::copy_n(last_failure->ranks().begin(), std::clamp(capacity, 0, count), ranks);
+  if (!last_failure()) return 0;
+  const int count = static_cast<int>(last_failure()->ranks().size());
+  if (ranks != nullptr) std::copy_n(last_failure()->ranks().begin(), std::clamp(capacity, 0, count), ranks);
   return count;
 }
 

@@ -77,8 +77,8 @@ anyccl_status anyccl_intercept(anyccl_intercepted_call* calls, size_t count, voi
 anyccl_status anyccl_comm_finish(anyccl_comm* comm) {
   return guarded([&] {
     const Communicator& communicator = unwrap("comm_finish", comm);
-    if (communicator.queued() != nullptr) communicator.queued()->queue()->await_calls();
-    communicator.throw_known_fault();
+    if (communicator.queued() == nullptr || communicator.queued()->queue()->await_calls()) return;
+    communicator.node().throw_if_faulted();
   });
 }
 

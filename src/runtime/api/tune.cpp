@@ -1,5 +1,6 @@
 #include "runtime/backends/hybrid/tune.hpp"
 
+#include "base/thread_object.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/setup_call.hpp"
@@ -8,7 +9,7 @@ using namespace anyccl::runtime;
 
 anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, const char** report) {
   return guarded([&] {
-    thread_local std::string text;
+    std::string& text = anyccl::base::thread_object<std::string, struct OwnReport>();
     if (report != nullptr) *report = nullptr;
     Group::check_closed("comm_tune");
     Communicator& communicator = unwrap("comm_tune", comm);

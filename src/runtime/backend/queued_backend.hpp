@@ -60,6 +60,11 @@ class QueuedBackend : public Backend {
   }
   // Once the call is on record, this does what route() has put off, and returns the back end that runs the call.
   virtual InterceptedRoute settle_route(const Call& /*call*/) { return {this, nullptr}; }
+  // Makes our kernels' memory, if route_intercepted() has given that task to a call of the library's. That call is on
+  // record by now.
+  virtual void settle_workspace() {}
+  // Keeps our kernels that have yet to start from sending anything to the peers.
+  virtual void silence() {}
   // Says why a vendor's library has not got our kernels beside it.
   void set_why_alone(const std::string& why) { why_alone_ = why; }
 

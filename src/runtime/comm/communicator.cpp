@@ -86,13 +86,14 @@ void Communicator::abort() {
 
 void Communicator::stop() {
   constexpr auto kAboutToFinish = std::chrono::milliseconds(100);
+  constexpr auto kTimeToAbortLibrary = std::chrono::milliseconds(20);
   if (queued_ == nullptr) fail(ANYCCL_UNSUPPORTED, "comm_stop: the communicator is on the host");
   QueueWatch& queue = *queued_->queue();
   queue.hurry();
   // A thread that is inside a call may be blocked in the driver, with the tracker's mutex.
   if (busy_.load() || !queue.await_calls(kAboutToFinish)) end_with(stopped_fault(node(), suspects(node())));
-  monitor_->notice().release();
-  monitor_->wake();
+  if (node().faulted() || queue.runs_unseen()) queued_->silence();
+  monitor_->notice().release_after(kTimeToAbortLibrary);
   node().throw_if_faulted();
 }
 

@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "base/scope_exit.hpp"
+#include "base/thread_object.hpp"
 #include "runtime/comm/trace.hpp"
 
 namespace anyccl::runtime {
 
-std::unique_ptr<Group>& Group::of_this_thread() {
-  thread_local std::unique_ptr<Group> group;
-  return group;
-}
+std::unique_ptr<Group>& Group::of_this_thread() { return base::thread_object<std::unique_ptr<Group>>(); }
 
 Group& Group::current() {
   std::unique_ptr<Group>& group = of_this_thread();

@@ -24,8 +24,9 @@ const char* obstacle_to_kernels(const Communicator& communicator, const Call& ca
   return nullptr;
 }
 
-// The calls run in three phases: our collectives, our messages, and all that the library runs. They go on record in
-// that order too. Ranks that put the same collectives in a group, as NCCL demands, thus agree on the order.
+// The calls run in this order: our collectives, all that the library runs, and our messages. They go on record in that
+// order too, on which ranks agree if they put the same collectives in a group, as NCCL demands. NCCL also runs a
+// group's collectives before its messages, which a peer that has no such group may count on.
 //
 // The lists are kept for the thread's next calls, so that those allocate nothing.
 class InterceptedRun {
@@ -37,7 +38,7 @@ class InterceptedRun {
                             return is_point_to_point(each.call.kind);
                           });
     for (const InterceptedCall& each : calls) route(each, can_wait);
-    traced_from(0, calls, [&] { launch(forward, context); });
+    traced_from(0, calls, [&] { launch(calls, forward, context); });
   }
 
  private:
@@ -60,10 +61,13 @@ class InterceptedRun {
 
   void route(const InterceptedCall& each, bool can_wait) {
     const Call& call = each.call;
-    // The library drops an empty collective, so the ranks need not agree on it.
     if (call.count == 0 && call.uneven == nullptr) {
       each.given->why_library = "the call is empty";
-      return;
+      // The library drops an empty call. That one end of a message does so does no harm, but a collective would pair up
+      // with another.
+      if (is_point_to_point(call.kind)) return;
+      return to_library_.push_back(
+          {&each, each.communicator->queued()->route_intercepted({}, ANYCCL_PREFER_LIBRARY, false).backend});
     }
     const char* const obstacle = obstacle_to_kernels(*each.communicator, call);
     const auto [backend, why_library] = each.communicator->queued()->route_intercepted(
@@ -85,13 +89,16 @@ class InterceptedRun {
                base::join(texts, "; "), [&] { traced_from(index + 1, calls, action); });
   }
 
-  void launch(void (*forward)(void*), void* context) try {
+  void launch(std::span<const InterceptedCall> calls, void (*forward)(void*), void* context) try {
     for (Communicator* communicator : communicators_) communicator->queued()->queue()->launch_check().make_room();
+    join_streams(calls);
     for (const Routed& routed : collectives_) launch_collective(routed);
-    if (!messages_.empty()) launch_messages();
     for (const Routed& routed : to_library_) record(routed, tracked_);
+    for (Communicator* communicator : communicators_) communicator->queued()->settle_workspace();
     forward(context);
     follow(tracked_);
+    if (!messages_.empty()) launch_messages();
+    join_streams(calls);
   } catch (const std::exception&) {
     // The peers of the calls that will now never run must not be left waiting.
     const Failure cause = current_failure();
@@ -102,6 +109,24 @@ class InterceptedRun {
       node.raise(is_fault ? group_fault(node, cause.what()) : cause);
     }
     throw;
+  }
+
+  // NCCL makes all streams on which a group uses a communicator wait for each other, before the group and after it.
+  void join_streams(std::span<const InterceptedCall> calls) const {
+    if (calls.size() == 1 || (collectives_.empty() && messages_.empty())) return;
+    for (const Communicator* communicator : communicators_) {
+      void* const first = std::ranges::find(calls, communicator, &InterceptedCall::communicator)->call.stream;
+      std::vector<void*> others;
+      for (const InterceptedCall& each : calls) {
+        void* const stream = each.call.stream;
+        if (each.communicator == communicator && stream != first && std::ranges::count(others, stream) == 0)
+          others.push_back(stream);
+      }
+      Gpu* const gpu = communicator->queued()->gpu();
+      const Gpu::Scope scope(gpu);
+      for (void* other : others) gpu->make_wait(first, other);
+      for (void* other : others) gpu->make_wait(other, first);
+    }
   }
 
   void launch_collective(const Routed& routed) {

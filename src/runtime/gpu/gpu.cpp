@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/hash.hpp"
+#include "base/scope_exit.hpp"
 #include "runtime/core/failure.hpp"
 #include "runtime/core/log.hpp"
 
@@ -250,6 +251,14 @@ bool Gpu::is_capturing(void* stream) const {
 
 void Gpu::write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const {
   driver_.check(calls_.hip_write(word, static_cast<int>(value), 1, stream), "queue a write");
+}
+
+void Gpu::make_wait(void* stream, void* other) const {
+  if (stream == other) return;
+  void* const event = create_event();
+  const base::ScopeExit destroy([&] { destroy_event(event); });
+  record_event(event, other);
+  wait_for_event(event, stream);
 }
 
 void* Gpu::create_event() const {

@@ -119,6 +119,8 @@ class Gpu final : public Device {
   bool is_capturing(void* stream) const;
   // Only HIP needs this, in place of events.
   void write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const;
+  // Makes `stream` wait for the work that is now on `other`.
+  void make_wait(void* stream, void* other) const;
   void* create_event() const;
   void destroy_event(void* event) const noexcept { calls_.event_destroy(event); }
   void record_event(void* event, void* stream) const {

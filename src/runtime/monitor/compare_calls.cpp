@@ -104,8 +104,7 @@ MemberSet lagging(const NodeGroup& node, uint64_t collectives) {
   return behind;
 }
 
-MemberSet lost_and_needed(const NodeGroup& node, uint64_t finished_collectives, bool needs_all) {
-  MemberSet needed;
+MemberSet lost_and_needed(const NodeGroup& node, uint64_t finished_collectives, MemberSet needed) {
   const auto stopped_half_way = [&](size_t member) {
     const CallRecord& calls = node.member(member).calls;
     return calls.finished() < calls.queued();
@@ -113,8 +112,7 @@ MemberSet lost_and_needed(const NodeGroup& node, uint64_t finished_collectives, 
   const uint64_t queued_collectives = node.calls().collective_count();
   node.peers().for_each([&](size_t member) {
     const bool behind = node.member(member).calls.collective_count() < queued_collectives;
-    if (needs_all || (queued_collectives > finished_collectives && (behind || stopped_half_way(member))))
-      needed.add(member);
+    if (queued_collectives > finished_collectives && (behind || stopped_half_way(member))) needed.add(member);
   });
   for_each_open_transfer(node, [&](size_t member, const RecordedCall& transfer) {
     if (!other_end_queued(node, member, transfer) || stopped_half_way(member)) needed.add(member);

@@ -33,8 +33,8 @@ class CallComparer {
 // The members that have queued fewer collectives than that.
 MemberSet lagging(const NodeGroup& node, uint64_t collectives);
 
-// The members that are gone although this rank's unfinished calls need them.
-MemberSet lost_and_needed(const NodeGroup& node, uint64_t finished_collectives, bool needs_all);
+// The members that are gone although this rank's unfinished calls need them, or although they are in `needed`.
+MemberSet lost_and_needed(const NodeGroup& node, uint64_t finished_collectives, MemberSet needed);
 
 // The members to blame when this rank's calls do not finish.
 MemberSet suspects(const NodeGroup& node);

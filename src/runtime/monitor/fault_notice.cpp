@@ -7,6 +7,7 @@ namespace anyccl::runtime {
 namespace {
 
 constexpr auto kWaitForPeersHandlers = std::chrono::milliseconds(500);
+constexpr auto kHeldUpAfter = std::chrono::milliseconds(200);
 
 bool all_are_told(const NodeGroup& node) {
   MemberSet untold;
@@ -39,11 +40,6 @@ bool FaultNotice::advance(const NodeGroup& node, const std::function<bool(bool m
     call_handler(node);
     waiting_for_peers_.emplace();
   }
-  if (holding_.load() != Holding::no) {
-    awaits.store(0);
-    over_.store(is_released());
-    return is_over();
-  }
   // This is repeated until the release, because a program that has not been told goes on queueing calls.
   const std::vector<AffectedGroup> affected = spoils_results_ ? spread() : std::vector<AffectedGroup>();
   for (const AffectedGroup& group : affected) {
@@ -62,6 +58,22 @@ bool FaultNotice::advance(const NodeGroup& node, const std::function<bool(bool m
   for (const AffectedGroup& group : affected) clear_flags(*group.node);
   over_.store(true);
   return true;
+}
+
+bool FaultNotice::advance_held(const NodeGroup& node, const std::function<bool()>& is_held_up) {
+  node.member(node.me()).awaits_fault.store(0);
+  if (!spoils_results_) {
+    // Work that was about to finish when a peer aborted must be left to do so. After a mismatch none can be trusted.
+    if (!is_held_up()) {
+      held_up_.reset();
+    } else if (!held_up_) {
+      held_up_.emplace();
+    }
+    spoils_results_ = held_up_ && (held_up_->read() >= kHeldUpAfter || node.fault().status() == ANYCCL_MISMATCH);
+    if (spoils_results_) call_handler(node);
+  }
+  over_.store(is_released());
+  return is_over();
 }
 
 void FaultNotice::call_handler(const NodeGroup& node) {

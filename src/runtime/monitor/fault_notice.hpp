@@ -37,14 +37,14 @@ class FaultNotice {
   void set_handler(const NodeGroup& node, anyccl_fault_handler handler, void* context);
   bool has_handler() const { return has_handler_.load(); }
 
-  // Keeps the notice from coming to its end before release(), which the program calls when it knows of the fault. Until
-  // then no spoiled result can be sent on, so the fault does not spread, and the peers need not wait for this rank.
-  void hold() { holding_.store(Holding::held); }
-  void release() {
-    Holding held = Holding::held;
-    holding_.compare_exchange_strong(held, Holding::released);
-  }
-  bool is_released() const { return holding_.load() == Holding::released; }
+  // Keeps the notice from coming to its end before release_after(), which the program calls when it knows of the fault.
+  // Until then no spoiled result can be sent on, so the fault does not spread, and the peers need not wait for this
+  // rank.
+  void hold() { holds_.store(true); }
+  void release_after(base::Clock::duration delay) { release_at_.store(base::Clock::now() + delay); }
+  bool holds() const { return holds_.load(); }
+  // The monitor calls this in place of advance() if holds(). The handler hears of the fault only once it holds up work.
+  bool advance_held(const NodeGroup& node, const std::function<bool()>& is_held_up);
 
   // The monitor calls this in each period after a fault, until it returns true. `may_be_spoiled` is asked as
   // Monitored::may_be_spoiled is. If results may be spoiled, `spread` passes the fault on.
@@ -52,10 +52,10 @@ class FaultNotice {
                const std::function<std::vector<AffectedGroup>()>& spread);
   // Whether there is a fault, and GPU work may now be released.
   bool is_over() const { return over_.load(); }
+  // Whether the program has asked for the release, which it may also do without a fault.
+  bool is_released() const { return holds() && base::Clock::now() >= release_at_.load(); }
 
  private:
-  enum class Holding { no, held, released };
-
   void call_handler(const NodeGroup& node);
 
   std::mutex mutex_;  // It is held while the handler runs.
@@ -65,7 +65,9 @@ class FaultNotice {
   bool spoils_results_ = false;
   std::vector<std::weak_ptr<NodeGroup>> ended_by_us_;
   std::optional<base::Stopwatch> waiting_for_peers_;
-  std::atomic<Holding> holding_ = Holding::no;
+  std::atomic<bool> holds_ = false;
+  std::atomic<base::Clock::time_point> release_at_ = base::Clock::time_point::max();
+  std::optional<base::Stopwatch> held_up_;
   std::atomic<bool> over_ = false;
 };
 

@@ -85,7 +85,7 @@ std::optional<Stall> KernelWatch::check_kernels(Clock::time_point now) {
   collect_stalls(now);
   raise_report();
   if (!node_->faulted()) raise_if_peer_is_lost(now);
-  if (monitor_->notice().is_over()) shared(watch_->abort).store(1);
+  if (monitor_->notice().is_over() || monitor_->notice().is_released()) shared(watch_->abort).store(1);
 
   if (awaited_.empty()) {
     stalled_since_.reset();
@@ -199,6 +199,11 @@ void KernelWatch::poll_errors() {
   if (!node_ || shared(watch_->report).load() == 0) return;
   collect_stalls(Clock::now());
   raise_report();
+}
+
+bool KernelWatch::is_held_up() {
+  const std::lock_guard lock(mutex_);
+  return !awaited_.empty() || (node_ && shared(watch_->report).load() != 0);
 }
 
 bool KernelWatch::is_healthy() {

@@ -42,6 +42,7 @@ class KernelWatch final : public Monitored {
   std::optional<Stall> inspect(base::Clock::time_point now) override;
   // The QueueWatch answers for a back end's own kernels, but nothing tells when a program launches those of a heap.
   bool may_be_spoiled(bool /*may_poll*/) override { return heap_.has_value(); }
+  bool is_held_up() override;
   bool runs_unseen() const override { return heap_.has_value(); }
   void poll_errors() override;
   void on_communicator_destroyed() override {

@@ -36,7 +36,10 @@ class LaunchCheck::AwaitRoom final : public Operation {
 };
 
 LaunchCheck::LaunchCheck(NodeGroup& node, CallComparer& comparer)
-    : node_(node), comparer_(comparer), collectives_{node.header().collective_slots, {}} {
+    : node_(node),
+      comparer_(comparer),
+      collectives_{node.header().collective_slots, {}},
+      has_captured_message_(node.size()) {
   // A sender's slots are divided among its receivers.
   const auto slots_between = [&](size_t sender, size_t receiver) {
     const std::span<std::atomic<uint64_t>> all = node.member(sender).transfer_slots;
@@ -54,15 +57,25 @@ LaunchCheck::LaunchCheck(NodeGroup& node, CallComparer& comparer)
 void LaunchCheck::check(const Signature& signature, bool captured) {
   if (!signature.is_point_to_point()) {
     claim_or_compare(collectives_, signature.fingerprint(), captured);
+    if (captured) has_captured_collective_.store(true);
   } else if (const std::optional<size_t> member = node_.member_of(signature.peer)) {
     Lane& lane = (signature.is_send() ? sends_ : receives_)[*member];
     claim_or_compare(lane, base::mix(base::mix(0, signature.count), signature.dtype), captured);
+    if (captured) has_captured_message_[*member].store(true);
   }
   if (captured) has_captured_.store(true);
   // After a fault, the monitor looks at the record once to see whether results may be spoiled. With the fence, either
   // it sees this call there, or this thread sees the fault.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   node_.throw_if_faulted();
+}
+
+MemberSet LaunchCheck::peers_in_graphs() const {
+  MemberSet peers;
+  node_.peers().for_each([&](size_t member) {
+    if (has_captured_collective_.load() || has_captured_message_[member].load()) peers.add(member);
+  });
+  return peers;
 }
 
 void LaunchCheck::claim_or_compare(Lane& lane, uint64_t fingerprint, bool captured) {

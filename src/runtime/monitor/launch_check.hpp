@@ -29,7 +29,7 @@ namespace anyccl::runtime {
 // deadlock within a group or a capture, or for a rank that the same thread drives. There the ring may overflow, and the
 // first slot that both ranks see then finds the difference, since its hash covers the earlier calls.
 //
-// Only the thread that is making a call on the communicator may use this class, apart from has_captured().
+// Only the thread that is making a call on the communicator may use this class, apart from its const functions.
 class LaunchCheck {
  public:
   LaunchCheck(NodeGroup& node, CallComparer& comparer);
@@ -46,6 +46,8 @@ class LaunchCheck {
   void check(const Signature& signature, bool captured);
 
   bool has_captured() const { return has_captured_.load(); }
+  // The members that a captured call needs.
+  MemberSet peers_in_graphs() const;
 
  private:
   struct Lane {
@@ -78,6 +80,8 @@ class LaunchCheck {
   std::vector<Lane> receives_;
   bool crowded_ = false;  // A lane may be too far ahead of a peer.
   std::atomic<bool> has_captured_ = false;
+  std::atomic<bool> has_captured_collective_ = false;
+  std::vector<std::atomic<bool>> has_captured_message_;  // For each member.
 };
 
 }  // namespace anyccl::runtime

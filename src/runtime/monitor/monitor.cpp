@@ -89,6 +89,10 @@ void Monitor::inspect_all() {
 bool Monitor::give_notice() {
   const std::shared_ptr<NodeGroup> node = node_.lock();
   if (!node || !node->faulted() || notice_.is_over()) return false;
+  if (notice_.holds()) {
+    return notice_.advance_held(
+        *node, [&] { return std::ranges::any_of(attached(), [](const auto& work) { return work->is_held_up(); }); });
+  }
   const auto may_be_spoiled = [&](bool may_poll) {
     return std::ranges::any_of(attached(), [&](const auto& work) { return work->may_be_spoiled(may_poll); });
   };

@@ -34,6 +34,8 @@ class Monitored {
   // Whether a fault may spoil results of this work. It runs on a monitor's thread. With `may_poll`,
   // work that has finished by now is known to be right.
   virtual bool may_be_spoiled(bool may_poll) = 0;
+  // Whether this work is unfinished now. It runs on the monitor's thread, after a fault.
+  virtual bool is_held_up() = 0;
   // Whether the program can start this work without calling anyccl, as it can a graph or the kernels of a heap.
   virtual bool runs_unseen() const = 0;
   // Raises a fault for an error that the work has already reported, without waiting for the next period.

@@ -1,5 +1,6 @@
 #include "runtime/monitor/queue_watch.hpp"
 
+#include "base/fork.hpp"
 #include "base/threads.hpp"
 #include "runtime/core/log.hpp"
 #include "runtime/gpu/exit.hpp"
@@ -15,6 +16,30 @@ using namespace std::chrono_literals;
 constexpr auto kWaitForCalls = 250ms;
 constexpr auto kWaitForClose = 5s;
 constexpr auto kWaitForAbort = 1s;
+
+// A program may wait for its last calls through the driver and exit at once. Its peers would then take it for a rank
+// that has stopped half-way, unless its record is brought up to date.
+void poll_at_exit(const std::shared_ptr<QueueWatch>& queue) {
+  struct Entry {
+    std::weak_ptr<QueueWatch> queue;
+    base::ProcessMark owner;
+  };
+  static auto* const entries = new std::vector<Entry>;
+  const auto poll_all = [] {
+    std::unique_lock lock(base::process_mutex());
+    const std::vector<Entry> all = *entries;
+    lock.unlock();
+    for (const Entry& entry : all) {
+      if (const std::shared_ptr<QueueWatch> live = entry.owner.forked_since() ? nullptr : entry.queue.lock())
+        live->poll_quietly();
+    }
+  };
+  [[maybe_unused]] static const int kRegistered = std::atexit(poll_all);
+  Entry added{queue, {}};
+  const std::lock_guard lock(base::process_mutex());
+  std::erase_if(*entries, [](const Entry& entry) { return entry.queue.expired(); });
+  entries->push_back(std::move(added));
+}
 
 }  // namespace
 
@@ -32,6 +57,7 @@ std::shared_ptr<QueueWatch> QueueWatch::start(std::shared_ptr<Monitor> monitor, 
                                               std::shared_ptr<NodeGroup> node, std::shared_ptr<LibraryComm> library) {
   process_is_exiting();  // The first call registers its exit handler.
   auto queue = std::make_shared<QueueWatch>(std::move(monitor), gpu, std::move(node), std::move(library));
+  if (gpu != nullptr) poll_at_exit(queue);
   queue->monitor_->attach(queue);
   return queue;
 }
@@ -68,6 +94,14 @@ bool QueueWatch::may_be_spoiled(bool may_poll) {
   return launch_check_.has_captured() || node_->calls().finished() < node_->calls().queued();
 }
 
+bool QueueWatch::is_held_up() try {
+  if (process_is_exiting()) return false;
+  const bool may_replay = tracker_.poll_from_monitor().replay.replaying || (runs_unseen() && !tracker_.marks_replays());
+  return may_replay || node_->calls().finished() < node_->calls().queued();
+} catch (const std::exception&) {
+  return true;
+}
+
 // Returns whether work is under way, and throws if it has a fault.
 bool QueueWatch::check_calls(Clock::time_point now) {
   const Tracker::Status status = tracker_.poll_from_monitor();
@@ -91,9 +125,11 @@ bool QueueWatch::check_calls(Clock::time_point now) {
   }
   const Clock::duration stalled = stall_.read(now);
   if (stalled >= kLostAfter) {
-    // Neither a replay nor a step of the communicator's creation is on record, so they are taken to need all ranks.
-    const bool needs_all = status.replay.replaying || (in_step && finished == queued);
-    const MemberSet lost = lost_and_needed(*node_, status.finished_collectives, needs_all);
+    // Neither a replay nor a step of the communicator's creation is on record, so they are taken to need all the ranks
+    // that they might.
+    MemberSet also_needed = status.replay.replaying ? launch_check_.peers_in_graphs() : MemberSet{};
+    if (in_step && finished == queued) also_needed = node_->peers();
+    const MemberSet lost = lost_and_needed(*node_, status.finished_collectives, also_needed);
     if (!lost.empty()) throw lost_fault(*node_, lost);
   }
   if (stalled < node_->wait_policy().timeout) return true;
@@ -113,18 +149,28 @@ void QueueWatch::leave_to_program() {
 }
 
 bool QueueWatch::await_calls(Clock::duration at_most) noexcept try {
+  // A fault may have left another thread blocked in the driver, with the tracker's mutex.
+  if (node_->faulted()) return node_->calls().finished() == node_->calls().queued();
   const Gpu::Scope scope(gpu_);
   std::optional<Gpu::RelaxedCapture> beside_other_captures;
   if (gpu_ != nullptr) beside_other_captures.emplace(*gpu_);
   const uint64_t newest = tracker_.newest_pending();
-  for (base::Stopwatch waited; !node_->faulted(); std::this_thread::sleep_for(50us)) {
-    if (!tracker_.is_pending(newest)) return true;
-    if (waited.read() >= at_most) break;
+  for (base::Stopwatch waited; tracker_.is_pending(newest); std::this_thread::sleep_for(50us)) {
+    if (node_->faulted() || waited.read() >= at_most) return false;
   }
-  return false;
+  return !node_->faulted() || node_->calls().finished() == node_->calls().queued();
 } catch (const std::exception&) {
   node_->raise(current_failure());
   return false;
+}
+
+void QueueWatch::poll_quietly() noexcept try {
+  if (node_->faulted() || node_->calls().finished() == node_->calls().queued()) return;
+  const Gpu::Scope scope(gpu_);
+  const Gpu::RelaxedCapture beside_other_captures(*gpu_);
+  tracker_.poll_from_monitor();
+} catch (const std::exception&) {
+  return;  // The driver has gone already.
 }
 
 void QueueWatch::begin_ending() {
@@ -167,7 +213,7 @@ void QueueWatch::keep(std::shared_ptr<void> resource) {
 }
 
 bool QueueWatch::retire() {
-  monitor_->notice().release();
+  monitor_->notice().release_after({});
   std::unique_lock lock(mutex_);
   if (retiring_.exchange(true)) return state_ == State::over;
   const auto is_ending = [&] { return state_ != State::watching; };

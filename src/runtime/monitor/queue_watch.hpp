@@ -72,6 +72,8 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
   // Waits until the calls that are queued now have finished, there is a fault, or the time is up. Returns whether they
   // have finished.
   bool await_calls(base::Clock::duration at_most = base::Clock::duration::max()) noexcept;
+  // Notes which calls have finished on the GPU. It neither waits nor raises a fault.
+  void poll_quietly() noexcept;
   // After this, the end of the communicator must not wait for the GPU, on which other work may be stuck.
   void hurry() { hurries_.store(true); }
   bool hurries() const { return hurries_.load(); }
@@ -84,6 +86,7 @@ class QueueWatch final : public Monitored, public std::enable_shared_from_this<Q
 
   std::optional<Stall> inspect(base::Clock::time_point now) override;
   bool may_be_spoiled(bool may_poll) override;
+  bool is_held_up() override;
   bool runs_unseen() const override { return launch_check_.has_captured(); }
 
  private:

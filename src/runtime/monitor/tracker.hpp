@@ -46,6 +46,7 @@ class Tracker {
 
   // Without the marks, a replay is under a deadline only while the program waits for it in anyccl_wait.
   void disable_replay_marks() { marks_replays_ = false; }
+  bool marks_replays() const { return marks_replays_; }
 
   // Makes `stream` wait for the unfinished calls of our own kernels on another stream, which `other` gives by its
   // identity_of().
@@ -83,7 +84,7 @@ class Tracker {
   Gpu* gpu_;
   CallRecord& calls_;
   std::optional<ReplayMarks> replay_marks_;
-  bool marks_replays_ = true;
+  std::atomic<bool> marks_replays_ = true;
   std::mutex mutex_;
   std::deque<Pending> pending_;
   std::vector<void*> spare_events_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/thread_object.hpp"
 #include "device/direct/norm.hpp"
 #include "runtime/gpu/launch.hpp"
 #include "runtime/gpu/own_kernels.hpp"
@@ -14,7 +15,7 @@ namespace {
 constexpr size_t kMostBlocks = 65536;
 
 void* kernel_on(Gpu& gpu, bool whole_packs) {
-  thread_local std::map<const Gpu*, std::array<void*, 2>> known;
+  auto& known = base::thread_object<std::map<const Gpu*, std::array<void*, 2>>>();
   std::array<void*, 2>& kernels = known[&gpu];
   if (kernels[0] == nullptr) kernels = {own_kernel(gpu, "unaligned", "norm"), own_kernel(gpu, "aligned", "norm")};
   return kernels[whole_packs ? 1 : 0];

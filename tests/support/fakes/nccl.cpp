@@ -49,6 +49,7 @@ FAKE_EXPORT int ncclRedOpCreatePreMulSum(int* op, void* scalar, int dtype, int /
   return create_premul_sum(op, scalar, dtype, comm);
 }
 FAKE_EXPORT int ncclRedOpDestroy(int op, void* comm) { return destroy_operator(op, comm); }
+FAKE_EXPORT int ncclCommFinalize(void* /*comm*/) { return enter(__func__); }
 FAKE_EXPORT int ncclCommDestroy(void* comm) { return destroy(__func__, comm); }
 FAKE_EXPORT int ncclCommGetAsyncError(void* comm, int* state) { return async_error(comm, state); }
 FAKE_EXPORT int ncclCommCount(void* comm, int* size) { return give(size, size_of(comm)); }

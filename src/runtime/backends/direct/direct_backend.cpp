@@ -1,9 +1,10 @@
 #include "runtime/backends/direct/direct_backend.hpp"
 
 #include <algorithm>
+#include <future>
 
 #include "base/reused.hpp"
-#include "base/scope_exit.hpp"
+#include "base/threads.hpp"
 #include "runtime/backends/direct/link_check.hpp"
 #include "runtime/gpu/exit.hpp"
 #include "runtime/gpu/own_kernels.hpp"
@@ -131,20 +132,21 @@ GroupLauncher* DirectBackend::group_launcher(const Call& call) {
 void DirectBackend::enqueue_messages(std::span<const Call* const> calls, bool captured) {
   void* const stream = calls[0]->stream;
   if (!captured) follow_earlier_calls(stream);
-  for (const Call* call : calls) make_wait(stream, call->stream);
+  for (const Call* call : calls) gpu()->make_wait(stream, call->stream);
   const bool orders = tuning_.order_graphs != 0;
   if (orders) captured ? message_order_.before_captured(stream) : message_order_.before_queued(stream);
   launcher().launch_messages(calls, stream);
   if (orders) captured ? message_order_.after_captured(stream) : message_order_.after_queued(stream);
-  for (const Call* call : calls) make_wait(call->stream, stream);
+  for (const Call* call : calls) gpu()->make_wait(call->stream, stream);
 }
 
-void DirectBackend::make_wait(void* stream, void* other) {
-  if (stream == other) return;
-  void* const event = gpu()->create_event();
-  const base::ScopeExit destroy_event([&] { gpu()->destroy_event(event); });
-  gpu()->record_event(event, other);
-  gpu()->wait_for_event(event, stream);
+// The driver may be blocked by the very work that is to be released, so this waits for it only briefly.
+void DirectBackend::silence() {
+  if (!workspace_) return;
+  std::packaged_task<void()> task([workspace = workspace_, gpu = gpu()] { workspace->silence(*gpu); });
+  const std::future<void> done = task.get_future();
+  base::start_background_thread("anyccl-silence", std::move(task));
+  done.wait_for(std::chrono::milliseconds(500));
 }
 
 // The calls outside graphs must not overlap, even if they are on different streams.

@@ -30,6 +30,7 @@ class DirectBackend final : public QueuedBackend, public HeapObserver {
   Path choose_path(const Call& call) override;
   bool enqueue(const Call& call, Path path) override;
   GroupLauncher* group_launcher(const Call& call) override;
+  void silence() override;
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override;
   void register_buffer(void* buffer, size_t /*bytes*/) override { check_on_gpu("register", "buffer", buffer); }
@@ -49,7 +50,6 @@ class DirectBackend final : public QueuedBackend, public HeapObserver {
   size_t channel_for_capture(void* stream);
   void follow_earlier_calls(void* stream);
   void enqueue_messages(std::span<const Call* const> calls, bool captured);
-  void make_wait(void* stream, void* other);
 
   bool is_sharing_queue_;
   std::string settings_;

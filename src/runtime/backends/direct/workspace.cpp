@@ -1,8 +1,10 @@
 #include "runtime/backends/direct/workspace.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/align.hpp"
+#include "base/scope_exit.hpp"
 #include "device/direct/packets.hpp"
 #include "runtime/gpu/exit.hpp"
 
@@ -102,6 +104,18 @@ void Workspace::lay_out_channels(const Tuning& tuning, size_t rank, size_t ranks
 
 device::direct::Queues* Workspace::queues_of(size_t rank) const {
   return reinterpret_cast<device::direct::Queues*>(region_->peers[rank] + queues_offset_);
+}
+
+void Workspace::silence(Gpu& gpu) const {
+  static constexpr uint32_t kSet = 1;
+  const Gpu::Scope scope(&gpu);
+  gpu.tolerate_captures();
+  void* const stream = gpu.create_stream();
+  const base::ScopeExit destroy_stream([&] { gpu.destroy_stream(stream); });
+  for (const device::direct::Arguments& arguments : channels_)
+    gpu.copy(&arguments.channel->silenced, &kSet, sizeof kSet, stream);
+  gpu.copy(&queues_.queues->failed, &kSet, sizeof kSet, stream);
+  while (!gpu.is_idle(stream)) std::this_thread::sleep_for(std::chrono::microseconds(100));
 }
 
 void Workspace::abandon() {

@@ -27,6 +27,9 @@ class Workspace {
   const device::direct::MessageArguments& queues() const { return queues_; }
   device::direct::Queues* queues_of(size_t rank) const;
 
+  // Keeps the kernels that start from now on from sending anything. It may block behind stuck work in the driver.
+  void silence(Gpu& gpu) const;
+
   // Freeing GPU memory waits for the GPU, which only the program's own thread may do. Without `may_wait`, the freeing
   // is deferred.
   void release(bool may_wait);

@@ -5,6 +5,11 @@
 #include "runtime/core/log.hpp"
 
 namespace anyccl::runtime::hybrid {
+namespace {
+
+constexpr const char* kCallerPrefersLibrary = "the caller prefers the library";
+
+}  // namespace
 
 void HybridBackend::set_table(const Table& table) {
   routing_.table = table;
@@ -74,22 +79,33 @@ QueuedBackend& HybridBackend::route_by(const Call& call, bool prefers_direct, bo
 }
 
 // A program's buffers may be registered on some ranks only, so where they lie has no say here.
+//
+// The first collective makes the workspace whichever way it goes. The library waits for all ranks in that one too,
+// whereas a program may count on a later one to return at once.
 QueuedBackend::InterceptedRoute HybridBackend::route_intercepted(const Call& call, anyccl_preference preference,
                                                                  bool can_wait) {
-  if (preference == ANYCCL_PREFER_LIBRARY) {
-    vendor_->route_intercepted(call, preference, can_wait);
-    return {vendor_.get(), "the caller prefers the library"};
-  }
+  const bool may_choose = preference != ANYCCL_PREFER_LIBRARY;
+  if (!may_choose) vendor_->route_intercepted(call, preference, can_wait);
+  if (!may_choose && direct::is_made_of_messages(call.kind)) return {vendor_.get(), kCallerPrefersLibrary};
   const Buffers buffers = preference == ANYCCL_PREFER_FASTER_REGISTERED ? Buffers::registered : Buffers::ordinary;
-  const bool prefers = preference == ANYCCL_PREFER_DIRECT || prefers_direct(call, buffers);
-  QueuedBackend& backend = route_by(call, prefers, can_wait);
-  return {&backend, &backend == vendor_.get() ? why_not_direct(call, prefers) : nullptr};
+  const bool prefers = may_choose && (preference == ANYCCL_PREFER_DIRECT || prefers_direct(call, buffers));
+  const bool is_first = call.count != 0 && !is_point_to_point(call.kind) && !std::exchange(has_had_collective_, true);
+  QueuedBackend& backend = route_by(call, prefers || is_first, can_wait);
+  if (prefers && &backend != vendor_.get()) return {&backend, nullptr};
+  owes_workspace_ |= &backend == this;
+  return {vendor_.get(), may_choose ? why_not_direct(call, prefers) : kCallerPrefersLibrary};
+}
+
+void HybridBackend::settle_workspace() {
+  if (!std::exchange(owes_workspace_, false) || direct_->has_workspace() || why_given_up_) return;
+  const Gpu::Scope scope(gpu());
+  make_workspace();
 }
 
 const char* HybridBackend::why_not_direct(const Call& call, bool prefers_direct) const {
   if (why_given_up_) return why_given_up_->c_str();
   if (direct::is_made_of_messages(call.kind) && routing_.table.takes_messages)
-    return "a message came before the first collective that anyccl's kernels ran";
+    return "a message came before anyccl's kernels had their memory";
   if (!prefers_direct) return kLibraryIsFaster;
   return "anyccl's kernels take their memory only in a call outside captures and mixed groups, and none had come yet";
 }

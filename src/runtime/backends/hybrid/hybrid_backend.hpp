@@ -48,6 +48,8 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   bool enqueue(const Call& call, Path path) override { return settle_route(call).backend->enqueue(call, path); }
   InterceptedRoute route_intercepted(const Call& call, anyccl_preference preference, bool can_wait) override;
   InterceptedRoute settle_route(const Call& call) override;
+  void settle_workspace() override;
+  void silence() override { direct_->silence(); }
   void check_errors() override { vendor_->check_errors(); }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return vendor_->allocate(bytes); }
@@ -78,6 +80,8 @@ class HybridBackend final : public QueuedBackend, public WindowProvider, public 
   bool takes_messages_;
   uint64_t calls_without_workspace_ = 0;
   bool has_sent_ = false;
+  bool has_had_collective_ = false;  // These two are for intercepted calls.
+  bool owes_workspace_ = false;
   std::optional<std::string> why_given_up_;  // This is set if the workspace could not be made.
 };
 
