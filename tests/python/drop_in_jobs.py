@@ -19,7 +19,7 @@ TABLE = "anyccl-tuning 2\nmessages\n" + "".join(f"{name} ordinary 0 16384\n" for
 
 class Jobs:
     def __init__(self, vendor, folder):
-        self.folder, self.runs = folder, 0
+        self.folder, self.runs, self.programs = folder, 0, PROGRAMS
         self.environment = {name: value for name, value in os.environ.items() if name != "ANYCCL_BACKEND"}
         self.environment.update(CALLER_VENDOR=vendor, ANYCCL_CACHE_DIR=str(folder / "cache"), ANYCCL_TIMEOUT="30")
         if vendor == "gpu":
@@ -47,7 +47,7 @@ class Jobs:
         meeting.mkdir()
         command = [ANYCCL, "exec", "--report", self.folder / "report", *flags, "--"]
         command += [ANYCCL, "run", "-n", size, "--bind", "none", "--keep-going", "--"]
-        rank = [*PROGRAMS, *program] if program[0] != "sh" else program
+        rank = [*self.programs, *program] if program[0] != "sh" else program
         return [str(word) for word in command + list(rank)], self.environment | variables | {
             "CALLER_FOLDER": str(meeting)
         }

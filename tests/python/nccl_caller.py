@@ -55,6 +55,9 @@ class CallConfig(_Versioned):
         ("event", c_void_p),
     ]
 
+    def __init__(self, **fields):
+        super().__init__(forces=1, **fields)
+
 
 class NcclError(Exception):
     def __init__(self, result):

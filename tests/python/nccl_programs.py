@@ -2,10 +2,7 @@
 
 import contextlib
 import ctypes
-import os
-import signal
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
@@ -20,7 +17,6 @@ from nccl_caller import (
     INVALID_USAGE,
     MAX,
     RANK,
-    REMOTE_ERROR,
     SIZE,
     SUM,
     CallConfig,
@@ -329,7 +325,9 @@ def early_leaver(how):
         time.sleep(1.5 * RANK)
         comm.replay(graph)
     assert comm.get(data, 1) == [1]
-    return meet("done", [0])
+    meet("done", [0])
+    # The library may keep rank 2 in its destroy until the others have called theirs.
+    return comm.destroy(graph) if how == "destroy" else None
 
 
 def late_rank(seconds):
@@ -351,7 +349,7 @@ def abort_when_done():
     if RANK != 0:
         time.sleep(0.5)
         assert comm.state() == 0
-        comm.destroy()
+        comm.abort()
 
 
 def fixed_bits():
@@ -389,160 +387,6 @@ def refused_sum():
     comm.call("AllReduce", data, data, 1, INT32, SUM)
     assert comm.get(data, 1, "int32") == [SIZE]
     comm.destroy()
-
-
-def mismatch(what, count, asks="asks"):
-    """Rank 1 makes another call, after rank 0 has made its own."""
-    comm, count, odd = connect(), int(count), RANK == 1
-    expect_sums(comm)
-    data = comm.put(values(RANK, 2 * count))
-
-    def in_group():
-        with group():
-            premul_sum(comm, data, count + odd)
-
-    call = {
-        "count": lambda: comm.call("AllReduce", data, data, count + odd, FLOAT32, SUM),
-        "type": lambda: comm.call("AllReduce", data, data, count, INT32 if odd else FLOAT32, SUM),
-        "operator": lambda: (
-            premul_sum(comm, data, count) if odd else comm.call("AllReduce", data, data, count, FLOAT32, SUM)
-        ),
-        "root": lambda: comm.call("Bcast", data, count, FLOAT32, 1 - RANK),
-        "message": lambda: comm.call("Send" if odd else "Recv", data, count + odd, FLOAT32, 1 - RANK),
-        "group": in_group,
-        "empty": lambda: comm.call("AllReduce", data, data, 0 if odd else count, FLOAT32, SUM),
-    }[what]
-    if odd:
-        time.sleep(0.3)
-        tell(error_of(call))
-        time.sleep(0.3)
-    elif asks == "asks":
-        try:
-            call()
-            error = comm.await_error()
-        except NcclError as at_once:
-            error = at_once
-        tell(error)
-    else:
-        call()
-        print("used", comm.get(data, 1), flush=True)
-    comm.abort()
-    comm.synchronize()
-
-
-def lose_rank_1(comm, how, count, in_graph=False):
-    expect_sums(comm)
-    data = comm.put(values(RANK, count))
-
-    def reduce():
-        comm.call("AllReduce", data, data, count, FLOAT32, SUM)
-
-    graph = comm.capture(reduce) if in_graph else None
-    meet("healthy")
-    if RANK == 1 and how == "killed":
-        os.kill(os.getpid(), signal.SIGKILL)
-    if RANK == 1:
-        meet("told")
-        os._exit(0)
-    comm.replay(graph) if in_graph else reduce()
-    return data
-
-
-def never_asks(count, way):
-    comm = connect()
-    data = lose_rank_1(comm, "killed", int(count), way == "graph")
-    print("used", comm.get(data, 1), flush=True)
-
-
-def asks(how, count):
-    comm = connect()
-    lose_rank_1(comm, how, int(count))
-    blocked = threading.Thread(target=comm.synchronize)
-    blocked.start()
-    error = comm.await_error()
-    assert error.result == REMOTE_ERROR
-    tell(error)
-    assert error_of(lambda: comm.call("AllReduce", None, None, 1, FLOAT32, SUM)).result == REMOTE_ERROR
-    # The failed work must hold its stream until the program ends it, and the program must be left to do that.
-    blocked.join(1.5)
-    assert blocked.is_alive()
-    comm.abort()
-    blocked.join()
-    meet("told", [RANK])
-
-
-def gives_up(count):
-    """PyTorch's watchdog does this at its own deadline."""
-    comm = connect()
-    lose_rank_1(comm, "stuck", int(count))
-    watchdog = threading.Timer(0.5, comm.abort)
-    watchdog.start()
-    comm.synchronize()
-    watchdog.join()
-    meet("told", [RANK])
-
-
-def cancels_a_receive():
-    comm = connect()
-    expect_sums(comm)
-    data = comm.put([1])
-    graph = comm.capture(lambda: comm.call("AllReduce", data, data, 1, FLOAT32, SUM))
-    meet("captured")
-    if RANK == 0:
-        comm.call("Recv", data, 1, FLOAT32, 1)
-        comm.abort()
-    meet("cancelled")
-    if RANK == 1:
-        time.sleep(2)
-        comm.destroy(graph)
-
-
-def aborts_a_replay(count):
-    """The second call of rank 0 must not send on what the first has left."""
-    comm, count = connect(), int(count)
-    data = comm.put(np.full(count, RANK + 1, "int32"))
-    graph = comm.capture(lambda: [comm.call("AllReduce", data, data, count, INT32, SUM) for _ in range(2)])
-    meet("captured")
-    if RANK == 0:
-        comm.replay(graph)
-        time.sleep(0.3)
-        comm.abort()
-        comm.synchronize()
-    meet("aborted", [0])
-    if RANK == 1:
-        comm.replay(graph)
-        print("used", comm.get(data, 1, "int32"), flush=True)
-    time.sleep(2)
-
-
-def collects_and_waits():
-    comm = connect()
-    data = lose_rank_1(comm, "stuck", SMALL)
-    threading.Thread(target=lambda: print("used", comm.get(data, 1), flush=True), daemon=True).start()
-    tell(comm.await_error())
-    time.sleep(12)
-    meet("told", [RANK])
-    os._exit(0)
-
-
-def recovers(how):
-    comm, survivors = connect(), Rank()
-    lose_rank_1(comm, "killed", SMALL)
-    tell(comm.await_error())
-    if how == "revoke":
-        check(nccl.ncclCommRevoke(comm.handle, 0))
-    check(nccl.ncclCommShrink(comm.handle, (c_int * 1)(1), 1, byref(survivors.handle), None, int(how != "revoke")))
-    comm.synchronize()
-    comm.abort()
-    expect_sums(survivors, [0, 2])
-    survivors.destroy()
-
-
-def waits_for_a_look():
-    comm = connect()
-    lose_rank_1(comm, "stuck", SMALL)
-    meet("queued", [0])
-    comm.synchronize()
 
 
 if __name__ == "__main__":

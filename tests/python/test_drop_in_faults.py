@@ -2,15 +2,22 @@
 
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from drop_in_jobs import ANYCCL, NVIDIA
+from drop_in_jobs import ANYCCL, NVIDIA, ON_REAL_GPU
 from support import eventually, run
 
 on_nvidia = pytest.mark.parametrize("jobs", [NVIDIA], indirect=True)
 on_both_paths = pytest.mark.parametrize("backend", ["vendor", "direct"])
 COUNT = 1000
+
+
+@pytest.fixture(autouse=True)
+def faulty_programs(jobs):
+    jobs.programs = [sys.executable, Path(__file__).with_name("nccl_faulty_programs.py")]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +123,17 @@ def test_status_names_the_rank_that_holds_up_a_live_job(jobs):
                 return any(each["culprits"] == [1] and "count=101" in each["explanation"] for each in found)
 
             eventually(is_named)
+        finally:
+            job.terminate()
+
+
+@pytest.mark.skipif(ON_REAL_GPU, reason="the fake is told to hang")
+@on_nvidia
+def test_a_destroy_that_hangs_in_the_library_is_not_silent(jobs):
+    command, environment = jobs.command(1, "destroys", flags=["--timeout", 2], FAKE_NCCL_HANG="ncclCommDestroy")
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            assert "has waited 2 s in the library's ncclCommDestroy" in job.stderr.readline()
         finally:
             job.terminate()
 

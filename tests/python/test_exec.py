@@ -164,7 +164,7 @@ def test_opening_by_soname_by_path_and_by_variable(tmp_path):
 
 
 def plugin(folder, library, tags, name=None):
-    """A library whose dependency links a copy of the fake, as in a framework's wheel. Its `version` is negative without us."""
+    """A library whose dependency links a copy of the fake, as in a wheel. Its `version` is negative without us."""
     copy = Path(copy_fake(library, folder / "vendor" / (name or library.name)))
     if name:
         run("gcc", "-shared", "-xc", "/dev/null", "-o", folder / name)

@@ -24,7 +24,8 @@ TORCH = """
 MESSAGES = """
     inbox, exchanged = torch.empty_like(data), torch.empty(6, device="cuda")
     dist.send(data + 1, 1) if rank == 0 else dist.recv(inbox, 0)
-    for work in dist.batch_isend_irecv([dist.P2POp(dist.isend, inbox * rank, 1 - rank), dist.P2POp(dist.irecv, data, 1 - rank)]):
+    swap = [dist.P2POp(dist.isend, inbox * rank, 1 - rank), dist.P2POp(dist.irecv, data, 1 - rank)]
+    for work in dist.batch_isend_irecv(swap):
         work.wait()
     dist.all_to_all_single(exchanged, data[:6].clone())
     pair = dist.new_group([0, 1])
@@ -54,7 +55,8 @@ JAX = """
     address = "127.0.0.1:" + os.environ["PORT"]
     jax.distributed.initialize(address, 2, rank, local_device_ids=[0], coordinator_bind_address=address)
     psum = jax.pmap(lambda x: jax.lax.psum(x, "ranks"), axis_name="ranks")
-    sums = [float(numpy.asarray(psum(numpy.arange(1001.0)[None] * (rank + i)).addressable_data(0)).sum()) for i in range(3)]
+    results = [psum(numpy.arange(1001.0)[None] * (rank + i)) for i in range(3)]
+    sums = [float(numpy.asarray(each.addressable_data(0)).sum()) for each in results]
     if rank == 0:
         print("result", sums)
 """
@@ -65,6 +67,7 @@ def launch(folder, program, under_exec, check=True):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])
     environment = os.environ | {"PORT": port, "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "ANYCCL_BACKEND": "direct"}
+    environment["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "500"  # By default PyTorch waits a minute after an error.
     environment.pop("ANYCCL_NCCL_LIBRARY", None)
     command = [ANYCCL, "exec", "--report", folder / "report", "--"] if under_exec else []
     command += [ANYCCL, "run", "-n", 2, "--bind", "none", "--keep-going", "--", ROOT / "scripts" / "share-one-gpu"]

@@ -129,7 +129,9 @@ ANYCCL_EXPORT int ncclCommFinalize(void* comm) {
     const std::shared_ptr<Communicator> communicator = await_communicator(comm);
     const int fault =
         communicator && communicator->identity().settings.is_blocking ? communicator->await_calls() : kSuccess;
-    return fault != kSuccess ? fault : pass_on(forward);
+    if (fault != kSuccess) return fault;
+    const auto watched = watch_ending("ncclCommFinalize");
+    return pass_on(forward);
   });
 }
 
@@ -144,6 +146,7 @@ ANYCCL_EXPORT int ncclCommDestroy(void* comm) {
     }
     communicator.reset();
     remove_communicator(comm);
+    const auto watched = watch_ending("ncclCommDestroy");
     return pass_on(forward);
   });
 }

@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kWaitForFirstQuestion = 1s;
 constexpr auto kWaitForNextQuestion = 5s;
+constexpr double kSecondsOfSlowEnding = 60;
 
 std::atomic<const char*> last_error = nullptr;
 
@@ -50,6 +51,19 @@ int report_error(anyccl_status status, const std::string& message) {
 const char* own_last_error() { return last_error.load(); }
 
 void forget_last_error() { last_error.store(nullptr); }
+
+std::promise<void> watch_ending(const char* function) {
+  const double timeout = base::parse_number<double>(base::environment("ANYCCL_TIMEOUT").value_or("")).value_or(0);
+  const double seconds = timeout > 0 ? std::min(timeout, kSecondsOfSlowEnding) : kSecondsOfSlowEnding;
+  std::promise<void> returned;
+  base::start_background_thread("anyccl-ending", [=, result = returned.get_future()] {
+    if (result.wait_for(base::from_seconds(seconds)) == std::future_status::timeout)
+      say(base::concat("pid ", getpid(), " has waited ", seconds, " s in the library's ", function,
+                       ", which can need the same call from all ranks of the host; one may be late, or may have "
+                       "aborted or exited"));
+  });
+  return returned;
+}
 
 FaultGuard::FaultGuard() {
   const std::string name(base::trim(base::environment("ANYCCL_ON_FAULT").value_or("raise-or-exit")));

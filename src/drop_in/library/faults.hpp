@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <memory>
 #include <string>
 
@@ -17,6 +18,11 @@ int report_error(anyccl_status status, const std::string& message);
 // Returns the text for ncclGetLastError, or null if the real library's is newer.
 const char* own_last_error();
 void forget_last_error();
+
+// Says so if the returned promise lives for long. It is held around a call that ends a communicator, where NCCL 2.32
+// waits for the host's other ranks, even for dead ones. The wait is not ended, because a rank may rightly work on long
+// after its peers.
+[[nodiscard]] std::promise<void> watch_ending(const char* function);
 
 // Ends the process if the program does not collect a communicator's fault. libanyccl keeps the failed work blocked on
 // the GPU, so the program cannot use its results meanwhile, but it would wait for them for ever.

@@ -100,7 +100,8 @@ void KernelWatch::raise_if_peer_is_lost(Clock::time_point now) {
   if (lost_to_kernels(now - kRemembered).empty()) return lost_since_.reset();
   if (!lost_since_) lost_since_ = now;
   const MemberSet lost = lost_to_kernels(*lost_since_ + kLostAfter);
-  if (!lost.empty()) node_->raise(lost_fault(*node_, lost, "a kernel"));
+  // Without a heap the kernel is a call's, which the message can name.
+  if (!lost.empty()) node_->raise(lost_fault(*node_, lost, heap_ ? "a kernel" : ""));
 }
 
 // A thread names one rank at a time, so a late rank can hide a dead one that the same step needs. A heap's barrier may
