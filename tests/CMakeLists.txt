@@ -89,6 +89,7 @@ anyccl_add_tests(unit_tests
     runtime/launcher_test.cpp
     runtime/match_queue_test.cpp
     runtime/reduce_test.cpp
+    runtime/schedule_test.cpp
     runtime/signature_test.cpp
   LIBRARIES anyccl_runtime)
 
@@ -117,7 +118,7 @@ if(TARGET anyccl_mpi AND ANYCCL_COMMAND AND NOT ANYCCL_SANITIZE STREQUAL "thread
   target_compile_definitions(mpi_tests PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_compile_options(mpi_tests PRIVATE -O1)
   anyccl_compile_by_folder(mpi_tests)
-  set(cases conformance-3,1,2 bits AdoptsTheCallersCommunicator fault-HostsDisagree fault-TheLinkIsCut
+  set(cases conformance-3,1,2 bits reduction-bits AdoptsTheCallersCommunicator fault-HostsDisagree fault-TheLinkIsCut
     isolation setup-faults)
   if(NOT ANYCCL_SANITIZE)
     list(APPEND cases conformance-2,2 conformance-1,1,1,1,1 huge GpuRanksBootstrapThroughMpi fault-OneRankDisagrees

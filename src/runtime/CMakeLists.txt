@@ -59,6 +59,7 @@ add_library(anyccl_runtime OBJECT
   backends/mpi/mpi_backend.cpp
   backends/mpi/network.cpp
   backends/mpi/schedule.cpp
+  backends/mpi/schedule_reductions.cpp
   backends/mpi/scheduled_call.cpp
   backends/shm/collective.cpp
   backends/shm/exchange.cpp

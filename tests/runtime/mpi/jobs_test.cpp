@@ -50,6 +50,24 @@ TEST(UnderMpi, BitsAreTheSameOnEveryRankAndAtEverySize) {
   for (size_t i = 0; i < large.size(); ++i) ASSERT_EQ(large[i], first_ranks[i % 101]) << i;
 }
 
+TEST(UnderMpi, ReduceAndReduceScatterGiveTheBitsOfAllReduce) {
+  Communicator comm;
+  const auto rank = static_cast<size_t>(comm.rank());
+  const size_t block = 2'500'000 / static_cast<size_t>(comm.size()) + 1;
+  std::vector<float> input(block * static_cast<size_t>(comm.size()));
+  for (size_t i = 0; i < input.size(); ++i) input[i] = 1.0F / static_cast<float>(3 + i % 10007 + 17 * rank);
+  std::vector<float> all = input;
+  comm.all_reduce(all);
+  std::vector<float> own(block);
+  comm.reduce_scatter(input, own);
+  EXPECT_TRUE(std::ranges::equal(own, std::span(all).subspan(rank * block, block)));
+  for (int root = 0; root < comm.size(); ++root) {
+    std::vector<float> reduced(input.size());
+    comm.reduce(input, reduced, ANYCCL_SUM, root);
+    EXPECT_TRUE(comm.rank() != root || reduced == all) << root;
+  }
+}
+
 TEST(UnderMpi, CountsAboveTwoToTheThirtyFirst) {
   Communicator comm;
   std::vector<uint8_t> data((size_t{1} << 31) + 5);
