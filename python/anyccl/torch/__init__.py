@@ -10,10 +10,7 @@ __all__ = ["ProcessGroupAnyccl", "all_reduce_rms_norm", "all_reduce_rms_norm_fp8
 
 
 def register() -> None:
-    """Registers the back end.
-
-    Newer releases of PyTorch call this through an entry point, with no need for the import.
-    """
+    """Registers the back end. Where anyccl is installed, PyTorch finds it without this."""
     torch.distributed.Backend.register_backend("anyccl", ProcessGroupAnyccl, devices=["cpu", "cuda"])
 
 

@@ -13,6 +13,13 @@ from anyccl._errors import InvalidArgumentError
 
 _OPTIONS_CLASSES = frozenset(value for name, value in vars(c10d).items() if name.endswith("Options"))
 
+# PyTorch's names for the operands. Every method takes those that it has in this order.
+_OPERANDS = (
+    *("output", "outputs", "output_tensor", "output_tensors", "output_lists", "outputTensor"),
+    *("input", "inputs", "input_tensor", "input_tensors", "input_list", "inputTensor", "tensor", "tensors"),
+    *("output_split_sizes", "input_split_sizes"),
+)
+
 
 class _ShortForm:
     """Stands in for one of PyTorch's options objects, when the caller has passed plain arguments instead."""
@@ -37,6 +44,8 @@ def takes_options(operands: int, *short_form: str) -> Callable[[Callable[..., An
         def in_any_form(self: object, *given: Any, **named: Any) -> Any:
             if given and type(given[-1]) in _OPTIONS_CLASSES:
                 return method(self, *given)
+            if len(given) < operands:
+                given += tuple(named.pop(name) for name in _OPERANDS if name in named)
             named.update(zip((*short_form, "timeout"), given[operands:], strict=False))
             return method(self, *given[:operands], named.pop("opts", None) or _ShortForm(**named))
 

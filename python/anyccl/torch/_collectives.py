@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from anyccl._arrays import plain_tensor
 from anyccl._communicator import Communicator, Op
 from anyccl._errors import InvalidArgumentError, UnsupportedError
 
@@ -66,6 +67,12 @@ def _unflatten_into(flat: Tensor, tensors: Tensors) -> None:
     copy_all(tensors, flat.split(_sizes(tensors)))
 
 
+def _overlap(first: Tensor, second: Tensor) -> bool:
+    """Says whether the memory that the two tensors are views of has any byte in common."""
+    one, other = plain_tensor(first).untyped_storage(), plain_tensor(second).untyped_storage()
+    return one.data_ptr() < other.data_ptr() + other.nbytes() and other.data_ptr() < one.data_ptr() + one.nbytes()
+
+
 def _retry_on_overlap(call: Callable[..., object], tensor: Tensor, *arguments: Any) -> None:
     """Makes the call, and repeats it with a copy of the input if anyccl refuses the way that it overlaps the output.
 
@@ -73,8 +80,8 @@ def _retry_on_overlap(call: Callable[..., object], tensor: Tensor, *arguments: A
     """
     try:
         call(tensor, *arguments)
-    except InvalidArgumentError as error:
-        if "overlap" not in str(error):
+    except InvalidArgumentError:
+        if not any(_overlap(tensor, each) for each in arguments if isinstance(each, Tensor)):
             raise
         call(tensor.detach().clone(), *arguments)
 
