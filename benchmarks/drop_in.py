@@ -39,9 +39,8 @@ def compare(
     runs = [(measure(plain_command), measure(under_exec)) for _ in range(rounds)]
     for index, title in enumerate(titles):
         plain, ours = (statistics.median(run[side][index] for run in runs) for side in (0, 1))
-        print(
-            f"{title}: {plain:.1f} without exec, {ours:.1f} with it ({ours - plain:+.1f}, {plain / ours:.2f} times as fast)"
-        )
+        change = f"{ours - plain:+.1f}, {plain / ours:.2f} times as fast"
+        print(f"{title}: {plain:.1f} without exec, {ours:.1f} with it ({change})")
 
 
 def job(ranks: int, *program: str) -> list[str]:

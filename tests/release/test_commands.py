@@ -36,7 +36,8 @@ def test_each_has_an_example_with_its_own_flags(helps):
 
 
 def test_each_that_reports_has_json(helps):
-    assert sorted(command for command, text in helps.items() if "--json" not in text) == [("completion",), ("run",)]
+    silent = sorted(command for command, text in helps.items() if "--json" not in text)
+    assert silent == [("completion",), ("exec",), ("run",)]
 
 
 def test_wrong_usage_exits_with_2(helps):

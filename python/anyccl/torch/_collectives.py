@@ -70,7 +70,8 @@ def _unflatten_into(flat: Tensor, tensors: Tensors) -> None:
 def _overlap(first: Tensor, second: Tensor) -> bool:
     """Says whether the memory that the two tensors are views of has any byte in common."""
     one, other = plain_tensor(first).untyped_storage(), plain_tensor(second).untyped_storage()
-    return one.data_ptr() < other.data_ptr() + other.nbytes() and other.data_ptr() < one.data_ptr() + one.nbytes()
+    start, other_start = int(one.data_ptr()), int(other.data_ptr())
+    return bool(start < other_start + other.nbytes() and other_start < start + one.nbytes())
 
 
 def _retry_on_overlap(call: Callable[..., object], tensor: Tensor, *arguments: Any) -> None:

@@ -45,10 +45,11 @@ int pass_on(const Call& call) {
 // Returns the path of another NCCL or RCCL in this process that no drop-in wraps, or "".
 std::string unwrapped_library();
 
-#define ANYCCL_RUNTIME_CALLS(X)                                                                            \
-  X(comm_attach)                                                                                           \
-  X(comm_destroy) X(comm_finish) X(comm_known_fault) X(comm_set_fault_handler) X(comm_status) X(comm_stop) \
-      X(intercept) X(last_error)
+// clang-format off
+#define ANYCCL_RUNTIME_CALLS(X) \
+  X(comm_attach) X(comm_destroy) X(comm_finish) X(comm_known_fault) X(comm_set_fault_handler) X(comm_status) \
+  X(comm_stop) X(intercept) X(last_error)
+// clang-format on
 
 struct Runtime {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
