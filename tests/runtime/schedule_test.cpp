@@ -139,7 +139,7 @@ size_t check_average(const std::vector<uint64_t>& host_ids, anyccl_collective ki
 }
 
 TEST(Schedules, ReductionsAreRightOnAnyLayoutOfHosts) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   for (size_t hosts = 1; hosts <= 12; ++hosts) {
     SCOPED_TRACE(hosts);
     std::vector<uint64_t> host_ids;

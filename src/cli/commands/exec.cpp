@@ -28,7 +28,7 @@ struct ExecArguments {
 
 // Returns the variable's list with `entry` at its end, unless it is there already.
 std::string with_entry(const char* variable, const std::string& entry) {
-  const std::string list = base::environment(variable).value_or("");
+  std::string list = base::environment(variable).value_or("");
   if (std::ranges::count(base::split(list, ':'), entry) != 0) return list;
   return list.empty() ? entry : list + ":" + entry;
 }
