@@ -62,6 +62,7 @@ anyccl_add_tests(api_tests
     runtime/rendezvous_test.cpp
     runtime/shm_test.cpp
     runtime/submit_test.cpp
+    runtime/transport_test.cpp
     runtime/vendor_test.cpp
   LIBRARIES anyccl_checker)
 

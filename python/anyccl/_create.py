@@ -26,6 +26,7 @@ class Settings:
     mpi_comm: int = 0
     rendezvous_dir: str | None = None
     all_gather: Callable[[bytes], bytes] | None = None
+    transport: Any = None
 
 
 def init(
@@ -90,6 +91,16 @@ def init_all(
     settings = _settings(backend, timeout, deterministic, library, host_memory)
     names = ["cpu"] * devices if isinstance(devices, int) else [_prepare_device(d, settings) for d in devices]
     return [Communicator(native) for native in _native.create_all(settings, names)]
+
+
+def init_on_transport(
+    transport: Any, rank: int, size: int, timeout: float, all_gather: Callable[[bytes], Sequence[bytes]]
+) -> Communicator:
+    """Creates a communicator of CPU ranks, whose messages between hosts `transport` carries."""
+    settings = _settings(None, timeout, False, None, False)
+    settings.rank, settings.size, settings.transport = rank, size, transport
+    settings.all_gather = lambda mine: b"".join(all_gather(mine))
+    return Communicator(_native.create(settings))
 
 
 def _settings(

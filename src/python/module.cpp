@@ -12,6 +12,7 @@
 #include "python/gpu_waiters.hpp"
 #include "python/heap.hpp"
 #include "python/segments.hpp"
+#include "python/transport.hpp"
 
 namespace anyccl::python {
 namespace {
@@ -86,6 +87,12 @@ std::vector<MaybeCommunicator> adopt_all(const std::vector<anyccl_comm*>& comms)
 
 NativeCommunicator create(nb::handle settings) {
   const ReadOptions options(settings);
+  if (const nb::object carrier = settings.attr("transport"); !carrier.is_none()) {
+    const anyccl_transport transport = transport_of(carrier);
+    anyccl_comm* comm = nullptr;
+    without_gil([&] { check(anyccl_comm_create_on_transport(&options.get(), &transport, &comm)); });
+    return NativeCommunicator(Communicator(comm));
+  }
   return NativeCommunicator(without_gil([&] { return Communicator(options.get()); }));
 }
 
@@ -265,5 +272,6 @@ NB_MODULE(_native, module) {
   define_communicator(module);
   define_mailbox(module);
   define_heap(module);
+  define_transport(module);
   define_functions(module);
 }

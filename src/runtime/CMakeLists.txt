@@ -52,15 +52,16 @@ add_library(anyccl_runtime OBJECT
   backends/hybrid/tune.cpp
   backends/mpi/creation.cpp
   backends/mpi/duplicate.cpp
-  backends/mpi/fault_relay.cpp
   backends/mpi/find_duplicate.cpp
   backends/mpi/inbox.cpp
   backends/mpi/library.cpp
-  backends/mpi/mpi_backend.cpp
-  backends/mpi/network.cpp
-  backends/mpi/schedule.cpp
-  backends/mpi/schedule_reductions.cpp
-  backends/mpi/scheduled_call.cpp
+  backends/mpi/mpi_transport.cpp
+  backends/multi_host/callers_transport.cpp
+  backends/multi_host/fault_relay.cpp
+  backends/multi_host/multi_host_backend.cpp
+  backends/multi_host/schedule.cpp
+  backends/multi_host/schedule_reductions.cpp
+  backends/multi_host/scheduled_call.cpp
   backends/shm/collective.cpp
   backends/shm/exchange.cpp
   backends/shm/peer_memory.cpp

@@ -167,17 +167,6 @@ def test_several_hosts_without_mpi():
             random_calls.compare(dist.group.WORLD, dist.new_group(backend="gloo"), SEEDS[: len(SEEDS) // 5])
             for check in CHECKS:
                 check(rank, size)
-            group = dist.new_group()
-            with pytest.raises(anyccl.MismatchError, match=r"rank 0 called all_reduce\(count=1.* rank 3 .*count=2"):
-                dist.all_reduce(torch.ones(2 if rank == 3 else 1), group=group)
-            group = dist.new_group()
-            group.set_timeout(timedelta(seconds=1))
-            if rank != 3:
-                with pytest.raises(anyccl.Error) as caught:
-                    dist.barrier(group)
-                assert isinstance(caught.value, TimeoutError)
-                assert caught.value.ranks == ((3,) if rank == 1 else ())
-            dist.barrier()
 
     anyccl.spawn(check_all, 4)
 

@@ -1,5 +1,5 @@
 // Plays the schedules of all ranks of a job across hosts in one thread, which allows many layouts of hosts.
-#include "runtime/backends/mpi/schedule.hpp"
+#include "runtime/backends/multi_host/schedule.hpp"
 
 #include <gtest/gtest.h>
 
@@ -11,7 +11,7 @@
 
 #include "runtime/reduce/reduce.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 namespace {
 
 using Numbers = std::vector<int64_t>;
@@ -169,4 +169,4 @@ TEST(Schedules, ReduceAndReduceScatterMoveFewerBytesThanAllReduce) {
 }
 
 }  // namespace
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

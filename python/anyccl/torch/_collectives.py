@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,10 +14,6 @@ from anyccl._arrays import plain_tensor
 from anyccl._communicator import Communicator, Op
 from anyccl._errors import InvalidArgumentError, UnsupportedError
 
-if TYPE_CHECKING:
-    from anyccl.torch._across_hosts import AcrossHosts
-
-Collectives: TypeAlias = "Communicator | AcrossHosts"
 Tensors: TypeAlias = Sequence[Tensor]
 
 
@@ -87,7 +83,7 @@ def _retry_on_overlap(call: Callable[..., object], tensor: Tensor, *arguments: A
         call(tensor.detach().clone(), *arguments)
 
 
-def _expect_one_each(function: str, comm: Collectives, tensors: Tensors, like: Tensor | None = None) -> None:
+def _expect_one_each(function: str, comm: Communicator, tensors: Tensors, like: Tensor | None = None) -> None:
     if len(tensors) != comm.size:
         raise InvalidArgumentError(f"{function}: the list has {len(tensors)} tensors, but there are {comm.size} ranks")
     if like is not None and set(_sizes(tensors)) != {like.numel()}:
@@ -100,7 +96,7 @@ def _scaled(tensor: Tensor, how: Reduction) -> Tensor:
     return tensor if how.factor is None else (tensor.detach() * how.factor).to(tensor.dtype).view(tensor.shape)
 
 
-def _reduced_in_steps(comm: Collectives, tensor: Tensor, how: Reduction) -> Tensor:
+def _reduced_in_steps(comm: Communicator, tensor: Tensor, how: Reduction) -> Tensor:
     """Returns an all-reduce in a new tensor, for the bitwise and pre-multiplied operators that anyccl lacks."""
     if how.bitwise is None:
         scaled = _scaled(tensor, how).contiguous()
@@ -113,7 +109,7 @@ def _reduced_in_steps(comm: Collectives, tensor: Tensor, how: Reduction) -> Tens
     return functools.reduce(how.bitwise, everything.unbind())
 
 
-def all_reduce(comm: Collectives, tensor: Tensor, how: Reduction) -> None:
+def all_reduce(comm: Communicator, tensor: Tensor, how: Reduction) -> None:
     if tensor.is_sparse:
         _all_reduce_sparse(comm, tensor, how)
     elif how.bitwise is None and how.factor is None:
@@ -122,7 +118,7 @@ def all_reduce(comm: Collectives, tensor: Tensor, how: Reduction) -> None:
         copy_all([tensor], [_reduced_in_steps(comm, tensor, how)])
 
 
-def _all_reduce_sparse(comm: Collectives, tensor: Tensor, how: Reduction) -> None:
+def _all_reduce_sparse(comm: Communicator, tensor: Tensor, how: Reduction) -> None:
     if how is not SUM:
         raise UnsupportedError("all_reduce: sparse tensors can only be summed")
     own = tensor.detach().coalesce()
@@ -140,7 +136,7 @@ def _all_reduce_sparse(comm: Collectives, tensor: Tensor, how: Reduction) -> Non
         tensor.copy_(torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True).coalesce())
 
 
-def all_reduce_each(comm: Collectives, tensors: Tensors, how: Reduction) -> None:
+def all_reduce_each(comm: Communicator, tensors: Tensors, how: Reduction) -> None:
     if len(tensors) == 1 or len({tensor.dtype for tensor in tensors}) > 1:
         for tensor in tensors:
             all_reduce(comm, tensor, how)
@@ -150,7 +146,7 @@ def all_reduce_each(comm: Collectives, tensors: Tensors, how: Reduction) -> None
     _unflatten_into(flat, tensors)
 
 
-def reduce(comm: Collectives, tensor: Tensor, root: int, how: Reduction) -> None:
+def reduce(comm: Communicator, tensor: Tensor, root: int, how: Reduction) -> None:
     if how.bitwise is None and how.factor is None:
         comm.reduce(tensor, root, how.op)
         return
@@ -159,16 +155,16 @@ def reduce(comm: Collectives, tensor: Tensor, root: int, how: Reduction) -> None
         copy_all([tensor], [reduced])
 
 
-def broadcast(comm: Collectives, tensor: Tensor, root: int) -> None:
+def broadcast(comm: Communicator, tensor: Tensor, root: int) -> None:
     comm.broadcast(tensor, root)
 
 
-def all_gather_each(comm: Collectives, outputs: Tensors, inputs: Tensors) -> None:
+def all_gather_each(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
     for out, tensor in zip(outputs, inputs, strict=True):
         _retry_on_overlap(comm.all_gather, tensor, out)
 
 
-def all_gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor) -> None:
+def all_gather_list(comm: Communicator, outputs: Tensors, tensor: Tensor) -> None:
     _expect_one_each("all_gather", comm, outputs)
     sizes = _sizes(outputs)
     flat = tensor.new_empty(sum(sizes))
@@ -179,7 +175,7 @@ def all_gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor) -> None
     _unflatten_into(flat, outputs)
 
 
-def all_gather_lists(comm: Collectives, outputs_by_rank: Sequence[Tensors], inputs: Tensors) -> None:
+def all_gather_lists(comm: Communicator, outputs_by_rank: Sequence[Tensors], inputs: Tensors) -> None:
     if len(outputs_by_rank) != comm.size or any(_sizes(outputs) != _sizes(inputs) for outputs in outputs_by_rank):
         raise InvalidArgumentError("all_gather_coalesced: each rank needs a list of outputs with the inputs' sizes")
     own = _flatten(inputs)
@@ -188,11 +184,11 @@ def all_gather_lists(comm: Collectives, outputs_by_rank: Sequence[Tensors], inpu
     _unflatten_into(flat, [out for outputs in outputs_by_rank for out in outputs])
 
 
-def gather(comm: Collectives, out: Tensor | None, tensor: Tensor, root: int) -> None:
+def gather(comm: Communicator, out: Tensor | None, tensor: Tensor, root: int) -> None:
     comm.gather(tensor, out, root)
 
 
-def gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor, root: int) -> None:
+def gather_list(comm: Communicator, outputs: Tensors, tensor: Tensor, root: int) -> None:
     if comm.rank != root:
         return gather(comm, None, tensor, root)
     _expect_one_each("gather", comm, outputs, tensor)
@@ -201,13 +197,13 @@ def gather_list(comm: Collectives, outputs: Tensors, tensor: Tensor, root: int) 
     return _unflatten_into(flat, outputs)
 
 
-def scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, root: int) -> None:
+def scatter_list(comm: Communicator, out: Tensor, inputs: Tensors, root: int) -> None:
     if comm.rank == root:
         _expect_one_each("scatter", comm, inputs, out)
     comm.scatter(_flatten(inputs) if comm.rank == root else None, out, root)
 
 
-def reduce_scatter_each(comm: Collectives, outputs: Tensors, inputs: Tensors, how: Reduction) -> None:
+def reduce_scatter_each(comm: Communicator, outputs: Tensors, inputs: Tensors, how: Reduction) -> None:
     for out, tensor in zip(outputs, inputs, strict=True):
         if how.bitwise is not None:
             copy_all([out], [_reduced_in_steps(comm, tensor, how).view(comm.size, out.numel())[comm.rank]])
@@ -215,19 +211,19 @@ def reduce_scatter_each(comm: Collectives, outputs: Tensors, inputs: Tensors, ho
             _retry_on_overlap(comm.reduce_scatter, _scaled(tensor, how), out, how.op)
 
 
-def reduce_scatter_list(comm: Collectives, out: Tensor, inputs: Tensors, how: Reduction) -> None:
+def reduce_scatter_list(comm: Communicator, out: Tensor, inputs: Tensors, how: Reduction) -> None:
     _expect_one_each("reduce_scatter", comm, inputs)
     sizes, flat = _sizes(inputs), _flatten(inputs)
     if len(set(sizes)) == 1:
         reduce_scatter_each(comm, [out], [flat], how)
-    elif isinstance(comm, Communicator) and how.bitwise is None:
+    elif how.bitwise is None:
         comm.reduce_scatter_v(_scaled(flat, how), sizes, out, how.op)
     else:
         all_reduce(comm, flat, how)
         copy_all([out], [flat.split(sizes)[comm.rank]])
 
 
-def all_to_all(comm: Collectives, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int]) -> None:
+def all_to_all(comm: Communicator, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int]) -> None:
     send_counts, recv_counts = _counts_of_rows(comm, tensor, rows), _counts_of_rows(comm, out, out_rows)
     if rows or out_rows:
         _retry_on_overlap(comm.all_to_all_v, tensor, send_counts, recv_counts, out)
@@ -235,7 +231,7 @@ def all_to_all(comm: Collectives, out: Tensor, tensor: Tensor, out_rows: Sequenc
         _retry_on_overlap(comm.all_to_all, tensor, out)
 
 
-def _counts_of_rows(comm: Collectives, tensor: Tensor, splits: Sequence[int]) -> list[int]:
+def _counts_of_rows(comm: Communicator, tensor: Tensor, splits: Sequence[int]) -> list[int]:
     rows, *rest = tensor.shape or (1,)
     parts = splits or [rows // comm.size] * comm.size
     if len(parts) != comm.size or sum(parts) != rows:
@@ -246,7 +242,7 @@ def _counts_of_rows(comm: Collectives, tensor: Tensor, splits: Sequence[int]) ->
     return [part * math.prod(rest) for part in parts]
 
 
-def all_to_all_list(comm: Collectives, outputs: Tensors, inputs: Tensors) -> None:
+def all_to_all_list(comm: Communicator, outputs: Tensors, inputs: Tensors) -> None:
     _expect_one_each("all_to_all", comm, outputs)
     _expect_one_each("all_to_all", comm, inputs)
     flat = outputs[0].new_empty(sum(_sizes(outputs)))
@@ -254,7 +250,7 @@ def all_to_all_list(comm: Collectives, outputs: Tensors, inputs: Tensors) -> Non
     _unflatten_into(flat, outputs)
 
 
-def barrier(comm: Collectives, timeout: float | None, usual_timeout: float) -> None:
+def barrier(comm: Communicator, timeout: float | None, usual_timeout: float) -> None:
     if timeout is None:
         return comm.barrier()
     comm.set_timeout(timeout)

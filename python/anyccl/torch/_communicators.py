@@ -9,8 +9,10 @@ import torch
 
 import anyccl
 from anyccl import _store_bootstrap
-from anyccl.torch._across_hosts import AcrossHosts
+from anyccl._create import init_on_transport
+from anyccl.torch import _gloo
 from anyccl.torch._gloo import GlooMailbox
+from anyccl.torch._gloo_transport import GlooTransport
 from anyccl.torch._gpu import GpuRunner
 from anyccl.torch._host import HostRunner
 from anyccl.torch._messages import HostMessages
@@ -27,6 +29,7 @@ class GroupCommunicators:
         self._rank = rank
         self._size = size
         self._gpus: dict[int | None, GpuRunner] = {}
+        self._transport: GlooTransport | None = None
         self._connecting = threading.Lock()
         peer_info = f"{anyccl.host_id()} {anyccl.unique_id()}".encode()
         table = [entry.decode().split() for entry in self._all_gather("cpu", rank, size, peer_info)]
@@ -35,8 +38,13 @@ class GroupCommunicators:
             comm = anyccl.init(backend="shm", rank=rank, size=size, id=job, timeout=timeout)
             self.host, self.messages = HostRunner(comm), HostMessages(comm.mailbox())
         else:
-            across = AcrossHosts(store, job, rank, hosts, timeout)
-            self.host, self.messages = HostRunner(across), HostMessages(GlooMailbox(across.world, timeout))
+            # A fault closes the collectives' connections, so the tagged messages have their own.
+            self._transport = GlooTransport(_gloo.connect(store, f"{job}/collectives", rank, size, timeout))
+            mailbox = GlooMailbox(_gloo.connect(store, f"{job}/messages", rank, size, timeout), timeout)
+            comm = init_on_transport(
+                self._transport, rank, size, timeout, lambda mine: self._all_gather("hosts", rank, size, mine)
+            )
+            self.host, self.messages = HostRunner(comm), HostMessages(mailbox)
         _live.append(self)
 
     def gpu(self, device: torch.device, peer: int | None = None) -> GpuRunner:
@@ -78,8 +86,10 @@ class GroupCommunicators:
         finally:
             for endpoint in self._endpoints():
                 endpoint.close()
+            if self._transport is not None:
+                self._transport.cancel()
 
-    def _endpoints(self) -> list[anyccl.Communicator | AcrossHosts | anyccl.Mailbox | GlooMailbox]:
+    def _endpoints(self) -> list[anyccl.Communicator | anyccl.Mailbox | GlooMailbox]:
         return [self.host.comm, self.messages.mailbox, *(runner.comm for runner in self._gpus.values())]
 
     def _all_gather(self, name: str, rank: int, size: int, mine: bytes) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Uses Gloo as the network between hosts. Tensors travel as bytes, and Gloo's errors are translated to anyccl's."""
+"""Gloo's connections between hosts, and the tagged messages on them. Tensors travel as bytes."""
 
 import contextlib
 import threading
@@ -16,8 +16,7 @@ from anyccl import _errors
 from anyccl._arrays import plain_tensor
 from anyccl._stopwatch import Stopwatch
 
-_INTERRUPT_CHECK = timedelta(milliseconds=100)
-_NO_DEADLINE = timedelta(days=3650)
+NO_DEADLINE = timedelta(days=3650)
 _UNUSED_TAG = 2**31 - 1
 
 
@@ -55,18 +54,11 @@ def _translated(activity: str, peer: int | None = None) -> Iterator[None]:
         raise kind(f"{what}, in {activity}. Gloo says: {error}", _ranks(peer)) from None
 
 
-def finish(work: Any, activity: str, check: Callable[[], None]) -> None:
-    """Waits for a collective of Gloo's.
-
-    It waits in short steps, because Gloo's wait cannot be interrupted, so that signal handlers and `check` can run in
-    between.
-    """
-    while not work.is_completed():
+def close_connections(gloo: Any) -> None:
+    """Makes all of Gloo's pending messages fail. A receive that times out is the only way to do that."""
+    for peer in set(range(gloo.size())) - {gloo.rank()}:
         with contextlib.suppress(RuntimeError):
-            work.wait(_INTERRUPT_CHECK)
-        check()
-    with _translated(activity):
-        work.wait()
+            gloo.recv([torch.empty(1, device="cpu")], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
 
 
 class GlooRequest:
@@ -109,7 +101,7 @@ class GlooRequest:
     def _wait(self) -> None:
         try:
             with _translated(self._activity, self._peer):
-                self._work.wait(_NO_DEADLINE)  # A timeout inside Gloo would close all its connections.
+                self._work.wait(NO_DEADLINE)  # A timeout inside Gloo would close all its connections.
             if self._peer is None:
                 self._peer = self._work._source_rank()
             self._afterwards()
@@ -150,10 +142,7 @@ class GlooMailbox:
         """Ends the waiting threads. One that returned from Gloo while Python finalises would crash the process."""
         if not self.waiters:
             return
-        # A receive that times out is the only way to make Gloo close its connections.
-        for peer in set(range(self._gloo.size())) - {self._gloo.rank()}:
-            with contextlib.suppress(RuntimeError):
-                self._gloo.recv([torch.empty(1)], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
+        close_connections(self._gloo)
         deadline = time.monotonic() + 1
         for waiter in list(self.waiters):
             waiter.join(max(deadline - time.monotonic(), 0))

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from anyccl import _native
+from anyccl._communicator import Communicator
 from anyccl._errors import AbortedError, InvalidArgumentError, UnsupportedError
 from anyccl._stopwatch import Stopwatch
-from anyccl.torch._collectives import Collectives
 from anyccl.torch._work import NO_TIMEOUT, Promise, Work, reentered, wait_timed_out
 
 
@@ -27,7 +27,7 @@ class HostRunner:
     those calls that had been made when the future was requested.
     """
 
-    def __init__(self, comm: Collectives) -> None:
+    def __init__(self, comm: Communicator) -> None:
         self.comm = comm
         self.newest = 0  # The number of the last asynchronous call.
         # The error of an asynchronous call that was refused, until the program has seen it.

@@ -7,8 +7,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from anyccl._communicator import Communicator
-from anyccl._errors import UnsupportedError
-from anyccl.torch._collectives import Collectives
 from anyccl.torch._group import group_of
 
 _OPERATOR = "anyccl::all_reduce_rms_norm"
@@ -67,9 +65,7 @@ def _run(
     row_scales: Tensor | None,
     keep_output: bool,
 ) -> None:
-    def call(comm: Collectives) -> None:
-        if not isinstance(comm, Communicator):
-            raise UnsupportedError("all_reduce_rms_norm: CPU tensors need all ranks of the group on one host")
+    def call(comm: Communicator) -> None:
         if quantized is None:
             comm.all_reduce_rms_norm(tensor, residual, weight, epsilon)
             return

@@ -3,6 +3,7 @@
 #include "base/hash.hpp"
 #include "runtime/api/all_ranks.hpp"
 #include "runtime/api/boundary.hpp"
+#include "runtime/backends/multi_host/callers_transport.hpp"
 #include "runtime/bootstrap/local_bootstrap.hpp"
 #include "runtime/bootstrap/peer_info.hpp"
 #include "runtime/comm/create.hpp"
@@ -48,6 +49,22 @@ anyccl_status anyccl_comm_create(const anyccl_options* options, anyccl_comm** ou
   return guarded([&] {
     clear_results("comm_create", 1, out);
     *out = create_communicator(plan_bootstrap(upgrade_options(options))).release();
+  });
+}
+
+anyccl_status anyccl_comm_create_on_transport(const anyccl_options* options, const anyccl_transport* transport,
+                                              anyccl_comm** out) {
+  return guarded([&] {
+    const char* const function = "comm_create_on_transport";
+    anyccl_options own = upgrade_options(options);
+    auto adapted = multi_host::make_callers_transport(*non_null(function, "transport", transport), own.rank, own.size);
+    clear_results(function, 1, out);
+    if (own.size == 0 || own.all_gather == nullptr || own.mpi_comm != nullptr || read_settings(own).device.is_gpu)
+      fail(ANYCCL_INVALID_ARGUMENT, function, ": it needs CPU ranks, `size` and `all_gather`, and takes no `mpi_comm`");
+    own.backend = "auto";  // ANYCCL_BACKEND is meant for other communicators.
+    BootstrapPlan plan = plan_bootstrap(own);
+    plan.callers_transport = std::move(adapted);
+    *out = create_communicator(plan).release();
   });
 }
 

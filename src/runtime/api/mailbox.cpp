@@ -40,7 +40,8 @@ anyccl_status anyccl_mailbox_create(anyccl_comm* comm, anyccl_mailbox** out) {
     *non_null("mailbox_create", "out", out) = nullptr;
     Group::check_closed("mailbox_create");
     Communicator& parent = unwrap("mailbox_create", comm);
-    if (const std::string_view backend = parent.backend().name(); !find_backend(backend)->capabilities.has_mailboxes)
+    const std::string_view backend = parent.backend().name();
+    if (const BackendEntry* const entry = find_backend(backend); entry == nullptr || !entry->capabilities.has_mailboxes)
       fail(ANYCCL_UNSUPPORTED, "mailbox_create: mailboxes need the shm back end, but this communicator is on ",
            backend);
     *out = new anyccl_mailbox(split_communicator(parent, CallKind::mailbox_create, 0, 0));

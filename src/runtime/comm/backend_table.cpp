@@ -5,7 +5,7 @@
 #include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/hybrid/hybrid_backend.hpp"
 #include "runtime/backends/mpi/library.hpp"
-#include "runtime/backends/mpi/mpi_backend.hpp"
+#include "runtime/backends/multi_host/multi_host_backend.hpp"
 #include "runtime/backends/shm/shm_backend.hpp"
 #include "runtime/backends/shm/tuning.hpp"
 #include "runtime/backends/vendor/vendor_backend.hpp"
@@ -35,7 +35,7 @@ std::unique_ptr<Backend> create_mpi(CreateArguments& arguments) {
   std::vector<uint64_t> hosts;
   hosts.reserve(arguments.all_ranks.size());
   for (const PeerInfo& info : arguments.all_ranks) hosts.push_back(info.host);
-  return mpi::make_backend(checked_cast<HostBackend>(std::move(arguments.base)), arguments.network, hosts);
+  return multi_host::make_backend(checked_cast<HostBackend>(std::move(arguments.base)), arguments.transport, hosts);
 }
 
 Resources probe_vendor(const Settings& settings, int local_rank) {

@@ -6,7 +6,7 @@
 
 #include "runtime/backend/backend.hpp"
 #include "runtime/backends/hybrid/hybrid_backend.hpp"
-#include "runtime/backends/mpi/network.hpp"
+#include "runtime/backends/multi_host/transport.hpp"
 #include "runtime/backends/vendor/target.hpp"
 #include "runtime/core/settings.hpp"
 
@@ -25,9 +25,9 @@ struct CreateArguments {
   const Settings& settings;
   const Resources& resources;
   std::shared_ptr<NodeGroup> node;
-  std::span<const PeerInfo> all_ranks{};    // This may be empty if the node group has them all.
-  std::shared_ptr<mpi::Network> network{};  // This is set if the bootstrap went through MPI.
-  std::unique_ptr<Backend> base{};          // The back end that the entry builds on. A failed create() leaves it here.
+  std::span<const PeerInfo> all_ranks{};               // This may be empty if the node group has them all.
+  std::shared_ptr<multi_host::Transport> transport{};  // This is MPI's or the caller's, if there is one.
+  std::unique_ptr<Backend> base{};  // The back end that the entry builds on. A failed create() leaves it here.
   hybrid::Routing routing{};
 };
 

@@ -43,11 +43,11 @@ struct WrapperChoice {
 };
 
 WrapperChoice choose_mpi(const Config& config, const CreateArguments& arguments) {
-  // A shrink has no network, and its survivors go on with `shm` even if the parent asked for `mpi`.
-  if (arguments.node->has_all_ranks() && !(config.requests("mpi") && arguments.network)) return {};
+  // A shrink has no transport, and its survivors go on with `shm` even if the parent asked for `mpi`.
+  if (arguments.node->has_all_ranks() && !(config.requests("mpi") && arguments.transport)) return {};
   if (config.requests("shm"))
     fail(ANYCCL_UNAVAILABLE, "the ranks are on several hosts, but the back end is set to shm");
-  if (!arguments.network) {
+  if (!arguments.transport) {
     fail(ANYCCL_UNAVAILABLE,
          "CPU ranks on several hosts need MPI: start the job with mpirun, or set the `mpi_comm` option");
   }
@@ -182,8 +182,9 @@ void probe(Config& config, int local_rank) {
 }
 
 std::unique_ptr<Backend> create_backend(const Config& config, std::shared_ptr<NodeGroup> node,
-                                        std::span<const PeerInfo> all_ranks, std::shared_ptr<mpi::Network> network) {
-  CreateArguments arguments{config.settings, config.resources, std::move(node), all_ranks, std::move(network)};
+                                        std::span<const PeerInfo> all_ranks,
+                                        std::shared_ptr<multi_host::Transport> transport) {
+  CreateArguments arguments{config.settings, config.resources, std::move(node), all_ranks, std::move(transport)};
   // The base comes first, since the ranks of other hosts wait in its creation even if this host then refuses to go on.
   arguments.base = config.base->create(arguments);
   WrapperChoice wrapper;

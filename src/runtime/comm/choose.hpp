@@ -27,10 +27,11 @@ Config choose_config(const Settings& settings);
 // Fills in the resources, or throws the reason why this machine cannot run the back end.
 void probe(Config& config, int local_rank);
 
-// Makes the base back end, and wraps it if the ranks need that. All ranks call this together. `all_ranks` and `network`
-// are as in CreateArguments.
+// Makes the base back end, and wraps it if the ranks need that. All ranks call this together. `all_ranks` and
+// `transport` are as in CreateArguments.
 std::unique_ptr<Backend> create_backend(const Config& config, std::shared_ptr<NodeGroup> node,
-                                        std::span<const PeerInfo> all_ranks, std::shared_ptr<mpi::Network> network);
+                                        std::span<const PeerInfo> all_ranks,
+                                        std::shared_ptr<multi_host::Transport> transport);
 
 // Chooses again for a back end that Backend::split has made, since the new communicator has other ranks than its
 // parent.

@@ -278,9 +278,10 @@ std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
     node = join_node_group(bootstrap);
     // MPI's barriers keep the ranks of one host from going on, or from succeeding, when those of another have failed.
     if (through_mpi != nullptr) through_mpi->barrier();
-    communicator = finish_creation(
-        create_backend(*plan.config, node, infos, through_mpi != nullptr ? through_mpi->network() : nullptr),
-        plan.config);
+    communicator =
+        finish_creation(create_backend(*plan.config, node, infos,
+                                       through_mpi != nullptr ? through_mpi->transport() : plan.callers_transport),
+                        plan.config);
     if (through_mpi != nullptr) through_mpi->barrier();
   } catch (const std::exception&) {
     const Failure failure = current_failure();

@@ -20,6 +20,7 @@ struct BootstrapPlan {
   std::string key;
   PeerInfo info{};
   std::shared_ptr<mpi::Creation> through_mpi{};
+  std::shared_ptr<multi_host::Transport> callers_transport{};
 };
 
 // If this fails, it tells the ranks that are waiting for this one.

@@ -36,7 +36,8 @@ void check_possible(const Communicator& parent, const std::vector<int>& ranks, b
          "comm_shrink: ranks on several hosts cannot agree by themselves on who is left; name the excluded ranks");
   }
   if (!parent.config()->base->capabilities.uses_library)
-    fail(ANYCCL_UNSUPPORTED, "comm_shrink: MPI does not outlive a lost rank, so CPU survivors must share a host");
+    fail(ANYCCL_UNSUPPORTED,
+         "comm_shrink: the network between hosts does not outlive a lost rank, so CPU survivors must share a host");
   if (parent.config()->settings.rendezvous_dir.empty())
     fail(ANYCCL_UNAVAILABLE, "comm_shrink: survivors on several hosts need ANYCCL_RENDEZVOUS_DIR to meet");
 }

@@ -49,6 +49,11 @@ void Creation::exchange_arrivals() {
 
 template <class Entry>
 std::vector<Entry> Creation::all_gather(const Entry& mine) {
+  struct Request {
+    Handle handle;
+    int peer;
+    bool sends;
+  };
   // Entry i belongs to the rank i above this one.
   const auto entries = std::make_shared<std::vector<Entry>>(static_cast<size_t>(size()), mine);
   for (int distance = 1; distance < size(); distance *= 2) {
@@ -59,10 +64,10 @@ std::vector<Entry> Creation::all_gather(const Entry& mine) {
     try {
       requests.push_back(
           {duplicate().receive(entries->data() + distance, bytes, above, context_->number(), Tag::own_memory), above,
-           false, bytes});
+           false});
       requests.push_back(
           {duplicate().send(entries->data(), bytes, below, contexts_[static_cast<size_t>(below)], Tag::own_memory),
-           below, true, bytes});
+           below, true});
       for (; !requests.empty(); requests.erase(requests.begin()))
         await(requests[0].peer, [&] { return duplicate().is_done(requests[0].handle); });
     } catch (...) {
@@ -94,11 +99,11 @@ std::vector<PeerInfo> Creation::exchange(const PeerInfo& mine) {
   return infos;
 }
 
-std::shared_ptr<Network> Creation::network() const {
+std::shared_ptr<multi_host::Transport> Creation::transport() const {
   std::vector<Address> addresses;
   addresses.reserve(contexts_.size());
   for (const int context : contexts_) addresses.push_back({static_cast<int>(addresses.size()), context});
-  return std::make_shared<Network>(context_, std::move(addresses));
+  return std::make_shared<MpiTransport>(context_, std::move(addresses));
 }
 
 void Creation::barrier() { all_gather(std::byte{}); }

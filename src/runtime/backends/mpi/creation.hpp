@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/backends/mpi/network.hpp"
+#include "runtime/backends/mpi/mpi_transport.hpp"
 #include "runtime/core/wait_policy.hpp"
 
 namespace anyccl::runtime::mpi {
@@ -30,8 +30,8 @@ class Creation {
 
   // All ranks call this first, and once.
   std::vector<PeerInfo> exchange(const PeerInfo& mine);
-  // The network of the new communicator.
-  std::shared_ptr<Network> network() const;
+  // The transport of the new communicator.
+  std::shared_ptr<multi_host::Transport> transport() const;
   // Returns when all ranks have got this far.
   void barrier();
 

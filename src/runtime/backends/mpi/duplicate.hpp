@@ -8,17 +8,12 @@
 #include <vector>
 
 #include "runtime/backends/mpi/inbox.hpp"
+#include "runtime/backends/multi_host/transport.hpp"
 #include "runtime/core/failure.hpp"
 
 namespace anyccl::runtime::mpi {
 
-// The tags of a context. Messages with different tags never match each other.
-enum class Tag {
-  own_memory,  // A collective's messages that lie in anyccl's own memory at both ends.
-  collective,  // Its other messages.
-  transfer,    // The messages of sends and receives.
-  count,
-};
+using multi_host::Tag;
 
 // MPI copies a message of this size when it is sent. It may read a larger one only when the receiver asks for it.
 inline constexpr size_t kEagerBytes = 2048;

@@ -10,12 +10,12 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/backends/mpi/hosts.hpp"
+#include "runtime/backends/multi_host/hosts.hpp"
 #include "runtime/core/call.hpp"
 #include "runtime/core/signature.hpp"
 #include "runtime/reduce/kernels.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 
 struct Message {
   bool sends;
@@ -64,4 +64,4 @@ std::vector<Task> schedule_collective(const ScheduleContext& context, const Call
 // The schedule of a send or a receive whose peer is on another host.
 std::vector<Task> schedule_transfer(int rank, const Call& call, const Signature& signature);
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

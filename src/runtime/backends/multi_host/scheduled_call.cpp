@@ -1,11 +1,11 @@
-#include "runtime/backends/mpi/scheduled_call.hpp"
+#include "runtime/backends/multi_host/scheduled_call.hpp"
 
 #include <algorithm>
 
 #include "base/scope_exit.hpp"
 #include "runtime/core/log.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 namespace {
 
 using namespace std::chrono_literals;
@@ -34,12 +34,13 @@ void ScheduledCall::begin_task() {
   const Tag tag = task.uses_callers_memory ? tag_ : Tag::own_memory;
   reads_callers_memory_elsewhere_ = false;
   for (const Message& message : task.messages) {
-    reads_callers_memory_elsewhere_ |= task.uses_callers_memory && !message.sends && message.bytes > kEagerBytes;
+    reads_callers_memory_elsewhere_ |=
+        task.uses_callers_memory && !message.sends && transport_.may_read_late(message.bytes);
     for (size_t offset = 0; offset < message.bytes; offset += kPieceBytes) {
       std::byte* const data = static_cast<std::byte*>(const_cast<void*>(message.data)) + offset;
       const size_t bytes = std::min(kPieceBytes, message.bytes - offset);
-      pending_.push_back(message.sends ? network_.send(data, bytes, message.peer, tag)
-                                       : network_.receive(data, bytes, message.peer, tag));
+      pending_.push_back(message.sends ? transport_.send(data, bytes, message.peer, tag)
+                                       : transport_.receive(data, bytes, message.peer, tag));
     }
   }
   if (task.local) running_ = &local_.start(*task.local, signature_);
@@ -57,7 +58,7 @@ Progress ScheduledCall::advance() {
   {
     // A request that has ended must not be taken back, even if testing the next one throws.
     const base::ScopeExit forget_ended([&] { pending_.erase(pending_.begin(), first_open); });
-    while (first_open != pending_.end() && network_.is_done(*first_open)) ++first_open;
+    while (first_open != pending_.end() && transport_.is_done(*first_open)) ++first_open;
     moved |= first_open != pending_.begin();
   }
   if (running_ != nullptr || !pending_.empty()) {
@@ -89,12 +90,14 @@ std::vector<int> ScheduledCall::missing_elsewhere() const {
   return pending_.empty() ? std::vector<int>() : std::vector{pending_.front().peer};
 }
 
-// Nothing here is quick enough to be worth spinning for, and MPI moves data only while it is polled. The graces let the
-// ranks nearest to a straggler reach their deadline first, since their message names it best. Those are the ranks on
-// its own host, then those that wait for it on the network, and then the rest of their hosts.
+// Nothing here is quick enough to be worth spinning for. Even yielding would slow a library's own threads, where they
+// share this rank's core. The graces let the ranks nearest to a straggler reach their deadline first, since their
+// message names it best. Those are the ranks on its own host, then those that wait for it on the network, and then the
+// rest of their hosts.
 WaitStyle ScheduledCall::wait_style() const {
-  if (!pending_.empty()) return {.spin_for = {}, .yield_for = 100ms, .grace = 300ms};
-  return {.spin_for = {}, .yield_for = 2ms, .grace = task_ == 0 ? 0ms : 600ms};
+  const bool polls = transport_.needs_polling();
+  if (!pending_.empty()) return {.spin_for = {}, .yield_for = polls ? 100ms : 0ms, .grace = 300ms};
+  return {.spin_for = {}, .yield_for = polls ? 2ms : 50us, .grace = task_ == 0 ? 0ms : 600ms};
 }
 
 void ScheduledCall::abandon() noexcept {
@@ -105,10 +108,11 @@ void ScheduledCall::abandon() noexcept {
     const bool uses_callers_memory = tasks_[task_].uses_callers_memory;
     const auto memory = std::make_shared<std::pair<Task, std::shared_ptr<Scratch>>>(tasks_[task_], scratch_);
     // Another member may have announced the fault, but only this rank's own notice is sure to be ahead of its data.
-    network_.send_fault(node().fault(), network_.take_back(std::exchange(pending_, {}), uses_callers_memory, memory));
+    transport_.send_fault(node().fault(),
+                          transport_.take_back(std::exchange(pending_, {}), uses_callers_memory, memory));
   } catch (const std::exception& error) {
     log_line(error.what());
   }
 }
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

@@ -4,9 +4,9 @@
 #include <bit>
 #include <span>
 
-#include "runtime/backends/mpi/schedule.hpp"
+#include "runtime/backends/multi_host/schedule.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 
 // The order in which the hosts' data is combined. It is a balanced tree whose number of places is a power of two. If
 // there are more hosts than places, the first hosts form pairs, and the second of each pair leaves the work to the
@@ -87,4 +87,4 @@ class Scheduler {
   std::vector<Task> tasks_;
 };
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

@@ -5,19 +5,19 @@
 #include <vector>
 
 #include "runtime/backend/host_backend.hpp"
-#include "runtime/backends/mpi/fault_relay.hpp"
-#include "runtime/backends/mpi/schedule.hpp"
+#include "runtime/backends/multi_host/fault_relay.hpp"
+#include "runtime/backends/multi_host/schedule.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 
 // Runs the tasks of one call in order.
 class ScheduledCall final : public Operation {
  public:
   // `tag` is that of the messages in the caller's memory. `scratch` is null if the schedules use none.
-  ScheduledCall(HostBackend& local, Network& network, FaultRelay& relay, Tag tag, std::shared_ptr<Scratch> scratch)
+  ScheduledCall(HostBackend& local, Transport& transport, FaultRelay& relay, Tag tag, std::shared_ptr<Scratch> scratch)
       : Operation(local.node()),
         local_(local),
-        network_(network),
+        transport_(transport),
         relay_(relay),
         tag_(tag),
         scratch_(std::move(scratch)) {}
@@ -38,7 +38,7 @@ class ScheduledCall final : public Operation {
   void begin_task();
 
   HostBackend& local_;
-  Network& network_;
+  Transport& transport_;
   FaultRelay& relay_;
   Tag tag_;
   std::shared_ptr<Scratch> scratch_;
@@ -50,4 +50,4 @@ class ScheduledCall final : public Operation {
   bool reads_callers_memory_elsewhere_ = false;
 };
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

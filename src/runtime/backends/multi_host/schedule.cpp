@@ -1,11 +1,11 @@
-#include "runtime/backends/mpi/schedule.hpp"
+#include "runtime/backends/multi_host/schedule.hpp"
 
 #include <cstring>
 
-#include "runtime/backends/mpi/scheduler.hpp"
+#include "runtime/backends/multi_host/scheduler.hpp"
 #include "runtime/node/faults.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 
 std::vector<Task> Scheduler::make() && {
   const CollectiveFamily family = traits(call_.kind).family;
@@ -190,4 +190,4 @@ std::vector<Task> schedule_transfer(int rank, const Call& call, const Signature&
           {.messages = {{false, peer, call.out, call.bytes()}}}};
 }
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

@@ -3,15 +3,15 @@
 #include <atomic>
 
 #include "base/clock.hpp"
-#include "runtime/backends/mpi/network.hpp"
+#include "runtime/backends/multi_host/transport.hpp"
 #include "runtime/node/node_group.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 
 // Carries a host's fault to the ranks of the other hosts, as far as the network still works.
 class FaultRelay {
  public:
-  FaultRelay(NodeGroup& node, const Network& network) : node_(node), network_(network) {}
+  FaultRelay(NodeGroup& node, Transport& transport) : node_(node), transport_(transport) {}
   FaultRelay(const FaultRelay&) = delete;
   FaultRelay& operator=(const FaultRelay&) = delete;
   ~FaultRelay();
@@ -25,8 +25,8 @@ class FaultRelay {
 
  private:
   NodeGroup& node_;
-  const Network& network_;
+  Transport& transport_;
   std::atomic<base::Clock::time_point> next_look_{};
 };
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

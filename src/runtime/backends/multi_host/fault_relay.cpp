@@ -1,12 +1,11 @@
-#include "runtime/backends/mpi/fault_relay.hpp"
+#include "runtime/backends/multi_host/fault_relay.hpp"
 
 #include <optional>
 #include <vector>
 
-#include "runtime/backends/mpi/library.hpp"
 #include "runtime/core/log.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 
 using namespace std::chrono_literals;
 
@@ -15,7 +14,7 @@ FaultRelay::~FaultRelay() {
 }
 
 void FaultRelay::listen() {
-  const std::optional<Failure> fault = network_.poll_fault();
+  const std::optional<Failure> fault = transport_.poll_fault();
   if (!fault) return;
   if (!node_.faulted()) node_.header().fault_relayed.store(1);
   node_.raise(*fault);
@@ -32,17 +31,16 @@ void FaultRelay::listen_now_and_then() {
 // relayed only once it has been sent, at the price that two members sometimes both send it.
 void FaultRelay::announce() noexcept try {
   const Failure fault = node_.fault();
-  network_.mark_faulted();
-  prepare_exit_after(fault);
+  transport_.note_fault(fault);
   if (node_.header().fault_relayed.load() != 0) return;
   std::vector<int> elsewhere;
-  for (int rank = 0; rank < network_.size(); ++rank) {
+  for (int rank = 0; rank < transport_.size(); ++rank) {
     if (!node_.member_of(rank)) elsewhere.push_back(rank);
   }
-  network_.send_fault(fault, elsewhere);
-  if (!ModuleLock::is_held_by_this_thread()) node_.header().fault_relayed.store(1);
+  transport_.send_fault(fault, elsewhere);
+  if (!transport_.is_reentered()) node_.header().fault_relayed.store(1);
 } catch (const std::exception& error) {
   log_line(error.what());
 }
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

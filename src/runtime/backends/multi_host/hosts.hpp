@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 
 // Says which ranks share a host. The hosts are numbered in the order of their lowest ranks.
 class Hosts {
@@ -40,4 +40,4 @@ class Hosts {
   size_t fewest_ranks_ = SIZE_MAX;
 };
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host

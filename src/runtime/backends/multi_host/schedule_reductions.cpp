@@ -7,10 +7,10 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/backends/mpi/scheduler.hpp"
+#include "runtime/backends/multi_host/scheduler.hpp"
 #include "runtime/reduce/reduce.hpp"
 
-namespace anyccl::runtime::mpi {
+namespace anyccl::runtime::multi_host {
 namespace {
 
 // Orders the hosts so that those whose results are still held together after each step of the halving are neighbours.
@@ -255,4 +255,4 @@ Part Scheduler::scatter_across_hosts(std::byte* data, std::span<const size_t> by
   return own;
 }
 
-}  // namespace anyccl::runtime::mpi
+}  // namespace anyccl::runtime::multi_host
