@@ -143,6 +143,12 @@ void enter_python(const std::function<void()>& action) {
   --calls_under_way;
 }
 
+void reenter_python(const std::function<void()>& action) {
+  if (exiting_thread.load() != pthread_self() || Py_IsInitialized() == 0) return enter_python(action);
+  const nanobind::gil_scoped_acquire gil;
+  action();
+}
+
 bool python_is_exiting() { return exiting_thread.load() != 0; }
 
 bool python_has_ended() { return finalised.load(); }

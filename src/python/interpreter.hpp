@@ -40,6 +40,8 @@ void interrupt_on_ctrl_c();
 
 // Runs `action` with the GIL, on a thread that Python does not know. It does nothing if Python has begun to exit.
 void enter_python(const std::function<void()>& action);
+// The same for a callback of a call that Python has made. It also runs inside the program's exit handlers.
+void reenter_python(const std::function<void()>& action);
 bool python_is_exiting();
 // Whether Python has been finalised, so that none of the program is left to run.
 bool python_has_ended();

@@ -7,7 +7,7 @@
 namespace anyccl::python {
 namespace {
 
-// Python's objects must not be touched once it has begun to exit, so the carrier is then left alive.
+// Python's objects must not be touched while it finalises, so the carrier is then left alive.
 struct Carrier {
   nanobind::handle object;
   TransportProgress* progress;  // The carrier owns it.
@@ -21,7 +21,7 @@ nanobind::object view_of(void* data, size_t bytes) {
 // An exception, such as a KeyboardInterrupt, stays pending until the call returns to Python.
 int post_message(void* context, const anyccl_message* message) {
   int result = 1;
-  enter_python([&] {
+  reenter_python([&] {
     try {
       static_cast<Carrier*>(context)->object.attr("post")(message->sends != 0, message->peer, message->tag,
                                                           view_of(message->data, message->bytes));
@@ -40,15 +40,18 @@ int test_message(void* context, uint64_t number) {
   return is_lost ? -1 : 0;
 }
 
-// These run after a fault, whose exception may be pending already.
+// These run after a fault, whose exception may be pending already. A signal handler's exception must not cut them
+// short.
 template <class Action>
 void clean_up_with(void* context, Action action) {
-  enter_python([&] {
+  reenter_python([&] {
     const nanobind::error_scope keeps_pending_error;
-    try {
-      action(static_cast<Carrier*>(context)->object);
-    } catch (nanobind::python_error& error) {
-      error.discard_as_unraisable("anyccl's transport");
+    for (int tries = 0; tries < 3; ++tries) {
+      try {
+        return action(static_cast<Carrier*>(context)->object);
+      } catch (nanobind::python_error& error) {
+        error.discard_as_unraisable("anyccl's transport");
+      }
     }
   });
 }

@@ -306,7 +306,7 @@ def test_exit_finishes_what_it_can_and_never_hangs(hosts):
         2,
         f"""
         import atexit, os, time, torch, torch.distributed as dist
-        atexit.register(lambda: {hosts == "aa"} and dist.barrier(async_op=True).wait())
+        atexit.register(lambda: dist.barrier(async_op=True).wait())
         import anyccl.torch
         os.environ["ANYCCL_HOST_ID"] = {hosts!r}[int(os.environ["RANK"])]
         dist.init_process_group("anyccl")

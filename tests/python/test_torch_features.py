@@ -66,6 +66,13 @@ def check_tracers(rank):
     if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has dropped it.
         with pytest.raises(anyccl.UnsupportedError, match="all_reduce: the trace would lack this call"):
             torch.jit.trace(in_place, torch.ones(1))
+
+        class Recorded(torch.autograd.Function):
+            @staticmethod
+            def forward(context, data):
+                return in_place(data)
+
+        assert torch.jit.trace(lambda data: Recorded.apply(data), torch.ones(1))(torch.ones(1)).item() == 4
     assert torch.compile(in_place, backend="aot_eager", fullgraph=True)(torch.ones(1)).item() == 4
     with FlopCounterMode(display=False):
         assert in_place(torch.ones(1)).item() == 4
@@ -99,6 +106,13 @@ def check_graphs_wait_for_eager_calls(rank):
         work.wait()
         assert rank or work._source_rank() == 1
         dist.all_reduce(data, async_op=True).wait()
+
+        # A wait for one half of a tensor must not wait for the other.
+        halves = torch.zeros(2, 1)
+        works = [dist.irecv(half, 1) for half in halves] if rank == 0 else []
+        for index in range(2):
+            dist.send(data, 0) if rank else works[index].wait()
+            dist.barrier()
     assert torch._C._distributed_c10d._get_work_registry_size() == 0
 
 

@@ -104,7 +104,7 @@ def test_a_dead_host_is_named_on_all_others():
     script = """
         import os, torch, torch.distributed as dist, anyccl.torch
         rank = int(os.environ["RANK"])
-        os.environ["ANYCCL_HOST_ID"] = str(rank)
+        os.environ.update(ANYCCL_HOST_ID=str(rank), TORCH_GLOO_LAZY_INIT="1")
         dist.init_process_group("anyccl")
         dist.barrier()
         if rank == 1:
@@ -116,3 +116,28 @@ def test_a_dead_host_is_named_on_all_others():
         """
     output = run_job(3, script)
     assert (output.stdout, output.stderr) == ("(1,)\n" * 2, "")
+
+
+def test_exit_ends_the_call_of_a_daemon_thread():
+    script = """
+        import contextlib, os, threading, time, torch, torch.distributed as dist, anyccl.torch
+        rank = int(os.environ["RANK"])
+        os.environ["ANYCCL_HOST_ID"] = str(rank)
+        dist.init_process_group("anyccl")
+
+        def reduce():
+            try:
+                dist.all_reduce(torch.ones(1 << 20))
+            except anyccl.AbortedError as error:
+                rank and print(error.ranks)
+
+        if rank == 0:
+            threading.Thread(target=reduce, daemon=True).start()
+            time.sleep(1)
+        else:
+            with contextlib.suppress(anyccl.PeerLostError):
+                dist.recv(torch.ones(1), 0)  # This lasts until rank 0 has exited.
+            reduce()
+        """
+    output = run_job(2, script)
+    assert (output.stdout, output.stderr) == ("(0,)\n", "")

@@ -44,6 +44,7 @@ class GroupCommunicators:
             comm = init_on_transport(
                 self._transport, rank, size, timeout, lambda mine: self._all_gather("hosts", rank, size, mine)
             )
+            comm.barrier()  # Rank 0 may serve the store, and so must not leave while the others still read it.
             self.host, self.messages = HostRunner(comm), HostMessages(mailbox)
         _live.append(self)
 
@@ -74,6 +75,12 @@ class GroupCommunicators:
         for runner in self._gpus.values():
             runner.drain(grace)
         self.messages.drain(_GRACE)
+
+    def stop_other_threads(self) -> None:
+        """Ends a call across hosts that a daemon thread is in. That thread cannot reach Gloo once Python exits."""
+        if self._transport is not None and self.host.calling_thread not in (None, threading.get_ident()):
+            self.host.comm.abort()
+            self._transport.cancel()
 
     def close(self, abort: bool) -> None:
         if self not in _live:
@@ -128,6 +135,7 @@ def _drain_all() -> None:
     """Lets pending calls finish at exit. The groups stay open, because the program's own exit handlers may use them."""
     for comms in reversed(_live):
         comms.drain(_GRACE)
+        comms.stop_other_threads()
 
 
 def _forget_after_fork() -> None:

@@ -1,6 +1,7 @@
 """Gloo's connections between hosts, and the tagged messages on them. Tensors travel as bytes."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,13 +18,20 @@ from anyccl._arrays import plain_tensor
 from anyccl._stopwatch import Stopwatch
 
 NO_DEADLINE = timedelta(days=3650)
+_LAZY_SWITCH = "TORCH_GLOO_LAZY_INIT"
 _UNUSED_TAG = 2**31 - 1
 
 
 def connect(store: Any, prefix: str, rank: int, size: int, timeout: float) -> Any:
     if not dist.is_gloo_available():
         raise _errors.UnavailableError("the ranks are on several hosts, and this PyTorch has no Gloo to join them")
-    return dist.ProcessGroupGloo(PrefixStore(prefix, store), rank, size, timedelta(seconds=timeout))
+    # A lazy connection blocks until its peer makes it too, where no deadline of ours applies.
+    lazy = os.environ.pop(_LAZY_SWITCH, None)
+    try:
+        return dist.ProcessGroupGloo(PrefixStore(prefix, store), rank, size, timedelta(seconds=timeout))
+    finally:
+        if lazy is not None:
+            os.environ[_LAZY_SWITCH] = lazy
 
 
 def as_bytes(tensor: Tensor) -> Tensor:

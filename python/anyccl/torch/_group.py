@@ -254,25 +254,25 @@ class ProcessGroupAnyccl(_ProcessGroup):  # type: ignore[misc]
             and (size := enclosing_batch_size())
         ):
             self._batch = _Batch(calls_left=size)
-        if may_be_observed(message.tensor):
-            return observe(name, message.tensor, (message.tensor,), lambda: self._transfer(message, tag))
-        return self._transfer(message, tag)
+        try:
+            if may_be_observed(message.tensor):
+                return observe(name, message.tensor, (message.tensor,), lambda: self._transfer(message, tag))
+            return self._transfer(message, tag)
+        except BaseException:
+            self._batch = None
+            raise
 
     def _transfer(self, message: Message, tag: int) -> Work | None:
         sends, tensor, peer = message
         batch = self._batch
-        try:
-            if tensor.is_cpu or tag != 0:
-                messages = self._comms.messages
-                work = self._note_started((messages.send if sends else messages.recv)(tensor, peer, tag))
-            elif batch is not None:
-                batch.messages.append(message)
-                work = None
-            else:
-                work = announce_to_graphs(self._transfer_in_pair(message))
-        except BaseException:
-            self._batch = None
-            raise
+        if tensor.is_cpu or tag != 0:
+            messages = self._comms.messages
+            work = self._note_started((messages.send if sends else messages.recv)(tensor, peer, tag))
+        elif batch is not None:
+            batch.messages.append(message)
+            work = None
+        else:
+            work = announce_to_graphs(self._transfer_in_pair(message))
         if batch is None or batch.calls_left == 0:
             return work
         batch.calls_left -= 1

@@ -1,5 +1,6 @@
 """What PyTorch's profiler, tracers and compiled graphs learn of a call. The group's calls bypass the dispatcher."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -33,7 +34,7 @@ def may_be_observed(tensor: Tensor | None) -> bool:
 
 def observe(name: str, tensor: Tensor | None, result: Sequence[Tensor], run: Callable[[], _Outcome]) -> _Outcome | Work:
     """Makes the call as an event of the profiler, unless its tensor has no data. Raises if a trace would lack it."""
-    if _is_jit_tracing() or _is_fx_tracing():
+    if (_is_jit_tracing() and not _is_in_autograd_function()) or _is_fx_tracing():
         raise UnsupportedError(
             f"{name}: the trace would lack this call; use torch.compile, or the functions of "
             "torch.distributed._functional_collectives"
@@ -46,6 +47,11 @@ def observe(name: str, tensor: Tensor | None, result: Sequence[Tensor], run: Cal
 
 def has_data(tensor: Tensor) -> bool:
     return not (tensor.is_meta or (type(tensor) is not Tensor and is_fake(tensor)))
+
+
+def _is_in_autograd_function() -> bool:
+    """The JIT records such a function whole. Only its `forward` and inference mode turn forward gradients off."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def _is_fx_tracing() -> bool:
@@ -61,6 +67,10 @@ def announce_to_graphs(work: Work) -> Work:
     return _AnnouncedWork(work) if _allow_inflight_collective_as_graph_input() else work
 
 
+# For each storage, the announced calls whose `wait` has not been called.
+_unwaited: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Work]] = weakref.WeakKeyDictionary()
+
+
 class _AnnouncedWork(Work):
     """A call that PyTorch's `wait_tensor` finds by any of its result tensors."""
 
@@ -70,12 +80,18 @@ class _AnnouncedWork(Work):
         self._announced = [tensor for tensor in self._result if not tensor.is_sparse]
         for tensor in self._announced:
             _register_work(tensor, work)
+            _unwaited.setdefault(tensor.untyped_storage(), weakref.WeakSet()).add(work)
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         self._work.wait(timeout)
-        # Only `wait_tensor` removes an entry from PyTorch's registry, which would keep the tensors alive.
+        # Only `wait_tensor` removes an entry from PyTorch's registry, which would keep the tensors alive. But it waits
+        # for all calls on a storage, so it is left to the last of them.
         while self._announced:
-            torch.ops._c10d_functional.wait_tensor(self._announced.pop())
+            tensor = self._announced.pop()
+            others = _unwaited[tensor.untyped_storage()]
+            others.discard(self._work)
+            if all(other.is_completed() for other in others):
+                torch.ops._c10d_functional.wait_tensor(tensor)
         return True
 
     def is_completed(self) -> bool:

@@ -16,12 +16,16 @@ static_assert(sizeof(FaultRecord) <= sizeof(NoticeBytes));
 
 class CallersTransport final : public Transport {
  public:
-  CallersTransport(const anyccl_transport& functions, int rank, int size)
-      : functions_(functions), name_(functions.name), rank_(rank), size_(size) {}
+  explicit CallersTransport(const anyccl_transport& functions) : functions_(functions), name_(functions.name) {}
   CallersTransport(const CallersTransport&) = delete;
   CallersTransport& operator=(const CallersTransport&) = delete;
   ~CallersTransport() override {
     if (functions_.release != nullptr) functions_.release(functions_.context);
+  }
+
+  void take_place(const anyccl_options& options) {
+    rank_ = options.rank;
+    size_ = options.size;
   }
 
   const char* backend_name() const override { return "transport"; }
@@ -37,6 +41,12 @@ class CallersTransport final : public Transport {
   }
 
   bool is_done(Request& request) override {
+    if (has_failed_to_post_) {
+      throw Failure(ANYCCL_ABORTED,
+                    base::concat("the communicator is aborted: rank ", rank_,
+                                 " was interrupted, or could not start a message through ", name_),
+                    {rank_});
+    }
     const int state = functions_.test(functions_.context, request.handle);
     if (state >= 0) return state > 0;
     if (!since_loss_) since_loss_.emplace();
@@ -73,27 +83,23 @@ class CallersTransport final : public Transport {
  private:
   Request post(bool sends, void* data, size_t bytes, int peer, Tag tag) {
     const anyccl_message message = {posted_++, sends ? 1 : 0, peer, static_cast<int>(tag), data, bytes};
-    if (functions_.post(functions_.context, &message) == 0) return {message.number, peer, sends, bytes};
-    const Failure failure(ANYCCL_ABORTED,
-                          base::concat("the communicator is aborted: rank ", rank_,
-                                       " was interrupted, or could not start a message through ", name_),
-                          {rank_});
-    // The message may have begun, and no request will stand for it.
-    functions_.cancel(functions_.context);
-    throw Failure(failure);
+    // is_done() reports a failure, so that the peers get its notice before the messages are cancelled.
+    has_failed_to_post_ = has_failed_to_post_ || functions_.post(functions_.context, &message) != 0;
+    return {message.number, peer, sends, bytes};
   }
 
   anyccl_transport functions_;
   std::string name_;
-  int rank_;
-  int size_;
+  int rank_ = 0;
+  int size_ = 0;
   uint64_t posted_ = 0;
+  bool has_failed_to_post_ = false;
   std::optional<base::Stopwatch> since_loss_;
 };
 
 }  // namespace
 
-std::shared_ptr<Transport> make_callers_transport(const anyccl_transport& given, int rank, int size) {
+std::shared_ptr<Transport> make_callers_transport(const anyccl_transport& given, const anyccl_options* options) {
   anyccl_transport functions{};
   copy_known_fields("transport", &given, &functions, sizeof functions, "a struct_size of sizeof(anyccl_transport)");
   if (functions.name == nullptr || functions.post == nullptr || functions.test == nullptr ||
@@ -101,7 +107,10 @@ std::shared_ptr<Transport> make_callers_transport(const anyccl_transport& given,
     fail(ANYCCL_INVALID_ARGUMENT,
          "comm_create_on_transport: the transport needs a name, and all functions but `release`");
   }
-  return std::make_shared<CallersTransport>(functions, rank, size);
+  // The options are read last, so that the context is released if they are wrong.
+  auto transport = std::make_shared<CallersTransport>(functions);
+  transport->take_place(upgrade_options(options));
+  return transport;
 }
 
 }  // namespace anyccl::runtime::multi_host
