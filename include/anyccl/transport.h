@@ -4,6 +4,8 @@
 #define ANYCCL_TRANSPORT_H_
 
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming): this header is C. */
+#include <stdint.h>
+
 #include "anyccl/anyccl.h"
 
 #ifdef __cplusplus
