@@ -21,7 +21,6 @@ constexpr size_t kMostCollectivesInGroup = 4;
 constexpr auto kWaitForLaunch = std::chrono::seconds(1);
 constexpr std::array<size_t, 12> kElementBytes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
 
-bool has_failed(int result) { return result != kSuccess && result != kInProgress; }
 bool is_message(const anyccl_call& call) { return call.collective == ANYCCL_SEND || call.collective == ANYCCL_RECV; }
 bool has_known_type(const anyccl_call& call) { return static_cast<size_t>(call.dtype) < kElementBytes.size(); }
 

@@ -215,7 +215,7 @@ void note_handle(Creation& creation) {
 }
 
 void follow_creations(const Creations& creations, int result) {
-  if (creations.empty() || (result != kSuccess && result != kInProgress)) return;
+  if (creations.empty() || has_failed(result)) return;
   Pending::of_process().follow(creations, result == kSuccess);
 }
 

@@ -159,7 +159,7 @@ ANYCCL_EXPORT int ncclCommGetAsyncError(void* comm, int* state) {
     if (*state == kSuccess && is_being_created(comm)) *state = kInProgress;
     if (*state != kSuccess) return kSuccess;
     const int result = real_async_error(comm, state);
-    if (*state == kSuccess || *state == kInProgress) return result;
+    if (!has_failed(*state)) return result;
     // The library's error may be only the symptom of a dead rank, which anyccl can name.
     const int cause = communicator ? communicator->look_for_dead_ranks() : kSuccess;
     cause != kSuccess ? void(*state = cause) : forget_last_error();

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/shared_library.hpp"
+#include "drop_in/loaded_paths.hpp"
 #include "drop_in/placeholders.hpp"
 
 namespace anyccl::drop_in {
@@ -73,18 +74,11 @@ bool InsideLibrary::is_caller(const void* return_address) {
 }
 
 std::string unwrapped_library() {
-  std::vector<std::string> paths;
-  const auto look = [](dl_phdr_info* object, size_t /*size*/, void* result) {
-    const std::string_view path = object->dlpi_name;
-    const std::string_view name = path.substr(path.rfind('/') + 1);
-    if (name.starts_with("libnccl") || name.starts_with("librccl"))
-      static_cast<decltype(paths)*>(result)->emplace_back(path);
-    return 0;
-  };
-  dl_iterate_phdr(look, &paths);
   std::vector<std::pair<std::string, void*>> real;
   std::vector<void*> wrapped;
-  for (const std::string& path : paths) {
+  for (const std::string& path : loaded_paths()) {
+    const std::string_view name = file_name(path);
+    if (!name.starts_with("libnccl") && !name.starts_with("librccl")) continue;
     const std::optional<base::SharedLibrary> file = base::SharedLibrary::already_loaded(path);
     const char* (*wraps)() = nullptr;
     void* version = nullptr;  // The drop-in leaves this function to the real library.

@@ -17,6 +17,8 @@ enum Result : int {
   kInProgress = 7,
 };
 
+constexpr bool has_failed(int result) { return result != kSuccess && result != kInProgress; }
+
 inline constexpr int kUnset = INT_MIN;
 inline constexpr int kNoColor = -1;
 inline constexpr int kShrinkAbort = 1;

@@ -12,6 +12,7 @@
 #include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "drop_in/loaded_paths.hpp"
 #include "drop_in/preload/elf_file.hpp"
 
 namespace anyccl::drop_in {
@@ -23,21 +24,9 @@ using Folders = std::vector<std::string>;
 constexpr Product kNccl = {"libnccl.so.2", "libnccl.so", "ANYCCL_NCCL_LIBRARY"};
 constexpr Product kRccl = {"librccl.so.1", "librccl.so", "ANYCCL_RCCL_LIBRARY"};
 
-std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 bool is_file(const fs::path& path) {
   std::error_code ignored;
   return fs::is_regular_file(path, ignored);
-}
-
-std::vector<std::string> loaded_paths() {
-  std::vector<std::string> paths;
-  const auto note = [](dl_phdr_info* object, size_t /*size*/, void* list) {
-    static_cast<decltype(paths)*>(list)->emplace_back(object->dlpi_name);
-    return 0;
-  };
-  dl_iterate_phdr(note, &paths);
-  return paths;
 }
 
 struct SearchPath {
