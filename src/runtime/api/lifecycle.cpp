@@ -56,7 +56,8 @@ anyccl_status anyccl_comm_create_on_transport(const anyccl_options* options, con
                                               anyccl_comm** out) {
   return guarded([&] {
     const char* const function = "comm_create_on_transport";
-    auto adapted = multi_host::make_callers_transport(*non_null(function, "transport", transport), options);
+    // This comes first, so that the caller's context is released whatever else is wrong.
+    auto adapted = multi_host::make_callers_transport(*non_null(function, "transport", transport));
     anyccl_options own = upgrade_options(options);
     clear_results(function, 1, out);
     if (own.size == 0 || own.all_gather == nullptr || own.mpi_comm != nullptr || read_settings(own).device.is_gpu)

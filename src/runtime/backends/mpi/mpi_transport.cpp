@@ -14,10 +14,7 @@ constexpr auto kTimeToFinish = std::chrono::milliseconds(200);
 }  // namespace
 
 MpiTransport::MpiTransport(std::shared_ptr<Context> context, std::vector<Address> addresses)
-    : context_(std::move(context)),
-      addresses_(std::move(addresses)),
-      rank_(static_cast<int>(std::ranges::find(addresses_, duplicate().rank(), &Address::mpi_rank) -
-                             addresses_.begin())) {}
+    : context_(std::move(context)), addresses_(std::move(addresses)) {}
 
 multi_host::Request MpiTransport::send(const void* data, size_t bytes, int peer, Tag tag) {
   const Address& address = address_of(peer);

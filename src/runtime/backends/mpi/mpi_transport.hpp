@@ -27,8 +27,6 @@ class MpiTransport final : public multi_host::Transport {
 
   const char* backend_name() const override { return "mpi"; }
   std::string library_name() const override { return duplicate().mpi_name(); }
-  int rank() const override { return rank_; }
-  int size() const override { return static_cast<int>(addresses_.size()); }
   void serve(const std::shared_ptr<NodeGroup>& node) override { depart_before_finalize(node); }
 
   Request send(const void* data, size_t bytes, int peer, Tag tag) override;
@@ -55,7 +53,6 @@ class MpiTransport final : public multi_host::Transport {
 
   std::shared_ptr<Context> context_;
   std::vector<Address> addresses_;
-  int rank_;
   std::optional<base::Stopwatch> since_fault_;
 };
 

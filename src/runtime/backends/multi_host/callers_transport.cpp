@@ -23,15 +23,9 @@ class CallersTransport final : public Transport {
     if (functions_.release != nullptr) functions_.release(functions_.context);
   }
 
-  void take_place(const anyccl_options& options) {
-    rank_ = options.rank;
-    size_ = options.size;
-  }
-
   const char* backend_name() const override { return "transport"; }
   std::string library_name() const override { return name_; }
-  int rank() const override { return rank_; }
-  int size() const override { return size_; }
+  void serve(const std::shared_ptr<NodeGroup>& node) override { rank_ = node->info().rank; }
 
   Request send(const void* data, size_t bytes, int peer, Tag tag) override {
     return post(true, const_cast<void*>(data), bytes, peer, tag);
@@ -91,7 +85,6 @@ class CallersTransport final : public Transport {
   anyccl_transport functions_;
   std::string name_;
   int rank_ = 0;
-  int size_ = 0;
   uint64_t posted_ = 0;
   bool has_failed_to_post_ = false;
   std::optional<base::Stopwatch> since_loss_;
@@ -99,7 +92,7 @@ class CallersTransport final : public Transport {
 
 }  // namespace
 
-std::shared_ptr<Transport> make_callers_transport(const anyccl_transport& given, const anyccl_options* options) {
+std::shared_ptr<Transport> make_callers_transport(const anyccl_transport& given) {
   anyccl_transport functions{};
   copy_known_fields("transport", &given, &functions, sizeof functions, "a struct_size of sizeof(anyccl_transport)");
   if (functions.name == nullptr || functions.post == nullptr || functions.test == nullptr ||
@@ -107,10 +100,7 @@ std::shared_ptr<Transport> make_callers_transport(const anyccl_transport& given,
     fail(ANYCCL_INVALID_ARGUMENT,
          "comm_create_on_transport: the transport needs a name, and all functions but `release`");
   }
-  // The options are read last, so that the context is released if they are wrong.
-  auto transport = std::make_shared<CallersTransport>(functions);
-  transport->take_place(upgrade_options(options));
-  return transport;
+  return std::make_shared<CallersTransport>(functions);
 }
 
 }  // namespace anyccl::runtime::multi_host

@@ -34,7 +34,7 @@ void FaultRelay::announce() noexcept try {
   transport_.note_fault(fault);
   if (node_.header().fault_relayed.load() != 0) return;
   std::vector<int> elsewhere;
-  for (int rank = 0; rank < transport_.size(); ++rank) {
+  for (int rank = 0; rank < node_.info().size; ++rank) {
     if (!node_.member_of(rank)) elsewhere.push_back(rank);
   }
   transport_.send_fault(fault, elsewhere);

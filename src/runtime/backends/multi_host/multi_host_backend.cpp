@@ -36,7 +36,7 @@ class MultiHostBackend final : public HostBackend {
     relay_.listen_now_and_then();
     node().throw_if_faulted();
     if (!is_point_to_point(call.kind)) {
-      collective_.start(schedule_collective({hosts_, transport_->rank(), kernels_, *scratch_}, call, signature),
+      collective_.start(schedule_collective({hosts_, node().info().rank, kernels_, *scratch_}, call, signature),
                         signature);
       return collective_;
     }
@@ -48,7 +48,7 @@ class MultiHostBackend final : public HostBackend {
       within.peer = static_cast<int>(*member);
       transfer.start({{.local = within}}, signature);
     } else {
-      transfer.start(schedule_transfer(transport_->rank(), call, signature), signature);
+      transfer.start(schedule_transfer(node().info().rank, call, signature), signature);
     }
     return transfer;
   }

@@ -36,8 +36,6 @@ class Transport {
 
   virtual const char* backend_name() const = 0;
   virtual std::string library_name() const = 0;
-  virtual int rank() const = 0;
-  virtual int size() const = 0;
   // Tells the transport which node group this rank is in.
   virtual void serve(const std::shared_ptr<NodeGroup>& /*node*/) {}
 
