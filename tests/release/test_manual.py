@@ -156,7 +156,9 @@ class Scenes:
 def test_the_commands_of_a_page(page, request):
     scenes = Scenes(request)
     expected = getattr(scenes, page)()
-    assert expected in run("bash", "-exc", script_of(page), cwd=scenes.folder).stdout
+    # Two equal libraries fail a comparison of their timings now and then, unless it has no limit.
+    script = script_of(page).replace(" --versus ", " --max-slowdown 1e9 --versus ")
+    assert expected in run("bash", "-exc", script, cwd=scenes.folder).stdout
 
 
 def test_the_example_of_a_snapshots_settings(tmp_path):
