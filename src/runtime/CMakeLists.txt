@@ -31,6 +31,7 @@ add_library(anyccl_runtime OBJECT
   api/lifecycle.cpp
   api/mailbox.cpp
   api/memory.cpp
+  api/requests.cpp
   api/tune.cpp
   backend/agreement.cpp
   backend/backend.cpp
@@ -86,6 +87,7 @@ add_library(anyccl_runtime OBJECT
   bootstrap/local_bootstrap.cpp
   bootstrap/peer_info.cpp
   comm/backend_table.cpp
+  comm/call_queue.cpp
   comm/choose.cpp
   comm/communicator.cpp
   comm/create.cpp
@@ -93,6 +95,7 @@ add_library(anyccl_runtime OBJECT
   comm/group.cpp
   comm/intercept.cpp
   comm/mailbox.cpp
+  comm/request_queue.cpp
   comm/run_call.cpp
   comm/setup_call.cpp
   comm/shrink.cpp

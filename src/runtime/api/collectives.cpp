@@ -1,6 +1,7 @@
+#include "base/reused.hpp"
 #include "runtime/api/boundary.hpp"
+#include "runtime/api/described_call.hpp"
 #include "runtime/comm/group.hpp"
-#include "runtime/core/settings.hpp"
 
 using namespace anyccl::runtime;
 
@@ -23,16 +24,6 @@ anyccl_status submit(anyccl_comm* comm, const Call& call) {
   return guarded_in_group([&] { unwrap(traits(call.kind).name, comm).submit(call); });
 }
 
-void submit_described(anyccl_comm* comm, const anyccl_call& given) {
-  check_collective(given.collective);
-  const Call call = without_unused_arguments({given.collective, given.in, given.out, given.count, given.dtype, given.op,
-                                              given.root, given.peer, given.stream});
-  Communicator& communicator = unwrap(call.name(), comm);
-  if (!traits(call.kind).uneven) return communicator.submit(call);
-  const size_t* const send_offsets = call.kind != ANYCCL_REDUCE_SCATTER_V ? given.send_offsets : nullptr;
-  communicator.submit_uneven(call, given.send_counts, send_offsets, given.recv_counts, given.recv_offsets);
-}
-
 void submit_with_norm(anyccl_comm* comm, Call call) {
   if (__builtin_mul_overflow(call.norm->rows, call.norm->columns, &call.count))
     fail(ANYCCL_INVALID_ARGUMENT, call.name(), ": the size overflows: ", call.norm->rows, " rows of ",
@@ -44,10 +35,12 @@ void submit_with_norm(anyccl_comm* comm, Call call) {
 
 anyccl_status anyccl_submit(anyccl_comm* comm, const anyccl_call* call) {
   return guarded_in_group([&] {
-    if (non_null("submit", "call", call)->struct_size == sizeof(anyccl_call)) return submit_described(comm, *call);
-    anyccl_call upgraded = ANYCCL_CALL_INIT;
-    copy_known_fields("call", call, &upgraded, sizeof upgraded, "ANYCCL_CALL_INIT");
-    submit_described(comm, upgraded);
+    const anyccl_call given = upgrade_call("submit", call);
+    const Call plain = call_from(given);
+    Communicator& communicator = unwrap(plain.name(), comm);
+    if (!traits(plain.kind).uneven) return communicator.submit(plain);
+    const anyccl::base::Reused<UnevenParts> parts;
+    communicator.submit(with_parts_from(given, communicator, *parts));
   });
 }
 

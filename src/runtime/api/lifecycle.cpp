@@ -144,7 +144,7 @@ anyccl_status anyccl_comm_destroy(anyccl_comm* comm) {
     if (comm == nullptr || peek(comm)->inherited()) return;
     Communicator& communicator = unwrap("comm_destroy", comm);
     if (Group::is_open() && Group::current().uses(communicator)) Group::check_closed("comm_destroy");
-    communicator.check_unused();
+    communicator.close();
     delete &communicator;
   });
 }

@@ -38,10 +38,7 @@ void Communicator::submit(const Call& call) {
   if (queued != nullptr) queued->check(call, sizes);
   if (call.norm != nullptr) check_norm_possible(backend_->device());
   if (Group::is_open()) return Group::current().add(*this, {host_, queued, call});
-  if (is_point_to_point(call.kind) && call.peer == rank_) {
-    fail(ANYCCL_INVALID_ARGUMENT, traits(call.kind).name,
-         ": the peer is this rank itself, which works only in a group with the other end");
-  }
+  refuse_message_to_self(call);
   const CallGuard guard(*this);
   const auto run = [&] { queued != nullptr ? run_call(*queued, call) : run_call(*host_, call); };
   if (tracing.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -53,8 +50,12 @@ void Communicator::submit(const Call& call) {
 
 void Communicator::submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets,
                                  const size_t* recv_counts, const size_t* recv_offsets) {
-  const base::Reused<UnevenParts> reused;
-  UnevenParts& parts = *reused;
+  const base::Reused<UnevenParts> parts;
+  submit(with_parts(call, send_counts, send_offsets, recv_counts, recv_offsets, *parts));
+}
+
+Call Communicator::with_parts(Call call, const size_t* send_counts, const size_t* send_offsets,
+                              const size_t* recv_counts, const size_t* recv_offsets, UnevenParts& parts) const {
   const bool divides_in = traits(call.kind).in.per_rank;
   const bool divides_out = traits(call.kind).out.per_rank;
   parts.in.clear();
@@ -63,7 +64,22 @@ void Communicator::submit_uneven(Call call, const size_t* send_counts, const siz
   if (divides_out) read_parts(call, divides_in ? "recv_counts" : "counts", recv_counts, recv_offsets, size_, parts.out);
   call.count = divides_in && divides_out ? 0 : (divides_in ? send_counts : recv_counts)[rank_];
   call.uneven = &parts;
-  submit(call);
+  return call;
+}
+
+std::shared_ptr<Request> Communicator::post(const Call& call, Callback function) {
+  Group::check_closed("post");
+  if (host_ == nullptr) fail(ANYCCL_UNSUPPORTED, "post: the communicator is on a GPU, where every call is queued");
+  check_call(call, rank_, size_);
+  refuse_message_to_self(call);
+  return posted_calls_->post(call, function);
+}
+
+void Communicator::refuse_message_to_self(const Call& call) const {
+  if (is_point_to_point(call.kind) && call.peer == rank_) {
+    fail(ANYCCL_INVALID_ARGUMENT, traits(call.kind).name,
+         ": the peer is this rank itself, which works only in a group with the other end");
+  }
 }
 
 void Communicator::wait(void* stream) {
@@ -137,8 +153,10 @@ base::Clock::time_point Communicator::first_crash_seen(base::Clock::time_point n
   return crash_seen_.compare_exchange_strong(first, now) ? now : first;
 }
 
-void Communicator::check_unused() const {
-  if (busy_.load() || waiters_.load() != 0) refuse_second_thread();
+void Communicator::close() const {
+  // A posted call sets `busy_` too, and clears it before it counts as finished.
+  if ((!posted_calls_->has_unfinished() && busy_.load()) || waiters_.load() != 0) refuse_second_thread();
+  posted_calls_->close();
 }
 
 void Communicator::register_buffer(void* buffer, size_t bytes) {

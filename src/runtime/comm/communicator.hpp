@@ -7,6 +7,7 @@
 #include "base/fork.hpp"
 #include "runtime/backend/host_backend.hpp"
 #include "runtime/backend/queued_backend.hpp"
+#include "runtime/comm/call_queue.hpp"
 
 // The C API's opaque handle is the base of the real class.
 struct anyccl_comm {};  // NOLINT(readability-identifier-naming)
@@ -44,6 +45,12 @@ class Communicator : public anyccl_comm {
   // Does the same for a call with uneven counts. The lists of a buffer that it does not divide are ignored.
   void submit_uneven(Call call, const size_t* send_counts, const size_t* send_offsets, const size_t* recv_counts,
                      const size_t* recv_offsets);
+  // Returns the call with its lists, which it reads into `parts`.
+  Call with_parts(Call call, const size_t* send_counts, const size_t* send_offsets, const size_t* recv_counts,
+                  const size_t* recv_offsets, UnevenParts& parts) const;
+  // Checks the call, and leaves it to run in the background. With a function, that runs in its place.
+  std::shared_ptr<Request> post(const Call& call, Callback function);
+  const std::shared_ptr<CallQueue>& posted_calls() const { return posted_calls_; }
 
   void wait(void* stream);
   // Any thread may call these. The second raises the fault, and tells the other hosts of it if the back end can.
@@ -57,8 +64,8 @@ class Communicator : public anyccl_comm {
   void throw_known_fault() const;
   // Does the same, and also makes a fault of a peer that has crashed.
   void check_health() const;
-  // Throws if another thread is inside a call.
-  void check_unused() const;
+  // Ends the posted calls, before the communicator is destroyed. It throws if another thread is inside a call.
+  void close() const;
 
   // Host back ends have no use for registrations, and ignore them.
   void register_buffer(void* buffer, size_t bytes);
@@ -72,6 +79,7 @@ class Communicator : public anyccl_comm {
    public:
     explicit CallGuard(Communicator& communicator) : busy_(&communicator.busy_) {
       communicator.check_not_inherited();
+      communicator.posted_calls_->catch_up();
       if (busy_->exchange(true, std::memory_order_acquire)) refuse_second_thread();
     }
     CallGuard(CallGuard&& other) noexcept : busy_(std::exchange(other.busy_, nullptr)) {}
@@ -87,6 +95,7 @@ class Communicator : public anyccl_comm {
  private:
   [[noreturn]] static void refuse_in_child();
   [[noreturn]] static void refuse_second_thread();
+  void refuse_message_to_self(const Call& call) const;
   void look_for_crashed_peers() const;
   base::Clock::time_point first_crash_seen(base::Clock::time_point now) const;
 
@@ -101,6 +110,7 @@ class Communicator : public anyccl_comm {
   std::string description_;
   base::ProcessMark owner_;
   std::shared_ptr<const NodeGroup> weak_node_{&node(), [](const NodeGroup*) {}};
+  std::shared_ptr<CallQueue> posted_calls_ = std::make_shared<CallQueue>(*this);
   std::atomic<bool> busy_ = false;
   std::atomic<int> waiters_ = 0;  // One thread may wait for a stream while another makes calls.
   std::atomic<uint64_t> aborts_ = 0;

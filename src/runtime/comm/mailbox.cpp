@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <thread>
 
 #include "base/scope_exit.hpp"
-#include "base/threads.hpp"
 #include "runtime/node/faults.hpp"
 
 namespace anyccl::runtime {
@@ -13,9 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Most messages are waited for at once, and the progress thread would only get in their way. So it starts work only
-// after this delay.
-constexpr auto kProgressDelay = 500us;
 // Two steps are enough to send a small message: one for its envelope, and one for its data.
 constexpr int kStepsAtOnce = 2;
 // This is more cells than a FIFO holds. So a message that a peer sent before it left is found before the peer counts as
@@ -38,25 +35,6 @@ MemberSet required_among(const NodeGroup& node, const MemberSet& members) {
 }
 
 }  // namespace
-
-void Mailbox::Mutex::lock() {
-  if (held == this) fail(ANYCCL_INVALID_ARGUMENT, "a signal handler cannot use a mailbox that its thread is using");
-  lock_again();
-}
-
-void Mailbox::Mutex::lock_again() {
-  const Mutex* const before = std::exchange(held, this);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  mutex_.lock();
-  held_before_ = before;
-}
-
-void Mailbox::Mutex::unlock() {
-  const Mutex* const before = held_before_;
-  mutex_.unlock();
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  held = before;
-}
 
 class Mailbox::Waiter final : public Operation {
  public:
@@ -104,65 +82,50 @@ Mailbox::Mailbox(HostBackend& backend)
   for (size_t peer = 0; peer < node_.size(); ++peer) listen(static_cast<int>(peer));
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): locking fails only in a thread that is using the mailbox.
-Mailbox::~Mailbox() {
-  std::unique_lock lock(mutex_);
-  closing_ = true;
-  progress_thread_changed_.notify_all();
-  doorbell_.ring();
-  progress_thread_changed_.wait(lock, [&] { return progress_thread_ == ProgressThread::absent; });
+void Mailbox::close() {
+  Lock lock(mutex_);
+  if (waiters_ != 0)
+    fail(ANYCCL_INVALID_ARGUMENT, "mailbox_destroy: another thread is waiting on this mailbox; abort it first");
   // A receiver may be about to read the buffer of an unfinished send, which the caller is about to get back.
   if (std::ranges::any_of(outbound_, [](const Outbound& direction) { return !direction.queue.empty(); })) {
     node_.raise(aborted_fault(node_, "destroyed its mailbox in the middle of a send"));
     step();
   }
-}
-
-uint64_t Mailbox::post(const Call& call, int tag) {
-  const std::lock_guard lock(mutex_);
-  node_.throw_if_faulted();
-  const uint64_t ticket = node_.calls().add_point_to_point(signature_of(call), std::nullopt);
-  node_.calls().mark_started(ticket);
-  Message& message = messages_[ticket] = {call, tag};
-  ++open_;
-  if (call.kind == ANYCCL_SEND) {
-    outbound_[static_cast<size_t>(call.peer)].queue.push_back(&message);
-    for (int i = 0; i < kStepsAtOnce; ++i) step_outbound(call.peer);
-  } else {
-    add_receive(message);
+  for (const auto& [number, message] : open_) {
+    message->failure = node_.faulted() ? node_.fault() : aborted_fault(node_, "destroyed its mailbox");
+    message->done = true;
   }
-  if (open_ != 0) {
-    doorbell_.ring();
-    wake_progress_thread();
-  }
-  return ticket;
+  open_.clear();
+  doorbell_.ring();
+  stop_progress_thread(lock);
 }
 
-bool Mailbox::test(uint64_t ticket) {
-  const std::lock_guard lock(mutex_);
-  const Message& message = find(ticket);
-  for (int i = 0; i < kStepsAtOnce && !message.done; ++i) step();
-  if (message.done) return true;
-  const MemberSet lost = node_.gone(required_among(node_, candidates(node_, message.call.peer)));
-  if (!lost.empty() && !step() && !message.done) node_.raise(lost_fault(node_, lost));
-  return message.done || node_.faulted();
+std::shared_ptr<Request> Mailbox::post(const Call& call, int tag) {
+  const Lock lock(mutex_);
+  return add(call, tag);
 }
 
-int Mailbox::wait(uint64_t ticket) {
-  std::unique_lock lock(mutex_);
-  Message& message = find(ticket);
-  if (std::exchange(message.awaited, true))
-    fail(ANYCCL_INVALID_ARGUMENT, "mailbox_wait: another thread is waiting for ticket ", ticket);
+bool Mailbox::test(Request& request) {
+  const Lock lock(mutex_);
+  for (int i = 0; i < kStepsAtOnce && !request.done; ++i) step();
+  if (request.done) return true;
+  const MemberSet lost = node_.gone(required_among(node_, candidates(node_, request.call.peer)));
+  if (!lost.empty() && !step() && !request.done) node_.raise(lost_fault(node_, lost));
+  return request.done || node_.faulted();
+}
+
+void Mailbox::wait(Request& request) {
+  const auto& message = static_cast<const Message&>(request);
+  Lock lock(mutex_);
+  if (message.done) return;
   ++waiters_;
   const base::ScopeExit leave([&] {
     if (!lock.owns_lock()) {
       mutex_.lock_again();
-      lock = std::unique_lock(mutex_, std::adopt_lock);
+      lock = Lock(mutex_, std::adopt_lock);
     }
     --waiters_;
-    // After a fault the queues may still point to the message, but nothing reads them any more.
-    messages_.erase(ticket);
-    if (open_ != 0) progress_thread_changed_.notify_all();
+    if (!open_.empty()) wake_progress_thread(Urgency::after_delay);
   });
   lock.unlock();
   try {
@@ -173,17 +136,71 @@ int Mailbox::wait(uint64_t ticket) {
     throw Failure(failure.status(), failure.what() + (failure.status() == ANYCCL_TIMEOUT ? tag_advice(message) : ""),
                   failure.ranks());
   }
-  return message.call.peer;
 }
 
-bool Mailbox::has_waiters() {
-  const std::lock_guard lock(mutex_);
-  return waiters_ != 0;
+void Mailbox::set_callback(Request& /*request*/, Callback /*callback*/) {
+  fail(ANYCCL_UNSUPPORTED, "request_set_callback: the request is a mailbox's");
 }
 
-Mailbox::Message& Mailbox::find(uint64_t ticket) {
-  const auto entry = messages_.find(ticket);
-  if (entry == messages_.end())
+uint64_t Mailbox::post_with_ticket(const Call& call, int tag) {
+  const Lock lock(mutex_);
+  const std::shared_ptr<Message> message = add(call, tag);
+  tickets_.emplace(message->number, message);
+  return message->number;
+}
+
+bool Mailbox::test(uint64_t ticket) {
+  Lock lock(mutex_);
+  const std::shared_ptr<Message> message = find(ticket);
+  lock.unlock();
+  return test(*message);
+}
+
+int Mailbox::wait(uint64_t ticket) {
+  Lock lock(mutex_);
+  const std::shared_ptr<Message> message = find(ticket);
+  if (std::exchange(message->awaited, true))
+    fail(ANYCCL_INVALID_ARGUMENT, "mailbox_wait: another thread is waiting for ticket ", ticket);
+  // The ticket stays known during the wait, so that other threads can test it. That counts as waiting too.
+  ++waiters_;
+  lock.unlock();
+  const base::ScopeExit forget([&] {
+    mutex_.lock_again();
+    lock = Lock(mutex_, std::adopt_lock);
+    tickets_.erase(ticket);
+    --waiters_;
+    if (!open_.empty()) wake_progress_thread(Urgency::after_delay);
+  });
+  wait(*message);
+  return message->call.peer;
+}
+
+std::shared_ptr<Mailbox::Message> Mailbox::add(const Call& call, int tag) {
+  node_.throw_if_faulted();
+  auto message = std::make_shared<Message>();
+  message->call = call;
+  message->tag = tag;
+  message->number = node_.calls().add_point_to_point(signature_of(call), std::nullopt);
+  node_.calls().mark_started(message->number);
+  open_.emplace(message->number, message);
+  ++posted_;
+  if (call.kind == ANYCCL_SEND) {
+    outbound_[static_cast<size_t>(call.peer)].queue.push_back(message.get());
+    for (int i = 0; i < kStepsAtOnce; ++i) step_outbound(call.peer);
+  } else {
+    add_receive(*message);
+  }
+  if (!open_.empty()) {
+    doorbell_.ring();
+    node_.fault_on_error([&] { start_progress_thread(); });
+    wake_progress_thread(Urgency::after_delay);
+  }
+  return message;
+}
+
+std::shared_ptr<Mailbox::Message> Mailbox::find(uint64_t ticket) {
+  const auto entry = tickets_.find(ticket);
+  if (entry == tickets_.end())
     fail(ANYCCL_INVALID_ARGUMENT, "ticket ", ticket, " is not from this mailbox, or has been waited for");
   return entry->second;
 }
@@ -298,14 +315,10 @@ void Mailbox::deliver(std::list<Arrival>::iterator arrival) {
 }
 
 void Mailbox::finish(Message& message) {
-  message.done = true;
+  const auto entry = open_.extract(message.number);
+  message.done.store(true, std::memory_order_release);
   CallRecord& calls = node_.calls();
-  uint64_t finished = --open_ == 0 ? calls.queued() : calls.finished();
-  for (; finished < calls.queued(); ++finished) {
-    const auto next = messages_.find(finished + 1);
-    if (next != messages_.end() && !next->second.done) break;
-  }
-  calls.mark_finished(finished);
+  calls.mark_finished(open_.empty() ? calls.queued() : open_.begin()->first - 1);
 }
 
 std::string Mailbox::tag_advice(const Message& message) const {
@@ -320,38 +333,17 @@ std::string Mailbox::tag_advice(const Message& message) const {
                       base::join({tags.begin(), tags.end()}, ", "));
 }
 
-void Mailbox::wake_progress_thread() {
-  if (progress_thread_ == ProgressThread::idle) progress_thread_changed_.notify_all();
-  if (progress_thread_ != ProgressThread::absent) return;
-  try {
-    base::start_background_thread("anyccl-mailbox", [this] { run_progress_thread(); });
-  } catch (const std::exception&) {
-    node_.raise_and_throw(current_failure());
-  }
-  progress_thread_ = ProgressThread::awake;
-}
+bool Mailbox::needs_progress() const { return !open_.empty() && waiters_ == 0 && !closing() && !node_.faulted(); }
 
-// This thread has no deadline, because a receive may stay open for as long as nobody waits for it.
-void Mailbox::run_progress_thread() {
-  std::unique_lock lock(mutex_);
-  const auto needed = [&] { return open_ != 0 && waiters_ == 0 && !closing_ && !node_.faulted(); };
-  while (!closing_) {
-    progress_thread_ = ProgressThread::awake;
+// This has no deadline, because a receive may stay open for as long as nobody waits for it.
+void Mailbox::make_progress(Lock& lock, uint64_t /*overdue*/) {
+  while (needs_progress()) {
+    const uint32_t armed = doorbell_.arm();
+    const bool moved = step();
     lock.unlock();
-    std::this_thread::sleep_for(kProgressDelay);
+    moved ? std::this_thread::yield() : doorbell_.sleep(armed, 1s);
     lock.lock();
-    while (needed()) {
-      const uint32_t armed = doorbell_.arm();
-      const bool moved = step();
-      lock.unlock();
-      moved ? std::this_thread::yield() : doorbell_.sleep(armed, 1s);
-      lock.lock();
-    }
-    progress_thread_ = ProgressThread::idle;
-    if (!closing_) progress_thread_changed_.wait(lock);
   }
-  progress_thread_ = ProgressThread::absent;
-  progress_thread_changed_.notify_all();
 }
 
 }  // namespace anyccl::runtime

@@ -1,53 +1,40 @@
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <list>
 #include <map>
-#include <mutex>
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "runtime/backend/host_backend.hpp"
 #include "runtime/comm/match_queue.hpp"
+#include "runtime/comm/request_queue.hpp"
 
 namespace anyccl::runtime {
 
 // Tagged messages that finish in the background, on a back end that serves nothing else. Each message travels as two
-// plain sends: an envelope, and then the data. Any thread may use a mailbox. The threads that wait do the work, and a
-// progress thread does it while none waits.
-class Mailbox {
+// plain sends: an envelope, and then the data.
+class Mailbox final : public RequestQueue {
  public:
   explicit Mailbox(HostBackend& backend);
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
-  ~Mailbox();
 
-  // Begins a send or a receive, and returns its ticket. The peer of a receive may be ANYCCL_ANY_RANK.
-  uint64_t post(const Call& call, int tag);
-  // Whether wait() would return, or throw, at once.
+  // Begins a send or a receive. The peer of a receive may be ANYCCL_ANY_RANK.
+  std::shared_ptr<Request> post(const Call& call, int tag);
+  bool test(Request& request) override;
+  void wait(Request& request) override;
+  void set_callback(Request& request, Callback callback) override;
+  // Ends all requests and the progress thread. It throws if a thread is waiting.
+  void close();
+
+  // These do the same for a message that the mailbox remembers under a ticket, until that has been waited for.
+  uint64_t post_with_ticket(const Call& call, int tag);
   bool test(uint64_t ticket);
-  // Returns the rank at the other end, and forgets the ticket.
+  // Returns the rank at the other end.
   int wait(uint64_t ticket);
-  bool has_waiters();
 
  private:
   class Waiter;
-
-  // A waiting thread holds the mutex for much of its time. If a signal handler on that thread calls the mailbox, this
-  // refuses the call where a plain mutex would deadlock.
-  class Mutex {
-   public:
-    void lock();
-    // For a call that has held the mutex before, and so is known not to have interrupted its holder.
-    void lock_again();
-    void unlock();
-
-   private:
-    std::mutex mutex_;
-    static constinit inline thread_local const Mutex* held = nullptr;
-    const Mutex* held_before_ = nullptr;
-  };
 
   struct Envelope {
     uint64_t count = 0;
@@ -55,11 +42,10 @@ class Mailbox {
     anyccl_dtype dtype = ANYCCL_U8;
   };
 
-  struct Message {
-    Call call;
+  struct Message : Request {
+    uint64_t number = 0;  // Its number in the call record, which is also its ticket.
     int tag = 0;
     uint64_t steps = 0;  // This grows whenever the message makes progress.
-    bool done = false;
     bool awaited = false;
   };
 
@@ -90,7 +76,8 @@ class Mailbox {
 
   // The caller of these must hold the mutex. The steps return whether they made progress.
   Operation& start(const Call& call) { return backend_.start(call, signature_of(call)); }
-  Message& find(uint64_t ticket);
+  std::shared_ptr<Message> add(const Call& call, int tag);
+  std::shared_ptr<Message> find(uint64_t ticket);
   void add_receive(Message& receive);
   bool step();
   bool step_outbound(int peer);
@@ -102,24 +89,20 @@ class Mailbox {
   void finish(Message& message);
   std::string tag_advice(const Message& message) const;
 
-  void wake_progress_thread();
-  void run_progress_thread();
+  bool needs_progress() const override;
+  void make_progress(Lock& lock, uint64_t overdue) override;
 
   HostBackend& backend_;
   NodeGroup& node_;
   Doorbell& doorbell_;
-  Mutex mutex_;
-  std::condition_variable_any progress_thread_changed_;
-  std::map<uint64_t, Message> messages_;
+  std::map<uint64_t, std::shared_ptr<Message>> open_;
+  std::map<uint64_t, std::shared_ptr<Message>> tickets_;
   std::list<Arrival> arrivals_;
   MatchQueue<Message*> unmatched_;                       // The receives that no message has matched yet.
   MatchQueue<std::list<Arrival>::iterator> unexpected_;  // The arrivals that no receive has matched yet.
   std::vector<Outbound> outbound_;
   std::vector<Inbound> inbound_;
-  size_t open_ = 0;
   size_t waiters_ = 0;
-  enum class ProgressThread { absent, idle, awake } progress_thread_ = ProgressThread::absent;
-  bool closing_ = false;
 };
 
 }  // namespace anyccl::runtime
