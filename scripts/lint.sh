@@ -38,7 +38,8 @@ lint() {
   .cache/mypy/bin/python scripts/check_includes.py src
   PYTHONPATH=$PWD/.cache/torch-sources .cache/mypy/bin/mypy --no-error-summary
   configure build-lint -DANYCCL_TESTS=ON -DANYCCL_BENCHMARKS=ON -DANYCCL_NVIDIA_WHEELS="$PWD/.cache/nvidia" \
-    -DANYCCL_PYTHON=ON -DPython_EXECUTABLE="$PWD/.cache/mypy/bin/python"
+    -DANYCCL_PYTHON=ON -DPython_EXECUTABLE="$PWD/.cache/mypy/bin/python" \
+    -DANYCCL_TORCH_HEADERS="$PWD/.cache/torch-sources/torch/include"
   scripts/tidy build-lint
   echo "No findings."
 }

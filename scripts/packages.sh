@@ -14,6 +14,8 @@ mpi_needs=(libopenmpi-dev openmpi-bin)
 vendor_header_needs=(libamdhip64-dev libhsa-runtime-dev .cache/nvidia)
 
 oldest_torch=torch==2.11.0
+# The programs that the tests run on PyTorch, and what PyTorch's own tests need.
+torch_users='transformers==5.27.1 accelerate==1.16.0 expecttest==0.3.0'
 requirements=tests/requirements.txt
 
 # source_of FOLDER: prints how that folder of .cache is installed, and what goes into it.
@@ -28,12 +30,12 @@ source_of() {
     # A real HIP runtime of a version that anyccl supports, which Debian's is not.
     hip) echo conda hip-runtime-amd=6.3.3 ;;
     python) echo environment --requirement $requirements ;;
-    torch) echo environment --requirement $requirements $oldest_torch transformers==5.27.1 ;;
+    torch) echo environment --requirement $requirements $oldest_torch "$torch_users" ;;
     gpu) echo environment --requirement $requirements $oldest_torch transformers==5.27.1 cupy-cuda13x ;;
     mypy) echo environment mypy==2.5.0 cloudpickle ml-dtypes mpi4py nanobind numpy ;;
     # mypy reads PyTorch's sources and never imports it, so it does without the CUDA libraries that PyTorch depends on.
     torch-sources) echo wheels $oldest_torch ;;
-    newest-torch) echo environment --requirement $requirements torch transformers==5.27.1 ;;
+    newest-torch) echo environment --requirement $requirements torch "$torch_users" ;;
     flashinfer) echo wheels flashinfer-python==0.7.8.post1 ;;
     newest-triton) echo wheels triton ;;
     newest-nccl) echo wheels nvidia-nccl-cu13 ;;

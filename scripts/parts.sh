@@ -98,7 +98,7 @@ part_tour() { PATH=$PWD/build/bin:$PATH examples/tour/run; }
 part_torch() {
   export ANYCCL_TEST_NEWEST_NCCL=$PWD/.cache/newest-nccl/nvidia/nccl
   run_pytest torch --part=torch
-  run_pytest newest-torch tests/python/test_torch_drop_in.py
+  run_pytest newest-torch tests/python/test_torch_{drop_in,features}.py -k "not python_alone"
 }
 
 part_pip() { if ((full)); then tests/check-pip folder wheel git; else tests/check-pip folder; fi; }
@@ -161,7 +161,7 @@ build_tsan() { build_sanitized tsan thread "api_tests device_tests" -DANYCCL_COM
 part_tsan() {
   build_tsan
   # The thread sanitizer sees nothing of what passes between processes, so only tests with threads run.
-  local threaded='(_threads(_[23])?|/nccl_3|Faults\..*/rccl|Signatures\..*/nccl)$|^(Mailboxes|HostFaults|VendorFaults|Vendor|DirectFaults)\.|^Direct\.(Mixed|Blocks|Epochs|GraphsOfTwo)'
+  local threaded='(_threads(_[23])?|/nccl_3|Faults\..*/rccl|Signatures\..*/nccl)$|^(Mailboxes|Requests|HostFaults|VendorFaults|Vendor|DirectFaults)\.|^Direct\.(Mixed|Blocks|Epochs|GraphsOfTwo)'
   if ((full)); then threaded+='|_threads|^(Api|Direct|Heap|Hybrid|Norm|Primitives)'; fi
   # In these two, threads are ordered in ways that it cannot see: through another process, or through the fake
   # library's memory, which each rank maps at its own address.

@@ -27,6 +27,7 @@ class Settings:
     rendezvous_dir: str | None = None
     all_gather: Callable[[bytes], bytes] | None = None
     transport: Any = None
+    interrupts_any_thread: bool = False
 
 
 def init(
@@ -93,13 +94,16 @@ def init_all(
     return [Communicator(native) for native in _native.create_all(settings, names)]
 
 
-def init_on_transport(
-    transport: Any, rank: int, size: int, timeout: float, all_gather: Callable[[bytes], Sequence[bytes]]
+def init_for_process_group(
+    rank: int, size: int, timeout: float, job: str, transport: Any, all_gather: Callable[[bytes], Sequence[bytes]]
 ) -> Communicator:
-    """Creates a communicator of CPU ranks, whose messages between hosts `transport` carries."""
+    """Creates a communicator of CPU ranks. Without a `transport` they must share a host."""
     settings = _settings(None, timeout, False, None, False)
-    settings.rank, settings.size, settings.transport = rank, size, transport
-    settings.all_gather = lambda mine: b"".join(all_gather(mine))
+    settings.rank, settings.size, settings.interrupts_any_thread = rank, size, True
+    if transport is None:
+        settings.backend, settings.id = "shm", job
+    else:
+        settings.transport, settings.all_gather = transport, lambda mine: b"".join(all_gather(mine))
     return Communicator(_native.create(settings))
 
 

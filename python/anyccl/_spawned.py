@@ -1,12 +1,14 @@
 """The code that runs in each process that `anyccl.spawn` starts."""
 
 import ctypes
+import importlib
 import inspect
 import io
 import marshal
 import os
 import pickle
 import signal
+import sys
 import traceback
 import types
 from collections.abc import Callable
@@ -25,6 +27,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle drops the names of source files, which tracebacks need.
         if isinstance(value, types.CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        # cloudpickle knows only plain modules, but `torch.ops` and others are of a subclass.
+        if (
+            isinstance(value, types.ModuleType)
+            and type(value) is not types.ModuleType
+            and sys.modules.get(value.__name__) is value
+        ):
+            return importlib.import_module, (value.__name__,)
         return super().reducer_override(value)
 
 

@@ -33,6 +33,7 @@ class NativeCommunicator : public Closable<CommunicatorWithStreams> {
   void note_use() const {
     if (faults_ != nullptr) faults_->note_use();
   }
+  const FaultRelay* fault_relay() const { return faults_; }
 
   // Runs any call with even counts. A buffer that this rank does not use is None.
   void run(int collective, nb::handle in, nb::handle out, nb::handle op, int root_or_peer, nb::handle stream) const;

@@ -141,8 +141,12 @@ FaultRelay* FaultRelay::start(anyccl_comm* comm, nb::handle watch, const char* p
   return relay;
 }
 
+bool FaultRelay::knows_this_thread() const {
+  return last_thread_.load() == thread_number() && raised_by_last_use_.load() == faults_raised();
+}
+
 void FaultRelay::note_use() {
-  if (last_thread_ == thread_number() && raised_by_last_use_.load() == faults_raised()) return;
+  if (knows_this_thread()) return;
   raised_by_last_use_ = faults_raised();
   only_main_thread_ = nb::cast<bool>(watch_.attr("note_use")());
   last_thread_ = thread_number();

@@ -38,6 +38,8 @@ class FaultRelay {
 
   // Tells the watch that this thread queues work, unless that would be nothing new to it. It needs the GIL.
   void note_use();
+  // Whether note_use() would do nothing. It does not need the GIL.
+  bool knows_this_thread() const;
 
  private:
   struct Delivery;
@@ -49,7 +51,7 @@ class FaultRelay {
 
   nanobind::handle watch_;
   std::string policy_;
-  uint64_t last_thread_ = 0;
+  std::atomic<uint64_t> last_thread_ = 0;
   std::atomic<uint64_t> raised_by_last_use_ = faults_raised();
   std::atomic<bool> only_main_thread_ = true;
 };

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <csignal>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace anyccl::python {
@@ -33,11 +34,13 @@ class CtrlCDetector {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // A press before `since` was meant for an earlier call, and is ignored.
-  static bool main_thread_missed_ctrl_c(Clock::time_point since) {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    const bool stuck = check(since);
-    PyGILState_Release(state);
+  // A stalled call asks about every 100 ms. A press before the stall was meant for an earlier call, and is ignored.
+  static bool main_thread_missed_ctrl_c() {
+    constinit thread_local Clock::time_point last_asked;
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point before = std::exchange(last_asked, now);
+    bool stuck = false;
+    enter_python([&] { stuck = check(now - before < 1s ? before : now - 100ms); });
     return stuck;
   }
 
@@ -78,9 +81,6 @@ class CtrlCDetector {
   static inline bool probe_pending = false;  // Whether the main thread has yet to run the last probe.
 };
 
-thread_local bool ctrl_c_interrupts = false;
-constinit thread_local CtrlCDetector::Clock::time_point call_began;
-
 void run_exit_actions();
 
 std::vector<std::weak_ptr<ExitAction>>& exit_actions() {
@@ -106,9 +106,8 @@ void run_exit_actions() {
 }  // namespace
 
 WithoutGil::WithoutGil() {
-  if (ctrl_c_interrupts) call_began = CtrlCDetector::Clock::now();
   ++calls_under_way;
-  state_ = PyEval_SaveThread();
+  state_ = PyGILState_Check() != 0 && !finalised.load() ? PyEval_SaveThread() : nullptr;
 }
 
 WithoutGil::~WithoutGil() {
@@ -116,21 +115,23 @@ WithoutGil::~WithoutGil() {
     --calls_under_way;
     for (;;) pause();
   }
-  PyEval_RestoreThread(state_);
+  if (state_ != nullptr) PyEval_RestoreThread(state_);
   --calls_under_way;
 }
 
 int python_interrupts(void* /*unused*/) {
   if (another_thread_is_exiting()) return 1;
   // Only the main thread handles signals, and the library's own threads must stay out of Python.
-  if (gettid() != getpid()) return ctrl_c_interrupts && CtrlCDetector::main_thread_missed_ctrl_c(call_began) ? 1 : 0;
+  if (gettid() != getpid()) return 0;
   const PyGILState_STATE state = PyGILState_Ensure();
   const bool raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
   PyGILState_Release(state);
   return raised ? 1 : 0;
 }
 
-void interrupt_on_ctrl_c() { ctrl_c_interrupts = true; }
+int python_interrupts_any_thread(void* unused) {
+  return python_interrupts(unused) != 0 || (gettid() != getpid() && CtrlCDetector::main_thread_missed_ctrl_c()) ? 1 : 0;
+}
 
 // The count comes first, so that begin_exit() either waits for this thread or is seen by it.
 void enter_python(const std::function<void()>& action) {

@@ -10,9 +10,9 @@
 
 namespace anyccl::python {
 
-// Releases the GIL for its lifetime. If another thread has begun to exit the interpreter, the destructor blocks forever
-// instead of taking the GIL back. Python would otherwise end this daemon thread by unwinding its stack, which our C++
-// frames do not survive.
+// Releases the GIL for its lifetime, if this thread holds it. If another thread has begun to exit the interpreter, the
+// destructor blocks forever instead of taking the GIL back. Python would otherwise end this daemon thread by unwinding
+// its stack, which our C++ frames do not survive.
 class WithoutGil {
  public:
   WithoutGil();
@@ -33,10 +33,9 @@ auto without_gil(Call call) {
 // The callback for anyccl_options.interrupted. On the main thread it runs Python's signal handlers, and leaves any
 // exception that they raise pending.
 int python_interrupts(void* unused);
-
-// Makes Ctrl-C interrupt the calls of this background thread if the main thread cannot react to it. That happens when
-// the main thread waits for those calls in native code, such as a future of PyTorch's.
-void interrupt_on_ctrl_c();
+// Does the same, and also lets Ctrl-C interrupt the calls of other threads if the main thread cannot react to it. That
+// happens when the main thread waits for those calls in native code, such as a future of PyTorch's.
+int python_interrupts_any_thread(void* unused);
 
 // Runs `action` with the GIL, on a thread that Python does not know. It does nothing if Python has begun to exit.
 void enter_python(const std::function<void()>& action);
@@ -79,8 +78,7 @@ class Closable {
 
   void close() {
     const std::shared_ptr<Live> live = std::move(live_);
-    if (!live) return;
-    if (live.use_count() == 1) return without_gil([&] { live->resource.reset(); });
+    if (live.use_count() <= 1) return;
     try {
       live->resource->abort();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a forked child has nothing to abort.

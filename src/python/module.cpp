@@ -11,7 +11,9 @@
 #include "python/faults.hpp"
 #include "python/gpu_waiters.hpp"
 #include "python/heap.hpp"
+#include "python/requests.hpp"
 #include "python/segments.hpp"
+#include "python/torch_bridge.hpp"
 #include "python/transport.hpp"
 
 namespace anyccl::python {
@@ -33,7 +35,7 @@ class ReadOptions {
     options_.host_memory = field<bool>("host_memory") ? 1 : 0;
     options_.nccl_comm = reinterpret_cast<void*>(field<uintptr_t>("nccl_comm"));
     options_.mpi_comm = reinterpret_cast<const void*>(field<uintptr_t>("mpi_comm"));
-    options_.interrupted = python_interrupts;
+    options_.interrupted = field<bool>("interrupts_any_thread") ? python_interrupts_any_thread : python_interrupts;
     if (!all_gather_.is_none()) {
       options_.all_gather = gather;
       options_.all_gather_context = this;
@@ -244,7 +246,6 @@ void define_functions(nb::module_& module) {
       .def("cancel_raise_in_thread", [](unsigned long thread) { PyThreadState_SetAsyncExc(thread, nullptr); })
       .def("report_unraised_fault", report_unraised_fault)
       .def("threads_in_gpu_driver", threads_in_gpu_driver)
-      .def("interrupt_on_ctrl_c", interrupt_on_ctrl_c)
       .def("version", anyccl_version)
       .def("unique_id", unique_id)
       .def("host_id", host_id)
@@ -273,5 +274,7 @@ NB_MODULE(_native, module) {
   define_mailbox(module);
   define_heap(module);
   define_transport(module);
+  define_requests(module);
+  define_torch_bridge(module);
   define_functions(module);
 }

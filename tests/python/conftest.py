@@ -5,14 +5,31 @@ import pytest
 
 import anyccl
 from drop_in_jobs import VENDORS, Jobs
-from support import EXAMPLES, torch
+from support import EXAMPLES, FAKES, torch
 
 sys.path += [str(EXAMPLES / "torch"), str(EXAMPLES / "triton")]
 os.environ.setdefault("ANYCCL_TIMEOUT", "120")
+os.environ.setdefault("ANYCCL_CACHE_DIR", str(FAKES.parents[1] / "cache"))
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 pytest.register_assert_rewrite("random_calls", "triton_checks")
 
 collect_ignore_glob = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu*.py"]
+
+
+@pytest.fixture(autouse=True)
+def _adapter_is_compiled(request):
+    """Otherwise the first ranks would compile it, and say so, inside the test."""
+    if request.path.name.startswith(("test_torch", "test_real_gpu")):
+        from anyccl.torch import _adapter
+
+        _adapter.build()
+
+
+@pytest.fixture(params=["adapter", "python_alone"])
+def has_adapter(request, monkeypatch):
+    """Runs the test on the native back end, and on the process group of machines that have no compiler."""
+    monkeypatch.setenv("ANYCCL_TORCH_ADAPTER", str(int(request.param == "adapter")))
+    return request.param == "adapter"
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import random
 import signal
 import threading
 import time
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -101,6 +102,32 @@ def check_messages(rank, size):
     return None
 
 
+def check_batches(rank, size):
+    received = torch.empty(1)
+    ring = [
+        dist.P2POp(dist.isend, torch.ones(1) * rank, (rank + 1) % size),
+        dist.P2POp(dist.irecv, received, (rank - 1) % size),
+    ]
+    sending, receiving = dist.batch_isend_irecv(ring)
+    assert sending.wait()
+    assert receiving.wait()
+    assert receiving.exception() is None
+    assert received.item() == receiving.source_rank() == (rank - 1) % size
+
+
+def check_that_ranks_may_take_different_ways(rank, size):
+    """A strided tensor goes through Python, and a plain one does not. A dropped call keeps its tensors."""
+    for dtype in (torch.uint8, torch.int8, torch.int32, torch.int64, torch.half, torch.bfloat16, torch.double):
+        data = torch.ones(4, dtype=dtype)[::2] if rank % 2 else torch.ones(2, dtype=dtype)
+        gathered = torch.empty(2 * size, dtype=dtype)
+        dist.all_reduce(data.clone(), async_op=True)
+        dist.all_reduce(data, async_op=True)
+        dist.broadcast(data, 1)
+        dist.all_gather_into_tensor(gathered, data, async_op=True)
+        dist.reduce_scatter_tensor(data, gathered, dist.ReduceOp.MAX)
+        assert data.tolist() == [size] * 2
+
+
 def check_meshes(rank, size):
     from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
 
@@ -122,7 +149,7 @@ def check_wrappers_and_overlaps(rank, size):
     dist.all_reduce(pending)
     assert pending.tolist() == [size * size] * 4
     distributed = distribute_tensor(torch.ones(8), dist.init_device_mesh("cpu", (size,)), [Replicate()])
-    with pytest.raises(anyccl.UnsupportedError, match="DTensor has no memory"):
+    with pytest.raises((anyccl.UnsupportedError, NotImplementedError), match=r"DTensor has no memory|c10d.allreduce_"):
         dist.group.WORLD.allreduce([distributed[4:]]).wait()
 
     data = torch.full([size], rank)
@@ -144,14 +171,16 @@ def check_short_forms(rank, size):
     assert value.item() == rank
 
 
-CHECKS = [check_wrappers_and_overlaps, check_short_forms]
+CHECKS = [check_wrappers_and_overlaps, check_short_forms, check_batches, check_that_ranks_may_take_different_ways]
 CHECKS += [check_objects, check_what_gloo_lacks, check_special_tensors, check_messages, check_meshes]
 
 
-def test_every_form():
+def test_every_form(has_adapter):
     def check_all():
         with process_group() as place:
             assert dist.get_backend() == "anyccl"
+            assert isinstance(dist.group.WORLD, anyccl.torch.ProcessGroupAnyccl)
+            assert (type(dist.group.WORLD) is dist.ProcessGroup) == has_adapter
             for check in CHECKS:
                 check(*place)
             with anyccl.init(group=dist.new_subgroups(2)[0]) as comm:
@@ -218,6 +247,18 @@ def check_order_of_callbacks(rank):
     assert (second.item(), third.item()) == (20, 200)
 
 
+def check_that_a_dropped_call_frees_its_tensor(rank):
+    data = torch.ones(1)
+    dropped = weakref.ref(data.untyped_storage())
+    dist.all_reduce(data, async_op=True)
+    del data
+    while True:
+        freed = torch.tensor(int(dropped() is None))
+        dist.all_reduce(freed, dist.ReduceOp.MIN)
+        if freed:
+            return
+
+
 def check_data_loader(rank):
     unfinished = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
     batches = list(torch.utils.data.DataLoader(range(8), 4, num_workers=2, multiprocessing_context="fork"))
@@ -263,9 +304,10 @@ def check_faults(rank):
         dist.all_gather([torch.ones(1)], torch.ones(1))
 
 
-def test_asynchronous_calls_and_faults():
+def test_asynchronous_calls_and_faults(has_adapter):
     def check_all():
         with process_group() as (rank, _):
+            check_that_a_dropped_call_frees_its_tensor(rank)
             for check in (check_overlap, check_hooks, check_order_of_callbacks, check_data_loader, check_faults):
                 check(rank)
 

@@ -1,7 +1,10 @@
 """The back end under PyTorch's loader, profiler, tracers and compiler."""
 
 import os
+import re
 import time
+from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,25 +12,33 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 
 import anyccl
-from support import ROOT, process_group, run_python
+from support import process_group, run_python
 
 
-def test_the_name_needs_no_import_and_pytorch_alone_does_not_load_anyccl(tmp_path):
-    (tmp_path / "anyccl_autoload").symlink_to(ROOT / "python" / "anyccl_autoload")
-    installed = tmp_path / "anyccl-0.dist-info"
-    installed.mkdir()
-    (installed / "METADATA").write_text("Name: anyccl\n")
-    (installed / "entry_points.txt").write_text("[torch.backends]\nanyccl = anyccl_autoload:register\n")
+def test_the_name_needs_no_import_and_works_without_a_compiler(tmp_path):
     script = """
         import sys, torch, torch.distributed as dist
         assert "anyccl" not in sys.modules
         assert dist.get_default_backend_for_device("cpu") == "gloo"
-        dist.init_process_group("anyccl", store=dist.HashStore(), rank=0, world_size=1)
-        dist.all_reduce(torch.ones(1))
-        print(type(dist.group.WORLD).__name__)
+        dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+        assert dist.group.WORLD.name() == "gloo" and "anyccl" not in sys.modules
+        dist.all_reduce(torch.ones(1), group=dist.new_group(backend="anyccl"))
+        print(type(dist.new_group(backend="anyccl")).__name__)
         """
-    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
-    assert run_python(script, env=environment).stdout == "ProcessGroupAnyccl\n"
+    output = run_python(script, env=os.environ | {"ANYCCL_CACHE_DIR": str(tmp_path), "CXX": "absent-compiler"})
+    assert output.stdout == "ProcessGroupAnyccl\n"
+    assert len(re.findall("anyccl goes without its adapter .*absent-compiler", output.stderr)) == 1
+
+
+def test_a_failed_compilation_leaves_its_log_and_another_pytorch_gets_another_adapter(monkeypatch):
+    from anyccl.torch import _adapter
+
+    assert _adapter.build().exists()
+    monkeypatch.setattr(torch.version, "git_version", "upgraded")
+    monkeypatch.setenv("CXX", "sh -c 'echo too old; false'")
+    with pytest.raises(anyccl.UnavailableError, match="could not be compiled") as caught:
+        _adapter.build()
+    assert Path(re.search(r"and (.*) says why", str(caught.value))[1]).read_text().endswith("too old\n")
 
 
 def check_profiler(rank):
@@ -64,7 +75,7 @@ def check_tracers(rank):
             continue
         assert graph(torch.ones(1)).item() == 4
     if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has dropped it.
-        with pytest.raises(anyccl.UnsupportedError, match="all_reduce: the trace would lack this call"):
+        with pytest.raises(RuntimeError, match=r"all_reduce: the trace would lack this call|Tried to trace"):
             torch.jit.trace(in_place, torch.ones(1))
 
         class Recorded(torch.autograd.Function):
@@ -72,7 +83,8 @@ def check_tracers(rank):
             def forward(context, data):
                 return in_place(data)
 
-        assert torch.jit.trace(lambda data: Recorded.apply(data), torch.ones(1))(torch.ones(1)).item() == 4
+        if type(dist.group.WORLD) is not dist.ProcessGroup:  # The dispatcher refuses this, for Gloo too.
+            assert torch.jit.trace(lambda data: Recorded.apply(data), torch.ones(1))(torch.ones(1)).item() == 4
     assert torch.compile(in_place, backend="aot_eager", fullgraph=True)(torch.ones(1)).item() == 4
     with FlopCounterMode(display=False):
         assert in_place(torch.ones(1)).item() == 4
@@ -87,7 +99,7 @@ def check_tensors_without_data(rank):
         with FakeTensorMode():
             fully_shard(torch.nn.Linear(4, 4), mesh=mesh)(torch.ones(4)).sum().backward()
         meta = torch.ones(2, device="meta")
-        assert dist.all_reduce(meta, async_op=True).get_future().wait()[0].shape == (2,)
+        assert dist.all_reduce(meta, async_op=True).wait()
         dist.send(meta, 1)
     dist.barrier()
 
@@ -137,16 +149,81 @@ def check_that_cuda_is_left_alone(rank):
     assert not torch.cuda.is_initialized()
 
 
+def check_deadlines(rank):
+    changed, monitored = dist.new_group(), dist.new_group()
+    dist.monitored_barrier(monitored)
+    if rank == 0:
+        getattr(dist, "set_timeout", dist.distributed_c10d._set_pg_timeout)(timedelta(seconds=0.2), changed)
+        with pytest.raises(anyccl.TimeoutError, match=r"after 0.2 s .*waiting for rank 1"):
+            dist.all_reduce(torch.ones(1), group=changed)
+        with pytest.raises(anyccl.TimeoutError, match="waiting for rank 1"):
+            dist.monitored_barrier(monitored, timedelta(seconds=0.2))
+    dist.barrier()
+
+
+def check_the_dispatcher(rank):
+    from torch.distributed.tensor.debug import CommDebugMode
+
+    data = torch.ones(2)
+    with CommDebugMode() as mode:
+        dist.all_reduce(data)
+        dist.broadcast(data, 0)
+    assert mode.get_comm_counts() == {torch.ops.c10d.allreduce_: 1, torch.ops.c10d.broadcast_: 1}
+    data += rank
+    _, work = torch.ops.c10d.broadcast_([data], dist.group.WORLD.boxed(), 1, 0)
+    dist.Work.unbox(work).wait()
+    assert data.tolist() == [3, 3]
+
+
+def check_built_in_hooks(rank):
+    for hook in (dist.BuiltinCommHookType.ALLREDUCE, dist.BuiltinCommHookType.FP16_COMPRESS):
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        model._register_builtin_comm_hook(hook)
+        model(torch.tensor([2.0 * rank + 1])).backward()
+        assert model.module.weight.grad.item() == 2
+
+
+def check_mixed_names(rank):
+    group = dist.new_group(backend="cpu:anyccl,cuda:gloo")
+    assert type(group._get_backend(torch.device("cuda"))) is dist.ProcessGroupGloo
+    with pytest.raises(anyccl.MismatchError):
+        dist.all_reduce(torch.ones(rank + 1), group=group)
+
+
+def check_split_and_shrink(rank):
+    def sum_over(group):
+        data = torch.tensor([rank + 1])
+        group.allreduce([data]).wait()
+        return data.item()
+
+    c10d = dist.distributed_c10d
+    to_shrink = {flags: dist.new_group() for flags in (c10d.SHRINK_DEFAULT, c10d.SHRINK_ABORT)}
+    if torch.__version__ < "2.12":  # Its function needs a GPU, for Gloo too.
+        alone, both = (dist.group.WORLD.split_group(ranks, group_name=f"{ranks}") for ranks in ([1], [0, 1]))
+    else:
+        alone, both = (dist.split_group(split_ranks=[ranks]) for ranks in ([1], [0, 1]))
+    assert sum_over(both) == 3
+    assert sum_over(alone) == 2 if rank == 1 else not isinstance(alone, dist.ProcessGroup)
+
+    for flags, group in to_shrink.items():
+        if rank == 1:
+            smaller = dist.shrink_group([0], group, flags)
+            assert (smaller.rank(), smaller.size(), sum_over(smaller)) == (0, 1, 2)
+            dist.destroy_process_group(smaller)
+    dist.barrier()
+
+
 CHECKS = [check_profiler, check_tracers, check_tensors_without_data, check_graphs_wait_for_eager_calls]
-CHECKS += [check_keywords, check_that_cuda_is_left_alone]
+CHECKS += [check_keywords, check_deadlines, check_that_cuda_is_left_alone]
+NATIVE_CHECKS = [check_the_dispatcher, check_built_in_hooks, check_mixed_names, check_split_and_shrink]
 
 
-def test_features(monkeypatch):
+def test_features(monkeypatch, has_adapter):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
     def check_all():
         with process_group() as (rank, _):
-            for check in CHECKS:
+            for check in CHECKS + (NATIVE_CHECKS if has_adapter else []):
                 check(rank)
 
     anyccl.spawn(check_all, 2)

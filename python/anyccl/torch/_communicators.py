@@ -9,7 +9,7 @@ import torch
 
 import anyccl
 from anyccl import _store_bootstrap
-from anyccl._create import init_on_transport
+from anyccl._create import init_for_process_group
 from anyccl.torch import _gloo
 from anyccl.torch._gloo import GlooMailbox
 from anyccl.torch._gloo_transport import GlooTransport
@@ -23,29 +23,18 @@ _GRACE = 5.0  # Seconds to wait for calls that nobody has waited for. Waiting lo
 class GroupCommunicators:
     """Creates the communicators for CPU tensors at once, and those for GPU tensors when they are first needed."""
 
-    def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
+    def __init__(self, store: Any, rank: int, size: int, timeout: float, comm: anyccl.Communicator | None) -> None:
+        """`comm` is the CPU communicator, if the ranks share a host and have one already."""
         self.timeout = timeout
-        self._store = store
+        self.store = store
         self._rank = rank
         self._size = size
         self._gpus: dict[int | None, GpuRunner] = {}
         self._transport: GlooTransport | None = None
         self._connecting = threading.Lock()
-        peer_info = f"{anyccl.host_id()} {anyccl.unique_id()}".encode()
-        table = [entry.decode().split() for entry in self._all_gather("cpu", rank, size, peer_info)]
-        hosts, job = [host for host, _ in table], table[0][1]
-        if len(set(hosts)) == 1:
-            comm = anyccl.init(backend="shm", rank=rank, size=size, id=job, timeout=timeout)
-            self.host, self.messages = HostRunner(comm), HostMessages(comm.mailbox())
-        else:
-            # A fault closes the collectives' connections, so the tagged messages have their own.
-            self._transport = GlooTransport(_gloo.connect(store, f"{job}/collectives", rank, size, timeout))
-            mailbox = GlooMailbox(_gloo.connect(store, f"{job}/messages", rank, size, timeout), timeout)
-            comm = init_on_transport(
-                self._transport, rank, size, timeout, lambda mine: self._all_gather("hosts", rank, size, mine)
-            )
-            comm.barrier()  # Rank 0 may serve the store, and so must not leave while the others still read it.
-            self.host, self.messages = HostRunner(comm), HostMessages(mailbox)
+        comm, mailbox = self._connect_hosts() if comm is None else (comm, comm.mailbox())
+        self.host = HostRunner(comm)
+        self.messages = HostMessages(mailbox, self.host.bridge)
         _live.append(self)
 
     def gpu(self, device: torch.device, peer: int | None = None) -> GpuRunner:
@@ -78,17 +67,24 @@ class GroupCommunicators:
 
     def stop_other_threads(self) -> None:
         """Ends a call across hosts that a daemon thread is in. That thread cannot reach Gloo once Python exits."""
-        if self._transport is not None and self.host.calling_thread not in (None, threading.get_ident()):
+        if self._transport is not None and self.host.comm._native.is_in_use:
             self.host.comm.abort()
             self._transport.cancel()
 
+    def is_open(self) -> bool:
+        return self in _live
+
+    def abort(self) -> None:
+        for endpoint in self._endpoints():
+            endpoint.abort()
+
     def close(self, abort: bool) -> None:
-        if self not in _live:
+        if not self.is_open():
             return
         _live.remove(self)
         try:
-            for endpoint in self._endpoints() if abort else ():
-                endpoint.abort()
+            if abort:
+                self.abort()
             self.drain(None)
         finally:
             for endpoint in self._endpoints():
@@ -100,7 +96,25 @@ class GroupCommunicators:
         return [self.host.comm, self.messages.mailbox, *(runner.comm for runner in self._gpus.values())]
 
     def _all_gather(self, name: str, rank: int, size: int, mine: bytes) -> list[bytes]:
-        return _store_bootstrap.all_gather(self._store, name, rank, size, mine, self.timeout)
+        return _store_bootstrap.all_gather(self.store, name, rank, size, mine, self.timeout)
+
+    def _connect_hosts(self) -> tuple[anyccl.Communicator, anyccl.Mailbox | GlooMailbox]:
+        store, rank, size, timeout = self.store, self._rank, self._size, self.timeout
+        peer_info = f"{anyccl.host_id()} {anyccl.unique_id()}".encode()
+        table = [entry.decode().split() for entry in self._all_gather("cpu", rank, size, peer_info)]
+        hosts, job = [host for host, _ in table], table[0][1]
+        mailbox = None
+        if len(set(hosts)) > 1:
+            # A fault closes the collectives' connections, so the tagged messages have their own.
+            self._transport = GlooTransport(_gloo.connect(store, f"{job}/collectives", rank, size, timeout))
+            mailbox = GlooMailbox(_gloo.connect(store, f"{job}/messages", rank, size, timeout), timeout)
+        comm = init_for_process_group(
+            rank, size, timeout, job, self._transport, lambda mine: self._all_gather("hosts", rank, size, mine)
+        )
+        if mailbox is None:
+            return comm, comm.mailbox()
+        comm.barrier()  # Rank 0 may serve the store, and so must not leave while the others still read it.
+        return comm, mailbox
 
     def _connect_gpu(self, device: torch.device, peer: int | None) -> GpuRunner:
         if device.type != "cuda":
@@ -122,6 +136,8 @@ class GroupCommunicators:
                 if peer is not None and comm.backend == "hybrid":
                     # Our own kernels get their memory at a first collective, and a pair makes no other.
                     comm.barrier(stream=runner.stream)
+                if peer is None:
+                    self.host.bridge.set_gpu(comm._native, device.index)
                 self._gpus[peer] = runner
         return self._gpus[peer]
 
@@ -143,8 +159,6 @@ def _forget_after_fork() -> None:
 
     They are kept alive, because Gloo's destructor would wait for threads that the child does not have.
     """
-    for comms in _live:
-        comms.host.reset_thread_state()
     _inherited.extend(_live)
     _live.clear()
 

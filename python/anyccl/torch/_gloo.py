@@ -53,13 +53,11 @@ def _ranks(peer: int | None) -> list[int]:
 
 @contextlib.contextmanager
 def _translated(activity: str, peer: int | None = None) -> Iterator[None]:
+    """Our waits give Gloo no deadline, so its every error is a connection that has closed."""
     try:
         yield
     except RuntimeError as error:
-        timed_out = "timed out" in str(error).lower() or "timeout" in str(error).lower()
-        what = "a rank on another host did not come in time" if timed_out else "lost a rank"
-        kind = _errors.TimeoutError if timed_out else _errors.PeerLostError
-        raise kind(f"{what}, in {activity}. Gloo says: {error}", _ranks(peer)) from None
+        raise _errors.PeerLostError(f"lost a rank, in {activity}. Gloo says: {error}", _ranks(peer)) from None
 
 
 def close_connections(gloo: Any) -> None:

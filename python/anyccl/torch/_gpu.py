@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from anyccl import _native
 from anyccl._communicator import Communicator
 from anyccl._errors import Error
-from anyccl._stopwatch import Stopwatch
-from anyccl.torch._work import NO_TIMEOUT, Work, reentered, wait_timed_out
+from anyccl.torch._work import NO_TIMEOUT, Work, wait_at_most
 
 
 class GpuRunner:
@@ -24,25 +24,18 @@ class GpuRunner:
         self.comm = comm
         self.device = device
         self.stream = torch.cuda.Stream(device)
-        self._call_guard = threading.RLock()
-        self._in_call = False  # Under the guard, only a signal handler that interrupts a call can see this set.
+        self._in_use_lock = threading.RLock()
         # PyTorch's allocator does not know that our stream uses a call's tensors. So references to them are kept here
         # until the call has finished, or until the caller's stream has been made to wait for it.
         self._in_use: collections.deque[tuple[torch.cuda.Event, list[object]]] = collections.deque()
         self._fault_was_raised = False
 
     def run(self, call: Callable[..., object], *arguments: Any) -> None:
-        with self._call_guard:
-            if self._in_call:
-                raise reentered()
-            try:
-                self._in_call = True
-                call(self.comm, *arguments)
-            except Error:
-                self.check()
-                raise
-            finally:
-                self._in_call = False
+        try:
+            _native.run_locked(self.comm._native, call, self.comm, *arguments)
+        except Error:
+            self.check()
+            raise
 
     def start(self, result: Sequence[Tensor], call: Callable[..., object], *arguments: Any) -> Work:
         self.stream.wait_stream(torch.cuda.current_stream(self.device))
@@ -50,7 +43,7 @@ class GpuRunner:
             self.run(call, *arguments)
             work = StreamWork(self, result, arguments)
             if not torch.cuda.is_current_stream_capturing():
-                with self._call_guard:
+                with self._in_use_lock:
                     while self._in_use and self._in_use[0][0].query():
                         self._in_use.popleft()
                     self._in_use.append((work.event, work.arguments))
@@ -100,8 +93,8 @@ class StreamWork(Work):
         return bool(self.event.query())
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
-        if timeout and not Stopwatch().poll(self.event.query, timeout.total_seconds()):
-            raise wait_timed_out(timeout)
+        if timeout:
+            wait_at_most(timeout, self.event.query)
         self._runner.check()
         torch.cuda.current_stream(self._runner.device).wait_event(self.event)
         self.arguments.clear()

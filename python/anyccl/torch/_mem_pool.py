@@ -6,7 +6,7 @@ import torch
 
 from anyccl import _native
 from anyccl._errors import InvalidArgumentError
-from anyccl.torch._group import group_of
+from anyccl.torch._calls import runner_of
 
 # Some releases of PyTorch keep only a bare pointer to a pool's allocator, and tensors may outlive their pool.
 _allocators: dict[tuple[int, int], Any] = {}
@@ -20,7 +20,7 @@ def mem_pool(group: Any = None, bytes: int = 512 << 20) -> "torch.cuda.MemPool":
     """
     if bytes <= 0:
         raise InvalidArgumentError(f"mem_pool: `bytes` cannot be {bytes}")
-    runner = group_of("mem_pool", group).runner(torch.device("cuda", torch.cuda.current_device()))
+    runner = runner_of("mem_pool", group, torch.device("cuda", torch.cuda.current_device()))
     made: list[_native.Segments] = []
     runner.run(lambda comm: made.append(_native.Segments(comm._native, bytes)))
     functions = made[0].functions()

@@ -1,18 +1,17 @@
 """Point-to-point calls."""
 
-import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-import torch.distributed as dist
 from torch import Tensor
 
 import anyccl
+from anyccl import _native
 from anyccl._stopwatch import Stopwatch
 from anyccl.torch._collectives import copy_all
 from anyccl.torch._gloo import GlooMailbox, GlooRequest
-from anyccl.torch._work import NO_TIMEOUT, Work, wait_timed_out
+from anyccl.torch._work import NO_TIMEOUT, Work, wait_at_most
 
 
 class Message(NamedTuple):
@@ -27,27 +26,14 @@ def exchange(comm: anyccl.Communicator, messages: Sequence[Message]) -> None:
             (comm.send if sends else comm.recv)(tensor, peer)
 
 
-def enclosing_batch_size() -> int:
-    """Returns the number of operations in the `batch_isend_irecv` that is making this call, or 0 outside one.
-
-    NCCL deadlocks unless a batch runs as one group. Older releases of PyTorch do not tell a back end written in Python
-    that a batch has begun, so this looks for the function among its callers.
-    """
-    frame = sys._getframe(1)
-    for _ in range(6):
-        if frame.f_code is dist.batch_isend_irecv.__code__:
-            return len(frame.f_locals["p2p_op_list"])
-        if frame.f_back is None:
-            break
-        frame = frame.f_back
-    return 0
-
-
 class HostMessages:
     """Sends and receives tagged messages. A GPU tensor goes through a copy on the host, because NCCL has no tags."""
 
-    def __init__(self, mailbox: anyccl.Mailbox | GlooMailbox) -> None:
+    def __init__(self, mailbox: anyccl.Mailbox | GlooMailbox, bridge: _native.TorchBridge) -> None:
         self.mailbox = mailbox
+        self._bridge = bridge
+        if isinstance(mailbox, anyccl.Mailbox):
+            bridge.set_mailbox(mailbox._native)
         self._open_sends: set[MessageWork] = set()
         self._prune_at = 16
 
@@ -70,12 +56,15 @@ class HostMessages:
         for send in list(self._open_sends):
             stopwatch.poll(send.is_completed, grace)
         self._open_sends.clear()
+        stopwatch.poll(lambda: not self._bridge.has_open_sends(), grace)
         if isinstance(self.mailbox, GlooMailbox):
             self.mailbox.abort()
 
 
 class MessageWork(Work):
-    def __init__(self, request: anyccl.Request | GlooRequest, tensor: Tensor, on_host: Tensor | None) -> None:
+    def __init__(
+        self, request: anyccl.Request | _native.Request | GlooRequest, tensor: Tensor, on_host: Tensor | None
+    ) -> None:
         super().__init__([tensor])
         self.registry: set[MessageWork] | None = None
         self._request = request
@@ -88,8 +77,8 @@ class MessageWork(Work):
         return done
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
-        if timeout and not Stopwatch().poll(self.is_completed, timeout.total_seconds()):
-            raise wait_timed_out(timeout)
+        if timeout:
+            wait_at_most(timeout, self.is_completed)
         self._request.wait()
         if self._on_host is not None:
             self._bring_to_gpu()

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from anyccl._communicator import Communicator
-from anyccl.torch._group import group_of
+from anyccl.torch._calls import runner_of
 
 _OPERATOR = "anyccl::all_reduce_rms_norm"
 
@@ -81,7 +81,7 @@ def _run(
         )
 
     group = dist.distributed_c10d._resolve_process_group(group_name) if group_name else None  # type: ignore[arg-type,attr-defined,unused-ignore]
-    group_of("all_reduce_rms_norm", group).runner(tensor.device).run(call)
+    runner_of("all_reduce_rms_norm", group, tensor.device).run(call)
 
 
 torch.library.define(

@@ -1,7 +1,7 @@
 """The Work objects that PyTorch gets for asynchronous calls."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from anyccl import _errors
+from anyccl._stopwatch import Stopwatch
 
 NO_TIMEOUT = timedelta(0)
 
@@ -94,13 +95,8 @@ class AllWork(Work):
         return all(work.is_completed() for work in self._works)
 
 
-def reentered() -> _errors.InvalidArgumentError:
-    return _errors.InvalidArgumentError(
-        "this thread is already in a call of the process group; a signal handler needs a group of its own"
-    )
-
-
-def wait_timed_out(timeout: timedelta) -> _errors.TimeoutError:
-    return _errors.TimeoutError(
-        f"wait() timed out after {timeout.total_seconds():g} s; the call goes on under its process group's deadline"
-    )
+def wait_at_most(timeout: timedelta, is_completed: Callable[[], bool]) -> None:
+    if not Stopwatch().poll(is_completed, timeout.total_seconds()):
+        raise _errors.TimeoutError(
+            f"wait() timed out after {timeout.total_seconds():g} s; the call goes on under its process group's deadline"
+        )
