@@ -19,7 +19,7 @@ namespace {
 using Variables = std::map<std::string, std::string>;
 
 struct ExecArguments {
-  std::string replace = "nccl";
+  std::string replace = "nccl,gloo";
   bool deterministic = false;
   std::optional<std::string> timeout;
   std::optional<std::string> report;
@@ -48,12 +48,16 @@ void add_preload(Variables& variables) {
 }
 
 Variables variables_for(const ExecArguments& given) {
-  for (const std::string& name : base::split(given.replace, ',')) {
-    if (name != "nccl" && name != "rccl")
-      throw UsageError("--replace takes nccl, which stands for RCCL too, and not '" + name + "'");
-  }
   Variables variables;
-  add_preload(variables);
+  for (const std::string& name : base::split(given.replace, ',')) {
+    if (name == "nccl" || name == "rccl") {
+      add_preload(variables);
+    } else if (name == "gloo") {
+      variables["ANYCCL_REPLACE_GLOO"] = "1";  // The Python package reads it when PyTorch is imported.
+    } else {
+      throw UsageError("--replace takes nccl, which stands for RCCL too, and gloo, but not '" + name + "'");
+    }
+  }
   if (given.deterministic) variables["ANYCCL_DETERMINISTIC"] = "1";
   if (given.timeout) {
     if (!(base::parse_number<double>(*given.timeout).value_or(0) > 0))
@@ -94,9 +98,10 @@ Command exec_command() {
   const auto given = std::make_shared<ExecArguments>();
   return {
       .name = "exec",
-      .summary = "Run an unchanged program, or its launcher, with anyccl in place of NCCL or RCCL",
+      .summary = "Run an unchanged program, or its launcher, with anyccl in place of NCCL, RCCL and Gloo",
       .example = "anyccl exec -- torchrun --nproc-per-node 8 train.py",
-      .flags = {{"--replace", "LIST", "What to stand in for: nccl, which includes RCCL (nccl)", &given->replace},
+      .flags = {{"--replace", "LIST", "What to stand in for: nccl, which includes RCCL, and PyTorch's gloo (nccl,gloo)",
+                 &given->replace},
                 {"--deterministic", "", "Give every floating-point reduction fixed bits, or refuse it",
                  &given->deterministic},
                 {"--timeout", "SECONDS", "How long a call may wait for a rank (ANYCCL_TIMEOUT, or 600)",
