@@ -25,15 +25,15 @@ from anyccl._errors import InvalidArgumentError, UnavailableError
 
 _MODULE = "anyccl_adapter"
 _SOURCES = Path(__file__).parent / "adapter"
-_SWITCH = "ANYCCL_TORCH_ADAPTER"
+SWITCH = "ANYCCL_TORCH_ADAPTER"
 
 
 @functools.cache
 def load() -> ModuleType | None:
     """Returns the adapter's module. It returns None if that is turned off, and also warns if it cannot be had."""
-    setting = os.environ.get(_SWITCH) or "1"
+    setting = os.environ.get(SWITCH) or "1"
     if setting not in ("0", "1"):
-        raise InvalidArgumentError(f"{_SWITCH} is '{setting}'; expected 0 or 1")
+        raise InvalidArgumentError(f"{SWITCH} is '{setting}'; expected 0 or 1")
     if setting == "0":
         return None
     try:
@@ -43,7 +43,7 @@ def load() -> ModuleType | None:
         module = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(module)
     except (UnavailableError, OSError, ImportError) as error:
-        message = f"anyccl goes without its adapter for PyTorch: {error}. Set {_SWITCH}=0 if that is what you want."
+        message = f"anyccl goes without its adapter for PyTorch: {error}. Set {SWITCH}=0 if that is what you want."
         warnings.warn(message, stacklevel=1)
         return None
     return module

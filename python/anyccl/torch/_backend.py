@@ -1,5 +1,6 @@
 """The Python half of the native back end, which adapter/adapter.cpp calls."""
 
+import os
 from collections.abc import Sequence
 from datetime import timedelta
 from types import ModuleType
@@ -26,10 +27,10 @@ _SHRINK_ABORT = 1  # PyTorch's flag for ending the calls that are under way.
 
 def create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     """PyTorch calls this for each group that asks for "anyccl"."""
-    adapter = _adapter.load()
+    # The adapter has never run on a GPU, and so it serves GPU tensors only on request.
+    adapter = _adapter.load() if "cuda" not in usable_devices() or os.environ.get(_adapter.SWITCH) else None
     if adapter is None:
         return ProcessGroupAnyccl(store, rank, size, timeout)
-    usable_devices()
     return native_backend(adapter, NAME, connect(store, rank, size, timeout))
 
 
