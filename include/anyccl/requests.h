@@ -38,8 +38,9 @@ ANYCCL_API anyccl_status anyccl_request_test(anyccl_request* request, int* done)
 ANYCCL_API anyccl_status anyccl_request_wait(anyccl_request* request, int* peer);
 /* Has `callback` called when the request has finished, or calls it now if it has. A request takes one callback, and
  * that of a mailbox none.
- * The callback may make calls on the communicator. They come after exactly those that had been posted when it was set,
- * and so have the same place on all ranks. The communicator's other calls wait until it returns. */
+ * The callback may make calls on the communicator. They come after the calls that had been posted when it was set, and
+ * after those of the callbacks that had been set, and so have the same place on all ranks. The communicator's other
+ * calls wait until it returns. */
 ANYCCL_API anyccl_status anyccl_request_set_callback(anyccl_request* request, void (*callback)(void* context),
                                                      void* context);
 /* Releases the handle. An unfinished call goes on, and still uses its buffers. NULL is allowed. */

@@ -3,38 +3,57 @@
 #include <unistd.h>
 
 #include <optional>
+#include <utility>
 
 #include "base/scope_exit.hpp"
 
 namespace anyccl::python {
 namespace {
 
-// Calls the Python function, and releases the reference that `context` owns. This may be a thread that is waiting for
-// another request, or anyccl's own. On the main thread an exception is left pending for the wait to raise, as that of a
-// signal handler is.
+constinit thread_local bool exception_left_pending = false;
+
+// A Python function that libanyccl will call once, from a thread that waits for another request or from its own.
+struct Deferred {
+  PyObject* function;
+  // A posted function has this set. If the function does not run to its end, the rank is out of step with its peers.
+  anyccl_comm* comm;
+};
+
+// On the main thread, signal handlers may raise at any point. Their exception is left pending for the wait to raise.
 void call_once(void* context) {
+  const std::unique_ptr<Deferred> deferred(static_cast<Deferred*>(context));
   reenter_python([&] {
+    const nb::object function = nb::steal(deferred->function);
     std::optional<nb::python_error> pending;
-    if (PyErr_Occurred() != nullptr) pending.emplace();
-    try {
-      nb::steal(static_cast<PyObject*>(context))();
-    } catch (nb::python_error& error) {
-      if (gettid() != getpid()) {
-        error.discard_as_unraisable("a background call of anyccl");
-      } else if (!pending) {
-        pending.emplace(std::move(error));
+    if (PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0) pending.emplace();
+    // A callback settles a future, and is tried again because somebody may be waiting for that.
+    for (int tries = deferred->comm != nullptr ? 1 : 2; tries > 0; --tries) {
+      try {
+        function();
+        break;
+      } catch (nb::python_error& error) {
+        if (deferred->comm != nullptr) anyccl_comm_abort(deferred->comm);
+        if (gettid() != getpid()) {
+          error.discard_as_unraisable("a background call of anyccl");
+        } else if (!pending) {
+          pending.emplace(std::move(error));
+        }
       }
     }
-    if (pending) pending->restore();
+    if (!pending) return;
+    pending->restore();
+    exception_left_pending = true;
   });
 }
 
-// Gives `take` a reference to the function, for call_once.
+// Gives `take` the context for call_once.
 template <class Take>
-void hand_over(const nb::callable& function, Take take) {
-  PyObject* const context = function.inc_ref().ptr();
+void hand_over(const nb::callable& function, anyccl_comm* comm, Take take) {
+  auto* const context = new Deferred{function.inc_ref().ptr(), comm};
   const anyccl_status status = without_gil([&] { return take(context); });
-  if (status != ANYCCL_OK) function.dec_ref();
+  if (status == ANYCCL_OK) return;
+  delete context;
+  function.dec_ref();
   check(status);
 }
 
@@ -45,7 +64,8 @@ void raise_pending() {
 NativeRequest post_function(const NativeCommunicator& self, const nb::callable& function) {
   const std::shared_ptr<Communicator> comm = self.use();
   anyccl_request* request = nullptr;
-  hand_over(function, [&](void* context) { return anyccl_post_function(comm->get(), call_once, context, &request); });
+  hand_over(function, comm->get(),
+            [&](void* context) { return anyccl_post_function(comm->get(), call_once, context, &request); });
   return {request, comm};
 }
 
@@ -60,6 +80,8 @@ void run_locked(const NativeCommunicator& self, nb::handle function, const nb::a
 
 }  // namespace
 
+bool may_have_pending_exception() noexcept { return std::exchange(exception_left_pending, false); }
+
 bool NativeRequest::test() const noexcept {
   int done = 0;
   // A forked child is refused, and its wait would then fail at once.
@@ -72,7 +94,8 @@ anyccl_status NativeRequest::wait(int* peer) const noexcept {
 }
 
 void NativeRequest::set_callback(const nb::callable& callback) const {
-  hand_over(callback, [&](void* context) { return anyccl_request_set_callback(request_.get(), call_once, context); });
+  hand_over(callback, nullptr,
+            [&](void* context) { return anyccl_request_set_callback(request_.get(), call_once, context); });
   raise_pending();
 }
 

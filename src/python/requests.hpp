@@ -24,6 +24,10 @@ class NativeRequest {
   std::weak_ptr<void> owner_;
 };
 
+// Whether a posted function or a callback has left an exception pending on this thread since this was last asked. It
+// does not need the GIL.
+bool may_have_pending_exception() noexcept;
+
 void define_requests(nb::module_& module);
 
 }  // namespace anyccl::python

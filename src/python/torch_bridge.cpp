@@ -19,7 +19,7 @@ class BridgedRequest final : public adapter::Request {
   BridgedRequest(anyccl_request* request, std::weak_ptr<void> owner) : request_(request, std::move(owner)) {}
 
   bool test() noexcept override { return request_.test(); }
-  bool wait() noexcept override { return request_.wait(nullptr) == ANYCCL_OK; }
+  bool wait() noexcept override { return request_.wait(nullptr) == ANYCCL_OK && !may_have_pending_exception(); }
   PyObject* to_python() override { return nb::cast(request_, nb::rv_policy::copy).release().ptr(); }
 
  private:
@@ -65,8 +65,9 @@ class TorchBridge final : public adapter::Bridge {
     if (comm == nullptr) return false;
     const WithoutGil released;
     if (anyccl_comm_lock(comm->get()) != ANYCCL_OK) return false;
-    // Taking the lock has run the posted calls, one of which may have diverted this.
-    const bool ran = (gpu != kCpu || !diverted_) && anyccl_submit(comm->get(), &call) == ANYCCL_OK;
+    // Taking the lock has run the posted calls, one of which may have been refused or interrupted.
+    const bool may_run = gpu != kCpu || (!diverted_ && !may_have_pending_exception());
+    const bool ran = may_run && anyccl_submit(comm->get(), &call) == ANYCCL_OK;
     anyccl_comm_unlock(comm->get());
     return ran;
   }

@@ -16,19 +16,25 @@ pytest.register_assert_rewrite("random_calls", "triton_checks")
 collect_ignore_glob = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu*.py"]
 
 
+def compile_adapter():
+    """Otherwise the first ranks would compile it, and say so, inside the test."""
+    from anyccl.torch import _adapter
+
+    _adapter.build()
+
+
 @pytest.fixture(autouse=True)
 def _adapter_is_compiled(request):
-    """Otherwise the first ranks would compile it, and say so, inside the test."""
-    if request.path.name.startswith(("test_torch", "test_real_gpu")):
-        from anyccl.torch import _adapter
-
-        _adapter.build()
+    if request.path.name.startswith("test_torch"):
+        compile_adapter()
 
 
 @pytest.fixture(params=["adapter", "python_alone"])
 def has_adapter(request, monkeypatch):
     """Runs the test on the native back end, and on the process group of machines that have no compiler."""
     monkeypatch.setenv("ANYCCL_TORCH_ADAPTER", str(int(request.param == "adapter")))
+    if request.param == "adapter":
+        compile_adapter()
     return request.param == "adapter"
 
 

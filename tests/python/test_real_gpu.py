@@ -91,7 +91,7 @@ def test_tensors_on_their_frameworks_stream(check):
     anyccl.spawn(work, 2)
 
 
-def test_random_calls_give_what_gloo_gives():
+def test_random_calls_give_what_gloo_gives(has_adapter):
     def compare():
         device = share_the_gpu()
         with process_group(device_id=device) as (rank, _):
@@ -121,7 +121,7 @@ def test_random_calls_give_what_gloo_gives():
     anyccl.spawn(compare, 3)
 
 
-def test_our_own_kernels_serve_pytorch():
+def test_our_own_kernels_serve_pytorch(has_adapter):
     def compare():
         device = share_the_gpu()
         os.environ["ANYCCL_BACKEND"] = "direct"
@@ -141,7 +141,7 @@ def test_our_own_kernels_serve_pytorch():
     anyccl.spawn(compare, 2)
 
 
-def test_tensors_from_the_pool():
+def test_tensors_from_the_pool(has_adapter):
     def read_sum(tensor):
         dist.all_reduce(tensor)
         return tensor[0].item()
@@ -169,7 +169,7 @@ def test_tensors_from_the_pool():
     anyccl.spawn(work, 2)
 
 
-def test_training_matches_pytorchs_nccl():
+def test_training_matches_pytorchs_nccl(has_adapter):
     def train():
         device = share_the_gpu()
         with process_group():
@@ -180,7 +180,7 @@ def test_training_matches_pytorchs_nccl():
         assert ours[-1] < 0.8 * ours[0]
 
 
-def test_a_stopped_rank_ends_in_an_error():
+def test_a_stopped_rank_ends_in_an_error(has_adapter):
     def work():
         data = torch.ones(8, device=share_the_gpu())
         with process_group() as (rank, _):

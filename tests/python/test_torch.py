@@ -178,7 +178,7 @@ CHECKS += [check_objects, check_what_gloo_lacks, check_special_tensors, check_me
 def test_every_form(has_adapter):
     def check_all():
         with process_group() as place:
-            assert dist.get_backend() == "anyccl"
+            assert dist.get_backend() == dist.group.WORLD.name() == "anyccl"
             assert isinstance(dist.group.WORLD, anyccl.torch.ProcessGroupAnyccl)
             assert (type(dist.group.WORLD) is dist.ProcessGroup) == has_adapter
             for check in CHECKS:
@@ -259,6 +259,28 @@ def check_that_a_dropped_call_frees_its_tensor(rank):
             return
 
 
+def check_that_a_signal_skips_no_call(rank):
+    """The handler raises while rank 0's thread runs the queue, with a call in Python still to come."""
+
+    def give_up(*_):
+        raise InterruptedError
+
+    group, signals = dist.new_group(), dist.new_group()
+    plain, strided, last = torch.ones(1), torch.full([4], 10.0)[::2], torch.full([2], 1000.0)
+    signal.signal(signal.SIGALRM, give_up)
+    dist.barrier(signals)
+    with contextlib.suppress(InterruptedError, anyccl.AbortedError):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.01) if rank == 0 else time.sleep(0.03)
+            works = [dist.all_reduce(data, group=group, async_op=True) for data in (plain, strided)]
+            dist.all_reduce(last, group=group) if rank == 0 else works[1].wait()
+            assert strided.tolist() == [20, 20]
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    group.abort()
+    dist.barrier(signals)
+
+
 def check_data_loader(rank):
     unfinished = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
     batches = list(torch.utils.data.DataLoader(range(8), 4, num_workers=2, multiprocessing_context="fork"))
@@ -308,6 +330,7 @@ def test_asynchronous_calls_and_faults(has_adapter):
     def check_all():
         with process_group() as (rank, _):
             check_that_a_dropped_call_frees_its_tensor(rank)
+            check_that_a_signal_skips_no_call(rank)
             for check in (check_overlap, check_hooks, check_order_of_callbacks, check_data_loader, check_faults):
                 check(rank)
 

@@ -56,10 +56,15 @@ def test_a_group_is_ours_only_if_all_its_ranks_are_under_exec():
         pair = dist.new_group([1, 2])
         if rank != 0:
             assert is_ours(pair)
+            assert pair._get_backend(torch.device("cpu")).options._timeout == dist.default_pg_timeout
+            pair.monitored_barrier()
             try:
                 dist.all_reduce(torch.ones(rank), group=pair)
             except RuntimeError as error:
                 os.write(1, str(error)[:14].encode())
+        import torch.testing._internal.distributed.fake_pg
+        with_plug_in = dist.new_group([1, 2], backend="cpu:gloo,cuda:fake")
+        assert rank == 0 or type(with_plug_in._get_backend(torch.device("cpu"))) is dist.ProcessGroupGloo
         dist.barrier()
         dist.destroy_process_group()
         """

@@ -1,5 +1,6 @@
 #include "anyccl/requests.h"
 
+#include <algorithm>
 #include <array>
 #include <future>
 #include <random>
@@ -107,6 +108,35 @@ TEST(Requests, ACallbacksCallsHaveTheSamePlaceWhetherOrNotItsRequestHadFinished)
     if (comm.rank() == 0) signals.wait(signals.send(none, 1));
     check(wait_for(last));
     for (const std::vector<int>& sums : data) EXPECT_THAT(sums, Each(2));
+  });
+}
+
+TEST(Requests, CallbacksMakeTheirCallsInTheOrderInWhichTheyWereSet) {
+  platform_named("shm").run(2, [](Communicator& comm) {
+    Mailbox signals(comm);
+    std::array<int, 0> none = {};
+    std::array<size_t, 3> order = {0, 1, 2};
+    do {
+      // Rank 0 sets its callbacks before any request has finished, and rank 1 after all have.
+      std::array<std::array<int, 1>, 3> unused = {};
+      std::vector<Posted> requests;
+      if (comm.rank() == 1) signals.wait(signals.recv(none, 0));
+      requests.reserve(unused.size());
+      for (auto& data : unused) requests.push_back(post_sum(comm, data));
+      if (comm.rank() == 1) check(wait_for(requests.back()));
+      std::array<std::function<void()>, 3> callbacks;
+      std::vector<size_t> ran;
+      for (const size_t index : order) {
+        callbacks[index] = [&, index] {
+          comm.barrier();
+          ran.push_back(index);
+        };
+        check(anyccl_request_set_callback(requests[index].get(), call_function, &callbacks[index]));
+      }
+      if (comm.rank() == 0) signals.wait(signals.send(none, 1));
+      check(anyccl_comm_flush(comm.get(), 0));
+      EXPECT_THAT(ran, testing::ElementsAreArray(order));
+    } while (std::ranges::next_permutation(order).found);
   });
 }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._distributed_c10d import PrefixStore
+from torch._C._distributed_c10d import DebugLevel, PrefixStore, get_debug_level
 
 from anyccl import _native
 from anyccl.torch import _adapter
@@ -28,7 +28,9 @@ _SHRINK_ABORT = 1  # PyTorch's flag for ending the calls that are under way.
 def create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     """PyTorch calls this for each group that asks for "anyccl"."""
     # The adapter has never run on a GPU, and so it serves GPU tensors only on request.
-    adapter = _adapter.load() if "cuda" not in usable_devices() or os.environ.get(_adapter.SWITCH) else None
+    wanted = "cuda" not in usable_devices() or os.environ.get(_adapter.SWITCH)
+    # At that level PyTorch wraps a back end, and the wrapper passes on neither timeouts nor the group's end.
+    adapter = _adapter.load() if wanted and get_debug_level() != DebugLevel.DETAIL else None
     if adapter is None:
         return ProcessGroupAnyccl(store, rank, size, timeout)
     return native_backend(adapter, NAME, connect(store, rank, size, timeout))
@@ -51,6 +53,7 @@ class _BackendCalls(GroupCalls):
         super().__init__(comms)
         self._adapter = adapter
         self._name = name
+        self.options: Any = None  # `split_group` copies these, and asks the adapter for options if they are None.
         self._batch_is_on_cpu = False
         self._last_split: tuple[str, Any] | None = None
 

@@ -38,6 +38,11 @@ def connect(
     return GroupCommunicators(store, rank, size, seconds, comm)
 
 
+def _seconds_if_set(timeout: timedelta | None) -> float | None:
+    """PyTorch's options have a negative timeout until one is set."""
+    return timeout.total_seconds() if timeout and timeout > timedelta(0) else None
+
+
 class GroupCalls:
     """Both the native back end and the process group in Python derive from this."""
 
@@ -183,7 +188,7 @@ class GroupCalls:
     def _barrier(self, opts: Any) -> Work:
         if opts.device_ids and torch.cuda.is_available():
             self._comms.gpu(torch.device("cuda", opts.device_ids[0]))
-        timeout = opts.timeout.total_seconds() if opts.timeout > timedelta(0) else None
+        timeout = _seconds_if_set(opts.timeout)
         if opts.asyncOp:
             return self._host.start((), collectives.barrier, timeout, self._comms.timeout)
         self._comms.wait_for_gpu()
@@ -192,7 +197,7 @@ class GroupCalls:
 
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
         """This is an ordinary barrier, because a timeout in any of anyccl's barriers names the missing ranks."""
-        self._host.run(collectives.barrier, timeout.total_seconds() if timeout else None, self._comms.timeout)
+        self._host.run(collectives.barrier, _seconds_if_set(timeout), self._comms.timeout)
 
     def send(self, tensors: Tensors, peer: int | None = None, tag: int = 0, *, dstRank: int | None = None) -> Any:
         return self._submit_message("send", tensors, peer if dstRank is None else dstRank, tag)
@@ -260,8 +265,7 @@ def calls_of(group: Any, device: torch.device) -> GroupCalls | None:
         return own
     if not isinstance(group, dist.ProcessGroup) or torch.device(device.type) not in group._device_types:
         return None
-    backend = group._get_backend(device)
-    calls = getattr(getattr(backend, "wrapped_pg", backend), "calls", None)
+    calls = getattr(group._get_backend(device), "calls", None)
     return calls if isinstance(calls, GroupCalls) else None
 
 

@@ -107,9 +107,9 @@ class _PostedFunction:
             self.runner.note_refusal(refusal)
         except Exception as failure:
             self.error = failure
-        except BaseException:
+            self.runner.comm.abort()  # The later calls would meet the wrong ones of the peers.
+        except BaseException:  # The native module aborts the communicator.
             self.error = AbortedError("the call was interrupted")
-            self.runner.comm.abort()
             raise
         finally:
             del self._call  # This drops the references to the inputs.
@@ -129,7 +129,7 @@ class _FunctionWork(PostedWork):
             if not function.has_run:  # Otherwise it knows better whether the fault came in time to harm it.
                 raise
         if not function.has_run:
-            raise AbortedError("the call did not run, because Python is exiting")
+            raise AbortedError("the call did not run, because it was interrupted or Python is exiting")
         if function.error is not None:
             function.runner.note_reported(function.error)
             raise function.error

@@ -4,7 +4,7 @@ Each goes on as before for the groups of other back ends.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from anyccl.torch._calls import calls_of
+from anyccl.torch._calls import NAME, GroupCalls, calls_of
 
 _CPU = torch.device("cpu")
 
@@ -22,11 +22,14 @@ def patch_pytorch() -> None:
     _wrap("_check_p2p_op_list", _announce_batch)
     _wrap("_set_pg_timeout", _set_timeout)
     _wrap("monitored_barrier", _monitored_barrier)
+    _wrap("_get_split_source", _split_source)
+    for method in ("name", "_get_backend_name"):
+        _wrap(method, _backend_name, [dist.ProcessGroup])
 
 
-def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
+def _wrap(name: str, wrapper: Callable[..., Any], homes: Sequence[Any] = (distributed_c10d, dist)) -> None:
     """Replaces the function with `wrapper`, which gets the original as its first argument."""
-    original = getattr(distributed_c10d, name, None)
+    original = getattr(homes[0], name, None)
     if original is None:
         return
 
@@ -34,9 +37,25 @@ def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
     def wrapped(*given: Any, **named: Any) -> Any:
         return wrapper(original, *given, **named)
 
-    for module in (distributed_c10d, dist):
-        if getattr(module, name, None) is original:
-            setattr(module, name, wrapped)
+    for home in homes:
+        if hasattr(home, name):
+            setattr(home, name, wrapped)
+
+
+def _is_ours(group: Any) -> bool:
+    return any(calls_of(group, torch.device(device)) for device in ("cpu", "cuda"))
+
+
+def _backend_name(original: Callable[..., Any], group: Any) -> Any:
+    """PyTorch 2.11 calls every back end but its own "custom"."""
+    name = original(group)
+    return NAME if name == "custom" and _is_ours(group) else name
+
+
+def _split_source(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    """PyTorch would try to split a new group of NCCL's from ours."""
+    source = original(*given, **named)
+    return None if isinstance(getattr(source, "calls", None), GroupCalls) else source
 
 
 def _announce_batch(original: Callable[..., Any], operations: Any) -> Any:
@@ -51,7 +70,7 @@ def _announce_batch(original: Callable[..., Any], operations: Any) -> Any:
 def _set_timeout(original: Callable[..., Any], timeout: timedelta, group: Any = None) -> None:
     """PyTorch 2.11 changes only the timeouts of Gloo and NCCL."""
     target: Any = group or dist.group.WORLD
-    if any(calls_of(target, torch.device(device)) for device in ("cpu", "cuda")):
+    if _is_ours(target):
         target.set_timeout(timeout)
     else:
         original(timeout, group)

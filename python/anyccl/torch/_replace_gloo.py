@@ -10,7 +10,7 @@ The real Gloo stays in the group, where it serves GPU tensors.
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ from anyccl.torch._backend import native_backend
 from anyccl.torch._calls import connect
 
 _CPU = torch.device("cpu")
+_CUSTOM = dist.ProcessGroup.BackendType.CUSTOM
 _told: set[str] = set()
 
 
@@ -30,9 +31,10 @@ def new_group(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
     """Wraps `_new_process_group_helper`, through which PyTorch makes every group."""
     arguments = inspect.signature(original).bind(*given, **named).arguments
     rank, size = arguments["group_rank"], arguments["group_size"]
-    if rank is None or BackendConfig(arguments["backend"]).get_device_backend_map().get("cpu") != dist.Backend.GLOO:
+    backends = BackendConfig(arguments["backend"]).get_device_backend_map()
+    if rank is None or backends.get("cpu") != dist.Backend.GLOO:
         return original(*given, **named)
-    obstacle = _obstacle()
+    obstacle = _obstacle(backends.values())
     adapter = None if obstacle else _adapter.load()
     if adapter is None:
         _say_once(obstacle or "anyccl has no adapter for this PyTorch")
@@ -51,13 +53,17 @@ def new_group(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
     timeout = arguments.get("timeout") or dist.constants.default_pg_timeout
     name, description = group.group_name, group.group_desc
     backend = native_backend(adapter, dist.Backend.GLOO, connect(store, rank, size, timeout))
-    group._register_backend(_CPU, dist.ProcessGroup.BackendType.CUSTOM, backend)
+    backend.calls.options = group._get_backend(_CPU).options
+    group._register_backend(_CPU, _CUSTOM, backend)
     group._set_group_name(name)
     group._set_group_desc(description)
     return made
 
 
-def _obstacle() -> str | None:
+def _obstacle(backends: Iterable[str]) -> str | None:
+    for name in backends:
+        if name not in ("gloo", "nccl", "xccl", "ucc") or dist.Backend.backend_type_map.get(name) == _CUSTOM:
+            return f'PyTorch allows one plug-in in a group, and it has "{name}"'
     if os.environ.get("TORCH_GLOO_LAZY_INIT", "").lower() in ("1", "y", "yes", "t", "true"):
         return "with TORCH_GLOO_LAZY_INIT, its ranks do not meet"
     if get_debug_level() == DebugLevel.DETAIL:

@@ -77,6 +77,8 @@ class Promise:
         self.future = self._source.then(lambda source: source.value())
 
     def settle(self, outcome: list[Tensor] | Exception) -> None:
+        if self._source.done():
+            return
         if isinstance(outcome, Exception):
             self._source.set_exception(outcome)
         else:

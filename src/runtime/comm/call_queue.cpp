@@ -1,5 +1,7 @@
 #include "runtime/comm/call_queue.hpp"
 
+#include <algorithm>
+
 #include "base/scope_exit.hpp"
 #include "base/stopwatch.hpp"
 #include "runtime/comm/communicator.hpp"
@@ -21,7 +23,7 @@ struct CallQueue::Posted : Request {
   UnevenParts parts;
   Callback function;
   Callback callback;
-  uint64_t callback_after = 0;
+  Place place;
   bool started = false;
 };
 
@@ -32,11 +34,10 @@ std::shared_ptr<Request> CallQueue::post(const Call& call, Callback function) {
   if (call.uneven != nullptr) posted->call.uneven = &(posted->parts = *call.uneven);
 
   Lock lock(mutex_);
-  const std::optional<uint64_t> callback_after = holds_lock() ? holds_.back().callback_after : std::nullopt;
-  if (callback_after) {
+  if (const Hold place = holds_lock() ? holds_.back() : std::nullopt) {
     take_lock();
     const base::ScopeExit release([&] { release_lock(); });
-    run_up_to(lock, *callback_after);
+    run_up_to(lock, place->last_call);
     queue_.push_front(posted);
     ++open_;
     ++unfinished_;
@@ -82,8 +83,14 @@ void CallQueue::set_callback(Request& request, Callback callback) {
   Lock lock(mutex_);
   if (posted.callback.function != nullptr)
     fail(ANYCCL_INVALID_ARGUMENT, "request_set_callback: the request has a callback already");
+  // Inside a callback, the request counts as finished if it comes before that callback's own calls.
+  if (const Hold place = holds_lock() ? holds_.back() : std::nullopt) {
+    take_lock();
+    const base::ScopeExit release([&] { release_lock(); });
+    run_up_to(lock, std::min(place->last_call, posted.number));
+  }
   posted.callback = callback;
-  posted.callback_after = posted_;
+  posted.place = {posted_, ++callbacks_set_};
   if (!posted.done) return hurry();
   lock.unlock();
   callback.function(callback.context);
@@ -96,7 +103,7 @@ void CallQueue::lock() {
     await_change(lock, next_check);
     communicator_.node().throw_if_faulted();
   }
-  const uint64_t last = holds_.empty() ? posted_ : holds_.back().callback_after.value_or(0);
+  const uint64_t last = holds_.empty() ? posted_ : holds_.back().value_or(Place()).last_call;
   take_lock();
   try {
     run_up_to(lock, last);
@@ -108,8 +115,7 @@ void CallQueue::lock() {
 
 void CallQueue::unlock() {
   const Lock lock(mutex_);
-  if (!holds_lock() || holds_.back().callback_after)
-    fail(ANYCCL_INVALID_ARGUMENT, "comm_unlock: this thread does not have the lock");
+  if (!holds_lock() || holds_.back()) fail(ANYCCL_INVALID_ARGUMENT, "comm_unlock: this thread does not have the lock");
   release_lock();
 }
 
@@ -148,7 +154,7 @@ void CallQueue::close() {
 }
 
 void CallQueue::refuse_reentry() const {
-  if (holds_lock() && !holds_.back().callback_after) {
+  if (holds_lock() && !holds_.back()) {
     fail(ANYCCL_INVALID_ARGUMENT,
          "this thread is already in a call of the communicator; a signal handler needs one of its own");
   }
@@ -193,16 +199,27 @@ void CallQueue::run_front(Lock& lock) {
   lock.lock();
   posted->done.store(true, std::memory_order_release);
   --open_;
-  if (const Callback callback = posted->callback; callback.function != nullptr) {
-    changed_.notify_all();
-    holds_.back().callback_after = posted->callback_after;
-    lock.unlock();
-    callback.function(callback.context);
-    lock.lock();
-    holds_.back().callback_after.reset();
+  if (posted->callback.function == nullptr) {
+    --unfinished_;
+  } else {
+    due_.emplace(posted->place.callback, posted);
   }
-  --unfinished_;
   changed_.notify_all();
+  run_due_callbacks(lock);
+}
+
+void CallQueue::run_due_callbacks(Lock& lock) {
+  const auto comes_first = [&](const Hold& hold) { return hold && hold->callback < due_.begin()->first; };
+  while (!due_.empty() && std::ranges::none_of(holds_, comes_first)) {
+    const std::shared_ptr<Posted> posted = std::move(due_.extract(due_.begin()).mapped());
+    holds_.back() = posted->place;
+    lock.unlock();
+    posted->callback.function(posted->callback.context);
+    lock.lock();
+    holds_.back().reset();
+    --unfinished_;
+    changed_.notify_all();
+  }
 }
 
 void CallQueue::hurry() {
@@ -228,7 +245,7 @@ bool CallQueue::await_change(Lock& lock, base::Clock::time_point& next_check) {
 void CallQueue::run_earlier_calls() {
   {
     const Lock lock(mutex_);
-    if (holds_lock() && !holds_.back().callback_after) return;
+    if (holds_lock() && !holds_.back()) return;
   }
   lock();
   unlock();

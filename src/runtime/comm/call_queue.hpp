@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <thread>
 #include <vector>
 
@@ -17,9 +18,10 @@ class Communicator;
 // waits for one of them, a thread that wants to make a blocking call after them, or else the progress thread.
 //
 // A callback runs while its thread still holds the lock, and may take the lock again to make calls of its own. All
-// ranks must give those the same place in the order, however early the request finished on each. So they come after
-// exactly the calls that had been posted when the callback was set. A rank whose request had finished by then runs the
-// callback at once, which gives the same order.
+// ranks must give those the same place in the order, however early the request finished on each. A rank whose request
+// had finished runs the callback as soon as it is set, so that is the place: after the calls that had been posted, and
+// after the callbacks that had been set. A callback that runs earlier catches up with both before its first call. If
+// that finishes a request whose callback was set later, the later one is put off until the earlier one has returned.
 class CallQueue final : public RequestQueue {
  public:
   explicit CallQueue(Communicator& communicator) : communicator_(communicator) {}
@@ -45,11 +47,13 @@ class CallQueue final : public RequestQueue {
  private:
   struct Posted;
 
-  // One level of the lock.
-  struct Hold {
-    // This is set while a callback runs, to the last posted call that comes before the callback's own.
-    std::optional<uint64_t> callback_after;
+  // Where a callback's own calls go.
+  struct Place {
+    uint64_t last_call = 0;  // The last posted call that comes before them.
+    uint64_t callback = 0;   // Callbacks are numbered in the order in which they were set.
   };
+  // One level of the lock. It has a place while a callback runs.
+  using Hold = std::optional<Place>;
 
   // The caller of these must hold the mutex, which they may release for a while.
   bool holds_lock() const { return holder_ == std::this_thread::get_id(); }
@@ -58,6 +62,7 @@ class CallQueue final : public RequestQueue {
   void release_lock();
   void run_up_to(Lock& lock, uint64_t last);
   void run_front(Lock& lock);
+  void run_due_callbacks(Lock& lock);
   void hurry();
   bool await_change(Lock& lock, base::Clock::time_point& next_check);
 
@@ -67,6 +72,8 @@ class CallQueue final : public RequestQueue {
 
   Communicator& communicator_;
   std::deque<std::shared_ptr<Posted>> queue_;
+  std::map<uint64_t, std::shared_ptr<Posted>> due_;  // Finished requests, by the numbers of their callbacks.
+  uint64_t callbacks_set_ = 0;
   std::thread::id holder_;
   std::thread::id progress_thread_id_;
   std::vector<Hold> holds_;

@@ -260,9 +260,7 @@ PYBIND11_MODULE(anyccl_adapter, module) {
   py::class_<AdapterBackend, c10d::Backend, c10::intrusive_ptr<AdapterBackend>>(module, "Backend")
       .def(py::init<py::object, const py::capsule&, int, int, std::string>())
       .def_property_readonly("calls", &AdapterBackend::calls)
-      // split_group copies the options, and asks for the group's own if they are None.
-      .def_property_readonly("options", [](const AdapterBackend&) { return py::none(); })
-      // A rank that is not in a new group has no part in making it.
-      .def("perform_nocolor_split", [](const AdapterBackend&, py::handle) {})
+      .def_property_readonly("options",
+                             [](const AdapterBackend& self) -> py::object { return self.calls().attr("options"); })
       .def("_set_default_timeout", &AdapterBackend::setTimeout);
 }
