@@ -35,6 +35,10 @@ source_of() {
     torch-sources) echo wheels $oldest_torch ;;
     newest-torch) echo environment --requirement $requirements torch transformers==5.27.1 ;;
     flashinfer) echo wheels flashinfer-python==0.7.8.post1 ;;
+    # vLLM needs an older NumPy than the other environments have.
+    vllm) echo environment_unpinned vllm==0.36.0 pytest==9.2.0 pytest-timeout==2.4.0 ;;
+    # A benchmark compiles two files of it, and never imports it.
+    deepspeed) echo wheels deepspeed==0.20.4 ;;
     newest-triton) echo wheels triton ;;
     newest-nccl) echo wheels nvidia-nccl-cu13 ;;
     oldest-nccl) echo wheels nvidia-nccl-cu12==2.18.3 ;;
@@ -127,12 +131,15 @@ pip_install() {
 # install_wheels FOLDER REQUIREMENT...: unpacks them there, without their dependencies.
 install_wheels() { pip_install python3 --no-deps --target "$@"; }
 
-# install_environment FOLDER ARGUMENT...: makes a virtual environment, with the versions of tests/requirements.txt.
-install_environment() {
+# install_environment_unpinned FOLDER ARGUMENT...: makes a virtual environment.
+install_environment_unpinned() {
   download .cache/uv
   python3 -m venv "$1"
-  pip_install "$1/bin/python" --constraint $requirements "${@:2}"
+  pip_install "$1/bin/python" "${@:2}"
 }
+
+# install_environment FOLDER ARGUMENT...: the same, with the versions of tests/requirements.txt.
+install_environment() { install_environment_unpinned "$1" --constraint $requirements "${@:2}"; }
 
 # install_conda FOLDER PACKAGE...: outside CI it is no error to have no installer. The tests that need them then skip.
 install_conda() {

@@ -8,7 +8,7 @@ source scripts/build.sh
   default_parts=(cpp package python release compatibility)
   # The tour compares timings, so it comes last, when the builds in the background are over.
   other_ci_parts=(vendors manual torch pip asan tsan models tour)
-  slow_parts=(soak arm fuzz versions unity)
+  slow_parts=(soak arm fuzz versions unity vllm)
 }
 export ANYCCL_TEST_FULL=${ANYCCL_TEST_FULL:-0}
 full=$ANYCCL_TEST_FULL
@@ -53,6 +53,7 @@ describe() {
       targets+=(src/python/all)
       ;;
     unity) needs+=("${mpi_needs[@]}" "${vendor_header_needs[@]}" .cache/python) targets=(anyccl_kernel_images) ;;
+    vllm) needs+=(.cache/{python,vllm}) targets+=(src/python/all) ;;
   esac
 }
 
@@ -226,3 +227,6 @@ part_unity() {
     -DPython_EXECUTABLE="$PWD/.cache/python/bin/python"
   build-unity/bin/anyccl bench all --ranks 2 -b 8 -e 1K -f 8 -n 1 -w 0 > /dev/null
 }
+
+# Each of these tests starts several ranks that compile, so they run one at a time.
+part_vllm() { in_python vllm -m pytest --quiet tests/python/test_vllm.py; }

@@ -94,10 +94,11 @@ choose_parts() {
 }
 
 test_on_gpu() {
-  need "${build_needs[@]}" "${gtest_needs[@]}" .cache/{python,nvidia,gpu,newest-nccl}
+  need "${build_needs[@]}" "${gtest_needs[@]}" .cache/{python,nvidia,gpu,newest-nccl,vllm}
   build_for_tests "anyccl_command api_tests device_tests src/python/all"
   PATH=$(echo "$PWD"/.cache/nvidia/nvidia/cu*/bin):$PATH NVSHMEM_HOME=$PWD/.cache/nvidia/nvidia/nvshmem scripts/test-on-gpu build
   ANYCCL_TEST_GPU=1 in_python gpu -m pytest --quiet tests/python/test_real_gpu*.py
+  ANYCCL_TEST_GPU=1 in_python vllm -m pytest --quiet tests/python/test_vllm_gpu.py
   # These ranks may share a GPU, which takes NCCL 2.30 or later. A killed rank could upset other clients of MPS.
   export ANYCCL_TEST_GPU=1 ANYCCL_NCCL_LIBRARY=$PWD/.cache/newest-nccl/nvidia/nccl/lib/libnccl.so.2
   scripts/with-mps 8 "${in_new_shell[@]}" in_python gpu -m pytest --quiet tests/python/test_drop_in.py

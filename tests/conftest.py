@@ -12,6 +12,7 @@ FILES_OF_PARTS = {
     "torch": ["test_torch*.py", "test_triton*.py", "test_real_gpu*.py"],
     "manual": ["test_manual*.py"],
     "vendors": [],
+    "vllm": ["test_vllm*.py"],
 }
 
 
@@ -32,6 +33,9 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     """PyTorch's files import it when they are collected, and the other parts do not have it installed."""
     parts = config.getoption("part")
+    # vLLM has an environment of its own, so its files run only where their part is asked for.
+    if is_file_of("vllm", collection_path) and "vllm" not in (parts or []):
+        return True
     return True if parts and "torch" not in parts and is_file_of("torch", collection_path) else None
 
 

@@ -22,7 +22,7 @@ set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/anyccl/*.py)
 foreach(entry IN LISTS entries ITEMS ${PROJECT_SOURCE_DIR}/python/anyccl/torch ${PROJECT_SOURCE_DIR}/python/anyccl/triton
-    ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+    ${PROJECT_SOURCE_DIR}/python/anyccl/vllm ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   cmake_path(GET entry FILENAME name)
   file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -12,7 +12,7 @@ os.environ.setdefault("ANYCCL_TIMEOUT", "120")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 pytest.register_assert_rewrite("random_calls", "triton_checks")
 
-collect_ignore_glob = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu*.py"]
+collect_ignore_glob = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu*.py", "test_vllm_gpu.py"]
 
 
 @pytest.fixture
