@@ -74,6 +74,15 @@ class Scenes:
         self.set("PATH", f"{self.folder}/bin:{os.environ['PATH']}")
         return "libanyccl_preload.so"
 
+    def recipes(self):
+        """Each program fails unless the recipe has given it anyccl."""
+        launcher = Program(b'#!/bin/sh\necho "$LD_PRELOAD" | grep libanyccl_preload.so')
+        server = Program(b'#!/bin/sh\n[ "$ANYCCL_VLLM" = 1 ] && echo "batch-invariant: $VLLM_BATCH_INVARIANT"')
+        programs = dict.fromkeys(["bin/torchrun", "bin/accelerate", "bin/python"], launcher) | {"bin/vllm": server}
+        write_tree(self.folder, programs)
+        self.set("PATH", f"{self.folder}/bin:{os.environ['PATH']}")
+        return "batch-invariant: 1"
+
     def tuning(self):
         self.fake_gpus()
         self.set("ANYCCL_DIRECT_TUNING", "box=65536,staging=65536")
