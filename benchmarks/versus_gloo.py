@@ -15,6 +15,8 @@ import anyccl.torch
 
 sys.path.append(str(Path(__file__).parents[1] / "examples" / "torch"))
 
+PARTS = ["calls", "async", "messages", "training", "inference"]
+
 
 def all_reduce(
     comm: anyccl.Communicator, groups: list[dist.ProcessGroup], size: int, rounds: int, async_op: bool
@@ -23,12 +25,18 @@ def all_reduce(
 
     def call_on(group: dist.ProcessGroup) -> Callable[[], object]:
         tensor = data[comm.rank].clone()
-        dist.all_reduce(tensor, group=group)
+
+        def blocking() -> None:
+            dist.all_reduce(tensor, group=group)
+
+        def start_and_wait() -> None:
+            dist.all_reduce(tensor, group=group, async_op=True).wait()
+
+        call = start_and_wait if async_op else blocking
+        call()
         torch.testing.assert_close(tensor, sum(data))
         # Repeated sums in place soon make the data overflow, but that slows neither library down.
-        if async_op:
-            return lambda: dist.all_reduce(tensor, group=group, async_op=True).wait()
-        return lambda: dist.all_reduce(tensor, group=group)
+        return call
 
     title = f"all_reduce{', async' if async_op else ''}, {name_size(size)}"
     report(comm, title, compare(comm, *map(call_on, groups), rounds))
@@ -36,15 +44,15 @@ def all_reduce(
 
 def round_trip(comm: anyccl.Communicator, groups: list[dist.ProcessGroup], size: int, rounds: int) -> None:
     sent = torch.randn(size // 4, generator=torch.Generator().manual_seed(0))
-    echo = torch.empty_like(sent)
+    echoes = [torch.zeros_like(sent) for _ in groups]
 
-    def call_on(group: dist.ProcessGroup) -> Callable[[], object]:
+    def call_on(group: dist.ProcessGroup, echo: torch.Tensor) -> Callable[[], object]:
         if comm.rank == 0:
             return lambda: (dist.send(sent, 1, group), dist.recv(echo, 1, group))
         return lambda: comm.rank == 1 and (dist.recv(echo, 0, group), dist.send(echo, 0, group))
 
-    report(comm, f"send and receive back, {name_size(size)}", compare(comm, *map(call_on, groups), rounds))
-    assert comm.rank > 1 or torch.equal(echo, sent)
+    report(comm, f"send and receive back, {name_size(size)}", compare(comm, *map(call_on, groups, echoes), rounds))
+    assert comm.rank > 1 or all(torch.equal(echo, sent) for echo in echoes)
 
 
 def example(comm: anyccl.Communicator, title: str, runs: list[Iterator[Any]], rounds: int) -> None:
@@ -54,9 +62,11 @@ def example(comm: anyccl.Communicator, title: str, runs: list[Iterator[Any]], ro
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", default=["calls", "training", "inference"])
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=21)
     arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {', '.join(sorted(unknown))}; the parts are {', '.join(PARTS)}")
     comm = anyccl.init()
     torch.set_num_threads(1)
     dist.init_process_group("anyccl")
@@ -69,7 +79,9 @@ def main() -> None:
     if "calls" in arguments.parts:
         for size in (8, 4 << 10, 64 << 10, 1 << 20, 64 << 20):
             all_reduce(comm, groups, size, arguments.rounds, async_op=False)
+    if "async" in arguments.parts:
         all_reduce(comm, groups, 4 << 10, arguments.rounds, async_op=True)
+    if "messages" in arguments.parts:
         for size in (8, 1 << 20):
             round_trip(comm, groups, size, arguments.rounds)
     if "training" in arguments.parts:
