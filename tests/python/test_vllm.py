@@ -110,9 +110,13 @@ def test_collectives(tmp_path, monkeypatch):
     assert all(2 in ranks for ranks in anyccl.spawn(work, 3))
 
 
-def test_the_fused_norm(tmp_path, monkeypatch):
+@pytest.fixture
+def batch_invariant(tmp_path, monkeypatch):
     prepare(tmp_path, monkeypatch, "cpu", ANYCCL_VLLM="1", VLLM_BATCH_INVARIANT="1")
 
+
+@pytest.mark.usefixtures("batch_invariant")
+def test_the_fused_norm(tmp_path):
     def work():
         import vllm_checks
 
@@ -123,7 +127,8 @@ def test_the_fused_norm(tmp_path, monkeypatch):
     anyccl.spawn(work, 2)
 
 
-def test_a_pretrained_model(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("batch_invariant")
+def test_a_pretrained_model(tmp_path):
     import huggingface_hub
     import torch
     import transformers
@@ -136,7 +141,6 @@ def test_a_pretrained_model(tmp_path, monkeypatch):
     )
     short.save_pretrained(tmp_path / "short")  # All thirty layers would take minutes to compile.
     expected = whole.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)[0].tolist()
-    prepare(tmp_path, monkeypatch, "cpu", ANYCCL_VLLM="1", VLLM_BATCH_INVARIANT="1")
 
     def work():
         import vllm_checks
