@@ -13,7 +13,7 @@ os.environ.setdefault("ANYCCL_CACHE_DIR", str(FAKES.parents[1] / "cache"))
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 pytest.register_assert_rewrite("random_calls", "triton_checks")
 
-collect_ignore_glob = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu*.py"]
+collect_ignore_glob = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu*.py", "test_vllm_gpu.py"]
 
 
 def compile_adapter():
