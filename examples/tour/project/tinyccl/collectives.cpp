@@ -1,7 +1,8 @@
 // Implements a few of NCCL's calls, on host memory, for processes of one machine.
 #include <fcntl.h>
-#include <sched.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 
 namespace {
 
@@ -27,16 +29,22 @@ struct UniqueId {
 };
 
 struct Shared {
-  std::atomic<long> arrivals;
+  std::atomic<int> arrivals;
   alignas(64) std::array<std::array<float, kSlotBytes / sizeof(float)>, kMostRanks> slots;
 };
 
 struct Comm {
+  // A rank spins briefly and then sleeps. Yielding instead would cost a whole time slice each time on a busy machine.
   bool meet() {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    const auto start = std::chrono::steady_clock::now();
+    const timespec longest_sleep = {1, 0};
     expected += size;
-    for (++shared->arrivals; shared->arrivals < expected; sched_yield()) {
-      if (std::chrono::steady_clock::now() > deadline) return false;
+    if (++shared->arrivals == expected) syscall(SYS_futex, &shared->arrivals, FUTEX_WAKE, kMostRanks);
+    for (int seen = shared->arrivals; seen < expected; seen = shared->arrivals) {
+      const auto waited = std::chrono::steady_clock::now() - start;
+      if (waited > std::chrono::seconds(30)) return false;
+      if (waited > std::chrono::microseconds(20))
+        syscall(SYS_futex, &shared->arrivals, FUTEX_WAIT, seen, &longest_sleep);
     }
     return true;
   }
@@ -59,7 +67,7 @@ struct Comm {
   Shared* shared;
   size_t rank;
   int size;
-  long expected = 0;
+  int expected = 0;
 };
 
 }  // namespace
