@@ -72,6 +72,19 @@ size_t utf8_length(std::string_view text) {
   return overlong || surrogate || code > 0x10ffff ? 0 : length;
 }
 
+std::string without_workflow_commands(std::string_view line) {
+  std::string safe;
+  // Only ASCII counts here, because a runner may trim or overlook other characters, such as Unicode's spaces.
+  std::string seen;
+  for (const char c : line) {
+    const bool is_ascii = static_cast<unsigned char>(c) < 0x80;
+    if ((c == ':' && seen == ":") || (c == '[' && (seen.ends_with("##") || seen.ends_with("##vso")))) safe += ' ';
+    if (is_ascii && (c > ' ' || !seen.empty())) seen += c;
+    safe += c;
+  }
+  return safe;
+}
+
 std::string printable(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
@@ -87,7 +100,7 @@ std::string printable(std::string_view text) {
     safe += is_unsafe ? "?" : one;
     text.remove_prefix(one.size());
   }
-  return safe;
+  return without_workflow_commands(safe);
 }
 
 std::string name_ranks(const std::vector<int>& sorted_ranks) {

@@ -44,8 +44,11 @@ std::string name_ranks(const std::vector<int>& sorted_ranks);
 // Returns the length of the well-formed multi-byte UTF-8 sequence at the start of `text`, or 0 if there is none. `text`
 // must not be empty.
 size_t utf8_length(std::string_view text);
-// Replaces control characters and malformed UTF-8 with "?", so that untrusted text cannot control a terminal or start a
-// new line.
+// Puts a space into each mark that a CI runner would take for a workflow command: "::" at the start of the line, and
+// "##[" or "##vso[" anywhere.
+std::string without_workflow_commands(std::string_view line);
+// Replaces control characters and malformed UTF-8 with "?" and breaks up workflow commands, so that untrusted text
+// cannot control a terminal or a CI runner, or start a new line.
 std::string printable(std::string_view text);
 
 }  // namespace anyccl::base

@@ -58,7 +58,7 @@ std::string measure(const TuneArguments& given) {
 
 void print_table(const Json& report) {
   fmt::print("# {} ranks on {} x {}, {}\n", report["ranks"].get<int>(), report["gpus"].get<int>(),
-             base::printable(report["gpu"].get<std::string>()), report["library"].get<std::string>());
+             base::printable(report["gpu"].get<std::string>()), base::printable(report["library"].get<std::string>()));
   constexpr const char* kRow = "{:<15} {:<10} {:<11} {:>11} {:>11} {:>11}  {}\n";
   fmt::print(kRow, "collective", "buffers", "elements", "bytes", "direct us", "vendor us", "choice");
   for (const Json& row : report["results"]) {

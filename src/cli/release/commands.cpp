@@ -1,6 +1,8 @@
 #include "cli/release/commands.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
@@ -74,9 +76,20 @@ void print_line(const std::string& text) { fmt::print("{}\n", base::printable(te
 void print_note(const std::string& text) { fmt::print(stderr, "{}\n", base::printable(text)); }
 void print_warning(const std::string& text) { print_note("anyccl: warning: " + text); }
 
+void print_verbatim(const std::string& text) {
+  const auto has_command = [](const std::string& line) { return base::without_workflow_commands(line) != line; };
+  struct stat output = {};
+  const bool may_reach_runner =
+      base::environment("GITHUB_ACTIONS") == "true" && fstat(STDOUT_FILENO, &output) == 0 && !S_ISREG(output.st_mode);
+  if (!may_reach_runner || std::ranges::none_of(base::split(base::replace_all(text, "\r", "\n"), '\n'), has_command))
+    return fmt::print("{}", text);
+  fmt::print("::stop-commands::{0}\n{1}{2}::{0}::\n", "anyccl-" + base::hex(base::random_token()), text,
+             text.ends_with('\n') ? "" : "\n");
+}
+
 void print_document(const std::string& text, bool json) {
   if (json) return print_json_report(Json::object({{"text", text}}));
-  fmt::print("{}", text);
+  print_verbatim(text);
 }
 
 void set_github_outputs(const std::vector<std::pair<std::string, std::string>>& outputs) {

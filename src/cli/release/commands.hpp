@@ -54,10 +54,13 @@ std::string size_text(uint64_t bytes);
 std::string counted(size_t count, const char* thing);
 // Cuts or pads the text to `width` characters.
 std::string column(const std::string& text, size_t width);
-// These replace control characters, so that untrusted text cannot control the terminal.
+// These replace control characters, so that untrusted text cannot control the terminal or a CI runner.
 void print_line(const std::string& text);
 void print_note(const std::string& text);
 void print_warning(const std::string& text);
+// Prints text that must stay exact. If it holds a workflow command and may be going to the log of GitHub Actions, it is
+// put between the two lines that make the runner ignore commands.
+void print_verbatim(const std::string& text);
 // Prints text for another tool, either unchanged or as the member `text` of a JSON object.
 void print_document(const std::string& text, bool json);
 // Appends to the file that GITHUB_OUTPUT names.

@@ -99,7 +99,7 @@ int print_arguments(const CMakeArguments& given, CMakeRequest request, const Nam
   } else if (!given.output_file.empty()) {
     base::replace_file(given.output_file, text + "\n");
   } else {
-    std::puts(text.c_str());
+    print_verbatim(text + "\n");
   }
   return kSuccess;
 }

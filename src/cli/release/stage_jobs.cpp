@@ -122,10 +122,8 @@ int matrix(const JobArguments& given) {
   }
   if (given.github_output) set_github_outputs({{"matrix", json_report_line(json_of(planned, project.families))}});
   if (given.workflow) {
-    std::fputs(
-        workflow_of(planned, from_repository(project.topology.file), from_repository(project.topology.families_file))
-            .c_str(),
-        stdout);
+    print_verbatim(
+        workflow_of(planned, from_repository(project.topology.file), from_repository(project.topology.families_file)));
   } else if (given.json) {
     print_json_report(json_of(planned, project.families));
   } else {

@@ -16,7 +16,7 @@ inline std::string shell_word(const std::string& text) {
   return "'" + base::replace_all(text, "'", R"('\'')") + "'";
 }
 
-// Returns a command line for people to read and paste. It is one line, and has no control character.
+// Returns a command line for people to read and paste. It is one line, with no control character or workflow command.
 inline std::string shell_line(Names words) {
   for (std::string& word : words) {
     if (base::printable(word) == word) {
@@ -27,7 +27,7 @@ inline std::string shell_line(Names words) {
     }
     std::string escaped = "$'";
     for (const char c : word) {
-      const bool is_plain = c >= ' ' && c <= '~' && c != '\'' && c != '\\';
+      const bool is_plain = c >= ' ' && c <= '~' && c != '\'' && c != '\\' && c != '#';
       escaped += is_plain ? std::string(1, c) : fmt::format("\\{:03o}", static_cast<unsigned char>(c));
     }
     word = escaped + "'";

@@ -73,7 +73,7 @@ int verify_snapshots(const InspectionArguments& given) {
 
 // Prints the diff exactly if it goes to a program, and without control characters if it goes to a terminal.
 void print_diff(const std::string& diff) {
-  if (isatty(STDOUT_FILENO) == 0) return fmt::print("{}", diff);
+  if (isatty(STDOUT_FILENO) == 0) return print_verbatim(diff);
   for (const std::string& line : base::split(base::trim(diff), '\n')) print_line(base::replace_all(line, "\t", "    "));
 }
 
