@@ -10,13 +10,15 @@ namespace simulation = anyccl::test::bisect_simulation;
 
 void print_targets() {
   constexpr size_t kTrials = 1000;
-  std::puts("| Case | Mean runs | At most | Right | At least | Blames an innocent commit | Builds fetched | At most |");
+  std::puts(
+      "| Case | Mean runs | At most | Right | At least | Blames an innocent commit | Lists a false step | Builds "
+      "fetched |");
   std::puts("|---|---|---|---|---|---|---|---|");
   for (const simulation::Target& target : simulation::targets()) {
     const simulation::Summary mean = simulation::summarise(target.scenario, kTrials);
-    std::printf("| %.*s | %.1f | %.0f | %.1f%% | %.0f%% | %.1f%% | %.1f | %.0f |\n",
+    std::printf("| %.*s | %.1f | %.0f | %.1f%% | %.0f%% | %.1f%% | %.1f%% | %.1f |\n",
                 static_cast<int>(target.name.size()), target.name.data(), mean.runs, target.most_runs, 100 * mean.right,
-                100 * target.least_right, 100 * mean.blamed_innocent, mean.fetched, simulation::kMostFetched);
+                100 * target.least_right, 100 * mean.blamed_innocent, 100 * mean.listed_false_step, mean.fetched);
     std::fflush(stdout);
   }
 }
@@ -31,17 +33,18 @@ double milliseconds_of(Work work) {
 // Times the first search that uses up the budget.
 void print_times(const char* name, simulation::Scenario scenario) {
   scenario.candidates = 10'000;
-  std::vector<std::pair<size_t, double>> results;
+  std::vector<simulation::Observation> results;
   for (uint64_t seed = 0; results.size() < simulation::kBudget; ++seed)
     results = simulation::simulate(scenario, seed).runs;
 
   const auto search = simulation::search_for(scenario);
   std::vector commits(scenario.candidates + 1, simulation::Availability::remote);
   const double replay = milliseconds_of([&] {
-    for (const auto& [position, value] : results) {
-      search->observe(position, value);
-      commits[position] = simulation::Availability::local;
+    for (const simulation::Observation& run : results) {
+      search->observe(run);
+      commits[run.position] = simulation::Availability::local;
     }
+    search->advise(commits);
   });
   std::printf("| %s | %.2f | %.2f |\n", name, milliseconds_of([&] { search->advise(commits); }), replay);
 }

@@ -26,19 +26,27 @@ add_library(anyccl_release STATIC
   bisect/builds/scope.cpp
   bisect/builds/source_folder.cpp
   bisect/builds/tree_cache.cpp
+  bisect/caveats.cpp
   bisect/evidence.cpp
   bisect/journal.cpp
+  bisect/metric_reader.cpp
   bisect/plan.cpp
   bisect/range/clone_history.cpp
+  bisect/range/ends.cpp
   bisect/range/github_history.cpp
   bisect/range/range.cpp
+  bisect/range/versions.cpp
   bisect/range_search.cpp
+  bisect/search/checked.cpp
   bisect/search/conclusion.cpp
   bisect/search/exact_metric.cpp
+  bisect/search/explanation.cpp
   bisect/search/flaky.cpp
   bisect/search/metric.cpp
   bisect/search/next_run.cpp
   bisect/search/plain.cpp
+  bisect/search/segment.cpp
+  bisect/search/series.cpp
   bisect/search/step_filter.cpp
   bisect/session.cpp
   bisect/settings/programs.cpp

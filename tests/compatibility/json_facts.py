@@ -221,6 +221,7 @@ def bisections(scene):
         ([], "[ $n -lt 5 ]", 0),
         ([], "[ $n -lt 2 ]", 3),
         (["--metric=(\\d+)"], "echo $((n < 5 ? 10 : 20))", 0),
+        (["--metric=(\\d+)"], "echo $((n == 3 ? 90 : n < 5 ? 10 : 20))", 0),
     ]:
         scene("bisect run", *search, *flags, *case.test(script), status=status)
         scene("bisect log", status=None)

@@ -53,6 +53,19 @@ def read_bisect_1(folder, _):
         assert setting in report["reproduce"]
 
 
+def read_bisect_2(folder, _):
+    assert names_in(folder) == ["journal.jsonl"]
+    report = anyccl_json("bisect", "log", "--session", folder)
+    assert (report["verdict"], report["subject"], report["finished"]) == ("culprit", "Copy twice", True)
+    assert (report["at_old_end"], report["at_new_end"], report["share"], report["drift"]) == (10, 20, 1, False)
+    lock, revert, culprit = report["steps"]
+    assert [(step["before"], step["after"]) for step in report["steps"]] == [(10, 40), (40, 10), (10, 20)]
+    assert (lock["reverted_by"], culprit["commit"]) == (revert["commit"], report["culprit"])
+    for words in ("is no ancestor", "only part of the number 10.5"):
+        assert any(words in note for note in report["notes"])
+    assert "--checkout" in report["reproduce"]
+
+
 def read_dump_1(folder, work):
     assert names_in(folder) == [f"anyccl-a85b58d90c3d1d8e-rank{rank}.json" for rank in range(3)]
     for dump in folder.iterdir():
@@ -152,6 +165,7 @@ def read_tuning_2(folder, work):
 READERS = {
     "artifact-1": read_artifact_1,
     "bisect-1": read_bisect_1,
+    "bisect-2": read_bisect_2,
     "dump-1": read_dump_1,
     "snapshot-1": read_snapshot_1,
     "tuning-1": read_tuning_1,

@@ -10,6 +10,7 @@
 namespace anyccl::test::bisect_simulation {
 namespace {
 
+using release::bisect::checked_search;
 using release::bisect::flaky_search;
 using release::bisect::metric_search;
 using release::bisect::plain_search;
@@ -33,10 +34,10 @@ void expect_met(const Target& target, size_t trials) {
   EXPECT_EQ(mean.broke_rule, 0);
   EXPECT_LE(mean.runs, target.most_runs * (1 + 1.5 * error));
   EXPECT_GE(mean.right, target.least_right - 0.75 * error);
-  if (trials >= kFullTrials) {
+  if (trials >= kFullTrials && target.scenario.truth != Kind::gradual) {
     EXPECT_LE(mean.fetched, kMostFetched);
   }
-  if (target.scenario.truth == Kind::no_change) {
+  if (target.scenario.truth != Kind::change) {
     EXPECT_LT(mean.blamed_innocent, kMostBlamedWithoutChange + 0.75 * error);
   }
 }
@@ -60,7 +61,7 @@ Ending finish(SearchStrategy& search, Commits& commits, const std::function<doub
     EXPECT_TRUE(can_be_tested(commits.at(*advice.next)));
     commits[*advice.next] = Availability::local;
     ending.tested.push_back(*advice.next);
-    search.observe(*advice.next, result(*advice.next));
+    search.observe({*advice.next, result(*advice.next)});
   }
   ADD_FAILURE() << "the search did not end";
   return ending;
@@ -108,8 +109,10 @@ TEST(BisectSearch, MetricOfAnyShape) {
       {"one commit", over(1, timed({.step = 0.05})), 35, 0.95},
       {"one commit, unchanged", over(1, timed({})), 250, 0.8},
       {"gaps", with_gaps(timed({.step = 0.1, .outliers = 0.05})), 25, 0.95},
-      {"two steps", twice(timed({.step = 0.05})), 70, 0.9},
-      {"two steps in a size", twice(timed({.step = 0.05, .noise = 0})), 15, 1},
+      {"two steps, of which one is enough", blaming_any(twice(timed({.step = 0.05}))), 120, 0.9},
+      {"two steps in a size", twice(timed({.step = 0.05, .noise = 0})), 26, 1},
+      {"a step on top of a drift", drifting(0.1, {.step = 0.2}), 80, 0.9},
+      {"a drift over 16 commits", over(16, drifting(0.3)), 150, 0.9},
   });
 }
 
@@ -139,8 +142,8 @@ TEST(BisectSearch, AnUnfinishedSearchIsNotOverconfident) {
 
 TEST(BisectSearch, ReportsTheLevelsAndIgnoresWhatIsNoNumber) {
   const auto search = metric_search(kConfidence);
-  search->observe(3, std::numeric_limits<double>::quiet_NaN());
-  search->observe(4, std::numeric_limits<double>::infinity());
+  search->observe({3, std::numeric_limits<double>::quiet_NaN()});
+  search->observe({4, std::numeric_limits<double>::infinity()});
   Commits commits(20, Availability::remote);
   const Belief belief = finish(*search, commits, [](size_t position) { return position < 7 ? 0 : -4096; }).belief;
   expect_change(belief, 7, 7);
@@ -154,11 +157,92 @@ TEST(BisectSearch, ASizeThatGrowsEverywhereIsBlamedOnItsLeap) {
   expect_change(finish(*metric_search(kConfidence), commits, size).belief, 77, 77);
 }
 
+TEST(BisectSearch, ASizeThatGrowsEvenlyIsADrift) {
+  for (const size_t count : {5U, 9U, 12U, 65U, 1000U}) {
+    Commits commits(count, Availability::remote);
+    const auto size = [](size_t position) { return static_cast<double>(100 + position); };
+    const Belief belief = finish(*metric_search(kConfidence), commits, size).belief;
+    EXPECT_EQ(belief.kind, Kind::gradual) << count;
+    EXPECT_EQ(belief.at_old_end, 100);
+    EXPECT_EQ(belief.at_new_end, size(count - 1));
+  }
+}
+
+TEST(BisectSearch, AReplayFindsTheSameSteps) {
+  const Scenario scenario = twice(timed({.step = 0.1}));
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    const Trial trial = simulate(scenario, seed);
+    const auto resumed = search_for(scenario);
+    for (const Observation& run : trial.runs) resumed->observe(run);
+    const Advice advice = resumed->advise(Commits(scenario.candidates + 1, Availability::remote));
+    EXPECT_FALSE(advice.next) << seed;
+    EXPECT_TRUE(std::ranges::equal(advice.belief.steps, trial.belief.steps, {}, &Step::last, &Step::last)) << seed;
+  }
+}
+
+// Runs the checked search over 64 commits. `failure` gets the run's number and position, and returns "" for a pass.
+Ending finish_checked(const std::function<std::string(size_t, size_t)>& failure, bool finds_fix = false) {
+  const auto search = checked_search(kConfidence);
+  const Commits commits(65, Availability::local);
+  Ending ending;
+  Advice advice = search->advise(commits);
+  for (; advice.next && ending.tested.size() < kBudget; advice = search->advise(commits)) {
+    const std::string how = failure(ending.tested.size(), *advice.next);
+    search->observe({*advice.next, how.empty() == finds_fix ? 1.0 : 0.0, how});
+    ending.tested.push_back(*advice.next);
+  }
+  EXPECT_FALSE(advice.next);
+  ending.belief = advice.belief;
+  return ending;
+}
+
+TEST(BisectSearch, ConfirmingCostsTwoRuns) {
+  for (size_t culprit = 1; culprit <= 64; ++culprit) {
+    for (const bool finds_fix : {false, true}) {
+      const auto test = [&](size_t, size_t position) { return (position >= culprit) != finds_fix ? "1" : ""; };
+      const Ending ending = finish_checked(test, finds_fix);
+      expect_change(ending.belief, culprit, culprit);
+      ASSERT_EQ(ending.tested.size(), 2U + 6 + 2);
+      EXPECT_EQ(ending.tested[finds_fix ? 9 : 8], culprit - 1);
+      EXPECT_EQ(ending.tested[finds_fix ? 8 : 9], culprit);
+    }
+  }
+}
+
+TEST(BisectSearch, NoFaultOfTheMachineGetsAnotherCommitBlamed) {
+  for (size_t culprit = 1; culprit <= 64; culprit += 3) {
+    for (size_t from = 0; from < 10; ++from) {
+      for (const size_t length : {size_t{1}, size_t{2}, size_t{4}, kBudget}) {
+        for (const char* fault : {"1", "2"}) {
+          SCOPED_TRACE(base::concat("culprit ", culprit, ", ", length, " runs from ", from, " exit with ", fault));
+          const Belief belief = finish_checked([&](size_t run, size_t position) {
+                                  return run >= from && run < from + length ? fault : position >= culprit ? "1" : "";
+                                }).belief;
+          EXPECT_TRUE(belief.kind != Kind::change || (belief.first <= culprit && culprit <= belief.last));
+          // One accident, once the good end has passed, must not even keep the culprit from being found.
+          if (length == 1 && from > 0) expect_change(belief, culprit, culprit);
+        }
+      }
+    }
+  }
+}
+
+TEST(BisectSearch, AStretchThatFailsInAnotherWayIsNotBlamed) {
+  for (size_t first = 1; first < 64; ++first) {
+    const size_t last = std::min<size_t>(first + 8, 63);
+    const Belief belief = finish_checked([&](size_t, size_t position) {
+                            return position >= first && position <= last ? "127" : position >= 50 ? "1" : "";
+                          }).belief;
+    const bool hides_culprit = first <= 50 && last >= 49;
+    expect_change(belief, hides_culprit ? first : 50, hides_culprit ? last + 1 : 50);
+  }
+}
+
 TEST(BisectSearch, AReplayGivesTheSameAdvice) {
   for (const Scenario& scenario : {flaky(0.02, 0.3), timed({.step = 0.05, .outliers = 0.05})}) {
     const auto resumed = search_for(scenario);
     const Trial trial = simulate(scenario, 1, 30);
-    for (const auto& [position, value] : trial.runs) resumed->observe(position, value);
+    for (const Observation& run : trial.runs) resumed->observe(run);
     const Belief& first = trial.belief;
     const Belief second = resumed->advise(Commits(scenario.candidates + 1, Availability::remote)).belief;
     EXPECT_EQ(std::tuple(first.kind, first.first, first.last, first.confidence),

@@ -17,7 +17,9 @@ namespace anyccl::test::bisect_simulation {
 using release::bisect::Advice;
 using release::bisect::Availability;
 using release::bisect::Belief;
+using release::bisect::Observation;
 using release::bisect::SearchStrategy;
+using release::bisect::Step;
 
 inline constexpr size_t kBudget = 500;
 inline constexpr double kConfidence = 0.95;
@@ -50,6 +52,7 @@ struct Run {
   size_t number = 0;
   size_t position = 0;
   int changes_passed = 0;
+  double way = 0;  // How far through the range the position is, from 0 to 1.
 };
 
 struct Scenario {
@@ -58,7 +61,9 @@ struct Scenario {
   std::function<double(const Run&, Random&)> result;
   Belief::Kind truth = Belief::Kind::change;
   size_t candidates = 256;
-  size_t changes = 1;
+  size_t changes = 1;             // They lie at different commits.
+  size_t main_change = SIZE_MAX;  // Which of them, counted from the oldest, must be blamed. By default any may be.
+  bool must_list_all = true;
   double absent = 0;    // The share of positions that are known to have no build.
   double unusable = 0;  // The share that turn out to give no result.
 };
@@ -116,6 +121,40 @@ inline Scenario twice(Scenario scenario) {
   return scenario;
 }
 
+inline Scenario blaming_any(Scenario scenario) {
+  scenario.must_list_all = false;
+  return scenario;
+}
+
+// Multiplies the measurement by a factor that depends on the run.
+inline Scenario scaled_by(std::function<double(const Run&)> factor, Scenario scenario) {
+  scenario.result = [factor = std::move(factor), result = scenario.result](const Run& run, Random& random) {
+    return factor(run) * result(run, random);
+  };
+  return scenario;
+}
+
+// The measurement grows by `growth` in all, evenly over the part of the range between `from` and `to`.
+inline Scenario drifting(double growth, const Timing& timing = {}, double from = 0, double to = 1) {
+  Scenario scenario = scaled_by(
+      [=](const Run& run) { return 1 + growth * std::clamp((run.way - from) / (to - from), 0.0, 1.0); }, timed(timing));
+  if (timing.step == 0) scenario.truth = Belief::Kind::gradual;
+  return scenario;
+}
+
+// The first change slows the test by `undone`, the second reverts that, and the third slows it by `lasting`.
+inline Scenario with_revert(double undone, double lasting, const Timing& timing = {}) {
+  Scenario scenario = scaled_by(
+      [=](const Run& run) {
+        return 1 + (run.changes_passed == 1 ? undone : run.changes_passed == 3 ? lasting : 0);
+      },
+      timed(timing));
+  scenario.truth = Belief::Kind::change;
+  scenario.changes = 3;
+  scenario.main_change = 2;
+  return scenario;
+}
+
 inline Scenario with_gaps(Scenario scenario) {
   scenario.absent = 0.3;
   scenario.unusable = 0.1;
@@ -131,14 +170,19 @@ struct Trial {
   bool decided = false;
   bool holds = false;       // Whether the belief is true, decided or not.
   bool broke_rule = false;  // It asked for a build that is not there, or ended on a span that it could have divided.
-  std::vector<std::pair<size_t, double>> runs;  // Positions and results.
+  bool blames_innocent = false;  // As the culprit.
+  bool lists_false_step = false;
+  std::vector<Observation> runs;
   size_t fetched = 0;
 };
 
 inline Trial simulate(const Scenario& scenario, uint64_t seed, size_t budget = kBudget) {
   Random random(seed);
   std::vector<size_t> culprits(scenario.changes);
-  for (size_t& culprit : culprits) culprit = 1 + random.below(scenario.candidates);
+  do {
+    for (size_t& culprit : culprits) culprit = 1 + random.below(scenario.candidates);
+    std::ranges::sort(culprits);
+  } while (std::ranges::adjacent_find(culprits) != culprits.end());
   std::vector<Availability> commits(scenario.candidates + 1, Availability::remote);
   std::vector<bool> gives_no_result(commits.size());
   for (size_t position = 1; position < scenario.candidates; ++position) {
@@ -162,17 +206,30 @@ inline Trial simulate(const Scenario& scenario, uint64_t seed, size_t budget = k
     }
     if (!scenario.is_metric) std::ranges::for_each(search->worth_fetching(commits, position), fetch);
     const auto passed = std::ranges::count_if(culprits, [&](size_t culprit) { return culprit <= position; });
-    const double value = scenario.result({trial.runs.size(), position, static_cast<int>(passed)}, random);
-    trial.runs.emplace_back(position, value);
-    search->observe(position, value);
+    const double way = static_cast<double>(position) / static_cast<double>(scenario.candidates);
+    const double value = scenario.result({trial.runs.size(), position, static_cast<int>(passed), way}, random);
+    trial.runs.push_back({position, value, !scenario.is_metric && value != 0 ? "failed" : ""});
+    search->observe(trial.runs.back());
   }
 
   const Belief& belief = trial.belief = advice.belief;
   trial.decided = !advice.next;
   trial.holds = belief.kind == scenario.truth;
+  if (scenario.truth != Belief::Kind::change) culprits.clear();
+  const auto covers = [](const auto& span, size_t culprit) { return span.first <= culprit && culprit <= span.last; };
+  const auto is_guilty = [&](const auto& span) {
+    return std::ranges::any_of(culprits, [&](size_t culprit) { return covers(span, culprit); });
+  };
+  trial.lists_false_step = !std::ranges::all_of(belief.steps, is_guilty);
   if (belief.kind != Belief::Kind::change) return trial;
-  trial.holds &=
-      std::ranges::any_of(culprits, [&](size_t each) { return belief.first <= each && each <= belief.last; });
+  trial.blames_innocent = trial.decided && !is_guilty(belief);
+  trial.holds &= is_guilty(belief) && !trial.lists_false_step;
+  if (scenario.main_change < culprits.size()) {
+    trial.holds &= covers(belief, culprits[scenario.main_change]);
+  } else if (culprits.size() > 1 && scenario.must_list_all) {
+    for (const size_t culprit : culprits)
+      trial.holds &= std::ranges::any_of(belief.steps, [&](const Step& step) { return covers(step, culprit); });
+  }
   for (size_t position = belief.first; trial.decided && position < belief.last; ++position) {
     trial.broke_rule |= can_be_tested(commits[position]);
   }
@@ -185,6 +242,7 @@ struct Summary {
   double fetched = 0;
   double right = 0;
   double blamed_innocent = 0;
+  double listed_false_step = 0;
   double undecided = 0;
   double broke_rule = 0;
   double confidence = 0;
@@ -198,14 +256,15 @@ inline Summary summarise(const Scenario& scenario, size_t trials, uint64_t first
     mean.runs += static_cast<double>(trial.runs.size());
     mean.fetched += static_cast<double>(trial.fetched);
     mean.right += trial.decided && trial.holds;
-    mean.blamed_innocent += trial.decided && !trial.holds && trial.belief.kind == Belief::Kind::change;
+    mean.blamed_innocent += trial.blames_innocent;
+    mean.listed_false_step += trial.lists_false_step;
     mean.undecided += !trial.decided;
     mean.broke_rule += trial.broke_rule;
     mean.confidence += trial.belief.confidence;
     mean.holds += trial.holds;
   }
-  for (double* sum : {&mean.runs, &mean.fetched, &mean.right, &mean.blamed_innocent, &mean.undecided, &mean.broke_rule,
-                      &mean.confidence, &mean.holds}) {
+  for (double* sum : {&mean.runs, &mean.fetched, &mean.right, &mean.blamed_innocent, &mean.listed_false_step,
+                      &mean.undecided, &mean.broke_rule, &mean.confidence, &mean.holds}) {
     *sum /= static_cast<double>(trials);
   }
   return mean;
@@ -219,6 +278,7 @@ struct Target {
   double least_right = 0;
 };
 
+// A drift may need more builds, because all its parts are looked into.
 inline constexpr double kMostFetched = 20;
 inline constexpr double kMostBlamedWithoutChange = 0.05;
 
@@ -231,6 +291,12 @@ inline std::vector<Target> targets() {
       {"the same, drifting 10% over 25 runs", timed({.step = 0.1, .outliers = 0.05, .drift = 0.1, .drift_runs = 25}),
        80, 0.9},
       {"the same, drifting 10% over 80 runs", timed({.step = 0.1, .outliers = 0.05, .drift = 0.1}), 80, 0.9},
+      {"two steps of 10%, 3% noise", twice(timed({.step = 0.1})), 80, 0.9},
+      {"30% slower and reverted, then 10% slower", with_revert(0.3, 0.1), 80, 0.9},
+      {"a drift of 10% over all commits", drifting(0.1), kBudget, 0.9},
+      {"a drift of 20% over all commits", drifting(0.2), kBudget, 0.9},
+      {"a drift of 60% over all commits", drifting(0.6), kBudget, 0.9},
+      {"a drift of 20% over a quarter of them", drifting(0.2, {}, 0.3, 0.55), kBudget, 0.9},
       {"nothing changed, fails 15%", flaky(0.15, 0.15), kBudget, 0.8},
       {"nothing changed, 3% noise", timed({}), kBudget, 0.8},
       {"nothing changed, 3% noise, 5% of runs twice as slow", timed({.outliers = 0.05}), kBudget, 0.8},

@@ -7,6 +7,9 @@ from archives import Program, write_archive, write_tree
 from histories import Repository
 from toolchain import BUILD, anyccl
 
+# The runs that repeat the two sides of a change.
+CONFIRMING = 2
+
 
 def tool(number):
     """A build's program, which tells which build it is."""

@@ -61,6 +61,7 @@ class FakeGitHub(MockServer):
 
     def _route(self, asked):
         routes = {
+            r"commits": self._commits,
             r"commits/(\w+)": self._commit,
             r"compare/(\w+)\.\.\.(\w+)": self._compare,
             r"contents/(.+)": self._contents,
@@ -88,6 +89,12 @@ class FakeGitHub(MockServer):
     def _commit(self, _asked, _repository, name):
         found = [commit for sha, commit in self.commits.items() if sha.startswith(name)]
         return self._json(found[0]) if found else Reply(422)
+
+    def _commits(self, asked, _repository):
+        reached = self._ancestors(asked.query["sha"])
+        listed = [commit for sha, commit in reversed(self.commits.items()) if sha in reached]
+        listed = [commit for commit in listed if commit["commit"]["committer"]["date"] <= asked.query["until"]]
+        return self._json(listed[: int(asked.query["per_page"])])
 
     def _ancestors(self, sha):
         found, left = set(), [sha]

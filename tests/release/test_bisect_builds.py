@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from archives import Program, Symlink, read_tree, write_tree
-from bisecting import Case, tool, write_artifact
+from bisecting import CONFIRMING, Case, tool, write_artifact
 from servers import Reply, is_gone, wait_until
 from toolchain import ROOT, anyccl_json
 
@@ -100,7 +100,8 @@ def test_could_not_fetch_is_neither_bad_nor_final(case, server, what):
     server.faults.clear()
     report = case.run("[ $n -lt 5 ]")
     assert (report["culprit"], report["gaps"]) == (case.commits[5], [])
-    assert len(case.tested()) == len(set(case.tested()))
+    # The two answers share one side, which is confirmed only once.
+    assert len(case.tested()) == len(set(case.tested())) + 2 * CONFIRMING - 1
 
     server.faults[f"/{case.commits[-1]}/index.html"] = [Reply(503)] * 99
     assert "could not fetch the build of" in case.bisect("run", *case.flags, "--", "true", status=1).stderr
@@ -130,7 +131,7 @@ def test_resuming_after_a_signal_in_a_test(case, how):
     report = case.run(script)
     assert is_gone((case.folder / "pid").read_text())
     assert report["culprit"] == case.commits[5]
-    assert report["runs"] == len(set(case.tested())) == len(case.tested()) - 1
+    assert report["runs"] == len(set(case.tested())) + CONFIRMING == len(case.tested()) - 1
 
 
 def test_resuming_after_a_kill_in_a_download(case, server):
@@ -142,7 +143,7 @@ def test_resuming_after_a_kill_in_a_download(case, server):
         search.kill()
     stall.set()
     assert case.run("[ $n -lt 5 ]")["culprit"] == case.commits[5]
-    assert len(case.tested()) == len(set(case.tested()))
+    assert len(case.tested()) == len(set(case.tested())) + CONFIRMING
     assert server.asked_for(path)[-1].headers["Range"] == "bytes=40-"
 
 
@@ -176,7 +177,7 @@ def test_a_program_that_the_test_makes_does_not_count(case, is_left_over):
     write_tree(case.folder, {"made": tool(99)} if is_left_over else {})
     script = "cp $ROCM_PATH/bin/tool made && [ $(./made) -lt 5 ]"
     case.run(script, "--max-runs=3", status=3)
-    assert case.run(script)["runs"] == len(case.tested()) == len(set(case.tested()))
+    assert case.run(script)["runs"] == len(case.tested()) == len(set(case.tested())) + CONFIRMING
 
 
 def test_damaged_journals_are_refused(tmp_path):
@@ -378,5 +379,5 @@ def test_a_missing_component_is_told_before_any_download(partial, server):
     plan = json.loads(partial.bisect("plan", *partial.flags, "--component=app", "--base=base", "--json").stdout)
     assert plan["components"] == [{"name": "app", "artifact": "app", "from": "base"}]
     archive = partial.store / partial.commits[3] / "tool_run_generic.tar.zst"
-    assert (plan["commits"][3]["bytes"], plan["runs"]) == (archive.stat().st_size, 5)
+    assert (plan["commits"][3]["bytes"], plan["runs"]) == (archive.stat().st_size, 5 + CONFIRMING)
     assert not downloads(server)

@@ -47,6 +47,15 @@ def test_300_commits_need_no_token(github, tmp_path):
     assert len(github.requests) <= 60
 
 
+def test_dates_need_no_clone_but_paths_and_checkouts_do(github, tmp_path):
+    case = on_github(tmp_path, github, 12).trees()
+    case.flags += ["--store", case.store / "{commit}"]
+    assert case.run("[ $n -lt 5 ]", "--good=2026-01-05 08:25", "--bad", case.commits[9])["culprit"] == case.commits[5]
+    assert case.tested()[:2] == [2, 9]
+    for flag in ("--path=lib", "--checkout"):
+        assert "needs a clone" in case.bisect("run", *case.flags, flag, "--", "true", status=1).stderr
+
+
 def test_a_rate_limit_stops_the_search_and_blames_nobody(github, tmp_path):
     case = on_github(tmp_path, github, 12)
     for number, commit in enumerate(case.commits):

@@ -1,12 +1,13 @@
-"""Merges, submodules, and builds that are made on the spot."""
+"""The ends and limits of a range, merges, submodules, checkouts, and builds that are made on the spot."""
 
 import json
+import shlex
 
 import pytest
 
-from archives import read_tree, write_tree
+from archives import Program, read_tree, write_tree
 from bisecting import Case, tool, write_artifact
-from histories import Repository, submodule
+from histories import Repository, git, submodule
 from toolchain import anyccl
 
 
@@ -34,6 +35,91 @@ def test_a_merge_is_one_commit_until_the_search_descends(tmp_path):
     report = case.run("[ $n -lt 3 ]", "--bad=main", "--good", side[1])
     assert report["culprit"] == case.commits[3]
     assert f"starts at {case.commits[1][:10]}" in report["notes"][0]
+
+
+def test_a_good_end_that_is_no_ancestor_is_tested_itself(tmp_path):
+    case = Case(tmp_path, 9)
+    case.commits += case.repository.line(1, first=100, branch="release", parents=[case.commits[2]])
+    case.trees()
+    good = ["--good=release"]
+    report = case.run("[ $n -lt 6 ] || [ $n = 10 ]", *good)
+    assert (report["culprit"], case.tested()[:3]) == (case.commits[6], [10, 9, 2])
+    assert "is no ancestor" in report["notes"][0]
+
+    report = case.run("[ $n = 10 ]", *good, status=3)
+    assert (report["verdict"], report["candidates"]) == ("undecided", [])
+    assert f"The merge base {case.commits[2][:10]} is bad. This means that the bug has been fixed" in report["notes"][1]
+    assert case.run("[ $n -lt 6 ]", *good, status=3)["verdict"] == "no-change"
+
+
+def test_a_shallow_clone_is_named(tmp_path):
+    case = Case(tmp_path, 4).trees()
+    case.repository.git("tag", "old", case.commits[0])
+    case.repository.git("clone", "--quiet", "--depth=1", f"file://{case.repository.folder}", tmp_path / "thin")
+    git(tmp_path / "thin", "fetch", "--quiet", "--depth=1", "origin", "tag", "old")
+    for ends in (["--good=old"], ["--good=HEAD~3"], ["--good=2026-01-05"], ["--submodule=x"]):
+        assert "shallow clone" in case.bisect("plan", "--repo=thin", *ends, *case.flags[-2:], status=1).stderr
+
+
+def test_dates_as_ends(tmp_path):
+    """The commits are ten minutes apart, from 08:10 on the 5th."""
+    case = Case(tmp_path, 100).trees()
+
+    def ends(*flags):
+        commits = json.loads(case.bisect("plan", *case.flags[:2], *case.flags[-2:], *flags, "--json").stdout)["commits"]
+        return case.numbers([commits[0]["commit"], commits[-1]["commit"]])
+
+    assert ends("--good=2026-01-05 08:35", "--bad=2026-01-05T10:00+01:00") == [2, 5]
+    assert ends("--good=2026-01-05T08:10:00Z", "--bad=2026-01-05") == [0, 94]
+    assert ends("--good=2026-01-06") == [95, 100]
+    assert ends("--find-fix", "--bad=2026-01-05 08:35", "--good=2026-01-05") == [2, 94]
+    case.repository.git("tag", "2026-01-06", case.commits[7])
+    assert ends("--good=2026-01-06") == [7, 100]
+
+
+def test_a_limit_by_path(tmp_path):
+    case = Case(tmp_path, 0)
+    changing = [10, 25, 40, 55]
+    case.commits += case.repository.commits([{"lib/a.c" if n in changing else "other": str(n)} for n in range(1, 61)])
+    case.trees()
+    report = case.run("[ $n -lt 40 ]", "--bad=main", "--path=lib/*.c")
+    assert (report["culprit"], report["notes"]) == (case.commits[40], [])
+    assert {39, 40} <= set(case.tested()) <= {0, 60, *changing, *(n - 1 for n in changing)}
+    plan = case.bisect("plan", *case.flags, "--bad=main", "--path=lib", "--path=typo")
+    assert "10 of 61 have a build" in plan.stdout
+    assert "warning: no commit of the range changes typo" in plan.stderr
+
+    # A limit that is wrong gets no commit blamed for it, even if the search is resumed beyond the limit.
+    case.run("[ $n -lt 33 ]", "--bad=main", "--path=lib", "--max-runs=7", status=3)
+    report = case.run("[ $n -lt 33 ]", "--bad=main", "--path=lib")
+    assert report["culprit"] == case.commits[33]
+    assert "outside --path" in report["notes"][0]
+
+
+def test_the_test_sees_the_source(tmp_path):
+    case = Case(tmp_path, 8).trees()
+    write_tree(tmp_path, {"check": Program(b'#!/bin/sh\n[ $(cat "$ANYCCL_BISECT_SOURCE/number") -lt 3 ]')})
+    assert json.loads(case.bisect("run", *case.flags, "--json", "--", "./check").stdout)["culprit"] == case.commits[3]
+    # The second search finds its builds in the cache, and must still check each commit out.
+    build = ["--build", 'cp number "$ANYCCL_BISECT_PREFIX"', "--json"]
+    for _ in range(2):
+        assert json.loads(case.bisect("run", *case.flags[:-2], *build, "--", "./check").stdout)["subject"] == "Change 4"
+
+
+@pytest.mark.parametrize("command", [["./check"], ["sh", "check"], ["sh", "../clone/check"]])
+def test_a_script_for_git_bisect_run(tmp_path, monkeypatch, command):
+    case = Case(tmp_path, 8)
+    case.repository.check_out()
+    monkeypatch.setenv("ROCM_PATH", "/own")
+    script = b"#!/bin/sh\n[ $ROCM_PATH = /own ] && [ $(git show HEAD:number) = $(cat number) ] || exit 255\n"
+    folder = write_tree(case.repository.folder, {"check": Program(script + b"touch made; [ $(cat number) -lt 3 ]")})
+    before = read_tree(folder)
+    report = json.loads(
+        anyccl("bisect", "run", "--good=HEAD~8", "--checkout", "--json", "--", *command, cwd=folder).stdout
+    )
+    assert (report["culprit"], report["downloads"]) == (case.commits[3], 0)
+    assert anyccl(*shlex.split(report["reproduce"])[1:], cwd=folder, status=1).stdout.startswith(case.commits[3])
+    assert read_tree(folder) == before
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ def case(tmp_path):
     return Case(tmp_path, 19).trees()
 
 
-def test_every_culprit_takes_the_logarithm_and_the_ends(case):
+def test_every_culprit_takes_the_ends_the_logarithm_and_two_runs_to_confirm(case):
     case.repository.check_out()
     (case.repository.folder / "number").write_text("edited")
     before = read_tree(case.repository.folder)
@@ -34,7 +34,8 @@ def test_every_culprit_takes_the_logarithm_and_the_ends(case):
         assert [report["culprit"]] == report["candidates"] == [case.commits[culprit]]
         tested = case.tested()[done:]
         assert tested[:2] == [0, 19]
-        assert report["runs"] == len(tested) == len(set(tested)) <= math.ceil(math.log2(19)) + 2
+        assert tested[-2:] == [culprit - 1, culprit]
+        assert report["runs"] - 2 == len(tested) - 2 == len(set(tested)) <= math.ceil(math.log2(19)) + 2
     assert read_tree(case.repository.folder) == before
 
 
@@ -364,6 +365,9 @@ def test_versions(tmp_path):
         (["--plot=no/folder.svg"], 1, "cannot write no/folder.svg"),
         (["--submodule=number"], 1, "number is no submodule"),
         (["--base=no/folder"], 1, "has no build"),
+        (["--path=nowhere"], 1, "no commit of the range changes nowhere"),
+        (["--good=2026-02-30"], 1, "there is no day 2026-02-30"),
+        (["--good=2020-01-01"], 1, "has no commit as old as 2020-01-01"),
     ],
 )
 def test_mistakes(case, flags, status, words):

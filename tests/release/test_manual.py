@@ -127,6 +127,7 @@ class Scenes:
         minio = self.fixture("minio")
         minio.upload(minio.bucket(name="builds"), builds)
         write_tree(self.folder, dict.fromkeys(["stress-test", "test.sh"], Program(b"#!/bin/sh\n[ $(tool) -lt 3 ]")))
+        write_tree(self.folder, {"build-and-test.sh": Program(b"#!/bin/sh\n[ $(cat number) -lt 3 ]")})
         self.repository.git("bisect", "start", "--no-checkout", "HEAD", "v2.27")
         self.wheels()
         return "The fix is 2.27.3"

@@ -98,10 +98,12 @@ void Bisection::run(bool prefetches) {
     // A download would disturb what is being timed.
     if (prefetches && settings_.test.metric.empty()) search_->prefetch_after(candidate->position);
     if (!settings_.test.is_noisy()) reporter_.note(concat("run ", number, ": testing ", id, " ", commit.subject));
-    const TestResult result =
-        runner.run(candidate->installation.environment, context_, fmt::format("{:03}-{}", number, id),
-                   std::ranges::none_of(record.levels[0].runs, has_worked));
+    const TestResult result = runner.run(candidate->installation, context_, fmt::format("{:03}-{}", number, id),
+                                         std::ranges::none_of(record.levels[0].runs, has_worked));
     note_outputs();
+    const auto has_warned = [](const TestRun& run) { return !run.result.warning.empty(); };
+    if (!result.warning.empty() && std::ranges::none_of(record.levels.back().runs, has_warned))
+      reporter_.warn(result.warning);
     journal_.add_run({candidate->position, result});
     reporter_.note(fmt::format("run {}: {} {} in {:.1f} s", number, id, describe(result), result.seconds));
   }

@@ -1,5 +1,6 @@
 #include "release/bisect/evidence.hpp"
 
+#include "release/bisect/caveats.hpp"
 #include "release/bisect/outcome_names.hpp"
 
 namespace anyccl::release::bisect {
@@ -11,16 +12,40 @@ void add_span(std::vector<size_t>& positions, size_t first, size_t last) {
   for (size_t position = first; position <= last; ++position) positions.push_back(position);
 }
 
+std::unique_ptr<SearchStrategy> strategy_for(const BisectSettings& settings) {
+  const double confidence = settings.limits.confidence;
+  if (!settings.test.metric.empty()) return metric_search(confidence);
+  if (settings.test.is_flaky) return flaky_search(confidence);
+  return settings.test.is_by_hand() ? plain_search() : checked_search(confidence);
+}
+
 }  // namespace
 
 Evidence::Evidence(const BisectSettings& settings, const Level& level)
     : settings_(settings),
       level_(level),
-      search_(!settings.test.metric.empty() ? metric_search(settings.limits.confidence)
-              : settings.test.is_flaky      ? flaky_search(settings.limits.confidence)
-                                            : plain_search()),
+      search_(strategy_for(settings)),
       commits_(level.range.commits.size(), Availability::remote) {
+  for (size_t position = 0; position < commits_.size(); ++position) {
+    if (level.range.is_within_limits(position)) continue;
+    held_back_.insert(position);
+    commits_[position] = Availability::absent;
+  }
   for (const auto& [position, build] : level.builds) mark_local(position);
+}
+
+// Returns whether the change has been narrowed to a span that only the commits which --path holds back could divide.
+bool Evidence::has_reached_limits(const Advice& advice) const {
+  const Belief& belief = advice.belief;
+  if (belief.kind != Belief::Kind::change || (advice.next && settings_.test.is_noisy())) return false;
+  return held_back_.lower_bound(belief.first) != held_back_.lower_bound(belief.last) &&
+         std::ranges::none_of(std::span(commits_).subspan(belief.first, belief.last - belief.first), can_be_tested);
+}
+
+void Evidence::lift_limits() {
+  for (const size_t position : std::exchange(held_back_, {})) {
+    if (!gaps_.contains(position)) commits_[position] = Availability::remote;
+  }
 }
 
 void Evidence::mark_local(size_t position) {
@@ -30,6 +55,7 @@ void Evidence::mark_local(size_t position) {
 void Evidence::take(const TestRun& run) {
   using enum TestResult::Outcome;
   const auto& [position, result] = run;
+  if (held_back_.contains(position)) lift_limits();
   Tally& tally = tallies_[position];
   if (result.outcome == skipped || result.outcome == spoiled) {
     // With a noisy test, a spoiled run is mostly bad luck, so the commit is tried again. It gets more tries if it has
@@ -39,7 +65,7 @@ void Evidence::take(const TestRun& run) {
     gaps_[position] = {Gap::Kind::skipped, result.log.empty() ? "by hand" : "the test " + result.detail};
     commits_[position] = Availability::unusable;
     // In a search by hand, skipping a commit withdraws its earlier result.
-    if (!settings_.test.is_noisy() && std::exchange(tally.results, 0) != 0) {
+    if (settings_.test.is_by_hand() && !settings_.test.is_noisy() && std::exchange(tally.results, 0) != 0) {
       std::erase(tested_, position);
       search_->forget(position);
     }
@@ -50,7 +76,10 @@ void Evidence::take(const TestRun& run) {
   // In a search by hand, a commit may get a result after it was skipped.
   if (gaps_.erase(position) != 0) commits_[position] = Availability::remote;
   tally.is_sought = (result.outcome == failed) != settings_.range.finds_fix;
-  search_->observe(position, result.outcome == measured ? result.value : static_cast<double>(tally.is_sought));
+  // All failures that match --pattern are of one kind, and so are those that a user reports.
+  const std::string failure = settings_.test.pattern.empty() ? "failed " + result.detail : "failed";
+  search_->observe({position, result.outcome == measured ? result.value : static_cast<double>(tally.is_sought),
+                    result.outcome == failed ? failure : ""});
 }
 
 void Evidence::catch_up() {
@@ -63,7 +92,16 @@ void Evidence::catch_up() {
 
 Advice Evidence::advise() {
   catch_up();
-  return search_->advise(commits_);
+  Advice advice = search_->advise(commits_);
+  if (has_reached_limits(advice)) {
+    lift_limits();
+    advice = search_->advise(commits_);
+  }
+  // As in git, the merge base comes right after the ends, because the range holds no culprit if it fails.
+  const bool awaits_merge_base = level_.range.starts_aside && !settings_.test.is_noisy() && tested_.size() == 2 &&
+                                 !tallies_.contains(1) && can_be_tested(commits_[1]);
+  if (awaits_merge_base && advice.next && !tallies_.contains(*advice.next)) advice.next = 1;
+  return advice;
 }
 
 std::vector<size_t> Evidence::worth_fetching(size_t position) {
@@ -91,7 +129,7 @@ bool Evidence::pattern_never_matched() const {
 }
 
 std::string Evidence::contradiction() {
-  if (settings_.test.is_noisy()) return "";
+  if (settings_.test.is_noisy() || !settings_.test.is_by_hand()) return "";
   catch_up();
   Names turns_back;
   size_t turns = 0;
@@ -125,9 +163,27 @@ void Evidence::note_ends(Answer& answer) const {
   }
 }
 
+// The merge base is not a child of the old end, so a difference between the two is not its doing.
+void Evidence::note_merge_base(Answer& answer) const {
+  if (!level_.range.starts_aside || !answer.has_seen_change || answer.candidates.front() != 1) return;
+  const std::string end = git::short_id(level_.range.commits[0].id);
+  const std::string merge_base = git::short_id(level_.range.commits[1].id);
+  if (answer.verdict != Answer::Verdict::culprit) {
+    answer.notes.push_back(concat("The merge base ", merge_base, " could not be tested, so the change may be older."));
+    return;
+  }
+  answer.verdict = Answer::Verdict::undecided;
+  answer.candidates.clear();
+  answer.confidence = 0;
+  answer.has_seen_change = false;
+  answer.notes.push_back(concat("The merge base ", merge_base, " is ", name_of_end(false), ". This means that ",
+                                settings_.range.finds_fix ? "the bug came in" : "the bug has been fixed", " between ",
+                                merge_base, " and ", end, ". Give an older --", name_of_end(true), "."));
+}
+
 void Evidence::explain_no_change(const Belief& belief, Answer& answer) const {
   // If a neighbour was tested in place of an end, the change may lie between the two. A plain test tells at which end.
-  const bool is_plain = !settings_.test.is_noisy();
+  const bool is_plain = !settings_.test.is_noisy() && !belief.has_turned_flaky;
   const bool all_are_after = belief.before == 1;
   if (!is_plain || all_are_after) add_span(answer.candidates, 1, tested_.front());
   if (!is_plain || !all_are_after) add_span(answer.candidates, tested_.back() + 1, commits_.size() - 1);
@@ -169,19 +225,32 @@ void Evidence::explain_no_change(const Belief& belief, Answer& answer) const {
 Answer Evidence::answer() {
   const auto [next, belief] = advise();
   Answer answer{.confidence = belief.confidence, .notes = level_.range.notes};
-  if (settings_.test.is_noisy()) {
+  if (settings_.test.is_noisy() || belief.has_turned_flaky) {
     const auto as_shown = [&](std::optional<double> value) {
-      return value && settings_.test.is_flaky && settings_.range.finds_fix ? 1 - *value : value;
+      return value && settings_.test.metric.empty() && settings_.range.finds_fix ? 1 - *value : value;
     };
     answer.before = as_shown(belief.before);
     answer.after = as_shown(belief.after);
   }
+  if (!settings_.test.metric.empty()) {
+    answer.at_old_end = belief.at_old_end;
+    answer.at_new_end = belief.at_new_end;
+    answer.steps = belief.steps;
+  }
+  if (belief.has_turned_flaky)
+    answer.notes.push_back(note_on_contradictions(level_) + " So the search went on as for a flaky test.");
   if (!tested_.empty()) note_ends(answer);
   const bool is_too_little = tested_.size() < (settings_.test.is_noisy() ? 2 : 1);
   if (belief.kind == Belief::Kind::change && !is_too_little) {
     add_span(answer.candidates, belief.first, belief.last);
     answer.has_seen_change = !next;
     if (!next) answer.verdict = belief.first == belief.last ? Answer::Verdict::culprit : Answer::Verdict::range;
+  } else if (belief.kind == Belief::Kind::broken) {
+    add_span(answer.candidates, 1, commits_.size() - 1);
+    answer.notes.push_back(concat(note_on_contradictions(level_),
+                                  " The test now keeps failing where it passed before, so the machine has probably "
+                                  "broken. Mend it, and the same command starts over; see ",
+                                  level_.runs.back().result.log));
   } else if (next || is_too_little) {
     add_span(answer.candidates, 1, commits_.size() - 1);
     answer.confidence = 0;
@@ -189,15 +258,25 @@ Answer Evidence::answer() {
     if (!is_too_little && belief.kind == Belief::Kind::no_change)
       answer.notes.push_back(
           fmt::format("So far it is likeliest that nothing changed ({:.0f}%).", 100 * belief.confidence));
+  } else if (belief.kind == Belief::Kind::gradual) {
+    add_span(answer.candidates, 1, commits_.size() - 1);
+    answer.verdict = Answer::Verdict::range;
+    answer.is_drift = true;
   } else if (belief.kind == Belief::Kind::reversed) {
     answer.confidence = 0;
-    answer.notes.push_back(concat(
-        "The good end fails", settings_.test.is_flaky ? " more often than the bad one" : " and the bad end passes",
-        settings_.range.finds_fix ? "; leave out --find-fix." : "; to find the fix, give --find-fix."));
+    answer.notes.push_back(
+        concat("The good end fails", answer.before ? " more often than the bad one" : " and the bad end passes",
+               settings_.range.finds_fix ? "; leave out --find-fix." : "; to find the fix, give --find-fix."));
   } else {
     explain_no_change(belief, answer);
   }
+  note_merge_base(answer);
+  const auto is_on_paths = [&](size_t position) { return level_.range.on_paths.contains(position); };
+  if (answer.has_seen_change && !level_.range.on_paths.empty() && std::ranges::none_of(answer.candidates, is_on_paths))
+    answer.notes.emplace_back("The change lies outside --path, so the search went beyond that limit.");
   if (const std::string words = contradiction(); !words.empty()) answer.notes.push_back(words);
+  if (belief.kind != Belief::Kind::broken) add_new(answer.notes, notes_on_failures(settings_, level_, answer));
+  add_new(answer.notes, notes_on_metric(level_, answer));
   if (pattern_never_matched()) {
     answer.notes.push_back(concat("--pattern '", settings_.test.pattern,
                                   "' never matched the output of a failure; see ",

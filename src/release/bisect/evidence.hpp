@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "release/bisect/record.hpp"
 #include "release/bisect/search/search.hpp"
 
@@ -33,16 +35,20 @@ class Evidence {
   };
 
   void catch_up();
+  bool has_reached_limits(const Advice& advice) const;
+  void lift_limits();
   void take(const TestRun& run);
   const TestRun* first_run(TestResult::Outcome outcome) const;
   std::string name_of_end(bool is_old) const;
   void note_ends(Answer& answer) const;
+  void note_merge_base(Answer& answer) const;
   void explain_no_change(const Belief& belief, Answer& answer) const;
 
   const BisectSettings& settings_;
   const Level& level_;
   std::unique_ptr<SearchStrategy> search_;
   std::vector<Availability> commits_;
+  std::set<size_t> held_back_;  // The positions that --path keeps from being tested.
   std::map<size_t, Tally> tallies_;
   std::map<size_t, Gap> gaps_;
   std::vector<size_t> tested_;  // Sorted.

@@ -1,6 +1,7 @@
 #include "release/bisect/journal.hpp"
 
 #include <nlohmann/json.hpp>
+#include <set>
 #include <thread>
 
 #include "base/files.hpp"
@@ -17,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-constexpr int kJournalVersion = 1;
+constexpr int kJournalVersion = 2;
 constexpr const char* kJournalFile = "journal.jsonl";
 
 // Strings are percent-encoded, because JSON holds only UTF-8 and a path or a subject may hold any bytes.
@@ -48,9 +49,16 @@ json range_event(const Range& range) {
   for (const auto& [id, parents, committed, author, subject] : range.commits)
     commits.push_back(
         {{"id", id}, {"parents", parents}, {"committed", committed}, {"author", author}, {"subject", subject}});
-  return {
-      {"event", "range"},   {"repository", range.repository}, {"github", range.github}, {"workflow", range.workflow},
-      {"base", range.base}, {"inside", range.inside},         {"notes", range.notes},   {"commits", commits}};
+  return {{"event", "range"},
+          {"repository", range.repository},
+          {"github", range.github},
+          {"workflow", range.workflow},
+          {"base", range.base},
+          {"inside", range.inside},
+          {"notes", range.notes},
+          {"commits", commits},
+          {"starts_aside", range.starts_aside},
+          {"on_paths", range.on_paths}};
 }
 
 Range range_in(const json& event) {
@@ -60,11 +68,13 @@ Range range_in(const json& event) {
               event.at("workflow"),
               event.at("base"),
               event.at("inside"),
-              event.at("notes")};
+              event.at("notes"),
+              event.value("starts_aside", false),
+              event.value("on_paths", std::set<size_t>())};
   for (const json& each : event.at("commits"))
     range.commits.push_back(
         {each.at("id"), each.at("parents"), each.at("committed"), each.at("author"), each.at("subject")});
-  if (range.commits.size() < 2) throw_error("its range has no two ends");
+  if (range.commits.size() < (range.starts_aside ? 3U : 2U)) throw_error("its range has no two ends");
   return range;
 }
 
@@ -75,30 +85,66 @@ Kind kind_in(const json& value, const Names& keys) {
   return static_cast<Kind>(found - keys.begin());
 }
 
+json number_or_null(std::optional<double> number) { return number ? json(*number) : json(); }
+
+std::optional<double> number_at(const json& object, const char* key) {
+  return object.value(key, json()).is_null() ? std::nullopt : std::optional(object[key].get<double>());
+}
+
+json steps_event(const std::vector<Step>& steps) {
+  json list = json::array();
+  for (const Step& step : steps) {
+    list.push_back({{"first", step.first},
+                    {"last", step.last},
+                    {"confidence", step.confidence},
+                    {"before", step.before},
+                    {"after", step.after},
+                    {"share", number_or_null(step.share)},
+                    {"margin", step.margin},
+                    {"reverted_by", step.reverted_by ? json(*step.reverted_by) : json()}});
+  }
+  return list;
+}
+
+std::vector<Step> steps_in(const json& list, size_t positions) {
+  std::vector<Step> steps;
+  for (const json& each : list) {
+    Step step = {each.at("first"), each.at("last"),          each.at("confidence"), each.at("before"),
+                 each.at("after"), number_at(each, "share"), each.at("margin")};
+    if (!each.at("reverted_by").is_null()) step.reverted_by = each["reverted_by"].get<size_t>();
+    if (step.first == 0 || step.first > step.last || step.last >= positions || step.reverted_by >= list.size())
+      throw_error("a step lies outside the range");
+    steps.push_back(step);
+  }
+  return steps;
+}
+
 void apply_to_level(Level& level, const std::string& name, const json& event) {
   const auto checked = [&](size_t position) {
     if (position >= level.range.commits.size()) throw_error("position ", position, " lies outside the range");
     return position;
   };
   if (name == "answer") {
-    const auto number = [&](const char* key) {
-      return event.at(key).is_null() ? std::nullopt : std::optional(event[key].get<double>());
-    };
     level.answer = {kind_in<Answer::Verdict>(event.at("verdict"), kVerdictKeys),
                     event.at("candidates"),
                     event.at("confidence"),
                     event.at("has_seen_change"),
-                    number("before"),
-                    number("after"),
-                    event.at("notes")};
+                    number_at(event, "before"),
+                    number_at(event, "after"),
+                    event.at("notes"),
+                    number_at(event, "at_old_end"),
+                    number_at(event, "at_new_end"),
+                    steps_in(event.value("steps", json::array()), level.range.commits.size()),
+                    event.value("drift", false)};
     std::ranges::for_each(level.answer->candidates, checked);
     return;
   }
   const size_t position = checked(event.at("position"));
   if (name == "run") {
-    level.runs.push_back({position,
-                          {kind_in<TestResult::Outcome>(event.at("outcome"), kOutcomeKeys), event.at("value"),
-                           event.at("detail"), event.at("seconds"), event.at("log")}});
+    level.runs.push_back(
+        {position,
+         {kind_in<TestResult::Outcome>(event.at("outcome"), kOutcomeKeys), event.at("value"), event.at("detail"),
+          event.at("seconds"), event.at("log"), event.value("last_line", ""), event.value("warning", "")}});
     level.offered.reset();
   } else if (name == "gap") {
     level.gaps[position] = {kind_in<Gap::Kind>(event.at("kind"), kGapKeys), event.at("reason")};
@@ -240,14 +286,16 @@ void Journal::add_output(const std::string& path) { append({{"event", "output"},
 void Journal::descend(const Range& range) { append(range_event(range)); }
 
 void Journal::add_run(const TestRun& run) {
-  const auto& [outcome, value, detail, seconds, log] = run.result;
+  const auto& [outcome, value, detail, seconds, log, last_line, warning] = run.result;
   append({{"event", "run"},
           {"position", run.position},
           {"outcome", key_of(outcome)},
           {"value", value},
           {"detail", detail},
           {"seconds", seconds},
-          {"log", log}});
+          {"log", log},
+          {"last_line", last_line},
+          {"warning", warning}});
 }
 
 void Journal::add_gap(size_t position, const Gap& gap) {
@@ -271,9 +319,13 @@ void Journal::answer(const Answer& answer) {
           {"candidates", answer.candidates},
           {"confidence", answer.confidence},
           {"has_seen_change", answer.has_seen_change},
-          {"before", answer.before ? json(*answer.before) : json()},
-          {"after", answer.after ? json(*answer.after) : json()},
-          {"notes", answer.notes}});
+          {"before", number_or_null(answer.before)},
+          {"after", number_or_null(answer.after)},
+          {"notes", answer.notes},
+          {"at_old_end", number_or_null(answer.at_old_end)},
+          {"at_new_end", number_or_null(answer.at_new_end)},
+          {"steps", steps_event(answer.steps)},
+          {"drift", answer.is_drift}});
 }
 
 void Journal::finish() { append({{"event", "finish"}}); }

@@ -52,7 +52,10 @@ SearchPlan make_plan(const BisectSettings& settings, Reporter& reporter) {
   plan.problems = catalog.missing_components();
   plan.families = catalog.scope().families();
   plan.commits.resize(plan.range.commits.size());
-  for_each_on_threads(plan.commits.size(), kConnections, [&](size_t i) { plan.commits[i] = plan_commit(catalog, i); });
+  for_each_on_threads(plan.commits.size(), kConnections, [&](size_t i) {
+    plan.commits[i] = plan.range.is_within_limits(i) ? plan_commit(catalog, i)
+                                                     : SearchPlan::Entry{{}, Gap{Gap::Kind::skipped, "by --path"}};
+  });
 
   size_t testable = 0;
   size_t newest = 0;
@@ -66,6 +69,8 @@ SearchPlan make_plan(const BisectSettings& settings, Reporter& reporter) {
   if (testable == 0) return plan;
   plan.runs = testable < 2 ? 1 : 2 + std::bit_width(testable - 2);
   plan.bytes = plan.bytes / testable * plan.runs;
+  // The two runs that confirm the culprit need no further build.
+  if (testable >= 2) plan.runs += 2;
   const InstallPlan& install_plan = catalog.install_plan(newest);
   if (const std::optional<Build>& base = catalog.base()) {
     plan.base = contents_of(base->location, install_plan.base);

@@ -34,7 +34,8 @@ RangeSearch::RangeSearch(const BisectSettings& settings, Journal& journal, const
       prefetcher_(reporter),
       catalog_(settings.builds, range_, prefetcher_),
       installer_(settings.builds, range_, catalog_.scope(), context, prefetcher_),
-      evidence_(settings, level_) {
+      evidence_(settings, level_),
+      needs_source_(test_needs_source(settings)) {
   catalog_.expect_builds();
   for (const std::string& problem : catalog_.missing_components()) throw_error(problem);
   if (journal.record().is_fresh && level_.builds.empty()) installer_.forget_what_was_built();
@@ -95,7 +96,7 @@ std::optional<Candidate> RangeSearch::next() {
     const size_t position = *advice.next;
     const Commit& commit = range_.commits[position];
     try {
-      Installation installation = installer_.install(commit, catalog_.install_plan(position));
+      Installation installation = installer_.install(commit, catalog_.install_plan(position), needs_source_);
       add_build(position, installation.was_fetched);
       failures_in_a_row_ = 0;
       return Candidate{position, std::move(installation)};

@@ -47,6 +47,7 @@ class RangeSearch {
   Installer installer_;
   Evidence evidence_;
   std::map<size_t, bool> prefetched_;  // For each position, whether its build had to be downloaded.
+  bool needs_source_;
   int failures_in_a_row_ = 0;
   std::string why_stopped_;
 };

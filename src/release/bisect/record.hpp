@@ -1,6 +1,7 @@
 // The state of a search, as it is replayed from the journal.
 #pragma once
 
+#include "release/bisect/search/search.hpp"
 #include "release/bisect/settings/programs.hpp"
 #include "release/bisect/test_runner.hpp"
 
@@ -29,6 +30,11 @@ struct Answer {
   std::optional<double> before = {};
   std::optional<double> after = {};
   Names notes = {};
+  // The rest is for a search by a metric.
+  std::optional<double> at_old_end = {};
+  std::optional<double> at_new_end = {};
+  std::vector<Step> steps = {};
+  bool is_drift = false;
 };
 
 // The search of one range.

@@ -2,10 +2,10 @@
 
 #include <sys/wait.h>
 
-#include <cmath>
 #include <csignal>
 
 #include "base/files.hpp"
+#include "release/bisect/settings/programs.hpp"
 #include "release/files/folders.hpp"
 #include "release/files/mapped_file.hpp"
 
@@ -26,24 +26,10 @@ bool asks_to_stop(int wait_status) {
   return signal == 0 || signal == SIGHUP || signal == SIGINT || signal == SIGTERM || signal > SIGSYS;
 }
 
-Regex metric_pattern(const std::string& metric) {
-  const Names keys_of_bench = {"time_us", "algbw", "busbw"};
-  Regex pattern = Regex::by_lines(has(keys_of_bench, metric) ? concat('"', metric, R"(":\s*([-+.\deE]+))") : metric);
-  if (pattern.groups() == 0) {
-    throw_error("--metric needs a group around the number, as in 'took ([0-9.]+)'; for anyccl bench --json, give ",
-                base::join(keys_of_bench, ", "));
-  }
-  return pattern;
-}
-
-// Parses a number that may have commas between its thousands and a full stop after it.
-std::optional<double> number_in(std::string text) {
-  static const Regex grouped(R"(^\s*[-+]?\d{1,3}(?:,\d{3})+(?:\.\d*)?\s*$)");
-  if (grouped.is_found_in(text)) std::erase(text, ',');
-  if (text.starts_with('+')) text.erase(0, 1);
-  if (text.ends_with('.')) text.pop_back();
-  const std::optional<double> number = base::parse_number<double>(text);
-  return number && std::isfinite(*number) ? number : std::nullopt;
+std::string last_line_of(std::string_view output) {
+  constexpr size_t kMostBytes = 200;
+  const std::string_view text = base::trim(output);
+  return std::string(base::trim(text.substr(text.find_last_of("\r\n") + 1)).substr(0, kMostBytes));
 }
 
 }  // namespace
@@ -54,26 +40,7 @@ bool TestResult::could_not_start() const {
 
 TestRunner::TestRunner(const TestSettings& settings) : settings_(settings) {
   if (!settings.pattern.empty()) sought_ = Regex::by_lines(settings.pattern);
-  if (!settings.metric.empty()) metric_ = metric_pattern(settings.metric);
-}
-
-// If the metric matches several times, as in the rows of a table, the result is their geometric mean, so that each row
-// has the same weight whatever its size. With negative values it is the arithmetic mean.
-std::optional<double> TestRunner::measure(std::string_view output) const {
-  std::vector<double> values;
-  for (const std::string& text : metric_->captures_in(output)) {
-    if (const std::optional<double> value = number_in(text)) values.push_back(*value);
-  }
-  if (values.size() <= 1) return values.empty() ? std::nullopt : std::optional(values[0]);
-  const bool is_geometric = std::ranges::min(values) >= 0 && std::ranges::max(values) > 0;
-  // Zeros are left out of the geometric mean, so that a row that is always zero does not hide the others. The mean is
-  // then scaled by the share of rows that remain, so that a row that falls to zero still shows.
-  const auto rows = static_cast<double>(values.size());
-  if (is_geometric) std::erase(values, 0.0);
-  double mean = 0;
-  for (const double value : values)
-    mean += (is_geometric ? std::log(value) : value) / static_cast<double>(values.size());
-  return is_geometric ? std::exp(mean) * (static_cast<double>(values.size()) / rows) : mean;
+  if (!settings.metric.empty()) metric_.emplace(settings.metric);
 }
 
 TestResult TestRunner::judge(const ProcessExit& process_exit, std::string_view output) const {
@@ -82,23 +49,26 @@ TestResult TestRunner::judge(const ProcessExit& process_exit, std::string_view o
     return {Outcome::skipped, 0, how};
   if (metric_) {
     if (!process_exit.is_success()) return {Outcome::spoiled, 0, how};
-    const std::optional<double> value = measure(output);
-    return value ? TestResult{Outcome::measured, *value}
-                 : TestResult{Outcome::spoiled, 0, "printed no number for --metric"};
+    const auto [value, warning] = metric_->read(output);
+    if (!value) return {.outcome = Outcome::spoiled, .detail = "printed no number for --metric", .warning = warning};
+    return {.outcome = Outcome::measured, .value = *value, .warning = warning};
   }
   if (process_exit.is_success()) return {Outcome::passed};
   if (sought_ && !sought_->is_found_in(output)) return {Outcome::spoiled, 0, how + ", without a match of --pattern"};
-  return {Outcome::failed, 0, how};
+  return {.outcome = Outcome::failed, .detail = how, .last_line = last_line_of(output)};
 }
 
-TestResult TestRunner::run(const Environment& environment, const CommandContext& context, const std::string& name,
+TestResult TestRunner::run(const Installation& installation, const CommandContext& context, const std::string& name,
                            bool is_first) const {
   make_folder(context.logs);
   const std::string log = context.logs / (name + ".log");
+  const std::string& folder = installation.test_folder;
+  Variables variables = installation.environment.variables();
+  if (!folder.empty()) variables["PWD"] = folder;
+  const Names command = folder.empty() ? settings_.command : command_for_checkout(settings_.command, folder);
   ProcessExit process_exit;
   try {
-    process_exit = run_logged(
-        {settings_.command, environment.variables(), log, "", settings_.timeout, context.echo, context.lock});
+    process_exit = run_logged({command, variables, log, folder, settings_.timeout, context.echo, context.lock});
   } catch (const std::system_error& error) {
     // After the first result, a missing program counts as a failure, because this commit may be the one that lost it.
     if (is_first || error.code() != std::errc::no_such_file_or_directory) throw;
@@ -114,8 +84,8 @@ TestResult TestRunner::run(const Environment& environment, const CommandContext&
   TestResult result = has_returns ? judge(process_exit, base::replace_all(std::string(output), "\r\n", "\n"))
                                   : judge(process_exit, output);
   if (is_first && process_exit.is_success() && result.outcome == Outcome::spoiled)
-    throw_error("--metric '", settings_.metric,
-                "' finds no number in the test's output, which ends: ", end_of_log(log));
+    throw_error("--metric '", settings_.metric, "' finds no number in the test's output, which ends: ", end_of_log(log),
+                result.warning.empty() ? "" : "; ", result.warning);
   result.seconds = process_exit.seconds;
   result.log = log;
   return result;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "release/bisect/builds/installer.hpp"
+#include "release/bisect/metric_reader.hpp"
 
 namespace anyccl::release::bisect {
 
@@ -22,6 +23,8 @@ struct TestResult {
   std::string detail = {};
   double seconds = 0;
   std::string log = {};
+  std::string last_line = {};  // Of the output, if it failed.
+  std::string warning = {};    // See Reading::warning.
 };
 
 class TestRunner {
@@ -31,16 +34,15 @@ class TestRunner {
 
   // Throws if the test's exit status asks to stop the search. `is_first` says that no run has given a result yet, and
   // then it also throws for what looks like a mistake in the command line.
-  TestResult run(const Environment& environment, const CommandContext& context, const std::string& name,
+  TestResult run(const Installation& installation, const CommandContext& context, const std::string& name,
                  bool is_first) const;
 
  private:
   TestResult judge(const ProcessExit& process_exit, std::string_view output) const;
-  std::optional<double> measure(std::string_view output) const;
 
   const TestSettings& settings_;
   std::optional<Regex> sought_;
-  std::optional<Regex> metric_;
+  std::optional<MetricReader> metric_;
 };
 
 }  // namespace anyccl::release::bisect

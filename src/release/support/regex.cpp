@@ -55,12 +55,17 @@ bool Regex::is_found_in(std::string_view text) const {
 }
 
 Names Regex::captures_in(std::string_view text) const {
-  Names captures;
+  const std::vector<std::string_view> parts = captured_parts_of(text);
+  return {parts.begin(), parts.end()};
+}
+
+std::vector<std::string_view> Regex::captured_parts_of(std::string_view text) const {
+  std::vector<std::string_view> captures;
   re2::StringPiece rest(text.data(), text.size());
-  for (std::string capture; !rest.empty();) {
+  for (re2::StringPiece capture; !rest.empty();) {
     const size_t before = rest.size();
     if (!RE2::FindAndConsume(&rest, *compiled_, &capture)) break;
-    if (!capture.empty()) captures.push_back(capture);
+    if (!capture.empty()) captures.emplace_back(capture.data(), capture.size());
     if (rest.size() == before) rest.remove_prefix(1);
   }
   return captures;

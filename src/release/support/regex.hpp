@@ -22,6 +22,8 @@ class Regex {
   bool is_found_in(std::string_view text) const;
   // Returns what the first group matches, for each match in the text.
   Names captures_in(std::string_view text) const;
+  // The same, as parts of `text`, so that what surrounds them can be seen.
+  std::vector<std::string_view> captured_parts_of(std::string_view text) const;
   // Returns what each group matches in the first match. It is empty if there is no match.
   Names groups_in(std::string_view text) const;
   size_t groups() const;

@@ -20,10 +20,11 @@ std::vector<Flag> BisectArguments::end_flags() {
   bisect::RangeSettings& range = settings.range;
   return source_flags() +
          std::vector<Flag>{
-             {"--good", "REVISION", "A commit that passes", &range.good},
-             {"--bad", "REVISION", "A commit that fails (HEAD)", &range.bad},
+             {"--good", "REVISION", "A commit that passes, or a date such as 2026-01-05", &range.good},
+             {"--bad", "REVISION", "A commit that fails, or a date (HEAD)", &range.bad},
              {"--submodule", "PATH",
               "Search the commits by which this moves from --good (the parent of --bad) to --bad", &range.submodule},
+             {"--path", "PATH", "Suspect the commits that change this file, folder or glob", &range.paths},
              {"--find-fix", "", "The older end fails, and the newer passes", &range.finds_fix}};
 }
 
@@ -52,6 +53,11 @@ std::vector<Flag> BisectArguments::build_flags() {
              {"--allow-incomplete", "", "Test a build even if it lacks an archive that the ends have",
               &builds.takes_incomplete}} +
          project.flags();
+}
+
+std::vector<Flag> BisectArguments::checkout_flags() {
+  return {{"--checkout", "", "Test in a checkout of each commit, as git bisect run does; it then needs no builds",
+           &settings.builds.tests_in_checkout}};
 }
 
 std::vector<Flag> BisectArguments::test_flags() {
@@ -105,6 +111,9 @@ bisect::BisectSettings BisectArguments::checked(const Names& program) const {
   if (range.versions.empty() && !settings.range.versions.empty()) throw UsageError("--versions names no version");
   if (!range.versions.empty() && !(range.repository + range.submodule).empty())
     throw UsageError("--versions goes with neither --repo nor --submodule");
+  if (!range.versions.empty() && (!range.paths.empty() || builds.tests_in_checkout))
+    throw UsageError("--versions goes with neither --path nor --checkout");
+  if (release::has(range.paths, "")) throw UsageError("--path is empty");
   if (!builds.store.empty() && !builds.actions_artifacts.empty())
     throw UsageError("give --store or --actions-artifacts, not both");
   if (!test.metric.empty() && (test.is_flaky || !test.pattern.empty()))

@@ -9,6 +9,7 @@ struct BisectArguments {
   std::vector<Flag> source_flags();
   std::vector<Flag> end_flags();
   std::vector<Flag> build_flags();
+  std::vector<Flag> checkout_flags();
   std::vector<Flag> test_flags();
   std::vector<Flag> search_flags();
   std::vector<Flag> session_flags();

@@ -38,11 +38,17 @@ std::string svg_of(const BisectReport& report) {
     body += svg::line(
         middle, kTop, middle, kBottom,
         fmt::format(R"(stroke="#fde3c8" stroke-width="{:.1f}")", std::max(x_of(last) - x_of(first) + pitch, 3.0)));
-    const double scale = is_metric ? 1 : 100;
-    for (const auto& [value, from, to] : {std::tuple(level.answer.before, size_t{0}, first - 1),
-                                          std::tuple(level.answer.after, last, commits.size() - 1)}) {
-      if (!value) continue;
-      const double y = std::clamp(y_of(*value * scale), kTop, kBottom);
+  }
+  // A dashed line shows the level on each side of each step, as far as the next step.
+  std::vector<release::bisect::Step> steps = level.answer.steps;
+  if (const auto& answer = level.answer; steps.empty() && answer.has_seen_change && answer.before && answer.after)
+    steps.push_back({answer.candidates.front(), answer.candidates.back(), 0, *answer.before, *answer.after});
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for (const auto& [value, from, to] :
+         {std::tuple(steps[i].before, i == 0 ? 0 : steps[i - 1].last, steps[i].first - 1),
+          std::tuple(steps[i].after, steps[i].last,
+                     (i + 1 == steps.size() ? commits.size() : steps[i + 1].first) - 1)}) {
+      const double y = std::clamp(y_of(value * (is_metric ? 1 : 100)), kTop, kBottom);
       body += svg::line(x_of(from) - pitch / 2, y, x_of(to) + pitch / 2, y, R"(stroke="#555" stroke-dasharray="6 3")");
     }
   }

@@ -43,9 +43,9 @@ int report(const BisectArguments& given, const bisect::SearchRecord& record, con
   if (given.json) {
     print_json_report(json_of(report, session));
   } else if (given.markdown_file == "-") {
-    fmt::print("{}", markdown_of(report));
+    print_verbatim(markdown_of(report));
   } else if (given.plot_file == "-") {
-    fmt::print("{}", svg_of(report));
+    print_verbatim(svg_of(report));
   } else {
     print_text(report);
   }
@@ -156,7 +156,7 @@ int mark(const BisectArguments& given) {
   ProgressDisplay progress;
   bisect::Journal journal(session_of(given));
   const bisect::SearchRecord& record = journal.record();
-  if (record.levels.empty() || !record.settings.test.command.empty())
+  if (record.levels.empty() || !record.settings.test.is_by_hand())
     release::throw_error("this is no search by hand; begin one with anyccl bisect start");
   expect_no_other_search(given, journal);
   const size_t position = position_meant(given, journal);
@@ -185,9 +185,9 @@ int step(const BisectArguments& given, const Invocation& invocation) {
     bisect::Catalog catalog(settings.builds, range, progress);
     for (const std::string& problem : catalog.missing_components()) release::throw_error(problem);
     bisect::Installer installer(settings.builds, range, catalog.scope(), context, progress);
-    const bisect::Installation installation = installer.install(commit, catalog.install_plan(position));
-    const bisect::TestResult result =
-        bisect::TestRunner(settings.test).run(installation.environment, context, "test", true);
+    const bisect::Installation installation =
+        installer.install(commit, catalog.install_plan(position), bisect::test_needs_source(settings));
+    const bisect::TestResult result = bisect::TestRunner(settings.test).run(installation, context, "test", true);
     tell(bisect::key_of(result.outcome), result.detail, describe(result));
     if (result.outcome != Outcome::passed && result.outcome != Outcome::failed) return kGitSkips;
     return (result.outcome == Outcome::passed) != settings.range.finds_fix ? kSuccess : kFailure;
@@ -227,8 +227,8 @@ int reset(const BisectArguments& given) {
 
 Commands bisect_commands() {
   const auto given = std::make_shared<BisectArguments>();
-  const std::vector<Flag> search =
-      given->end_flags() + given->build_flags() + given->search_flags() + given->report_flags();
+  const std::vector<Flag> search = given->end_flags() + given->build_flags() + given->checkout_flags() +
+                                   given->search_flags() + given->report_flags();
   const std::vector<Flag> marking =
       std::vector<Flag>{{"commit", "HASH", "Another commit than the one to test", &given->revision}} +
       given->session_flags() + given->report_flags();
@@ -292,7 +292,7 @@ Commands bisect_commands() {
                {"--find-fix", "", "Exit with 1 if the test passes, and with 0 if it fails",
                 &given->settings.range.finds_fix},
                json} +
-           given->source_flags() + given->build_flags() + given->test_flags(),
+           given->source_flags() + given->build_flags() + given->checkout_flags() + given->test_flags(),
        .run = [given](const Invocation& invocation) { return step(*given, invocation); },
        .takes_program = true,
        .code_of_errors = kGitStops},

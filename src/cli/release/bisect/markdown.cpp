@@ -61,6 +61,7 @@ std::string markdown_of(const BisectReport& report) {
                      culprit.author.empty() ? "" : concat(" (", as_plain_markdown(culprit.author), ")"), "\n\n");
     }
     if (const std::string change = report.change(level); !change.empty()) text += change + "\n\n";
+    if (const std::string share = BisectReport::share(level); !share.empty()) text += share + "\n\n";
     if (!level.rows.empty()) text += markdown_table(level) + "\n";
     for (const std::string& note : level.answer.notes) text += as_plain_markdown(note) + "\n\n";
   }

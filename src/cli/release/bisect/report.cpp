@@ -23,7 +23,7 @@ BisectReport::Level summarise(const bisect::BisectSettings& settings, const bise
     using enum bisect::TestResult::Outcome;
     BisectReport::Row& row = summary.rows[position];
     // In a search by hand, a later result replaces an earlier one.
-    if (!settings.test.is_noisy()) row = {};
+    if (settings.test.is_by_hand() && !settings.test.is_noisy()) row = {};
     if (result.outcome == passed) ++row.passed;
     if (result.outcome == spoiled) ++row.spoiled;
     if (result.outcome == measured) row.values.push_back(result.value);
@@ -90,6 +90,31 @@ Json json_of_row(const BisectReport::Level& level, size_t position, const Bisect
                        {"run", text_or_null(build.run)}});
 }
 
+// Returns the step in a measurement that the answer blames, or null.
+const bisect::Step* blamed_step(const bisect::Answer& answer) {
+  if (!answer.has_seen_change) return nullptr;
+  const auto found = std::ranges::find(answer.steps, answer.candidates.back(), &bisect::Step::last);
+  return found != answer.steps.end() ? &*found : nullptr;
+}
+
+std::vector<Json> json_of_steps(const bisect::Range& range, const std::vector<bisect::Step>& steps) {
+  std::vector<Json> list;
+  for (const bisect::Step& step : steps) {
+    Names candidates;
+    for (size_t position = step.first; position <= step.last; ++position)
+      candidates.push_back(range.commits[position].id);
+    list.push_back(Json::object(
+        {{"commit", candidates.size() == 1 ? Json(candidates[0]) : Json()},
+         {"candidates", candidates},
+         {"confidence", step.confidence},
+         {"before", step.before},
+         {"after", step.after},
+         {"share", value_or_null(step.share)},
+         {"reverted_by", step.reverted_by ? Json(range.commits[steps[*step.reverted_by].last].id) : Json()}}));
+  }
+  return list;
+}
+
 Json members_of(const BisectReport::Level& level, double confidence) {
   const bisect::Range& range = level.record->range;
   const bisect::Answer& answer = level.answer;
@@ -105,6 +130,7 @@ Json members_of(const BisectReport::Level& level, double confidence) {
         {{"commit", range.commits[position].id}, {"kind", key_of(row.gap->kind)}, {"reason", row.gap->reason}}));
   }
   const bisect::Commit* culprit = answer.verdict == Verdict::culprit ? &range.commits[answer.candidates[0]] : nullptr;
+  const bisect::Step* step = blamed_step(answer);
   return {{"verdict", key_of(answer.verdict)},
           {"culprit", culprit != nullptr ? Json(culprit->id) : Json()},
           {"subject", culprit != nullptr ? Json(culprit->subject) : Json()},
@@ -114,6 +140,11 @@ Json members_of(const BisectReport::Level& level, double confidence) {
           {"repository", text_or_null(range.repository)},
           {"before", value_or_null(answer.before)},
           {"after", value_or_null(answer.after)},
+          {"at_old_end", value_or_null(answer.at_old_end)},
+          {"at_new_end", value_or_null(answer.at_new_end)},
+          {"share", step != nullptr ? value_or_null(step->share) : Json()},
+          {"steps", json_of_steps(range, answer.steps)},
+          {"drift", answer.is_drift},
           {"notes", answer.notes},
           {"gaps", gaps},
           {"evidence", evidence}};
@@ -129,10 +160,11 @@ std::string BisectReport::Row::describe() const {
     const double median = (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
     parts.push_back(
         fmt::format("{:.6g}{}", median, sorted.size() > 1 ? concat(", the median of ", sorted.size()) : ""));
-  } else if (passed + failed > 1) {
+  } else if (passed > 0 && failed > 0) {
     parts.push_back(concat("failed ", failed, " of ", passed + failed));
-  } else if (passed + failed == 1) {
-    parts.push_back(passed == 1 ? "passed" : failure.empty() ? "failed" : "failed: " + failure);
+  } else if (const size_t runs = passed + failed; runs > 0) {
+    parts.push_back(concat(passed > 0 ? "passed" : "failed", runs > 1 ? concat(" ", runs, " times") : "",
+                           failure.empty() ? "" : ": " + failure));
   }
   if (gap) parts.push_back(bisect::describe(*gap));
   if (!gap && spoiled != 0) parts.push_back(concat(spoiled, " without a result"));
@@ -156,7 +188,7 @@ std::string BisectReport::headline(const Level& level) const {
   const bisect::Answer& answer = level.answer;
   const std::string sought = record.settings.range.finds_fix ? "fix" : "culprit";
   const std::string where = range.inside.empty() ? "" : " in " + range.inside;
-  const std::string how_sure = record.settings.test.is_noisy() && answer.confidence > 0
+  const std::string how_sure = answer.before && answer.confidence > 0
                                    ? ", with a confidence of " + percent(std::min(answer.confidence, 0.999))
                                    : "";
   const size_t count = answer.candidates.size();
@@ -167,6 +199,8 @@ std::string BisectReport::headline(const Level& level) const {
     case Verdict::no_change:
       return concat("Nothing changed", where, how_sure);
     case Verdict::range:
+      if (answer.is_drift)
+        return concat("The measurement drifts", where, ": no single one of the", kind, " is to blame");
       if (answer.has_seen_change) return concat("The ", sought, where, " is one of ", count, kind, how_sure);
       return concat("No change was seen", where, ", but ", count, " of the", kind, " cannot be ruled out");
     case Verdict::undecided:
@@ -180,11 +214,21 @@ std::string BisectReport::change(const Level& level) const {
   if (!before || !after) return "";
   const char* first = level.answer.has_seen_change ? "before" : "at the old end";
   const char* second = level.answer.has_seen_change ? "after" : "at the new";
-  if (record.settings.test.is_flaky)
+  if (record.settings.test.metric.empty())
     return fmt::format("The test fails in about {:.0f}% of runs {}, and {:.0f}% {}.", 100 * *before, first,
                        100 * *after, second);
   return fmt::format("It measures about {:.4g} {}, and {:.4g} {}{}.", *before, first, *after, second,
                      *before > 0 ? fmt::format(" ({:+.1f}%)", 100 * (*after / *before - 1)) : "");
+}
+
+std::string BisectReport::share(const Level& level) {
+  const bisect::Answer& answer = level.answer;
+  const bisect::Step* step = blamed_step(answer);
+  if (step == nullptr || !step->share || !answer.at_old_end || !answer.at_new_end) return "";
+  return fmt::format("That is {:.0f}%{} of the difference between the ends, which measure {:.4g} and {:.4g}.",
+                     100 * *step->share,
+                     step->margin > 0 ? fmt::format(" (give or take {:.0f})", 100 * step->margin) : "",
+                     *answer.at_old_end, *answer.at_new_end);
 }
 
 std::string BisectReport::cost() const {
@@ -201,6 +245,7 @@ void print_text(const BisectReport& report) {
         culprit != nullptr && !culprit->subject.empty())
       print_line(concat("  ", culprit->subject, culprit->author.empty() ? "" : " (" + culprit->author + ")"));
     if (const std::string change = report.change(level); !change.empty()) print_line(change);
+    if (const std::string share = BisectReport::share(level); !share.empty()) print_line(share);
     std::map<size_t, BisectReport::Row> rows = level.rows;
     std::erase_if(rows, [&](const auto& entry) {
       return entry.second.log.empty() && entry.second.gap && !level.is_candidate(entry.first);

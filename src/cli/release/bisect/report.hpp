@@ -37,6 +37,8 @@ struct BisectReport {
   std::string headline(const Level& level) const;
   // Describes the rates or measurements on either side of the change. It is empty for a plain test.
   std::string change(const Level& level) const;
+  // Says how much of the difference between the ends the blamed step explains. It is empty if there is no such step.
+  static std::string share(const Level& level);
   std::string cost() const;
 
   const release::bisect::SearchRecord& record;

@@ -36,6 +36,7 @@ void append(BuildParts& parts, const BuildParts& more) { parts.insert(parts.end(
 
 Catalog::Catalog(const BuildSettings& settings, const Range& range, Reporter& reporter)
     : settings_(settings), range_(range), scope_(settings), finder_(settings, range, scope_.index_groups(), reporter) {
+  if (settings.has_no_builds()) return;
   if (!range.base.empty()) {
     base_ = finder_.base();
     try {
@@ -155,6 +156,7 @@ InstallPlan Catalog::compose(const Build& build, bool is_built_here) const {
 
 InstallPlan Catalog::look_up(size_t position) try {
   InstallPlan install_plan;
+  if (settings_.has_no_builds()) return install_plan;
   finder_.find(range_.commits[position], [&](const Build& build) { install_plan = compose(build); });
   return install_plan;
 } catch (const BuildUnavailable&) {
@@ -182,7 +184,7 @@ const InstallPlan& Catalog::install_plan(size_t position) {
 }
 
 void Catalog::expect_builds() const {
-  if (!ends_.empty() || !settings_.build.empty()) return;
+  if (!ends_.empty() || !settings_.build.empty() || settings_.has_no_builds()) return;
   const auto& [position, gap] = *known_.rbegin();
   throw_error("none of the ", known_.size(), " commits has a build (", git::short_id(range_.commits[position].id), ": ",
               std::get<Gap>(gap).reason, ")");

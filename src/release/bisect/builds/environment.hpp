@@ -11,7 +11,11 @@ namespace anyccl::release::bisect {
 class Environment {
  public:
   Environment() = default;
+  // For a commit that has no build.
+  explicit Environment(const std::string& commit) : values_{{"ANYCCL_BISECT_COMMIT", commit}} {}
   Environment(const std::string& commit, const std::filesystem::path& prefix, const Names& families);
+
+  void add_source(const std::string& checkout) { values_["ANYCCL_BISECT_SOURCE"] = checkout; }
 
   Variables variables() const;
   // Returns a script for a POSIX shell to source. It undoes the effect of the one that was sourced before it.

@@ -35,6 +35,7 @@ void forget_runs() { remove_tree(run_maps()); }
 
 BuildFinder::BuildFinder(const BuildSettings& settings, const Range& range, Names groups, Reporter& reporter)
     : settings_(settings), range_(range), groups_(std::move(groups)), reporter_(reporter), cache_("", reporter) {
+  if (settings.has_no_builds()) return;
   const bool names_runs = !settings.github.empty() || !settings.workflow.empty() || !settings.actions_artifacts.empty();
   if (settings.store.empty() ? !settings.build.empty() && !names_runs : !mentions(settings.store, "{run}")) return;
   if (range.repository.empty())

@@ -1,7 +1,6 @@
 #include "release/bisect/builds/installer.hpp"
 
 #include "release/bisect/builds/overlay.hpp"
-#include "release/bisect/builds/source_folder.hpp"
 #include "release/bisect/settings/programs.hpp"
 #include "release/files/digest.hpp"
 #include "release/files/folders.hpp"
@@ -52,6 +51,7 @@ Installer::Installer(const BuildSettings& settings, const Range& range, const Te
       reporter_(reporter),
       trees_(reporter),
       layers_(scope, trees_) {
+  if (settings.tests_in_checkout && !has_clone()) throw_error("--checkout needs a clone of ", range.repository);
   repository_ = !range.github.empty()      ? base::replace_all(range.github, "/", "-")
                 : range.repository.empty() ? "versions"
                                            : concat("clone-", sha256_of(range.repository).substr(0, 12));
@@ -66,6 +66,10 @@ Installer::Installer(const BuildSettings& settings, const Range& range, const Te
 
 std::string Installer::name_of(const Commit& commit) const {
   return concat("builds/", repository_, "/", commit.id, "/", variant_);
+}
+
+SourceFolder Installer::check_out(const Commit& commit) const {
+  return {git::Repository(range_.repository), commit.id, bisect_folder() / "sources" / repository_, reporter_};
 }
 
 void Installer::forget_what_was_built() const {
@@ -130,8 +134,7 @@ void Installer::assemble(const InstallPlan& install_plan, const fs::path& prefix
 
 void Installer::run_commands(const Commit& commit, const InstallPlan& install_plan, const fs::path& prefix) {
   std::optional<SourceFolder> source;
-  if (has_clone())
-    source.emplace(git::Repository(range_.repository), commit.id, bisect_folder() / "sources" / repository_, reporter_);
+  if (has_clone()) source = check_out(commit);
   const auto run = [&](const std::string& command, const char* flag) {
     Variables variables = Environment(commit.id, prefix, scope_.families()).variables();
     variables["ANYCCL_BISECT_REPLACED"] = base::join(install_plan.replaced, " ");
@@ -157,11 +160,11 @@ void Installer::run_commands(const Commit& commit, const InstallPlan& install_pl
   }
 }
 
-Installation Installer::install(const Commit& commit, const InstallPlan& install_plan) {
+Installation Installer::install(const Commit& commit, const InstallPlan& install_plan, bool with_source) {
   Installation result{{}, fetch(install_plan)};
   if (is_ready(install_plan)) {
     result.tree.root = (fs::path(install_plan.own.parts[0].file.name) / "").parent_path();
-  } else {
+  } else if (!settings_.has_no_builds()) {
     const bool runs_commands = install_plan.is_built_here || install_plan.is_rebuilt;
     result.tree = trees_.obtain(name_of(commit), key_of(install_plan), [&](const fs::path& prefix) {
       assemble(install_plan, prefix, runs_commands);
@@ -170,7 +173,13 @@ Installation Installer::install(const Commit& commit, const InstallPlan& install
     });
     if (result.tree.is_new) trees_.trim();
   }
-  result.environment = Environment(commit.id, result.tree.root, scope_.families());
+  result.environment =
+      settings_.has_no_builds() ? Environment(commit.id) : Environment(commit.id, result.tree.root, scope_.families());
+  if (with_source && has_clone()) {
+    result.source = check_out(commit);
+    result.environment.add_source(result.source->path());
+    if (settings_.tests_in_checkout) result.test_folder = result.source->path();
+  }
   return result;
 }
 

@@ -13,7 +13,7 @@ SourceFolder::SourceFolder(const git::Repository& clone, const std::string& comm
   make_folder(path_);
   lock_ = lock_file(place / "lock", LOCK_EX | LOCK_NB);
   if (!lock_) {
-    reporter.note("waiting for another build in " + path_);
+    reporter.note("waiting for another build or test in " + path_);
     lock_ = lock_file(place / "lock", LOCK_EX);
   }
   const auto answer = [&](const Names& question) { return clone.ask(question).value_or(""); };

@@ -8,8 +8,8 @@
 
 namespace anyccl::release::bisect {
 
-// A separate checkout for --build and --rebuild, which borrows the objects of the user's clone. Files that a commit
-// does not change keep their times, and build outputs stay, so builds are incremental.
+// A separate checkout for --build, --rebuild and the test, which borrows the objects of the user's clone. Files that a
+// commit does not change keep their times, and build outputs stay, so builds are incremental.
 class SourceFolder {
  public:
   SourceFolder(const git::Repository& clone, const std::string& commit, const std::filesystem::path& place,

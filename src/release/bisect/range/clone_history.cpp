@@ -36,6 +36,12 @@ class CloneHistory : public History {
     return {};
   }
 
+  std::optional<std::string> newest_until(const std::string& tip, std::time_t moment) override {
+    const std::vector<Commit> found =
+        clone_.list({"--first-parent", "--max-count=1", base::concat("--min-age=", moment), tip});
+    return found.empty() ? std::nullopt : std::optional(found[0].id);
+  }
+
   std::optional<Pin> pin(const std::string& commit, const std::string& path) override {
     const std::string entry = clone_.run({"ls-tree", "-z", "--full-tree", commit, "--", path});
     const Names fields = base::split(entry.substr(0, entry.find('\t')), ' ');

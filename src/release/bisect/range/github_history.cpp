@@ -50,6 +50,19 @@ class GitHubHistory : public History {
     return {};
   }
 
+  // GitHub's list includes the commits of merged branches, so its answer only says where to look.
+  std::optional<std::string> newest_until(const std::string& tip, std::time_t moment) override {
+    const std::string until = date_text(moment);
+    const json listed = github_.get(concat("/commits?per_page=1&sha=", tip, "&until=", percent_encode(until)),
+                                    "commits until " + until);
+    if (!listed.is_array() || listed.empty()) return std::nullopt;
+    std::optional<std::string> newest;
+    for (const Commit& commit : first_parents(learn(listed[0]), tip)) {
+      if (commit.committed <= moment) newest = commit.id;
+    }
+    return newest;
+  }
+
   std::optional<Pin> pin(const std::string& commit, const std::string& path) override {
     const json entry =
         github_.get(concat("/contents/", percent_encode(path, "/"), "?ref=", commit), path + " at " + commit);

@@ -3,7 +3,6 @@
 #include "release/files/digest.hpp"
 #include "release/files/folders.hpp"
 #include "release/store/github_api.hpp"
-#include "release/support/regex.hpp"
 #include "release/support/secrets.hpp"
 
 namespace anyccl::release::bisect {
@@ -17,7 +16,8 @@ using git::short_id;
 Range range_between(History& history, const std::string& older, const std::string& newer) {
   Range range{history.first_parents(older, newer), history.location(), history.github()};
   if (range.commits.empty())
-    throw_error(short_id(older), " and the first parents of ", short_id(newer), " have no commit in common");
+    throw_error(short_id(older), " and the first parents of ", short_id(newer), " have no commit in common",
+                history.hint_if_shallow());
   if (range.commits.size() == 1) range.commits.clear();
   return range;
 }
@@ -73,7 +73,26 @@ SubmoduleBump bump_between(History& super, const std::string& older, const std::
   return bump;
 }
 
-Range range_of_ends(History& history, const std::string& good, const std::string& bad, bool finds_fix) {
+// Says why a range does not start at `older`. If that is no ancestor of the new end, it is put in front to be tested.
+void account_for_old_end(Range& range, History& history, const std::string& older, Reporter& reporter) {
+  if (range.commits.empty() || range.commits[0].id == older) return;
+  const std::string newer = range.commits.back().id;
+  const std::string start = short_id(range.commits[0].id);
+  if (const std::string hint = history.hint_if_shallow(); !hint.empty())
+    reporter.warn(concat("the range may start too early, at ", start, hint));
+  range.starts_aside = history.first_parents(newer, older).size() != 1;
+  if (range.starts_aside) {
+    range.commits.insert(range.commits.begin(), history.describe(older));
+    range.notes.push_back(concat(short_id(older), " is no ancestor of ", short_id(newer),
+                                 ", so it is tested itself, and the range starts at their merge base, ", start, "."));
+  } else {
+    range.notes.push_back(concat(short_id(older), " is not among the first parents of ", short_id(newer),
+                                 ", so the range starts at ", start, ", which both contain."));
+  }
+}
+
+Range range_of_ends(History& history, const std::string& good, const std::string& bad, bool finds_fix,
+                    Reporter& reporter) {
   if (good == bad) throw_error("the good and the bad end are both ", short_id(good));
   std::string older = finds_fix ? bad : good;
   std::string newer = finds_fix ? good : bad;
@@ -85,33 +104,32 @@ Range range_of_ends(History& history, const std::string& good, const std::string
     std::swap(older, newer);
     range = range_between(history, older, newer);
   }
-  if (range.commits[0].id != older) {
-    range.notes.push_back(concat(short_id(older), " is not among the first parents of ", short_id(newer),
-                                 ", so the range starts at ", short_id(range.commits[0].id), ", which both contain."));
-  }
+  account_for_old_end(range, history, older, reporter);
   return range;
 }
 
-Range range_of_versions(const RangeSettings& settings) {
-  Range range;
-  const Names& versions = settings.versions;
-  for (const std::string& version : versions) {
-    if (!Regex(R"(^\w[\w.+-]*$)").is_found_in(version))
-      throw_error("the version '", version, "' may have only letters, digits and . _ + - in it");
-    if (std::ranges::count(versions, version) > 1) throw_error("the version ", version, " is listed twice");
+void limit_to_paths(Range& range, const History& history, const Names& paths, Reporter& reporter) {
+  if (paths.empty()) return;
+  if (history.clone() == nullptr) throw_error("--path needs a clone of ", history.location());
+  const std::string& oldest = range.commits[range.starts_aside ? 1 : 0].id;
+  std::set<std::string> changing;
+  Names unchanged;
+  for (const std::string& path : paths) {
+    base::Command list = history.clone()->command(
+        {"rev-list", "--first-parent", "--full-history", range.commits.back().id, "^" + oldest, "--", path});
+    list.environment["GIT_LITERAL_PATHSPECS"] = std::nullopt;
+    const std::string ids = git::run_git(list);
+    if (ids.empty()) unchanged.push_back(path);
+    for (std::string& id : base::split(ids, '\n')) changing.insert(std::move(id));
   }
-  const auto place_of = [&](const std::string& end, size_t otherwise) {
-    if (!end.empty() && !has(versions, end)) throw_error(end, " is not among the versions");
-    return end.empty() ? otherwise : static_cast<size_t>(std::ranges::find(versions, end) - versions.begin());
-  };
-  const size_t last = versions.size() - 1;
-  const size_t good = place_of(settings.good, settings.finds_fix ? last : 0);
-  const size_t bad = place_of(settings.bad, settings.finds_fix ? 0 : last);
-  if (good == bad) throw_error("a search needs at least two versions");
-  if (good > bad && !settings.finds_fix)
-    throw_error("the bad version comes before the good one; list the oldest first, or give --find-fix");
-  for (size_t i = std::min(good, bad); i <= std::max(good, bad); ++i) range.commits.push_back({versions[i]});
-  return range;
+  for (size_t position = 1; position < range.commits.size(); ++position) {
+    if (changing.contains(range.commits[position].id)) range.on_paths.insert(position);
+  }
+  if (unchanged.empty()) return;
+  const std::string problem = concat("no commit of the range changes ", base::join(unchanged, " or "),
+                                     "; --path starts at the top of the clone");
+  if (range.on_paths.empty()) throw_error(problem);
+  reporter.warn(problem);
 }
 
 Range with_builds(Range range, const BuildSettings& builds) {
@@ -132,28 +150,18 @@ std::unique_ptr<History> open_history(const std::string& location, Reporter& rep
   return github_history(location, reporter);
 }
 
-RangeSettings pin_ends(RangeSettings settings, Reporter& reporter) {
-  if (!settings.versions.empty()) return settings;
-  const std::unique_ptr<History> history = open_history(settings.repository, reporter);
-  settings.repository = history->location();
-  std::string& newer =
-      settings.finds_fix && settings.good.empty() && !settings.bad.empty() ? settings.good : settings.bad;
-  std::string& older = &newer == &settings.good ? settings.bad : settings.good;
-  newer = history->resolve(newer.empty() ? "HEAD" : newer);
-  const Names named = older.empty() ? history->describe(newer).parents : Names{older};
-  if (named.empty()) throw_error(short_id(newer), " has no parent; give --good");
-  older = history->resolve(named[0]);
-  return settings;
-}
-
 Range open_range(const BisectSettings& settings, Reporter& reporter) {
   const RangeSettings& asked = settings.range;
-  if (!asked.versions.empty()) return with_builds(range_of_versions(asked), settings.builds);
+  if (!asked.versions.empty()) return with_builds(range_of_versions(asked, reporter), settings.builds);
   const std::unique_ptr<History> history = open_history(asked.repository, reporter);
-  if (asked.submodule.empty())
-    return with_builds(range_of_ends(*history, asked.good, asked.bad, asked.finds_fix), settings.builds);
+  const auto range_in = [&](History& commits, const std::string& good, const std::string& bad) {
+    Range range = range_of_ends(commits, good, bad, asked.finds_fix, reporter);
+    limit_to_paths(range, commits, asked.paths, reporter);
+    return range;
+  };
+  if (asked.submodule.empty()) return with_builds(range_in(*history, asked.good, asked.bad), settings.builds);
   const SubmoduleBump bump = bump_between(*history, asked.good, asked.bad, asked.submodule, reporter);
-  Range range = range_of_ends(*bump.history, bump.older, bump.newer, asked.finds_fix);
+  Range range = range_in(*bump.history, bump.older, bump.newer);
   if (!bump.github.empty()) range.github = bump.github;
   range.inside = Descent{asked.submodule}.describe();
   return with_builds(std::move(range), settings.builds);
@@ -204,6 +212,7 @@ Range descend(const Range& range, size_t culprit, const Descent& descent, Report
   } else {
     const SubmoduleBump bump = bump_between(*history, commit.parents[0], commit.id, descent.submodule, reporter);
     inner = range_between(*bump.history, bump.older, bump.newer);
+    account_for_old_end(inner, *bump.history, bump.older, reporter);
     if (!bump.github.empty()) inner.github = bump.github;
   }
   if (inner.commits.empty()) throw_error("it brings no new commit");

@@ -34,31 +34,49 @@ Advice advise_on_equal_values(const Measurements& measured, std::span<const Avai
           {.kind = Belief::Kind::no_change, .confidence = 1 - doubt}};
 }
 
-// Bisects plainly, and each time keeps the half that has more of the difference. At the end it runs both sides of the
-// culprit again, to check that the values repeat.
+// Halves each interval between two results that holds a fair share of the difference between the ends, the largest
+// first. An interval that cannot be halved is a step, and both its sides are run again to check that the values repeat.
+// What is left over at the end is spread over many commits.
 std::optional<Advice> advise_on_exact_values(const Measurements& measured, std::span<const Availability> commits,
                                              double confidence) {
   const auto& values = measured.by_position;
-  Measurement older = {values.begin()->first, values.begin()->second.front()};
-  Measurement newer = {values.rbegin()->first, values.rbegin()->second.front()};
-  const auto both_repeated = [&] {
-    return values.at(older.position).size() > 1 && values.at(newer.position).size() > 1;
-  };
-  if (!measured.repeatable || older.value == newer.value || !both_repeated()) return std::nullopt;
+  const auto has_repeated = [&](size_t position) { return values.at(position).size() > 1; };
+  const double difference = values.rbegin()->second.front() - values.begin()->second.front();
+  if (!measured.repeatable || difference == 0 || !has_repeated(values.begin()->first) ||
+      !has_repeated(values.rbegin()->first))
+    return std::nullopt;
 
-  for (const Measurement& run : measured.runs) {
-    if (run.position <= older.position || run.position >= newer.position) continue;
-    (std::abs(run.value - older.value) > std::abs(newer.value - run.value) ? newer : older) = run;
+  std::vector<Step> intervals;
+  for (auto older = values.begin(), newer = std::next(older); newer != values.end(); older = newer++) {
+    const Step interval = {older->first + 1, newer->first, 1 - chance_of_hidden_noise(measured), older->second.front(),
+                           newer->second.front()};
+    if (std::abs(interval.after - interval.before) >= kSmallestShare * std::abs(difference))
+      intervals.push_back(interval);
   }
-  const Belief belief = {Belief::Kind::change, older.position + 1, newer.position,
-                         1 - chance_of_hidden_noise(measured)};
-  if (std::ranges::any_of(commits.subspan(belief.first, belief.last - belief.first), can_be_tested)) {
-    const Hypothesis certain = {Belief::Kind::change, belief.first, belief.last, 1, {1, 0}, {0, 1}};
-    return Advice{most_informative({.hypotheses = {certain}}, commits), belief};
+  std::ranges::sort(intervals, {},
+                    [](const Step& each) { return std::pair(-std::abs(each.after - each.before), each.first); });
+
+  Findings findings;
+  for (const Step& step : intervals) {
+    if (findings.steps.size() == kMostSteps) break;
+    const auto go_on_at = [&](std::optional<size_t> next) {
+      return Advice{next,
+                    {.first = step.first,
+                     .last = step.last,
+                     .confidence = intervals.size() == 1 ? step.confidence : 0,
+                     .steps = explain(findings, measured).steps}};
+    };
+    if (std::ranges::any_of(commits.subspan(step.first, step.last - step.first), can_be_tested)) {
+      const Hypothesis certain = {Belief::Kind::change, step.first, step.last, 1, {1, 0}, {0, 1}};
+      return go_on_at(most_informative({.hypotheses = {certain}}, commits));
+    }
+    const size_t older = step.first - 1;
+    const bool is_checked = has_repeated(older) && has_repeated(step.last) && step.confidence >= confidence;
+    if (!is_checked && can_be_tested(commits[older]) && can_be_tested(commits[step.last]))
+      return go_on_at(measured.in_turn(older, step.last));
+    findings.steps.push_back(step);
   }
-  const bool can_repeat = can_be_tested(commits[older.position]) && can_be_tested(commits[newer.position]);
-  if (!can_repeat || (both_repeated() && belief.confidence >= confidence)) return Advice{std::nullopt, belief};
-  return Advice{measured.in_turn(older.position, newer.position), belief};
+  return Advice{std::nullopt, explain(findings, measured)};
 }
 
 }  // namespace anyccl::release::bisect::noisy

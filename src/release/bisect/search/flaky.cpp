@@ -139,17 +139,23 @@ class FlakySearch : public SearchStrategy {
  public:
   explicit FlakySearch(double confidence) : confidence_(confidence) {}
 
-  void observe(size_t position, double value) override {
-    OutcomeCounts& tally = tallies_[position];
-    ++(value != 0 ? tally.sought : tally.other);
+  void observe(const Observation& run) override {
+    OutcomeCounts& tally = tallies_[run.position];
+    ++(run.value != 0 ? tally.sought : tally.other);
+    if (run.failure.empty()) {
+      latest_failures_.clear();
+    } else {
+      latest_failures_.push_back(run.position);
+      seeks_failure_ = run.value != 0;
+    }
   }
 
-  Advice advise(std::span<const Availability> commits) const override {
+  Advice advise(std::span<const Availability> commits) override {
     if (const std::optional<Advice> opening = opening_advice(tested(), commits)) return *opening;
     const Posterior odds = posterior();
     auto [belief, is_final] = conclude(odds, commits, confidence_);
     report_observed_rates(belief);
-    return {is_final ? std::nullopt : most_informative(odds, commits), belief};
+    return {is_final ? confirming_run(belief, commits) : most_informative(odds, commits), belief};
   }
 
   std::vector<size_t> worth_fetching(std::span<const Availability> commits, size_t position) const override {
@@ -160,7 +166,7 @@ class FlakySearch : public SearchStrategy {
     for (const bool outcome : {sought > 0.5, sought <= 0.5}) {
       if ((outcome ? sought : 1 - sought) < kChanceWorthFetching) continue;
       FlakySearch ahead = *this;
-      ahead.observe(position, outcome ? 1 : 0);
+      ahead.observe({position, outcome ? 1.0 : 0.0});
       const std::optional<size_t> next = ahead.advise(then).next;
       if (!next || then[*next] != Availability::remote) continue;
       wanted.push_back(*next);
@@ -170,6 +176,15 @@ class FlakySearch : public SearchStrategy {
   }
 
  private:
+  // The posterior ignores the order of the runs, so it would blame a commit for a machine that has just broken. If the
+  // search ends on failures, the side that should pass therefore gets up to two runs to show that it still does.
+  std::optional<size_t> confirming_run(const Belief& belief, std::span<const Availability> commits) const {
+    if (belief.kind != Belief::Kind::change || latest_failures_.empty()) return std::nullopt;
+    const size_t passing = seeks_failure_ ? belief.first - 1 : belief.last;
+    if (!can_be_tested(commits[passing]) || std::ranges::count(latest_failures_, passing) >= 2) return std::nullopt;
+    return passing;
+  }
+
   std::vector<size_t> tested() const {
     std::vector<size_t> positions;
     positions.reserve(tallies_.size());
@@ -236,12 +251,16 @@ class FlakySearch : public SearchStrategy {
   // are 0 for a test that never failed.
   void report_observed_rates(Belief& belief) const {
     const bool located = belief.kind == Belief::Kind::change;
-    belief.before = (located ? tally_between(0, belief.first) : tallies_.begin()->second).rate();
-    belief.after = (located ? tally_between(belief.last, SIZE_MAX) : tallies_.rbegin()->second).rate();
+    belief.at_old_end = tallies_.begin()->second.rate();
+    belief.at_new_end = tallies_.rbegin()->second.rate();
+    belief.before = located ? tally_between(0, belief.first).rate() : belief.at_old_end;
+    belief.after = located ? tally_between(belief.last, SIZE_MAX).rate() : belief.at_new_end;
   }
 
   double confidence_;
   std::map<size_t, OutcomeCounts> tallies_;
+  std::vector<size_t> latest_failures_;  // The positions of the runs since the last one that passed.
+  bool seeks_failure_ = true;
 };
 
 }  // namespace

@@ -1,8 +1,9 @@
 // A Kalman filter for one explanation of a benchmark's runs. The explanation fixes the prior size of the step, the rate
 // of drift, and which runs were outliers or came after a sudden shift of the machine's level.
 //
-// A value is the machine's level, plus the step if the commit has it, plus noise. All variances are multiples of the
-// noise's variance. That is unknown and is integrated out, so the values may have any unit and scale.
+// A value is the machine's level, plus the part of the step that the commit has, plus noise. That part is 0 or 1,
+// unless the change is gradual. All variances are multiples of the noise's variance. That is unknown and is integrated
+// out, so the values may have any unit and scale.
 #pragma once
 
 #include <cmath>
@@ -40,27 +41,25 @@ struct KalmanFilter {
   double log_weight = 0;
 
   double noise_variance() const { return squares / errors; }
-  double mean(bool new_side) const { return new_side ? level + step : level; }
-  double variance_of_mean(bool new_side) const {
-    return new_side ? level_level + 2 * level_step + step_step : level_level;
-  }
+  double mean(double part) const { return level + part * step; }
+  double variance_of_mean(double part) const { return level_level + part * (2 * level_step + part * step_step); }
 
   // Takes the first value, before which nothing is known about the level.
-  void begin(bool new_side, double value, double variance) {
+  void begin(double part, double value, double variance) {
     step_step = prior_step_variance;
     slope_slope = drift_model->first_slope * drift_model->first_slope;
     level = value;
-    level_level = new_side ? variance + step_step : variance;
-    level_step = new_side ? -step_step : 0;
+    level_level = variance + part * part * step_step;
+    level_step = -part * step_step;
     log_weight = log_factor;
   }
 
-  void update(bool new_side, double value, double variance, double rounding_variance) {
-    const double with_level = new_side ? level_level + level_step : level_level;
-    const double with_slope = new_side ? level_slope + slope_step : level_slope;
-    const double with_step = new_side ? level_step + step_step : level_step;
-    const double precision = 1 / (variance_of_mean(new_side) + variance);
-    const double error = value - mean(new_side);
+  void update(double part, double value, double variance, double rounding_variance) {
+    const double with_level = level_level + part * level_step;
+    const double with_slope = level_slope + part * slope_step;
+    const double with_step = level_step + part * step_step;
+    const double precision = 1 / (variance_of_mean(part) + variance);
+    const double error = value - mean(part);
     level += with_level * precision * error;
     slope += with_slope * precision * error;
     step += with_step * precision * error;

@@ -28,6 +28,24 @@ struct Measurements {
   size_t in_turn(size_t older, size_t newer) const { return runs.back().position == older ? newer : older; }
 };
 
+double median_of(std::vector<double> values);
+
+// A change of less than this share of the difference between the ends is not looked into.
+inline constexpr double kSmallestShare = 0.1;
+inline constexpr size_t kMostSteps = 8;
+
+// What a search has found out about the whole range.
+struct Findings {
+  std::vector<Step> steps;  // Only their positions and confidence are filled in.
+  bool ends_differ = true;
+  double noise = 0;  // The standard deviation of a run: a fraction of its value if `noise_is_relative`.
+  bool noise_is_relative = false;
+};
+
+// Returns the final belief. It gives the size of each step, says which were reverted, and blames the largest that
+// lasts.
+Belief explain(const Findings& findings, const Measurements& measured);
+
 // Returns the end of the range to run next, so that the two ends alternate.
 std::optional<size_t> next_end(const Measurements& measured, std::span<const Availability> commits);
 

@@ -1,14 +1,14 @@
-// The search for a step in a measurement, such as a benchmark's time.
+// The search for the steps in a measurement, such as a benchmark's time.
 //
 // It first runs the two ends in turn. While the values show no noise, it bisects plainly (exact_metric.cpp). Otherwise
-// StepFilter keeps a posterior over the culprit, and most_informative() chooses each run. Once the posterior is certain
-// enough, the culprit and its predecessor are run in turn until those pairs alone confirm the step.
+// it works through a queue of segments, which begins with the whole range. The search of a segment (segment.cpp) may
+// give a step, and smaller segments in which something is still unexplained. When the queue is empty, or no
+// step has turned up for a long time, explain() compares the steps with the difference between the ends.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <deque>
 
-#include "release/bisect/search/measurements.hpp"
-#include "release/bisect/search/step_filter.hpp"
+#include "release/bisect/search/segment.hpp"
 
 namespace anyccl::release::bisect {
 namespace noisy {
@@ -16,19 +16,16 @@ namespace {
 
 // The two ends get this many runs in all before any other build is fetched.
 constexpr size_t kOpeningRuns = 4;
-// A run of the culprit and one of its predecessor form a pair only if they are at most this many runs apart.
-constexpr size_t kReachOfPair = 2;
-// The pairs together must show the step by this many standard errors.
-constexpr double kClearContrast = 2.2;
-// One pair counts for at most this many standard errors, which is not enough alone, because it may hold an outlier.
-constexpr double kMostOfOnePair = 2;
-// The value reported for each side is the median of at least this many runs, those nearest to the culprit.
-constexpr size_t kRunsReported = 5;
+// Where there are several steps, the ends count as different only if they are this many standard errors apart.
+constexpr double kClearDifference = 2.5;
+// The search ends if no step turns up within this multiple of the patience for the whole difference. That difference
+// counts as at most kMostDeviations, because the steps that are left may be much smaller.
+constexpr double kPatience = 2.5;
+constexpr double kMostDeviations = 6;
 
 // Scales the measured values for the filter, and takes their logarithms if they are all positive.
 struct ValueTransform {
-  size_t oldest = 0;
-  size_t newest = 0;
+  Segment whole;
   bool logarithmic = true;  // Noise, drift and outliers usually multiply.
   double magnitude = 0;
   double resolution = 0;
@@ -40,9 +37,8 @@ struct ValueTransform {
   // Returns whether this transform is close enough to `other`. Changing it means filtering all runs again, which a
   // small difference is not worth.
   bool serves_for(const ValueTransform& other) const {
-    return oldest == other.oldest && newest == other.newest && logarithmic == other.logarithmic &&
-           other.magnitude < 1e6 * magnitude && resolution <= 1.5 * other.resolution &&
-           other.resolution <= 1.5 * resolution;
+    return whole == other.whole && logarithmic == other.logarithmic && other.magnitude < 1e6 * magnitude &&
+           resolution <= 1.5 * other.resolution && other.resolution <= 1.5 * resolution;
   }
 };
 
@@ -50,37 +46,23 @@ class MetricSearch : public SearchStrategy {
  public:
   explicit MetricSearch(double confidence) : confidence_(confidence) {}
 
-  void observe(size_t position, double value) override {
-    if (!std::isfinite(value)) return;
-    measured_.add({position, value});
-    sorted_values_.insert(std::ranges::upper_bound(sorted_values_, value), value);
-    const std::optional<ValueTransform> transform = best_transform();
-    if (!transform) {
-      filter_.reset();
-    } else if (filter_ && transform_.serves_for(*transform)) {
-      filter_->observe(position, transform_(value));
-    } else {
-      transform_ = *transform;
-      filter_.emplace(transform_.oldest, transform_.newest, transform_.resolution);
-      for (const Measurement& run : measured_.runs) filter_->observe(run.position, transform_(run.value));
-    }
+  void observe(const Observation& run) override {
+    if (std::isfinite(run.value)) pending_.push_back({run.position, run.value});
   }
 
-  Advice advise(std::span<const Availability> commits) const override {
-    std::vector<size_t> tested;
-    tested.reserve(measured_.by_position.size());
-    for (const auto& [position, values] : measured_.by_position) tested.push_back(position);
-    if (const std::optional<Advice> opening = opening_advice(tested, commits)) return *opening;
-    Advice advice =
-        filter_ ? advise_on_differing_values(commits) : advise_on_equal_values(measured_, commits, confidence_);
+  // Any run may end a segment. Deciding after each one lets a replay of the runs reach the same segments.
+  Advice advise(std::span<const Availability> commits) override {
+    for (size_t i = 0; i < pending_.size(); ++i) {
+      if (i > 0) decide(commits);
+      take(pending_[i]);
+    }
+    pending_.clear();
+    Advice advice = decide(commits);
+    if (measured_.by_position.size() < 2) return advice;
     Belief& belief = advice.belief;
-    const bool located = belief.kind == Belief::Kind::change;
-    const auto older =
-        located ? measured_.by_position.lower_bound(belief.first) : std::next(measured_.by_position.begin());
-    const auto newer =
-        located ? measured_.by_position.lower_bound(belief.last) : std::prev(measured_.by_position.end());
-    belief.before = median_of_nearest(std::make_reverse_iterator(older), measured_.by_position.rend());
-    belief.after = median_of_nearest(newer, measured_.by_position.end());
+    belief.at_old_end = median_of(measured_.by_position.begin()->second);
+    belief.at_new_end = median_of(measured_.by_position.rbegin()->second);
+    if (!belief.before) std::tie(belief.before, belief.after) = std::pair(belief.at_old_end, belief.at_new_end);
     return advice;
   }
 
@@ -88,21 +70,32 @@ class MetricSearch : public SearchStrategy {
   std::vector<size_t> worth_fetching(std::span<const Availability>, size_t) const override { return {}; }
 
  private:
-  template <class Iterator>
-  static double median_of_nearest(Iterator each, const Iterator& end) {
-    std::vector<double> values;
-    for (; each != end && values.size() < kRunsReported; ++each) {
-      values.insert(values.end(), each->second.begin(), each->second.end());
+  void take(Measurement run) {
+    measured_.add(run);
+    sorted_values_.insert(std::ranges::upper_bound(sorted_values_, run.value), run.value);
+    const std::optional<ValueTransform> transform = best_transform();
+    if (!transform) return search_.reset();
+    if (search_ && transform_.serves_for(*transform)) {
+      scaled_.add({run.position, transform_(run.value)});
+      return search_->observe(scaled_.runs.back());
     }
-    std::ranges::sort(values);
-    return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
+    if (!search_ || transform->whole != transform_.whole) {
+      search_.emplace(transform->whole, transform->whole, confidence_);
+      queue_.clear();
+      steps_.clear();
+    }
+    transform_ = *transform;
+    scaled_ = {};
+    for (const Measurement& each : measured_.runs) scaled_.add({each.position, transform_(each.value)});
+    search_->refilter(scaled_, transform_.resolution);
   }
 
   // Returns nothing until two positions have results and two results differ.
   std::optional<ValueTransform> best_transform() const {
     if (measured_.by_position.size() < 2 || sorted_values_.front() == sorted_values_.back()) return std::nullopt;
-    ValueTransform transform = {measured_.by_position.begin()->first, measured_.by_position.rbegin()->first,
-                                sorted_values_.front() > 0, std::max(-sorted_values_.front(), sorted_values_.back())};
+    ValueTransform transform = {{measured_.by_position.begin()->first, measured_.by_position.rbegin()->first},
+                                sorted_values_.front() > 0,
+                                std::max(-sorted_values_.front(), sorted_values_.back())};
     // Equal values show that the metric is rounded, and the smallest gap estimates by how much. Otherwise the filter
     // would take them as proof that there is no noise.
     constexpr double kTie = 1e-12;
@@ -119,52 +112,82 @@ class MetricSearch : public SearchStrategy {
     return transform;
   }
 
-  Advice advise_on_differing_values(std::span<const Availability> commits) const {
+  Advice decide(std::span<const Availability> commits) {
+    std::vector<size_t> tested;
+    tested.reserve(measured_.by_position.size());
+    for (const auto& [position, values] : measured_.by_position) tested.push_back(position);
+    if (const std::optional<Advice> opening = opening_advice(tested, commits)) return *opening;
+    if (!search_) return advise_on_equal_values(measured_, commits, confidence_);
     if (const std::optional<Advice> exact = advise_on_exact_values(measured_, commits, confidence_)) return *exact;
-    const Posterior odds = filter_->posterior();
-    const auto [belief, is_final] = conclude(odds, commits, confidence_);
-    if (measured_.runs.size() < kOpeningRuns) return {next_end(measured_, commits), belief};
-    if (!is_final) return {most_informative(odds, commits), belief};
-    return {belief.kind == Belief::Kind::change ? confirming_run(belief, commits) : std::nullopt, belief};
+    return advise_on_noisy_values(commits);
   }
 
-  // Returns the next run that is needed to confirm the culprit, or nothing once it is confirmed. The filter assumes
-  // that there is one step and that it has noticed every shift of the machine. So a commit is blamed only once it
-  // differs from its predecessor in pairs of runs made close together, the latest of them just now.
-  std::optional<size_t> confirming_run(const Belief& belief, std::span<const Availability> commits) const {
-    const size_t older = belief.first - 1;
-    const size_t newer = belief.last;
-    if (!can_be_tested(commits[older]) || !can_be_tested(commits[newer])) return std::nullopt;
-    const auto [step, noise] = filter_->estimate(newer);
-    const double error_of_pair = std::sqrt(2.0) * noise;
-
-    double contrast = 0;
-    double pairs = 0;
-    bool confirmed_just_now = false;
-    std::optional<size_t> unpaired;
-    for (size_t i = measured_.runs.size(); i-- > 0;) {
-      const Measurement& run = measured_.runs[i];
-      if (run.position != older && run.position != newer) continue;
-      if (!unpaired || *unpaired - i > kReachOfPair || measured_.runs[*unpaired].position == run.position) {
-        unpaired = i;
-        continue;
+  Advice advise_on_noisy_values(std::span<const Availability> commits) {
+    const Series series(scaled_, transform_.resolution);
+    while (true) {
+      const SegmentAdvice advice = search_->advise(series, commits);
+      if (search_->is_whole()) {
+        belief_of_whole_ = advice.belief;
+        if (measured_.runs.size() < kOpeningRuns) return {next_end(measured_, commits), advice.belief};
+        if (advice.next || (!advice.step && advice.parts.empty())) return {advice.next, advice.belief};
       }
-      const double difference = transform_(run.value) - transform_(measured_.runs[*unpaired].value);
-      const double along_step = (run.position == newer) == (step > 0) ? difference : -difference;
-      contrast += std::clamp(along_step, -kMostOfOnePair * error_of_pair, kMostOfOnePair * error_of_pair);
-      confirmed_just_now |= i + kReachOfPair + 1 >= measured_.runs.size();
-      ++pairs;
-      unpaired.reset();
+      if (advice.next && is_out_of_patience(series)) return {std::nullopt, conclusion(series, steps_)};
+      if (advice.next) {
+        return {advice.next,
+                {.first = transform_.whole.older + 1,
+                 .last = transform_.whole.newer,
+                 .steps = conclusion(series, steps_).steps}};
+      }
+      std::vector<Step> steps = steps_;
+      if (advice.step) steps.push_back(*advice.step);
+      // The last segment stays open, since more runs or builds may still come.
+      if ((queue_.empty() && advice.parts.empty()) || steps.size() >= kMostSteps)
+        return {std::nullopt, conclusion(series, steps)};
+      if (advice.step || search_->is_whole()) runs_at_last_finding_ = measured_.runs.size();
+      steps_ = steps;
+      queue_.insert(queue_.end(), advice.parts.begin(), advice.parts.end());
+      search_.emplace(queue_.front(), transform_.whole, confidence_);
+      queue_.pop_front();
+      search_->refilter(scaled_, transform_.resolution);
     }
-    if (confirmed_just_now && contrast >= kClearContrast * error_of_pair * std::sqrt(pairs)) return std::nullopt;
-    return measured_.in_turn(older, newer);
+  }
+
+  // Every part of a steep drift looks like a step that is hard to locate, so the queue alone would hardly ever run out.
+  bool is_out_of_patience(const Series& series) const {
+    const Estimate total = series.level_at(transform_.whole.newer) - series.level_at(transform_.whole.older);
+    const double deviations = std::min(std::abs(total.value) / series.noise(), kMostDeviations);
+    return static_cast<double>(measured_.runs.size() - runs_at_last_finding_) >
+           kPatience * patience_for(transform_.whole, deviations);
+  }
+
+  Belief conclusion(const Series& series, const std::vector<Step>& steps) const {
+    const Estimate older = series.level_at(transform_.whole.older);
+    const Estimate newer = series.level_at(transform_.whole.newer);
+    const double difference = std::abs(newer.value - older.value);
+    const bool are_apart = difference > kClearDifference * std::hypot(older.error, newer.error);
+    const bool ends_differ =
+        steps.empty() ? belief_of_whole_.kind == Belief::Kind::change || are_apart : steps.size() == 1 || are_apart;
+    if (steps.empty() && !ends_differ) return belief_of_whole_;
+    const double unit = transform_.logarithmic ? 1 : transform_.magnitude;
+    Belief belief = explain({steps, ends_differ, series.noise() * unit, transform_.logarithmic}, measured_);
+    // A step that has left no remainder explains the ends, whatever the machine has done to their values since.
+    if (search_->is_whole() && belief.kind != Belief::Kind::change)
+      belief = {
+          .first = steps[0].first, .last = steps[0].last, .confidence = steps[0].confidence, .steps = belief.steps};
+    return belief;
   }
 
   double confidence_;
+  std::vector<Measurement> pending_;
   Measurements measured_;
   std::vector<double> sorted_values_;
   ValueTransform transform_;
-  std::optional<StepFilter> filter_;
+  Measurements scaled_;
+  std::optional<SegmentSearch> search_;
+  std::deque<Segment> queue_;
+  std::vector<Step> steps_;
+  size_t runs_at_last_finding_ = 0;  // When the last step was found, or else when the range was divided.
+  Belief belief_of_whole_;
 };
 
 }  // namespace

@@ -99,7 +99,7 @@ std::optional<std::pair<size_t, size_t>> testable_ends(std::span<const Availabil
 }
 
 std::optional<Advice> opening_advice(std::span<const size_t> tested, std::span<const Availability> commits) {
-  const Advice nothing_to_compare = {std::nullopt, {.kind = Belief::Kind::no_change}};
+  Advice nothing_to_compare = {std::nullopt, {.kind = Belief::Kind::no_change}};
   if (const auto ends = testable_ends(commits)) {
     const auto [first, last] = *ends;
     if (tested.empty() && first == last) return nothing_to_compare;

@@ -50,10 +50,10 @@ size_t split(Commits commits, const std::vector<size_t>& open) {
 // the first of the new.
 class PlainSearch : public SearchStrategy {
  public:
-  void observe(size_t position, double value) override { is_after_[position] = value != 0; }
+  void observe(const Observation& run) override { is_after_[run.position] = run.value != 0; }
   void forget(size_t position) override { is_after_.erase(position); }
 
-  Advice advise(Commits commits) const override {
+  Advice advise(Commits commits) override {
     std::optional<size_t> before;
     for (const auto& [position, is_after] : is_after_) {
       if (!is_after) before = position;
@@ -79,7 +79,7 @@ class PlainSearch : public SearchStrategy {
     std::vector<size_t> wanted;
     for (const double value : {0.0, 1.0}) {
       PlainSearch later = *this;
-      later.observe(position, value);
+      later.observe({position, value});
       const std::optional<size_t> next = later.advise(commits).next;
       if (next && commits[*next] == Availability::remote && std::ranges::count(wanted, *next) == 0)
         wanted.push_back(*next);

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace anyccl::release::bisect {
@@ -21,12 +22,36 @@ enum class Availability : char {
 
 inline bool can_be_tested(Availability availability) { return availability <= Availability::remote; }
 
+struct Observation {
+  size_t position = 0;
+  // A measurement, or else 1 for the outcome that is sought and 0 for the other.
+  double value = 0;
+  // Empty unless the run failed. Runs that failed in the same way have the same text.
+  std::string failure = {};
+};
+
+// A step in a measurement, at one of the positions from `first` to `last`.
+struct Step {
+  size_t first = 0;
+  size_t last = 0;
+  double confidence = 0;
+  double before = 0;
+  double after = 0;
+  // The step divided by the difference between the ends, and about two standard errors of that. There is no share if
+  // the ends are alike.
+  std::optional<double> share = {};
+  double margin = 0;
+  std::optional<size_t> reverted_by = {};  // The index of a later step that undoes this one.
+};
+
 // What the results so far say about the change.
 struct Belief {
   enum class Kind {
     change,     // The culprit is one of the positions from `first` to `last`.
     no_change,  // The outermost positions that can be tested behave alike.
     reversed,   // They differ, but the other way round.
+    gradual,    // Their measurements differ, and most of the difference is spread over many commits.
+    broken,     // The test now keeps failing on commits that it passed before.
   };
 
   Kind kind = Kind::change;
@@ -36,6 +61,11 @@ struct Belief {
   // The failure rates or measurements on either side of the change. If there is no change, they are those at the ends.
   std::optional<double> before = {};
   std::optional<double> after = {};
+  // The failure rates or measurements at the outermost positions that have any.
+  std::optional<double> at_old_end = {};
+  std::optional<double> at_new_end = {};
+  std::vector<Step> steps = {};   // All that were found in a measurement, the oldest first.
+  bool has_turned_flaky = false;  // A test that was taken to be repeatable has given one commit both outcomes.
 };
 
 struct Advice {
@@ -50,21 +80,22 @@ class SearchStrategy {
  public:
   virtual ~SearchStrategy() = default;
 
-  // Adds a result; call it in the order of the runs. `value` is a measurement, or else 1 for the outcome that is sought
-  // and 0 for the other.
-  virtual void observe(size_t position, double value) = 0;
-  // Withdraws a position's result. This only has an effect in a search that keeps one result for each position.
+  // Adds a result; call it in the order of the runs.
+  virtual void observe(const Observation& run) = 0;
+  // Withdraws a position's results. This has an effect only on plain_search().
   virtual void forget(size_t /*position*/) {}
-  virtual Advice advise(std::span<const Availability> commits) const = 0;
+  virtual Advice advise(std::span<const Availability> commits) = 0;
   // Returns the remote builds that are likely to be needed once `position` has been tested, the likeliest first.
   virtual std::vector<size_t> worth_fetching(std::span<const Availability> commits, size_t position) const = 0;
 };
 
-// For a test that always gives the same result for a commit.
+// Takes each result on trust, and lets a later result for a commit replace an earlier one. It suits a search by hand.
 std::unique_ptr<SearchStrategy> plain_search();
+// For a test that should always give the same result for a commit. `confidence` applies if it turns out to be flaky.
+std::unique_ptr<SearchStrategy> checked_search(double confidence);
 // For a flaky test, in which the outcome that is sought becomes more frequent at the culprit.
 std::unique_ptr<SearchStrategy> flaky_search(double confidence);
-// For a measurement that steps up or down at the culprit.
+// For a measurement that steps up or down at one commit or at several, or that drifts.
 std::unique_ptr<SearchStrategy> metric_search(double confidence);
 
 }  // namespace anyccl::release::bisect

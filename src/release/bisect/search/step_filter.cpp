@@ -33,9 +33,9 @@ constexpr double kLogWeightKept = 11;
 constexpr size_t kFewestFilters = 10;
 constexpr size_t kMostFilters = 160;
 
-bool is_ordinary(const KalmanFilter& filter, bool new_side, double value) {
-  const double doubt = filter.variance_of_mean(new_side);
-  const double error = value - filter.mean(new_side);
+bool is_ordinary(const KalmanFilter& filter, double part, double value) {
+  const double doubt = filter.variance_of_mean(part);
+  const double error = value - filter.mean(part);
   return filter.errors >= kErrorsThatShowTheNoise && doubt < kOutliers[0].variance() &&
          error * error < kOrdinaryError * kOrdinaryError * (1 + doubt) * filter.noise_variance();
 }
@@ -65,10 +65,9 @@ using BinEdges = std::array<double, kMostOutcomes - 1>;
 BinEdges bins_around(const KalmanFilter& filter) {
   BinEdges edges = {filter.level + filter.step / 2};
   size_t count = 1;
-  for (const bool new_side : {false, true}) {
-    const double deviation = std::sqrt((1 + filter.variance_of_mean(new_side)) * filter.noise_variance());
-    for (const double distance : {-2.0, -0.9, 0.0, 0.9, 2.0})
-      edges[count++] = filter.mean(new_side) + distance * deviation;
+  for (const double part : {0.0, 1.0}) {
+    const double deviation = std::sqrt((1 + filter.variance_of_mean(part)) * filter.noise_variance());
+    for (const double distance : {-2.0, -0.9, 0.0, 0.9, 2.0}) edges[count++] = filter.mean(part) + distance * deviation;
   }
   std::ranges::sort(edges);
   return edges;
@@ -101,7 +100,7 @@ void add_to_forecasts(std::array<Hypothesis, 2>& by_direction, const BinEdges& e
   };
   const double step_variance = filter.step_step * noise;
   if (filter.step * filter.step >= 3 * step_variance) {
-    add(weight, filter.level, filter.step, filter.variance_of_mean(false), filter.variance_of_mean(true));
+    add(weight, filter.level, filter.step, filter.variance_of_mean(0), filter.variance_of_mean(1));
     return;
   }
   // The step's direction is uncertain, so integrate over the step with three-point Gauss-Hermite quadrature.
@@ -130,12 +129,22 @@ StepFilter::StepFilter(size_t oldest, size_t newest, double resolution)
           {.drift_model = &drift_model, .prior_step_variance = variance, .log_factor = std::log(prior)});
     }
   }
+  gradual_ = intervals_[1];
 }
 
 void StepFilter::observe(size_t position, double value) {
   split_at(position);
-  for (Interval& interval : intervals_) advance(interval, position >= interval.last, value);
+  for (Interval& interval : intervals_) advance(interval, position >= interval.last ? 1 : 0, value);
+  advance(gradual_,
+          static_cast<double>(position + 1 - gradual_.first) / static_cast<double>(gradual_.last + 1 - gradual_.first),
+          value);
   if (runs_++ > 0) prune();
+}
+
+void StepFilter::skip_run() {
+  if (runs_ == 0) return;
+  for (Interval& interval : intervals_) std::ranges::for_each(interval.filters, &KalmanFilter::move_to_next_run);
+  std::ranges::for_each(gradual_.filters, &KalmanFilter::move_to_next_run);
 }
 
 // A filter's weight is that of a single culprit, so both halves of the interval inherit it unchanged.
@@ -146,21 +155,21 @@ void StepFilter::split_at(size_t position) {
   intervals_.insert(interval, std::move(older));
 }
 
-void StepFilter::advance(Interval& interval, bool new_side, double value) const {
+void StepFilter::advance(Interval& interval, double part, double value) const {
   std::vector<KalmanFilter> children;
   children.reserve(2 * interval.filters.size());
   const auto branch = [&](KalmanFilter filter, double variance) {
     if (runs_ == 0) {
-      filter.begin(new_side, value, variance);
+      filter.begin(part, value, variance);
     } else {
-      filter.update(new_side, value, variance, rounding_variance_);
+      filter.update(part, value, variance, rounding_variance_);
     }
     filter.move_to_next_run();
     children.push_back(filter);
   };
   for (const KalmanFilter& parent : interval.filters) {
     branch(parent, 1);
-    if (is_ordinary(parent, new_side, value)) continue;
+    if (is_ordinary(parent, part, value)) continue;
     for (const ScalePrior& outlier : kOutliers) {
       KalmanFilter filter = parent;
       filter.log_factor += std::log(outlier.prior);
@@ -182,28 +191,31 @@ void StepFilter::prune() {
   for (const Interval& interval : intervals_) {
     greatest = std::max(greatest, std::ranges::max(interval.filters, {}, &KalmanFilter::log_weight).log_weight);
   }
+  for (Interval& interval : intervals_) prune(interval, greatest);
+  prune(gradual_, greatest);
+}
+
+void StepFilter::prune(Interval& interval, double greatest_log_weight) {
   std::vector<std::pair<double, size_t>> order;
-  for (Interval& interval : intervals_) {
-    order.clear();
-    for (size_t i = 0; i < interval.filters.size(); ++i) order.emplace_back(-interval.filters[i].log_weight, i);
-    std::ranges::sort(order);
-    const double least = greatest - kLogWeightKept - interval.log_of_width();
-    std::vector<KalmanFilter> kept;
-    kept.reserve(std::min(order.size(), kMostFilters));
-    for (const auto& [rank, index] : order) {
-      const KalmanFilter& filter = interval.filters[index];
-      if (kept.size() >= (filter.log_weight < least ? kFewestFilters : kMostFilters)) break;
-      const auto twin = std::ranges::find_if(kept, [&](const KalmanFilter& each) { return are_alike(each, filter); });
-      if (twin == kept.end()) {
-        kept.push_back(filter);
-        continue;
-      }
-      const double gain = std::log1p(std::exp(filter.log_weight - twin->log_weight));
-      twin->log_factor += gain;
-      twin->log_weight += gain;
+  order.reserve(interval.filters.size());
+  for (size_t i = 0; i < interval.filters.size(); ++i) order.emplace_back(-interval.filters[i].log_weight, i);
+  std::ranges::sort(order);
+  const double least = greatest_log_weight - kLogWeightKept - interval.log_of_width();
+  std::vector<KalmanFilter> kept;
+  kept.reserve(std::min(order.size(), kMostFilters));
+  for (const auto& [rank, index] : order) {
+    const KalmanFilter& filter = interval.filters[index];
+    if (kept.size() >= (filter.log_weight < least ? kFewestFilters : kMostFilters)) break;
+    const auto twin = std::ranges::find_if(kept, [&](const KalmanFilter& each) { return are_alike(each, filter); });
+    if (twin == kept.end()) {
+      kept.push_back(filter);
+      continue;
     }
-    interval.filters = std::move(kept);
+    const double gain = std::log1p(std::exp(filter.log_weight - twin->log_weight));
+    twin->log_factor += gain;
+    twin->log_weight += gain;
   }
+  interval.filters = std::move(kept);
 }
 
 Posterior StepFilter::posterior() const {
@@ -243,6 +255,27 @@ Posterior StepFilter::posterior() const {
   }
   for (Hypothesis& each : result.hypotheses) each.probability /= total;
   return result;
+}
+
+double StepFilter::Interval::log_probability() const {
+  const double first_weight = filters.front().log_weight;
+  double sum = 0;
+  for (const KalmanFilter& filter : filters)
+    sum += std::exp(filter.log_weight - first_weight) * step_prior_factor(filter);
+  return first_weight + std::log(sum) + log_of_width();
+}
+
+ShapeOdds StepFilter::shape_odds() const {
+  const double gradual = gradual_.log_probability();
+  const double none = intervals_.front().log_probability();
+  double step_to_gradual = 0;
+  double change_to_none = std::exp(gradual - none);
+  for (size_t i = 1; i < intervals_.size(); ++i) {
+    const double step = intervals_[i].log_probability();
+    step_to_gradual += std::exp(step - gradual);
+    change_to_none += std::exp(step - none);
+  }
+  return {1 / step_to_gradual, change_to_none};
 }
 
 StepEstimate StepFilter::estimate(size_t culprit) const {

@@ -11,11 +11,18 @@ struct StepEstimate {
   double noise = 0;  // The standard deviation of one run, including the drift from one run to the next.
 };
 
+// Compares the explanations of the runs.
+struct ShapeOdds {
+  double gradual_to_step = 0;  // The Bayes factor of an even change from end to end, against one step.
+  double change_to_none = 0;   // The posterior odds of either of those, against no change.
+};
+
 // A bank of Kalman filters, also known as a Gaussian-sum filter.
 //
 // The possible culprits are divided into intervals at the tested positions, and one more interval stands for no change.
 // Each interval has filters for several sizes of step and rates of drift. A filter's weight is its prior times the
-// likelihood of the runs so far, so the summed weights of the intervals give the posterior.
+// likelihood of the runs so far, so the summed weights of the intervals give the posterior. A last set of filters
+// assumes that every commit adds an equal part of the change. It is a rival to the step, and not in the posterior.
 //
 // A run inside an interval first splits it in two. Then every filter is updated with the value. If the value surprises
 // a filter, that filter also branches into copies that explain it as an outlier or as a shift of the machine's level.
@@ -28,9 +35,12 @@ class StepFilter {
   StepFilter(size_t oldest, size_t newest, double resolution);
 
   void observe(size_t position, double value);
+  // Lets the machine drift during a run elsewhere.
+  void skip_run();
 
-  // These two need at least two runs.
+  // These need at least two runs.
   Posterior posterior() const;
+  ShapeOdds shape_odds() const;
   StepEstimate estimate(size_t culprit) const;
 
  private:
@@ -40,13 +50,16 @@ class StepFilter {
     std::vector<KalmanFilter> filters;  // The likeliest first.
 
     double log_of_width() const { return std::log(static_cast<double>(last - first + 1)); }
+    double log_probability() const;
   };
 
   void split_at(size_t position);
-  void advance(Interval& interval, bool new_side, double value) const;
+  void advance(Interval& interval, double part, double value) const;
   void prune();
+  static void prune(Interval& interval, double greatest_log_weight);
 
   std::vector<Interval> intervals_;
+  Interval gradual_;
   double rounding_variance_;
   size_t runs_ = 0;
 };

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "base/files.hpp"
 #include "release/files/digest.hpp"
 #include "release/support/regex.hpp"
 
@@ -62,5 +63,26 @@ Programs programs_of(const BisectSettings& settings) {
 }
 
 bool is_binary(const fs::path& path) { return begins_with(path, "\177ELF"); }
+
+bool test_needs_source(const BisectSettings& settings) {
+  const BuildSettings& builds = settings.builds;
+  if (builds.tests_in_checkout || !builds.build.empty() || !builds.rebuild.empty()) return true;
+  Names texts = settings.test.command;
+  for (const auto& [path, hash] : programs_named_in(settings.test.command)) {
+    if (!is_binary(path)) texts.push_back(base::read_file(path).value_or(""));
+  }
+  return std::ranges::any_of(
+      texts, [](const std::string& text) { return text.find("ANYCCL_BISECT_SOURCE") != std::string::npos; });
+}
+
+Names command_for_checkout(Names command, const fs::path& checkout) {
+  const Programs programs = programs_named_in(command);
+  for (std::string& word : command) {
+    const bool is_looked_up = &word == command.data() && word.find('/') == std::string::npos;
+    if (!is_looked_up && programs.contains(fs::path(word).lexically_normal()) && !fs::exists(checkout / word))
+      word = fs::absolute(word);
+  }
+  return command;
+}
 
 }  // namespace anyccl::release::bisect

@@ -18,6 +18,7 @@ struct RangeSettings {
     use("submodule", self.submodule);
     use("versions", self.versions);
     use("find-fix", self.finds_fix);
+    use("path", self.paths);
   }
 
   std::string repository;
@@ -26,6 +27,7 @@ struct RangeSettings {
   std::string submodule;
   Names versions;
   bool finds_fix = false;
+  Names paths;
 };
 
 struct BuildSettings {
@@ -45,6 +47,12 @@ struct BuildSettings {
     use("allow-incomplete", self.takes_incomplete);
     use("topology", self.topology);
     use("family-table", self.family_table);
+    use("checkout", self.tests_in_checkout);
+  }
+  // With --checkout and no word on builds, the test makes what it needs from the source.
+  bool has_no_builds() const {
+    return tests_in_checkout && (store + github + workflow + actions_artifacts + build + base + rebuild).empty() &&
+           components.empty();
   }
 
   std::string store;
@@ -62,6 +70,7 @@ struct BuildSettings {
   bool takes_incomplete = false;
   std::string topology;
   std::string family_table;
+  bool tests_in_checkout = false;
 };
 
 struct TestSettings {
@@ -73,8 +82,9 @@ struct TestSettings {
     use("metric", self.metric);
   }
   bool is_noisy() const { return is_flaky || !metric.empty(); }
+  bool is_by_hand() const { return command.empty(); }
 
-  Names command;  // Empty in a search by hand.
+  Names command;
   double timeout = 0;
   std::string pattern;
   bool is_flaky = false;
