@@ -63,8 +63,12 @@ add_library(anyccl_release STATIC
   fatbin/split.cpp
   fatbin/wrappers.cpp
   files/digest.cpp
+  files/folders.cpp
+  files/inputs.cpp
   files/mapped_file.cpp
   files/open_file.cpp
+  files/staged_file.cpp
+  files/temporary_file.cpp
   files/tree.cpp
   git/blobs.cpp
   git/lfs.cpp

@@ -8,6 +8,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "release/files/temporary_file.hpp"
 #include "release/support/error.hpp"
 
 namespace anyccl::release {
@@ -25,33 +26,22 @@ inline void flush_file_system(const std::filesystem::path& folder) {
   if (!opened || syncfs(opened.get()) != 0) base::throw_errno("cannot flush ", folder.string(), " to disk");
 }
 
-// Returns whether `path` is `folder` or lies below it. Neither needs to exist.
-inline bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder) {
-  const auto whole = [](const auto& part) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(part));
-  };
-  const std::filesystem::path relative = whole(path).lexically_relative(whole(folder));
-  return !relative.empty() && *relative.begin() != "..";
-}
+// Returns the absolute path with all links resolved, as far as it exists.
+std::filesystem::path resolved_path(const std::filesystem::path& path);
 
-// A new hidden folder. The destructor removes it, with everything that is left in it.
+// Returns whether `path` is `folder` or lies below it, however the two are spelt or mounted. Neither needs to exist.
+bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder);
+
+// A new hidden folder. The destructor removes it, with everything that is left in it. If the process is killed, the
+// next TemporaryFile or ScratchFolder in the same parent removes it.
 class ScratchFolder {
  public:
-  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path())
-      : path_(parent / (".tmp-" + base::hex(base::random_token()))) {
-    make_folder(parent);
-    make_folder(path_);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
+  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
 
   const std::filesystem::path& path() const { return path_; }
 
  private:
+  TemporaryFile owner_;
   std::filesystem::path path_;
 };
 
