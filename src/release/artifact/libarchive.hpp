@@ -61,6 +61,7 @@ struct Libarchive {
   ANYCCL_LAZY_FUNCTION(archive, write_open);
   ANYCCL_LAZY_FUNCTION(archive, write_set_bytes_per_block);
   ANYCCL_LAZY_FUNCTION(archive, write_set_format_pax_restricted);
+  ANYCCL_LAZY_FUNCTION(archive, write_set_format_zip);
 };
 
 }  // namespace anyccl::release::artifact

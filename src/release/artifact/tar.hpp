@@ -48,6 +48,9 @@ enum class Compression { zstd, xz };
 class TarWriter {
  public:
   TarWriter(Compression compression, Sink sink, unsigned threads);
+  // Writes a zip file instead, which can hold no hard link.
+  struct Zip {};
+  TarWriter(Zip format, Sink sink);
   ~TarWriter();
 
   // Starts a member. For a file, call write() with its content next.

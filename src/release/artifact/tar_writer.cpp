@@ -60,6 +60,14 @@ struct TarWriter::State {
     if (result < 0 && result != ARCHIVE_WARN) throw_error("cannot write the archive: ", api.error_of(tar.get()));
   }
 
+  void start() {
+    check(api.write_set_bytes_per_block(tar.get(), 0));
+    const auto push = [](archive*, void* state, const void* block, size_t size) {
+      return static_cast<State*>(state)->emit({static_cast<const char*>(block), size});
+    };
+    check(api.write_open(tar.get(), this, nullptr, push, nullptr));
+  }
+
   Sink sink;
   std::optional<ZstdStream> zstd;
   std::exception_ptr failure;
@@ -78,11 +86,13 @@ TarWriter::TarWriter(Compression compression, Sink sink, unsigned threads) : sta
     state_->check(api.write_add_filter_xz(tar));
   }
   state_->check(api.write_set_format_pax_restricted(tar));
-  state_->check(api.write_set_bytes_per_block(tar, 0));
-  const auto push = [](archive*, void* state, const void* block, size_t size) {
-    return static_cast<State*>(state)->emit({static_cast<const char*>(block), size});
-  };
-  state_->check(api.write_open(tar, state_.get(), nullptr, push, nullptr));
+  state_->start();
+}
+
+TarWriter::TarWriter(Zip /*format*/, Sink sink) : state_(std::make_unique<State>()) {
+  state_->sink = std::move(sink);
+  state_->check(state_->api.write_set_format_zip(state_->tar.get()));
+  state_->start();
 }
 
 TarWriter::~TarWriter() { state_->is_abandoned = true; }
