@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from archives import write_tree
 from snapshots import LINES, ROOT, SOURCE, contents, edit
 from toolchain import anyccl
 
@@ -277,6 +278,35 @@ def test_adopt_says_when_patches_are_unknown(project, history):
     assert "earlier ones are unknown" in project.snapshot("status").stdout
     assert "files of the old stable are kept in" in the_teams_command(project, history[2]).stderr
     assert "develop/tests/t.cc" not in contents(project.root / "stable/comms/lib")
+
+
+@pytest.mark.parametrize("knows_commit", [True, False])
+def test_adopt_does_not_widen_a_stage(project, history, knows_commit):
+    folder = script_stage(project, "stable", history[0], f"commit: {history[0] if knows_commit else '12' * 20}\n")
+    held = sorted(contents(folder))
+    project.change({"maintenance.sh": "", "tools/x.py": ""})
+    assert project.json("adopt", "--dry-run")["left_out"] == ["README.md", "maintenance.sh", "tools"]
+    assert "it leaves out /maintenance.sh" in project.snapshot("adopt").stdout
+    the_teams_command(project, project.change({"added-since.sh": "", "develop/new.cc": ""}))
+    assert sorted(contents(folder)) == [*held, "develop/new.cc"]
+
+
+def test_adopt_names_what_the_next_snapshot_will_add_if_it_cannot_tell(project, history):
+    script_stage(project, "stable", history[0], f"commit: {'12' * 20}\n")
+    project.change({"develop/c.cc": "", "develop/tools/x": "", "develop/tools/deep/y": ""})
+    assert "excludes it: develop/c.cc, develop/tools/\n" in project.snapshot("adopt").stderr
+
+
+def test_adopt_takes_the_selection_from_stable_alone(project, history):
+    older = script_stage(project, "last-stable", history[0], f"commit: {history[0]}\n")
+    write_tree(older, {"README.md": b"", "develop/tests/t.cc": b""})
+    folder = script_stage(project, "stable", history[1], f"commit: {history[1]}\n")
+    (folder / "by-hand").write_text("")
+    held = sorted(contents(folder))
+    project.snapshot("adopt")
+    assert project.drift() == {"stable/by-hand": "added"}
+    the_teams_command(project, history[2], "--reapply-patches")
+    assert sorted(contents(folder)) == held
 
 
 def test_adopt_finds_a_source_that_is_elsewhere(project):

@@ -60,13 +60,15 @@ void recover_patches(const Layout& layout, const SnapshotSettings& settings, con
   stage = scan_stage(layout, stage.name, stage.record);
 }
 
-SnapshotStage adopt_stage(const Layout& layout, SnapshotSettings settings, const std::string& name,
+SnapshotStage adopt_stage(const Layout& layout, SnapshotSettings settings, bool is_inferred, const std::string& name,
                           Reporter& reporter) {
   // create_snapshot.py has used two different destinations, so the two stages may differ.
   if (!fs::is_directory(layout.root / name / settings.destination))
     settings.destination = destination_for(layout.root / name, settings.source);
   if (settings.destination.empty())
     throw_error("cannot tell where ", layout.shown(name), " has ", settings.source, "; give --destination");
+  // The inferred selection is for the next snapshot. When this stage was made, it may have been another.
+  if (is_inferred) fit_selection(layout.root / name / settings.destination, settings);
   StageRecord record;
   record.commit = read_metadata(layout.root / name).commit;
   record.source = settings.source;
@@ -104,11 +106,22 @@ Adoption adopt(const Layout& layout, const PathFlags& flags, bool dry_run, Repor
   if (adoption.wrote_settings) transaction.replace_file(kSettingsFile, adoption.settings.text());
   for (const std::string& name : names) {
     if (is_adopted(layout, name)) continue;
-    const SnapshotStage& stage = adoption.stages.emplace_back(adopt_stage(layout, adoption.settings, name, reporter));
+    const SnapshotStage& stage =
+        adoption.stages.emplace_back(adopt_stage(layout, adoption.settings, adoption.wrote_settings, name, reporter));
     if (!stage.has_metadata) transaction.replace_file(joined(name, kMetadataFile), stage.metadata.text());
     if (!fs::exists(stage.folder / kAttributesFile))
       transaction.replace_file(joined(name, kAttributesFile), kAttributes);
     transaction.replace_file(joined(name, kRecordFile), stage.record.text());
+  }
+  if (!adoption.stages.empty() && adoption.stages[0].name == names[0]) {
+    const SnapshotStage& newest = adoption.stages[0];
+    SourceGap gap = gap_to_source(layout, adoption.settings, newest.content_folder());
+    adoption.left_out = std::move(gap.left_out);
+    // Without the stage's commit, a file that was left out on purpose cannot be told from one that is new.
+    if (!newest.record.knows_patches && !gap.taken.empty()) {
+      reporter.warn(base::concat("the next snapshot will add what ", newest.name, " lacks, unless ", kSettingsFile,
+                                 " excludes it: ", some_of(gap.taken)));
+    }
   }
   transaction.commit();
   return adoption;

@@ -11,6 +11,7 @@ struct Adoption {
   SnapshotSettings settings;
   bool wrote_settings = false;
   std::vector<SnapshotStage> stages;  // The stages that had no record before.
+  Names left_out;                     // The top-level entries of the source that no include names.
 };
 
 // Takes over stages that another tool has written.

@@ -12,12 +12,6 @@
 namespace anyccl::release::snapshot {
 namespace {
 
-std::string some_of(const Names& paths) {
-  constexpr size_t kMost = 10;
-  if (paths.size() <= kMost) return base::join(paths, ", ");
-  return base::concat(base::join({paths.begin(), paths.begin() + kMost}, ", "), " and ", paths.size() - kMost, " more");
-}
-
 // Replaces stages with their candidates, either all of them or none.
 class StageReplacer {
  public:

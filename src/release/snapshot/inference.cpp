@@ -1,5 +1,6 @@
 #include "release/snapshot/inference.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "release/git/blobs.hpp"
@@ -81,33 +82,66 @@ bool has_name(const Paths& files, const std::string& glob) {
   return std::ranges::any_of(files, [&](const std::string& path) { return pattern.matches(path); });
 }
 
-// Excludes the names that create_snapshot.py leaves out at any depth. It also excludes each top-level entry that the
-// stages lack entirely, because the script takes only those on a list.
-void infer_excludes(const Layout& layout, const Names& stages, SnapshotSettings& settings) {
-  Paths frozen;
-  Paths live;
-  Paths tops;
-  for (const std::string& stage : stages) {
-    frozen.merge(files_in(layout.root / stage / settings.destination));
-    const std::optional<std::string> commit = commit_of_stage(layout, stage);
-    if (!commit) continue;
-    for (const std::string& path : files_in(layout, *commit, settings.source)) {
-      live.insert(path);
-      tops.insert(path.substr(0, path.find('/')));
-    }
+// Lists the source as the next `create` will probably find it: at HEAD, or without git in its folder.
+Paths present_files(const Layout& layout, const std::string& source) {
+  if (layout.repository && layout.repository->find_commit("HEAD")) return files_in(layout, "HEAD", source);
+  Paths files = files_in(layout.top / source);
+  std::erase_if(files, [&](const std::string& path) {
+    return has(kVersionControlFolders, path.substr(0, path.find('/'))) ||
+           (layout.root_path && below(*layout.root_path, joined(source, path)));
+  });
+  return files;
+}
+
+Paths top_level_names(const Paths& files) {
+  Paths names;
+  for (const std::string& path : files) names.insert(path.substr(0, path.find('/')));
+  return names;
+}
+
+// Returns the outermost folder of `path` that holds none of the files, or else the path itself.
+std::string first_absent_part(const Paths& files, const std::string& path) {
+  for (size_t slash = path.find('/'); slash != std::string::npos; slash = path.find('/', slash + 1)) {
+    std::string folder = path.substr(0, slash + 1);
+    const auto next = files.lower_bound(folder);
+    if (next == files.end() || !next->starts_with(folder)) return folder;
   }
-  if (live.empty() && layout.repository && layout.repository->find_commit("HEAD"))
-    live = files_in(layout, "HEAD", settings.source);
+  return path;
+}
+
+Globs anchored_globs(const Paths& names) {
+  static const Regex wildcard(R"([*?\[\\])");
+  Globs globs;
+  for (std::string name : names) {
+    wildcard.replace_in(name, R"(\\\0)");
+    globs.emplace_back("/" + name);
+  }
+  return globs;
+}
+
+// create_snapshot.py takes only the top-level entries that are on a list, and leaves out some names at any depth. If
+// the stage lacks any top-level entry of the source, it gets such a list too. Excluding what it lacks would not do,
+// since the next snapshot would then take every entry that has been added in the meantime.
+void infer_selection(const Layout& layout, const std::string& stage, SnapshotSettings& settings) {
+  const Paths frozen = files_in(layout.root / stage / settings.destination);
+  const Paths present = present_files(layout, settings.source);
+  Paths live = present;
+  if (const std::optional<std::string> commit = commit_of_stage(layout, stage))
+    live.merge(files_in(layout, *commit, settings.source));
   for (const char* name : {"test", "tests", "__pycache__", "buck-out", ".buckd"}) {
     if (has_name(live, name) && !has_name(frozen, name)) settings.exclude.emplace_back(name);
   }
-  for (const std::string& path : frozen) tops.erase(path.substr(0, path.find('/')));
-  static const Regex wildcard(R"([*?\[\\])");
-  for (std::string top : tops) {
-    if (any_matches(settings.exclude, top)) continue;
-    wildcard.replace_in(top, R"(\\\0)");
-    settings.exclude.emplace_back("/" + top);
+  const auto is_excluded = [&](const std::string& path) { return any_matches(settings.exclude, path); };
+  std::erase_if(live, is_excluded);
+  const Paths held = top_level_names(frozen);
+  if (std::ranges::includes(held, top_level_names(live))) return;
+  // An include that matches nothing is an error, so the entries that the source does not have now are left off.
+  Paths taken;
+  for (const std::string& path : present) {
+    const std::string top = path.substr(0, path.find('/'));
+    if (held.contains(top) && !is_excluded(path)) taken.insert(top);
   }
+  settings.include = anchored_globs(taken.empty() ? held : taken);
 }
 
 // Adds a rule for labels, if the build files have labels that lead to the stage.
@@ -187,10 +221,33 @@ bool is_include_flag_of(const std::string& stage, std::string_view string) {
   return string == "-I" || (string.ends_with("/" + stage) && string.find("//") == std::string_view::npos);
 }
 
+void fit_selection(const fs::path& folder, SnapshotSettings& settings) {
+  const Paths frozen = files_in(folder);
+  settings.include = anchored_globs(top_level_names(frozen));
+  std::erase_if(settings.exclude, [&](const Glob& glob) { return has_name(frozen, glob.text()); });
+}
+
+SourceGap gap_to_source(const Layout& layout, const SnapshotSettings& settings, const fs::path& folder) {
+  const Paths frozen = files_in(folder);
+  Paths left_out;
+  SourceGap gap;
+  for (const std::string& path : present_files(layout, settings.source)) {
+    if (frozen.contains(path) || any_matches(settings.exclude, path)) continue;
+    if (settings.include.empty() || any_matches(settings.include, path)) {
+      const std::string part = first_absent_part(frozen, path);
+      if (gap.taken.empty() || gap.taken.back() != part) gap.taken.push_back(part);
+    } else {
+      left_out.insert(path.substr(0, path.find('/')));
+    }
+  }
+  gap.left_out.assign(left_out.begin(), left_out.end());
+  return gap;
+}
+
 SnapshotSettings infer_settings(const Layout& layout, const PathFlags& flags, const Names& stages) {
   SnapshotSettings settings;
   infer_paths(layout, flags, stages[0], settings);
-  infer_excludes(layout, stages, settings);
+  infer_selection(layout, stages[0], settings);
   infer_label_rule(layout, stages[0], settings);
   return settings;
 }

@@ -7,6 +7,17 @@ namespace anyccl::release::snapshot {
 
 SnapshotSettings infer_settings(const Layout& layout, const PathFlags& flags, const Names& stages);
 
+// What the source has now that a stage lacks, apart from what the settings exclude.
+struct SourceGap {
+  Names taken;     // What the next snapshot would add. A folder that is new as a whole ends with a slash.
+  Names left_out;  // The top-level entries that no include names.
+};
+
+// In both functions, `folder` is a stage's destination folder.
+SourceGap gap_to_source(const Layout& layout, const SnapshotSettings& settings, const fs::path& folder);
+// Changes an inferred selection so that it takes the stage's top-level entries, and excludes nothing that it holds.
+void fit_selection(const fs::path& folder, SnapshotSettings& settings);
+
 // Returns the longest suffix of the path `source` that exists as a folder in the stage.
 std::string destination_for(const fs::path& stage, std::string_view source);
 // Returns whether a build file's tokens differ only by the edits that create_snapshot.py makes. It adds compiler flags,

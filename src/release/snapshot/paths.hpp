@@ -43,6 +43,13 @@ inline std::string_view folder_of(std::string_view path) {
   return path.substr(0, slash == std::string_view::npos ? 0 : slash);
 }
 
+// Lists the first few paths for a message, and counts the rest.
+inline std::string some_of(const Names& paths) {
+  constexpr size_t kMost = 10;
+  if (paths.size() <= kMost) return base::join(paths, ", ");
+  return base::concat(base::join({paths.begin(), paths.begin() + kMost}, ", "), " and ", paths.size() - kMost, " more");
+}
+
 // Returns the path without ".", ".." or a trailing slash. Returns nothing if it leads out of the top folder.
 inline std::optional<std::string> normal_path(const fs::path& path) {
   std::string text = path.lexically_normal();

@@ -144,12 +144,15 @@ int adopt_snapshots(const SnapshotChangeArguments& given) {
                                     {"dry_run", given.dry_run},
                                     {"source", settings.source},
                                     {"destination", settings.destination},
+                                    {"left_out", adoption.left_out},
                                     {"stages", stages}}));
     return kSuccess;
   }
   if (adoption.wrote_settings) {
     print_settings_written(layout, given.dry_run);
     print_line("  the source is " + settings.source + ", and a stage has it in " + settings.destination);
+    for (const snapshot::Glob& glob : settings.include) print_line("  it takes " + glob.text());
+    for (const std::string& name : adoption.left_out) print_line("  it leaves out /" + name);
     for (const snapshot::Glob& glob : settings.exclude) print_line("  it leaves out " + glob.text());
     if (!settings.rules.empty()) print_line("  labels and include paths are pointed at the stage");
   }
