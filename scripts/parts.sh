@@ -47,7 +47,7 @@ describe() {
       if [[ $(uname -m) == x86_64 ]]; then needs+=(g++-aarch64-linux-gnu qemu-user); fi
       targets=()
       ;;
-    fuzz) needs+=(.cache/python .cache/nvidia libclang-rt-19-dev) ;;
+    fuzz) needs+=(.cache/python .cache/nvidia libclang-rt-19-dev llvm-19) ;;
     versions)
       needs+=("${mpi_needs[@]}" libmpich-dev mpich .cache/{python,torch,newest-torch,newest-triton,oldest-nccl})
       targets+=(src/python/all)

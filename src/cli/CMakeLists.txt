@@ -53,7 +53,10 @@ if(ANYCCL_RELEASE_TOOLS)
     release/bisect/plan.cpp
     release/bisect/report.cpp
     release/commands.cpp
-    release/fatbin.cpp
+    release/fatbin/arguments.cpp
+    release/fatbin/commands.cpp
+    release/fatbin/list.cpp
+    release/fatbin/prune.cpp
     release/json_report.cpp
     release/progress.cpp
     release/project.cpp

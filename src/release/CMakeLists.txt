@@ -46,6 +46,7 @@ add_library(anyccl_release STATIC
   bisect/test_runner.cpp
   fatbin/bundle.cpp
   fatbin/code.cpp
+  fatbin/code_object.cpp
   fatbin/compare/compare.cpp
   fatbin/compare/constant_layout.cpp
   fatbin/compare/contents.cpp
@@ -55,12 +56,19 @@ add_library(anyccl_release STATIC
   fatbin/compare/names.cpp
   fatbin/compare/shards.cpp
   fatbin/container.cpp
+  fatbin/coverage.cpp
   fatbin/databases.cpp
+  fatbin/embedded.cpp
+  fatbin/folder_copy.cpp
   fatbin/host_rewrite.cpp
   fatbin/inventory.cpp
   fatbin/kpack.cpp
+  fatbin/offload_binary.cpp
   fatbin/prune.cpp
+  fatbin/pruned_copy.cpp
   fatbin/split.cpp
+  fatbin/survey.cpp
+  fatbin/wheel.cpp
   fatbin/wrappers.cpp
   files/digest.cpp
   files/folders.cpp

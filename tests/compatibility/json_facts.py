@@ -157,6 +157,10 @@ def fat_binaries(scene):
     scene("fatbin prune", "x_lib_gfx1/p/libx.so", "--keep=gfx942", "-o", "pruned.so")
     scene("fatbin split", "x_lib_gfx1", "-o", "split")
     scene("fatbin list", "split/x_lib_generic/p/libx.so")
+    mixed = {"a.so": library, "cut.so": library[:-99], "data": b"x" + formats.container("sm_90")}
+    write_tree(scene.folder / "mixed", mixed)
+    scene("fatbin list", "mixed", "--require=gfx942", "--require=gfx1100", status=1)
+    scene("fatbin prune", "mixed", "--keep=gfx942", "-o", "pruned")
     scene("fatbin compare", "x_lib_gfx1", "x_lib_gfx2", status=1)
 
 
@@ -189,6 +193,9 @@ def snapshots(scene):
     # Without its hashes, a stage looks as if another tool had written it.
     for hashes in project.root.glob("*/hashes.txt"):
         hashes.unlink()
+    snapshot("adopt")
+    for path in [project.root / "snapshot.toml", *project.root.glob("*/hashes.txt"), project.stable / "b"]:
+        path.unlink()
     snapshot("adopt")
     (project.root / "stable/metadata.txt").write_text("commit: another\n")
     snapshot("verify", status=1)

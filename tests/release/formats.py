@@ -22,8 +22,8 @@ def bundle(codes, alignment=4096):
     return table + body
 
 
-def compressed(raw, version=2, method="zstd", claimed=None):
-    stream = zstandard.compress(raw) if method == "zstd" else zlib.compress(raw)
+def compressed(raw, version=2, method="zstd", claimed=None, level=3):
+    stream = zstandard.compress(raw, level) if method == "zstd" else zlib.compress(raw)
     size = len(raw) if claimed is None else claimed
     sizes = {1: ("<I", size), 2: ("<II", 24 + len(stream), size), 3: ("<QQ", 32 + len(stream), size)}[version]
     start = b"CCOB" + struct.pack("<HH", version, method == "zstd")

@@ -7,7 +7,7 @@ import pytest
 
 import formats
 from formats import container
-from toolchain import BUILD, NVIDIA, fatbin, listing, run
+from toolchain import BUILD, NVIDIA, fatbin, fatbin_json, listing, run
 
 pytestmark = pytest.mark.parsers
 
@@ -40,8 +40,6 @@ def test_compressed_bundles_back_to_back(tmp_path, version, method):
         (container("sm_86", "compute_90"), "sm_89 sm_90 sm_120", "sm_80"),
         (container("sm_90a", "compute_90a"), "sm_90", "sm_100"),
         (container("sm_100f", "compute_100f"), "sm_100 sm_103", "sm_101 sm_120"),
-        (container("sm_80", "sm_90") + container("sm_90"), "sm_90", "sm_80"),
-        (container("sm_90") + container("sm_100f"), "sm_90", "sm_100"),
         (formats.bundle({"gfx90a": b"x"}), "gfx90a gfx90a:sramecc+:xnack-", "gfx908 gfx90c sm_90"),
         (formats.bundle({"gfx90a:xnack+": b"x"}), "gfx90a GFX90A:xnack+", "gfx90a:xnack-"),
         (formats.bundle({"gfx11-generic": b"x"}), "gfx1100 gfx1151", "gfx1030 gfx1200"),
@@ -51,9 +49,27 @@ def test_compressed_bundles_back_to_back(tmp_path, version, method):
 )
 def test_each_vendors_rules(tmp_path, units, runs, does_not):
     (tmp_path / "units").write_bytes(units)
-    fatbin("list", "--require", runs.replace(" ", ","), tmp_path / "units")
+    fatbin("list", "--strict", "--require", runs.replace(" ", ","), tmp_path / "units")
     for gpu in does_not.split():
         assert "CANNOT" in fatbin("list", tmp_path / "units", "--require", gpu, status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("units", "verdicts"),
+    [
+        (container("sm_80", "sm_90") + container("sm_90"), {"sm_90": "full", "sm_80": "partial", "sm_75": "none"}),
+        (container("sm_90") + container("sm_100f"), {"sm_90": "full", "sm_100": "partial", "sm_120": "none"}),
+        (container("sm_90", "sm_120") + container("sm_120"), {"sm_120": "full", "sm_90": "partial"}),
+    ],
+    ids=["an older GPU", "a family's code", "a kernel for a newer GPU"],
+)
+def test_partial_coverage_is_a_verdict_of_its_own(tmp_path, units, verdicts):
+    (path := tmp_path / "units").write_bytes(units)
+    for gpu, verdict in verdicts.items():
+        (need,) = fatbin_json("list", path, "--require", gpu, status=int(verdict == "none"))["files"][0]["required"]
+        assert (need["coverage"], need["runs"]) == (verdict, verdict != "none")
+        text = fatbin("list", path, "--require", gpu, "--strict", status=int(verdict != "full")).stdout
+        assert {"full": "can run it", "partial": "partly covered (code in 1 of 2", "none": "CANNOT"}[verdict] in text
 
 
 def test_the_real_nccl():
@@ -105,7 +121,8 @@ def test_bad_files_are_refused_by_name(tmp_path, content, message):
 
 def test_wrong_usage(tmp_path):
     assert "expected one such as sm_90" in fatbin("list", tmp_path, "--require", "h100", status=2).stderr
-    assert "is a folder" in fatbin("list", tmp_path, status=1).stderr
+    assert "needs --require" in fatbin("list", tmp_path, "--strict", status=2).stderr
+    assert "No such file" in fatbin("list", tmp_path / "absent", status=1).stderr
     assert "compare" in fatbin(status=2).stderr
 
 

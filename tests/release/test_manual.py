@@ -14,6 +14,7 @@ import pytest
 
 from archives import Program, write_build, write_tree
 from bisecting import tool
+from formats import container
 from histories import Repository
 from toolchain import BUILD, FULL, NVIDIA, ROOT, anyccl, anyccl_json, kernel_source, run
 
@@ -114,7 +115,11 @@ class Scenes:
             library = tools.link([tools.hip(kernel_source("kernel"), [name])], "-shared").read_bytes()
             write_tree(self.folder, {f"{name}/librccl.so": library})
         write_tree(self.folder / "artifacts/rccl_lib_gfx94X-dcgpu", {"artifact_manifest.txt": b"p", "p/a.so": library})
-        return "small/libnccl.so.2"
+        write_tree(self.folder, {"venv/lib/kernels.fatbin": container("sm_80", "sm_90")})
+        (self.folder / "wheels").mkdir()
+        with zipfile.ZipFile(self.folder / "wheels/kernels-1.0-py3-none-any.whl", "w") as wheel:
+            wheel.write(self.folder / "gfx942/librccl.so", "kernels/librccl.so")
+        return "small/kernels-1.0-py3-none-any.whl"
 
     def bisect(self):
         commits = self.repository.line(6)

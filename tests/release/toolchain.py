@@ -61,6 +61,12 @@ def listing(path):
     return {f"{c['architecture']} {c['kind']}{' input' * c['link_input']}": c["objects"] for c in code}
 
 
+def leftovers(report):
+    """The reason and the detail of all that `prune` has left in each file."""
+    files = [file for file in report["files"] if file["left"]]
+    return {file["path"]: [(left["reason"], left["detail"]) for left in file["left"]] for file in files}
+
+
 class Toolchain:
     def __init__(self, folder):
         self.folder = folder

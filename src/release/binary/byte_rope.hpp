@@ -14,6 +14,11 @@ class ByteRope {
  public:
   ByteRope() = default;
   explicit ByteRope(std::string own) { add_own(std::move(own)); }
+  static ByteRope view_of(Bytes bytes) {
+    ByteRope rope;
+    rope.add_view(bytes);
+    return rope;
+  }
 
   void add_view(Bytes bytes) {
     if (!bytes.empty()) pieces_.push_back({bytes.data(), bytes.size(), nullptr});

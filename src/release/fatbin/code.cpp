@@ -30,20 +30,27 @@ bool nvidia_runs(unsigned gpu, Sm code, CodeKind kind) {
   return gpu >= code.number && gpu / 10 == code.number / 10 && (gpu == kThor) == (code.number == kThor);
 }
 
-// The table is from LLVM's "User Guide for AMDGPU Backend".
+// AMD's rows are from LLVM's "User Guide for AMDGPU Backend". NVIDIA's leave out the Jetson modules, for which the
+// libraries of servers and desktops have no code.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kVendorFamilies = {{
+    {"gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"},
+    {"gfx9-4-generic", "gfx940 gfx941 gfx942 gfx950"},
+    {"gfx10-1-generic", "gfx1010 gfx1011 gfx1012 gfx1013"},
+    {"gfx10-3-generic", "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036"},
+    {"gfx11-generic", "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153"},
+    {"gfx12-generic", "gfx1200 gfx1201"},
+    {"gfx12-5-generic", "gfx1250 gfx1251"},
+    {"pascal", "sm_60 sm_61"},
+    {"volta", "sm_70"},
+    {"turing", "sm_75"},
+    {"ampere", "sm_80 sm_86"},
+    {"ada", "sm_89"},
+    {"hopper", "sm_90"},
+    {"blackwell", "sm_100 sm_103 sm_120 sm_121"},
+}};
+
 bool generic_covers(std::string_view generic, const std::string& processor) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kFamilies = {{
-      {"gfx9-generic", "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c"},
-      {"gfx9-4-generic", "gfx940 gfx941 gfx942 gfx950"},
-      {"gfx10-1-generic", "gfx1010 gfx1011 gfx1012 gfx1013"},
-      {"gfx10-3-generic", "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036"},
-      {"gfx11-generic", "gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153"},
-      {"gfx12-generic", "gfx1200 gfx1201"},
-      {"gfx12-5-generic", "gfx1250 gfx1251"},
-  }};
-  return std::ranges::any_of(kFamilies, [&](const auto& family) {
-    return family.first == generic && std::ranges::count(base::split(family.second, ' '), processor) != 0;
-  });
+  return std::ranges::count(members_of_vendor_family(generic), processor) != 0;
 }
 
 std::vector<std::string> features_of(const std::string& architecture) {
@@ -140,6 +147,25 @@ std::vector<size_t> Gpu::needs(std::span<const Code> codes) const {
   }
   return needed;
 }
+
+std::vector<Gpu> gpus_of(std::span<const GpuFamily> families) {
+  std::vector<Gpu> all;
+  for (const GpuFamily& family : families) {
+    for (const Gpu& gpu : family.gpus) {
+      if (std::ranges::count(all, gpu.name(), &Gpu::name) == 0) all.push_back(gpu);
+    }
+  }
+  return all;
+}
+
+std::vector<std::string> members_of_vendor_family(std::string_view name) {
+  for (const auto& [family, members] : kVendorFamilies) {
+    if (family == name) return base::split(members, ' ');
+  }
+  return {};
+}
+
+bool is_nvidia_architecture(std::string_view name) { return parse_sm(name).has_value(); }
 
 bool is_specialised(const Code& code) { return parse_sm(code.architecture).value_or(Sm()).variant != 0; }
 

@@ -33,6 +33,20 @@ class Gpu {
   std::string name_;
 };
 
+// GPUs that the user has named by one name. That may be the name of a single GPU.
+struct GpuFamily {
+  std::string name;
+  std::vector<Gpu> gpus;
+};
+
+// Returns the GPUs of all the families, without repeats.
+std::vector<Gpu> gpus_of(std::span<const GpuFamily> families);
+// Returns the GPUs of one of NVIDIA's generations, such as "hopper", or of one of LLVM's generic processors, such as
+// "gfx11-generic". The result is empty for any other name.
+std::vector<std::string> members_of_vendor_family(std::string_view name);
+
+bool is_nvidia_architecture(std::string_view name);
+
 // Returns whether the code uses features that NVIDIA limits to one GPU or family, as in sm_90a or sm_100f.
 bool is_specialised(const Code& code);
 

@@ -1,9 +1,15 @@
 #include "release/fatbin/container.hpp"
 
+#include <algorithm>
+
+#include "release/binary/compression.hpp"
+#include "release/fatbin/code_object.hpp"
+
 namespace anyccl::release::fatbin {
 namespace {
 
 constexpr uint32_t kMagic = 0xBA55ED50;
+constexpr uint64_t kZstd = 0x8000;
 constexpr uint64_t kThisGpuAlone = 0x100000;
 constexpr uint64_t kThisFamily = 0x200000;
 
@@ -29,6 +35,17 @@ struct EntryHeader {
 
 CodeKind kind_of(uint16_t kind) {
   return kind == 1 ? CodeKind::ptx : kind == 2 ? CodeKind::cubin : kind == 8 ? CodeKind::lto : CodeKind::other;
+}
+
+bool is_empty_cubin_entry(Bytes entry) try {
+  constexpr uint64_t kLargestEmptyCubin = 4096;
+  if (entry.size() > kLargestEmptyCubin) return false;
+  const auto header = read<EntryHeader>(entry, 0, "an entry of an NVIDIA container");
+  const Bytes payload = entry.substr(header.header_size);
+  if ((header.flags & kZstd) == 0) return is_empty_cubin(payload);
+  return is_empty_cubin(Decompressor(Codec::zstd, payload).next(kLargestEmptyCubin));
+} catch (const ReleaseError&) {
+  return false;
 }
 
 }  // namespace
@@ -67,6 +84,12 @@ ByteRope prune_container(const Unit& unit, const KeepMask& kept) {
   container.add_view(unit.bytes.substr(sizeof header, header.header_size - sizeof header));
   container.add(body);
   return container;
+}
+
+bool has_only_empty_cubins(const Unit& unit) {
+  return unit.format == UnitFormat::container && std::ranges::all_of(unit.codes, [&](const Code& code) {
+           return is_empty_cubin_entry(unit.bytes.substr(code.offset, code.size));
+         });
 }
 
 }  // namespace anyccl::release::fatbin

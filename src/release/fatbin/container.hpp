@@ -11,5 +11,8 @@ namespace anyccl::release::fatbin {
 bool is_container(Bytes bytes, const MappedFile* source = nullptr);
 Unit read_container(Bytes bytes, const MappedFile* source);
 ByteRope prune_container(const Unit& unit, const KeepMask& kept);
+// Returns whether the unit is a container whose cubins have no code and no data. nvcc's device link adds one, for its
+// default architecture, to a library that has nothing to link.
+bool has_only_empty_cubins(const Unit& unit);
 
 }  // namespace anyccl::release::fatbin

@@ -7,10 +7,16 @@
 
 namespace anyccl::release::fatbin {
 
-// Reads bundles and containers that follow each other, possibly with zeros between them. `source` has the same meaning
-// as for read_container.
+// Reads bundles, containers and offload binaries that follow each other, possibly with zeros between them. `source` has
+// the same meaning as for read_container.
 std::vector<Unit> read_units(Bytes bytes, const MappedFile* source = nullptr);
+// Reads the sections in which compilers put GPU code. It finds no embedded code.
 std::vector<Unit> read_units(const Elf& elf, const MappedFile* source = nullptr);
+
+// A file of the format `other`, such as a Windows library, can only have embedded code.
+enum class FileFormat { elf, archive, kpack, bundle, container, offload, cubin, hsaco, ptx, other };
+const char* name_of(FileFormat format);
+FileFormat format_of(Bytes file);
 
 struct Inventory {
   struct Part {
@@ -18,30 +24,18 @@ struct Inventory {
     std::vector<Unit> units;
   };
 
-  const char* format = "";
+  bool has_units() const;
+  // Returns whether this is host code that has units in the usual sections.
+  bool is_fat_binary() const;
+
+  FileFormat format = FileFormat::other;
   std::vector<Part> parts;
   bool is_split = false;  // Its GPU code has been moved to .kpack files.
 };
 
-// `file` may be an ELF file, a static archive, a .kpack, or a bare bundle or container.
+// `file` may be of any kind. Throws if it begins like a known format but is corrupt.
 Inventory take_inventory(Bytes file, const MappedFile* source = nullptr);
-
-struct Coverage {
-  size_t units = 0;    // The number of units that have any code.
-  size_t covered = 0;  // How many of those the GPU can run.
-  // How many of the rest have only code that is specific to other GPUs, such as sm_90a or sm_100f. A library that has
-  // such units, as NCCL does, chooses among them at run time.
-  size_t optional = 0;
-
-  size_t missing() const { return units - covered - optional; }
-  bool is_complete() const { return covered != 0 && missing() == 0; }
-};
-
-Coverage coverage_of(std::span<const Unit> units, const Gpu& gpu);
-Coverage coverage_of(const Inventory& inventory, const Gpu& gpu);
-
-// Returns whether the linked code lacks this GPU, so that the driver would have to link the input of the device link
-// again.
-bool needs_link_input(std::span<const Unit> units, const Gpu& gpu);
+// Does the same for a file that the user has named, and also throws if it is of no known format and has no GPU code.
+Inventory take_inventory_of_binary(const MappedFile& file);
 
 }  // namespace anyccl::release::fatbin

@@ -1,19 +1,18 @@
 #include "release/fatbin/prune.hpp"
 
 #include <algorithm>
-#include <filesystem>
+#include <array>
 #include <map>
 #include <set>
 
 #include "base/align.hpp"
-#include "base/files.hpp"
 #include "release/binary/archive.hpp"
 #include "release/binary/elf_editor.hpp"
 #include "release/fatbin/bundle.hpp"
 #include "release/fatbin/container.hpp"
-#include "release/fatbin/kpack.hpp"
+#include "release/fatbin/coverage.hpp"
+#include "release/fatbin/offload_binary.hpp"
 #include "release/fatbin/wrappers.hpp"
-#include "release/files/mapped_file.hpp"
 
 namespace anyccl::release::fatbin {
 namespace {
@@ -31,22 +30,22 @@ class Pruner {
     for (size_t gpu = 0; gpu < gpus_.size(); ++gpu) {
       if (unit.role == Unit::Role::link_input && !relinks_[gpu]) continue;
       for (const size_t index : gpus_[gpu].needs(unit.codes)) kept[index] = true;
+      // The linker takes every offload binary that fits a GPU, and not only the best.
+      for (size_t i = 0; unit.format == UnitFormat::offload_binaries && i < kept.size(); ++i)
+        kept[i] = kept[i] || gpus_[gpu].can_run(unit.codes[i]);
     }
     return kept;
   }
 
   ByteRope pruned(const Unit& unit) const {
     const KeepMask kept = select(unit);
-    ByteRope result;
-    if (std::ranges::count(kept, false) != 0)
-      result = unit.format == UnitFormat::container ? prune_container(unit, kept) : prune_bundle(unit, kept);
+    if (std::ranges::count(kept, false) == 0) return ByteRope::view_of(unit.bytes);
+    if (unit.format == UnitFormat::container) return prune_container(unit, kept);
+    if (unit.format == UnitFormat::offload_binaries) return prune_offload_binaries(unit, kept);
     // A bundle that was compressed at a higher level than ours can grow. There is no room for that, so it stays as it
     // is.
-    if (result.size() == 0 || result.size() > unit.bytes.size()) {
-      result = {};
-      result.add_view(unit.bytes);
-    }
-    return result;
+    ByteRope bundle = prune_bundle(unit, kept);
+    return bundle.size() <= unit.bytes.size() ? bundle : ByteRope::view_of(unit.bytes);
   }
 
  private:
@@ -62,11 +61,7 @@ class ElfPruner {
       : elf_(elf), units_(read_units(elf)), pruner_(units_, gpus), editor_(elf) {}
 
   ByteRope run() && {
-    if (units_.empty()) {
-      ByteRope same;
-      same.add_view(elf_.bytes());
-      return same;
-    }
+    if (units_.empty()) return ByteRope::view_of(elf_.bytes());
     wrappers_ = read_wrappers(elf_, kHipWrappers);
     for (const Wrapper& wrapper : read_wrappers(elf_, kCudaWrappers)) wrappers_.push_back(wrapper);
     for (const Wrapper& wrapper : wrappers_) {
@@ -102,8 +97,9 @@ class ElfPruner {
     uint64_t end = 0;
     for (const Unit& unit : units) {
       const auto was = static_cast<uint64_t>(unit.bytes.data() - section.bytes.data());
-      // A unit with no wrapper cannot move, because code may have its address built in.
-      const bool can_move = wrapped_.contains(section.sh_offset + was);
+      // A unit with no wrapper cannot move, because code may have its address built in. Only the linker reads
+      // offload binaries, and it allows no gap between them.
+      const bool can_move = wrapped_.contains(section.sh_offset + was) || unit.format == UnitFormat::offload_binaries;
       const uint64_t position = can_move ? std::min(base::round_up(end, alignment), was) : was;
       pieces.push_back({position, pruner_.pruned(unit)});
       end = position + pieces.back().content.size();
@@ -154,61 +150,63 @@ class ElfPruner {
   std::map<uint64_t, Move> moves_;  // The key is the offset that the unit had in the file.
 };
 
-}  // namespace
-
-ByteRope prune(Bytes file, std::span<const Gpu> gpus) {
+// Prunes a file, or a member of a static archive.
+ByteRope prune_part(Bytes bytes, std::span<const Gpu> gpus) {
+  const FileFormat format = format_of(bytes);
+  if (format == FileFormat::elf) {
+    const Elf elf(bytes);
+    return ElfPruner(elf, gpus).run();
+  }
+  if (format != FileFormat::bundle && format != FileFormat::container && format != FileFormat::offload)
+    return ByteRope::view_of(bytes);
   ByteRope result;
-  if (Elf::has_magic(file)) {
-    const Elf elf(file);
-    result = ElfPruner(elf, gpus).run();
-  } else if (is_archive(file)) {
-    result = rewrite_archive(file, [&](const ArchiveMember& member) {
-      if (Elf::has_magic(member.content)) return with_context(member.name, [&] { return prune(member.content, gpus); });
-      ByteRope same;
-      same.add_view(member.content);
-      return same;
-    });
-  } else if (Kpack::has_magic(file)) {
-    throw_error("a .kpack is split by architecture already; delete those that are not needed");
-  } else {
-    const std::vector<Unit> units = read_units(file);
-    for (const Unit& unit : units) {
-      const uint64_t alignment = unit.format == UnitFormat::container ? 8 : kLargestAlignment;
-      result.add_zeros(base::round_up(result.size(), alignment) - result.size());
-      result.add(Pruner({}, gpus).pruned(unit));
-    }
+  for (const Unit& unit : read_units(bytes)) {
+    const uint64_t alignment = is_bundle(unit.bytes) ? kLargestAlignment : 8;
+    result.add_zeros(base::round_up(result.size(), alignment) - result.size());
+    result.add(Pruner({}, gpus).pruned(unit));
   }
   return result;
 }
 
-PruneReport prune_file(const std::string& input, const std::string& output, std::span<const Gpu> gpus) {
-  const MappedFile file(input);
-  if (std::error_code absent; std::filesystem::equivalent(input, output, absent))
-    throw_error(output, " is the input, which is never changed; name another file");
-  return with_context(input, [&] {
-    const Inventory before = take_inventory(file.bytes(), &file);
-    PruneReport report{file.bytes().size(), 0, {}};
-    for (const Gpu& gpu : gpus) {
-      if (report.coverage.emplace_back(coverage_of(before, gpu)).covered == 0)
-        throw_error("it has no code that ", gpu.name(), " can run; `anyccl fatbin list` shows what it has");
-    }
-    const ByteRope content = prune(file.bytes(), gpus);
-    report.bytes_after = content.size();
-    std::error_code reported_below;
-    std::filesystem::create_directories(std::filesystem::path(output).parent_path(), reported_below);
-    base::NewFile copy(output, file.permissions());
-    content.write_to([&](Bytes piece) { copy.append(piece); });
-    copy.flush();
+}  // namespace
 
-    const MappedFile written(copy.temporary_path());
-    const Inventory after = with_context("in its pruned copy", [&] { return take_inventory(written.bytes()); });
-    for (size_t i = 0; i < gpus.size(); ++i) {
-      if (coverage_of(after, gpus[i]).covered < report.coverage[i].covered)
-        throw_error("pruning would leave a unit with no code for ", gpus[i].name());
-    }
-    copy.commit();
-    return report;
+ByteRope prune(Bytes file, std::span<const Gpu> gpus) {
+  if (format_of(file) != FileFormat::archive) return prune_part(file, gpus);
+  return rewrite_archive(file, [&](const ArchiveMember& member) {
+    return with_context(member.name, [&] { return prune_part(member.content, gpus); });
   });
+}
+
+const char* name_of(Leftover::Reason reason) {
+  constexpr std::array kNames = {"embedded", "other-gpus", "indivisible", "zeros", "unreadable"};
+  return kNames[static_cast<size_t>(reason)];
+}
+
+std::vector<Leftover> find_unneeded_code(const Inventory& inventory, std::span<const Gpu> gpus,
+                                         Leftover::Reason reason) {
+  std::map<std::pair<Leftover::Reason, std::string_view>, uint64_t> totals;
+  for (const Inventory::Part& part : inventory.parts) {
+    const Pruner pruner(part.units, gpus);
+    for (const Unit& unit : part.units) {
+      const KeepMask kept = pruner.select(unit);
+      uint64_t all = 0;
+      uint64_t unneeded = 0;
+      for (size_t i = 0; i < kept.size(); ++i) {
+        all += unit.codes[i].size;
+        unneeded += kept[i] ? 0 : unit.codes[i].size;
+      }
+      if (unneeded == 0 || has_only_empty_cubins(unit)) continue;
+      // The codes of a compressed bundle share one stream, so each is given its share of that.
+      if (unit.format == UnitFormat::compressed_bundle)
+        unneeded = static_cast<uint64_t>(static_cast<double>(unneeded) / static_cast<double>(all) *
+                                         static_cast<double>(unit.bytes.size()));
+      totals[{unit.is_embedded() ? Leftover::Reason::embedded : reason, unit.embedded_in}] += unneeded;
+    }
+  }
+  std::vector<Leftover> left;
+  left.reserve(totals.size());
+  for (const auto& [key, bytes] : totals) left.push_back({key.first, bytes, std::string(key.second)});
+  return left;
 }
 
 }  // namespace anyccl::release::fatbin

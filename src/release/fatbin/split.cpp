@@ -9,6 +9,7 @@
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/host_rewrite.hpp"
 #include "release/files/folders.hpp"
+#include "release/files/inputs.hpp"
 #include "release/files/mapped_file.hpp"
 #include "release/support/parallel.hpp"
 
@@ -218,27 +219,29 @@ class Splitter {
 
 }  // namespace
 
-SplitReport split_artifact(const SplitRequest& request) {
-  artifact::read_manifest(request.artifact);
-  if (lies_within(request.output, request.artifact))
+SplitReport split_artifact(const SplitRequest& request, const std::vector<std::string>& other_inputs) {
+  // The manifest and the prefixes may be links that lead out of the artifact's folder.
+  Names inputs = {request.artifact, fs::path(request.artifact) / artifact::kManifest};
+  for (const std::string& prefix : artifact::read_manifest(request.artifact))
+    inputs.push_back(fs::path(request.artifact) / prefix);
+  std::erase_if(inputs, [](const std::string& input) { return !fs::exists(input); });
+  const fs::path output = resolved_path(request.output);
+  if (std::ranges::any_of(inputs, [&](const std::string& input) { return lies_within(output, input); }))
     throw_error(request.output, " lies in the input, which is never changed; name another folder");
-  const ScratchFolder staging(request.output);
+  const ScratchFolder staging(output);
   SplitReport report = Splitter(request, staging.path()).run();
 
-  const auto place_of = [&](const SplitReport::Artifact& made) {
-    return request.output / fs::path(made.path).filename();
-  };
+  add_new(inputs, other_inputs);
+  const Inputs protected_inputs(inputs);
   for (const SplitReport::Artifact& made : report.artifacts) {
-    const fs::path place = place_of(made);
-    if (!fs::exists(fs::symlink_status(place))) continue;
-    if (lies_within(request.artifact, place))
-      throw_error("the result ", place.string(), " would replace the input; name another output folder");
+    const fs::path place = output / fs::path(made.path).filename();
+    protected_inputs.expect_none_in(place);
     artifact::expect_replaceable(place);
   }
   for (SplitReport::Artifact& made : report.artifacts) {
-    const fs::path place = place_of(made);
-    artifact::move_into_place(made.path, place);
-    made.path = place;
+    const fs::path name = fs::path(made.path).filename();
+    artifact::move_into_place(made.path, output / name);
+    made.path = request.output / name;
   }
   return report;
 }

@@ -27,7 +27,8 @@ struct SplitReport {
 };
 
 // Splits an artifact into a generic one and one for each AMD architecture. The results are moved to the output folder
-// only once all are written and verified, and then replace any artifacts of the same names.
-SplitReport split_artifact(const SplitRequest& request);
+// only once all are written and verified, and then replace any artifacts of the same names. Throws if that would
+// replace the artifact itself, or one of the `other_inputs` that the command has read.
+SplitReport split_artifact(const SplitRequest& request, const std::vector<std::string>& other_inputs = {});
 
 }  // namespace anyccl::release::fatbin

@@ -11,6 +11,7 @@ inline constexpr std::string_view kCudaCode = ".nv_fatbin";
 inline constexpr std::string_view kCudaLinkInput = "__nv_relfatbin";
 inline constexpr std::string_view kCudaWrappers = ".nvFatBinSegment";
 inline constexpr std::string_view kCudaModuleIds = "__nv_module_id";
+inline constexpr std::string_view kOffloadCode = ".llvm.offloading";
 inline constexpr std::string_view kKpackMarker = ".rocm_kpack_ref";
 
 struct WrapperRecord {

@@ -27,7 +27,13 @@ def make_binaries(corpus, work):
     files += [tools.hip(kernel_source("k"), ["gfx942", "gfx90a"], flag) for flag in ("--offload-compress", "-fgpu-rdc")]
     files += [tools.cuda(kernel_source("k"), ["sm_80", "sm_90"], "-rdc=true")]
     files += [tools.link([files[-1], tools.cuda_device_link(files[-1:], ["sm_80", "sm_90"])], "-shared", *small)]
+    files += [tools.hip(kernel_source("k"), ["gfx942", "gfx90a"], "--offload-new-driver", "-fgpu-rdc")]
+    files += [tools.cuda(kernel_source("k"), ["sm_90a"], form, "-o", "unit.o") for form in ("-cubin", "-ptx")]
+    (corpus / "embedded").write_bytes(b"x".join([b"", *units[:2], *(path.read_bytes() for path in files[-2:])]))
+    (corpus / "compressed").write_bytes(zstandard.compress(files[-2].read_bytes()))
+    (corpus / "record").write_text('"a,b",sha256=x,1\r\na.dist-info/RECORD,,\n')
     run("ar", "qcs", corpus / "archive", files[2])
+    run("llvm-ar-19", "--format=bsd", "qcs", corpus / "bsd-archive", files[2])
     for path in files:
         shutil.copy(path, corpus / f"elf{files.index(path)}")
     (work / "a_b_c/p").mkdir(parents=True)

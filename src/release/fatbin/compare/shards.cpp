@@ -73,8 +73,8 @@ class Extracted {
 
 bool has_gpu_code(const fs::path& binary) {
   const MappedFile file(binary);
-  const Inventory inventory = take_inventory(file.bytes(), &file);
-  return std::ranges::any_of(inventory.parts, [](const Inventory::Part& part) { return !part.units.empty(); });
+  // Embedded code is data of the host, and has been compared as that.
+  return take_inventory(file.bytes(), &file).is_fat_binary();
 }
 
 std::string some_of(Names items) {
