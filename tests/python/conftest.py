@@ -10,7 +10,7 @@ from support import EXAMPLES, torch
 sys.path += [str(EXAMPLES / "torch"), str(EXAMPLES / "triton")]
 os.environ.setdefault("ANYCCL_TIMEOUT", "120")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-pytest.register_assert_rewrite("random_calls", "triton_checks")
+pytest.register_assert_rewrite("pruned_torch", "random_calls", "triton_checks")
 
 collect_ignore_glob = [] if os.environ.get("ANYCCL_TEST_GPU") else ["test_real_gpu*.py"]
 
