@@ -224,16 +224,16 @@ class AdapterBackend final : public c10d::Backend {
 
   // The arguments are copied, because a traceback may keep them.
   template <class... Arguments>
-  Pointer forward(const char* method, Arguments... arguments) {
+  Pointer forward(const char* method, const Arguments&... arguments) {
     const InPython in_python;
-    py::object work = calls().attr(method)(std::move(arguments)...);
+    py::object work = calls().attr(method)(Arguments(arguments)...);
     return work.is_none() ? nullptr : c10::make_intrusive<AdapterWork>(std::move(work));
   }
 
   template <class Answer, class... Arguments>
-  Answer ask(const char* method, Arguments... arguments) const {
+  Answer ask(const char* method, const Arguments&... arguments) const {
     const InPython in_python;
-    const py::object answer = calls().attr(method)(std::move(arguments)...);
+    const py::object answer = calls().attr(method)(Arguments(arguments)...);
     if constexpr (!std::is_void_v<Answer>) return answer.is_none() ? Answer() : answer.template cast<Answer>();
   }
 
