@@ -126,6 +126,7 @@ add_library(anyccl_release STATIC
   support/secrets.cpp
   topology/check.cpp
   topology/cmake.cpp
+  topology/digraph.cpp
   topology/families.cpp
   topology/graph.cpp
   topology/matrix.cpp

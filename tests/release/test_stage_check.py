@@ -164,3 +164,20 @@ def test_a_table_from_a_later_release(tmp_path):
     (tmp_path / "families.toml").write_text("version = 2\n")
     result = anyccl("stage", "families", "--family-table", tmp_path / "families.toml", status=1)
     assert "needs a newer anyccl" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "end"),
+    [("[", "a.", "a]"), ("[[", '"a".', "a]]"), ("", "a . ", "a = 1"), ("a = ", "[", ""), ("a = ", "{a.a = ", "1")],
+)
+def test_absurd_nesting_is_refused(tmp_path, start, step, end):
+    (tmp_path / "BUILD_TOPOLOGY.toml").write_text(f"{SOUND}{start}{step * 200_000}{end}")
+    (finding,) = anyccl_json("stage", "check", status=1, cwd=tmp_path)["findings"]
+    assert (finding["line"], finding["message"]) == (4, "this is nested deeper than the limit of 32 levels")
+
+
+def test_dots_and_brackets_in_text_are_no_nesting(tmp_path):
+    noise = ".[{" * 50
+    texts = [f'"\\"{noise}"', f"'{noise}\\'", f'"""\n"{noise}""""', f"'''{noise}\n'{noise}'''"]
+    (tmp_path / "BUILD_TOPOLOGY.toml").write_text(f"{SOUND}[metadata] # {noise}\nnotes = [{', '.join(texts)}]")
+    anyccl("stage", "check", cwd=tmp_path)

@@ -201,3 +201,20 @@ def test_selecting_test_jobs(tmp_path, monkeypatch):
         (True, {"command": "bin/ring-test"})
     ]
     assert "did you mean 'ring'" in anyccl("stage", "tests", "--topology", EXAMPLE, "--projects=rnig", status=2).stderr
+
+
+def test_a_topology_of_the_largest_size(tmp_path):
+    """All stages form one chain of groups, which is declared backwards, and use one artifact of the first stage."""
+    lines = []
+    for i in reversed(range(2000)):
+        groups = [f"g{k}" for k in range(max(i - 3, 0), i)]
+        lines += [
+            f"build_stages.s{i}.artifact_groups = ['g{i}']",
+            f"artifact_groups.g{i}.artifact_group_deps = {groups}",
+        ]
+        lines += [f"artifacts.a{i} = {{ artifact_group = 'g{i}', artifact_deps = {['a0'] if i else []} }}"]
+    (tmp_path / "BUILD_TOPOLOGY.toml").write_text("\n".join(lines))
+    stages = matrix(tmp_path)["stages"]
+    assert [(stage["name"], stage["level"]) for stage in stages] == [(f"s{i}", i) for i in range(2000)]
+    assert stages[-1]["needs"] == ["s1998", "s1997", "s1996", "s0"]
+    assert anyccl("stage", "graph", cwd=tmp_path).stdout.count("-->") == 1999

@@ -14,7 +14,8 @@ void normalise(Json& value) {
   if (value.is_structured()) {
     for (Json& inner : value) normalise(inner);
   } else if (value.is_string()) {
-    value = release::to_valid_utf8(value.get_ref<const std::string&>());
+    auto& text = value.get_ref<std::string&>();
+    if (std::ranges::any_of(text, [](char c) { return (c & 0x80) != 0; })) text = release::to_valid_utf8(text);
   } else if (value.is_number_float() && std::isfinite(value.get<double>())) {
     std::array<char, 32> digits{};
     char* const end = std::to_chars(digits.data(), digits.data() + digits.size(), value.get<double>()).ptr;

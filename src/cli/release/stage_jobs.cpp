@@ -51,10 +51,12 @@ Names chosen_families(const JobArguments& given, const FamilyTable& table, const
   return families;
 }
 
+// The lists of needs can have millions of names in all, so they are moved into their objects last. An object that grows
+// copies what it holds.
 Json json_of(const Matrix& matrix, const FamilyTable& table) {
-  std::vector<Json> stages;
+  Json stages = Json::array();
   for (const PlannedStage& stage : matrix.stages) {
-    std::vector<Json> jobs;
+    Json jobs = Json::array();
     for (const BuildJob& job : stage.jobs) {
       const Names targets = table.targets_of(stage.per_arch ? Names{job.family} : stage.dist_families);
       jobs.push_back(Json::object({{"name", job.name},
@@ -62,22 +64,27 @@ Json json_of(const Matrix& matrix, const FamilyTable& table) {
                                    {"amdgpu_family", job.family},
                                    {"amdgpu_targets", base::join(targets, ",")},
                                    {"dist_amdgpu_families", base::join(stage.dist_families, ";")},
-                                   {"needs", job.needs}}));
+                                   {"needs", nullptr}}));
+      jobs.back()["needs"] = job.needs;
     }
     stages.push_back(Json::object({{"name", stage.name},
                                    {"type", stage.per_arch ? "per-arch" : "generic"},
                                    {"level", stage.level},
-                                   {"needs", stage.needs},
-                                   {"jobs", jobs}}));
+                                   {"needs", nullptr},
+                                   {"jobs", nullptr}}));
+    stages.back()["needs"] = stage.needs;
+    stages.back()["jobs"] = std::move(jobs);
   }
   std::vector<Json> omitted;
   std::ranges::transform(matrix.omitted, std::back_inserter(omitted), [](const Matrix::Omission& omission) {
     return Json::object({{"name", omission.stage}, {"reason", omission.reason}});
   });
-  return Json::object({{"platform", matrix.platform},
-                       {"dist_amdgpu_families", base::join(matrix.dist_families, ";")},
-                       {"stages", stages},
-                       {"omitted", omitted}});
+  Json report = Json::object({{"platform", matrix.platform},
+                              {"dist_amdgpu_families", base::join(matrix.dist_families, ";")},
+                              {"stages", nullptr},
+                              {"omitted", omitted}});
+  report["stages"] = std::move(stages);
+  return report;
 }
 
 void print_matrix(Matrix matrix) {

@@ -6,6 +6,39 @@
 #include "release/support/error.hpp"
 
 namespace anyccl::release {
+namespace {
+
+constexpr size_t kMostTomlDepth = 32;
+
+// Returns the position after the string that begins at `at`.
+size_t end_of_toml_string(std::string_view text, size_t at) {
+  const char quote = text[at];
+  const std::string end(text.substr(at, 3) == std::string(3, quote) ? 3 : 1, quote);
+  for (at += end.size(); at < text.size() && !text.substr(at).starts_with(end); ++at) {
+    if (quote == '"' && text[at] == '\\') ++at;
+  }
+  // A multi-line string may end with quotes of its own.
+  return end.size() == 1 ? at + 1 : text.find_first_not_of(quote, at);
+}
+
+// Returns the first line with too many parts in a key, or too many open brackets. toml++ sets no limit on the parts,
+// and overflows the stack on a key that has many.
+std::optional<unsigned> line_nested_too_deeply(std::string_view text) {
+  size_t brackets = 0;
+  size_t dots = 0;
+  for (size_t at = 0; at < text.size();) {
+    const char c = text[at];
+    if (c == '[' || c == '{') ++brackets;
+    if ((c == ']' || c == '}') && brackets != 0) --brackets;
+    dots = c == '\n' || c == ',' || c == '=' ? 0 : dots + (c == '.' ? 1 : 0);
+    if (brackets > kMostTomlDepth || dots >= kMostTomlDepth)
+      return static_cast<unsigned>(std::ranges::count(text.substr(0, at), '\n')) + 1;
+    at = c == '#' ? text.find('\n', at) : c == '"' || c == '\'' ? end_of_toml_string(text, at) : at + 1;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 struct TomlTable::Node {
   const toml::node* get(std::string_view key) const { return table != nullptr ? table->get(key) : nullptr; }
@@ -33,6 +66,9 @@ TomlTable TomlTable::read(const std::string& path, Findings& findings) try {
 }
 
 TomlTable TomlTable::parse(std::string_view text, const std::string& origin, Findings& findings) try {
+  if (const std::optional<unsigned> line = line_nested_too_deeply(text))
+    return unreadable({origin, *line},
+                      base::concat("this is nested deeper than the limit of ", kMostTomlDepth, " levels"), findings);
   const auto document = std::make_shared<const toml::table>(toml::parse(text));
   return {std::make_shared<Node>(Node{document, document.get(), origin, "", &findings}), ""};
 } catch (const toml::parse_error& error) {

@@ -10,6 +10,15 @@ namespace {
 using base::concat;
 using enum Severity;
 
+struct NameIndex {
+  explicit NameIndex(Names all) : names(std::move(all)) {
+    for (size_t i = 0; i < names.size(); ++i) positions[names[i]] = i;
+  }
+
+  Names names;
+  std::unordered_map<std::string, size_t> positions;
+};
+
 class Checker {
  public:
   Checker(const Topology& topology, const FamilyTable& families) : topology_(topology), families_(families) {}
@@ -19,11 +28,9 @@ class Checker {
     for (const BuildStage& stage : topology_.stages) check(stage);
     for (const ArtifactGroup& group : topology_.groups) check(group);
     for (const Artifact& artifact : topology_.artifacts) check(artifact);
-    check_cycles(topology_.groups, "artifact_group_deps", "groups",
-                 [](const ArtifactGroup& g) { return g.dependencies; });
-    check_cycles(topology_.artifacts, "artifact_deps", "artifacts", [](const Artifact& a) { return a.dependencies; });
-    check_cycles(topology_.stages, "artifact_groups", "stages",
-                 [&](const BuildStage& s) { return topology_.needs(s); });
+    check_cycles(topology_.groups, "artifact_group_deps", "groups", graph_of(topology_.groups, groups_));
+    check_cycles(topology_.artifacts, "artifact_deps", "artifacts", graph_of(topology_.artifacts, artifacts_));
+    check_cycles(topology_.stages, "artifact_groups", "stages", topology_.stage_graph());
   }
 
  private:
@@ -45,22 +52,33 @@ class Checker {
     }
   }
 
-  template <class Item>
-  static void check_references(const TomlTable& source, const char* key, const Names& given,
-                               const std::vector<Item>& items, const char* kind, Severity severity = error) {
+  static void check_references(const TomlTable& source, const char* key, const Names& given, const NameIndex& known,
+                               const char* kind, Severity severity = error) {
     for (const std::string& name : given) {
-      if (find_named(items, name) == nullptr)
-        source.report(severity, concat("unknown ", kind, " '", name, "'", suggest(name, names_of(items))), key, name);
+      if (!known.positions.contains(name))
+        source.report(severity, concat("unknown ", kind, " '", name, "'", suggest(name, known.names)), key, name);
     }
   }
 
-  template <class Item, class Edges>
-  static void check_cycles(const std::vector<Item>& items, const char* key, const char* kind, Edges edges_of) {
-    std::map<std::string, Names> edges;
-    for (const Item& item : items) add_new(edges[item.name], edges_of(item));
-    for (const Names& cycle : find_cycles(names_of(items), edges)) {
-      find_named(items, cycle[0])
-          ->source.report(error, concat("a cycle of ", kind, ": ", base::join(cycle, " -> ")), key, cycle[1]);
+  template <class Item>
+  static Digraph graph_of(const std::vector<Item>& items, const NameIndex& index) {
+    Digraph graph;
+    for (const Item& item : items) {
+      std::vector<size_t>& edges = graph.emplace_back();
+      for (const std::string& name : item.dependencies) {
+        if (index.positions.contains(name)) edges.push_back(index.positions.at(name));
+      }
+    }
+    return graph;
+  }
+
+  template <class Item>
+  static void check_cycles(const std::vector<Item>& items, const char* key, const char* kind, const Digraph& graph) {
+    const DepthFirstSearch search = search_depth_first(graph);
+    for (const std::vector<size_t>& cycle : search.cycles) {
+      Names names;
+      std::ranges::transform(cycle, std::back_inserter(names), [&](size_t node) { return items[node].name; });
+      items[cycle[0]].source.report(error, concat("a cycle of ", kind, ": ", base::join(names, " -> ")), key, names[1]);
     }
   }
 
@@ -99,7 +117,7 @@ class Checker {
   void check(const BuildStage& stage) {
     check_name(stage.source, stage.name);
     check_choices(stage.source, "type", {stage.type}, {"generic", "per-arch"});
-    check_references(stage.source, "artifact_groups", stage.groups, topology_.groups, "group");
+    check_references(stage.source, "artifact_groups", stage.groups, groups_, "group");
     for (const ArtifactGroup* group : topology_.groups_of(stage)) {
       const auto report = [&](Severity severity, const std::string& what) {
         stage.source.report(severity, concat("the group ", group->name, what), "artifact_groups", group->name);
@@ -116,8 +134,8 @@ class Checker {
   void check(const ArtifactGroup& group) {
     check_name(group.source, group.name);
     check_choices(group.source, "type", {group.type}, {"generic", "per-arch"});
-    check_references(group.source, "artifact_group_deps", group.dependencies, topology_.groups, "group");
-    check_references(group.source, "source_sets", group.source_sets, topology_.source_sets, "source set");
+    check_references(group.source, "artifact_group_deps", group.dependencies, groups_, "group");
+    check_references(group.source, "source_sets", group.source_sets, source_sets_, "source set");
     if (!stage_of_group_.contains(group.name))
       group.source.report(error, "the group is in no stage, so nothing builds its artifacts");
     if (!group.family_filter.empty()) check_filter(group);
@@ -154,7 +172,7 @@ class Checker {
       return std::pair(std::ranges::find(stage->groups, each.group), &each);
     };
     for (const std::string& name : artifact.dependencies) {
-      const Artifact* other = find_named(topology_.artifacts, name);
+      const Artifact* other = topology_.find_artifact(name);
       if (other == nullptr || stage == nullptr || topology_.producer(*other) != stage ||
           position(*other) <= position(artifact))
         continue;
@@ -181,10 +199,10 @@ class Checker {
     if (artifact.group.empty()) {
       source.report(warning, "it has no artifact_group, so no stage builds it");
     } else {
-      check_references(source, "artifact_group", {artifact.group}, topology_.groups, "group");
+      check_references(source, "artifact_group", {artifact.group}, groups_, "group");
     }
-    check_references(source, "artifact_deps", artifact.dependencies, topology_.artifacts, "artifact");
-    check_references(source, "test_artifacts", artifact.test_artifacts, topology_.artifacts, "artifact", warning);
+    check_references(source, "artifact_deps", artifact.dependencies, artifacts_, "artifact");
+    check_references(source, "test_artifacts", artifact.test_artifacts, artifacts_, "artifact", warning);
     check_order(artifact);
     const std::string& first = artifact_of_feature_.try_emplace(artifact.feature, artifact.name).first->second;
     if (first != artifact.name)
@@ -193,6 +211,9 @@ class Checker {
 
   const Topology& topology_;
   const FamilyTable& families_;
+  NameIndex source_sets_{names_of(topology_.source_sets)};
+  NameIndex groups_{names_of(topology_.groups)};
+  NameIndex artifacts_{names_of(topology_.artifacts)};
   Regex entity_name_{"^[a-z0-9]+(-[a-z0-9]+)*$"};
   Regex feature_name_{"^[A-Z0-9]+(_[A-Z0-9]+)*$"};
   std::map<std::pair<std::string, std::string>, std::string> owners_;

@@ -1,6 +1,7 @@
 #include "release/topology/families.hpp"
 
 #include "release/fatbin/code.hpp"
+#include "release/input/text_file.hpp"
 #include "release/support/error.hpp"
 #include "release/support/regex.hpp"
 #include "release/topology/topology.hpp"
@@ -118,6 +119,25 @@ FamilyTable read_families(const std::string& path, Findings& findings) {
   }
   table.integrated_targets = table.targets_of(integrated);
   for (const TomlTable& row : root.table("ci").tables()) table.ci.push_back(read_ci_family(row, table));
+  return table;
+}
+
+FamilyTable read_cmake_families(const std::string& path) {
+  std::string text = read_text_file(path);
+  Regex(R"("[^"\n]*"|#[^\n]*)").replace_in(text, " ");
+  FamilyTable table;
+  for (const std::string& call : Regex(R"(\btherock_add_amdgpu_target\(([^)]*)\))").captures_in(text)) {
+    const Names words = Regex(R"((\S+))").captures_in(call);
+    if (words.empty()) continue;
+    Names families(std::ranges::find(words, "FAMILY"), words.end());
+    families.erase(std::ranges::find(families, "EXCLUDE_TARGET_PROJECTS"), families.end());
+    std::erase(families, "FAMILY");
+    families.push_back(words[0]);
+    for (const std::string& name : families) {
+      if (find_named(table.families, name) == nullptr) table.families.push_back({name, {}});
+      add_new(std::ranges::find(table.families, name, &Family::name)->targets, {words[0]});
+    }
+  }
   return table;
 }
 

@@ -45,4 +45,7 @@ struct FamilyTable {
 // Reads TheRock's built-in table if `path` is empty.
 FamilyTable read_families(const std::string& path, Findings& findings);
 
+// Returns the families that TheRock's cmake/therock_amdgpu_targets.cmake defines. The table says nothing about CI.
+FamilyTable read_cmake_families(const std::string& path);
+
 }  // namespace anyccl::release::topology

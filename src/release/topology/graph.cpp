@@ -9,29 +9,10 @@ using base::concat;
 
 // Nodes are named by their index, so that no stage's name can clash with a keyword of Mermaid or DOT.
 std::string arrows(const Topology& topology, const char* arrow) {
-  const std::vector<BuildStage>& stages = topology.stages;
-  std::vector<std::set<size_t>> needs(stages.size());
-  for (size_t i = 0; i < stages.size(); ++i) {
-    for (const std::string& name : topology.needs(stages[i]))
-      needs[i].insert(static_cast<size_t>(&topology.stage(name) - stages.data()));
-  }
-  const auto reaches = [&](size_t from, size_t to) {
-    std::set<size_t> seen;
-    for (std::vector<size_t> left = {from}; !left.empty();) {
-      const size_t next = left.back();
-      left.pop_back();
-      if (seen.insert(next).second) left.insert(left.end(), needs[next].begin(), needs[next].end());
-    }
-    return seen.contains(to);
-  };
+  const Digraph needs = transitive_reduction(topology.stage_graph());
   std::string text;
-  for (size_t i = 0; i < stages.size(); ++i) {
-    for (const size_t earlier : std::set<size_t>(needs[i])) {
-      needs[i].erase(earlier);
-      if (reaches(i, earlier)) continue;
-      needs[i].insert(earlier);
-      text += concat("  s", earlier, arrow, "s", i, "\n");
-    }
+  for (size_t i = 0; i < needs.size(); ++i) {
+    for (const size_t earlier : needs[i]) text += concat("  s", earlier, arrow, "s", i, "\n");
   }
   return text;
 }

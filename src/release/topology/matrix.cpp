@@ -1,8 +1,6 @@
 #include "release/topology/matrix.hpp"
 
-#include <ranges>
-
-#include "base/text.hpp"
+#include "release/support/error.hpp"
 #include "release/support/json_string.hpp"
 
 namespace anyccl::release::topology {
@@ -15,14 +13,14 @@ bool builds_anything(const Topology& topology, const BuildStage& stage, const st
                              [&](const Artifact* artifact) { return artifact->is_expected_on(platform); });
 }
 
-BuildJob job_of(const PlannedStage& stage, const std::string& family, const Matrix& earlier) {
-  BuildJob job{family.empty() ? stage.name : concat(stage.name, " (", family, ")"), family, {}};
-  for (const std::string& needed : stage.needs) {
-    const PlannedStage& before = *find_named(earlier.stages, needed);
+BuildJob job_of(const std::string& stage, const std::string& family, const std::vector<const PlannedStage*>& needs) {
+  BuildJob job{family.empty() ? stage : concat(stage, " (", family, ")"), family, {}};
+  job.needs.reserve(needs.size());
+  for (const PlannedStage* before : needs) {
     // If a filter has left this family out of that stage, wait for all of its jobs, since they make the generic
     // archives.
-    const bool has_own = before.per_arch && has(before.dist_families, family);
-    for (const BuildJob& other : before.jobs) {
+    const bool has_own = before->per_arch && has(before->dist_families, family);
+    for (const BuildJob& other : before->jobs) {
       if (!has_own || other.family == family) job.needs.push_back(other.name);
     }
   }
@@ -50,42 +48,50 @@ std::string job_id(const std::string& stage) {
 
 Matrix plan_matrix(const Topology& topology, const std::string& platform, const Names& families,
                    const std::optional<NameSet>& wanted) {
-  const std::vector<const BuildStage*> order = topology.build_order();
-  NameSet needed = wanted.value_or(NameSet());
-  for (const BuildStage* stage : std::views::reverse(order)) {
-    if (wanted && !needed.contains(stage->name)) continue;
-    needed.insert(stage->name);
-    for (const std::string& earlier : topology.needs(*stage)) needed.insert(earlier);
+  const std::vector<BuildStage>& stages = topology.stages;
+  const Digraph needs = topology.stage_graph();
+  const DepthFirstSearch search = search_depth_first(needs);
+  if (!search.cycles.empty())
+    throw_error(topology.file, ": the stage ", stages[search.cycles[0][0]].name, " needs itself, in a cycle");
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    if (!wanted || wanted->contains(stages[i].name)) starts.push_back(i);
   }
+  std::vector<bool> is_needed(stages.size());
+  for (const size_t i : reachable(needs, starts)) is_needed[i] = true;
 
   Matrix matrix{platform, families, {}, {}};
-  Names impossible;
-  for (const BuildStage* stage : order) {
-    PlannedStage planned{stage->name,
-                         stage->is_per_arch(),
-                         0,
-                         topology.needs(*stage),
-                         topology.filter_families(*stage, families).value_or(families),
-                         {}};
-    const auto blocker = std::ranges::find_first_of(planned.needs, impossible);
-    if (!needed.contains(stage->name)) {
-      matrix.omitted.push_back({stage->name, "the projects do not need it"});
-    } else if (!builds_anything(topology, *stage, platform)) {
-      matrix.omitted.push_back({stage->name, "it builds nothing on " + platform});
-    } else if (planned.dist_families.empty() || blocker != planned.needs.end()) {
-      matrix.omitted.push_back({stage->name,
+  matrix.stages.reserve(stages.size());  // `plans` points into it.
+  std::vector<const PlannedStage*> plans(stages.size());
+  std::vector<bool> is_impossible(stages.size());
+  for (const size_t i : search.order) {
+    const BuildStage& stage = stages[i];
+    PlannedStage planned{
+        stage.name, stage.is_per_arch(), 0, {}, topology.filter_families(stage, families).value_or(families), {}};
+    const auto blocker = std::ranges::find_if(needs[i], [&](size_t other) -> bool { return is_impossible[other]; });
+    if (!is_needed[i]) {
+      matrix.omitted.push_back({stage.name, "the projects do not need it"});
+    } else if (!builds_anything(topology, stage, platform)) {
+      matrix.omitted.push_back({stage.name, "it builds nothing on " + platform});
+    } else if (planned.dist_families.empty() || blocker != needs[i].end()) {
+      matrix.omitted.push_back({stage.name,
                                 planned.dist_families.empty()
                                     ? "its filter admits none of " + base::join(families, ", ")
-                                    : "it needs " + *blocker,
+                                    : "it needs " + stages[*blocker].name,
                                 true});
-      impossible.push_back(stage->name);
+      is_impossible[i] = true;
     } else {
-      std::erase_if(planned.needs, [&](const std::string& name) { return find_named(matrix.stages, name) == nullptr; });
-      for (const std::string& name : planned.needs)
-        planned.level = std::max(planned.level, find_named(matrix.stages, name)->level + 1);
+      std::vector<const PlannedStage*> earlier;
+      planned.needs.reserve(needs[i].size());
+      for (const size_t other : needs[i]) {
+        if (plans[other] == nullptr) continue;
+        earlier.push_back(plans[other]);
+        planned.needs.push_back(plans[other]->name);
+        planned.level = std::max(planned.level, plans[other]->level + 1);
+      }
       for (const std::string& family : planned.per_arch ? planned.dist_families : Names{""})
-        planned.jobs.push_back(job_of(planned, family, matrix));
-      matrix.stages.push_back(std::move(planned));
+        planned.jobs.push_back(job_of(stage.name, family, earlier));
+      plans[i] = &matrix.stages.emplace_back(std::move(planned));
     }
   }
   return matrix;

@@ -12,13 +12,13 @@ namespace {
 namespace fs = std::filesystem;
 using Aliases = std::map<std::string, std::string>;
 
-// Calls `use` with the file of this name from the first folder that has one.
+// Calls `use` with the file of this name from the first folder that has one, and adds its path to `files`.
 template <class Use>
-void read_json(const std::vector<fs::path>& folders, const char* name, Use use) {
+void read_json(const std::vector<fs::path>& folders, const char* name, Names& files, Use use) {
   const auto folder = std::ranges::find_if(folders, [&](const fs::path& each) { return fs::exists(each / name); });
   if (folder == folders.end()) return;
   try {
-    use(nlohmann::json::parse(read_text_file(*folder / name)));
+    use(nlohmann::json::parse(read_text_file(files.emplace_back(*folder / name))));
   } catch (const nlohmann::json::exception& error) {
     throw_error("cannot use ", (*folder / name).string(), ": ", error.what());
   }
@@ -38,13 +38,13 @@ SubprojectIndex::SubprojectIndex(const Topology& topology, const std::string& bu
   const fs::path root = fs::path(topology.file).parent_path();
   std::vector<fs::path> folders = {root, root / "build_tools"};
   Aliases systems_projects;
-  read_json(folders, "project_mappings.json", [&](const nlohmann::json& mappings) {
+  read_json(folders, "project_mappings.json", files_, [&](const nlohmann::json& mappings) {
     systems_projects = mappings.value("rocm_systems_projects", Aliases());
     for (const auto& [alias, feature] : mappings.value("subproject_features", Aliases()))
       features_by_alias_[base::lower_case(alias)] = feature;
   });
   if (!build_folder.empty()) folders.insert(folders.begin(), build_folder);
-  read_json(folders, "artifact_subprojects.json", [&](const nlohmann::json& all) { all.get_to(subprojects_); });
+  read_json(folders, "artifact_subprojects.json", files_, [&](const nlohmann::json& all) { all.get_to(subprojects_); });
 
   // When two artifacts have the same alias, the one that wins is the same as in TheRock's script.
   for (const Artifact& artifact : topology.artifacts) {
@@ -60,7 +60,7 @@ SubprojectIndex::SubprojectIndex(const Topology& topology, const std::string& bu
 
 const Artifact* SubprojectIndex::artifact_of(const std::string& project) const {
   const auto found = artifacts_by_alias_.find(alias_in(project));
-  return found != artifacts_by_alias_.end() ? find_named(topology_.artifacts, found->second) : nullptr;
+  return found != artifacts_by_alias_.end() ? topology_.find_artifact(found->second) : nullptr;
 }
 
 void SubprojectIndex::expect(const Names& projects) const {

@@ -22,9 +22,12 @@ class SubprojectIndex {
   // Returns the stages that build the projects and their tests, and all that those stages need.
   NameSet needed_stages(const Names& projects) const;
   NameSet aliases_of(const Artifact& artifact) const;
+  // Returns the files that were read.
+  const Names& files() const { return files_; }
 
  private:
   const Topology& topology_;
+  Names files_;
   std::map<std::string, Names> subprojects_;
   std::map<std::string, std::string> artifacts_by_alias_;
   std::map<std::string, std::string> features_by_alias_;

@@ -93,6 +93,7 @@ Topology read_topology(const std::string& path, Findings& findings) {
   topology.stages = read_all(root.table("build_stages"), read_stage);
   topology.groups = read_all(root.table("artifact_groups"), read_group);
   topology.artifacts = read_all(root.table("artifacts"), read_artifact);
+  topology.build_index();
   if (topology.stages.empty())
     root.report(root.keys().empty() ? Severity::unusable : Severity::error, "it has no table [build_stages.NAME]");
 

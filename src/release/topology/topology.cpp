@@ -13,6 +13,43 @@ bool Artifact::is_expected_on(const std::string& system) const {
   return !is_disabled_on(system) && (platform.empty() || platform == system) && !has(disabled_processors, host.machine);
 }
 
+void Topology::build_index() {
+  const auto group_position = [&](const std::string& name) {
+    const size_t position = group_positions_.try_emplace(name, group_positions_.size()).first->second;
+    artifacts_of_group_.resize(group_positions_.size());
+    stages_of_group_.resize(group_positions_.size());
+    return position;
+  };
+  for (const ArtifactGroup& group : groups) group_position(group.name);
+  for (size_t i = 0; i < stages.size(); ++i) {
+    for (const std::string& name : stages[i].groups) {
+      const size_t group = group_position(name);
+      stages_of_group_[group].push_back(i);
+    }
+  }
+  for (size_t i = 0; i < artifacts.size(); ++i) {
+    artifact_positions_[artifacts[i].name] = i;
+    group_of_artifact_.push_back(group_position(artifacts[i].group));
+    artifacts_of_group_[group_of_artifact_.back()].push_back(i);
+  }
+  for (const Artifact& artifact : artifacts) {
+    Positions& edges = artifact_graph_.emplace_back();
+    for (const std::string& name : artifact.dependencies) {
+      if (artifact_positions_.contains(name)) edges.push_back(artifact_positions_.at(name));
+    }
+  }
+}
+
+const ArtifactGroup* Topology::find_group(const std::string& name) const {
+  const auto found = group_positions_.find(name);
+  return found != group_positions_.end() && found->second < groups.size() ? &groups[found->second] : nullptr;
+}
+
+const Artifact* Topology::find_artifact(const std::string& name) const {
+  const auto found = artifact_positions_.find(name);
+  return found != artifact_positions_.end() ? &artifacts[found->second] : nullptr;
+}
+
 const BuildStage& Topology::stage(const std::string& name) const {
   const BuildStage* found = find_named(stages, name);
   if (found == nullptr)
@@ -23,41 +60,55 @@ const BuildStage& Topology::stage(const std::string& name) const {
 std::vector<const ArtifactGroup*> Topology::groups_of(const BuildStage& stage) const {
   std::vector<const ArtifactGroup*> found;
   for (const std::string& name : stage.groups) {
-    if (const ArtifactGroup* group = find_named(groups, name)) found.push_back(group);
+    if (const ArtifactGroup* group = find_group(name)) found.push_back(group);
   }
   return found;
 }
 
 const BuildStage* Topology::producer(const Artifact& artifact) const {
-  const auto found =
-      std::ranges::find_if(stages, [&](const BuildStage& stage) { return has(stage.groups, artifact.group); });
-  return found != stages.end() ? &*found : nullptr;
+  const Positions& holders = stages_of_group_[group_positions_.at(artifact.group)];
+  return holders.empty() ? nullptr : &stages[holders[0]];
+}
+
+Topology::Positions Topology::artifacts_in(const Names& group_names) const {
+  Positions found;
+  for (const std::string& name : group_names) {
+    if (group_positions_.contains(name))
+      std::ranges::copy(artifacts_of_group_[group_positions_.at(name)], std::back_inserter(found));
+  }
+  return found;
 }
 
 NameSet Topology::produced(const BuildStage& stage) const {
   NameSet names;
-  for (const Artifact& artifact : artifacts) {
-    if (has(stage.groups, artifact.group)) names.insert(artifact.name);
-  }
+  for (const size_t artifact : artifacts_in(stage.groups)) names.insert(artifacts[artifact].name);
   return names;
 }
 
-NameSet Topology::inbound(const BuildStage& stage) const {
+Topology::Positions Topology::reached_from(const BuildStage& stage) const {
   // As in TheRock, the dependencies of groups are followed for one step only.
   Names wanted_groups = stage.groups;
-  for (const ArtifactGroup* group : groups_of(stage)) add_new(wanted_groups, group->dependencies);
+  for (const ArtifactGroup* group : groups_of(stage))
+    std::ranges::copy(group->dependencies, std::back_inserter(wanted_groups));
+  return reachable(artifact_graph_, artifacts_in(wanted_groups));
+}
+
+NameSet Topology::inbound(const BuildStage& stage) const {
   NameSet names;
-  for (const Artifact& artifact : artifacts) {
-    if (has(wanted_groups, artifact.group)) names.insert(artifact.name);
+  for (const size_t position : reached_from(stage)) {
+    names.insert(artifacts[position].name);
+    // A dependency that is not defined counts too, as it does in TheRock.
+    for (const std::string& name : artifacts[position].dependencies) {
+      if (find_artifact(name) == nullptr) names.insert(name);
+    }
   }
-  names = closure(std::move(names), &Artifact::dependencies);
   for (const std::string& own : produced(stage)) names.erase(own);
   return names;
 }
 
 NameSet Topology::closure(NameSet names, Names Artifact::* through) const {
   for (Names left(names.begin(), names.end()); !left.empty();) {
-    const Artifact* artifact = find_named(artifacts, left.back());
+    const Artifact* artifact = find_artifact(left.back());
     left.pop_back();
     if (artifact == nullptr) continue;
     for (const std::string& next : artifact->*through) {
@@ -69,37 +120,45 @@ NameSet Topology::closure(NameSet names, Names Artifact::* through) const {
 
 std::vector<const Artifact*> Topology::artifacts_named(const NameSet& names) const {
   std::vector<const Artifact*> found;
-  for (const Artifact& artifact : artifacts) {
-    if (names.contains(artifact.name)) found.push_back(&artifact);
+  for (const std::string& name : names) {
+    if (const Artifact* artifact = find_artifact(name)) found.push_back(artifact);
   }
+  std::ranges::sort(found);
   return found;
 }
 
-Names Topology::needs(const BuildStage& stage) const {
-  Names wanted_groups;
-  for (const ArtifactGroup* group : groups_of(stage)) add_new(wanted_groups, group->dependencies);
-  for (const Artifact* artifact : artifacts_named(inbound(stage))) add_new(wanted_groups, {artifact->group});
-  std::erase_if(wanted_groups, [&](const std::string& group) { return has(stage.groups, group); });
-  Names needed;
-  for (const BuildStage& other : stages) {
-    if (std::ranges::find_first_of(other.groups, wanted_groups) != other.groups.end()) needed.push_back(other.name);
+Topology::Positions Topology::needed_stages(const BuildStage& stage) const {
+  std::vector<bool> is_own_group(group_positions_.size());
+  for (const std::string& name : stage.groups) is_own_group[group_positions_.at(name)] = true;
+  std::vector<bool> is_needed(stages.size());
+  const auto add_group = [&](size_t group) {
+    if (is_own_group[group]) return;
+    for (const size_t holder : stages_of_group_[group]) is_needed[holder] = true;
+  };
+  for (const ArtifactGroup* group : groups_of(stage)) {
+    for (const std::string& name : group->dependencies) {
+      if (group_positions_.contains(name)) add_group(group_positions_.at(name));
+    }
+  }
+  for (const size_t artifact : reached_from(stage)) add_group(group_of_artifact_[artifact]);
+  Positions needed;
+  for (size_t i = 0; i < stages.size(); ++i) {
+    if (is_needed[i]) needed.push_back(i);
   }
   return needed;
 }
 
-std::vector<const BuildStage*> Topology::build_order() const {
-  std::map<std::string, Names> edges;
-  for (const BuildStage& each : stages) edges[each.name] = needs(each);
-  for (const Names& cycle : find_cycles(names_of(stages), edges))
-    throw_error(file, ": these stages need each other: ", base::join(cycle, " -> "));
-  std::vector<const BuildStage*> order;
-  const auto visit = [&](const auto& self, const BuildStage& next) -> void {
-    if (std::ranges::count(order, &next) != 0) return;
-    for (const std::string& earlier : edges[next.name]) self(self, stage(earlier));
-    order.push_back(&next);
-  };
-  for (const BuildStage& each : stages) visit(visit, each);
-  return order;
+Names Topology::needs(const BuildStage& stage) const {
+  Names names;
+  for (const size_t needed : needed_stages(stage)) names.push_back(stages[needed].name);
+  return names;
+}
+
+Digraph Topology::stage_graph() const {
+  Digraph graph;
+  graph.reserve(stages.size());
+  for (const BuildStage& each : stages) graph.push_back(needed_stages(each));
+  return graph;
 }
 
 std::vector<const SourceSet*> Topology::sources(const BuildStage& stage, const std::string& platform) const {
@@ -137,22 +196,6 @@ std::optional<Names> Topology::filter_families(const BuildStage& stage, const Na
     if (!family.empty() && std::ranges::any_of(filters, admits)) kept.push_back(family);
   }
   return kept;
-}
-
-std::vector<Names> find_cycles(const Names& nodes, const std::map<std::string, Names>& edges) {
-  std::vector<Names> cycles;
-  NameSet seen;
-  Names path;
-  const auto visit = [&](const auto& self, const std::string& node) -> void {
-    if (const auto start = std::ranges::find(path, node); start != path.end())
-      return cycles.emplace_back(start, path.end()).push_back(node);
-    if (!edges.contains(node) || !seen.insert(node).second) return;
-    path.push_back(node);
-    for (const std::string& next : edges.at(node)) self(self, next);
-    path.pop_back();
-  };
-  for (const std::string& node : nodes) visit(visit, node);
-  return cycles;
 }
 
 }  // namespace anyccl::release::topology

@@ -3,8 +3,10 @@
 
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "release/input/toml_table.hpp"
+#include "release/topology/digraph.hpp"
 
 namespace anyccl::release::topology {
 
@@ -69,6 +71,12 @@ using NameSet = std::set<std::string>;
 
 // Lists keep the order of the file. A reference to a name that does not exist is ignored.
 struct Topology {
+  // Must be called once the lists are complete, and before any other function.
+  void build_index();
+
+  // Each returns null if there is nothing of that name.
+  const ArtifactGroup* find_group(const std::string& name) const;
+  const Artifact* find_artifact(const std::string& name) const;
   // Throws if no stage has this name.
   const BuildStage& stage(const std::string& name) const;
   std::vector<const ArtifactGroup*> groups_of(const BuildStage& stage) const;
@@ -82,8 +90,8 @@ struct Topology {
   std::vector<const Artifact*> artifacts_named(const NameSet& names) const;
   // Returns the other stages that hold a group which this one depends on, or produce an artifact that it takes in.
   Names needs(const BuildStage& stage) const;
-  // Returns the stages, each after those that it needs. Throws if they form a cycle.
-  std::vector<const BuildStage*> build_order() const;
+  // Returns that for all stages, by their positions in `stages`.
+  Digraph stage_graph() const;
 
   std::vector<const SourceSet*> sources(const BuildStage& stage, const std::string& platform) const;
   Names python_requires(const BuildStage& stage) const;
@@ -100,13 +108,26 @@ struct Topology {
   std::string cmake_prefix = "THEROCK";
   std::string families_file;
   std::string tests_file;
+
+ private:
+  using Positions = std::vector<size_t>;
+
+  Positions artifacts_in(const Names& group_names) const;
+  // Returns the artifacts of the stage's groups and of those that they depend on, with all that these need.
+  Positions reached_from(const BuildStage& stage) const;
+  Positions needed_stages(const BuildStage& stage) const;
+
+  // The index holds positions in the lists. A group that is named but not defined has a position beyond its list.
+  std::unordered_map<std::string, size_t> group_positions_;
+  std::unordered_map<std::string, size_t> artifact_positions_;
+  std::vector<Positions> artifacts_of_group_;
+  std::vector<Positions> stages_of_group_;
+  Positions group_of_artifact_;
+  Digraph artifact_graph_;
 };
 
 // `findings` must outlive the result.
 Topology read_topology(const std::string& path, Findings& findings);
-
-// Returns the cycles of a graph. Each starts and ends with the same name.
-std::vector<Names> find_cycles(const Names& nodes, const std::map<std::string, Names>& edges);
 
 inline const Names kPlatforms = {"linux", "windows"};
 
