@@ -44,8 +44,10 @@ target_link_libraries(anyccl_cli PUBLIC anyccl anyccl_base anyccl_command_librar
 
 if(ANYCCL_RELEASE_TOOLS)
   target_sources(anyccl_cli PRIVATE
+    release/artifact_fetch.cpp
     release/artifact_files.cpp
-    release/artifact_transfer.cpp
+    release/artifact_info.cpp
+    release/artifact_push.cpp
     release/bisect/arguments.cpp
     release/bisect/chart.cpp
     release/bisect/commands.cpp
@@ -64,7 +66,10 @@ if(ANYCCL_RELEASE_TOOLS)
     release/stage_build.cpp
     release/stage_describe.cpp
     release/stage_jobs.cpp
-    release/store_arguments.cpp)
+    release/store_arguments.cpp
+    release/therock/artifact_manager.cpp
+    release/therock/fileset_tool.cpp
+    release/therock/split_artifacts.cpp)
   target_compile_definitions(anyccl_cli PRIVATE ANYCCL_BIN_TO_STAGES_MODULE="${ANYCCL_BIN_TO_STAGES_MODULE}")
   target_link_libraries(anyccl_cli PRIVATE anyccl_release)
 else()

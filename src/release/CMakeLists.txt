@@ -1,6 +1,8 @@
 add_library(anyccl_release STATIC
   artifact/checksum.cpp
+  artifact/copy.cpp
   artifact/descriptor.cpp
+  artifact/fileset.cpp
   artifact/folder.cpp
   artifact/name.cpp
   artifact/output_tree.cpp
@@ -107,16 +109,22 @@ add_library(anyccl_release STATIC
   snapshot/view.cpp
   stage/build.cpp
   store/actions_store.cpp
+  store/aws_credentials.cpp
   store/cache.cpp
+  store/copy.cpp
   store/fetch.cpp
   store/folder_store.cpp
   store/github.cpp
   store/github_api.cpp
   store/http.cpp
   store/listings.cpp
+  store/locked_artifact.cpp
   store/push.cpp
+  store/push_record.cpp
   store/runs.cpp
+  store/s3_lock.cpp
   store/s3_store.cpp
+  store/s3_upload.cpp
   store/selection.cpp
   store/store.cpp
   store/web_store.cpp

@@ -95,6 +95,22 @@ def read_snapshot_1(folder, work):
     assert read_tree(root / "stable/lib") == {"ring.txt": b"lib/snapshots/stable/lib\n"}
 
 
+def read_store_1(folder, work):
+    """The stage's record, and a push that was killed when it had replaced the archive but not yet the checksum."""
+    topology = "build_stages = { first.artifact_groups = ['a'], second.artifact_groups = ['b'] }\n"
+    topology += "artifact_groups = { a = {}, b.artifact_group_deps = ['a'] }\n"
+    topology += "artifacts = { sample.artifact_group = 'a', feature.artifact_group = 'a' }\n"
+    (work / "BUILD_TOPOLOGY.toml").write_text(topology)
+    fetch = ["artifact", "fetch", "--store", folder, "--stage=second", "--flatten", "-o", "out"]
+    assert "warning" not in anyccl(*fetch, cwd=work).stderr
+    assert read_tree(work / "out") == {"file": b"new\n"}
+    archive = folder / "sample_lib_generic.tar.zst"
+    archive.write_bytes(archive.read_bytes() + b"\0")
+    assert "does not match its checksum" in anyccl(*fetch, cwd=work, status=1).stderr
+    archive.unlink()
+    assert "sample_lib_generic is missing from what the stage first" in anyccl(*fetch, cwd=work, status=1).stderr
+
+
 def sizes_that_go_direct(folder, work, **heap_options):
     """Returns them for each of two ranks, with the folder's tuning table."""
     shutil.copytree(folder, work / "tuning")
@@ -154,6 +170,7 @@ READERS = {
     "bisect-1": read_bisect_1,
     "dump-1": read_dump_1,
     "snapshot-1": read_snapshot_1,
+    "store-1": read_store_1,
     "tuning-1": read_tuning_1,
     "tuning-2": read_tuning_2,
 }

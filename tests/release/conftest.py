@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("archives", "bisecting", "formats", "servers", "snapshots", "toolchain")
+pytest.register_assert_rewrite("archives", "bisecting", "faults", "formats", "servers", "snapshots", "toolchain")
 
 from isolation import github, own_environment, server  # noqa: E402, F401
 from servers import Minio  # noqa: E402

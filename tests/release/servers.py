@@ -209,6 +209,58 @@ class MockServer:
         return [asked for asked in self.requests if asked.path == path]
 
 
+class Relay:
+    """Stands between the command and a server. `step` gets each request and a function that passes it on, and returns
+    the reply. The Host header is kept, so a signature stays valid."""
+
+    def __init__(self, url):
+        self.step, self.requests = (lambda _, forward: forward()), []
+        relay = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def log_message(self, *_):
+                pass
+
+            def forward(self, body):
+                headers = {name: value for name, value in self.headers.items() if name != "Expect"}
+                with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
+                    connection.request(self.command, self.path, body, headers)
+                    reply = connection.getresponse()
+                    kept = {name: value for name, value in reply.getheaders() if name != "Transfer-Encoding"}
+                    return Reply(reply.status, reply.read(), kept)
+
+            def handle(self):
+                with contextlib.suppress(ConnectionError):
+                    super().handle()
+
+            def do_GET(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                target = urllib.parse.urlsplit(self.path)
+                query = dict(urllib.parse.parse_qsl(target.query, keep_blank_values=True))
+                asked = Asked(urllib.parse.unquote(target.path), query, dict(self.headers), self.command)
+                relay.requests.append(asked)
+                reply = relay.step(asked, lambda: self.forward(body))
+                self.send_response_only(reply.status)
+                for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(reply.body)
+
+            do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    __enter__, __exit__ = MockServer.__enter__, MockServer.__exit__
+
+
+def s3_error(status, code):
+    return Reply(status, f"<Error><Code>{code}</Code><Message>on purpose</Message></Error>".encode())
+
+
 def is_gone(pid):
     try:
         return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2].startswith("Z")

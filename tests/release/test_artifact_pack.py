@@ -119,7 +119,8 @@ def test_rccls_own_descriptor(therock, tmp_path):
     }
     expected = {component: [f"comm-libs/{path}" for path in paths] for component, paths in expected.items()}
     paths = [path for paths in expected.values() for path in paths] + ["comm-libs/rccl/stage/bin/unclaimed"]
-    assert collect(tmp_path, therock / "artifact-rccl.toml", paths).stderr == ""
+    warnings = collect(tmp_path, therock / "artifact-rccl.toml", paths).stderr.splitlines()
+    assert all("matches nothing" in warning for warning in warnings)
     assert components(tmp_path / "out") == expected
     assert (
         tmp_path / "out/x_test_generic" / MANIFEST
@@ -183,6 +184,48 @@ def test_claims(tmp_path):
     result = collect(tmp_path, descriptor, ["p/a.so", "q/a.so", "p/tool", "p/forced.txt", "p/other.txt"])
     assert components(tmp_path / "out") == {"lib": ["p/a.so"], "run": ["p/forced.txt", "p/tool"], "mine": ["p/tool"]}
     assert result.stderr == f"anyccl: warning: {tmp_path}/build/q/a.so is left out, since p has that path too\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "glob", "remark"),
+    [
+        ("include", "./share/**", "nothing in p; a pattern begins with a name inside the prefix"),
+        ("include", "/share/**", "nothing in p; a pattern begins with a name inside the prefix"),
+        ("include", "share/", "only folders in p; add /** for what is in them"),
+        ("include", "share", "only folders in p; add /** for what is in them"),
+        ("force_include", "share/*.{xml,json}", "nothing in p; only *, ? and ** are wildcards"),
+        ("exclude", "shrae/**", "nothing in p"),
+    ],
+)
+def test_a_pattern_that_matches_no_file(tmp_path, key, glob, remark):
+    result = collect(tmp_path, f"[components.run.p]\n{key} = [\n'**/*.xml',\n'{glob}']", ["p/share/a.xml"])
+    assert (
+        result.stderr == f"anyccl: warning: {tmp_path}/artifact.toml:4: the {key} pattern '{glob}' matches {remark}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "warning"),
+    [
+        ("[components.libs.p]", "and has no pattern, so it takes every file; did you mean 'lib'?"),
+        ("[components.tests.p]\ninclude = '*'", "'tests' is no standard component; did you mean 'test'?"),
+        ("[components.everything.p]", "and has no pattern, so it takes every file"),
+        ("[components.samples.p]\ninclude = '*'", None),
+        ("[components.libs]\nextends = 'lib'\np = {}", None),
+    ],
+)
+def test_a_component_that_may_be_misspelt(tmp_path, descriptor, warning):
+    warnings = collect(tmp_path, descriptor, ["p/file"]).stderr
+    assert warnings.endswith(warning + "\n") if warning else warnings == ""
+
+
+def test_a_collected_artifact_shares_nothing_with_the_build(tmp_path):
+    write_tree(tmp_path / "build/p", {"a.so": Program(b"first"), "b.so": HardLink("a.so")})
+    collect(tmp_path, "[components.lib.p]", [])
+    (tmp_path / "build/p/a.so").write_bytes(b"written in place")
+    collected = tmp_path / "out/x_lib_generic/p"
+    assert read_tree(collected) == dict.fromkeys(["a.so", "b.so"], Program(b"first"))
+    assert (collected / "a.so").samefile(collected / "b.so")
 
 
 @pytest.mark.parametrize(

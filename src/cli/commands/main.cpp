@@ -69,11 +69,27 @@ const Command* command_named(const std::vector<Command>& commands, const std::ve
   return nullptr;
 }
 
-int dispatch(const std::vector<std::string>& arguments, std::optional<int>& code_of_errors) {
+// A command that stands in for a script has the script's name, such as fileset_tool.py. This puts that name first in
+// the arguments if the user has given the script's path or its name without the extension, or has run this program
+// through a link of that name.
+std::vector<std::string> with_script_name(const std::vector<Command>& commands, std::vector<std::string> arguments) {
+  for (size_t i = 0; i < std::min<size_t>(arguments.size(), 2); ++i) {
+    std::string name = base::replace_all(arguments[i].substr(arguments[i].rfind('/') + 1), "-", "_");
+    if (!name.ends_with(".py")) name += ".py";
+    if (std::ranges::count(commands, name, &Command::name) == 0) continue;
+    if (i == 0) arguments.emplace(arguments.begin());
+    arguments[1] = name;
+    break;
+  }
+  return arguments;
+}
+
+int dispatch(const std::vector<std::string>& typed, std::optional<int>& code_of_errors) {
   std::vector<Command> commands = {exec_command(),   run_command(),    bench_command(),
                                    doctor_command(), status_command(), tune_command()};
   std::ranges::copy(release_commands(), std::back_inserter(commands));
   commands.push_back(completion_command(commands));
+  const std::vector<std::string> arguments = with_script_name(commands, typed);
   CLI::App app("Collectives through one API on NCCL, RCCL and CPUs, and the tools to ship such a library.", "anyccl");
   app.set_version_flag("--version", std::string("anyccl ") + anyccl_version());
   app.require_subcommand(0, 1);
@@ -108,7 +124,7 @@ int dispatch(const std::vector<std::string>& arguments, std::optional<int>& code
     return kWrongUsage;
   }
 
-  Invocation invocation{arguments, parsers[chosen->name]->remaining()};
+  Invocation invocation{typed, parsers[chosen->name]->remaining()};
   if (!invocation.program.empty() && invocation.program[0].starts_with('-'))
     throw UsageError("unknown flag " + invocation.program[0]);
   if (dashes != arguments.end()) {

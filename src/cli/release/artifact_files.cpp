@@ -2,7 +2,9 @@
 #include "cli/release/json_report.hpp"
 #include "cli/release/progress.hpp"
 #include "cli/release/store_arguments.hpp"
+#include "release/artifact/copy.hpp"
 #include "release/artifact/descriptor.hpp"
+#include "release/artifact/pack.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -14,6 +16,7 @@ struct FileArguments {
   DescriptorRequest descriptor{"", ".", "", "generic", {}};
   std::string output;
   std::string compression;
+  std::string level;
   UnpackArguments unpack;
   bool json = false;
 };
@@ -28,7 +31,7 @@ std::vector<Fileset> described_filesets(const FileArguments& given) {
 }
 
 int pack(const FileArguments& given) {
-  const Compression compression = compression_named(given.compression);
+  const Compression compression = compression_named(given.compression, given.level);
   if (given.inputs.empty() == given.descriptor.descriptor.empty())
     throw UsageError("pack takes artifacts' folders, or --descriptor");
   std::vector<Fileset> filesets = given.inputs.empty() ? described_filesets(given) : std::vector<Fileset>();
@@ -45,8 +48,15 @@ int pack(const FileArguments& given) {
 int collect(const FileArguments& given) {
   if (given.descriptor.descriptor.empty()) throw UsageError("collect needs --descriptor");
   std::vector<Json> list;
-  for (const Fileset& fileset : described_filesets(given)) {
-    const std::string path = collect_folder(fileset, given.output);
+  const std::vector<Fileset> filesets = described_filesets(given);
+  const auto place_of = [&](const Fileset& fileset) -> std::string {
+    return std::filesystem::path(given.output) / fileset.name;
+  };
+  Names places;
+  std::ranges::transform(filesets, std::back_inserter(places), place_of);
+  collect_folders(filesets, places, Replace::only_artifacts);
+  for (const Fileset& fileset : filesets) {
+    const std::string path = place_of(fileset);
     list.push_back(Json::object({{"path", path}, {"members", fileset.paths.size()}}));
     if (!given.json) print_line(base::concat(path, ": ", fileset.paths.size(), " files and folders"));
   }
@@ -85,7 +95,8 @@ Commands artifact_file_commands() {
        .example = "anyccl artifact pack build/artifacts/rccl_lib_generic -o archives",
        .flags =
            described + std::vector<Flag>{{"folders", "DIR", "Folders with an artifact_manifest.txt", &given->inputs},
-                                         compression_flag(given->compression)},
+                                         compression_flag(given->compression),
+                                         compression_level_flag(given->level)},
        .run = with_arguments(given, pack)},
       {.name = "artifact collect",
        .summary = "Sort a build's files into artifacts' folders, by a descriptor",

@@ -19,7 +19,7 @@ Commands release_commands() {
        .flags = {},
        .run = nullptr},
       {.name = "artifact",
-       .summary = "Pack, unpack, push, fetch and find a build's artifacts",
+       .summary = "Pack, unpack, push, fetch, copy and find a build's artifacts",
        .example = "anyccl artifact fetch --run-id 20792676051 --amdgpu-families gfx94X-dcgpu --flatten -o rocm",
        .flags = {},
        .run = nullptr},
@@ -28,10 +28,14 @@ Commands release_commands() {
        .example = "anyccl snapshot create --stage stable --rotate --snapshots-root comms/rcclx/snapshots",
        .flags = {},
        .run = nullptr}};
-  for (const auto some : {fatbin_commands, stage_args_commands, stage_description_commands, stage_job_commands,
-                          stage_build_commands, artifact_file_commands, artifact_transfer_commands, bisect_commands,
-                          snapshot_change_commands, snapshot_inspection_commands})
+  for (const auto some :
+       {fatbin_commands, stage_args_commands, stage_description_commands, stage_job_commands, stage_build_commands,
+        artifact_file_commands, artifact_push_commands, artifact_fetch_commands, artifact_info_commands,
+        bisect_commands, snapshot_change_commands, snapshot_inspection_commands, artifact_manager_commands,
+        configure_stage_commands, fileset_tool_commands, split_artifacts_commands})
     std::ranges::move(some(), std::back_inserter(all));
+  Command& split = *std::ranges::find(all, "fatbin split", &Command::name);
+  split.flags = split.flags + idle_flags_of_split_artifacts();
   return all;
 }
 

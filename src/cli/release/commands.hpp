@@ -18,10 +18,19 @@ Commands stage_description_commands();
 Commands stage_job_commands();
 Commands stage_build_commands();
 Commands artifact_file_commands();
-Commands artifact_transfer_commands();
+Commands artifact_push_commands();
+Commands artifact_fetch_commands();
+Commands artifact_info_commands();
 Commands bisect_commands();
 Commands snapshot_change_commands();
 Commands snapshot_inspection_commands();
+// These stand in for TheRock's scripts, under the scripts' own names.
+Commands artifact_manager_commands();
+Commands configure_stage_commands();
+Commands fileset_tool_commands();
+Commands split_artifacts_commands();
+// The flags of split_artifacts.py that have no meaning here. `fatbin split` accepts them too.
+std::vector<Flag> idle_flags_of_split_artifacts();
 
 // Makes a command's `run` function, which keeps alive the arguments that its flags point into.
 template <class Arguments>

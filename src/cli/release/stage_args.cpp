@@ -1,7 +1,9 @@
 // `anyccl stage args` has the same flags, standard output and exit status as TheRock's configure_stage.py.
 #include "base/files.hpp"
 #include "cli/release/json_report.hpp"
-#include "cli/release/project.hpp"
+#include "cli/release/script_form.hpp"
+#include "release/files/inputs.hpp"
+#include "release/files/staged_file.hpp"
 #include "release/topology/cmake.hpp"
 #include "release/topology/projects.hpp"
 
@@ -86,6 +88,15 @@ std::string subject_of(const CMakeArguments& given) {
   return concat(given.stage.empty() ? "" : "stage " + given.stage + " + ", "projects: ", base::join(projects, ", "));
 }
 
+void write_output(const std::string& path, const std::string& text) {
+  // A link or a device, such as /dev/stdout, is written through.
+  const std::filesystem::file_status status = std::filesystem::symlink_status(path);
+  if (exists(status) && !is_regular_file(status)) return base::replace_file(path, text);
+  release::StagedFile file(path);
+  file.append(text);
+  file.commit();
+}
+
 int print_arguments(const CMakeArguments& given, CMakeRequest request, const Names& requirements) {
   const bool one_line = given.one_line || given.github_output;
   if (given.comments && !one_line) request.comment_subject = subject_of(given);
@@ -97,7 +108,7 @@ int print_arguments(const CMakeArguments& given, CMakeRequest request, const Nam
   } else if (given.github_output) {
     set_github_outputs({{"cmake_args", text}, {"pip_install_cmd", base::join(requirements, " ")}});
   } else if (!given.output_file.empty()) {
-    base::replace_file(given.output_file, text + "\n");
+    write_output(given.output_file, text + "\n");
   } else {
     std::puts(text.c_str());
   }
@@ -110,6 +121,8 @@ int args(const CMakeArguments& given) {
     throw UsageError("--json goes with no other form of output, and with neither --list-stages nor --list-projects");
   const Project project(given.project, Project::Strictness::as_therock);
   const Topology& topology = project.topology;
+  if (!given.output_file.empty())
+    release::Inputs({topology.file, topology.families_file}).expect_none_in(given.output_file);
   if (given.lists_stages) return list_stages(topology);
   if (given.lists_projects) return list_projects(topology, SubprojectIndex(topology, given.build_folder));
   if (given.skip_stages && given.projects.empty()) throw UsageError("--skip-stages requires --projects");
@@ -123,6 +136,7 @@ int args(const CMakeArguments& given) {
     request.features = stage_features(topology, *stage, given.project.platform);
   } else {
     const SubprojectIndex projects(topology, given.build_folder);
+    if (!given.output_file.empty()) release::Inputs(projects.files()).expect_none_in(given.output_file);
     as_usage([&] { projects.expect(given.projects); });
     if (given.skip_stages) return print_unneeded_stages(topology, projects.needed_stages(given.projects), given.json);
     request.features = projects.features(given.projects, given.project.platform);
@@ -135,10 +149,7 @@ int args(const CMakeArguments& given) {
   return print_arguments(given, request, stage != nullptr ? topology.python_requires(*stage) : Names());
 }
 
-}  // namespace
-
-Commands stage_args_commands() {
-  const auto given = std::make_shared<CMakeArguments>();
+Command args_command(const std::shared_ptr<CMakeArguments>& given) {
   const std::vector<Flag> flags = {
       {"--stage", "NAME", "The stage", &given->stage},
       {"--amdgpu-families", "LIST", "The job's own families, with ; between", &given->families},
@@ -157,11 +168,20 @@ Commands stage_args_commands() {
       {"--list-stages", "", "List the stages, on standard error", &given->lists_stages},
       {"--list-projects", "", "List the projects, on standard error", &given->lists_projects},
       {"--json", "", "Print JSON", &given->json}};
-  return {{.name = "stage args",
-           .summary = "Print a stage's CMake arguments, as TheRock's configure_stage.py does",
-           .example = "anyccl stage args --stage comm-libs --dist-amdgpu-families 'gfx94X-dcgpu;gfx1151'",
-           .flags = given->project.flags() + flags,
-           .run = with_arguments(given, args)}};
+  return {.name = "stage args",
+          .summary = "Print a stage's CMake arguments, as TheRock's configure_stage.py does",
+          .example = "anyccl stage args --stage comm-libs --dist-amdgpu-families 'gfx94X-dcgpu;gfx1151'",
+          .flags = given->project.flags() + flags,
+          .run = with_arguments(given, args)};
+}
+
+}  // namespace
+
+Commands stage_args_commands() { return {args_command(std::make_shared<CMakeArguments>())}; }
+
+Commands configure_stage_commands() {
+  const auto given = std::make_shared<CMakeArguments>();
+  return {as_script(args_command(given), "configure_stage.py", " --stage comm-libs --gha-output", given->project)};
 }
 
 }  // namespace anyccl::cli

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "base/files.hpp"
 #include "release/files/open_file.hpp"
+#include "release/files/staged_file.hpp"
 
 namespace anyccl::release::artifact {
 
@@ -14,7 +14,11 @@ inline constexpr const char* kChecksumExtension = ".sha256sum";
 std::string parse_checksum(const std::string& text, const std::string& origin);
 // Returns the digest from an archive's checksum file, if it has one.
 std::optional<std::string> read_checksum(const std::string& archive);
-void commit_with_checksum(base::NewFile& archive, const std::string& path, const std::string& sha256);
+// Gives the archive its name, and writes its digest to `checksum_path`. Whatever fails, and whoever else does the same
+// at that moment, no archive is left beside the checksum of another.
+void commit_with_checksum(const StagedFile& archive, const std::string& checksum_path, const std::string& digest);
+[[noreturn]] void throw_checksum_mismatch(const OpenFile& archive, const std::string& actual,
+                                          const std::string& sha256);
 // Throws if the archive has another digest.
 void verify_checksum(const OpenFile& archive, const std::string& sha256);
 // Opens an archive, and verifies it if it has a checksum file.

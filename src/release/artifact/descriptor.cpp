@@ -14,6 +14,27 @@ namespace {
 namespace fs = std::filesystem;
 using base::concat;
 
+// A pattern that the descriptor's author wrote, as opposed to a default one.
+struct WrittenPattern {
+  const char* key;
+  std::string glob;
+  FileLocation place;
+};
+
+// Explains the mistakes that make a glob match nothing, or returns an empty string.
+const char* fault_of(const std::string& glob) {
+  if (glob.starts_with('/') || glob.starts_with("./") || glob.starts_with("../"))
+    return "; a pattern begins with a name inside the prefix";
+  if (glob.find_first_of("{[\\") != std::string::npos) return "; only *, ? and ** are wildcards";
+  return "";
+}
+
+// Returns whether any of the sorted `paths` lies below `folder`.
+bool holds_more(const Names& paths, const std::string& folder) {
+  const auto next = std::ranges::lower_bound(paths, folder + "/");
+  return next != paths.end() && next->starts_with(folder + "/");
+}
+
 struct PrefixRule {
   bool matches(const std::string& path) const {
     return forced.is_found_in(path) || ((!included || included->is_found_in(path)) && !excluded.is_found_in(path));
@@ -24,6 +45,7 @@ struct PrefixRule {
   std::optional<Regex> included;  // If there is no pattern, every file is included.
   Regex excluded;
   bool is_optional;
+  std::vector<WrittenPattern> written;
 };
 
 struct ComponentRules {
@@ -59,9 +81,16 @@ PrefixRule read_rule(const TomlTable& table, const ComponentRules& component, co
     const auto is_here = [&](const std::string& system) { return base::lower_case(system) == request.platform; };
     is_optional = std::ranges::any_of(table.text_or_list("optional"), is_here);
   }
-  return {prefix[0], Regex::of_globs(forced),
+  std::vector<WrittenPattern> written;
+  for (const char* key : {"include", "force_include", "exclude"}) {
+    for (const std::string& glob : table.text_or_list(key)) written.push_back({key, glob, table.place(key, glob)});
+  }
+  return {prefix[0],
+          Regex::of_globs(forced),
           included.empty() ? std::nullopt : std::optional(Regex::of_globs(included)),
-          Regex::of_globs(table.text_or_list("exclude")), *is_optional};
+          Regex::of_globs(table.text_or_list("exclude")),
+          *is_optional,
+          written};
 }
 
 class DescriptorScanner {
@@ -77,8 +106,9 @@ class DescriptorScanner {
       if (find_named(components_, table.name()) == nullptr) components_.push_back({table.name(), {}});
     }
     for (const TomlTable& table : tables) read_component(table);
-    if (tables.empty()) root.report(Severity::error, "it has no components");
+    if (tables.empty() && !request.lists_absent_prefixes) root.report(Severity::error, "it has no components");
     throw_on_findings(findings, Severity::error);
+    for (const TomlTable& table : tables) warn_if_misspelt(table);
   }
 
   std::vector<Fileset> filesets() {
@@ -92,7 +122,7 @@ class DescriptorScanner {
       if (!ArtifactName::parse(fileset.name))
         throw_error("'", fileset.name, "' cannot name an artifact: its three parts cannot be empty, or hold _ or /");
     }
-    if (listings_.empty() && !warned_.empty())
+    if (listings_.empty() && !warned_.empty() && !request_.lists_absent_prefixes)
       throw_error("none of the prefixes of ", request_.descriptor, " exists in ", request_.root,
                   "; is that the build folder?");
     return result;
@@ -123,6 +153,30 @@ class DescriptorScanner {
     }
   }
 
+  // A component of one's own is allowed, so its name counts as a mistake only with a second sign of one.
+  void warn_if_misspelt(const TomlTable& table) const {
+    if (has(kComponents, table.name()) || table.has("extends")) return;
+    const std::string hint = suggest(table.name(), kComponents);
+    const auto takes_all = [](const PrefixRule& rule) { return !rule.included; };
+    const bool is_unlimited = std::ranges::any_of(find_named(components_, table.name())->rules, takes_all);
+    if (hint.empty() && !is_unlimited) return;
+    reporter_.warn(concat(location_prefix(table.place()), "'", table.name(), "' is no standard component",
+                          is_unlimited ? " and has no pattern, so it takes every file" : "", hint));
+  }
+
+  void warn_of_idle_patterns(const PrefixRule& rule, const Names& paths) const {
+    for (const auto& [key, glob, place] : rule.written) {
+      const Regex pattern = Regex::of_globs({glob});
+      const auto matches = [&](const std::string& path) { return pattern.is_found_in(path); };
+      const auto matches_leaf = [&](const std::string& path) { return matches(path) && !holds_more(paths, path); };
+      if (std::ranges::any_of(paths, matches_leaf)) continue;
+      const std::string start = concat(location_prefix(place), "the ", key, " pattern '", glob, "' matches ");
+      reporter_.warn(std::ranges::any_of(paths, matches)
+                         ? concat(start, "only folders in ", rule.prefix, "; add /** for what is in them")
+                         : concat(start, "nothing in ", rule.prefix, fault_of(glob)));
+    }
+  }
+
   const Names* listing(const PrefixRule& rule) {
     const fs::path folder = fs::path(request_.root) / rule.prefix;
     if (!fs::is_directory(folder)) {
@@ -135,7 +189,6 @@ class DescriptorScanner {
   }
 
   void take(const PrefixRule& rule, const Names& paths, Scanned& result) {
-    add_new(result.fileset.prefixes, {rule.prefix});
     std::set<std::string> chosen;
     for (const std::string& path : paths) {
       if (!rule.matches(path)) continue;
@@ -157,10 +210,14 @@ class DescriptorScanner {
     if (!begun_.insert(name).second)
       throw_error(request_.descriptor, ": the component ", name, " extends itself, in a cycle");
     const ComponentRules& component = *find_named(components_, name);
-    Scanned result{{"", request_.root, {}, {}}, {}};
+    Scanned result{{"", request_.root, {}, {}, request_.descriptor}, {}};
     for (const std::string& other : component.extends) result.taken.merge(std::map(scan(other).taken));
     for (const PrefixRule& rule : component.rules) {
-      if (const Names* paths = listing(rule)) take(rule, *paths, result);
+      const Names* paths = listing(rule);
+      if (paths != nullptr || request_.lists_absent_prefixes) add_new(result.fileset.prefixes, {rule.prefix});
+      if (paths == nullptr) continue;
+      warn_of_idle_patterns(rule, *paths);
+      take(rule, *paths, result);
     }
     return scanned_[name] = std::move(result);
   }

@@ -2,7 +2,7 @@
 // component.
 #pragma once
 
-#include "release/artifact/pack.hpp"
+#include "release/artifact/fileset.hpp"
 #include "release/support/reporter.hpp"
 
 namespace anyccl::release::artifact {
@@ -14,6 +14,9 @@ struct DescriptorRequest {
   std::string family;
   Names components;  // By default, those that the descriptor names.
   std::string platform = "linux";
+  // As in TheRock's own tool, prefixes that do not exist are listed in the manifests too, and all of them may be
+  // absent.
+  bool lists_absent_prefixes = false;
 };
 
 std::vector<Fileset> apply_descriptor(const DescriptorRequest& request, Reporter& reporter);

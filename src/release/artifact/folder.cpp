@@ -1,6 +1,9 @@
 #include "release/artifact/folder.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
+#include <cstdio>
 
 #include "base/files.hpp"
 #include "release/input/text_file.hpp"
@@ -40,10 +43,23 @@ void expect_replaceable(const fs::path& place) {
     throw_error(place.string(), " is in the way, and is no artifact");
 }
 
+void replace_folder(const fs::path& made, const fs::path& place) {
+  if (!fs::exists(place)) return fs::rename(made, place);
+  if (renameat2(AT_FDCWD, made.c_str(), AT_FDCWD, place.c_str(), RENAME_EXCHANGE) == 0) return;
+  // Some file systems cannot exchange two names, so there the place is empty for a moment.
+  const fs::path old = made.string() + ".old";
+  fs::rename(place, old);
+  try {
+    fs::rename(made, place);
+  } catch (const fs::filesystem_error&) {
+    fs::rename(old, place);
+    throw;
+  }
+}
+
 void move_into_place(const fs::path& made, const fs::path& place) {
   expect_replaceable(place);
-  if (fs::exists(place)) fs::rename(place, made.string() + ".old");
-  fs::rename(made, place);
+  replace_folder(made, place);
 }
 
 std::vector<std::string> list_prefix(const fs::path& folder, const std::string& prefix,

@@ -17,8 +17,10 @@ void write_manifest(const std::filesystem::path& folder, const std::vector<std::
 
 // Throws if `place` exists and is neither an empty folder nor an artifact.
 void expect_replaceable(const std::filesystem::path& place);
-// Renames `made` to `place`. An artifact that was there is moved beside `made`, which should therefore lie in a scratch
-// folder.
+// Renames the folder `made` to `place`. A folder that was there ends up in the parent of `made`, which should therefore
+// be a scratch folder.
+void replace_folder(const std::filesystem::path& made, const std::filesystem::path& place);
+// Does the same, but replaces only an artifact.
 void move_into_place(const std::filesystem::path& made, const std::filesystem::path& place);
 
 // Lists everything below a prefix, sorted and relative to it, except what belongs to another of `prefixes`. Links are

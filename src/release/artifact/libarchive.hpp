@@ -39,8 +39,10 @@ struct Libarchive {
   ANYCCL_LAZY_FUNCTION(archive, entry_size);
   ANYCCL_LAZY_FUNCTION(archive, entry_symlink);
   ANYCCL_LAZY_FUNCTION(archive, error_string);
+  ANYCCL_LAZY_FUNCTION(archive, filter_bytes);
   ANYCCL_LAZY_FUNCTION(archive, read_data_block);
   ANYCCL_LAZY_FUNCTION(archive, read_free);
+  ANYCCL_LAZY_FUNCTION(archive, read_header_position);
   ANYCCL_LAZY_FUNCTION(archive, read_new);
   ANYCCL_LAZY_FUNCTION(archive, read_next_header);
   ANYCCL_LAZY_FUNCTION(archive, read_open);
@@ -60,6 +62,7 @@ struct Libarchive {
   ANYCCL_LAZY_FUNCTION(archive, write_new);
   ANYCCL_LAZY_FUNCTION(archive, write_open);
   ANYCCL_LAZY_FUNCTION(archive, write_set_bytes_per_block);
+  ANYCCL_LAZY_FUNCTION(archive, write_set_filter_option);
   ANYCCL_LAZY_FUNCTION(archive, write_set_format_pax_restricted);
 };
 

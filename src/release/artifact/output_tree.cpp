@@ -7,7 +7,6 @@
 
 #include "base/files.hpp"
 #include "base/scope_exit.hpp"
-#include "release/files/folders.hpp"
 
 namespace anyccl::release::artifact {
 namespace {
@@ -65,9 +64,21 @@ struct FolderEntry {
   std::string name;
 };
 
+// Returns false, with errno set, if the file cannot be created or closed. `shown` is its final path, for messages.
+bool write_new_file(const FolderEntry& place, bool is_executable, const OutputTree::Content& content,
+                    const std::string& shown) {
+  base::Descriptor file(
+      openat(place.folder, place.name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, is_executable ? 0777 : 0666));
+  if (!file) return false;
+  content([&](Bytes piece) {
+    if (!base::write_all(file.get(), piece)) throw_write_error(shown);
+  });
+  return close(file.release()) == 0;
+}
+
 }  // namespace
 
-OutputTree::OutputTree(const std::string& root) : root_(root) {
+OutputTree::OutputTree(const std::string& root, Options options) : root_(root), options_(std::move(options)) {
   make_folder(root);
   root_folder_.reset(open(root.c_str(), kFolderFlags));
   if (!root_folder_) throw_write_error(root);
@@ -99,9 +110,9 @@ std::optional<OutputTree::Claim> OutputTree::find(const std::string& path) {
   return found != claims_.end() && found->second.is_written ? std::optional(found->second) : std::nullopt;
 }
 
-void OutputTree::throw_conflict(const std::string& path, const Claim& earlier, const char* how) {
+std::string OutputTree::describe_conflict(const std::string& path, const Claim& earlier, const char* how) {
   const std::scoped_lock lock(mutex_);
-  throw_error("it and ", archives_[earlier.archive], " put ", how, " at ", path);
+  return base::concat("it and ", archives_[earlier.archive], " put ", how, " at ", path);
 }
 
 void OutputTree::remove_unclaimed(const std::string& folder) {
@@ -116,10 +127,10 @@ void OutputTree::remove_unclaimed(const std::string& folder) {
   }
 }
 
-OutputTree::Writer::Writer(OutputTree& tree, std::string archive) : tree_(tree) {
+OutputTree::Writer::Writer(OutputTree& tree, std::string archive) : tree_(tree), name_(std::move(archive)) {
   const std::scoped_lock lock(tree.mutex_);
   archive_ = tree.archives_.size();
-  tree.archives_.push_back(std::move(archive));
+  tree.archives_.push_back(name_);
 }
 
 int OutputTree::Writer::open_folder(const std::string& path) {
@@ -136,7 +147,7 @@ int OutputTree::Writer::open_folder(const std::string& path) {
     std::string next = path.substr(0, path.find('/', start));
     const std::optional<Claim> earlier = tree_.claim(next, {Kind::folder, archive_, true});
     if (earlier && earlier->kind != Kind::symlink && earlier->kind != Kind::folder)
-      tree_.throw_conflict(next, *earlier, "a folder and a file");
+      throw_error(tree_.describe_conflict(next, *earlier, "a folder and a file"));
     if (earlier && earlier->kind == Kind::symlink)
       throw_error(path, " lies behind the link ", next, ", which is never followed");
     const char* name = next.c_str() + start;
@@ -166,52 +177,74 @@ void OutputTree::Writer::add(const TarMember& member, const Content& content) {
   const Kind kind = member.kind == Kind::hard_link ? Kind::file : member.kind;
 
   if (const std::optional<Claim> earlier = tree_.claim(member.path, {kind, archive_, false})) {
-    if (earlier->kind != kind) tree_.throw_conflict(member.path, *earlier, "different kinds of file");
     const auto from_original = [&](const Sink& sink) { original.open().read(sink); };
-    const bool same = kind == Kind::symlink       ? place.link_target() == member.target
-                      : member.kind == Kind::file ? place.holds(content, member.is_executable)
-                                                  : place.holds(from_original, false);
-    if (!same)
-      tree_.throw_conflict(member.path, *earlier, kind == Kind::symlink ? "different links" : "different bytes");
-    return;
+    const bool same = earlier->kind == kind && (kind == Kind::symlink       ? place.link_target() == member.target
+                                                : member.kind == Kind::file ? place.holds(content, member.is_executable)
+                                                                            : place.holds(from_original, false));
+    if (same) return;
+    const char* how = earlier->kind != kind   ? "different kinds of file"
+                      : kind == Kind::symlink ? "different links"
+                                              : "different bytes";
+    const std::string conflict = tree_.describe_conflict(member.path, *earlier, how);
+    if (!tree_.options_.on_conflict) throw_error(conflict);
+    return tree_.options_.on_conflict(name_ + ": " + conflict);
   }
   bool is_written = false;
   const base::ScopeExit settle([&] { tree_.settle(member.path, is_written); });
-  const auto make = [&](const char* as) {
-    return kind == Kind::symlink ? symlinkat(member.target.c_str(), place.folder, as)
-           : member.kind == Kind::file
-               ? openat(place.folder, as, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, member.is_executable ? 0777 : 0666)
-               : linkat(original.folder, original.name.c_str(), place.folder, as, 0);
-  };
-  const auto fail = [&] {
-    if (errno == EISDIR)
-      throw_error("the folder ", tree_.root_, "/", member.path, " is in the way; remove it, or unpack elsewhere");
-    throw_write_error(tree_.root_ + "/" + member.path);
-  };
-  // An existing file is never opened for writing. The new one gets a temporary name, and replaces it once it is
-  // complete.
-  std::string made_as = place.name;
-  int made = make(made_as.c_str());
-  if (made < 0 && errno == EEXIST) made = make((made_as = ".tmp-" + base::hex(base::random_token())).c_str());
-  if (made < 0) fail();
-  const base::ScopeExit discard([&] {
-    if (!is_written) unlinkat(place.folder, made_as.c_str(), 0);
+  install(member, place.folder, [&](int in, const char* as) {
+    if (member.kind == Kind::file)
+      return write_new_file({in, as}, member.is_executable, content, tree_.root_ + "/" + member.path);
+    return (kind == Kind::symlink ? symlinkat(member.target.c_str(), in, as)
+                                  : linkat(original.folder, original.name.c_str(), in, as, 0)) == 0;
   });
-  if (member.kind == Kind::file) {
-    base::Descriptor file(made);
-    content([&](Bytes piece) {
-      if (!base::write_all(made, piece)) fail();
-    });
-    if (close(file.release()) != 0) fail();
-  }
-  if (made_as != place.name && renameat(place.folder, made_as.c_str(), place.folder, place.name.c_str()) != 0) fail();
   is_written = true;
+}
+
+int OutputTree::Writer::scratch_folder() {
+  if (!scratch_) scratch_folder_.reset(open(scratch_.emplace(tree_.root_).path().c_str(), kFolderFlags));
+  if (!scratch_folder_) throw_write_error(tree_.root_);
+  return scratch_folder_.get();
+}
+
+void OutputTree::Writer::install(const TarMember& member, int folder, const Maker& make) {
+  const std::string shown = tree_.root_ + "/" + member.path;
+  const std::string name = split_path(member.path).second;
+  if (tree_.options_.is_scratch) {
+    if (!make(folder, name.c_str())) throw_write_error(shown);
+    return;
+  }
+  tree_.options_.inputs.expect_none_in(folder, name, shown);
+  const auto rename_from = [&](const FolderEntry& made) {
+    if (renameat(made.folder, made.name.c_str(), folder, name.c_str()) == 0) return true;
+    if (errno == EISDIR) throw_error("the folder ", shown, " is in the way; remove it, or unpack elsewhere");
+    return false;
+  };
+  const FolderEntry made{scratch_folder(), "member"};
+  if (make(made.folder, made.name.c_str()) && rename_from(made)) return;
+  if (errno != EXDEV) throw_write_error(shown);
+
+  // The member's folder is on another mount than the root, so it needs a scratch folder there.
+  const base::ScopeExit discard([&] { unlinkat(made.folder, made.name.c_str(), 0); });
+  const ScratchFolder scratch(fs::path(shown).parent_path());
+  const FolderEntry again{AT_FDCWD, scratch.path() / made.name};
+  const auto from_first = [&](const Sink& sink) { made.open().read(sink); };
+  const bool is_made = member.kind == Kind::file ? write_new_file(again, member.is_executable, from_first, shown)
+                                                 : make(again.folder, again.name.c_str());
+  if (!is_made || !rename_from(again)) throw_write_error(shown);
 }
 
 void OutputTree::Writer::clear(const std::string& folder) {
   open_folder(folder);
   const std::scoped_lock lock(tree_.mutex_);
   tree_.remove_unclaimed(folder);
+}
+
+void OutputTree::Writer::remove(const std::string& path) {
+  const std::string shown = tree_.root_ + "/" + path;
+  const auto [parent, name] = split_path(path);
+  const int folder = open_folder(parent);
+  tree_.options_.inputs.expect_none_in(folder, name, shown);
+  if (unlinkat(folder, name.c_str(), 0) != 0 && errno != ENOENT) throw_write_error(shown);
 }
 
 }  // namespace anyccl::release::artifact

@@ -6,6 +6,8 @@
 #include <unordered_map>
 
 #include "release/artifact/tar.hpp"
+#include "release/files/folders.hpp"
+#include "release/files/inputs.hpp"
 
 namespace anyccl::release::artifact {
 
@@ -15,12 +17,23 @@ namespace anyccl::release::artifact {
 // The first writer to reach a path claims it, writes it, and then settles the claim. A later writer waits until the
 // claim is settled, and compares its own content with the file on the disk. If the first writer fails, its claim is
 // dropped, and the next one writes the path.
+//
+// A writer makes each file in a scratch folder of its own, and renames it once it is complete.
 class OutputTree {
  public:
   // A function that passes a file's bytes to a sink.
   using Content = std::function<void(const Sink&)>;
 
-  explicit OutputTree(const std::string& root);
+  struct Options {
+    Inputs inputs = {};
+    // If this is set, it is told where two archives disagree, and the earlier file stays. Otherwise that is an error.
+    std::function<void(const std::string&)> on_conflict = {};
+    // The root is a new folder that nobody sees until it is complete, so files can be written under their own names.
+    bool is_scratch = false;
+  };
+
+  explicit OutputTree(const std::string& root) : OutputTree(root, Options()) {}
+  OutputTree(const std::string& root, Options options);
 
   // Writes the members of one archive. Only one thread may use it.
   class Writer {
@@ -30,14 +43,24 @@ class OutputTree {
     void add(const TarMember& member, const Content& content);
     // Removes everything from a folder that has not been unpacked into it.
     void clear(const std::string& folder);
+    // Removes a file, if it is there.
+    void remove(const std::string& path);
 
    private:
+    // Makes a member under a new name in a folder. It returns false, with errno set, if it cannot.
+    using Maker = std::function<bool(int folder, const char* name)>;
+
     int open_folder(const std::string& path);
+    int scratch_folder();
+    void install(const TarMember& member, int folder, const Maker& make);
 
     OutputTree& tree_;
+    std::string name_;
     size_t archive_;
     // The folders that lead to the last member stay open, because the next member is likely to share them.
     std::vector<std::pair<std::string, base::Descriptor>> open_folders_;
+    std::optional<ScratchFolder> scratch_;
+    base::Descriptor scratch_folder_;
   };
 
  private:
@@ -52,10 +75,11 @@ class OutputTree {
   std::optional<Claim> claim(const std::string& path, const Claim& mine);
   void settle(const std::string& path, bool is_written);
   std::optional<Claim> find(const std::string& path);
-  [[noreturn]] void throw_conflict(const std::string& path, const Claim& earlier, const char* how);
+  std::string describe_conflict(const std::string& path, const Claim& earlier, const char* how);
   void remove_unclaimed(const std::string& folder);
 
   std::string root_;
+  Options options_;
   base::Descriptor root_folder_;
   std::mutex mutex_;
   std::condition_variable settled_;

@@ -5,11 +5,9 @@
 #include <map>
 #include <set>
 
-#include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
-#include "release/files/digest.hpp"
 #include "release/files/folders.hpp"
 #include "release/support/parallel.hpp"
 
@@ -56,88 +54,59 @@ class Packer {
   std::map<std::pair<dev_t, ino_t>, std::string> paths_by_inode_;
 };
 
-Packed pack_archive(const Fileset& fileset, const fs::path& output, Compression compression, unsigned threads) {
-  const std::string path = output / (fileset.name + (compression == Compression::zstd ? kZstdExtension : kXzExtension));
-  base::NewFile archive(path);
-  Digest digest;
+unsigned packing_threads() { return std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads); }
+
+void expect_inputs_spared(const Fileset& fileset, const ArchiveRequest& request, const Inputs& inputs) {
+  for (const std::string& path : {request.path, request.checksum_path}) {
+    if (path.empty()) continue;
+    fileset.expect_outside(path);
+    inputs.expect_none_in(path);
+  }
+}
+
+Packed write_archive(const Fileset& fileset, const ArchiveRequest& request) {
+  StagedFile archive(request.path);
+  Digest digest(request.digest);
   const auto sink = [&](Bytes piece) {
     archive.append(piece);
     digest.add(piece);
   };
-  Packer(compression, sink, threads).pack(fileset);
-  Packed packed{path, archive.size(), digest.hex()};
-  commit_with_checksum(archive, path, packed.sha256);
+  Packer(request.compression, sink, packing_threads()).pack(fileset);
+  Packed packed{request.path, archive.size(), digest.hex()};
+  request.checksum_path.empty() ? archive.commit()
+                                : commit_with_checksum(archive, request.checksum_path, packed.digest);
   return packed;
-}
-
-void expect_outside(const Fileset& fileset, const std::string& output) {
-  for (const std::string& prefix : fileset.prefixes) {
-    if (lies_within(output, fileset.root / prefix))
-      throw_error(output, " lies among the files of ", fileset.name, "; name another output folder");
-  }
-}
-
-// Throws if the folder holds anything outside its prefixes, which would be left out of the archive silently.
-void expect_only_prefixes(const fs::path& folder, const std::string& below, const Names& prefixes) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder / below)) {
-    const std::string path = below + entry.path().filename().string();
-    if (path == kManifest || has(prefixes, path)) continue;
-    if (!entry.is_directory() || entry.is_symlink())
-      throw_error(entry.path().string(), " lies outside the prefixes of ", kManifest);
-    expect_only_prefixes(folder, path + "/", prefixes);
-  }
 }
 
 }  // namespace
 
-Fileset Fileset::of_folder(const std::string& folder) {
-  Fileset fileset{"", folder, read_manifest(folder), {}};
-  fileset.name = ArtifactName::of_path(folder).stem();
-  if (!has(fileset.prefixes, ".")) expect_only_prefixes(folder, "", fileset.prefixes);
-  for (const std::string& prefix : fileset.prefixes) {
-    for (const std::string& path : list_prefix(folder, prefix, fileset.prefixes))
-      fileset.paths.push_back(prefix == "." ? path : base::concat(prefix, "/", path));
-  }
-  std::erase(fileset.paths, kManifest);
-  return fileset;
+Packed pack_archive(const Fileset& fileset, const ArchiveRequest& request) {
+  expect_inputs_spared(fileset, request, inputs_of({fileset}));
+  if (!request.checksum_path.empty() && lies_within(request.checksum_path, request.path))
+    throw_error("the archive and its checksum cannot both be ", request.path);
+  return write_archive(fileset, request);
 }
 
 std::vector<Packed> pack_archives(const std::vector<Fileset>& filesets, const std::string& output,
                                   Compression compression) {
+  const bool is_zstd = compression.format == Compression::Format::zstd;
+  const Inputs inputs = inputs_of(filesets);
   std::set<std::string> names;
+  std::vector<ArchiveRequest> requests;
   for (const Fileset& fileset : filesets) {
-    expect_outside(fileset, output);
     if (!names.insert(fileset.name).second) throw_error("two of the inputs are named ", fileset.name);
+    const std::string path = fs::path(output) / (fileset.name + (is_zstd ? kZstdExtension : kXzExtension));
+    requests.push_back({path, path + kChecksumExtension, compression});
+    expect_inputs_spared(fileset, requests.back(), inputs);
   }
   make_folder(output);
   // zstd spreads one archive over the threads. xz uses one thread for each archive, because more would change its
   // output.
-  const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
   std::vector<Packed> packed(filesets.size());
   for_each_in_parallel(
-      filesets.size(), [&](size_t i) { packed[i] = pack_archive(filesets[i], output, compression, threads); },
-      compression == Compression::zstd ? 1 : threads);
+      filesets.size(), [&](size_t i) { packed[i] = write_archive(filesets[i], requests[i]); },
+      is_zstd ? 1 : packing_threads());
   return packed;
-}
-
-std::string collect_folder(const Fileset& fileset, const std::string& output) {
-  expect_outside(fileset, output);
-  const ScratchFolder scratch(output);
-  const fs::path folder = scratch.path() / fileset.name;
-  make_folder(folder);
-  write_manifest(folder, fileset.prefixes);
-  for (const std::string& path : fileset.paths) {
-    const fs::path source = fileset.root / path;
-    const fs::file_status status = fs::symlink_status(source);
-    make_folder(fs::is_directory(status) ? folder / path : (folder / path).parent_path());
-    if (fs::is_symlink(status)) fs::copy_symlink(source, folder / path);
-    if (fs::is_other(status)) throw_error(source.string(), " is a special file, such as a device or a pipe");
-    if (fs::is_regular_file(status) && link(source.c_str(), (folder / path).c_str()) != 0)
-      fs::copy_file(source, folder / path);
-  }
-  const fs::path place = fs::path(output) / fileset.name;
-  move_into_place(folder, place);
-  return place;
 }
 
 }  // namespace anyccl::release::artifact

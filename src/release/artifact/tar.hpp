@@ -36,13 +36,21 @@ class TarReader {
   std::optional<TarMember> next();
   // Passes the content of the last member to `sink`.
   void read(const Sink& sink);
+  // Once next() has returned nothing, tells whether the archive ended with tar's block of zeros. One that was cut
+  // between two members, and then compressed, lacks only that.
+  bool has_end_marker() const;
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
-enum class Compression { zstd, xz };
+struct Compression {
+  enum class Format { zstd, xz };
+
+  Format format = Format::zstd;
+  std::optional<int> level = {};  // By default it is 3 for zstd and 6 for xz.
+};
 
 // The same members always give the same bytes, whatever the number of threads.
 class TarWriter {

@@ -122,6 +122,11 @@ std::optional<TarMember> TarReader::next() {
   return member;
 }
 
+bool TarReader::has_end_marker() const {
+  archive* tar = state_->tar.get();
+  return state_->api.filter_bytes(tar, 0) > state_->api.read_header_position(tar);
+}
+
 void TarReader::read(const Sink& sink) {
   static const std::string zeros(64 << 10, '\0');
   for (uint64_t done = 0;;) {

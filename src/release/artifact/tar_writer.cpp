@@ -14,8 +14,8 @@ namespace anyccl::release::artifact {
 // memory used.
 class ZstdStream {
  public:
-  ZstdStream(const Sink& sink, unsigned threads) : sink_(sink) {
-    set(ZSTD_c_compressionLevel, 3);
+  ZstdStream(const Sink& sink, unsigned threads, int level) : sink_(sink) {
+    set(ZSTD_c_compressionLevel, level);
     set(ZSTD_c_checksumFlag, 1);
     set(ZSTD_c_nbWorkers, static_cast<int>(threads));
     set(ZSTD_c_jobSize, 4 << 20);
@@ -72,10 +72,12 @@ TarWriter::TarWriter(Compression compression, Sink sink, unsigned threads) : sta
   const Libarchive& api = state_->api;
   archive* tar = state_->tar.get();
   state_->sink = std::move(sink);
-  if (compression == Compression::zstd) {
-    state_->zstd.emplace(state_->sink, threads);
+  if (compression.format == Compression::Format::zstd) {
+    state_->zstd.emplace(state_->sink, threads, compression.level.value_or(3));
   } else {
     state_->check(api.write_add_filter_xz(tar));
+    const std::string level = std::to_string(compression.level.value_or(6));
+    state_->check(api.write_set_filter_option(tar, "xz", "compression-level", level.c_str()));
   }
   state_->check(api.write_set_format_pax_restricted(tar));
   state_->check(api.write_set_bytes_per_block(tar, 0));

@@ -23,11 +23,14 @@ struct UnpackTotals {
 
 class Unpacker {
  public:
-  Unpacker(std::string output, UnpackMode mode, UnpackTotals limits = {});
+  Unpacker(std::string output, UnpackMode mode, UnpackTotals limits = {},
+           OutputTree::Options options = OutputTree::Options());
 
   // Several threads may call it at once.
   void add(const OpenFile& archive);
   UnpackTotals finish();
+  // After a bootstrap, removes the folders of the prefixes that got no file. Their markers stay.
+  void remove_empty_prefixes() const;
 
  private:
   void count(const TarMember& member);
@@ -38,6 +41,7 @@ class Unpacker {
   std::string output_;
   UnpackMode mode_;
   UnpackTotals limits_;
+  Inputs inputs_;
   OutputTree tree_;
   std::atomic<uint64_t> bytes_ = 0;
   std::atomic<uint64_t> members_ = 0;
@@ -48,5 +52,9 @@ class Unpacker {
 // Unpacks the archives in parallel, and verifies those that have a checksum file.
 UnpackTotals unpack_archives(const std::vector<std::string>& paths, const std::string& output, UnpackMode mode,
                              UnpackTotals limits = {});
+
+// Reads the whole archive, and throws unless it is complete, is compressed as its name says, and could be unpacked in
+// every mode.
+void expect_intact(const OpenFile& archive);
 
 }  // namespace anyccl::release::artifact

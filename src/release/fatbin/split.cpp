@@ -10,6 +10,7 @@
 #include "release/fatbin/host_rewrite.hpp"
 #include "release/files/folders.hpp"
 #include "release/files/mapped_file.hpp"
+#include "release/support/lists.hpp"
 #include "release/support/parallel.hpp"
 
 namespace anyccl::release::fatbin {
@@ -48,6 +49,8 @@ class Splitter {
   // Returns the artifacts that it has made in the staging folder.
   SplitReport run() {
     std::vector<std::string> prefixes = artifact::read_manifest(request_.artifact);
+    const auto is_absent = [&](const fs::path& prefix) { return !fs::exists(request_.artifact / prefix); };
+    if (request_.as_kpack_script) std::erase_if(prefixes, is_absent);
     shards_[kGeneric].prefixes = prefixes;
     fs::create_directory(folder_of(kGeneric));
     // The prefixes go in alphabetical order, because a .kpack is put under the first prefix that has code for it.
@@ -55,7 +58,10 @@ class Splitter {
     for (const std::string& prefix : prefixes) {
       for (const std::string& path : artifact::list_prefix(request_.artifact, prefix, prefixes)) place(prefix, path);
     }
-    if (dropped_code_ && shards_.size() == 1) throw_error("it has no code for ", base::join(request_.targets, " or "));
+    // A library may have databases only for other GPUs, and TheRock's build must then go on.
+    const bool needs_code = !request_.as_kpack_script || !binaries_.empty();
+    if (needs_code && dropped_code_ && shards_.size() == 1)
+      throw_error("it has no code for ", base::join(request_.targets, " or "));
 
     SplitReport report{{}, binaries_.size()};
     std::set<std::string> absent = targets_;
@@ -105,12 +111,13 @@ class Splitter {
     const fs::path source = fs::path(request_.artifact) / prefix / path;
     const fs::file_status status = fs::symlink_status(source);
     if (fs::is_directory(status)) {
-      if (fs::is_empty(source)) fs::create_directory(destination(kGeneric, prefix, path));
+      if (!request_.as_kpack_script && fs::is_empty(source)) fs::create_directory(destination(kGeneric, prefix, path));
       return;
     }
     std::string architecture = kGeneric;
+    const bool may_move = !request_.as_kpack_script || !fs::is_symlink(status);
     for (const std::string& database : request_.databases) {
-      if (architecture == kGeneric) architecture = database_processor(database, path).value_or(kGeneric);
+      if (may_move && architecture == kGeneric) architecture = database_processor(database, path).value_or(kGeneric);
     }
     if (architecture != kGeneric && !is_wanted(architecture)) {
       dropped_code_ = true;
@@ -176,6 +183,7 @@ class Splitter {
         shard.kpack_path = destination(code.architecture, prefix, kpack_name(code.architecture));
         shard.kpack.emplace(shard.kpack_path, group_, code.architecture, request_.scheme);
       }
+      if (request_.as_kpack_script) add_new(shard.prefixes, {prefix});
       ++shard.code_objects;
       shard.kpack->add(key, prefix, code.size,
                        [&](const Sink& sink) { frames.empty() ? store(reader, code, sink) : sink(frames[i]); });

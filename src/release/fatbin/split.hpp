@@ -11,6 +11,9 @@ struct SplitRequest {
   std::vector<std::string> databases;  // A subset of database_names().
   std::vector<std::string> targets;    // The processors to keep; by default, all.
   KpackScheme scheme = KpackScheme::zstd;
+  // Gives the same trees as kpack's split_artifacts.py. That drops empty folders and absent prefixes, leaves all links
+  // in the generic artifact, and lists each prefix that has code for an architecture in that one's manifest.
+  bool as_kpack_script = false;
 };
 
 struct SplitReport {

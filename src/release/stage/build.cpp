@@ -43,20 +43,32 @@ class StageJob {
   }
 
   void fetch(store::Store& store) const {
+    // Packing would replace the store's archives without any comparison.
+    for (const std::string& path : store.local_paths({{"any"}})) {
+      if (lies_within(path, folder_ / "archives"))
+        throw_error("the store cannot lie in ", (folder_ / "archives").string(),
+                    ", which this job writes; name another");
+    }
     const Names& families = stage_.is_per_arch() ? request_.families : dist_families_;
-    const store::ArchiveSelection selection{.table = &table_,
-                                            .families = families,
-                                            .excluded_artifacts = request_.excluded_artifacts,
-                                            .needs = store::needs_of(topology_, stage_, request_.platform, families)};
+    store::ArchiveSelection selection{
+        .table = &table_,
+        .families = families,
+        .excluded_artifacts = request_.excluded_artifacts,
+        .needs = store::needs_of(topology_, topology_.inbound(stage_), request_.platform, families)};
     // List the store even if there is nothing to fetch, so that an unreachable store is noticed before hours of
     // building.
     const std::vector<store::StoredFile> files = store.list(store::index_groups(selection));
-    const auto [archives, warnings] =
-        with_context(store.location(), [&] { return store::select_archives(files, selection); });
+    const auto [archives, warnings] = with_context(store.location(), [&] {
+      selection.records = store::read_push_records(store, files);
+      return store::select_archives(files, selection);
+    });
     for (const std::string& warning : warnings) reporter_.warn(warning);
     if (!archives.empty()) reporter_.note(concat("== Fetching ", archives.size(), " archives from ", store.location()));
-    store::fetch_archives(store, archives, {folder_, artifact::UnpackMode::bootstrap, {}, request_.push.connections},
-                          reporter_);
+    const store::FetchRequest fetch{.output = folder_,
+                                    .mode = artifact::UnpackMode::bootstrap,
+                                    .connections = request_.push.connections,
+                                    .other_inputs = {topology_.file, topology_.families_file}};
+    store::fetch_archives(store, archives, fetch, reporter_);
   }
 
   void compile() const {
@@ -88,7 +100,8 @@ class StageJob {
     for (const topology::Artifact* artifact : topology_.artifacts_named(topology_.produced(stage_))) {
       for (const ArtifactName& part : parts_of(*artifact)) {
         artifact::expect_replaceable(folder_of(part));
-        fs::remove_all(folder_of(part));
+        // Removing it in place could be interrupted, and leave a part of an artifact under its name.
+        fs::rename(folder_of(part), ScratchFolder(folder_ / "artifacts").path() / "old");
       }
     }
     reporter_.note("== Building " + stage_.name);
@@ -125,7 +138,9 @@ class StageJob {
     }
     if (!missing.empty()) {
       throw_error("the stage ", stage_.name, " did not produce ", base::join(missing, ", "), ": ",
-                  (folder_ / "artifacts").string(), " has no such NAME_COMPONENT_FAMILY, or no file in it");
+                  (folder_ / "artifacts").string(),
+                  " has no such NAME_COMPONENT_FAMILY, or no file in it. If the build never makes that, name it in "
+                  "--exclude-artifacts");
     }
     Names archives;
     for (const artifact::Packed& packed : artifact::pack_archives(filesets, folder_ / "archives", request_.compression))
@@ -162,13 +177,19 @@ class StageJob {
 }  // namespace
 
 std::vector<store::Pushed> build_stage(const topology::Topology& topology, const topology::FamilyTable& families,
-                                       const BuildRequest& request, store::Store& store, Reporter& reporter) {
+                                       const BuildRequest& request, store::WritableStore& store, Reporter& reporter) {
   const StageJob job(topology, families, request, reporter);
   job.fetch(store);
   job.compile();
   const Names archives = job.pack();
   reporter.note("== Pushing to " + store.location());
-  return store::push_archives(store, archives, request.push, reporter);
+  Names stems;
+  std::ranges::transform(archives, std::back_inserter(stems),
+                         [](const std::string& path) { return ArtifactName::of_path(path).stem(); });
+  store::PushOptions options = request.push;
+  options.just_packed = archives;
+  options.records = {store::record_of(topology, topology.stage(request.stage), stems, request.excluded_artifacts)};
+  return store::push_archives(store, archives, options, reporter);
 }
 
 }  // namespace anyccl::release::stage

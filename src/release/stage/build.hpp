@@ -18,12 +18,12 @@ struct BuildRequest {
   Names cmake_arguments;
   Names excluded_artifacts;   // These are neither fetched nor pushed.
   std::string module_folder;  // Where AnycclStagesConfig.cmake is.
-  artifact::Compression compression = artifact::Compression::zstd;
+  artifact::Compression compression = {};
   store::PushOptions push = {};
 };
 
 // CMake's output goes to standard error.
 std::vector<store::Pushed> build_stage(const topology::Topology& topology, const topology::FamilyTable& families,
-                                       const BuildRequest& request, store::Store& store, Reporter& reporter);
+                                       const BuildRequest& request, store::WritableStore& store, Reporter& reporter);
 
 }  // namespace anyccl::release::stage

@@ -18,6 +18,8 @@ class ActionsStore : public WebStore {
 
   std::vector<StoredFile> list(const Names& groups) override;
   std::optional<std::string> checksum(const std::string& archive) override;
+  // GitHub keeps no small files beside the artifacts.
+  std::optional<std::string> read(const std::string& /*name*/) override { return std::nullopt; }
   const Names& expired() const { return expired_; }
 
  private:

@@ -4,7 +4,7 @@
 
 namespace anyccl::release::store {
 
-class FolderStore : public Store {
+class FolderStore : public WritableStore {
  public:
   FolderStore(const std::string& folder, Reporter& reporter) : folder_(folder), reporter_(reporter) {}
 
@@ -14,8 +14,15 @@ class FolderStore : public Store {
   std::optional<StoredFile> find(const std::string& name) override;
   std::optional<std::string> checksum(const std::string& archive) override;
   OpenFile open(const StoredFile& archive) override;
-  bool put(const std::string& name, const OpenFile& content, const std::string& sha256, bool overwrite) override;
-  void remove(const std::string& name) override { std::filesystem::remove(folder_ / name); }
+  std::optional<std::string> read(const std::string& name) override;
+  Names local_paths(const std::vector<StoredFile>& archives) const override;
+
+  std::vector<StoredFile> find_all(const std::string& stem, const Names& extensions) override;
+  std::unique_ptr<Upload> prepare(const std::string& name, const OpenFile& content, const std::string& sha256,
+                                  bool replaces) override;
+  std::unique_ptr<Upload> prepare_text(const std::string& name, const std::string& text) override;
+  bool remove(const std::string& name) override;
+  std::unique_ptr<StoreLock> lock(const std::string& stem) override;
 
  private:
   std::filesystem::path folder_;

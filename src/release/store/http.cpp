@@ -36,14 +36,6 @@ struct Libcurl {
   ANYCCL_LAZY_FUNCTION(curl, slist_free_all);
 };
 
-double seconds_setting(const char* name, double usual) {
-  const std::optional<std::string> text = base::environment(name);
-  const double seconds = text ? base::parse_number<double>(*text).value_or(-1) : usual;
-  if (std::isnan(seconds) || seconds < 0 || seconds > 86400)
-    throw_error(name, " must be a number of seconds up to 86400, not '", text.value_or(""), "'");
-  return seconds;
-}
-
 bool is_permanent(CURLcode code) {
   return code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT || code == CURLE_TOO_MANY_REDIRECTS ||
          code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
@@ -207,6 +199,14 @@ class CurlTransfer {
 };
 
 }  // namespace
+
+double seconds_setting(const char* name, double usual) {
+  const std::optional<std::string> text = base::environment(name);
+  const double seconds = text ? base::parse_number<double>(*text).value_or(-1) : usual;
+  if (std::isnan(seconds) || seconds < 0 || seconds > 86400)
+    throw_error(name, " must be a number of seconds up to 86400, not '", text.value_or(""), "'");
+  return seconds;
+}
 
 std::string HttpResponse::header(const std::string& lower_case_name) const {
   const auto found = headers.find(lower_case_name);

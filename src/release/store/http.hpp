@@ -60,6 +60,9 @@ struct HttpRequest {
   std::function<Sink(const HttpResponse&)> receive = {};
 };
 
+// Returns the number of seconds in an environment variable, or `usual` if it is not set.
+double seconds_setting(const char* name, double usual);
+
 // Sends the request once. Throws TransientError if the connection breaks, or if the status asks to try again later.
 HttpResponse send(const HttpRequest& request);
 

@@ -61,6 +61,15 @@ std::string s3_field(const std::string& body, const char* name) {
   return document.document_element().child_value(name);
 }
 
+std::vector<std::pair<std::string, std::string>> unfinished_uploads(const std::string& body) {
+  pugi::xml_document document;
+  document.load_buffer(body.data(), body.size());
+  std::vector<std::pair<std::string, std::string>> uploads;
+  for (const pugi::xml_node& upload : document.child("ListMultipartUploadsResult").children("Upload"))
+    uploads.emplace_back(upload.child_value("Key"), upload.child_value("UploadId"));
+  return uploads;
+}
+
 std::optional<std::vector<StoredFile>> list_bucket(const std::function<HttpResponse(const std::string& query)>& ask,
                                                    const std::string& prefix, Depth depth, Reporter& reporter,
                                                    HttpResponse& denial) {

@@ -21,6 +21,9 @@ S3Error parse_s3_error(const std::string& body);
 // Returns the text of an element directly below the root of an S3 response.
 std::string s3_field(const std::string& body, const char* name);
 
+// Returns the key and the id of each upload in a response to ListMultipartUploads.
+std::vector<std::pair<std::string, std::string>> unfinished_uploads(const std::string& body);
+
 enum class Depth { top, all };
 
 // Lists the files below a prefix with ListObjectsV2. `ask` sends one query. If the server denies the listing, this

@@ -1,15 +1,11 @@
 #include "release/store/push.hpp"
 
-#include <sys/mman.h>
-
-#include <map>
-
-#include "base/error.hpp"
-#include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
 #include "release/artifact/name.hpp"
+#include "release/artifact/unpack.hpp"
 #include "release/fatbin/compare/shards.hpp"
 #include "release/files/digest.hpp"
+#include "release/store/locked_artifact.hpp"
 #include "release/support/parallel.hpp"
 
 namespace anyccl::release::store {
@@ -23,11 +19,13 @@ struct PushItem {
   ArtifactName name;
   std::string sha256;
   Pushed result;
+  bool overwrites = false;
+  bool needs_repair = false;
 };
 
 class Pusher {
  public:
-  Pusher(Store& store, const PushOptions& options, Reporter& reporter)
+  Pusher(WritableStore& store, const PushOptions& options, Reporter& reporter)
       : store_(store), options_(options), reporter_(reporter) {}
 
   std::vector<Pushed> run(const Names& archives) {
@@ -36,7 +34,11 @@ class Pusher {
       if (name.extension.empty()) throw_error(path, " is neither a .tar.zst nor a .tar.xz");
       items_.push_back({path, name, "", {name.stem() + name.extension}});
     }
-    for (const StoredFile& file : store_.list({})) {
+    inputs_ = Inputs(archives);
+    listing_ = store_.list({});
+    // For one name, the zstd archive comes first, because that is the one that readers take.
+    std::ranges::sort(listing_, std::greater(), &StoredFile::name);
+    for (const StoredFile& file : listing_) {
       const std::optional<ArtifactName> name = ArtifactName::parse(file.name);
       if (name && !name->extension.empty()) stored_.emplace_back(*name, file);
     }
@@ -44,11 +46,15 @@ class Pusher {
     for (const PushItem& item : items_) {
       if (item.result.outcome == Outcome::uploaded) reporter_.advance(static_cast<int64_t>(item.result.bytes), 0);
     }
+    for (const PushRecord& record : options_.records) write_push_record(store_, record);
     // Upload the generic archives first, because another job may be pushing the same ones right now. If the two turn
     // out to differ, none of our GPU code must be left beside that job's host code.
     for (const bool generic : {true, false}) {
       for_each_on_threads(items_.size(), options_.connections, [&](size_t i) {
-        if (items_[i].name.is_generic() == generic && items_[i].result.outcome == Outcome::uploaded) upload(items_[i]);
+        PushItem& item = items_[i];
+        if (item.name.is_generic() != generic) return;
+        if (item.result.outcome == Outcome::uploaded) return upload(item);
+        if (item.needs_repair) LockedArtifact(store_, item.name.stem()).repair();
       });
     }
     std::vector<Pushed> results;
@@ -63,14 +69,18 @@ class Pusher {
     return is_same ? Outcome::already_there : Outcome::same_host_code;
   }
 
-  void keep_stored(const StoredFile& stored, PushItem& item) {
-    const std::optional<std::string> sha256 = store_.checksum(stored.name);
-    item.result.outcome = Outcome::already_there;
-    if (sha256 == item.sha256) return;
-    const OpenFile theirs = store_.open(stored);
-    item.result.outcome = judge(OpenFile(item.path), theirs);
-    // Whoever pushed the archive may have been stopped before its checksum.
-    if (!sha256) put_checksum(stored.name, sha256_of(theirs));
+  Outcome compare_with_stored(const StoredFile& stored, const PushItem& item) {
+    const bool is_same_archive = store_.checksum(stored.name) == item.sha256;
+    return is_same_archive ? Outcome::already_there : judge(OpenFile(item.path), store_.open(stored));
+  }
+
+  // An archive that is pushed from the store's own folder is never replaced or removed.
+  bool is_stored_as_input(const std::string& stem) const {
+    return std::ranges::any_of(stored_, [&](const auto& stored) {
+      if (stored.first.stem() != stem) return false;
+      return std::ranges::any_of(store_.local_paths({stored.second}),
+                                 [&](const std::string& path) { return inputs_.are_in(path); });
+    });
   }
 
   void decide(size_t index) {
@@ -79,14 +89,19 @@ class Pusher {
     const std::optional<std::string> recorded = artifact::read_checksum(item.path);
     if (recorded) artifact::verify_checksum(archive, *recorded);
     item.sha256 = recorded ? *recorded : sha256_of(archive);
+    if (!has(options_.just_packed, item.path)) artifact::expect_intact(archive);
     item.result.bytes = archive.size();
+    item.overwrites = options_.overwrite && !is_stored_as_input(item.name.stem());
     for (size_t i = 0; i < index; ++i) {
       if (items_[i].name.stem() != item.name.stem()) continue;
       item.result.outcome = judge(archive, OpenFile(items_[i].path));
       return;
     }
     for (const auto& [name, file] : stored_) {
-      if (name.stem() == item.name.stem() && !options_.overwrite) return keep_stored(file, item);
+      if (name.stem() != item.name.stem() || item.overwrites) continue;
+      item.result.outcome = compare_with_stored(file, item);
+      item.needs_repair = LockedArtifact::is_unfinished(listing_, name.stem());
+      return;
     }
     if (!options_.trusts_shards) compare_with_siblings(index, archive);
   }
@@ -152,39 +167,32 @@ class Pusher {
     }
   }
 
-  void put_checksum(const std::string& archive, const std::string& sha256) {
-    const std::string text = sha256 + "\n";
-    const OpenFile file(archive + artifact::kChecksumExtension,
-                        base::Descriptor(memfd_create("checksum", MFD_CLOEXEC)));
-    if (!base::write_all(file.descriptor(), text)) base::throw_errno("cannot write ", file.name());
-    reporter_.advance(std::ssize(text), 0);
-    store_.put(file.name(), file, sha256_of(text), true);
-  }
-
   void upload(PushItem& item) {
     const std::string& name = item.result.name;
-    // Stored archives of this name are only found here with `overwrite`. Their checksums are removed first, so that no
-    // archive is ever beside the checksum of another.
-    for (const auto& [other, file] : stored_) {
-      if (other.stem() != item.name.stem()) continue;
-      store_.remove(file.name + artifact::kChecksumExtension);
-      if (file.name != name) store_.remove(file.name);
+    LockedArtifact stored(store_, item.name.stem());
+    // Another job may have pushed the artifact since the store was listed.
+    if (item.overwrites || !stored.archive()) {
+      const OpenFile archive(item.path);
+      const std::unique_ptr<Upload> upload = store_.prepare(name, archive, item.sha256, stored.archive().has_value());
+      if (stored.publish(name, *upload, item.sha256, item.overwrites)) return reporter_.note("pushed " + name);
     }
-    if (!store_.put(name, OpenFile(item.path), item.sha256, options_.overwrite)) return keep_stored({name}, item);
-    put_checksum(name, item.sha256);
-    reporter_.note("pushed " + name);
+    stored.repair();
+    item.result.outcome = compare_with_stored(*stored.archive(), item);
   }
 
-  Store& store_;
+  WritableStore& store_;
   const PushOptions& options_;
   Reporter& reporter_;
   std::vector<PushItem> items_;
+  Inputs inputs_;
+  std::vector<StoredFile> listing_;
   std::vector<std::pair<ArtifactName, StoredFile>> stored_;
 };
 
 }  // namespace
 
-std::vector<Pushed> push_archives(Store& store, const Names& archives, const PushOptions& options, Reporter& reporter) {
+std::vector<Pushed> push_archives(WritableStore& store, const Names& archives, const PushOptions& options,
+                                  Reporter& reporter) {
   return Pusher(store, options, reporter).run(archives);
 }
 

@@ -13,6 +13,8 @@ struct StoreAddress {
   std::string store;
   std::string repository = kTheRock;
   std::string platform = "linux";
+  // TheRock's buckets are reached through S3's API with the user's key, as its scripts do, and not over plain HTTPS.
+  bool uses_key = false;
 };
 
 // Replaces each `name`, such as {run}, with `value`. Throws if the value could lead to another location.
@@ -23,6 +25,10 @@ std::string usual_workflow(const std::string& repository);
 // Returns the possible locations of a run, in the order to try them. Without `run` there are several, because the run
 // may be from a fork, or from before the buckets were renamed.
 Names locations_of(const StoreAddress& address, const std::string& run_id, const WorkflowRun* run = nullptr);
+
+// Returns where TheRock's scripts keep the artifacts of a run, when they are called from the workflow that is running
+// now.
+std::string location_in_this_workflow(const StoreAddress& address, const std::string& run_id);
 
 struct StoredBuild {
   std::unique_ptr<Store> store;
@@ -40,8 +46,8 @@ struct CommitQuery {
   std::string workflow;
   Names groups;
   bool takes_pull_requests = false;
-  // Describes what a run's files lack, or returns nothing if they are complete.
-  std::function<std::optional<std::string>(const std::vector<StoredFile>&)> find_missing;
+  // Describes what a run's build lacks, or returns nothing if it is complete.
+  std::function<std::optional<std::string>(const StoredBuild&)> find_missing;
 };
 
 struct CommitSearch {

@@ -1,7 +1,7 @@
 // Decides which of a build's archives to fetch.
 #pragma once
 
-#include "release/store/store.hpp"
+#include "release/store/push_record.hpp"
 #include "release/topology/families.hpp"
 #include "release/topology/topology.hpp"
 
@@ -12,7 +12,10 @@ struct ArchiveSelection {
     std::string artifact;
     bool is_required;
     bool is_split;
-    Names families;  // If it has code for any family, it must have code for these.
+    Names families;          // If it has code for any family, it must have code for these.
+    std::string stage = {};  // The stage that produces it.
+    Names group = {};        // The artifacts of its group.
+    Names of_stage = {};     // All artifacts of that stage.
   };
 
   const topology::FamilyTable* table;
@@ -25,15 +28,19 @@ struct ArchiveSelection {
   Names excluded_components = {};
   Names excluded_artifacts = {};
   std::optional<std::vector<Need>> needs = {};  // If this is set, only these artifacts are selected.
+  std::vector<PushRecord> records = {};
+  // Selects as TheRock's artifact_manager.py does, for which a family does not stand for its targets. That script
+  // expects nothing, so only what a record lists is an error if it is missing, and so is a whole stage.
+  bool as_therock = false;
 };
 
-// Returns the artifacts that a stage takes as its input.
-std::vector<ArchiveSelection::Need> needs_of(const topology::Topology& topology, const topology::BuildStage& stage,
+// Returns the needs for a set of artifacts. Names that the topology lacks are left out.
+std::vector<ArchiveSelection::Need> needs_of(const topology::Topology& topology, const topology::NameSet& artifacts,
                                              const std::string& platform, const Names& families);
 
 struct SelectedArchives {
   std::vector<StoredFile> archives;  // Sorted by name. If there are both compressions, zstd is taken.
-  Names warnings;                    // About GPU code that is missing, which may or may not be intended.
+  Names warnings;                    // About what is missing, where that may or may not be intended.
 };
 
 // Throws if anything that was asked for is missing.

@@ -18,6 +18,27 @@ struct StoredFile {
   Checksum checksum = Checksum::expected;
 };
 
+// While an archive is being replaced, the file of its name with this extension lists the old digest and the new one.
+inline constexpr const char* kPendingExtension = ".pending.sha256sum";
+inline constexpr const char* kLockExtension = ".lock";
+
+// A file on its way into a store, which readers do not see yet. The destructor discards it, unless it was committed.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+  // Gives the file its name in one step. Returns false if the name is taken and may not be overwritten. If two callers
+  // commit one name at once, only one succeeds.
+  virtual bool commit(bool overwrite) = 0;
+};
+
+// Excludes all others who lock the same name, on any host. It does not outlast a holder that is killed.
+class StoreLock {
+ public:
+  virtual ~StoreLock() = default;
+  // Returns false if the holder was silent for so long that another has taken the lock.
+  virtual bool is_held() { return true; }
+};
+
 // Several threads may use one store. Its functions throw UnreachableError if a server does not answer.
 class Store {
  public:
@@ -36,14 +57,38 @@ class Store {
   virtual std::optional<std::string> checksum(const std::string& archive) = 0;
   // Opens the archive, after verifying it against that checksum.
   virtual OpenFile open(const StoredFile& archive) = 0;
+  // Returns the content of a small file, or nothing if there is no such file.
+  virtual std::optional<std::string> read(const std::string& name) = 0;
+  // Returns the paths on this machine of these archives and their checksum files. There are none if it is a server.
+  virtual Names local_paths(const std::vector<StoredFile>& /*archives*/) const { return {}; }
+  // Returns the digests in the archive's file with kPendingExtension.
+  Names pending_checksums(const std::string& archive);
+};
 
-  // Returns false if the name is taken and may not be overwritten. If two callers put one name at once, only one
-  // succeeds.
-  virtual bool put(const std::string& name, const OpenFile& content, const std::string& sha256, bool overwrite) = 0;
-  virtual void remove(const std::string& name) = 0;
+// A store that can be written too.
+class WritableStore : public virtual Store {
+ public:
+  // Returns the names that begin with `stem` and end with one of the `extensions`, and are in the store right now.
+  virtual std::vector<StoredFile> find_all(const std::string& stem, const Names& extensions) = 0;
+  // Both must be followed by a commit. If `replaces` is set, that commit takes only a moment, whatever the size.
+  // `content` must outlive the result.
+  virtual std::unique_ptr<Upload> prepare(const std::string& name, const OpenFile& content, const std::string& sha256,
+                                          bool replaces) = 0;
+  virtual std::unique_ptr<Upload> prepare_text(const std::string& name, const std::string& text) = 0;
+  // Prepares a copy that the server makes by itself, of a file that this store lacks. Its commit also returns false if
+  // the source has changed since it was listed. Returns null if the server cannot copy that file.
+  virtual std::unique_ptr<Upload> prepare_copy(Store& /*source*/, const StoredFile& /*file*/) { return nullptr; }
+  // Returns false if the caller may write to the store, but not delete from it.
+  virtual bool remove(const std::string& name) = 0;
+  // Waits for the lock `stem` + kLockExtension. It also discards the uploads of that stem which a killed holder has
+  // left.
+  virtual std::unique_ptr<StoreLock> lock(const std::string& stem) = 0;
 };
 
 // `location` is a folder, file://FOLDER, s3://BUCKET/PREFIX, or an http or https URL.
 std::unique_ptr<Store> open_store(const std::string& location, DownloadCache& cache, Reporter& reporter);
+// Throws for an http or https URL, which can only be read.
+std::unique_ptr<WritableStore> open_writable_store(const std::string& location, DownloadCache& cache,
+                                                   Reporter& reporter);
 
 }  // namespace anyccl::release::store

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "release/artifact/checksum.hpp"
+#include "release/files/digest.hpp"
 #include "release/support/percent.hpp"
 
 namespace anyccl::release::store {
@@ -139,12 +140,17 @@ std::optional<StoredFile> WebStore::find(const std::string& name) {
                     tag.empty() ? response.header("last-modified") : tag};
 }
 
-std::optional<std::string> WebStore::checksum(const std::string& archive) {
-  const std::string name = archive + artifact::kChecksumExtension;
-  const HttpResponse response = ask_with_retries(name, {});
+std::optional<std::string> WebStore::read(const std::string& name) {
+  HttpResponse response = ask_with_retries(name, {});
   if (is_absent(response)) return std::nullopt;
   if (!response.is_success()) fail(name, response);
-  return artifact::parse_checksum(response.body, location() + name);
+  return std::move(response.body);
+}
+
+std::optional<std::string> WebStore::checksum(const std::string& archive) {
+  const std::string name = archive + artifact::kChecksumExtension;
+  const std::optional<std::string> text = read(name);
+  return text ? std::optional(artifact::parse_checksum(*text, location() + name)) : std::nullopt;
 }
 
 void WebStore::download(const StoredFile& file, const OpenFile& part, bool is_checked) {
@@ -188,32 +194,30 @@ void WebStore::download(const StoredFile& file, const OpenFile& part, bool is_ch
   retry(reporter_, attempt, [&] { return part.size() > std::exchange(furthest, std::max(furthest, part.size())); });
 }
 
+std::optional<OpenFile> WebStore::download_matching(const StoredFile& archive,
+                                                    const std::optional<std::string>& sha256) {
+  return cache_.obtain(location() + archive.name, sha256, [&](const OpenFile& part) {
+    reporter_.advance(static_cast<int64_t>(archive.size.value_or(0)), 0);
+    download(archive, part, sha256.has_value());
+  });
+}
+
 OpenFile WebStore::open(const StoredFile& archive) {
   const std::string name = location() + archive.name;
-  std::optional<OpenFile> file;
+  if (archive.checksum == StoredFile::Checksum::none) return std::move(*download_matching(archive, std::nullopt));
   // A mismatch is retried, because a rerun of a CI job may be replacing the archive and its checksum right now.
-  for (int tries = 0; tries < 3 && !file; ++tries) {
+  for (int tries = 0; tries < 3; ++tries) {
     if (tries != 0) reporter_.note(name + " does not match its checksum; fetching it again");
-    const std::optional<std::string> sha256 =
-        archive.checksum == StoredFile::Checksum::none ? std::nullopt : checksum(archive.name);
-    if (!sha256 && archive.checksum == StoredFile::Checksum::expected)
+    const std::optional<std::string> sha256 = checksum(archive.name);
+    const Names pending = !sha256 || tries != 0 ? pending_checksums(archive.name) : Names();
+    if (!sha256 && pending.empty() && archive.checksum == StoredFile::Checksum::expected)
       reporter_.warn(name + " has no checksum file, and is neither verified nor cached");
-    file = cache_.obtain(name, sha256, [&](const OpenFile& part) {
-      reporter_.advance(static_cast<int64_t>(archive.size.value_or(0)), 0);
-      download(archive, part, sha256.has_value());
-    });
+    std::optional<OpenFile> file = download_matching(archive, pending.empty() ? sha256 : std::nullopt);
+    if (!file) continue;
+    if (pending.empty()) return std::move(*file);
+    if (const std::string actual = sha256_of(*file); actual == sha256 || has(pending, actual)) return std::move(*file);
   }
-  if (!file) throw UnreachableError(name + " does not match its checksum, in three downloads");
-  return std::move(*file);
-}
-
-bool WebStore::put(const std::string& /*name*/, const OpenFile& /*content*/, const std::string& /*sha256*/,
-                   bool /*overwrite*/) {
-  throw_error(location(), " can only be read; push to a folder, or to s3://BUCKET/PREFIX");
-}
-
-void WebStore::remove(const std::string& /*name*/) {
-  throw_error(location(), " can only be read; push to a folder, or to s3://BUCKET/PREFIX");
+  throw UnreachableError(name + " does not match its checksum, in three downloads");
 }
 
 }  // namespace anyccl::release::store

@@ -5,7 +5,7 @@
 namespace anyccl::release::store {
 
 // A read-only store of the files below a URL.
-class WebStore : public Store {
+class WebStore : public virtual Store {
  public:
   WebStore(std::string url, DownloadCache& cache, Reporter& reporter);
 
@@ -15,8 +15,7 @@ class WebStore : public Store {
   std::optional<StoredFile> find(const std::string& name) override;
   std::optional<std::string> checksum(const std::string& archive) override;
   OpenFile open(const StoredFile& archive) override;
-  bool put(const std::string& name, const OpenFile& content, const std::string& sha256, bool overwrite) override;
-  void remove(const std::string& name) override;
+  std::optional<std::string> read(const std::string& name) override;
 
  protected:
   // Sends a request for one of the files once, without retries.
@@ -31,6 +30,7 @@ class WebStore : public Store {
  private:
   // `page` is the response from the folder's own URL.
   std::vector<StoredFile> list_as_bucket(const HttpResponse& page, Depth depth);
+  std::optional<OpenFile> download_matching(const StoredFile& archive, const std::optional<std::string>& sha256);
   void download(const StoredFile& file, const OpenFile& part, bool is_checked);
 
   std::string url_;

@@ -1,33 +1,23 @@
-// The commands that talk to a store.
-#include "base/files.hpp"
+// The commands that read a store.
 #include "cli/release/json_report.hpp"
 #include "cli/release/progress.hpp"
-#include "cli/release/project.hpp"
+#include "cli/release/script_form.hpp"
 #include "cli/release/store_arguments.hpp"
-#include "release/artifact/folder.hpp"
-#include "release/artifact/name.hpp"
-#include "release/artifact/pack.hpp"
-#include "release/files/folders.hpp"
 #include "release/store/fetch.hpp"
-#include "release/store/selection.hpp"
 #include "release/support/regex.hpp"
 
 namespace anyccl::cli {
 namespace {
 
-namespace fs = std::filesystem;
-using namespace release::artifact;
 using namespace release::store;
 using base::concat;
 
-struct TransferArguments {
+struct FetchArguments {
   ProjectArguments project;
   StoreArguments place;
-  PushArguments push;
   UnpackArguments unpack;
   Names inputs;
   std::string stage;
-  std::string compression;
   std::string commit;
   std::string workflow;
   Names families;
@@ -37,66 +27,15 @@ struct TransferArguments {
   Names excluded_artifacts;
   bool takes_pull_requests = false;
   bool keeps_archives = false;
+  bool is_generic_only = false;
+  bool expands_families = false;
   bool json = false;
 };
-
-// Returns the archives and artifact folders among the inputs. Any other folder stands for those inside it.
-Names artifacts_among(const Names& inputs) {
-  Names paths;
-  for (const std::string& input : inputs) {
-    if (!fs::is_directory(input) || fs::exists(fs::path(input) / kManifest)) {
-      paths.push_back(input);
-      continue;
-    }
-    Names inside = base::find_paths(input, "*");
-    std::erase_if(inside, [](const std::string& path) {
-      return fs::is_directory(path) ? !fs::exists(fs::path(path) / kManifest) : archive_extension(path).empty();
-    });
-    if (inside.empty()) release::throw_error(input, " has no archive and no artifact's folder in it");
-    paths.insert(paths.end(), inside.begin(), inside.end());
-  }
-  return paths;
-}
-
-// Keeps only what the stage produces, and throws if any of that is missing.
-void narrow_to_stage(Names& paths, const TransferArguments& given) {
-  const Project project(given.project, Project::Strictness::as_therock);
-  const release::topology::NameSet produced = project.topology.produced(project.stage(given.stage));
-  const auto artifact_of = [](const std::string& path) { return ArtifactName::of_path(path).name; };
-  std::erase_if(paths, [&](const std::string& path) { return !produced.contains(artifact_of(path)); });
-  Names missing;
-  for (const auto* artifact : project.topology.artifacts_named(produced)) {
-    const bool is_expected = artifact->is_expected_on(platform_named(given.project.platform)) &&
-                             !release::has(items_of(given.excluded_artifacts), artifact->name);
-    if (is_expected && std::ranges::count(paths, artifact->name, artifact_of) == 0) missing.push_back(artifact->name);
-  }
-  if (!missing.empty()) release::throw_error("the stage ", given.stage, " did not produce ", base::join(missing, ", "));
-}
-
-int push(const TransferArguments& given) {
-  const Compression compression = compression_named(given.compression);
-  ProgressDisplay progress;
-  DownloadCache cache(given.place.cache, progress);
-  const std::unique_ptr<Store> store = store_to_push_to(given.place, given.project.platform, cache, progress);
-  Names paths = artifacts_among(given.inputs);
-  if (!given.stage.empty()) narrow_to_stage(paths, given);
-  std::erase_if(paths, [&, excluded = items_of(given.excluded_artifacts)](const std::string& path) {
-    return release::has(excluded, ArtifactName::of_path(path).name);
-  });
-  const release::ScratchFolder scratch;
-  for (size_t i = 0; i < paths.size(); ++i) {
-    // Each gets a scratch folder of its own, because two shards can have folders of the same name.
-    if (fs::is_directory(paths[i]))
-      paths[i] = pack_archives({Fileset::of_folder(paths[i])}, scratch.path() / std::to_string(i), compression)[0].path;
-  }
-  print_pushed(push_archives(*store, paths, given.push.options(given.place), progress), store->location(), given.json);
-  return kSuccess;
-}
 
 // What `fetch` and `find` share. It finds the build that the flags name, and the archives that are wanted from it.
 class BuildLookup {
  public:
-  BuildLookup(const TransferArguments& given, ProgressDisplay& progress)
+  BuildLookup(const FetchArguments& given, ProgressDisplay& progress)
       : given_(given), progress_(progress), cache_(given.place.cache, progress), table_(family_table(given.project)) {
     selection_ = {&table_,
                   {},
@@ -106,7 +45,7 @@ class BuildLookup {
                   items_of(given.excluded_components),
                   items_of(given.excluded_artifacts)};
     // An unknown family is passed on, because the build may have a GPU that the table lacks.
-    for (const std::string& name : items_of(given.families))
+    for (const std::string& name : given.is_generic_only ? Names() : items_of(given.families))
       release::add_new(selection_.families,
                        {base::lower_case(name) == "all" ? "all" : table_.spell(name).value_or(name)});
     for (const Names* patterns : {&given.inputs, &given.excludes})
@@ -114,8 +53,8 @@ class BuildLookup {
     if (!given.commit.empty() && !given.place.run_id.empty()) throw UsageError("give --commit or --run-id, not both");
     if (given.stage.empty() || given.stage == "all") return;
     const Project project(given.project, Project::Strictness::as_therock);
-    selection_.needs = needs_of(project.topology, project.stage(given.stage), platform_named(given.project.platform),
-                                selection_.families);
+    selection_.needs = needs_of(project.topology, project.topology.inbound(project.stage(given.stage)),
+                                platform_named(given.project.platform), selection_.families);
   }
 
   ArchiveSelection& selection() { return selection_; }
@@ -126,9 +65,10 @@ class BuildLookup {
               open_build(given_.place.locations(given_.project.platform), index_groups(selection_), cache_, progress_),
               {}};
     const StoreAddress address = given_.place.address(given_.project.platform, true);
-    const auto find_missing = [&](const std::vector<StoredFile>& files) -> std::optional<std::string> {
+    const auto find_missing = [&](const StoredBuild& build) -> std::optional<std::string> {
       try {
-        select_archives(files, selection_);
+        selection_.records = read_push_records(*build.store, build.files);
+        select_archives(build.files, selection_);
         return std::nullopt;
       } catch (const release::ReleaseError& error) {
         return error.what();
@@ -140,15 +80,8 @@ class BuildLookup {
         cache_, progress_);
   }
 
-  std::vector<StoredFile> archives_of(const StoredBuild& build) const {
-    const SelectedArchives selected =
-        release::with_context(build.store->location(), [&] { return select_archives(build.files, selection_); });
-    for (const std::string& warning : selected.warnings) progress_.warn(warning);
-    return selected.archives;
-  }
-
  private:
-  const TransferArguments& given_;
+  const FetchArguments& given_;
   ProgressDisplay& progress_;
   DownloadCache cache_;
   release::topology::FamilyTable table_;
@@ -188,17 +121,18 @@ Json json_of(const CommitSearch& search, const std::vector<StoredFile>& archives
                        {"rejected", rejected}});
 }
 
-int fetch(const TransferArguments& given) {
+int fetch(const FetchArguments& given) {
   if (given.keeps_archives && (given.unpack.flatten || given.unpack.bootstrap))
     throw UsageError("--no-extract goes with neither --flatten nor --bootstrap");
   FetchRequest request{given.unpack.output, given.unpack.mode(), given.unpack.limits(),
                        given.place.checked_connections()};
   if (given.keeps_archives) request.mode.reset();
+  request.other_inputs = {given.project.find_topology().value_or(""), given.project.families};
   ProgressDisplay progress;
   BuildLookup lookup(given, progress);
   const CommitSearch search = lookup.search();
   if (!search.build) release::throw_error(why_no_build(search));
-  std::vector<StoredFile> archives = lookup.archives_of(*search.build);
+  std::vector<StoredFile> archives = archives_of(*search.build, lookup.selection(), progress);
   const std::vector<uint64_t> sizes = fetch_archives(*search.build->store, archives, request, progress);
   uint64_t total = 0;
   for (size_t i = 0; i < archives.size(); ++i) total += archives[i].size.emplace(sizes[i]);
@@ -212,12 +146,13 @@ int fetch(const TransferArguments& given) {
   return kSuccess;
 }
 
-int find(const TransferArguments& given) {
+int find(const FetchArguments& given) {
   ProgressDisplay progress;
   BuildLookup lookup(given, progress);
-  if (lookup.selection().families.empty()) lookup.selection().families = {"all"};
+  if (lookup.selection().families.empty() && !given.is_generic_only) lookup.selection().families = {"all"};
   const CommitSearch search = lookup.search();
-  const std::vector<StoredFile> archives = search.build ? lookup.archives_of(*search.build) : std::vector<StoredFile>();
+  const std::vector<StoredFile> archives =
+      search.build ? archives_of(*search.build, lookup.selection(), progress) : std::vector<StoredFile>();
   if (given.json) print_json_report(json_of(search, archives));
   if (!search.build) release::throw_error(why_no_build(search));
   if (given.json) return kSuccess;
@@ -234,10 +169,10 @@ int find(const TransferArguments& given) {
 
 }  // namespace
 
-Commands artifact_transfer_commands() {
-  const auto given = std::make_shared<TransferArguments>();
+Commands artifact_fetch_commands() {
+  const auto given = std::make_shared<FetchArguments>();
   const std::vector<Flag> common =
-      given->place.flags() + given->project.flags() +
+      given->place.flags("--download-concurrency") + given->project.flags() +
       std::vector<Flag>{{"--exclude-artifacts", "LIST", "Neither take nor expect these", &given->excluded_artifacts},
                         {"--json", "", "Print JSON", &given->json}};
   const std::vector<Flag> choice = {
@@ -248,32 +183,25 @@ Commands artifact_transfer_commands() {
       {"--pull-requests", "", "Take a pull request's run too, though it built a merge", &given->takes_pull_requests},
       {"--amdgpu-families,--amdgpu-targets,--artifact-group", "LIST",
        "Families or targets, besides the generic archives; or all", &given->families},
+      {"--generic-only", "", "Only the generic archives", &given->is_generic_only},
+      {"--expand-family-to-targets", "", "A family includes its targets (the default)", &given->expands_families},
       {"--stage", "NAME", "What this stage takes in", &given->stage},
       {"--exclude", "REGEX", "Not the archives whose names have this in them", &given->excludes},
       {"--components", "LIST", "Only these, such as lib,run", &given->components},
       {"--exclude-components", "LIST", "Not these", &given->excluded_components}};
-  return {
-      {.name = "artifact push",
-       .summary = "Upload artifacts, unless they disagree with what is there",
-       .example = "anyccl artifact push build/artifacts --stage comm-libs --store 's3://builds/{run}-{platform}'",
-       .flags = std::vector<Flag>{{"inputs", "PATH", "Archives, artifacts' folders, or folders of those",
-                                   &given->inputs, true},
-                                  {"--stage", "NAME", "Only what this stage produces, and all of that", &given->stage},
-                                  compression_flag(given->compression)} +
-                given->push.flags() + common,
-       .run = with_arguments(given, push)},
-      {.name = "artifact fetch",
-       .summary = "Download, verify and unpack artifacts",
-       .example = "anyccl artifact fetch --run-id 20792676051 --amdgpu-families gfx94X-dcgpu --flatten -o rocm",
-       .flags = choice + given->unpack.flags() +
-                std::vector<Flag>{{"--no-extract", "", "Save the archives themselves", &given->keeps_archives}} +
-                common,
-       .run = with_arguments(given, fetch)},
-      {.name = "artifact find",
-       .summary = "Show a commit's run of CI and its artifacts, or what fetch would take",
-       .example = "anyccl artifact find --repo ROCm/rocm-systems --commit 3568e0d --amdgpu-families gfx94X-dcgpu",
-       .flags = choice + common,
-       .run = with_arguments(given, find)}};
+  return {{.name = "artifact fetch",
+           .summary = "Download, verify and unpack artifacts",
+           .example = "anyccl artifact fetch --run-id 20792676051 --amdgpu-families gfx94X-dcgpu --flatten -o rocm",
+           .flags = choice + given->unpack.flags() +
+                    std::vector<Flag>{{"--no-extract", "", "Save the archives themselves", &given->keeps_archives},
+                                      ignored_flag("--extract-concurrency", "N")} +
+                    common,
+           .run = with_arguments(given, fetch)},
+          {.name = "artifact find",
+           .summary = "Show a commit's run of CI and its artifacts, or what fetch would take",
+           .example = "anyccl artifact find --repo ROCm/rocm-systems --commit 3568e0d --amdgpu-families gfx94X-dcgpu",
+           .flags = choice + common,
+           .run = with_arguments(given, find)}};
 }
 
 }  // namespace anyccl::cli
