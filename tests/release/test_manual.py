@@ -107,6 +107,15 @@ class Scenes:
         write_tree(self.folder, files)
         return "uploaded"
 
+    def therock(self):
+        files = {
+            "BUILD_TOPOLOGY.toml": (ROOT / "examples/staged/BUILD_TOPOLOGY.toml").read_bytes(),
+            "artifact-base.toml": b'[components.lib."base/stage"]',
+            "build/base/stage/lib/libbase.so": b"",
+        }
+        write_tree(self.folder, files)
+        return "uploaded"
+
     def fatbin(self):
         tools = self.fixture("tools")
         (self.folder / "libnccl.so.2").symlink_to(NVIDIA / "nccl/lib/libnccl.so.2")
