@@ -4,8 +4,18 @@ namespace anyccl::release {
 
 namespace fs = std::filesystem;
 
-// One pass is not enough for a path such as absent/../link, since it stops resolving at the first part that is absent.
-fs::path resolved_path(const fs::path& path) { return fs::weakly_canonical(fs::weakly_canonical(fs::absolute(path))); }
+fs::path resolved_path(const fs::path& path) {
+  constexpr int kMostTries = 10;
+  for (int tries = 1;; ++tries) {
+    try {
+      // One pass is not enough for a path such as absent/../link, since it stops resolving at the first absent part.
+      return fs::weakly_canonical(fs::weakly_canonical(fs::absolute(path)));
+    } catch (const fs::filesystem_error& error) {
+      // Another process may remove a file after it has been found to exist.
+      if (error.code() != std::errc::no_such_file_or_directory || tries == kMostTries) throw;
+    }
+  }
+}
 
 bool lies_within(const fs::path& path, const fs::path& folder) {
   const fs::path inner = resolved_path(path);

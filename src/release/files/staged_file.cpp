@@ -11,7 +11,7 @@ namespace anyccl::release {
 
 StagedFile::StagedFile(const std::filesystem::path& path) : path_(path), file_(path.parent_path()) {
   // The rename would replace a device such as /dev/null with a regular file.
-  if (std::filesystem::exists(path) && !std::filesystem::is_regular_file(path))
+  if (const std::filesystem::file_status found = status(path); exists(found) && !is_regular_file(found))
     throw_error("cannot write ", path.string(), ": it is not a regular file");
 }
 
