@@ -116,7 +116,29 @@ class Asked:
     method: str
 
 
-class MockServer:
+class QuietHandler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+
+class LoopbackServer:
+    def __init__(self, handler):
+        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,)).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class MockServer(LoopbackServer):
     """Serves `files`, with ranges. A path's `faults` come first, one for each request: a reply, or a function that
     takes the request and the right reply."""
 
@@ -124,13 +146,7 @@ class MockServer:
         self.files, self.faults, self.requests = {}, {}, []
         mock = self
 
-        class Handler(http.server.BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-            disable_nagle_algorithm = True
-
-            def log_message(self, *_):
-                pass
-
+        class Handler(QuietHandler):
             def do_GET(self):
                 url = urllib.parse.urlsplit(self.path)
                 query = dict(urllib.parse.parse_qsl(url.query))
@@ -148,16 +164,7 @@ class MockServer:
             def do_HEAD(self):
                 self.do_GET()
 
-        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,)).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(Handler)
 
     def answer(self, asked):
         self.requests.append(asked)
@@ -209,7 +216,7 @@ class MockServer:
         return [asked for asked in self.requests if asked.path == path]
 
 
-class Relay:
+class Relay(LoopbackServer):
     """Stands between the command and a server. `step` gets each request and a function that passes it on, and returns
     the reply. The Host header is kept, so a signature stays valid."""
 
@@ -217,13 +224,7 @@ class Relay:
         self.step, self.requests = (lambda _, forward: forward()), []
         relay = self
 
-        class Handler(http.server.BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-            disable_nagle_algorithm = True
-
-            def log_message(self, *_):
-                pass
-
+        class Handler(QuietHandler):
             def forward(self, body):
                 headers = {name: value for name, value in self.headers.items() if name != "Expect"}
                 with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
@@ -251,10 +252,7 @@ class Relay:
 
             do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
-        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    __enter__, __exit__ = MockServer.__enter__, MockServer.__exit__
+        super().__init__(Handler)
 
 
 def s3_error(status, code):

@@ -14,6 +14,7 @@ import zstandard
 from archives import (
     MANIFEST,
     HardLink,
+    Program,
     Symlink,
     checksum_file,
     read_tree,
@@ -146,12 +147,16 @@ WRITERS = [
     f"fileset_tool.py artifact-flatten {FOLDER} -o ../out",
     f"split_artifacts.py --artifact-dir {FOLDER} --output-dir ../out --artifact-prefix a_lib",
     "stage args --stage s --output-cmake-args ../out/arguments",
+    "stage build --stage s --build-dir ../out/build --store ../out/store --overwrite",
 ]
 
 
 @pytest.mark.parametrize("fault", [KILL, FULL_DISK])
 @pytest.mark.parametrize("command", WRITERS)
-def test_a_fault_at_any_step_leaves_no_part_of_a_file_and_a_rerun_clears_up(tmp_path, command, fault):
+def test_a_fault_at_any_step_leaves_no_part_of_a_file_and_a_rerun_clears_up(tmp_path, monkeypatch, command, fault):
+    # This stands in for CMake, whose own files differ from run to run.
+    write_tree(tmp_path, {"bin/cmake": Program(b'#!/bin/sh\n[ "$1" != --build ] || cp -a build/artifacts "$2"')})
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     out, work = tmp_path / "out", tmp_path / "new"
     write_inputs(tmp_path / "old", OLD)
     write_inputs(work, NEW)

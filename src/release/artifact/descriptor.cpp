@@ -6,6 +6,7 @@
 #include "release/artifact/folder.hpp"
 #include "release/artifact/name.hpp"
 #include "release/input/toml_table.hpp"
+#include "release/support/error.hpp"
 #include "release/support/regex.hpp"
 
 namespace anyccl::release::artifact {

@@ -97,6 +97,7 @@ class StageJob {
     configure.insert(configure.end(), request_.cmake_arguments.begin(), request_.cmake_arguments.end());
     run(configure, "configuring");
     // Remove the artifacts of earlier builds, so that only what this one makes is pushed.
+    remove_abandoned_files(folder_ / "artifacts");
     for (const topology::Artifact* artifact : topology_.artifacts_named(topology_.produced(stage_))) {
       for (const ArtifactName& part : parts_of(*artifact)) {
         artifact::expect_replaceable(folder_of(part));
