@@ -249,8 +249,11 @@ class AdapterBackend final : public c10d::Backend {
 
 PYBIND11_MODULE(anyccl_adapter, module) {
   using namespace anyccl::adapter;
-  // PyTorch's own forms of these cannot give an exception to Python, or warn that they are deprecated.
   py::class_<AdapterWork, c10d::Work, Pointer>(module, "Work")
+      // Converting PyTorch's default for the timeout takes longer than the rest of a wait.
+      .def("wait", [](AdapterWork& self) { return self.wait(kNoTimeout); })
+      .def("wait", &AdapterWork::wait, py::arg("timeout"), py::call_guard<py::gil_scoped_release>())
+      // PyTorch's own forms of these cannot give an exception to Python, or warn that they are deprecated.
       .def("exception", [](const AdapterWork& self) { return self.python().attr("exception")(); })
       .def("is_success", &AdapterWork::isSuccess)
       .def("source_rank", &AdapterWork::sourceRank);
