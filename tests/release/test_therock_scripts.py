@@ -113,6 +113,20 @@ def test_push_overwrites_and_takes_only_the_stages_artifacts(first_run, tmp_path
     assert os.listdir(tmp_path / "base") == ["artifacts"]
 
 
+def test_a_push_of_some_archives_keeps_the_others_on_record(first_run, tmp_path):
+    push(tmp_path / "again", "base", "base_lib_generic")
+    (record,) = first_run.glob("stage-base-*.json")
+    assert json.loads(record.read_text())["archives"] == ["base_lib_generic", "base_test_generic"]
+
+
+def test_a_lock_that_is_a_link_is_refused(first_run, tmp_path):
+    (tmp_path / "private").touch(0o600)
+    (first_run / "base_lib_generic.lock").symlink_to(tmp_path / "private")
+    refusal = script("artifact_manager.py push --run-id 1 --stage=base --build-dir=base", status=1).stderr
+    assert "base_lib_generic.lock" in refusal
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+
+
 def test_where_fetch_puts_things(first_run, tmp_path):
     fetch = "artifact_manager.py fetch --run-id=1 --run-github-repo= --stage=all --amdgpu-families=gfx94X-dcgpu"
     of_family = sorted([*GENERIC, "scale_dev_gfx94X-dcgpu"])
@@ -225,6 +239,10 @@ def test_from_stage_folders_to_the_distribution(tmp_path):
     script("fileset_tool.py artifact-flatten -o flat a.tar.xz")
     assert sorted(read_tree(tmp_path / "flat")) == ["lib/a.so", "lib/a.so.1"]
 
+    before = read_tree(tmp_path / tools)
+    script(f"fileset_tool.py artifact-flatten -o {tools} a.tar.xz {tools}", status=1)
+    assert read_tree(tmp_path / tools) == before
+
 
 SPLIT = "split_artifacts.py --artifact-dir unsplit --output-dir artifacts/ --artifact-prefix x_lib"
 SPLIT += " --clang-offload-bundler absent --split-databases rocblas hipblaslt --gpu-targets gfx942 gfx950"
@@ -239,6 +257,9 @@ def test_a_split(tools, tmp_path):
     write_tree(tmp_path / "unsplit", files | {MANIFEST: b"b\nabsent\na\nc\n", f"{database}/x_gfx1100.co": b""})
     script(SPLIT)
     os.unlink(f"artifacts/x_lib_generic/{MANIFEST}")  # Ninja does this when it cleans.
+    cleaned = read_tree(tmp_path / "artifacts")
+    script(SPLIT.replace("gfx942 gfx950", "gfx90a"), status=1)
+    assert read_tree(tmp_path / "artifacts") == cleaned
     script(SPLIT)
     generic, gfx942 = (read_tree(path) for path in sorted((tmp_path / "artifacts").iterdir()))
     assert (generic.pop(MANIFEST), sorted(generic)) == (

@@ -244,11 +244,15 @@ SplitReport split_artifact(const SplitRequest& request, const std::vector<std::s
   for (const SplitReport::Artifact& made : report.artifacts) {
     const fs::path place = output / fs::path(made.path).filename();
     protected_inputs.expect_none_in(place);
-    artifact::expect_replaceable(place);
+    // The generic artifact's manifest is the output that TheRock declares to Ninja, so cleaning leaves that folder
+    // without one.
+    const bool may_be_cleaned =
+        request.as_kpack_script && made.architecture == "generic" && fs::is_directory(fs::symlink_status(place));
+    if (!may_be_cleaned) artifact::expect_replaceable(place);
   }
   for (SplitReport::Artifact& made : report.artifacts) {
     const fs::path name = fs::path(made.path).filename();
-    artifact::move_into_place(made.path, output / name);
+    artifact::replace_folder(made.path, output / name);
     made.path = request.output / name;
   }
   return report;

@@ -20,9 +20,9 @@ inline bool is_at(int file, const std::string& path) {
 // Opens the file, creating it if necessary, and locks it with flock(how). With LOCK_NB it returns an empty descriptor
 // if another process holds the lock. A holder may remove the file, so this tries again if the file that it has locked
 // is no longer at `path`.
-inline base::Descriptor lock_file(const std::string& path, int how) {
+inline base::Descriptor lock_file(const std::string& path, int how, int open_flags = 0) {
   for (;;) {
-    base::Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    base::Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | open_flags, 0666));
     if (!file) base::throw_errno("cannot write ", path);
     if (TEMP_FAILURE_RETRY(flock(file.get(), how)) != 0) {
       if (errno == EWOULDBLOCK) return {};

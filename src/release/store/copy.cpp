@@ -48,7 +48,8 @@ std::vector<Pushed> copy_archives(Store& source, const std::vector<StoredFile>& 
   if (source.location() == store.location()) throw_error(store.location(), " cannot be copied to itself");
   const Inputs inputs(source.local_paths(archives));
   for (const std::string& path : store.local_paths(archives)) inputs.expect_none_in(path);
-  for (const PushRecord& record : options.records) write_push_record(store, record);
+  const std::vector<StoredFile> listing = options.records.empty() ? std::vector<StoredFile>() : store.list({});
+  for (const PushRecord& record : options.records) write_push_record(store, record, listing);
   std::vector<Pushed> results(archives.size());
   // As in a push, the generic archives go first, so that no GPU code is left beside host code that differs.
   for (const bool generic : {true, false}) {

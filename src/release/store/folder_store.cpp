@@ -29,8 +29,11 @@ class FolderLock : public StoreLock {
  public:
   FolderLock(fs::path path, Reporter& reporter) : path_(std::move(path)) {
     try {
-      file_ = lock_file(path_, LOCK_EX);
-      fchmod(file_.get(), 0666);  // Several users may share the store.
+      // Several users may share the store. So each must be able to open the lock, and none may make it a link to a
+      // file of another's.
+      file_ = lock_file(path_, LOCK_EX, O_NOFOLLOW);
+      struct stat status = {};
+      if (fstat(file_.get(), &status) == 0 && status.st_nlink == 1) fchmod(file_.get(), 0666);
     } catch (const std::system_error& error) {
       if (!has_no_locks(error.code().value())) throw;
       reporter.warn(base::concat(error.what(), "; pushes at the same moment are not kept apart"));

@@ -46,7 +46,7 @@ class Pusher {
     for (const PushItem& item : items_) {
       if (item.result.outcome == Outcome::uploaded) reporter_.advance(static_cast<int64_t>(item.result.bytes), 0);
     }
-    for (const PushRecord& record : options_.records) write_push_record(store_, record);
+    for (const PushRecord& record : options_.records) write_push_record(store_, record, listing_);
     // Upload the generic archives first, because another job may be pushing the same ones right now. If the two turn
     // out to differ, none of our GPU code must be left beside that job's host code.
     for (const bool generic : {true, false}) {

@@ -34,6 +34,16 @@ PushRecord parse_push_record(const std::string& text) {
   return record;
 }
 
+// A damaged record has none, since pushing again is how it is mended.
+Names recorded_archives(Store& store, const std::string& file_name) {
+  const nlohmann::json object = nlohmann::json::parse(store.read(file_name).value_or(""), nullptr, false);
+  Names stems;
+  for (const nlohmann::json& item : member_of(object, "archives")) {
+    if (item.is_string()) stems.push_back(item);
+  }
+  return stems;
+}
+
 }  // namespace
 
 std::string PushRecord::file_name() const {
@@ -58,14 +68,23 @@ PushRecord record_of(const topology::Topology& topology, const topology::BuildSt
   return record;
 }
 
-void write_push_record(WritableStore& store, PushRecord record) {
+void write_push_record(WritableStore& store, PushRecord record, const std::vector<StoredFile>& files) {
+  const std::string file_name = record.file_name();
+  for (const std::string& stem :
+       find_named(files, file_name) != nullptr ? recorded_archives(store, file_name) : Names()) {
+    const auto name = artifact::ArtifactName::parse(stem);
+    const auto is_stored = [&](const char* extension) { return find_named(files, stem + extension) != nullptr; };
+    if (!name || !(is_stored(artifact::kZstdExtension) || is_stored(artifact::kXzExtension))) continue;
+    record.archives.push_back(stem);
+    std::erase(record.absent, name->name);
+  }
   std::ranges::sort(record.archives);
   record.archives.erase(std::ranges::unique(record.archives).begin(), record.archives.end());
   const nlohmann::json object = {{"version", kPushRecordVersion},
                                  {"stage", record.stage},
                                  {"archives", record.archives},
                                  {"absent", record.absent}};
-  store.prepare_text(record.file_name(), object.dump(1) + "\n")->commit(true);
+  store.prepare_text(file_name, object.dump(1) + "\n")->commit(true);
 }
 
 std::vector<PushRecord> read_push_records(Store& store, const std::vector<StoredFile>& files) {

@@ -21,8 +21,9 @@ struct PushRecord {
 PushRecord record_of(const topology::Topology& topology, const topology::BuildStage& stage, const Names& stems,
                      const Names& excluded);
 
-// Write it before the archives, so that readers notice a push that stopped half way.
-void write_push_record(WritableStore& store, PushRecord record);
+// Write it before the archives, so that readers notice a push that stopped half way. It keeps the archives of the
+// record that it replaces if they are among the store's `files`, because a job may push only some of them again.
+void write_push_record(WritableStore& store, PushRecord record, const std::vector<StoredFile>& files);
 // Reads those among the store's `files`.
 std::vector<PushRecord> read_push_records(Store& store, const std::vector<StoredFile>& files);
 

@@ -82,6 +82,7 @@ int make_archive(const FilesetArguments& given) {
 
 // The artifacts go one after the other, so a later one's file replaces an earlier one's.
 int flatten_in_order(const Names& artifacts, const FilesetArguments& given) {
+  release::Inputs(artifacts).expect_outside(given.output);
   for (const std::string& artifact : artifacts) {
     if (given.is_verbose) print_line(artifact);
     if (!fs::is_directory(artifact)) {

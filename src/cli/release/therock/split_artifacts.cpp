@@ -1,12 +1,9 @@
 // `anyccl split_artifacts.py` stands in for the script of kpack that TheRock's CMake calls.
 #include "base/files.hpp"
 #include "cli/release/script_form.hpp"
-#include "release/artifact/fileset.hpp"
 #include "release/artifact/folder.hpp"
-#include "release/artifact/name.hpp"
 #include "release/fatbin/databases.hpp"
 #include "release/fatbin/split.hpp"
-#include "release/files/tree.hpp"
 
 namespace anyccl::cli {
 namespace {
@@ -18,24 +15,7 @@ struct ScriptSplitArguments {
   std::string parent_folder;
 };
 
-// The generic artifact's manifest is the output that TheRock declares to Ninja, so cleaning leaves that folder without
-// one. The split would take it for a folder of the user's, and refuse to replace it.
-void remove_cleaned_result(const release::fatbin::SplitRequest& request) {
-  const std::string group =
-      request.group.empty() ? release::artifact::ArtifactName::of_path(request.artifact).group() : request.group;
-  const fs::path generic = fs::path(request.output) / (group + "_generic");
-  if (group.find('/') != std::string::npos || !fs::is_directory(fs::symlink_status(generic)) ||
-      fs::exists(generic / release::artifact::kManifest))
-    return;
-  const release::Inputs inputs =
-      release::artifact::inputs_of({release::artifact::Fileset::of_unnamed_folder(request.artifact)});
-  inputs.expect_outside(generic);
-  inputs.expect_none_in(generic);
-  release::remove_tree(generic);
-}
-
 void split_as_script(const release::fatbin::SplitRequest& request) {
-  remove_cleaned_result(request);
   const release::fatbin::SplitReport report = split_artifact(request);
   if (!report.absent_targets.empty())
     print_warning(request.artifact + " has no code for " + base::join(report.absent_targets, " or "));
