@@ -28,6 +28,21 @@ def test_a_machine_that_breaks_gets_nobody_blamed(case, status):
     assert "the machine has probably broken" in notes(report)
 
 
+@pytest.mark.parametrize("last_sound_run", [4, 7, 10, 13])
+def test_a_machine_that_breaks_under_a_flaky_test(case, last_sound_run):
+    report = case.run(f"[ {RUN} -le {last_sound_run} ] && [ $n -lt 41 ]", "--flaky", status=3)
+    assert (report["verdict"], report["confidence"]) == ("undecided", 0)
+    assert "the machine has probably broken" in notes(report)
+
+
+def test_a_search_on_a_broken_machine_is_never_resumed(case):
+    script = f"[ -e mended ] || [ {RUN} -le 2 ] || exit 1; [ $n -lt 41 ]"
+    case.run(script, status=3)
+    (case.folder / "mended").touch()
+    report = case.run(script, "--max-runs=99")
+    assert (report["culprit"], report["runs"]) == (case.commits[41], 10)
+
+
 def test_one_run_that_is_killed_does_not_mislead(case):
     report = case.run(f"[ {RUN} != 3 ] || kill -KILL $$; [ $n -lt 50 ]")
     assert report["culprit"] == case.commits[50]
@@ -51,11 +66,32 @@ def test_a_stretch_that_fails_in_another_way(case):
     assert case.run(script.format(33), "--pattern=^")["culprit"] == case.commits[28]
 
 
-def test_another_message_with_the_same_status_is_named(case):
-    script = 'fail() { echo "$1 after $n ms"; exit 1; }; [ $n -lt 50 ] || fail wrong; '
-    assert case.run(script + "true")["notes"] == []
-    report = case.run(script + "[ $n -lt 28 ] || [ $n -gt 36 ] || fail 'no library'")
-    assert "ends with 'no library after 28 ms'" in notes(report)
+FAIL = 'fail() { echo "$1 after $n ms in $(mktemp -u)"; echo FAILED; exit 1; }; [ $n -lt 41 ] || fail wrong; '
+
+
+def test_output_that_only_varies_costs_nothing(case):
+    report = case.run(FAIL + "true")
+    assert (report["culprit"], report["runs"], report["notes"]) == (case.commits[41], 10, [])
+
+
+def test_the_search_looks_beyond_another_message_with_the_same_status(case):
+    report = case.run(FAIL + "[ $n -lt 28 ] || [ $n -gt 35 ] || fail 'compile error'")
+    assert report["culprit"] == case.commits[41]
+    assert "probably for another reason" in notes(report)
+    assert "has 'compile error after 28 ms" in notes(report)
+
+
+def test_another_message_that_reaches_the_usual_one_is_named(case):
+    report = case.run(FAIL + "[ $n -lt 28 ] || fail 'compile error'")
+    assert report["culprit"] == case.commits[28]
+    assert "two different faults" in notes(report)
+    assert "has 'wrong after 64 ms" in notes(report)
+
+
+def test_a_fix_is_found_beyond_another_message(case):
+    script = "[ $n -ge 20 ] || { echo wrong; exit 1; }; [ $n -lt 28 ] || [ $n -gt 35 ] || { echo other; exit 1; }"
+    report = case.run(script, "--find-fix", "--bad", case.commits[0], "--good", case.commits[64])
+    assert report["culprit"] == case.commits[20]
 
 
 def test_a_culprit_that_cannot_be_run_again_says_so(case):
@@ -75,7 +111,7 @@ def steps(case, report):
 
 def test_one_step_explains_the_ends(case):
     report = measure(case, "100 + 20 * (n >= 20)")
-    assert (report["share"], report["at_old_end"], report["at_new_end"], report["notes"]) == (1, 100, 120, [])
+    assert (report["share"], report["at_old_end"], report["at_new_end"], len(report["notes"])) == (1, 100, 120, 1)
     assert "That is 100% of the difference between the ends" in case.bisect("log").stdout
 
 
@@ -90,6 +126,18 @@ def test_a_step_that_was_reverted_is_not_the_culprit(case):
     report = measure(case, "100 + 100 * (n >= 10 && n < 40) + 10 * (n >= 50)")
     assert report["culprit"] == case.commits[50]
     assert steps(case, report) == [(10, 10, 40), (40, -10, None), (50, 1, None)]
+
+
+def test_a_span_that_could_hide_a_revert_is_named(case):
+    report = measure(case, "100 + 20 * (n >= 28 && n < 36 || n >= 41)")
+    assert f"none from {case.commits[33][:10]} to {case.commits[63][:10]}" in notes(report)
+    assert measure(case, "100 + 20 * (n >= 63)")["notes"] == []
+
+
+def test_a_share_that_is_lost_in_its_margin_is_left_out(case):
+    report = measure(case, f"1000 + 200 * (n >= 41) + {RUN} * {RUN} * 37 % 61 - 190 * ({RUN} > 6)")
+    assert (report["culprit"], report["share"]) == (case.commits[41], None)
+    assert "of the difference" not in case.bisect("log").stdout
 
 
 def test_a_drift(case):

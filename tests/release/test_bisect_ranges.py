@@ -123,6 +123,57 @@ def test_a_script_for_git_bisect_run(tmp_path, monkeypatch, command):
 
 
 @pytest.fixture
+def clone(tmp_path):
+    case = Case(tmp_path, 8)
+    case.repository.check_out()
+    return case.repository
+
+
+def search_checkouts(clone, *command, flags=()):
+    arguments = ["--good=HEAD~8", "--checkout", "--json", *flags, "--", *command]
+    return json.loads(anyccl("bisect", "run", *arguments, cwd=clone.folder).stdout)["subject"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["ci/t.sh"],
+        ["{}/ci/t.sh"],
+        ["env", "A=1", "timeout", "60", "sh", "-e", "ci/t.sh"],
+        ["sh", "-c", "true && './ci/t.sh'"],
+        ["sh", "-ec", "cd ci; ./t.sh"],
+    ],
+)
+def test_a_script_that_the_commit_lacks_runs_in_the_checkout(clone, command):
+    script = b'#!/bin/sh\ncd "$(dirname "$0")/.."; n=$(cat number); git reset -q --hard; [ $n -lt %d ]'
+    command = [word.format(clone.folder) for word in command]
+    # The second search must not run the copy that the first has made.
+    for first_bad in (3, 5):
+        write_tree(clone.folder, {"ci/t.sh": Program(script % first_bad), "number": b"edited"})
+        assert search_checkouts(clone, *command) == f"Change {first_bad + 1}"
+        assert (clone.folder / "number").read_text() == "edited"
+
+
+def test_what_the_user_has_built_stays_out_of_the_checkout(clone):
+    script = b'#!/bin/sh\n[ ! -e "$1" ] || exit 255; [ $(cat number) -lt 3 ]'
+    write_tree(clone.folder, {"v.sh": Program(script), "build/prog": tool(8)})
+    assert search_checkouts(clone, "./v.sh", "build/prog") == "Change 4"
+
+
+def test_the_checkout_has_the_tags_and_branches(clone):
+    clone.git("-c", "user.name=Tester", "-c", "user.email=tester@example.test", "tag", "-m", "One", "v1", "HEAD~8")
+    script = "git describe && git rev-parse --verify main || exit 255; [ $(cat number) -lt 3 ]"
+    assert search_checkouts(clone, "sh", "-c", script) == "Change 4"
+
+
+def test_fresh_empties_the_checkout(clone):
+    test = "[ $(cat number) -lt 3 ]"
+    search_checkouts(clone, "sh", "-c", f"touch made; {test}")
+    assert search_checkouts(clone, "sh", "-c", f"[ -e made ] && {test}") == "Change 4"
+    assert search_checkouts(clone, "sh", "-c", f"[ ! -e made ] && {test}", flags=["--fresh"]) == "Change 4"
+
+
+@pytest.fixture
 def bumped(tmp_path):
     """The super-project's builds are whole; the submodule's hold only its own artifact."""
     case = Case(tmp_path, 0)

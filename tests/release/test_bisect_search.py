@@ -367,6 +367,7 @@ def test_versions(tmp_path):
         (["--base=no/folder"], 1, "has no build"),
         (["--path=nowhere"], 1, "no commit of the range changes nowhere"),
         (["--good=2026-02-30"], 1, "there is no day 2026-02-30"),
+        (["--good=2026-01-10 25:99"], 1, "there is no time 25:99"),
         (["--good=2020-01-01"], 1, "has no commit as old as 2020-01-01"),
     ],
 )

@@ -39,11 +39,41 @@ std::multimap<size_t, const TestResult*> runs_that(const Level& level, TestResul
   return runs;
 }
 
-// Words with a digit in them are left out, because times, addresses and the paths of builds differ from run to run.
-std::string wording_of(std::string line) {
-  static const Regex varying(R"(\S*\d\S*|\s+)");
-  varying.replace_in(line, "");
-  return line;
+// Quotes the last line in which each of two outputs differs from the other.
+std::string contrast(const Level& level, size_t position, const TestResult& own, size_t end, const TestResult& at_end) {
+  Names first = base::split(own.last_lines, '\n');
+  Names second = base::split(at_end.last_lines, '\n');
+  while (!first.empty() && !second.empty() && wording_of(first.back()) == wording_of(second.back())) {
+    first.pop_back();
+    second.pop_back();
+  }
+  const auto quote = [](const Names& lines) {
+    return lines.empty() ? std::string("nothing") : concat("'", lines.back(), "'");
+  };
+  return concat("near the end of its output, ", id_at(level, position), " has ", quote(first), " where ",
+                id_at(level, end), " has ", quote(second), ".");
+}
+
+// The search does not look where the measurements on both sides agree, so a revert can hide there.
+Names note_on_untested_span(const Level& level, size_t culprit) {
+  std::set<size_t> measured = {culprit};
+  for (const auto& [position, result] : runs_that(level, TestResult::Outcome::measured)) {
+    if (position > culprit) measured.insert(position);
+  }
+  size_t previous = culprit;
+  size_t first = 0;
+  size_t longest = 0;
+  for (const size_t position : measured) {
+    if (position > previous + 1 + longest) {
+      first = previous + 1;
+      longest = position - first;
+    }
+    previous = position;
+  }
+  if (longest < 2) return {};
+  return {concat("Not all later commits were measured, and none from ", id_at(level, first), " to ",
+                 id_at(level, first + longest - 1),
+                 ". If the step was reverted and came back, a later commit is to blame.")};
 }
 
 std::string describe_step(const Level& level, const std::vector<Step>& steps, const Step& step) {
@@ -59,6 +89,12 @@ std::string describe_step(const Level& level, const std::vector<Step>& steps, co
 }
 
 }  // namespace
+
+std::string wording_of(std::string output) {
+  static const Regex varying(R"(\S*(?:\d|/|tmp)\S*|\b[a-f]{7,}\b|\s+)");
+  varying.replace_in(output, "");
+  return output;
+}
 
 std::string note_on_contradictions(const Level& level) {
   const auto passes = runs_that(level, TestResult::Outcome::passed);
@@ -90,7 +126,7 @@ Names notes_on_failures(const BisectSettings& settings, const Level& level, cons
   for (const auto& [position, result] : failures) {
     if (position != end) continue;
     usual.insert(result->detail);
-    usual_wordings.insert(wording_of(result->last_line));
+    usual_wordings.insert(wording_of(result->last_lines));
   }
   const TestResult& at_end = *failures.find(end)->second;
   std::map<std::string, std::set<size_t>> others;
@@ -103,12 +139,26 @@ Names notes_on_failures(const BisectSettings& settings, const Level& level, cons
   }
   bool is_in_doubt = !others.empty() && answer.verdict != Answer::Verdict::culprit;
   if (answer.has_seen_change) {
-    const auto beside = failures.find(finds_fix ? answer.candidates.front() - 1 : answer.candidates.back());
-    if (beside != failures.end() && !usual_wordings.contains(wording_of(beside->second->last_line))) {
-      notes.push_back(concat("These may be two different faults: the output of ", id_at(level, beside->first),
-                             " ends with '", beside->second->last_line, "', but that of ", id_at(level, end), " with '",
-                             at_end.last_line, "'."));
+    const size_t beside = finds_fix ? answer.candidates.front() - 1 : answer.candidates.back();
+    std::map<size_t, const TestResult*> reworded;
+    for (const auto& [position, result] : failures) {
+      if (usual.contains(result->detail)) reworded[position] = result;
+    }
+    for (const auto& [position, result] : failures) {
+      if (usual_wordings.contains(wording_of(result->last_lines))) reworded.erase(position);
+    }
+    if (reworded.contains(beside)) {
+      notes.push_back("These may be two different faults: " + contrast(level, beside, *reworded[beside], end, at_end));
       is_in_doubt = true;
+    }
+    std::set<size_t> set_aside;
+    for (const auto& [position, result] : reworded) {
+      if (!passes.contains(position) && (finds_fix ? position > beside : position < beside)) set_aside.insert(position);
+    }
+    if (!set_aside.empty() && !answer.before) {
+      const size_t example = *set_aside.begin();
+      notes.push_back(concat("The test also failed on ", ids_at(level, set_aside), ", probably for another reason: ",
+                             contrast(level, example, *reworded[example], end, at_end)));
     }
   }
   if (is_in_doubt) notes.emplace_back("--pattern REGEX says which failures count; with --pattern '^', all do.");
@@ -129,12 +179,14 @@ Names notes_on_metric(const Level& level, const Answer& answer) {
   }
   if (answer.is_drift) {
     notes.emplace_back("Most of the difference is a gradual drift, or lies in steps that are too small to locate.");
-  } else if (answer.has_seen_change && !answer.steps.empty() &&
+  } else if (answer.has_seen_change && !answer.steps.empty() && margin <= 1 &&
              std::abs(1 - explained) > std::max(kShareLeftOver, margin)) {
     notes.push_back(fmt::format(
         "{} for {:.0f}% of the difference between the ends. The rest is a drift, or lies in steps that were not found.",
         answer.steps.size() > 1 ? "These steps account" : "This step accounts", 100 * explained));
   }
+  if (answer.has_seen_change && !answer.steps.empty())
+    add_new(notes, note_on_untested_span(level, answer.candidates.back()));
   return notes;
 }
 

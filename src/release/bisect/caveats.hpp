@@ -5,6 +5,8 @@
 
 namespace anyccl::release::bisect {
 
+// Returns the output without the words that differ from run to run, such as times, hashes and temporary paths.
+std::string wording_of(std::string output);
 // Names the commits that gave both outcomes, in a test that was taken to be repeatable.
 std::string note_on_contradictions(const Level& level);
 // Names failures that differ from the failing end's, and a culprit that could not be run again.

@@ -19,6 +19,51 @@ std::unique_ptr<SearchStrategy> strategy_for(const BisectSettings& settings) {
   return settings.test.is_by_hand() ? plain_search() : checked_search(confidence);
 }
 
+// The failures since the last run that passed, on commits that had passed before.
+struct Streak {
+  size_t failures = 0;
+  double chance = 1;   // That the runs of each commit, in a random order, would end in as many failures.
+  size_t control = 0;  // The position of the latest of these failures.
+};
+
+// Counts only the positions from `first` up to, but not including, `end`.
+Streak streak_in(const std::vector<TestRun>& runs, size_t first, size_t end) {
+  std::map<size_t, double> passes;
+  std::map<size_t, double> results;
+  Streak streak;
+  for (const auto& [position, result] : runs) {
+    if (result.outcome == TestResult::Outcome::passed) {
+      ++passes[position];
+      ++results[position];
+      streak = {};
+    } else if (result.outcome == TestResult::Outcome::failed) {
+      ++results[position];
+      if (!passes.contains(position) || position < first || position >= end) continue;
+      streak = {streak.failures + 1, streak.chance * (1 - passes[position] / results[position]), position};
+    }
+  }
+  return streak;
+}
+
+// The search for a flaky test ignores the order of the runs, so it takes a machine that has broken for a test that
+// nearly always fails. It takes less to withhold its verdict than to stop it early.
+Advice check_machine(Advice advice, const std::vector<TestRun>& runs, std::span<const Availability> commits,
+                     bool finds_fix) {
+  constexpr size_t kFailuresOfSuspectMachine = 3;
+  constexpr size_t kFailuresOfBrokenMachine = 8;
+  constexpr double kChanceToStop = 1e-5;
+  constexpr double kChanceToWithhold = 0.05;
+  // The failing side of a change is expected to fail, so only the other side tells about the machine.
+  const bool blames = !advice.next && advice.belief.kind == Belief::Kind::change;
+  const Streak streak = streak_in(runs, blames && finds_fix ? advice.belief.last : 0,
+                                  blames && !finds_fix ? advice.belief.first : commits.size());
+  if (streak.chance >= (advice.next ? kChanceToStop : kChanceToWithhold)) return advice;
+  if (streak.failures >= kFailuresOfBrokenMachine) return {std::nullopt, {.kind = Belief::Kind::broken}};
+  if (!advice.next && streak.failures >= kFailuresOfSuspectMachine && can_be_tested(commits[streak.control]))
+    advice.next = streak.control;
+  return advice;
+}
+
 }  // namespace
 
 Evidence::Evidence(const BisectSettings& settings, const Level& level)
@@ -79,7 +124,8 @@ void Evidence::take(const TestRun& run) {
   // All failures that match --pattern are of one kind, and so are those that a user reports.
   const std::string failure = settings_.test.pattern.empty() ? "failed " + result.detail : "failed";
   search_->observe({position, result.outcome == measured ? result.value : static_cast<double>(tally.is_sought),
-                    result.outcome == failed ? failure : ""});
+                    result.outcome == failed ? failure : "",
+                    settings_.test.pattern.empty() ? wording_of(result.last_lines) : ""});
 }
 
 void Evidence::catch_up() {
@@ -97,6 +143,9 @@ Advice Evidence::advise() {
     lift_limits();
     advice = search_->advise(commits_);
   }
+  const bool is_flaky = settings_.test.is_flaky || advice.belief.has_turned_flaky;
+  if (is_flaky && !settings_.test.is_by_hand())
+    advice = check_machine(std::move(advice), level_.runs, commits_, settings_.range.finds_fix);
   // As in git, the merge base comes right after the ends, because the range holds no culprit if it fails.
   const bool awaits_merge_base = level_.range.starts_aside && !settings_.test.is_noisy() && tested_.size() == 2 &&
                                  !tallies_.contains(1) && can_be_tested(commits_[1]);
@@ -236,6 +285,10 @@ Answer Evidence::answer() {
     answer.at_old_end = belief.at_old_end;
     answer.at_new_end = belief.at_new_end;
     answer.steps = belief.steps;
+    // A share says nothing if its margin is larger than the whole difference.
+    for (Step& step : answer.steps) {
+      if (step.margin > 1) step.share.reset();
+    }
   }
   if (belief.has_turned_flaky)
     answer.notes.push_back(note_on_contradictions(level_) + " So the search went on as for a flaky test.");

@@ -286,7 +286,7 @@ void Journal::add_output(const std::string& path) { append({{"event", "output"},
 void Journal::descend(const Range& range) { append(range_event(range)); }
 
 void Journal::add_run(const TestRun& run) {
-  const auto& [outcome, value, detail, seconds, log, last_line, warning] = run.result;
+  const auto& [outcome, value, detail, seconds, log, last_lines, warning] = run.result;
   append({{"event", "run"},
           {"position", run.position},
           {"outcome", key_of(outcome)},
@@ -294,7 +294,7 @@ void Journal::add_run(const TestRun& run) {
           {"detail", detail},
           {"seconds", seconds},
           {"log", log},
-          {"last_line", last_line},
+          {"last_line", last_lines},
           {"warning", warning}});
 }
 

@@ -38,7 +38,10 @@ RangeSearch::RangeSearch(const BisectSettings& settings, Journal& journal, const
       needs_source_(test_needs_source(settings)) {
   catalog_.expect_builds();
   for (const std::string& problem : catalog_.missing_components()) throw_error(problem);
-  if (journal.record().is_fresh && level_.builds.empty()) installer_.forget_what_was_built();
+  if (journal.record().is_fresh && level_.builds.empty()) {
+    installer_.forget_what_was_built();
+    if (needs_source_) installer_.erase_checkout();
+  }
   for (size_t position = 0; position < range_.commits.size(); ++position) {
     if (installer_.is_installed(range_.commits[position])) evidence_.mark_local(position);
   }

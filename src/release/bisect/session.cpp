@@ -1,6 +1,7 @@
 #include "release/bisect/session.hpp"
 
 #include "base/files.hpp"
+#include "release/bisect/evidence.hpp"
 #include "release/files/digest.hpp"
 #include "release/files/folders.hpp"
 
@@ -29,6 +30,14 @@ Names changed_programs(const SearchRecord& record, const BisectSettings& setting
   return changed;
 }
 
+// The runs of a machine that has broken are worthless, so no change of the limits resumes such a search.
+bool ended_on_broken_machine(const SearchRecord& record) {
+  if (record.levels.empty()) return false;
+  const Level& level = record.levels.back();
+  return level.answer && level.answer->verdict == Answer::Verdict::undecided &&
+         Evidence(record.settings, level).advise().belief.kind == Belief::Kind::broken;
+}
+
 std::optional<fs::path> nearest_pointer(const fs::path& folder) {
   for (fs::path place = (fs::weakly_canonical(fs::absolute(folder)) / "").parent_path();; place = place.parent_path()) {
     if (fs::exists(pointer_of(place))) return pointer_of(place);
@@ -49,7 +58,8 @@ std::unique_ptr<Journal> open_session(const BisectSettings& settings, const Sess
   const SearchRecord& record = journal->record();
   // A finished search starts over, because what the test reads may have been fixed since, and the old results would
   // mislead.
-  const bool is_over = record.is_finished && record.settings.limits == settings.limits;
+  const bool is_over =
+      (record.is_finished && record.settings.limits == settings.limits) || ended_on_broken_machine(record);
   const bool is_under_way = record.identity == identity && !record.levels.empty() && !is_over;
   const Names changed = is_under_way ? changed_programs(record, settings) : Names();
   if (!changed.empty())

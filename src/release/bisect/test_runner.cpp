@@ -5,7 +5,6 @@
 #include <csignal>
 
 #include "base/files.hpp"
-#include "release/bisect/settings/programs.hpp"
 #include "release/files/folders.hpp"
 #include "release/files/mapped_file.hpp"
 
@@ -26,10 +25,18 @@ bool asks_to_stop(int wait_status) {
   return signal == 0 || signal == SIGHUP || signal == SIGINT || signal == SIGTERM || signal > SIGSYS;
 }
 
-std::string last_line_of(std::string_view output) {
+// The very last line is often a summary that all failures share, so several are kept.
+std::string last_lines_of(std::string_view output) {
+  constexpr size_t kMostLines = 5;
   constexpr size_t kMostBytes = 200;
-  const std::string_view text = base::trim(output);
-  return std::string(base::trim(text.substr(text.find_last_of("\r\n") + 1)).substr(0, kMostBytes));
+  Names lines;
+  std::string_view text = base::trim(output);
+  while (!text.empty() && lines.size() < kMostLines) {
+    const size_t start = text.find_last_of("\r\n") + 1;
+    lines.emplace(lines.begin(), base::trim(text.substr(start)).substr(0, kMostBytes));
+    text = base::trim(text.substr(0, start));
+  }
+  return base::join(lines, "\n");
 }
 
 }  // namespace
@@ -55,7 +62,7 @@ TestResult TestRunner::judge(const ProcessExit& process_exit, std::string_view o
   }
   if (process_exit.is_success()) return {Outcome::passed};
   if (sought_ && !sought_->is_found_in(output)) return {Outcome::spoiled, 0, how + ", without a match of --pattern"};
-  return {.outcome = Outcome::failed, .detail = how, .last_line = last_line_of(output)};
+  return {.outcome = Outcome::failed, .detail = how, .last_lines = last_lines_of(output)};
 }
 
 TestResult TestRunner::run(const Installation& installation, const CommandContext& context, const std::string& name,
@@ -65,7 +72,8 @@ TestResult TestRunner::run(const Installation& installation, const CommandContex
   const std::string& folder = installation.test_folder;
   Variables variables = installation.environment.variables();
   if (!folder.empty()) variables["PWD"] = folder;
-  const Names command = folder.empty() ? settings_.command : command_for_checkout(settings_.command, folder);
+  const Names command =
+      installation.source && !folder.empty() ? installation.source->adopt(settings_.command) : settings_.command;
   ProcessExit process_exit;
   try {
     process_exit = run_logged({command, variables, log, folder, settings_.timeout, context.echo, context.lock});

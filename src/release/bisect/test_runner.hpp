@@ -23,8 +23,8 @@ struct TestResult {
   std::string detail = {};
   double seconds = 0;
   std::string log = {};
-  std::string last_line = {};  // Of the output, if it failed.
-  std::string warning = {};    // See Reading::warning.
+  std::string last_lines = {};  // The end of the output, if it failed.
+  std::string warning = {};     // See Reading::warning.
 };
 
 class TestRunner {

@@ -68,8 +68,14 @@ std::string Installer::name_of(const Commit& commit) const {
   return concat("builds/", repository_, "/", commit.id, "/", variant_);
 }
 
+fs::path Installer::place_of_checkout() const { return bisect_folder() / "sources" / repository_; }
+
 SourceFolder Installer::check_out(const Commit& commit) const {
-  return {git::Repository(range_.repository), commit.id, bisect_folder() / "sources" / repository_, reporter_};
+  return {git::Repository(range_.repository), commit.id, place_of_checkout(), reporter_};
+}
+
+void Installer::erase_checkout() const {
+  if (has_clone()) SourceFolder::erase(place_of_checkout(), reporter_);
 }
 
 void Installer::forget_what_was_built() const {

@@ -38,11 +38,14 @@ class Installer {
   bool is_installed(const Commit& commit) const { return trees_.has(name_of(commit)); }
   // Makes --build and --rebuild run again for each commit of the range.
   void forget_what_was_built() const;
+  // Removes the checkout, with the files that earlier builds and tests have left there.
+  void erase_checkout() const;
 
  private:
   bool has_commands() const { return !settings_.build.empty() || !settings_.rebuild.empty(); }
   bool has_clone() const { return std::filesystem::path(range_.repository).is_absolute(); }
   std::string name_of(const Commit& commit) const;
+  std::filesystem::path place_of_checkout() const;
   SourceFolder check_out(const Commit& commit) const;
   std::string key_of(const InstallPlan& install_plan);
   void assemble(const InstallPlan& install_plan, const std::filesystem::path& prefix, bool will_be_changed);

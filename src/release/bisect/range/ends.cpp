@@ -23,6 +23,8 @@ std::time_t moment_of(const std::string& date, bool is_newer) {
   const std::optional<std::time_t> midnight = parse_date(day);
   if (!midnight || !date_text(*midnight).starts_with(day)) throw_error("there is no day ", day);
   if (date == day) return *midnight + (is_newer ? kDay - 1 : 0);
+  static const Regex valid(R"(^[T ](?:[01]\d|2[0-3])(?::[0-5]\d){1,2}(?:Z| ?[-+](?:0\d|1[0-4]):?[0-5]\d)?$)");
+  if (!valid.is_found_in(date.substr(day.size()))) throw_error("there is no time ", date.substr(day.size() + 1));
   return parse_date(base::replace_all(date, "T", " ")).value_or(*midnight);
 }
 

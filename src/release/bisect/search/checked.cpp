@@ -8,6 +8,9 @@
 // At the end, both sides of the change are run again. The passing side comes first, so that its pass lies between two
 // failures of the other side, which no single outage of the machine can bring about.
 //
+// Output varies for many reasons, so a failure with other words than the failing end's still counts. But if the culprit
+// has such words in both its runs, the far edge of that stretch is searched for. A pass there sets the stretch aside.
+//
 // If a commit gives both outcomes, the results contradict each other. The passing end then serves as a control. If it
 // keeps failing too, the machine has broken and the search stops. Otherwise all runs go to the search for a flaky test.
 #include <algorithm>
@@ -31,6 +34,7 @@ struct Results {
   size_t runs = 0;
   size_t passes = 0;
   std::multiset<std::string> failures;
+  std::set<std::string> wordings;
   double value = 0;  // That of its passes, if it has any.
 };
 
@@ -68,8 +72,10 @@ class CheckedSearch : public SearchStrategy {
     // Leave out the commits that fail in another way, and find the change among the rest.
     const std::unique_ptr<SearchStrategy> usual = plain_search();
     std::set<size_t> unusual;
+    const size_t last_pass = last_pass_before_failing_end(results);
     for (const auto& [position, each] : results) {
-      if (each.passes == 0 && usual_failures(each, results) == 0) {
+      const bool is_set_aside = position < last_pass && has_other_words(each, results);
+      if (each.passes == 0 && (usual_failures(each, results) == 0 || is_set_aside)) {
         unusual.insert(position);
       } else {
         usual->observe({position, each.value});
@@ -91,6 +97,7 @@ class CheckedSearch : public SearchStrategy {
       const size_t alike = each.passes > 0 ? each.passes : each.runs;
       if (!advice.next && alike < 2 && can_be_tested(commits[position])) advice.next = position;
     }
+    if (!advice.next && unusual.empty()) advice.next = look_beyond(to_repeat.back(), results, commits);
     return advice;
   }
 
@@ -113,6 +120,7 @@ class CheckedSearch : public SearchStrategy {
         ++each.passes;
       } else {
         each.failures.insert(run.failure);
+        each.wordings.insert(run.wording);
       }
     }
     return results;
@@ -128,6 +136,34 @@ class CheckedSearch : public SearchStrategy {
     const std::multiset<std::string>& usual = end_of(results, true).second.failures;
     return static_cast<size_t>(
         std::ranges::count_if(each.failures, [&](const std::string& failure) { return usual.contains(failure); }));
+  }
+
+  bool has_other_words(const Results& each, const std::map<size_t, Results>& results) const {
+    const std::set<std::string>& usual = end_of(results, true).second.wordings;
+    return std::ranges::none_of(each.wordings, [&](const std::string& wording) { return usual.contains(wording); });
+  }
+
+  // Returns 0 in a search for a fix, which takes the pass nearest to the failing end in any case.
+  static size_t last_pass_before_failing_end(const std::map<size_t, Results>& results) {
+    size_t last = 0;
+    for (const auto& [position, each] : results) {
+      if (each.passes > 0 && each.value == 0) last = position;
+    }
+    return last;
+  }
+
+  // Halves the span between the failures with other words, from `start` on, and the first with the usual ones.
+  std::optional<size_t> look_beyond(size_t start, const std::map<size_t, Results>& results, Commits commits) const {
+    if (results.at(start).wordings.size() != 1) return std::nullopt;
+    const bool goes_up = start < end_of(results, true).first;
+    auto edge = results.find(start);
+    while (has_other_words(edge->second, results)) {
+      const auto next = goes_up ? std::next(edge) : std::prev(edge);
+      if (!has_other_words(next->second, results))
+        return halfway(commits, std::min(edge->first, next->first), std::max(edge->first, next->first));
+      edge = next;
+    }
+    return std::nullopt;
   }
 
   // One failure of another kind, such as a kill for lack of memory, does not contradict a pass.

@@ -28,6 +28,8 @@ struct Observation {
   double value = 0;
   // Empty unless the run failed. Runs that failed in the same way have the same text.
   std::string failure = {};
+  // The end of a failure's output, without what varies from run to run.
+  std::string wording = {};
 };
 
 // A step in a measurement, at one of the positions from `first` to `last`.

@@ -18,16 +18,63 @@ bool begins_with(const fs::path& path, std::string_view start) {
   return std::ifstream(path).read(found.data(), std::ssize(found)) && found == start;
 }
 
+bool is_interpreter(const std::string& word) {
+  static const Regex interpreter(R"((?:^|/)(?:(?:ba|da|k|z)?sh|bats|python[\d.]*|pytest|perl|ruby|node|source|\.)$)");
+  return interpreter.is_found_in(word);
+}
+
 // Only files that look like programs count, because the command may write any other file itself. `before` is the
 // preceding word of the command, not counting options.
 bool is_program(const fs::path& path, const std::string& before) {
-  static const Regex interpreter(R"((?:^|/)(?:(?:ba|da|k|z)?sh|bats|python[\d.]*|pytest|perl|ruby|node|source|\.)$)");
   static const Regex source(R"(\.(?:sh|bash|bats|py|pl|cmake|c|cc|cpp|cu|hip)$)");
   std::error_code unreadable;
   if (!fs::is_regular_file(path, unreadable) || access(path.c_str(), R_OK) != 0) return false;
-  return access(path.c_str(), X_OK) == 0 || source.is_found_in(path.string()) || interpreter.is_found_in(before) ||
+  return access(path.c_str(), X_OK) == 0 || source.is_found_in(path.string()) || is_interpreter(before) ||
          begins_with(path, "#!");
 }
+
+// Follows the words of a command, and collects the scripts that stand in the place of a program.
+class ScriptFinder {
+ public:
+  void take(const std::string& word) {
+    static const Regex separator(R"(^[;&|()`\n]$)");
+    // These words may come before the program: keywords, wrappers, their options and numbers, and assignments.
+    static const Regex prelude(R"(^(?:if|then|elif|else|while|until|do|!|\{|exec|time|pipefail|-.*|[\d.]+[smh]?|\w+=.*)"
+                               R"(|(?:.*/)?(?:env|timeout|nice|nohup|stdbuf|taskset|numactl|mpirun|mpiexec|srun))$)");
+    if (separator.is_found_in(word)) {
+      awaits_program_ = true;
+      before_.clear();
+    } else if (before_ == "cd") {
+      folder_ /= word;
+      before_.clear();
+    } else if (awaits_program_ && is_interpreter(word)) {
+      before_ = word;
+    } else if (awaits_program_ && !prelude.is_found_in(word)) {
+      // A program without a slash is looked up in PATH.
+      if (!before_.empty() || word.find('/') != std::string::npos) add(word);
+      awaits_program_ = false;
+      before_ = word == "cd" ? word : "";
+    }
+  }
+
+  bool awaits_program() const { return awaits_program_; }
+  const Names& scripts() const { return scripts_; }
+
+ private:
+  // A subshell may have undone a cd, so the word is also tried on its own.
+  void add(const std::string& word) {
+    for (const fs::path& path : {folder_ / word, fs::path(word)}) {
+      if (!is_program(path, before_) || is_binary(path)) continue;
+      scripts_.push_back(path.string());
+      return;
+    }
+  }
+
+  bool awaits_program_ = true;
+  std::string before_;  // The interpreter, or the cd, that the next word belongs to.
+  fs::path folder_;
+  Names scripts_;
+};
 
 }  // namespace
 
@@ -75,14 +122,22 @@ bool test_needs_source(const BisectSettings& settings) {
       texts, [](const std::string& text) { return text.find("ANYCCL_BISECT_SOURCE") != std::string::npos; });
 }
 
-Names command_for_checkout(Names command, const fs::path& checkout) {
-  const Programs programs = programs_named_in(command);
-  for (std::string& word : command) {
-    const bool is_looked_up = &word == command.data() && word.find('/') == std::string::npos;
-    if (!is_looked_up && programs.contains(fs::path(word).lexically_normal()) && !fs::exists(checkout / word))
-      word = fs::absolute(word);
+Names scripts_run_by(const Names& command) {
+  static const Regex shell_option(R"(^-[a-z]*c$)");
+  static const Regex shell_token(R"(([;&|()`\n]|(?:'[^']*'|"[^"]*"|[^\s;&|()`<>'"])+))");
+  ScriptFinder finder;
+  bool is_shell_text = false;
+  for (const std::string& argument : command) {
+    if (is_shell_text) {
+      finder.take(";");
+      for (const std::string& token : shell_token.captures_in(argument))
+        finder.take(base::replace_all(base::replace_all(token, "'", ""), "\"", ""));
+    } else {
+      finder.take(argument);
+    }
+    is_shell_text = finder.awaits_program() && shell_option.is_found_in(argument);
   }
-  return command;
+  return finder.scripts();
 }
 
 }  // namespace anyccl::release::bisect

@@ -19,8 +19,8 @@ bool is_binary(const std::filesystem::path& path);
 // Returns whether the test gets a checkout of each commit, which is costly in a large repository. It does if the search
 // needs one anyway, or if the command or one of its scripts mentions the variable that names the checkout.
 bool test_needs_source(const BisectSettings& settings);
-// Returns the command as it must be to start in `checkout`. Programs that only the working folder has, such as a script
-// that was never committed, get absolute paths.
-Names command_for_checkout(Names command, const std::filesystem::path& checkout);
+// Returns the paths of the existing scripts that a command runs, as it spells them. Binaries and the arguments of a
+// program are left out, because they may be what the user has built from another commit.
+Names scripts_run_by(const Names& command);
 
 }  // namespace anyccl::release::bisect
