@@ -14,9 +14,12 @@ EXEC = [sys.executable, "-m", "anyccl", "exec", "--"]
 # These tests of PyTorch's look for Gloo's own words in an error's message.
 COMPARE_GLOOS_WORDING = {
     "test_barrier_timeout_full_group",
+    "test_barrier_timeout_group",
+    "test_monitored_barrier_failure_order",
     "test_monitored_barrier_gloo",
     "test_monitored_barrier_gloo_rank_0_timeout",
     "test_monitored_barrier_gloo_subgroup",
+    "test_monitored_barrier_wait_all_ranks",
 }
 
 
