@@ -269,6 +269,11 @@ def calls_of(group: Any, device: torch.device) -> GroupCalls | None:
     return calls if isinstance(calls, GroupCalls) else None
 
 
+def is_ours(group: Any) -> bool:
+    """Says whether anyccl makes the group's calls on any type of device."""
+    return any(calls_of(group, torch.device(device)) is not None for device in ("cpu", "cuda"))
+
+
 def runner_of(function: str, group: Any, device: torch.device) -> HostRunner | GpuRunner:
     """The group may be None for the default one. This raises unless it is one of ours."""
     calls = calls_of(dist.group.WORLD if group is None else group, device)

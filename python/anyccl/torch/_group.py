@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import Store
 
-from anyccl.torch._calls import NAME, GroupCalls, calls_of, connect
+from anyccl.torch._calls import NAME, GroupCalls, connect, is_ours
 from anyccl.torch._collectives import Tensors
 from anyccl.torch._messages import Message
 from anyccl.torch._observers import announce_to_graphs, may_be_observed, observe
@@ -55,7 +55,7 @@ class _IncludesNativeGroups(_Metaclass):  # type: ignore[misc]
     def __instancecheck__(cls, group: object) -> bool:
         if cls is not ProcessGroupAnyccl:
             return bool(super().__instancecheck__(group))
-        return any(calls_of(group, torch.device(device)) is not None for device in ("cpu", "cuda"))
+        return is_ours(group)
 
 
 class ProcessGroupAnyccl(GroupCalls, _ProcessGroup, metaclass=_IncludesNativeGroups):  # type: ignore[misc]

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from anyccl.torch._calls import NAME, GroupCalls, calls_of
+from anyccl.torch._calls import NAME, GroupCalls, calls_of, is_ours
 
 _CPU = torch.device("cpu")
 
@@ -42,14 +42,10 @@ def _wrap(name: str, wrapper: Callable[..., Any], homes: Sequence[Any] = (distri
             setattr(home, name, wrapped)
 
 
-def _is_ours(group: Any) -> bool:
-    return any(calls_of(group, torch.device(device)) for device in ("cpu", "cuda"))
-
-
 def _backend_name(original: Callable[..., Any], group: Any) -> Any:
     """PyTorch 2.11 calls every back end but its own "custom"."""
     name = original(group)
-    return NAME if name == "custom" and _is_ours(group) else name
+    return NAME if name == "custom" and is_ours(group) else name
 
 
 def _split_source(original: Callable[..., Any], *given: Any, **named: Any) -> Any:
@@ -70,7 +66,7 @@ def _announce_batch(original: Callable[..., Any], operations: Any) -> Any:
 def _set_timeout(original: Callable[..., Any], timeout: timedelta, group: Any = None) -> None:
     """PyTorch 2.11 changes only the timeouts of Gloo and NCCL."""
     target: Any = group or dist.group.WORLD
-    if _is_ours(target):
+    if is_ours(target):
         target.set_timeout(timeout)
     else:
         original(timeout, group)
