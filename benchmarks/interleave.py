@@ -28,19 +28,30 @@ def pin(comm: anyccl.Communicator) -> None:
 
 
 def compare(
-    comm: anyccl.Communicator, ours: Callable[[], object], theirs: Callable[[], object], rounds: int
+    comm: anyccl.Communicator,
+    ours: Callable[[], object],
+    theirs: Callable[[], object],
+    rounds: int,
+    finish: Callable[[], object] = lambda: None,
 ) -> Comparison:
-    """Returns medians over the rounds. A round's time is the slowest rank's mean over a batch of calls."""
+    """Returns medians over the rounds. A round's time is the slowest rank's mean over a batch of calls.
+
+    `finish` waits for calls that were only queued.
+    """
 
     def seconds_each(call: Callable[[], object], batch: int) -> float:
         comm.barrier()
         start = time.perf_counter()
         for _ in range(batch):
             call()
+        finish()
         return float(comm.all_reduce(np.array((time.perf_counter() - start) / batch), "max"))
 
     def batch_for(call: Callable[[], object]) -> int:
-        return max(int(BATCH_SECONDS / min(seconds_each(call, 2) for _ in range(3))), 1)
+        batch = 2
+        for _ in range(4):
+            batch = max(int(BATCH_SECONDS / seconds_each(call, batch)), 1)
+        return batch
 
     batches = batch_for(ours), batch_for(theirs)
     times = [(seconds_each(ours, batches[0]), seconds_each(theirs, batches[1])) for _ in range(rounds)]

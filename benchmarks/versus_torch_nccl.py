@@ -1,7 +1,7 @@
 """Times what a PyTorch program gets on GPUs from "anyccl", beside "nccl" and PyTorch's symmetric-memory kernels.
 
-Each process is a rank, and runs in bfloat16. Every contender is replayed from a graph, in turn with the others, and its
-result is checked. Ranks that share a GPU need MPS, which scripts/with-mps starts.
+Each process is a rank, and runs in bfloat16. Contenders take turns, and their results are checked. All parts but
+`eager` replay them from graphs. Ranks that share a GPU need MPS, which scripts/with-mps starts.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 import torch.distributed._symmetric_memory as symmetric_memory
-from interleave import name_size
+from interleave import compare, name_size, report
 from torch import Tensor
 from torch.nn import functional
 
@@ -140,6 +140,21 @@ def fixed_bits() -> None:
     race("Decode step with fixed bits", dict(ways), tolerance=0.05)
 
 
+def eager() -> None:
+    """Times calls that are not in a graph. A batch ends when the GPU has finished it."""
+    comm, groups = anyccl.init(), (new_group("anyccl"), new_group("nccl"))
+    for size in (8 << 10, 128 << 10):
+        data = torch.randint(16, (size // 2,), generator=torch.Generator("cuda").manual_seed(0)).bfloat16()
+        # Repeated sums in place soon overflow, but that slows neither library down.
+        ours, theirs = (partial(dist.all_reduce, data.clone(), group=group) for group in groups)
+        result = compare(comm, ours, theirs, ROUNDS, torch.cuda.synchronize)
+        for group in groups:
+            tensor = data * (comm.rank % 2)
+            dist.all_reduce(tensor, group=group)
+            assert torch.equal(tensor, data * (comm.size // 2))
+        report(comm, f"Eager, {name_size(size)}, {comm.size} ranks", result)
+
+
 def pool() -> None:
     """Our tensors come from the pool, and PyTorch's from its symmetric allocator."""
     nccl, ours = new_group("nccl"), new_group("anyccl")
@@ -175,7 +190,7 @@ def pool() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (decode, unchanged, fixed_bits, pool)}
+    parts = {part.__name__: part for part in (decode, unchanged, fixed_bits, eager, pool)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     chosen = parser.parse_args().parts

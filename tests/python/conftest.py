@@ -25,7 +25,7 @@ def compile_adapter():
 
 @pytest.fixture(autouse=True)
 def _adapter_is_compiled(request):
-    if request.path.name.startswith("test_torch"):
+    if request.path.name.startswith(("test_torch", "test_real_gpu")):
         compile_adapter()
 
 

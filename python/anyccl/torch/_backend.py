@@ -1,6 +1,5 @@
 """The Python half of the native back end, which adapter/adapter.cpp calls."""
 
-import os
 from collections.abc import Sequence
 from datetime import timedelta
 from types import ModuleType
@@ -14,7 +13,7 @@ from anyccl import _native
 from anyccl.torch import _adapter
 from anyccl.torch._calls import NAME, GroupCalls, connect
 from anyccl.torch._communicators import GroupCommunicators
-from anyccl.torch._group import ProcessGroupAnyccl, usable_devices
+from anyccl.torch._group import ProcessGroupAnyccl
 from anyccl.torch._host import PostedWork
 from anyccl.torch._messages import MessageWork
 from anyccl.torch._patches import patch_pytorch
@@ -27,10 +26,8 @@ _SHRINK_ABORT = 1  # PyTorch's flag for ending the calls that are under way.
 
 def create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     """PyTorch calls this for each group that asks for "anyccl"."""
-    # The adapter has never run on a GPU, and so it serves GPU tensors only on request.
-    wanted = "cuda" not in usable_devices() or os.environ.get(_adapter.SWITCH)
     # At that level PyTorch wraps a back end, and the wrapper passes on neither timeouts nor the group's end.
-    adapter = _adapter.load() if wanted and get_debug_level() != DebugLevel.DETAIL else None
+    adapter = _adapter.load() if get_debug_level() != DebugLevel.DETAIL else None
     if adapter is None:
         return ProcessGroupAnyccl(store, rank, size, timeout)
     return native_backend(adapter, NAME, connect(store, rank, size, timeout))
