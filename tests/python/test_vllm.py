@@ -4,6 +4,7 @@ A rank takes many seconds to import vLLM, so each job makes several checks.
 """
 
 import os
+from unittest import mock
 
 import pytest
 
@@ -64,8 +65,6 @@ def check_that_a_group_stays_with_vllm(group):
 
 def check_the_class_for_gpus(group):
     """vLLM's class for GPUs also accepts the CPU, on which it turns its own libraries off."""
-    from unittest import mock
-
     from vllm.distributed.device_communicators.cuda_communicator import CudaCommunicator
     from vllm.platforms import current_platform
 
@@ -99,9 +98,12 @@ def test_collectives(tmp_path, monkeypatch):
             os.environ["ANYCCL_HOST_ID"] = str(group.rank // 2)
             check_that_a_group_stays_with_vllm(new_group("dp"))
 
-            get_current_vllm_config().parallel_config.enable_elastic_ep = True
-            with pytest.raises(anyccl.UnsupportedError, match="unset ANYCCL_VLLM"):
-                new_group("ep")
+            for option in ("enable_elastic_ep", "enable_fault_tolerance"):
+                with (
+                    mock.patch.object(get_current_vllm_config().parallel_config, option, True),
+                    pytest.raises(anyccl.UnsupportedError, match="unset ANYCCL_VLLM"),
+                ):
+                    new_group("ep")
 
             with pytest.raises(anyccl.MismatchError, match="ranks disagree") as mismatch:
                 group.all_reduce(torch.ones(4 + (group.rank == 2)))

@@ -14,6 +14,10 @@ import anyccl
 from anyccl.vllm._collectives import communicators
 
 _SWITCH = "ANYCCL_VLLM"
+_REFUSED_OPTIONS = {
+    "enable_elastic_ep": "vLLM's elastic expert parallelism accepts only vLLM's own communicator",
+    "enable_fault_tolerance": "vLLM's fault tolerance does not rebuild a communicator of anyccl's after a fault",
+}
 
 
 def install() -> None:
@@ -35,8 +39,7 @@ def install() -> None:
 
 def _name_of_communicator() -> str:
     config = get_current_vllm_config_or_none()
-    if config is not None and config.parallel_config.enable_elastic_ep:
-        raise anyccl.UnsupportedError(
-            f"vLLM's elastic expert parallelism accepts only vLLM's own communicator; unset {_SWITCH} to use it"
-        )
+    for option, reason in _REFUSED_OPTIONS.items():
+        if config is not None and getattr(config.parallel_config, option):
+            raise anyccl.UnsupportedError(f"{reason}; unset {_SWITCH} to use it")
     return "anyccl.vllm._create.create_communicator"
