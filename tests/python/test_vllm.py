@@ -95,6 +95,7 @@ def test_collectives(tmp_path, monkeypatch):
             check_the_class_for_gpus(group)
 
             check_that_a_group_stays_with_vllm(new_group("pp"))
+            check_that_a_group_stays_with_vllm(new_group("eplb"))
             os.environ["ANYCCL_HOST_ID"] = str(group.rank // 2)
             check_that_a_group_stays_with_vllm(new_group("dp"))
 

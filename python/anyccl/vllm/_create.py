@@ -48,6 +48,8 @@ def _reason_to_decline(kind: str, cpu_group: dist.ProcessGroup, device: torch.de
         return f"anyccl does not run on {device.type}"
     if kind == "pp":
         return "the stages of a pipeline only pass messages"
+    if kind == "eplb":
+        return "the balancer of experts never calls the group's collectives"
     if envs.VLLM_BATCH_INVARIANT and device.type == "cuda" and cpu_group.size() > _MOST_DIRECT_RANKS:
         return f"anyccl gives fixed bits on at most {_MOST_DIRECT_RANKS} GPUs"
     hosts = [None] * cpu_group.size()
