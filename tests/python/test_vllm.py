@@ -118,6 +118,27 @@ def batch_invariant(tmp_path, monkeypatch):
     prepare(tmp_path, monkeypatch, "cpu", ANYCCL_VLLM="1", VLLM_BATCH_INVARIANT="1")
 
 
+def check_that_the_fused_norm_hands_over_like_an_all_reduce(group):
+    """With --enable-dbo, two parts of a batch take turns at these calls."""
+    from vllm.v1.worker import ubatching
+
+    import vllm_checks
+
+    def hand_overs(function, *arguments):
+        calls = mock.Mock()
+        with mock.patch.multiple(
+            ubatching, dbo_switch_to_comm_sync=calls.before, dbo_yield_and_switch_from_comm_to_compute=calls.after
+        ):
+            function(*arguments)
+        return calls.mock_calls
+
+    x, residual = vllm_checks.random(group, 2, 4, vllm_checks.COLUMNS)
+    expected = hand_overs(group.all_reduce, x)
+    assert len(expected) == 2
+    norm = vllm_checks.make_norm(group)
+    assert hand_overs(vllm_checks.helpers.fused_allreduce_rms_norm, x, residual, norm) == expected
+
+
 @pytest.mark.usefixtures("batch_invariant")
 def test_the_fused_norm(tmp_path):
     def work():
@@ -125,6 +146,7 @@ def test_the_fused_norm(tmp_path):
 
         with tensor_parallel_group(tmp_path / "store") as group:
             vllm_checks.check_helper(group)
+            check_that_the_fused_norm_hands_over_like_an_all_reduce(group)
             vllm_checks.check_fusion(group)
 
     anyccl.spawn(work, 2)

@@ -8,15 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor
 from vllm.distributed import get_tp_group
+from vllm.v1.worker import ubatching
 
 from anyccl.vllm._collectives import Collectives, communicators
 
 _HELPER = "fused_allreduce_rms_norm"
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+_SCHEDULE = "all-reduce-overlap"
 
 
 def _run(tensor: Tensor, residual: Tensor, weight: Tensor, epsilon: float, group_name: str) -> None:
+    # With --enable-dbo, vLLM lets another part of the batch compute during each all-reduce of tensor parallelism.
+    overlaps = group_name == get_tp_group().unique_name
+    if overlaps:
+        ubatching.dbo_switch_to_comm_sync(_SCHEDULE)
     communicators[group_name].all_reduce_rms_norm(tensor, residual, weight, epsilon)
+    if overlaps:
+        ubatching.dbo_yield_and_switch_from_comm_to_compute(_SCHEDULE)
 
 
 torch.library.define(
