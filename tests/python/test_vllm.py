@@ -142,8 +142,13 @@ def check_that_the_fused_norm_hands_over_like_an_all_reduce(group):
 @pytest.mark.usefixtures("batch_invariant")
 def test_the_fused_norm(tmp_path):
     def work():
+        from torch._inductor.fx_utils import FakeTensorUpdater
+
         import vllm_checks
 
+        # This makes Inductor overlook all replaced arguments, as PyTorch 2.11 overlooks some.
+        hash_node, hashes = FakeTensorUpdater.hash_node, {}
+        FakeTensorUpdater.hash_node = lambda self, node: hashes.setdefault(node, hash_node(self, node))
         with tensor_parallel_group(tmp_path / "store") as group:
             vllm_checks.check_helper(group)
             check_that_the_fused_norm_hands_over_like_an_all_reduce(group)

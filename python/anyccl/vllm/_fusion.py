@@ -1,7 +1,7 @@
 """The compiler pass that joins an all-reduce and the norm after it, in vLLM's batch-invariant mode."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,10 +114,26 @@ def _fuse(graph: fx.Graph, all_reduce: fx.Node, norm: _Norm) -> None:
         for old, index in norm.results.items():
             new = graph.call_function(operator.getitem, (fused, 1 + index))
             new.meta["val"] = fused.meta["val"][1 + index]
-            old.replace_all_uses_with(new)
+            _replace(old, new)
     # Any reshapes on the way now apply to this rank's own part of the sum.
-    all_reduce.replace_all_uses_with(of_all_reduce["tensor"])
+    _replace(all_reduce, of_all_reduce["tensor"])
     for node in reversed([all_reduce, *norm.nodes]):
         graph.erase_node(node)
     # The weight may have been computed after the sum.
     stable_topological_sort(graph)
+
+
+def _replace(old: fx.Node, new: fx.Node) -> None:
+    _update_views(old.replace_all_uses_with(new))
+
+
+def _update_views(nodes: Iterable[Any]) -> None:
+    """Inductor tells from a node's fake tensor whose memory it shares, and so whether a kernel may overwrite it.
+
+    In PyTorch 2.11, its own update of those tensors can overlook a node whose arguments were replaced.
+    """
+    for node in nodes:
+        if node.target is operator.getitem or getattr(node.target, "is_view", False):
+            arguments, keywords = fx.map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
+            node.meta["val"] = node.target(*arguments, **keywords)
+            _update_views(node.users)
