@@ -4,6 +4,7 @@ A rank takes many seconds to import vLLM, so each job makes several checks.
 """
 
 import os
+from unittest import mock
 
 import pytest
 
@@ -64,8 +65,6 @@ def check_that_a_group_stays_with_vllm(group):
 
 def check_the_class_for_gpus(group):
     """vLLM's class for GPUs also accepts the CPU, on which it turns its own libraries off."""
-    from unittest import mock
-
     from vllm.distributed.device_communicators.cuda_communicator import CudaCommunicator
     from vllm.platforms import current_platform
 
@@ -96,12 +95,16 @@ def test_collectives(tmp_path, monkeypatch):
             check_the_class_for_gpus(group)
 
             check_that_a_group_stays_with_vllm(new_group("pp"))
+            check_that_a_group_stays_with_vllm(new_group("eplb"))
             os.environ["ANYCCL_HOST_ID"] = str(group.rank // 2)
             check_that_a_group_stays_with_vllm(new_group("dp"))
 
-            get_current_vllm_config().parallel_config.enable_elastic_ep = True
-            with pytest.raises(anyccl.UnsupportedError, match="unset ANYCCL_VLLM"):
-                new_group("ep")
+            for option in ("enable_elastic_ep", "enable_fault_tolerance"):
+                with (
+                    mock.patch.object(get_current_vllm_config().parallel_config, option, True),
+                    pytest.raises(anyccl.UnsupportedError, match="unset ANYCCL_VLLM"),
+                ):
+                    new_group("ep")
 
             with pytest.raises(anyccl.MismatchError, match="ranks disagree") as mismatch:
                 group.all_reduce(torch.ones(4 + (group.rank == 2)))
@@ -115,13 +118,40 @@ def batch_invariant(tmp_path, monkeypatch):
     prepare(tmp_path, monkeypatch, "cpu", ANYCCL_VLLM="1", VLLM_BATCH_INVARIANT="1")
 
 
+def check_that_the_fused_norm_hands_over_like_an_all_reduce(group):
+    """With --enable-dbo, two parts of a batch take turns at these calls."""
+    from vllm.v1.worker import ubatching
+
+    import vllm_checks
+
+    def hand_overs(function, *arguments):
+        calls = mock.Mock()
+        with mock.patch.multiple(
+            ubatching, dbo_switch_to_comm_sync=calls.before, dbo_yield_and_switch_from_comm_to_compute=calls.after
+        ):
+            function(*arguments)
+        return calls.mock_calls
+
+    x, residual = vllm_checks.random(group, 2, 4, vllm_checks.COLUMNS)
+    expected = hand_overs(group.all_reduce, x)
+    assert len(expected) == 2
+    norm = vllm_checks.make_norm(group)
+    assert hand_overs(vllm_checks.helpers.fused_allreduce_rms_norm, x, residual, norm) == expected
+
+
 @pytest.mark.usefixtures("batch_invariant")
 def test_the_fused_norm(tmp_path):
     def work():
+        from torch._inductor.fx_utils import FakeTensorUpdater
+
         import vllm_checks
 
+        # This makes Inductor overlook all replaced arguments, as PyTorch 2.11 overlooks some.
+        hash_node, hashes = FakeTensorUpdater.hash_node, {}
+        FakeTensorUpdater.hash_node = lambda self, node: hashes.setdefault(node, hash_node(self, node))
         with tensor_parallel_group(tmp_path / "store") as group:
             vllm_checks.check_helper(group)
+            check_that_the_fused_norm_hands_over_like_an_all_reduce(group)
             vllm_checks.check_fusion(group)
 
     anyccl.spawn(work, 2)
