@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,36 +27,54 @@ def pin(comm: anyccl.Communicator) -> None:
     os.sched_setaffinity(0, cores[first : first + share])
 
 
-def compare(
+def race(
     comm: anyccl.Communicator,
-    ours: Callable[[], object],
-    theirs: Callable[[], object],
+    calls: Sequence[Callable[[], object]],
     rounds: int,
     finish: Callable[[], object] = lambda: None,
-) -> Comparison:
-    """Returns medians over the rounds. A round's time is the slowest rank's mean over a batch of calls.
+    prepare: Callable[[], object] | None = None,
+) -> list[list[float]]:
+    """Returns each call's seconds in each round, which are the slowest rank's mean over a batch.
 
-    `finish` waits for calls that were only queued.
+    `finish` waits for calls that were only queued. `prepare` runs before each call, and is not timed.
     """
 
-    def seconds_each(call: Callable[[], object], batch: int) -> float:
+    def seconds_of(call: Callable[[], object], batch: int) -> float:
+        if prepare:
+            prepare()
         comm.barrier()
         start = time.perf_counter()
         for _ in range(batch):
             call()
         finish()
-        return float(comm.all_reduce(np.array((time.perf_counter() - start) / batch), "max"))
+        return time.perf_counter() - start
+
+    def seconds_each(call: Callable[[], object], batch: int) -> float:
+        seconds = sum(seconds_of(call, 1) for _ in range(batch)) if prepare else seconds_of(call, batch)
+        return float(comm.all_reduce(np.array(seconds / batch), "max"))
 
     def batch_for(call: Callable[[], object]) -> int:
         batch = 2
-        for _ in range(4):
+        for _ in range(3):
             batch = max(int(BATCH_SECONDS / seconds_each(call, batch)), 1)
+            batch = min(batch, 8) if prepare else batch
         return batch
 
-    batches = batch_for(ours), batch_for(theirs)
-    times = [(seconds_each(ours, batches[0]), seconds_each(theirs, batches[1])) for _ in range(rounds)]
-    own, other = zip(*times, strict=True)
-    return Comparison(statistics.median(own), statistics.median(other), statistics.median(b / a for a, b in times))
+    batches = [batch_for(call) for call in calls]
+    by_round = [list(map(seconds_each, calls, batches)) for _ in range(rounds)]
+    return [list(times) for times in zip(*by_round, strict=True)]
+
+
+def comparison(ours: Sequence[float], theirs: Sequence[float]) -> Comparison:
+    """Returns medians over the rounds."""
+    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+    return Comparison(statistics.median(ours), statistics.median(theirs), statistics.median(ratios))
+
+
+def compare(
+    comm: anyccl.Communicator, ours: Callable[[], object], theirs: Callable[[], object], rounds: int
+) -> Comparison:
+    return comparison(*race(comm, (ours, theirs), rounds))
 
 
 def name_size(size: int) -> str:
@@ -64,10 +82,10 @@ def name_size(size: int) -> str:
     return f"{size >> shift} {unit}"
 
 
-def report(comm: anyccl.Communicator, title: str, result: Comparison, unit: str = "us") -> None:
+def report(comm: anyccl.Communicator, title: str, result: Comparison, unit: str = "us", note: str = "") -> None:
     scale = {"us": 1e6, "ms": 1e3}[unit]
     if comm.rank == 0:
         print(
-            f"{title:<34}{result.ratio:8.2f}  ({result.ours * scale:.2f} / {result.theirs * scale:.2f} {unit})",
+            f"{title:<44}{result.ratio:8.2f}  ({result.ours * scale:.2f} / {result.theirs * scale:.2f} {unit}){note}",
             flush=True,
         )

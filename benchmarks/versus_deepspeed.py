@@ -9,12 +9,15 @@ run compiles the operator. Its ranks spin while they wait, so each thread needs 
 import argparse
 import os
 import re
-from collections.abc import Callable
+import statistics
+from functools import partial
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from interleave import compare, name_size, pin, report
+from interleave import comparison, name_size, pin, race, report
+from sharded_decoder import CONTEXT, ShardedDecoder
+from torch.testing._internal.distributed import fake_pg  # noqa: F401 - it registers the back end "fake".
 from torch.utils import cpp_extension
 
 import anyccl.torch
@@ -34,9 +37,12 @@ def parse_size(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sizes", type=parse_size, nargs="+", default=[8 << 10])
+    parser.add_argument(
+        "--sizes", type=parse_size, nargs="+", default=[8 << 10, 64 << 10, 256 << 10, 1 << 20, 16 << 20]
+    )
     parser.add_argument("--dtypes", choices=KERNEL_LEVELS, nargs="+", default=list(KERNEL_LEVELS))
     parser.add_argument("--threads", type=int, default=1, help="the OpenMP threads of each rank")
+    parser.add_argument("--inference", action="store_true", help="also time a tensor-parallel model")
     parser.add_argument("--rounds", type=int, default=21)
     arguments = parser.parse_args()
     arguments.sources = arguments.folder.resolve() / "deepspeed/ops/csrc/cpu/comm"
@@ -72,19 +78,45 @@ def all_reduce(comm: anyccl.Communicator, dtype: str, size: int, rounds: int) ->
     generator = torch.Generator().manual_seed(0)
     data = [torch.randn(size // element.itemsize, generator=generator).to(element) for _ in range(comm.size)]
     expected = sum(each.double() for each in data).to(element)
-    ours, theirs = data[comm.rank].clone(), data[comm.rank].clone()
+    tensor = data[comm.rank].clone()
     operator = torch.ops.deepspeed.inference_all_reduce_
+    # The floor is the time of PyTorch's own code, on a back end that does nothing.
+    idle = dist.new_group(backend="fake")
+    calls = [
+        lambda: dist.all_reduce(tensor),
+        lambda: operator(tensor),
+        lambda: comm.all_reduce(tensor),
+        lambda: dist.all_reduce(tensor, group=idle),
+    ]
+    weights, inputs = torch.randn(1024, 1024).to(element), torch.randn(8, 1024).to(element)
 
-    def check(call: Callable[[torch.Tensor], object]) -> None:
-        tensor = data[comm.rank].clone()
-        call(tensor)
-        torch.testing.assert_close(tensor, expected)
+    def run_layer() -> None:
+        torch.mm(inputs, weights)
+        tensor.copy_(data[comm.rank])
 
     # Repeated sums in place soon make the data overflow, but that slows neither library down.
-    result = compare(comm, lambda: dist.all_reduce(ours), lambda: operator(theirs), rounds)
-    check(dist.all_reduce)
-    check(operator)
-    report(comm, f"all_reduce, {dtype}, {name_size(size)}", result)
+    for title, prepare in (("back to back", None), ("between layers", run_layer)):
+        ours, theirs, own_call, floor = race(comm, calls, rounds, prepare=prepare)
+        direct = comparison(own_call, theirs)
+        note = (
+            f"  floor {statistics.median(floor) * 1e6:.2f} us; own call {direct.ratio:.2f} ({direct.ours * 1e6:.2f} us)"
+        )
+        report(comm, f"{dtype}, {name_size(size)}, {title}", comparison(ours, theirs), note=note)
+    for call in calls[:3]:
+        run_layer()
+        call()
+        torch.testing.assert_close(tensor, expected)
+
+
+@torch.inference_mode()
+def inference(comm: anyccl.Communicator, rounds: int) -> None:
+    model = ShardedDecoder(comm.rank, comm.size)
+    for title, tokens in (("decoding, a token", 1), (f"prefill, {CONTEXT} tokens", CONTEXT)):
+        calls = dist.all_reduce, torch.ops.deepspeed.inference_all_reduce_, comm.all_reduce
+        steps = [partial(model.step, tokens, call) for call in calls]
+        torch.testing.assert_close(steps[0](), steps[1](), atol=0.25, rtol=0.05)
+        ours, theirs, own_call = race(comm, steps, 3 * rounds)
+        report(comm, title, comparison(ours, theirs), "ms", f"  own call {comparison(own_call, theirs).ratio:.2f}")
 
 
 def main() -> None:
@@ -101,12 +133,17 @@ def main() -> None:
             f"How many times as fast as DeepSpeed anyccl is (anyccl / DeepSpeed): {comm.size} ranks x "
             f"{arguments.threads} threads on {cores} cores, PyTorch {torch.__version__}"
         )
+    # New threads share a core until the kernel has spread them out.
+    for _ in range(2000):
+        torch.ones(1 << 18).sum()
     for dtype in arguments.dtypes:
         if level >= KERNEL_LEVELS[dtype]:
             for size in arguments.sizes:
                 all_reduce(comm, dtype, size, arguments.rounds)
         elif comm.rank == 0:
             print(f"DeepSpeed has no kernel for {dtype} on this CPU.")
+    if arguments.inference and level >= KERNEL_LEVELS["bfloat16"]:
+        inference(comm, arguments.rounds)
     dist.destroy_process_group()
 
 

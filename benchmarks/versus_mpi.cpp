@@ -5,13 +5,14 @@
 
 #include <CLI/CLI.hpp>
 #include <cstring>
+#include <fstream>
 #include <map>
 
 #include "anyccl/anyccl.hpp"
-#include "base/files.hpp"
 #include "cli/bench/pattern.hpp"
-#include "cli/plot.hpp"
+#include "cli/json_output.hpp"
 #include "harness.hpp"
+#include "line_transfer.hpp"
 
 namespace anyccl::benchmarks {
 namespace {
@@ -20,28 +21,41 @@ enum class Kind { all_reduce, all_gather, reduce_scatter, all_to_all, broadcast,
 
 struct Settings {
   std::vector<std::string> collectives = {"all_reduce"};
-  std::vector<size_t> sizes = {8, 4 << 10, 64 << 10, 1 << 20, 64 << 20};
+  std::vector<size_t> sizes = {12, 4'000, 68'000, 1'000'000, 8'000'000, 60'000'000};
   int rounds = 21;
   bool alloc = false;
-  bool fresh = false;
-  std::string plot;
+  bool model = false;
+  std::string record;
 };
 
-// One library's calls and buffers for one collective and size. `bytes` is the size of a rank's input. It is rounded to
-// a whole number of elements for each peer.
+// A matrix product with 2 MiB of weights, which displaces what a call has left in the core's caches.
+void run_layer() {
+  constexpr size_t kWidth = 1024;
+  static const std::vector<float> weights(512 * kWidth, 0.5F);
+  static std::array<volatile float, kWidth> result;
+  std::array<float, kWidth> sums{};
+  for (size_t row = 0; row < weights.size(); row += kWidth) {
+    const float input = result[0] > 0 ? 1.0F : 0.5F;
+    for (size_t column = 0; column < kWidth; ++column) sums[column] += input * weights[row + column];
+  }
+  std::ranges::copy(sums, result.begin());
+}
+
+// One library's calls and buffers for one collective and size. `bytes` is the size of the larger buffer. It is rounded
+// to a whole number of elements for each peer.
 class Contender {
  public:
   Contender(Communicator& comm, bool is_anyccl, Kind kind, size_t bytes, const Settings& settings)
       : comm_(comm),
         is_anyccl_(is_anyccl),
         kind_(kind),
-        fresh_(settings.fresh),
+        model_(settings.model),
         ranks_(static_cast<size_t>(comm.size())) {
     const size_t in_blocks = kind == Kind::reduce_scatter || kind == Kind::all_to_all ? ranks_ : 1;
-    count_ = std::max<size_t>(bytes / sizeof(float) / in_blocks, 1);
+    const size_t out_blocks = kind == Kind::all_gather || kind == Kind::all_to_all ? ranks_ : 1;
+    count_ = std::max<size_t>(bytes / sizeof(float) / std::max(in_blocks, out_blocks), 1);
     in_ = allocate(count_ * in_blocks, is_anyccl && settings.alloc);
-    out_ = allocate(count_ * (kind == Kind::all_gather || kind == Kind::all_to_all ? ranks_ : 1),
-                    is_anyccl && settings.alloc);
+    out_ = allocate(count_ * out_blocks, is_anyccl && settings.alloc);
     refill(0);
   }
 
@@ -51,11 +65,18 @@ class Contender {
     call(0);
     MPI_Barrier(MPI_COMM_WORLD);
     comm_.barrier();
-    double time = microseconds_of([&] {
+    double time = model_ ? time_between_layers(calls) : microseconds_of([&] {
       for (int i = 0; i < calls; ++i) call(i);
     });
     MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     return time / calls;
+  }
+
+  // What each rank has to take from other cores, whatever the algorithm. All-reduce's bound is that of a ring.
+  size_t bytes_from_peers() const {
+    const size_t bytes = count_ * sizeof(float);
+    if (kind_ == Kind::broadcast || kind_ == Kind::broadcast_one_root) return bytes;
+    return kind_ == Kind::all_reduce ? 2 * bytes * (ranks_ - 1) / ranks_ : bytes * (ranks_ - 1);
   }
 
   bool gives_right_results() {
@@ -89,10 +110,18 @@ class Contender {
     return pattern;
   }
 
-  void call(int iteration) {
-    if (fresh_) {
-      for (size_t i = 0; i < in_.size(); i += 16) *static_cast<volatile float*>(&in_[i]) = in_[i];
+  double time_between_layers(int calls) {
+    double time = 0;
+    for (int i = 0; i < calls; ++i) {
+      run_layer();
+      for (size_t at = 0; at < in_.size(); at += 16) *static_cast<volatile float*>(&in_[at]) = in_[at];
+      is_anyccl_ ? comm_.barrier() : static_cast<void>(MPI_Barrier(MPI_COMM_WORLD));
+      time += microseconds_of([&] { call(i); });
     }
+    return time;
+  }
+
+  void call(int iteration) {
     const int root = kind_ == Kind::broadcast ? iteration % comm_.size() : 0;
     is_anyccl_ ? call_anyccl(root) : call_mpi(root);
   }
@@ -140,7 +169,7 @@ class Contender {
   Communicator& comm_;
   bool is_anyccl_;
   Kind kind_;
-  bool fresh_;
+  bool model_;
   size_t ranks_;
   size_t count_;
   std::vector<Buffer<float>> shared_;
@@ -153,34 +182,39 @@ struct Outcome {
   double ours;
   double theirs;
   double ratio;
+  double floor;
 };
 
-Outcome compare(Communicator& comm, Kind kind, size_t bytes, const Settings& settings) {
+Outcome compare(Communicator& comm, LineTransfer& lines, Kind kind, size_t bytes, const Settings& settings) {
   std::array<Contender, 2> contenders = {Contender(comm, true, kind, bytes, settings),
                                          Contender(comm, false, kind, bytes, settings)};
   constexpr double kBatchMicroseconds = 2000;
   std::array<int, 2> calls = {1, 1};
   for (size_t who = 0; who < 2; ++who) {
-    for (int attempt = 0; attempt < 3; ++attempt) {
+    for (int attempt = 0; attempt < (bytes > 10'000'000 ? 1 : 3); ++attempt) {
       calls[who] = std::clamp(static_cast<int>(kBatchMicroseconds / contenders[who].microseconds_per_call(calls[who])),
-                              1, 20000);
+                              1, settings.model ? 8 : 20000);
     }
   }
+  std::vector<double> floors;
   std::array<std::vector<double>, 2> times;
   std::vector<double> ratios;
   for (size_t round = 0; round < static_cast<size_t>(settings.rounds); ++round) {
     for (const size_t who : {round % 2, 1 - round % 2})
       times[who].push_back(contenders[who].microseconds_per_call(calls[who]));
     ratios.push_back(times[1].back() / times[0].back());
+    floors.push_back(lines.microseconds_per_byte() * static_cast<double>(contenders[0].bytes_from_peers()));
   }
   if (!contenders[0].gives_right_results()) throw std::runtime_error("anyccl gave a wrong result");
   if (!contenders[1].gives_right_results()) throw std::runtime_error("MPI gave a wrong result");
-  return {median(times[0]), median(times[1]), median(ratios)};
+  return {median(times[0]), median(times[1]), median(ratios), median(floors)};
 }
 
 std::string library_name() {
 #ifdef OPEN_MPI
   return fmt::format("Open MPI {}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+#elif defined(I_MPI_VERSION)
+  return "Intel MPI " I_MPI_VERSION;
 #else
   return "MPICH " MPICH_VERSION;
 #endif
@@ -194,38 +228,41 @@ int run(int argc, char** argv) {
   Settings settings;
   CLI::App app("Times anyccl beside MPI. Run it under mpirun.");
   app.add_option("collectives", settings.collectives)->check(CLI::IsMember(kinds));
-  app.add_option("--sizes", settings.sizes, "Bytes of input on each rank")
+  app.add_option("--sizes", settings.sizes, "Bytes of the larger buffer")
       ->delimiter(',')
       ->transform(CLI::AsSizeValue(false));
   app.add_option("--rounds", settings.rounds)->check(CLI::PositiveNumber);
   app.add_flag("--alloc", settings.alloc, "Give anyccl buffers from anyccl_alloc");
-  app.add_flag("--fresh", settings.fresh, "Write to each cache line of the input before each call");
-  app.add_option("--plot", settings.plot, "Draw the times in this SVG file");
+  app.add_flag("--model", settings.model, "Before each call, run a matrix product and write the input");
+  app.add_option("--record", settings.record, "Add the results to this file, for fastest_peer");
   CLI11_PARSE(app, argc, argv);
 
   Communicator comm;
-  std::vector<cli::Panel> panels;
+  LineTransfer lines;
+  const bool reports = comm.rank() == 0;
+  std::ofstream record;
+  if (reports && !settings.record.empty()) {
+    record.exceptions(std::ios::failbit);
+    record.open(settings.record, std::ios::app);
+  }
+  if (reports) {
+    fmt::print("How many times as fast as {} anyccl is, on {} ranks{} (microseconds of anyccl / MPI / the floor)\n",
+               library_name(), comm.size(), settings.model ? ", between a model's layers" : "");
+  }
   for (const std::string& name : settings.collectives) {
     std::string line = fmt::format("{:<19}", name);
     std::vector<double> ratios;
-    cli::Panel times{name + ", microseconds", true, {}};
-    cli::Panel lead{"times as fast", false, {}};
     for (const size_t bytes : settings.sizes) {
-      const Outcome outcome = compare(comm, kinds.at(name), bytes, settings);
-      ratios.push_back(outcome.ratio);
-      times.add("anyccl", static_cast<double>(bytes), outcome.ours);
-      times.add(library_name(), static_cast<double>(bytes), outcome.theirs);
-      lead.add("anyccl", static_cast<double>(bytes), outcome.ratio);
-      line += fmt::format(" | {} {:.2f}x ({:.3g}/{:.3g})", cli::size_label(static_cast<double>(bytes)), outcome.ratio,
-                          outcome.ours, outcome.theirs);
+      const auto [ours, theirs, ratio, floor] = compare(comm, lines, kinds.at(name), bytes, settings);
+      ratios.push_back(ratio);
+      line += fmt::format(" | {} B {:.2f}x ({:.4g}/{:.4g}/{:.3g})", bytes, ratio, ours, theirs, floor);
+      if (!record.is_open()) continue;
+      const cli::Json row = {{"peer", library_name()}, {"ranks", comm.size()}, {"collective", name},
+                             {"bytes", bytes},         {"anyccl_us", ours},    {"ratio", ratio}};
+      record << row.dump() << '\n';
     }
-    if (comm.rank() == 0) fmt::print("{} | geometric mean {:.2f}x\n", line, geometric_mean(ratios));
+    if (reports) fmt::print("{} | geometric mean {:.2f}x\n", line, geometric_mean(ratios));
     std::fflush(stdout);
-    panels.insert(panels.end(), {times, lead});
-  }
-  if (comm.rank() == 0 && !settings.plot.empty()) {
-    const std::string title = fmt::format("Float32 on {} CPU ranks, beside {}", comm.size(), library_name());
-    base::replace_file(settings.plot, render_svg(cli::Plot{title, "bytes of each rank", panels}));
   }
   return 0;
 }

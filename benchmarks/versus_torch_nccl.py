@@ -5,6 +5,7 @@ Each process is a rank, and runs in bfloat16. Contenders take turns, and their r
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 from collections.abc import Callable
@@ -12,10 +13,11 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
+import interleave
 import torch
 import torch.distributed as dist
 import torch.distributed._symmetric_memory as symmetric_memory
-from interleave import compare, name_size, report
+from interleave import comparison, name_size, report
 from torch import Tensor
 from torch.nn import functional
 
@@ -36,7 +38,7 @@ def new_group(backend: str, **environment: str) -> Any:
     """The first call on a GPU reads the environment."""
     with mock.patch.dict(os.environ, environment):
         group = dist.new_group(backend=backend)
-        dist.all_reduce(torch.zeros(1), group=group)
+        dist.all_reduce(torch.zeros(1, device="cuda"), group=group)
     return group
 
 
@@ -144,10 +146,10 @@ def eager() -> None:
     """Times calls that are not in a graph. A batch ends when the GPU has finished it."""
     comm, groups = anyccl.init(), (new_group("anyccl"), new_group("nccl"))
     for size in (8 << 10, 128 << 10):
-        data = torch.randint(16, (size // 2,), generator=torch.Generator("cuda").manual_seed(0)).bfloat16()
+        data = torch.randint(16, (size // 2,), generator=torch.Generator().manual_seed(0)).bfloat16().cuda()
         # Repeated sums in place soon overflow, but that slows neither library down.
         ours, theirs = (partial(dist.all_reduce, data.clone(), group=group) for group in groups)
-        result = compare(comm, ours, theirs, ROUNDS, torch.cuda.synchronize)
+        result = comparison(*interleave.race(comm, (ours, theirs), ROUNDS, torch.cuda.synchronize))
         for group in groups:
             tensor = data * (comm.rank % 2)
             dist.all_reduce(tensor, group=group)
@@ -202,8 +204,9 @@ def main() -> None:
     dist.init_process_group("gloo")
     torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
     torch.set_default_dtype(torch.bfloat16)
-    with torch.device("cuda"):
-        for name in chosen:
+    for name in chosen:
+        # A default device sends every call of PyTorch's through more Python, which would count in eager calls.
+        with contextlib.nullcontext() if name == "eager" else torch.device("cuda"):
             parts[name]()
     dist.barrier()
     os._exit(0)  # PyTorch's NCCL groups do not end while graphs that use them exist.

@@ -41,6 +41,7 @@ source_of() {
     vllm) echo environment_unpinned vllm==0.36.0 pytest==9.2.0 pytest-timeout==2.4.0 ;;
     # A benchmark compiles two files of it, and never imports it.
     deepspeed) echo wheels deepspeed==0.20.4 ;;
+    intel-mpi) echo wheels impi-rt==2021.19.3 impi-devel==2021.19.0 ;;
     newest-triton) echo wheels triton ;;
     newest-nccl) echo wheels nvidia-nccl-cu13 ;;
     oldest-nccl) echo wheels nvidia-nccl-cu12==2.18.3 ;;

@@ -162,7 +162,7 @@ build_tsan() { build_sanitized tsan thread "api_tests device_tests" -DANYCCL_COM
 part_tsan() {
   build_tsan
   # The thread sanitizer sees nothing of what passes between processes, so only tests with threads run.
-  local threaded='(_threads(_[23])?|/nccl_3|Faults\..*/rccl|Signatures\..*/nccl)$|^(Mailboxes|Requests|HostFaults|VendorFaults|Vendor|DirectFaults)\.|^Direct\.(Mixed|Blocks|Epochs|GraphsOfTwo)'
+  local threaded='(_threads(_[23])?|/nccl_3|/shm_spread_2|Faults\..*/rccl|Signatures\..*/nccl)$|^(Mailboxes|Requests|RankThreads|HostFaults|VendorFaults|Vendor|DirectFaults)\.|^Direct\.(Mixed|Blocks|Epochs|GraphsOfTwo)'
   if ((full)); then threaded+='|_threads|^(Api|Direct|Heap|Hybrid|Norm|Primitives)'; fi
   # In these two, threads are ordered in ways that it cannot see: through another process, or through the fake
   # library's memory, which each rank maps at its own address.
@@ -185,7 +185,7 @@ part_arm() {
   # On an Arm machine, the other parts have run this code already.
   if [[ $(uname -m) != x86_64 ]]; then return; fi
   build build-arm all -DANYCCL_TESTS=ON -DANYCCL_COMMAND=OFF -DANYCCL_DEVICE_CODE=OFF --toolchain "$PWD/cmake/aarch64-qemu.cmake"
-  ANYCCL_TEST_SAMPLE=25 run_ctest build-arm --tests-regex 'Reduce\.|Conformance.*/shm(_staged|_alloc|_threads)?_[235]$|FloatingPointMode'
+  ANYCCL_TEST_SAMPLE=25 run_ctest build-arm --tests-regex 'Reduce\.|Conformance.*/shm(_staged|_alloc|_threads|_spread)?_[235]$|FloatingPointMode'
 }
 
 # part_fuzz [SECONDS]

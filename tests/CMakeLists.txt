@@ -90,6 +90,7 @@ anyccl_add_tests(unit_tests
     runtime/extent_allocator_test.cpp
     runtime/launcher_test.cpp
     runtime/match_queue_test.cpp
+    runtime/rank_threads_test.cpp
     runtime/reduce_test.cpp
     runtime/schedule_test.cpp
     runtime/signature_test.cpp

@@ -174,13 +174,24 @@ typedef struct anyccl_options {
    * use other communicators. */
   int (*interrupted)(void* context);
   void* interrupted_context;
-  /* The remaining fields are ways to bootstrap ranks on several hosts. docs/hosts.md compares them. */
+  /* The next four fields are ways to bootstrap ranks on several hosts. docs/hosts.md compares them. */
   const void* mpi_comm;       /* Points to an MPI_Comm, which then gives rank and size. anyccl uses a duplicate. */
   const char* rendezvous_dir; /* A folder that all hosts see. Default: ANYCCL_RENDEZVOUS_DIR. */
   /* Must gather `bytes` bytes from each rank into `all`, in rank order, and return 0. It is called at most once, during
    * creation. */
   int (*all_gather)(void* context, const void* mine, void* all, size_t bytes);
   void* all_gather_context;
+  /* Large calls on CPUs can spread their work over several threads, with the same bits. With `threads` above 1, anyccl
+   * starts a pool of its own, which has that many with the caller's. Default: ANYCCL_THREADS. If neither is set, it
+   * borrows the program's pool through the two functions below, and without those it uses the calling thread alone. */
+  size_t threads;
+  /* Returns how many threads parallel_for would use if this thread called it now. */
+  int (*parallel_threads)(void* context);
+  /* Must call task(argument, index) once for each index from 0 to count - 1, and return when all have returned. Tasks
+   * never wait for each other or for a peer. Calls are fastest if an index always goes to the same thread. Neither
+   * function may call anyccl, and they and their context must stay valid as `interrupted` must. */
+  void (*parallel_for)(void* context, int count, void (*task)(void* argument, int index), void* argument);
+  void* parallel_context;
 } anyccl_options;
 
 /* clang-format off */

@@ -259,8 +259,8 @@ class Communicator:
     def tune(self, max_bytes: int = 0) -> dict[str, Any]:
         """Collective. Times the "direct" back end against "vendor", and stores where each is faster.
 
-        The communicator must be on the "hybrid" back end. Messages go up to `max_bytes`, by default 64 MiB. Returns the
-        measurements.
+        The communicator must be on the "hybrid" or the "shm" back end. Messages go up to `max_bytes`, by default
+        64 MiB. Returns the measurements.
         """
         if max_bytes < 0:
             raise InvalidArgumentError(f"tune: `max_bytes` cannot be {max_bytes}")

@@ -26,6 +26,7 @@ class Settings:
     mpi_comm: int = 0
     rendezvous_dir: str | None = None
     all_gather: Callable[[bytes], bytes] | None = None
+    threads: int = 0
     transport: Any = None
     interrupts_any_thread: bool = False
 
@@ -45,6 +46,7 @@ def init(
     nccl_comm: int | None = None,
     rendezvous_dir: str | os.PathLike[str] | None = None,
     all_gather: Callable[[bytes], Sequence[bytes]] | None = None,
+    threads: int | None = None,
 ) -> Communicator:
     """Creates this rank's communicator, and returns when all ranks have called it.
 
@@ -60,6 +62,7 @@ def init(
     settings = _settings(backend, timeout, deterministic, library, host_memory)
     settings.device = _prepare_device(device, settings)
     settings.id = id
+    settings.threads = threads or 0
     settings.nccl_comm = nccl_comm or 0
     settings.rendezvous_dir = None if rendezvous_dir is None else os.fspath(rendezvous_dir)
     if rank is not None and size is not None:

@@ -10,6 +10,9 @@
 
 namespace anyccl::base {
 
+// Whether start_background_thread() has started this thread.
+inline thread_local bool is_background_thread = false;
+
 // Starts a detached thread with all signals blocked, because signals are meant for the program's own threads. `name`
 // may have at most 15 characters.
 template <class Body>
@@ -21,6 +24,7 @@ void start_background_thread(const char* name, Body body) {
   const ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &previous, nullptr); });
   std::thread([name, body = std::move(body)]() mutable {
     pthread_setname_np(pthread_self(), name);
+    is_background_thread = true;
     body();
   }).detach();
 }

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS array.cpp communicator.cpp faults.cpp gpu_waiters.cpp
-  heap.cpp interpreter.cpp module.cpp requests.cpp segments.cpp torch_bridge.cpp transport.cpp)
+  heap.cpp interpreter.cpp module.cpp requests.cpp segments.cpp torch_bridge.cpp torch_threads.cpp
+  transport.cpp)
 anyccl_compile_by_folder(_native)
 target_compile_options(nanobind-static PRIVATE -w)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/python/anyccl/torch)

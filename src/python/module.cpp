@@ -14,6 +14,7 @@
 #include "python/requests.hpp"
 #include "python/segments.hpp"
 #include "python/torch_bridge.hpp"
+#include "python/torch_threads.hpp"
 #include "python/transport.hpp"
 
 namespace anyccl::python {
@@ -36,6 +37,8 @@ class ReadOptions {
     options_.nccl_comm = reinterpret_cast<void*>(field<uintptr_t>("nccl_comm"));
     options_.mpi_comm = reinterpret_cast<const void*>(field<uintptr_t>("mpi_comm"));
     options_.interrupted = field<bool>("interrupts_any_thread") ? python_interrupts_any_thread : python_interrupts;
+    options_.threads = field<size_t>("threads");
+    lend_torch_threads(options_);
     if (!all_gather_.is_none()) {
       options_.all_gather = gather;
       options_.all_gather_context = this;

@@ -13,8 +13,8 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   anyccl_add_kernels(sse2 kBaselineKernels)
-  anyccl_add_kernels(avx2 kAvx2Kernels -mavx2 -mf16c)
-  anyccl_add_kernels(avx512 kAvx512Kernels -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
+  anyccl_add_kernels(avx2 kAvx2Kernels -mavx2 -mf16c -mprfchw)
+  anyccl_add_kernels(avx512 kAvx512Kernels -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c -mprfchw)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   anyccl_add_kernels(neon kBaselineKernels)
 else()
@@ -69,7 +69,9 @@ add_library(anyccl_runtime OBJECT
   backends/shm/rounds.cpp
   backends/shm/shm_backend.cpp
   backends/shm/sliced_reduce.cpp
+  backends/shm/stored_tuning.cpp
   backends/shm/transfer.cpp
+  backends/shm/tune.cpp
   backends/shm/tuning.cpp
   backends/vendor/buffer.cpp
   backends/vendor/connection.cpp
@@ -143,7 +145,10 @@ add_library(anyccl_runtime OBJECT
   symmetric/ipc.cpp
   symmetric/node_memory.cpp
   symmetric/nvshmem.cpp
-  symmetric/region.cpp)
+  symmetric/region.cpp
+  threads/cpu_limits.cpp
+  threads/rank_threads.cpp
+  threads/thread_pool.cpp)
 anyccl_compile_by_folder(anyccl_runtime)
 target_include_directories(anyccl_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(anyccl_runtime PRIVATE ANYCCL_VERSION_TEXT="${PROJECT_VERSION}")

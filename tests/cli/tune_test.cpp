@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/text.hpp"
 #include "support/shell.hpp"
 
 namespace anyccl::test {
@@ -46,11 +47,41 @@ TEST(Tune, PrintsOneTableUnderALauncher) {
   EXPECT_EQ(run.out, "1\n") << run.errors;
 }
 
+constexpr const char* kTuneCpus = R"sh(
+  export ANYCCL_CACHE_DIR=$PWD/cache
+  anyccl tune --device cpu --max-bytes 16K --json > report && table=$(echo cache/tuning/cpu/2-*.txt)
+  bench() { anyccl bench all_reduce --ranks 2 -b 1M -e 1M -n 1 -w 0 > /dev/null; }
+)sh";
+
+TEST(Tune, MeasuresCpusWithRanksThatAreProcesses) {
+  const Outcome run = shell(std::string(kTuneCpus) + R"sh(bench && cat report && cat "$table" >&2)sh");
+  ASSERT_EQ(run.status, 0) << run.errors;
+  const nlohmann::json report = nlohmann::json::parse(run.out);
+  EXPECT_EQ(report["ranks"], 2);
+  std::set<std::string> measured;
+  for (const nlohmann::json& row : report["results"]) {
+    measured.insert(row["setting"].get<std::string>());
+    EXPECT_LE(row["bytes"], 16384);
+  }
+  EXPECT_THAT(measured, testing::IsSupersetOf({"sliced_from", "string_copy_from", "single_copy_from"}));
+  EXPECT_THAT(run.errors, HasSubstr("anyccl-cpu-tuning 1\n"));
+}
+
+TEST(Tune, AMistakeInATableForCpusIsNamed) {
+  for (const auto& [text, error] : {std::pair("anyccl-cpu-tuning 1\\npeace=1", "line 2, has 'peace=1'"),
+                                    std::pair("anyccl-cpu-tuning 2", "line 1, is not 'anyccl-cpu-tuning 1'")}) {
+    const Outcome run = shell(kTuneCpus + base::concat("printf '", text, R"sh(' > "$table"
+      ! bench && rm "$table" && bench)sh"));
+    EXPECT_EQ(run.status, 0);
+    EXPECT_THAT(run.errors, HasSubstr(error));
+  }
+}
+
 TEST(Tune, SaysWhyItCannot) {
   EXPECT_EQ(shell("anyccl tune --max-bytes lots").status, 2);
-  const Outcome run = shell("anyccl tune --device cpu");
+  const Outcome run = shell("anyccl tune --device cpu --ranks 1");
   EXPECT_EQ(run.status, 1);
-  EXPECT_THAT(run.errors, HasSubstr("ask for a GPU"));
+  EXPECT_THAT(run.errors, HasSubstr("two or more ranks"));
 }
 
 }  // namespace

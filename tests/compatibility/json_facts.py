@@ -97,6 +97,7 @@ def status(scene):
 
 def tune(scene):
     scene("tune", "--max-bytes", "1K", **fake_gpus())
+    scene("tune", "--max-bytes", "1K", "--device", "cpu", ANYCCL_CACHE_DIR="cache")
 
 
 TOPOLOGY = """

@@ -1,5 +1,6 @@
 """Every format that a release has written must still open. Each folder of tests/stored has a reader here."""
 
+import array
 import ctypes
 import os
 import shutil
@@ -178,10 +179,32 @@ def read_tuning_2(folder, work):
     assert [error[:13] for error in errors] == ["", "out of memory", "the direct an"]
 
 
+def read_cpu_tuning_1(folder, work):
+    """The sample's large pieces show in the shared memory that an all-reduce touches."""
+    cache = {"ANYCCL_CACHE_DIR": str(work)}
+    (sample,) = folder.iterdir()
+    table = anyccl_json("tune", "--device", "cpu", "--max-bytes", "1K", env=cache)["table"]
+    shutil.copy(sample, table)
+
+    def mebibytes_touched():
+        # Only the first rank's table counts.
+        os.environ |= cache if os.environ["RANK"] == "0" else {}
+        comm = package.init()
+        comm.all_reduce(array.array("f", bytes(4 << 20)))
+        with os.scandir("/proc/self/fd") as entries:
+            shared = next(each.path for each in entries if "memfd:anyccl" in os.readlink(each.path))
+        touched = os.stat(shared).st_blocks * 512 >> 20
+        comm.barrier()
+        return touched
+
+    assert package.spawn(mebibytes_touched, 2) == [2, 2]
+
+
 READERS = {
     "artifact-1": read_artifact_1,
     "bisect-1": read_bisect_1,
     "bisect-2": read_bisect_2,
+    "cpu-tuning-1": read_cpu_tuning_1,
     "dump-1": read_dump_1,
     "snapshot-1": read_snapshot_1,
     "store-1": read_store_1,

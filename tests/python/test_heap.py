@@ -113,7 +113,7 @@ def test_bad_arguments(ranks, heaps):
         ranks[0].heap(-1)
     with pytest.raises(anyccl.InvalidArgumentError, match="shmem"):
         anyccl.heap_all(ranks, 1, "shmem")
-    with pytest.raises(anyccl.Error, match="hybrid"):
+    with pytest.raises(anyccl.Error, match="ranks that are processes"):
         ranks[0].tune()
 
 

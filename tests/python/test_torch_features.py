@@ -227,3 +227,27 @@ def test_features(monkeypatch, has_adapter):
                 check(rank)
 
     anyccl.spawn(check_all, 2)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two cores")
+def test_a_large_call_borrows_pytorchs_threads_but_not_in_a_forked_child():
+    script = """
+        import os, numpy, torch, anyccl
+        def count_threads():
+            return len(os.listdir("/proc/self/task"))
+        def threads_started_by_a_call():
+            comm, data, before = anyccl.init(), numpy.arange(1 << 20), count_threads()
+            assert (comm.all_gather(data) == data).all()
+            return count_threads() - before
+        torch.set_num_threads(2)
+        print(threads_started_by_a_call(), end=" ")
+        before = count_threads()
+        torch.ones(1 << 20).sum()
+        print(count_threads() - before, flush=True)
+        if os.fork() == 0:
+            print(threads_started_by_a_call(), flush=True)
+            os._exit(0)
+        os.wait()
+        """
+    # The one thread that the call starts is the one that PyTorch then uses.
+    assert run_python(script).stdout == "1 0\n0\n"

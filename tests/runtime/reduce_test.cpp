@@ -156,6 +156,21 @@ TEST_P(Reduce, LeavesTheVectorRegistersFitForSseCode) {
 }
 #endif
 
+TEST_P(Reduce, TwoCopiesInOneLoopMayShareABuffer) {
+  for (const size_t bytes : {64U, 100U, 512U, 513U, 4099U}) {
+    for (const size_t offset : {0U, 1U, 16U, 63U}) {
+      std::vector<uint8_t> received(bytes);
+      std::vector<uint8_t> next(bytes);
+      for (size_t i = 0; i < bytes; ++i) next[i] = ~(received[i] = static_cast<uint8_t>(i % 251));
+      std::vector<uint8_t> buffer = received;
+      std::vector<uint8_t> out(offset + bytes);
+      GetParam()->copy_two({out.data() + offset, buffer.data()}, {buffer.data(), next.data()}, bytes);
+      EXPECT_THAT(std::span(out).subspan(offset), testing::ElementsAreArray(received));
+      EXPECT_EQ(buffer, next);
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Reduce, testing::ValuesIn(runtime::supported_kernels()),
                          [](const auto& test) { return test.param->name; });
 

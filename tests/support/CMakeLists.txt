@@ -43,7 +43,7 @@ anyccl_add_fake_library(rccl fake_hip 22005)
 anyccl_add_fake_library(rccl fake_hip 22803)
 anyccl_add_fake_library(host "" 22703)
 
-add_library(anyccl_test_support STATIC platform.cpp ranks.cpp shell.cpp)
+add_library(anyccl_test_support STATIC cpus.cpp platform.cpp ranks.cpp shell.cpp)
 anyccl_compile_by_folder(anyccl_test_support)
 target_link_libraries(anyccl_test_support PUBLIC anyccl_test_numbers anyccl_base GTest::gmock)
 add_dependencies(anyccl_test_support fakes)

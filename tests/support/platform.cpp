@@ -12,16 +12,20 @@
 
 #include "base/environment.hpp"
 #include "base/hash.hpp"
+#include "support/cpus.hpp"
 
 namespace anyccl::test {
 namespace {
 
 // With these settings, small messages take every path that large ones normally do, and are cut into many pieces.
 constexpr const char* kTinyStaged =
-    "piece=512,sliced_from=200,direct_from=never,streaming_from=700,one_way_streaming_from=700";
+    "piece=512,sliced_from=200,direct_from=never,streaming_from=700,one_way_streaming_from=700,string_copy_from=100";
 constexpr const char* kTinyZeroCopy =
     "piece=512,direct_piece=320,sliced_from=200,direct_from=1,single_copy_from=1,"
     "single_copy_send_from=1,streaming_from=700";
+constexpr const char* kTinySpread =
+    "piece=1024,direct_piece=1500,sliced_from=3000,direct_from=1,single_copy_from=4000,streaming_from=1500,threads_"
+    "from=200";
 
 constexpr const char* kTinyLl = "block_bytes=64,one_shot_to=300,packets_to=9000,box=32768,staging=8192";
 constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,one_shot_to=300,box=1024,staging=8192";
@@ -97,6 +101,8 @@ std::vector<Platform> known_platforms() {
       {.name = "shm_alloc", .tuning = kTinyZeroCopy, .buffers = Buffers::from_anyccl},
       {.name = "shm_mixed_buffers", .tuning = kTinyZeroCopy, .buffers = Buffers::mixed},
       {.name = "shm_threads", .threads = true},
+      {.name = "shm_spread", .tuning = kTinySpread, .spreads = true},
+      {.name = "shm_spread_alloc", .tuning = kTinySpread, .buffers = Buffers::from_anyccl, .spreads = true},
       {.name = "nccl_2_18", .device = "cuda", .fake = "nccl-21803"},
       {.name = "nccl", .device = "cuda", .fake = "nccl-22809"},
       {.name = "rccl_2_20", .device = "hip", .fake = "rccl-22005"},
@@ -157,6 +163,13 @@ Options Platform::set_up(int rank, int size) const {
   options.backend = backend.c_str();
   options.deterministic = backend == "hybrid" ? 1 : 0;
   options.host_memory = is_vendor() && !on_gpu() ? 1 : 0;
+  if (spreads) {
+    pretend_to_have_cpus(0, 64);
+    static FakePool pool;
+    pool.threads = std::array{3, 4, 1, 2}[static_cast<size_t>(rank) % 4];
+    if (rank % 2 == 0) options.threads = static_cast<size_t>(pool.threads);
+    pool.lend_to(options);
+  }
   return options;
 }
 

@@ -21,6 +21,8 @@ struct Platform {
   Buffers buffers = Buffers::ordinary;
   bool threads = false;              // Ranks are threads of one process.
   bool refuses_single_copy = false;  // Odd ranks may not read their peers' memory, as under Yama.
+  // Each rank has another number of threads. Even ranks use anyccl's pool, and odd ones lend it a FakePool.
+  bool spreads = false;
 
   bool launched = false;  // This process is a rank of a job under mpirun, on several hosts.
 

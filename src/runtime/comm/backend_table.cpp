@@ -23,7 +23,7 @@ std::string read_shm_tuning() {
 }
 
 std::unique_ptr<Backend> create_shm(CreateArguments& arguments) {
-  return shm::make_backend(arguments.node, arguments.resources.tuning_overrides);
+  return shm::make_backend(arguments.node, arguments.resources.tuning_overrides, arguments.settings.thread_policy);
 }
 
 Resources probe_mpi(const Settings& settings, int local_rank) {

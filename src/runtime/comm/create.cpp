@@ -135,6 +135,9 @@ void announce_wrong_settings(anyccl_options options, const Failure& failure) noe
   options.library = nullptr;
   options.host_memory = options.nccl_comm != nullptr ? 1 : 0;
   options.timeout = 5;
+  options.threads = 1;
+  options.parallel_threads = nullptr;
+  options.parallel_for = nullptr;
   Settings settings = read_settings(options);
   const JobInfo job = current_job_info();
   if (!job.by_mpi || base::lower_case(base::trim(settings.backend)) != "mpi") settings.backend = "auto";

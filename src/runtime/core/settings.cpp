@@ -9,6 +9,7 @@ namespace anyccl::runtime {
 namespace {
 
 constexpr double kDefaultTimeout = 600;
+constexpr size_t kMostThreads = 1024;
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
@@ -26,6 +27,20 @@ DeviceName parse_device(const std::string& given) {
     fail(ANYCCL_INVALID_ARGUMENT, "unknown device '", given, "'; expected cpu, gpu, cuda:N or hip:N");
   }
   return device;
+}
+
+ThreadPolicy read_thread_policy(const anyccl_options& options) {
+  if ((options.parallel_for == nullptr) != (options.parallel_threads == nullptr))
+    fail(ANYCCL_INVALID_ARGUMENT, "the options `parallel_for` and `parallel_threads` must be set together");
+  ThreadPolicy policy{options.threads, options.parallel_threads, options.parallel_for, options.parallel_context};
+  if (policy.threads > kMostThreads)
+    fail(ANYCCL_INVALID_ARGUMENT, "the `threads` option is ", policy.threads, "; expected at most ", kMostThreads);
+  const std::optional<std::string> text = base::environment("ANYCCL_THREADS");
+  if (policy.threads != 0 || !text) return policy;
+  policy.threads = base::parse_number<size_t>(base::trim(*text)).value_or(0);
+  if (policy.threads == 0 || policy.threads > kMostThreads)
+    fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_THREADS is '", *text, "'; expected a number from 1 to ", kMostThreads);
+  return policy;
 }
 
 }  // namespace
@@ -89,6 +104,7 @@ Settings read_settings(const anyccl_options& options) {
   settings.size = options.size;
   settings.id = text_or_empty(options.id);
   settings.wait_policy = {read_timeout(options.timeout), options.interrupted, options.interrupted_context};
+  settings.thread_policy = read_thread_policy(options);
   settings.deterministic = read_switch("ANYCCL_DETERMINISTIC").value_or(false) || options.deterministic != 0;
   settings.mpi_comm = options.mpi_comm;
   settings.rendezvous_dir = text_or_empty(options.rendezvous_dir);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/core/failure.hpp"
+#include "runtime/core/thread_policy.hpp"
 #include "runtime/core/types.hpp"
 #include "runtime/core/wait_policy.hpp"
 
@@ -24,6 +25,7 @@ struct Settings {
   int size = 0;  // If this is 0, the launcher gives the rank and the size.
   std::string id;
   WaitPolicy wait_policy;
+  ThreadPolicy thread_policy;
   bool deterministic = false;
   bool host_memory = false;
   std::string library;

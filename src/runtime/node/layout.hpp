@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "runtime/node/call_record.hpp"
+#include "runtime/node/cpu_set.hpp"
 #include "runtime/node/doorbell.hpp"
 #include "runtime/node/extent_allocator.hpp"
 #include "runtime/node/member_set.hpp"
@@ -19,7 +20,7 @@
 namespace anyccl::runtime {
 
 // Raise this with any change to what ranks exchange: this file, the signature, or a back end's payload.
-inline constexpr uint32_t kProtocolVersion = 4;
+inline constexpr uint32_t kProtocolVersion = 5;
 inline constexpr uint64_t kNodeMagic = 0x6d6165746c636361;
 // Processors fetch cache lines in pairs, so data that different ranks write is kept two lines apart.
 inline constexpr size_t kLinePair = 128;
@@ -80,7 +81,7 @@ struct Member {
   uint32_t process;                // The number of the rank's process in the arena.
   int32_t pid;
   uint64_t token_address;  // See Arena::token_address().
-  cpu_set_t allowed_cpus;
+  SharedCpuSet allowed_cpus;
   PeerInfo info;
   std::atomic<uint32_t> connected;        // This becomes 1 when the vendor's library has created its communicator.
   std::atomic<uint32_t> holds_reference;  // This is 1 while the rank counts in NodeHeader::references.

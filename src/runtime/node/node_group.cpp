@@ -64,7 +64,7 @@ NodeGroup::NodeGroup(std::shared_ptr<Arena> arena, std::shared_ptr<Mapping> memo
   self.pid = getpid();
   self.token_address = arena_->token_address();
   self.info = info;
-  sched_getaffinity(0, sizeof self.allowed_cpus, &self.allowed_cpus);
+  self.allowed_cpus.store(own_cpus());
   publish_cpu();
   if (me_ == header_.creator) add_reference(me_);
   self.presence.store(Presence::joined);
@@ -115,10 +115,9 @@ std::optional<size_t> NodeGroup::member_of(int rank) const {
 std::byte* NodeGroup::payload() const { return mapping_->data() + payload_offset(size_); }
 
 void NodeGroup::check_oversubscription() {
-  cpu_set_t cpus;
-  CPU_ZERO(&cpus);
-  for (size_t index = 0; index < size_; ++index) CPU_OR(&cpus, &cpus, &members_[index].allowed_cpus);
-  const auto count = static_cast<size_t>(CPU_COUNT(&cpus));
+  CpuSet cpus;
+  for (size_t index = 0; index < size_; ++index) cpus |= members_[index].allowed_cpus.load();
+  const size_t count = cpus.count();
   // A count of 0 means that the machine has more processors than a cpu_set_t holds.
   oversubscribed_ = count > 0 && size_ > count;
 }

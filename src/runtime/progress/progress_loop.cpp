@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/relax.hpp"
 #include "base/stopwatch.hpp"
 #include "runtime/node/faults.hpp"
 #include "runtime/progress/operation.hpp"
@@ -16,14 +17,6 @@ using namespace std::chrono_literals;
 constexpr unsigned kSpinsPerCheck = 32;  // The loop spins this often between two looks at the clock and the fault flag.
 constexpr auto kCheckEvery = 100ms;  // A sleeping rank checks this often for lost peers, the deadline and interrupts.
 constexpr auto kLongestPollGap = 2ms;
-
-void relax_cpu() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("isb");
-#endif
-}
 
 // The one loop in which a thread waits for peers. It advances all its operations in turn. When none makes progress it
 // spins, then yields, and at last sleeps on their doorbell. Lost peers, the deadline and the interrupt hook are checked
@@ -62,7 +55,7 @@ class ProgressLoop {
 
   bool spin() {
     for (unsigned i = 0; i < kSpinsPerCheck; ++i) {
-      relax_cpu();
+      base::relax_cpu();
       if (advance()) return true;
     }
     return false;

@@ -60,67 +60,123 @@ Vector<Element, N> finish(Vector<Element, N> value, int ranks) {
   }
 }
 
-// Folds blocks of Unroll vectors from element `first` while they fit before `end`, and returns where it stopped.
-template <class Format, anyccl_op Op, size_t N, size_t Unroll>
-[[gnu::flatten]] size_t fold_blocks(const Fold& fold, size_t first, size_t end, bool streaming) {
+// N elements, each widened to a lane of its accumulator.
+template <class Format, anyccl_op Op, size_t N>
+struct Lanes {
   using Element = typename Format::Accumulator;
   using Stored = Vector<typename Format::Stored, N>;
-  // These are copied because the compiler must assume that the stores below could change `fold`.
-  const void* const* const sources = fold.sources;
-  const int source_count = fold.source_count;
-  const int divisor = fold.divisor != 0 ? fold.divisor : source_count;
-  auto* const out = static_cast<char*>(fold.out);
-  auto* const second_out = static_cast<char*>(fold.second_out);
+  using Sums = Vector<Element, N>;
 
-  for (; end - first >= N * Unroll; first += N * Unroll) {
-    const size_t offset = first * sizeof(typename Format::Stored);
-    const auto read = [&](int source, size_t u) {
-      return Format::template decode<N>(
-          load<Stored>(static_cast<const char*>(sources[source]) + offset + u * sizeof(Stored)));
-    };
-    Vector<Element, N> sums[Unroll];
-#pragma GCC unroll 4
-    for (size_t u = 0; u < Unroll; ++u) sums[u] = read(0, u);
-    for (int source = 1; source < source_count; ++source) {
-#pragma GCC unroll 4
-      for (size_t u = 0; u < Unroll; ++u) sums[u] = combine<Element, N, Op>(sums[u], read(source, u));
-    }
-    Stored results[Unroll];
-#pragma GCC unroll 4
-    for (size_t u = 0; u < Unroll; ++u) {
-      results[u] = Format::template encode<N>(finish<Element, N, Op>(sums[u], divisor));
-    }
-    if (streaming) {
-#pragma GCC unroll 4
-      for (size_t u = 0; u < Unroll; ++u) store_streaming(out + offset + u * sizeof(Stored), results[u]);
-    } else {
-#pragma GCC unroll 4
-      for (size_t u = 0; u < Unroll; ++u) store(out + offset + u * sizeof(Stored), results[u]);
-    }
-    if (second_out != nullptr) {
-#pragma GCC unroll 4
-      for (size_t u = 0; u < Unroll; ++u) store(second_out + offset + u * sizeof(Stored), results[u]);
-    }
+  static Sums decode(Stored value) { return Format::template decode<N>(value); }
+  static Sums add(Sums a, Sums b) { return combine<Element, N, Op>(a, b); }
+  static Stored encode(Sums sums, int divisor) {
+    return Format::template encode<N>(finish<Element, N, Op>(sums, divisor));
   }
-  return first;
+};
+
+// A whole vector of bfloat16, as pairs in 32-bit lanes. A shift and a mask turn the two halves of each lane into
+// floats, and the results are rounded together in 16-bit lanes. No element leaves its lane, so this needs no shuffles.
+template <anyccl_op Op>
+struct BFloat16Pairs {
+  using Stored = Vector<uint32_t, kFloatLanes>;
+  using Reals = Vector<float, kFloatLanes>;
+  struct Sums {
+    Reals low;
+    Reals high;
+  };
+
+  static Sums decode(Stored pairs) { return {bits_as<Reals>(pairs << 16), bits_as<Reals>(pairs & 0xffff0000)}; }
+  static Sums add(Sums a, Sums b) {
+    return {combine<float, kFloatLanes, Op>(a.low, b.low), combine<float, kFloatLanes, Op>(a.high, b.high)};
+  }
+  static Stored encode(Sums sums, int divisor) {
+    using Words = Vector<uint16_t, 2 * kFloatLanes>;
+    using SignedWords = Vector<int16_t, 2 * kFloatLanes>;
+    const auto low = bits_as<Stored>(Op == ANYCCL_AVG ? sums.low / static_cast<float>(divisor) : sums.low);
+    const auto high = bits_as<Stored>(Op == ANYCCL_AVG ? sums.high / static_cast<float>(divisor) : sums.high);
+    const auto kept = bits_as<Words>((high & 0xffff0000) | (low >> 16));
+    const auto dropped = bits_as<Words>((high << 16) | (low & 0xffff));
+    // The lowest kept bit breaks a tie towards the even result. A NaN is either an input or quiet, and so shows in the
+    // kept bits.
+    const Words rounded = (dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept;
+    return bits_as<Stored>(bits_as<SignedWords>(kept & 0x7fff) > 0x7f80 ? Words{} + 0x7fc0 : rounded);
+  }
+};
+
+template <class Format, anyccl_op Op>
+using WideLanes = std::conditional_t<std::is_same_v<Format, BFloat16>, BFloat16Pairs<Op>,
+                                     Lanes<Format, Op, kVectorBytes / sizeof(typename Format::Accumulator)>>;
+
+template <class Stored, size_t Count>
+void store_all(char* to, const Stored (&values)[Count], bool streaming) {
+  if (streaming) {
+#pragma GCC unroll 4
+    for (size_t u = 0; u < Count; ++u) store_streaming(to + u * sizeof(Stored), values[u]);
+  } else {
+#pragma GCC unroll 4
+    for (size_t u = 0; u < Count; ++u) store(to + u * sizeof(Stored), values[u]);
+  }
+}
+
+// Folds blocks of Unroll vectors from byte `offset` while they fit before `end`, and returns where it stopped.
+template <class Block, size_t Unroll>
+[[gnu::flatten]] size_t fold_blocks(const Fold& given, size_t offset, size_t end, bool streaming) {
+  using Stored = typename Block::Stored;
+  constexpr size_t kBlockBytes = Unroll * sizeof(Stored);
+  constexpr size_t kWriteAhead = 512;
+  // This is copied because the compiler must assume that the stores below could change it.
+  const Fold fold = given;
+  const int divisor = fold.divisor != 0 ? fold.divisor : fold.source_count;
+  auto* const second_out = static_cast<char*>(fold.second_out);
+  const auto read = [&](const void* buffer, size_t u) {
+    return load<Stored>(static_cast<const char*>(buffer) + offset + u * sizeof(Stored));
+  };
+
+  for (; end - offset >= kBlockBytes; offset += kBlockBytes) {
+    Stored values[Unroll];
+    for (int copy = 0; copy < fold.copy_count; ++copy) {
+#pragma GCC unroll 4
+      for (size_t u = 0; u < Unroll; ++u) values[u] = read(fold.copies[copy].from, u);
+      store_all(static_cast<char*>(fold.copies[copy].to) + offset, values, streaming);
+    }
+    typename Block::Sums sums[Unroll];
+#pragma GCC unroll 4
+    for (size_t u = 0; u < Unroll; ++u) sums[u] = Block::decode(read(fold.sources[0], u));
+    for (int source = 1; source < fold.source_count; ++source) {
+#pragma GCC unroll 4
+      for (size_t u = 0; u < Unroll; ++u) sums[u] = Block::add(sums[u], Block::decode(read(fold.sources[source], u)));
+    }
+#pragma GCC unroll 4
+    for (size_t u = 0; u < Unroll; ++u) values[u] = Block::encode(sums[u], divisor);
+    store_all(static_cast<char*>(fold.out) + offset, values, streaming);
+    if (second_out == nullptr) continue;
+    store_all(second_out + offset, values, false);
+    // Peers have read these lines last, and taking them back takes long.
+    if (kBlockBytes < kCacheLine || end - offset < kWriteAhead + kBlockBytes) continue;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kBlockBytes; i += kCacheLine) __builtin_prefetch(second_out + offset + kWriteAhead + i, 1);
+  }
+  return offset;
 }
 
 size_t bytes_to_next_line(const void* address) { return -reinterpret_cast<uintptr_t>(address) % kCacheLine; }
 
 template <class Format, anyccl_op Op>
 void fold_as(const Fold& fold) {
-  constexpr size_t kLanes = kVectorBytes / sizeof(typename Format::Accumulator);
+  using Wide = WideLanes<Format, Op>;
+  using Single = Lanes<Format, Op, 1>;
   constexpr size_t kElementBytes = sizeof(typename Format::Stored);
+  const size_t bytes = fold.count * kElementBytes;
   size_t done = 0;
-  if (fold.count >= kLanes) {
+  if (bytes >= sizeof(typename Wide::Stored)) {
     const size_t head = bytes_to_next_line(fold.out);
-    const bool streaming = fold.streaming && head % kElementBytes == 0 && head / kElementBytes <= fold.count;
-    if (streaming) done = fold_blocks<Format, Op, 1, 1>(fold, 0, head / kElementBytes, false);
-    done = fold_blocks<Format, Op, kLanes, 4>(fold, done, fold.count, streaming);
-    done = fold_blocks<Format, Op, kLanes, 1>(fold, done, fold.count, false);
+    const bool streaming = fold.streaming && head % kElementBytes == 0 && head <= bytes;
+    if (streaming) done = fold_blocks<Single, 1>(fold, 0, head, false);
+    done = fold_blocks<Wide, 4>(fold, done, bytes, streaming);
+    done = fold_blocks<Wide, 1>(fold, done, bytes, false);
     if (streaming) finish_streaming();
   }
-  fold_blocks<Format, Op, 1, 1>(fold, done, fold.count, false);
+  fold_blocks<Single, 1>(fold, done, bytes, false);
 }
 
 template <class Format>
@@ -203,9 +259,30 @@ void copy(void* to, const void* from, size_t bytes, bool streaming) {
   leave_wide_vectors();
 }
 
+// The first copy is aligned to its target's lines, which puts it up to a line ahead of the second.
+void copy_two(Copy streamed, Copy cached, size_t bytes) {
+  constexpr size_t kReadAhead = 512;
+  auto* const to = static_cast<char*>(streamed.to);
+  const auto* const from = static_cast<const char*>(streamed.from);
+  auto* const other_to = static_cast<char*>(cached.to);
+  const auto* const other_from = static_cast<const char*>(cached.from);
+  const size_t head = bytes_to_next_line(to);
+  size_t done = 0;
+  copy_line<false>(to, from);
+  for (; bytes - done > kReadAhead; done += kCacheLine) {
+    __builtin_prefetch(from + done + kReadAhead);
+    __builtin_prefetch(other_from + done + kReadAhead);
+    copy_line<true>(to + head + done, from + head + done);
+    copy_line<false>(other_to + done, other_from + done);
+  }
+  copy_lines<true>(to + done, from + done, bytes - done);
+  copy_lines<false>(other_to + done, other_from + done, bytes - done);
+  leave_wide_vectors();
+}
+
 }  // namespace
 }  // namespace ANYCCL_ISA
 
-const CpuKernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold, ANYCCL_ISA::copy};
+const CpuKernels ANYCCL_KERNELS = {ANYCCL_ISA_NAME, ANYCCL_ISA::fold, ANYCCL_ISA::copy, ANYCCL_ISA::copy_two};
 
 }  // namespace anyccl::runtime

@@ -33,8 +33,8 @@ struct Trial {
   Harm harm = std::array{Harm::kill, Harm::kill,     Harm::kill,     Harm::abort,
                          Harm::exit, Harm::mismatch, Harm::mismatch, Harm::stop}[random(3, 8)];
   bool victim_survives = harm >= Harm::mismatch;
-  Platform platform =
-      platform_named(std::array{"shm", "shm", "shm_staged", "shm_single_copy", "shm_alloc", "nccl"}[random(4, 6)]);
+  Platform platform = platform_named(
+      std::array{"shm", "shm_spread", "shm_staged", "shm_single_copy", "shm_alloc", "nccl"}[random(4, 6)]);
   // The fault comes at any time from before creation until well into the calls.
   std::chrono::microseconds delay{random(5, uint64_t{500} << random(6, 8))};
   bool shrinks = random(7, 3) == 0;

@@ -1,6 +1,5 @@
 #include "runtime/backends/hybrid/stored_tables.hpp"
 
-#include <algorithm>
 #include <filesystem>
 #include <map>
 
@@ -8,20 +7,17 @@
 #include "base/files.hpp"
 #include "base/fork.hpp"
 #include "runtime/core/log.hpp"
+#include "runtime/core/tuning_files.hpp"
 #include "runtime/gpu/links.hpp"
 
 namespace anyccl::runtime::hybrid {
 namespace {
 
-constexpr size_t kLargestFile = 1 << 20;
-
 std::string file_name(const TableKey& key) {
   std::string name = base::concat(key.ranks, " ranks ", key.gpus, " ", key.gpu, " ", key.library);
   for (const std::string& part : {key.topology, key.sharing}) name += part.empty() ? "" : " " + part;
   if (key.max_blocks != 0) name += base::concat(" ", key.max_blocks, " blocks");
-  name = base::lower_case(name);
-  std::ranges::replace_if(name, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '.'; }, '-');
-  return name + ".txt";
+  return tuning_file_name(name);
 }
 
 // The texts of the tables that this process could not write, by file name. The process's mutex guards them.
@@ -31,9 +27,7 @@ std::map<std::string, std::string>& unwritten_tables() {
 }
 
 std::optional<std::string> read_table(const std::string& path) {
-  std::optional<std::string> text = base::read_file(path, kLargestFile + 1);
-  if (text && text->size() > kLargestFile)
-    fail(ANYCCL_INVALID_ARGUMENT, path, " is too large to be a tuning table; delete it");
+  std::optional<std::string> text = read_tuning_file(path);
   if (text) from_text(*text, path);
   return text;
 }

@@ -5,6 +5,7 @@
 
 #include "runtime/backends/direct/launcher.hpp"
 #include "runtime/core/failure.hpp"
+#include "runtime/core/tuning_files.hpp"
 
 namespace anyccl::runtime::hybrid {
 namespace {
@@ -108,14 +109,11 @@ std::string to_text(const Table& table, const std::string& comment) {
 }
 
 Table from_text(std::string_view text, const std::string& path) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  std::string plain(text);
-  if (plain.find('\n') == std::string::npos) std::ranges::replace(plain, '\r', '\n');
   Table table;
   bool has_heading = false;
   size_t number = 0;
   try {
-    for (const std::string& line : base::split(plain, '\n')) {
+    for (const std::string& line : lines_of_tuning_file(text)) {
       ++number;
       const std::vector<std::string> words = words_of(line);
       if (words.empty()) continue;

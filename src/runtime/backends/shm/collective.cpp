@@ -32,9 +32,18 @@ void Collective::start(const Call& call, const Signature& signature) {
   state_.rounds.begin_call(signature);
   longest_ = call.uneven != nullptr ? longest_of(call.uneven_parts()) : call.bytes();
   first_round_ = true;
-  state_.rounds.post(call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V ? publish_parts() : offer_or_stage());
+  const uint32_t threads = choose_threads();
+  const bool has_table = call.uneven != nullptr && call.kind == ANYCCL_ALL_TO_ALL_V;
+  state_.rounds.post(threads | (has_table ? publish_parts() : offer_or_stage()));
   state_.rounds.publish_signature(signature);
   node().publish_cpu();
+}
+
+uint32_t Collective::choose_threads() {
+  const bool large = larger_buffer(call_, state_.ranks) >= state_.tuning.threads_from;
+  state_.call_threads = large ? state_.threads.available() : 1;
+  if (!large) return 0;
+  return ((2 * std::bit_floor(static_cast<uint32_t>(state_.call_threads)) - 1) & kThreadsMask) << kThreadsShift;
 }
 
 uint32_t Collective::offer_or_stage() {
@@ -91,6 +100,7 @@ void Collective::read_parts() {
 
 void Collective::choose_algorithm() {
   const uint32_t flags = state_.rounds.flags();
+  if (const uint32_t threads = (flags >> kThreadsShift) & kThreadsMask) state_.agreed_threads = std::bit_floor(threads);
   if (call_.kind == ANYCCL_ALL_TO_ALL_V) read_parts();
   if ((flags & (kOffers | kDeclines)) == kOffers) {
     begin_zero_copy();

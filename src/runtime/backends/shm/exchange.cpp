@@ -4,43 +4,46 @@ namespace anyccl::runtime::shm {
 namespace {
 
 bool streams(const RankState& state, const Call& call, size_t longest) {
-  return longest * (traits(call.kind).out.per_rank ? state.ranks : 1) >= state.tuning.streaming_from;
+  return state.streams(call, longest * (traits(call.kind).out.per_rank ? state.ranks : 1));
+}
+
+size_t piece_for(const RankState& state, const Call& call, size_t longest) {
+  if (longest <= kCacheLine) return longest;
+  const CollectiveTraits& kind = traits(call.kind);
+  if (kind.in.per_rank) return even_piece(longest, state.piece_per_peer());
+  // Where data flows one way between two ranks, each touches only half as much in a round.
+  return even_piece(longest, state.piece(kind.rooted && state.ranks == 2 ? 2 : 1));
 }
 
 // Copies or reduces one piece of each part that this rank receives: the piece that begins `from` bytes into the part.
-// `peer_piece` returns the address of a peer's piece, or null if `copy_unloadable` has to fetch it. This returns false
-// if that has failed.
-template <class PeerPiece, class CopyUnloadable>
-bool take_pieces(RankState& state, const Call& call, size_t from, size_t piece, bool streaming, PeerPiece peer_piece,
-                 CopyUnloadable copy_unloadable) {
+// `peer_piece` returns the address of a peer's piece, and `copy` is given the peer, the two addresses and the length.
+template <class PeerPiece, class CopyPiece>
+void take_pieces(const RankState& state, const Call& call, size_t from, size_t piece, bool streaming,
+                 PeerPiece peer_piece, CopyPiece copy) {
   const size_t me = state.me;
   const int my_rank = static_cast<int>(me);
-  if (!call.has_output(my_rank)) return true;
+  if (!call.has_output(my_rank)) return;
   const auto source_of = [&](size_t peer) {
     return peer == me ? call.in_at(call.part_for(my_rank).offset + from) : peer_piece(peer);
   };
 
   if (traits(call.kind).reduces) {
     const Part target = clip({0, call.bytes()}, from, piece);
-    if (target.bytes == 0) return true;
-    for (size_t peer = 0; peer < state.ranks; ++peer) state.sources[peer] = source_of(peer);
-    state.fold_sources(call, target.bytes, call.out_at(target.offset), nullptr, streaming);
-    return true;
+    if (target.bytes == 0) return;
+    Sources sources;
+    for (size_t peer = 0; peer < state.ranks; ++peer) sources[peer] = source_of(peer);
+    Fold what = state.fold_of(call, sources, target.bytes, call.out_at(target.offset));
+    what.streaming = streaming;
+    return fold(state.kernels, call.dtype, call.op, what);
   }
   // Each rank starts with a different peer, to spread the load.
   for (size_t i = 0, peer = me; i < state.ranks; ++i, peer = peer + 1 == state.ranks ? 0 : peer + 1) {
     if (!call.flows(static_cast<int>(peer), my_rank)) continue;
     const Part target = clip(call.part_from(static_cast<int>(peer)), from, piece);
     if (target.bytes == 0) continue;
-    std::byte* const to = call.out_at(target.offset);
-    const std::byte* const source = source_of(peer);
-    if (source == nullptr) {
-      if (!copy_unloadable(peer, to, target.bytes)) return false;
-    } else if (source != to) {
-      state.copy(to, source, target.bytes, streaming);
-    }
+    const Copy addresses = {call.out_at(target.offset), source_of(peer)};
+    if (addresses.from != addresses.to) copy(peer, addresses, target.bytes);
   }
-  return true;
 }
 
 }  // namespace
@@ -49,60 +52,99 @@ StagedExchange::StagedExchange(RankState& state, const Call& call, size_t longes
     : state_(state),
       call_(call),
       longest_(longest),
-      piece_(std::min(longest, traits(call.kind).in.per_rank ? state.piece_per_peer : state.tuning.piece)),
+      piece_(piece_for(state, call, longest)),
       per_peer_(traits(call.kind).in.per_rank),
       inline_(piece_ * state.ranks <= state.rounds.inline_bytes()) {}
 
 StepResult StagedExchange::step() {
-  if (std::exchange(started_, true)) {
-    if (longest_ != 0) take(staged_ - piece_);
-    if (staged_ >= longest_) return StepResult::finished;
+  const bool takes = std::exchange(started_, true);
+  const bool stages = staged_ < longest_;
+  if (longest_ == 0) return takes ? StepResult::finished : StepResult::post;
+  const size_t from = std::exchange(staged_, staged_ + piece_);
+  const bool has_input = stages && state_.ranks > 1 && call_.has_input(static_cast<int>(state_.me));
+  std::byte* const shared = has_input ? claim_send_buffer() : nullptr;
+  if (has_input || takes) {
+    state_.spread(piece_, [=, this](Part share) {
+      Staging next{from, share, shared, has_input};
+      if (takes) take(from - piece_, next);
+      stage(next);
+    });
   }
-  if (longest_ != 0) stage(staged_);
-  staged_ += piece_;
-  return StepResult::post;
+  return stages ? StepResult::post : StepResult::finished;
 }
 
-void StagedExchange::stage(size_t from) {
-  Rounds& rounds = state_.rounds;
-  const int my_rank = static_cast<int>(state_.me);
+// Returns null if each peer has a buffer of its own.
+std::byte* StagedExchange::claim_send_buffer() const {
+  if (!per_peer_ || inline_) return state_.rounds.send_buffer(piece_);
+  state_.rounds.use_pair_buffers();
+  return nullptr;
+}
+
+std::pair<Copy, size_t> StagedExchange::staging_copy(const Staging& staging, size_t peer) const {
+  const bool is_done = per_peer_ ? staging.done.contains(peer) : !staging.done.empty();
+  if (!staging.wanted || is_done || peer == state_.me || !call_.has_output(static_cast<int>(peer))) return {};
+  const Part source =
+      clip(call_.part_for(static_cast<int>(peer)), staging.from + staging.share.offset, staging.share.bytes);
+  std::byte* const buffer = staging.shared == nullptr ? state_.rounds.send_buffer_for(peer)
+                                                      : staging.shared + (per_peer_ ? peer * piece_ : 0);
+  return {{buffer + staging.share.offset, call_.in_at(source.offset)}, source.bytes};
+}
+
+void StagedExchange::stage(const Staging& staging) const {
   const bool past_cache = traits(call_.kind).rooted && longest_ >= state_.tuning.one_way_streaming_from;
-  for (size_t peer = 0; peer < state_.ranks; ++peer) {
-    if (peer == state_.me || !call_.flows(my_rank, static_cast<int>(peer))) continue;
-    const Part source = clip(call_.part_for(static_cast<int>(peer)), from, piece_);
-    std::byte* const buffer = per_peer_ && !inline_ ? rounds.send_buffer_for(peer)
-                                                    : rounds.send_buffer(piece_) + (per_peer_ ? peer * piece_ : 0);
-    state_.copy(buffer, call_.in_at(source.offset), source.bytes, past_cache);
+  for (size_t peer = 0; staging.wanted && peer < state_.ranks; ++peer) {
+    const auto [copy, bytes] = staging_copy(staging, peer);
+    if (bytes == 0) continue;
+    state_.copy(copy.to, copy.from, bytes, past_cache);
     if (!per_peer_) break;
   }
 }
 
-void StagedExchange::take(size_t from) {
+// A core overlaps streaming stores with loads only within one loop. So a copy that streams also makes the one that
+// stages the next piece for the same peer.
+void StagedExchange::take(size_t from, Staging& next) const {
   const Rounds& rounds = state_.rounds;
+  const Part share = next.share;
+  const bool streaming = streams(state_, call_, longest_);
   take_pieces(
-      state_, call_, from, piece_, streams(state_, call_, longest_),
+      state_, call_, from + share.offset, share.bytes, streaming,
       [&](size_t peer) {
-        if (!per_peer_) return rounds.recv_buffer(peer, piece_);
-        return inline_ ? rounds.recv_buffer(peer, piece_) + state_.me * piece_ : rounds.recv_buffer_from(peer);
+        if (per_peer_ && !inline_) return rounds.recv_buffer_from(peer) + share.offset;
+        return rounds.recv_buffer(peer, piece_) + (per_peer_ ? state_.me * piece_ : 0) + share.offset;
       },
-      [](size_t, void*, size_t) { return false; });
+      [&](size_t peer, Copy copy, size_t bytes) {
+        if (streaming && bytes >= kCacheLine && state_.tuning.one_way_piece != 1024) {
+          if (const auto [other, other_bytes] = staging_copy(next, peer); other_bytes == bytes) {
+            next.done.add(peer);
+            return state_.kernels.copy_two(copy, other, bytes);
+          }
+        }
+        state_.copy(copy.to, copy.from, bytes, streaming);
+      });
 }
 
 StepResult ZeroCopyExchange::step() {
   if (taken_ >= longest_) return StepResult::finished;
-  const size_t from = std::exchange(taken_, taken_ + state_.tuning.zero_copy_piece);
+  const size_t piece = std::min(state_.tuning.zero_copy_piece, longest_ - taken_);
+  const size_t start = std::exchange(taken_, taken_ + piece);
   const PeerMemory::ReadGuard guard(state_.memory);
-  const bool copied = take_pieces(
-      state_, call_, from, state_.tuning.zero_copy_piece, streams(state_, call_, longest_),
-      [&](size_t peer) {
-        const std::byte* const part = state_.views[peer].loadable;
-        return part != nullptr ? part + from : nullptr;
-      },
-      [&](size_t peer, void* to, size_t bytes) {
-        return state_.memory.copy_through_kernel(peer, to, state_.views[peer].address + from, bytes);
-      });
+  std::atomic<bool> refused = false;
+  const bool streaming = streams(state_, call_, longest_);
+  state_.spread(piece, [&](Part share) {
+    const size_t from = start + share.offset;
+    take_pieces(
+        state_, call_, from, share.bytes, streaming,
+        [&](size_t peer) {
+          const std::byte* const part = state_.views[peer].loadable;
+          return part != nullptr ? part + from : nullptr;
+        },
+        [&](size_t peer, Copy copy, size_t bytes) {
+          if (copy.from != nullptr) return state_.copy(copy.to, copy.from, bytes, streaming);
+          if (!PeerMemory::copy_through_kernel(state_.views[peer], from, copy.to, bytes)) refused = true;
+        });
+  });
   state_.memory.confirm_reads();
-  return copied ? StepResult::post : StepResult::refused;
+  return refused ? StepResult::refused : StepResult::post;
 }
 
 }  // namespace anyccl::runtime::shm

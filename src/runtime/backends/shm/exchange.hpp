@@ -15,8 +15,20 @@ class StagedExchange {
   StepResult step();
 
  private:
-  void stage(size_t from);
-  void take(size_t from);
+  // What one thread has to stage in this step.
+  struct Staging {
+    size_t from;
+    Part share;
+    std::byte* shared;  // The buffer for all peers, or null if each has its own.
+    bool wanted;
+    MemberSet done{};
+  };
+
+  std::byte* claim_send_buffer() const;
+  // Returns the copy that is still to be made for the peer, and its length. That is 0 if there is none.
+  std::pair<Copy, size_t> staging_copy(const Staging& staging, size_t peer) const;
+  void stage(const Staging& staging) const;
+  void take(size_t from, Staging& next) const;
 
   RankState& state_;
   const Call& call_;

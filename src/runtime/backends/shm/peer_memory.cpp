@@ -23,7 +23,7 @@ BufferLocation PeerMemory::locate(const void* buffer, size_t bytes) const {
 PeerMemory::View PeerMemory::view(size_t member, const BufferLocation& theirs) {
   if (node_.shares_process(member))
     return {reinterpret_cast<const std::byte*>(theirs.address), theirs.address, nullptr};
-  if (theirs.extent.bytes == 0) return {nullptr, theirs.address, nullptr};
+  if (theirs.extent.bytes == 0) return {nullptr, theirs.address, nullptr, pid_of(member)};
   std::shared_ptr<Mapping> mapping = node_.arena()->map_peer_buffer(theirs.extent);
   const std::byte* const loadable = mapping->data() + theirs.offset;
   return {loadable, theirs.address, std::move(mapping)};
@@ -35,11 +35,10 @@ pid_t PeerMemory::pid_of(size_t member) {
   return pids_[member];
 }
 
-bool PeerMemory::copy_through_kernel(size_t member, void* to, uint64_t address, size_t bytes) {
+bool PeerMemory::copy_through_kernel(const View& view, size_t offset, void* to, size_t bytes) {
   const iovec local = {to, bytes};
-  const iovec remote = {reinterpret_cast<void*>(address), bytes};
-  const pid_t pid = pid_of(member);
-  return pid != 0 && process_vm_readv(pid, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
+  const iovec remote = {reinterpret_cast<void*>(view.address + offset), bytes};
+  return view.pid != 0 && process_vm_readv(view.pid, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
 }
 
 bool PeerMemory::copy_and_identify(size_t member, void* to, uint64_t address, size_t bytes) {

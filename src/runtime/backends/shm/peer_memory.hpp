@@ -30,13 +30,14 @@ class PeerMemory {
     const std::byte* loadable = nullptr;
     uint64_t address = 0;
     std::shared_ptr<Mapping> keep_mapped;
+    pid_t pid = 0;  // The owner, if the buffer is not loadable.
   };
   View view(size_t member, const BufferLocation& theirs);
 
   // Asks the kernel to copy from a peer. It returns false if the kernel refuses, as it does under Yama and in many
   // containers. If the peer has died and its pid is in use again, the data is that of another process. So the caller
   // must hear from the peer afterwards, as a collective does in its next round.
-  bool copy_through_kernel(size_t member, void* to, uint64_t address, size_t bytes);
+  static bool copy_through_kernel(const View& view, size_t offset, void* to, size_t bytes);
   // Does the same for a caller that will not hear from the peer again. It also returns false if the pid is another's.
   bool copy_and_identify(size_t member, void* to, uint64_t address, size_t bytes);
 

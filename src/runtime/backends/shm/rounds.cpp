@@ -16,7 +16,10 @@ size_t Rounds::slots_offset(size_t members) {
   return signatures_offset(members) + base::round_up(members * sizeof(SignatureLine), 4096);
 }
 
-size_t Rounds::payload_bytes(size_t members) { return slots_offset(members) + members * 3 * kSlotBytes; }
+size_t Rounds::payload_bytes(size_t members) {
+  const size_t pair_buffers = members * members * (pair_buffer_bytes(members) + kStagger);
+  return base::round_up(slots_offset(members) + members * 2 * kSlotStride + pair_buffers, 4096);
+}
 
 Rounds::Rounds(NodeGroup& node)
     : node_(node),
@@ -25,8 +28,8 @@ Rounds::Rounds(NodeGroup& node)
       flag_lines_(reinterpret_cast<FlagLine*>(node.payload())),
       signatures_(reinterpret_cast<SignatureLine*>(node.payload() + signatures_offset(members_))),
       slots_(node.payload() + slots_offset(members_)),
-      pair_buffers_(slots_ + members_ * 2 * kSlotBytes),
-      pair_buffer_bytes_(base::round_down(kSlotBytes / members_, kCacheLine)) {}
+      pair_buffers_(slots_ + members_ * 2 * kSlotStride),
+      pair_stride_(pair_buffer_bytes(members_) + kStagger) {}
 
 // The member may not have written its line yet. If it was stopped or killed just before that, its call stays unknown.
 Signature Rounds::published_signature(size_t member, uint64_t fingerprint) const {

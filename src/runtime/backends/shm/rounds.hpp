@@ -48,18 +48,19 @@ class Rounds {
   // The buffers for data that any peer may read. `bytes` decides where the data lies, so the writer and the readers
   // must give the same number. A rank may not read its own send buffer back, since a peer may be writing to it by then.
   std::byte* send_buffer(size_t bytes) {
-    return members_ == 2 && bytes > inline_bytes() ? send_buffer_for(1 - me_) : shared_buffer(me_, round_ + 1, bytes);
+    if (members_ != 2 || bytes <= inline_bytes()) return shared_buffer(me_, round_ + 1, bytes);
+    use_pair_buffers();
+    return send_buffer_for(1 - me_);
   }
   const std::byte* recv_buffer(size_t member, size_t bytes) const {
     return members_ == 2 && bytes > inline_bytes() ? pair_buffer(member, 1 - member, !swapped_)
                                                    : shared_buffer(member, round_, bytes);
   }
 
-  // The buffers for data that only one peer reads. Each holds kSlotBytes divided by the number of members.
-  std::byte* send_buffer_for(size_t peer) {
-    next_flags_ = kUsedPairBuffers;
-    return pair_buffer(me_, peer, swapped_);
-  }
+  // The buffers for data that only one peer reads. Each holds pair_buffer_bytes(). A rank that
+  // writes to one must call use_pair_buffers() before it posts.
+  void use_pair_buffers() { next_flags_ = kUsedPairBuffers; }
+  std::byte* send_buffer_for(size_t peer) const { return pair_buffer(me_, peer, swapped_); }
   const std::byte* recv_buffer_from(size_t peer) const { return pair_buffer(peer, me_, !swapped_); }
 
   // How much data travels beside the flag. Between two ranks a pair buffer arrives sooner than the flag's second cache
@@ -120,6 +121,10 @@ class Rounds {
 
  private:
   static constexpr size_t kFlagLines = 4;
+  // A fold reads many buffers side by side. If they all began at the start of a page, they would compete for the same
+  // sets of the cache.
+  static constexpr size_t kStagger = 3 * kLinePair;
+  static constexpr size_t kSlotStride = kSlotBytes + kStagger;
   static constexpr size_t kInlineBytes = kLinePair - 16;
   static constexpr uint32_t kUsedPairBuffers = uint32_t{1} << 31;
 
@@ -150,10 +155,10 @@ class Rounds {
   }
   std::byte* shared_buffer(size_t member, uint32_t round, size_t bytes) const {
     return bytes <= kInlineBytes ? flag_line(member, round).data.data()
-                                 : slots_ + (member * 2 + round % 2) * kSlotBytes;
+                                 : slots_ + (member * 2 + round % 2) * kSlotStride;
   }
   std::byte* pair_buffer(size_t from, size_t to, bool swapped) const {
-    return pair_buffers_ + (swapped ? to * members_ + from : from * members_ + to) * pair_buffer_bytes_;
+    return pair_buffers_ + (swapped ? to * members_ + from : from * members_ + to) * pair_stride_;
   }
   Signature published_signature(size_t member, uint64_t fingerprint) const;
   [[noreturn]] void report_mismatch(size_t member, uint64_t fingerprint) const;
@@ -165,7 +170,7 @@ class Rounds {
   SignatureLine* signatures_;
   std::byte* slots_;
   std::byte* pair_buffers_;
-  size_t pair_buffer_bytes_;
+  size_t pair_stride_;
   uint32_t round_ = 0;
   uint32_t flags_ = 0;
   uint32_t next_flags_ = 0;

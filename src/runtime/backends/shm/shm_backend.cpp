@@ -2,7 +2,9 @@
 
 #include "runtime/backends/shm/collective.hpp"
 #include "runtime/backends/shm/small_all_reduce.hpp"
+#include "runtime/backends/shm/stored_tuning.hpp"
 #include "runtime/backends/shm/transfer.hpp"
+#include "runtime/backends/shm/tune.hpp"
 
 namespace anyccl::runtime::shm {
 namespace {
@@ -25,10 +27,10 @@ class SharedBuffer final : public Buffer {
 
 class ShmBackend final : public HostBackend {
  public:
-  ShmBackend(std::shared_ptr<NodeGroup> members, std::string overrides)
+  ShmBackend(std::shared_ptr<NodeGroup> members, std::string overrides, const ThreadPolicy& threads)
       : HostBackend(std::move(members)),
         overrides_(std::move(overrides)),
-        state_(node(), tuning_for(node().size(), node().oversubscribed(), overrides_)),
+        state_(node(), agree_on_tuning(node(), overrides_), threads),
         small_all_reduce_(state_),
         collective_(state_) {
     sends_.reserve(node().size());
@@ -64,7 +66,11 @@ class ShmBackend final : public HostBackend {
   }
 
   std::unique_ptr<Backend> split(const Split& request) override {
-    return request.node ? make_backend(request.node, overrides_) : nullptr;
+    return request.node ? make_backend(request.node, overrides_, state_.threads.policy()) : nullptr;
+  }
+
+  std::string tune(const Signature& signature, size_t largest) {
+    return shm::tune(*this, state_, signature, largest, overrides_);
   }
 
  private:
@@ -80,8 +86,13 @@ class ShmBackend final : public HostBackend {
 
 size_t payload_bytes(size_t members) { return Rounds::payload_bytes(members) + Transfer::payload_bytes(members); }
 
-std::unique_ptr<HostBackend> make_backend(std::shared_ptr<NodeGroup> node, const std::string& tuning_overrides) {
-  return std::make_unique<ShmBackend>(std::move(node), tuning_overrides);
+std::unique_ptr<HostBackend> make_backend(std::shared_ptr<NodeGroup> node, const std::string& tuning_overrides,
+                                          const ThreadPolicy& threads) {
+  return std::make_unique<ShmBackend>(std::move(node), tuning_overrides, threads);
+}
+
+std::string tune(Backend& backend, const Signature& signature, size_t largest) {
+  return dynamic_cast<ShmBackend&>(backend).tune(signature, largest);
 }
 
 }  // namespace anyccl::runtime::shm

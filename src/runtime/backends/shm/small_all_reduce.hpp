@@ -15,7 +15,7 @@ class SmallAllReduce final : public Operation {
   bool takes(const Call& call) const {
     const Tuning& tuning = state_.tuning;
     return call.kind == ANYCCL_ALL_REDUCE && call.count != 0 && call.bytes() <= tuning.piece &&
-           call.bytes() < tuning.zero_copy_from && !slices(tuning, call, state_.ranks);
+           call.bytes() < std::min(tuning.zero_copy_from, tuning.threads_from) && !slices(tuning, call, state_.ranks);
   }
 
   void start(const Call& call, const Signature& signature) {
@@ -27,17 +27,17 @@ class SmallAllReduce final : public Operation {
     rounds.publish_signature(signature);
     node().publish_cpu();
     bytes_ = bytes;
-    state_.sources[state_.me] = call.in;
+    sources_[state_.me] = call.in;
     dtype_ = call.dtype;
     op_ = call.op;
-    fold_ = {state_.sources.data(), static_cast<int>(state_.ranks), call.count, call.out, nullptr, false, call.divisor};
+    fold_ = state_.fold_of(call, sources_, bytes, call.out);
   }
 
   Progress advance() override {
     const bool arrivals = state_.rounds.poll();
     if (!state_.rounds.complete()) return arrivals ? Progress::some : Progress::none;
     for (size_t member = 0; member < state_.ranks; ++member) {
-      if (member != state_.me) state_.sources[member] = state_.rounds.recv_buffer(member, bytes_);
+      if (member != state_.me) sources_[member] = state_.rounds.recv_buffer(member, bytes_);
     }
     fold(state_.kernels, dtype_, op_, fold_);
     return Progress::done;
@@ -53,6 +53,7 @@ class SmallAllReduce final : public Operation {
   anyccl_dtype dtype_ = ANYCCL_U8;
   anyccl_op op_ = ANYCCL_SUM;
   Fold fold_{};
+  Sources sources_{};
 };
 
 }  // namespace anyccl::runtime::shm
