@@ -8,6 +8,7 @@ import random
 import re
 import subprocess
 import threading
+import urllib.error
 import urllib.parse
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -83,7 +84,23 @@ def start(relay, arguments, **variables):
 
 def is_change(asked):
     """The renewals of a lock do not count, since their number depends on the time taken."""
-    return asked.method not in ("GET", "HEAD") and "If-Match" not in asked.headers
+    return asked.method not in ("GET", "HEAD") and not (asked.method == "PUT" and "If-Match" in asked.headers)
+
+
+def as_amazon(minio, step):
+    """Adds Amazon's conditional deletes to a relay's step. MinIO ignores If-Match on a DELETE."""
+
+    def forward_if_met(asked, forward):
+        if asked.method != "DELETE" or "If-Match" not in asked.headers:
+            return forward()
+        try:
+            with urllib.request.urlopen(minio.url + asked.path) as reply:
+                tag = reply.headers["ETag"]
+        except urllib.error.HTTPError:
+            return s3_error(404, "NoSuchKey")
+        return forward() if tag == asked.headers["If-Match"] else s3_error(412, "PreconditionFailed")
+
+    return lambda asked, forward: step(asked, lambda: forward_if_met(asked, forward))
 
 
 class Fault:
@@ -141,25 +158,144 @@ def test_a_fault_at_any_request_leaves_the_old_artifact_or_the_new(bucket, relay
         assert kind == "lost answer" or bucket.open_uploads() == [], number
 
 
-@pytest.mark.parametrize("extension", ["zst", "xz"])
-def test_a_push_that_stalls_until_another_takes_over(bucket, relay, tmp_path, extension):
-    impatient = {"ANYCCL_S3_LOCK_TIMEOUT": "1"}
-    old, slow = (archive_of(tmp_path / name, name.encode()) for name in ("old", "slow"))
-    fast = archive_of(tmp_path / "fast", b"fast", extension)
+IMPATIENT = {"ANYCCL_S3_LOCK_TIMEOUT": "1"}
+
+
+@pytest.mark.parametrize("slow_extension", ["zst", "xz"])
+@pytest.mark.parametrize("fast_extension", ["zst", "xz"])
+def test_a_push_that_stalls_until_another_takes_over(bucket, relay, tmp_path, slow_extension, fast_extension):
+    old = archive_of(tmp_path / "old", b"old")
+    slow = archive_of(tmp_path / "slow", b"slow", slow_extension)
+    fast = archive_of(tmp_path / "fast", b"fast", fast_extension)
     bucket.new_store(old)
     for number in range(count_changes(relay, bucket.push(slow, "--overwrite"))):
-        if not is_sampled(number):
+        if not is_sampled(number, one_in=8):
             continue
         bucket.new_store(old)
         fault = Fault("stall", number)
-        process = fault.run(relay, bucket.push(slow, "--overwrite"), **impatient)
+        process = fault.run(relay, bucket.push(slow, "--overwrite"), **IMPATIENT)
         # On a busy machine either push may outlast its own lock, and then gives up.
         wait_until(lambda fault=fault: fault.has_struck or fault.process.poll() is not None)
-        second = anyccl(*bucket.push(fast, "--overwrite"), status=None, env=os.environ | impatient)
+        second = anyccl(*bucket.push(fast, "--overwrite"), status=None, env=os.environ | IMPATIENT)
         assert second.returncode == 0 or "push it again" in second.stderr
         fault.may_go_on.set()
         possible = [slow, fast] if 0 in (process.wait(), second.returncode) else [slow, fast, old]
         assert bucket.files() in [read_tree(archive.parent) for archive in possible], number
+
+
+class LateRequest:
+    """Holds back a push's request for one file, and all that follow it, until another push has taken over."""
+
+    def __init__(self, method, suffix):
+        self.method, self.suffix = method, suffix
+        self.is_held, self.may_go_on, self.has_arrived = (threading.Event() for _ in range(3))
+
+    def step(self, asked, forward):
+        is_the_one = asked.method == self.method and asked.path.endswith(self.suffix) and not self.is_held.is_set()
+        if is_the_one:
+            self.is_held.set()
+        if self.is_held.is_set():
+            self.may_go_on.wait(60)
+        reply = forward()
+        if is_the_one:
+            self.has_arrived.set()
+        return reply
+
+    def overtake(self, relay, slow_push, fast_push):
+        """Returns the slow push's process, which waits for `may_go_on`."""
+        process = start(relay, slow_push, **IMPATIENT)
+        wait_until(lambda: self.is_held.is_set() or process.poll() is not None)
+        second = anyccl(*fast_push, status=None, env=os.environ | IMPATIENT)
+        if not self.is_held.is_set() or "held up for so long" in second.stderr:
+            process.kill()
+            self.may_go_on.set()
+            pytest.skip("the machine is too busy to keep a lock of one second")
+        assert second.returncode == 0, second.stderr
+        return process
+
+
+@pytest.mark.parametrize("removed", [".zst", ".zst.sha256sum"])
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_late_removal_spares_the_successor_on_amazon(bucket, relay, tmp_path, removed, is_killed):
+    old, fast = (archive_of(tmp_path / name, name.encode()) for name in ("old", "fast"))
+    slow = archive_of(tmp_path / "slow", b"slow", "xz")
+    bucket.new_store(old)
+    late = LateRequest("DELETE", removed)
+    relay.step = as_amazon(bucket.minio, late.step)
+    process = late.overtake(relay, bucket.push(slow, "--overwrite"), bucket.push(fast, "--overwrite"))
+    if is_killed:
+        process.kill()
+        process.wait()
+    late.may_go_on.set()
+    assert late.has_arrived.wait(60)
+    process.wait()
+    files = bucket.files()
+    if is_killed:
+        files.pop("a_lib_generic.lock", None)
+    assert files == read_tree(fast.parent)
+
+
+@pytest.mark.parametrize(("removed", "winner"), [(".zst", "slow"), (".zst.sha256sum", "fast")])
+def test_a_late_removal_is_mended_on_minio(bucket, relay, tmp_path, removed, winner):
+    old, fast = (archive_of(tmp_path / name, name.encode()) for name in ("old", "fast"))
+    slow = archive_of(tmp_path / "slow", b"slow", "xz")
+    bucket.new_store(old)
+    late = LateRequest("DELETE", removed)
+    relay.step = late.step
+    process = late.overtake(relay, bucket.push(slow, "--overwrite"), bucket.push(fast, "--overwrite"))
+    late.may_go_on.set()
+    assert process.wait() == 0
+    assert bucket.files() == read_tree(tmp_path / winner)
+
+
+@pytest.mark.parametrize(("late_extension", "extension"), [("zst", "xz"), ("xz", "zst")])
+def test_a_late_archive_gives_way_without_overwrite(bucket, relay, tmp_path, late_extension, extension):
+    slow, fast = archive_of(tmp_path / "slow", b"slow", late_extension), archive_of(tmp_path / "fast", b"", extension)
+    bucket.new_store()
+    late = LateRequest("PUT", late_extension)
+    relay.step = late.step
+    process = late.overtake(relay, bucket.push(slow), bucket.push(fast))
+    late.may_go_on.set()
+    assert process.wait() == 1
+    assert bucket.files() == read_tree(fast.parent)
+
+
+def test_a_removal_without_an_answer_may_still_be_carried_out(bucket, relay, tmp_path):
+    postponed = []
+
+    def step(asked, forward):
+        if asked.method != "DELETE" or not asked.path.endswith(".zst"):
+            return forward()
+        postponed.append(asked.path)
+        return s3_error(504, "GatewayTimeout")
+
+    relay.step = step
+    bucket.new_store(archive_of(tmp_path / "old", b"old"))
+    assert start(relay, bucket.push(archive_of(tmp_path / "new", b"new", "xz"), "--overwrite")).wait() == 1
+    assert bucket.verified_content() == b"old"
+    bucket.minio.curl(postponed[0].removeprefix("/"), "--request", "DELETE")
+    assert bucket.verified_content() == b"new"
+
+
+@pytest.mark.parametrize("refusal", [None, (501, "NotImplemented"), (403, "AccessDenied")])
+def test_a_change_of_compression_whose_removals_are_repeated(bucket, relay, tmp_path, refusal):
+    """The first answer to each removal is lost, and the server may refuse any removal that has a condition."""
+    seen = set()
+
+    def step(asked, forward):
+        if asked.method != "DELETE":
+            return forward()
+        if refusal and "If-Match" in asked.headers:
+            return s3_error(*refusal)
+        reply, is_first = forward(), asked.path not in seen
+        seen.add(asked.path)
+        return s3_error(500, "InternalError") if is_first else reply
+
+    relay.step = as_amazon(bucket.minio, step)
+    archive = archive_of(tmp_path / "new", b"new", "xz")
+    bucket.new_store(archive_of(tmp_path / "old", b"old"))
+    assert start(relay, bucket.push(archive, "--overwrite")).wait() == 0
+    assert bucket.files() == read_tree(archive.parent)
 
 
 @pytest.mark.parametrize("flags", [[], ["--overwrite"]])

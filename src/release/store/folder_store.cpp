@@ -154,10 +154,10 @@ std::unique_ptr<Upload> FolderStore::prepare_text(const std::string& name, const
   return upload;
 }
 
-bool FolderStore::remove(const std::string& name) {
-  const fs::path path = folder_ / name;
+Removal FolderStore::remove(const StoredFile& file) {
+  const fs::path path = folder_ / file.name;
   if (unlink(path.c_str()) != 0 && errno != ENOENT) base::throw_errno("cannot remove ", path.string());
-  return true;
+  return Removal::gone;
 }
 
 std::unique_ptr<StoreLock> FolderStore::lock(const std::string& stem) {

@@ -21,7 +21,7 @@ class FolderStore : public WritableStore {
   std::unique_ptr<Upload> prepare(const std::string& name, const OpenFile& content, const std::string& sha256,
                                   bool replaces) override;
   std::unique_ptr<Upload> prepare_text(const std::string& name, const std::string& text) override;
-  bool remove(const std::string& name) override;
+  Removal remove(const StoredFile& file) override;
   std::unique_ptr<StoreLock> lock(const std::string& stem) override;
 
  private:

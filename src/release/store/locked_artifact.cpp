@@ -24,6 +24,10 @@ bool try_to_undo(Step step) try {
   return false;
 }
 
+[[noreturn]] void throw_changed(const std::string& name) {
+  throw_error(name, " was changed by somebody else during this push; push it again");
+}
+
 }  // namespace
 
 LockedArtifact::LockedArtifact(WritableStore& store, std::string stem)
@@ -58,6 +62,22 @@ void LockedArtifact::expect_lock() {
     throw_error("this push of ", stem_, " was held up for so long that another may have taken over; push it again");
 }
 
+bool LockedArtifact::regain_lock() {
+  if (lock_->is_held()) return false;
+  lock_.reset();  // The new lock would otherwise wait for what is left of the old one.
+  lock_ = store_.lock(stem_);
+  look();
+  return true;
+}
+
+Removal LockedArtifact::remove_as_seen(const std::string& name) {
+  const StoredFile* seen = find_named(files_, name);
+  if (seen == nullptr) return Removal::gone;
+  const Removal removal = store_.remove(*seen);
+  if (removal == Removal::gone) std::erase_if(files_, [&](const StoredFile& file) { return file.name == name; });
+  return removal;
+}
+
 std::string LockedArtifact::digest_of(StoredFile archive) {
   archive.checksum = StoredFile::Checksum::optional;
   return sha256_of(store_.open(archive));
@@ -71,7 +91,7 @@ bool LockedArtifact::add(const std::string& name, Upload& upload, Upload& checks
     // The server may have taken the archive, although its answer never came.
     try_to_undo([&] {
       look();
-      if (!has_file(name) && lock_->is_held()) store_.remove(name + kChecksumExtension);
+      if (!has_file(name) && lock_->is_held()) remove_as_seen(name + kChecksumExtension);
     });
     throw;
   }
@@ -91,7 +111,7 @@ void LockedArtifact::replace(const StoredFile& old, Upload& upload, Upload& chec
   store_.prepare_text(pending_name, base::join(digests, "\n") + "\n")->commit(true);
   try {
     expect_lock();
-    store_.remove(checksum_name);
+    if (remove_as_seen(checksum_name) == Removal::replaced) throw_changed(checksum_name);
     upload.commit(true);
   } catch (const std::runtime_error&) {
     const bool was_pending = has_file(pending_name);
@@ -100,7 +120,7 @@ void LockedArtifact::replace(const StoredFile& old, Upload& upload, Upload& chec
       const StoredFile* now = find_named(files_, old.name);
       if (now == nullptr || now->version != old.version || !lock_->is_held()) return;
       if (old_checksum) old_checksum->commit(true);
-      if (!was_pending) store_.remove(pending_name);
+      if (!was_pending) remove_as_seen(pending_name);
     });
     throw;
   }
@@ -110,48 +130,51 @@ void LockedArtifact::replace(const StoredFile& old, Upload& upload, Upload& chec
     // The old archive is gone, so the only way left is forward.
     if (!try_to_undo([&] { checksum.commit(true); })) throw;
   }
-  store_.remove(pending_name);
+  store_.remove({pending_name});
+  std::erase_if(files_, [&](const StoredFile& file) { return file.name == pending_name; });
 }
 
-void LockedArtifact::remove_other_archive(const std::string& name) {
-  for (const std::string& other : archive_names(stem_)) {
-    if (other == name || !has_file(other)) continue;
-    try {
-      if (!store_.remove(other)) throw_error("cannot remove ", store_.location(), other, ": access is denied");
-    } catch (const std::runtime_error&) {
-      try_to_undo([&] {
-        look();
-        if (has_file(other) && store_.remove(name)) store_.remove(name + kChecksumExtension);
-      });
-      throw;
-    }
-    std::erase_if(files_, [&](const StoredFile& file) { return file.name == other; });
-  }
+void LockedArtifact::remove_archive(const std::string& name) {
+  expect_lock();
+  const Removal removal = remove_as_seen(name);
+  if (removal == Removal::denied) throw_error("cannot remove ", store_.location(), name, ": access is denied");
+  if (removal == Removal::replaced) throw_changed(name);
+}
+
+void LockedArtifact::supersede(const std::string& other, const std::string& name) try {
+  remove_archive(other);
+} catch (const UnreachableError&) {
+  // The server may yet carry out the request, so the new archive must stay.
+  throw;
+} catch (const std::runtime_error&) {
+  try_to_undo([&] {
+    look();
+    if (!has_file(other)) return;
+    remove_archive(name);
+    remove_as_seen(name + kChecksumExtension);
+  });
+  throw;
 }
 
 std::optional<std::string> LockedArtifact::restore_checksum(const std::string& name) {
-  if (!lock_->is_held()) {
-    lock_.reset();  // The new lock would otherwise wait for what is left of the old one.
-    lock_ = store_.lock(stem_);
-  }
-  look();
+  if (!regain_lock()) look();
   std::optional<std::string> actual;
   if (has_file(name)) {
     actual = sha256_of(store_.open({.name = name, .checksum = StoredFile::Checksum::none}));
     store_.prepare_text(name + kChecksumExtension, *actual + "\n")->commit(true);
   }
   remove_leftovers();
+  look();
   return actual;
 }
 
-bool LockedArtifact::publish(const std::string& name, Upload& upload, const std::string& sha256, bool overwrite) {
+bool LockedArtifact::put(const std::string& name, Upload& upload, const std::string& sha256, bool overwrite) {
   const std::unique_ptr<Upload> checksum = store_.prepare_text(name + kChecksumExtension, sha256 + "\n");
   expect_lock();
   bool is_ours = true;
   try {
     if (const StoredFile* old = find_named(files_, name)) {
       replace(StoredFile(*old), upload, *checksum, sha256);
-      std::erase_if(files_, [&](const StoredFile& file) { return file.name == name + kPendingExtension; });
     } else {
       is_ours = add(name, upload, *checksum, overwrite);
       files_.push_back({name});
@@ -162,33 +185,56 @@ bool LockedArtifact::publish(const std::string& name, Upload& upload, const std:
     });
     throw;
   }
-  if (!is_ours || !lock_->is_held()) {
-    const std::optional<std::string> actual = restore_checksum(name);
-    if (!actual || (actual != sha256 && overwrite))
-      throw_error(name, " was changed by somebody else during this push; push it again");
-    if (actual != sha256) return false;
+  if (is_ours && lock_->is_held()) return true;
+  const std::optional<std::string> actual = restore_checksum(name);
+  if (!actual || (actual != sha256 && overwrite)) throw_changed(name);
+  return actual == sha256;
+}
+
+bool LockedArtifact::publish(const std::string& name, Upload& upload, const std::string& sha256, bool overwrite) {
+  if (!put(name, upload, sha256, overwrite)) return false;
+  const Names names = archive_names(stem_);
+  const std::string& other = names[0] == name ? names[1] : names[0];
+  // Without `overwrite` the other archive is that of a push which took the lock over, and which thus came first.
+  const bool gives_way = !overwrite && has_file(other);
+  const auto mend_late_removals = [&] {
+    if (!regain_lock()) return;
+    if (!archive()) {
+      put(name, upload, sha256, overwrite);
+      look();
+    }
+    repair();
+  };
+  try {
+    if (has_file(other)) gives_way ? remove_archive(name) : supersede(other, name);
+    remove_leftovers();
+  } catch (const std::runtime_error&) {
+    try_to_undo(mend_late_removals);
+    throw;
   }
-  remove_other_archive(name);
-  remove_leftovers();
-  return true;
+  mend_late_removals();
+  return !gives_way;
 }
 
 void LockedArtifact::remove_leftovers() {
   for (const std::string& name : archive_names(stem_)) {
-    if (!has_file(name) && has_file(name + kChecksumExtension)) store_.remove(name + kChecksumExtension);
-    if (has_file(name + kPendingExtension)) store_.remove(name + kPendingExtension);
+    if (!has_file(name)) remove_as_seen(name + kChecksumExtension);
+    remove_as_seen(name + kPendingExtension);
   }
 }
 
 void LockedArtifact::repair() {
-  for (const std::string& name : archive_names(stem_)) {
-    if (!has_file(name) || (has_file(name + kChecksumExtension) && !has_file(name + kPendingExtension))) continue;
-    const std::string digest = digest_of(*find_named(files_, name));
+  do {
+    for (const std::string& name : archive_names(stem_)) {
+      if (!has_file(name) || (has_file(name + kChecksumExtension) && !has_file(name + kPendingExtension))) continue;
+      const std::string digest = digest_of(*find_named(files_, name));
+      expect_lock();
+      store_.prepare_text(name + kChecksumExtension, digest + "\n")->commit(true);
+      if (!lock_->is_held()) restore_checksum(name);
+    }
     expect_lock();
-    store_.prepare_text(name + kChecksumExtension, digest + "\n")->commit(true);
-  }
-  expect_lock();
-  remove_leftovers();
+    remove_leftovers();
+  } while (regain_lock());
 }
 
 }  // namespace anyccl::release::store

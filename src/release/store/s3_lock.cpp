@@ -60,7 +60,8 @@ S3Lock::~S3Lock() {
   renewer_.join();
   try {
     renew_if_due();
-    if (!is_lost_ && !store_.remove(name_)) store_.prepare_text(name_, kFreeLock)->commit(true);
+    if (!is_lost_ && store_.remove({.name = name_, .version = tag_}) == Removal::denied)
+      store_.prepare_text(name_, kFreeLock)->commit(true);
   } catch (const std::exception& error) {
     store_.reporter().warn(base::concat(name_, " is left in the bucket, until the next push: ", error.what()));
   }

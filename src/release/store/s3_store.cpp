@@ -166,11 +166,22 @@ std::unique_ptr<Upload> S3Store::prepare_copy(Store& source, const StoredFile& f
   return copy_on_server(*this, source, file, concat("/", other->bucket_, "/", other->prefix_, file.name));
 }
 
-bool S3Store::remove(const std::string& name) try {
-  return change(name, "", {.method = "DELETE"}).is_success();
-} catch (const UnreachableError& error) {
-  if (error.status != 403) throw;
-  return false;
+// Amazon obeys the condition, and MinIO ignores it. The request is repeated without it if the server does not implement
+// it, or denies it, as Amazon does to a role that may delete but not read.
+Removal S3Store::remove(const StoredFile& file) {
+  HttpRequest request{.method = "DELETE"};
+  if (!file.version.empty()) request.headers = {"If-Match: " + file.version};
+  for (;; request.headers.clear()) {
+    try {
+      return change(file.name, "", request).is_success() ? Removal::gone : Removal::replaced;
+    } catch (const UnreachableError& error) {
+      const bool has_condition = !request.headers.empty();
+      if (has_condition && error.status == 404) return Removal::gone;
+      if (has_condition && (error.status == 403 || error.status == 501)) continue;
+      if (error.status != 403) throw;
+      return Removal::denied;
+    }
+  }
 }
 
 // This is only tidying, so a role that may not list or abort uploads can still push.

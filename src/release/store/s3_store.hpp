@@ -24,7 +24,7 @@ class S3Store : public WebStore, public WritableStore {
                                   bool replaces) override;
   std::unique_ptr<Upload> prepare_text(const std::string& name, const std::string& text) override;
   std::unique_ptr<Upload> prepare_copy(Store& source, const StoredFile& file) override;
-  bool remove(const std::string& name) override;
+  Removal remove(const StoredFile& file) override;
   std::unique_ptr<StoreLock> lock(const std::string& stem) override;
 
   // Sends a request that changes the bucket, with retries. Throws unless the response is a success, says that the

@@ -27,7 +27,7 @@ class Upload {
  public:
   virtual ~Upload() = default;
   // Gives the file its name in one step. Returns false if the name is taken and may not be overwritten. If two callers
-  // commit one name at once, only one succeeds.
+  // commit one name at once, only one succeeds. On S3 it may be called again, to put the file back.
   virtual bool commit(bool overwrite) = 0;
 };
 
@@ -65,6 +65,12 @@ class Store {
   Names pending_checksums(const std::string& archive);
 };
 
+enum class Removal {
+  gone,
+  denied,    // The caller may write to the store, but not delete from it.
+  replaced,  // The file has another version by now, and was left alone.
+};
+
 // A store that can be written too.
 class WritableStore : public virtual Store {
  public:
@@ -78,8 +84,8 @@ class WritableStore : public virtual Store {
   // Prepares a copy that the server makes by itself, of a file that this store lacks. Its commit also returns false if
   // the source has changed since it was listed. Returns null if the server cannot copy that file.
   virtual std::unique_ptr<Upload> prepare_copy(Store& /*source*/, const StoredFile& /*file*/) { return nullptr; }
-  // Returns false if the caller may write to the store, but not delete from it.
-  virtual bool remove(const std::string& name) = 0;
+  // If the file has a version, a store whose locks can lapse is asked to remove only that one. Not every server obeys.
+  virtual Removal remove(const StoredFile& file) = 0;
   // Waits for the lock `stem` + kLockExtension. It also discards the uploads of that stem which a killed holder has
   // left.
   virtual std::unique_ptr<StoreLock> lock(const std::string& stem) = 0;
