@@ -170,7 +170,7 @@ struct Trial {
   bool decided = false;
   bool holds = false;       // Whether the belief is true, decided or not.
   bool broke_rule = false;  // It asked for a build that is not there, or ended on a span that it could have divided.
-  bool blames_innocent = false;  // As the culprit.
+  bool blames_innocent = false;  // As the culprit. A change that was reverted is innocent.
   bool lists_false_step = false;
   std::vector<Observation> runs;
   size_t fetched = 0;
@@ -222,11 +222,11 @@ inline Trial simulate(const Scenario& scenario, uint64_t seed, size_t budget = k
   };
   trial.lists_false_step = !std::ranges::all_of(belief.steps, is_guilty);
   if (belief.kind != Belief::Kind::change) return trial;
-  trial.blames_innocent = trial.decided && !is_guilty(belief);
-  trial.holds &= is_guilty(belief) && !trial.lists_false_step;
-  if (scenario.main_change < culprits.size()) {
-    trial.holds &= covers(belief, culprits[scenario.main_change]);
-  } else if (culprits.size() > 1 && scenario.must_list_all) {
+  const bool has_main_change = scenario.main_change < culprits.size();
+  const bool blames_rightly = has_main_change ? covers(belief, culprits[scenario.main_change]) : is_guilty(belief);
+  trial.blames_innocent = trial.decided && !blames_rightly;
+  trial.holds &= blames_rightly && !trial.lists_false_step;
+  if (!has_main_change && culprits.size() > 1 && scenario.must_list_all) {
     for (const size_t culprit : culprits)
       trial.holds &= std::ranges::any_of(belief.steps, [&](const Step& step) { return covers(step, culprit); });
   }
@@ -293,6 +293,7 @@ inline std::vector<Target> targets() {
       {"the same, drifting 10% over 80 runs", timed({.step = 0.1, .outliers = 0.05, .drift = 0.1}), 80, 0.9},
       {"two steps of 10%, 3% noise", twice(timed({.step = 0.1})), 80, 0.9},
       {"30% slower and reverted, then 10% slower", with_revert(0.3, 0.1), 80, 0.9},
+      {"10% slower and reverted, then 10% slower", with_revert(0.1, 0.1), 80, 0.6},
       {"a drift of 10% over all commits", drifting(0.1), kBudget, 0.9},
       {"a drift of 20% over all commits", drifting(0.2), kBudget, 0.9},
       {"a drift of 60% over all commits", drifting(0.6), kBudget, 0.9},

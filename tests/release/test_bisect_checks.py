@@ -128,9 +128,16 @@ def test_a_step_that_was_reverted_is_not_the_culprit(case):
     assert steps(case, report) == [(10, 10, 40), (40, -10, None), (50, 1, None)]
 
 
+def test_a_reverted_step_that_came_back_is_blamed_on_its_return(case):
+    report = measure(case, "100 + 20 * (n >= 10 && n < 40 || n >= 55)")
+    assert report["culprit"] == case.commits[55]
+    assert steps(case, report) == [(10, 1, 40), (40, -1, None), (55, 1, None)]
+
+
 def test_a_span_that_could_hide_a_revert_is_named(case):
     report = measure(case, "100 + 20 * (n >= 28 && n < 36 || n >= 41)")
-    assert f"none from {case.commits[33][:10]} to {case.commits[63][:10]}" in notes(report)
+    assert f"none from {case.commits[33][:10]} to {case.commits[47][:10]}" in notes(report)
+    assert f"and not {case.commits[63][:10]}." in notes(measure(case, "100 + 20 * (n >= 62)"))
     assert measure(case, "100 + 20 * (n >= 63)")["notes"] == []
 
 

@@ -54,7 +54,7 @@ std::string contrast(const Level& level, size_t position, const TestResult& own,
                 id_at(level, end), " has ", quote(second), ".");
 }
 
-// The search does not look where the measurements on both sides agree, so a revert can hide there.
+// The search hardly looks where the measurements on both sides agree, so a revert can hide there.
 Names note_on_untested_span(const Level& level, size_t culprit) {
   std::set<size_t> measured = {culprit};
   for (const auto& [position, result] : runs_that(level, TestResult::Outcome::measured)) {
@@ -70,9 +70,11 @@ Names note_on_untested_span(const Level& level, size_t culprit) {
     }
     previous = position;
   }
-  if (longest < 2) return {};
-  return {concat("Not all later commits were measured, and none from ", id_at(level, first), " to ",
-                 id_at(level, first + longest - 1),
+  if (longest == 0) return {};
+  const std::string span = longest == 1
+                               ? "not " + id_at(level, first)
+                               : concat("none from ", id_at(level, first), " to ", id_at(level, first + longest - 1));
+  return {concat("Not all later commits were measured, and ", span,
                  ". If the step was reverted and came back, a later commit is to blame.")};
 }
 

@@ -2,6 +2,8 @@
 // the noise, so without noise it would mistake the many small steps of such a metric for outliers.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <tuple>
 
 #include "release/bisect/search/measurements.hpp"
 #include "release/bisect/search/posterior.hpp"
@@ -14,6 +16,9 @@ constexpr double kChanceOfTieInNoise = 0.4;
 // A verdict of no change ends the search with no culprit to confirm, so it may use only this fraction of the allowed
 // doubt.
 constexpr double kDoubtOfEqualValues = 0.2;
+// A span without results is looked into if it exceeds this share of the range. In a plain bisection that takes one
+// more run if the step lies in the older half, and none otherwise.
+constexpr double kLongestUnmeasured = 0.4;
 
 double chance_of_hidden_noise(const Measurements& measured) {
   return std::pow(kChanceOfTieInNoise, static_cast<double>(measured.runs.size() - measured.by_position.size()));
@@ -25,6 +30,27 @@ std::optional<size_t> next_end(const Measurements& measured, std::span<const Ava
   const auto ends = testable_ends(commits);
   if (!ends) return std::nullopt;
   return measured.in_turn(ends->first, ends->second);
+}
+
+std::optional<size_t> place_to_look_for_revert(const Measurements& measured, std::span<const Availability> commits,
+                                               size_t from, size_t to) {
+  const auto& values = measured.by_position;
+  const auto range = static_cast<double>(values.rbegin()->first - values.begin()->first);
+  size_t older = 0;
+  size_t newer = 0;
+  for (auto each = values.lower_bound(from); each != values.end() && each->first < to; ++each) {
+    const auto next = std::next(each);
+    if (next != values.end() && next->first - each->first > newer - older)
+      std::tie(older, newer) = std::pair(each->first, next->first);
+  }
+  if (static_cast<double>(newer - older) <= kLongestUnmeasured * range) return std::nullopt;
+  const size_t middle = std::midpoint(older, newer);
+  for (size_t distance = 0; middle + distance < newer; ++distance) {
+    for (const size_t position : {middle + distance, middle - distance}) {
+      if (position > older && position < newer && can_be_tested(commits[position])) return position;
+    }
+  }
+  return std::nullopt;
 }
 
 Advice advise_on_equal_values(const Measurements& measured, std::span<const Availability> commits, double confidence) {
@@ -76,7 +102,9 @@ std::optional<Advice> advise_on_exact_values(const Measurements& measured, std::
       return go_on_at(measured.in_turn(older, step.last));
     findings.steps.push_back(step);
   }
-  return Advice{std::nullopt, explain(findings, measured)};
+  const Belief belief = explain(findings, measured);
+  if (belief.kind != Belief::Kind::change) return Advice{std::nullopt, belief};
+  return Advice{place_to_look_for_revert(measured, commits, belief.last, values.rbegin()->first), belief};
 }
 
 }  // namespace anyccl::release::bisect::noisy

@@ -48,7 +48,13 @@ void mark_reverts(std::vector<Step>& steps, const Findings& findings) {
     double least_left = std::clamp(2 * noise, kLeftAfterRevert * std::abs(size), std::abs(size) / 2);
     std::optional<size_t> undone;
     for (size_t earlier = 0; earlier < later; ++earlier) {
-      const double left = std::abs(size_of(steps[earlier], as_ratio) + size);
+      const double earlier_size = size_of(steps[earlier], as_ratio);
+      double left = std::abs(earlier_size + size);
+      // Each of two successive steps has its own estimate of the level between them. Leaving both out is less noisy.
+      if (earlier + 1 == later && earlier_size * size < 0) {
+        const Step both = {.before = steps[earlier].before, .after = steps[later].after};
+        left = std::min(left, std::abs(size_of(both, as_ratio)));
+      }
       if (is_paired[earlier] || left > least_left) continue;
       least_left = left;
       undone = earlier;

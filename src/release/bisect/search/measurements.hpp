@@ -49,6 +49,11 @@ Belief explain(const Findings& findings, const Measurements& measured);
 // Returns the end of the range to run next, so that the two ends alternate.
 std::optional<size_t> next_end(const Measurements& measured, std::span<const Availability> commits);
 
+// A step that was reverted and came back looks like one that lasted, unless a commit in between is run. This returns
+// the middle of the longest span from `from` to `to` that has no results, if that is a large part of the whole range.
+std::optional<size_t> place_to_look_for_revert(const Measurements& measured, std::span<const Availability> commits,
+                                               size_t from, size_t to);
+
 // These two advise on a metric without noise, such as a size. Both need results from two positions.
 Advice advise_on_equal_values(const Measurements& measured, std::span<const Availability> commits, double confidence);
 // Returns nothing unless the ends differ and each has repeated its value exactly.

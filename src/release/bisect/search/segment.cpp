@@ -6,11 +6,12 @@
 // 3. If an even change explains the runs far better than a step, or the search takes far longer than one step would,
 //    the segment is divided in two. One that holds little of the change is not divided, and its change is gradual.
 // 4. Once the posterior is certain, the two sides of the step are run in turn until those pairs alone confirm it.
-// 5. The step is compared with the segment's ends. If it leaves a remainder, the parts on either side become segments.
-// 6. A commit that stands out from a part that should be flat is run again. If it still does, there was a change that
+// 5. If a long span after the step has no results, its middle is run, in case the step was reverted and came back.
+// 6. The step is compared with the segment's ends. If it leaves a remainder, the parts on either side become segments.
+// 7. A commit that stands out from a part that should be flat is run again. If it still does, there was a change that
 //    was reverted, and the part is divided there.
 //
-// Dividing a segment needlessly costs runs but does no other harm, so steps 3, 5 and 6 act on modest evidence.
+// Dividing a segment needlessly costs runs but does no other harm, so steps 3 and 5 to 7 act on modest evidence.
 #include "release/bisect/search/segment.hpp"
 
 #include <algorithm>
@@ -50,6 +51,10 @@ constexpr double kErrorsOfProof = 3.3;
 // An end gets up to this many more runs to dispel the suspicion of a remainder.
 constexpr size_t kMostRunsOnRemainder = 6;
 constexpr size_t kRunsToStandOut = 3;
+// A revert is suspected if a later commit lies half of the step back, and at least this many standard errors.
+constexpr double kErrorsOfRevert = 1.5;
+// One run says too little about the revert of a step of fewer standard deviations, so none is looked for.
+constexpr double kDeviationsToProbe = 2;
 
 // Returns by how many standard errors the pairs show a step in the direction of `step`.
 double contrast_of(const Pairs& pairs, double step, double noise) {
@@ -190,10 +195,13 @@ SegmentAdvice SegmentSearch::check_step(const Scene& scene, const Belief& belief
     runs_at_confirmation_ = scene.series.measured().runs.size();
   }
 
-  SegmentAdvice remainder = check_remainder(scene, sides, step);
+  SegmentAdvice lasting = check_lasting(scene, {sides.newer, segment_.newer}, step);
+  if (lasting.next) return lasting;
+  SegmentAdvice remainder = lasting.parts.empty() ? check_remainder(scene, sides, step) : lasting;
   if (remainder.next) return remainder;
   bool has_remainder = !remainder.parts.empty();
   std::vector<Segment> parts = {{segment_.older, sides.older}, {sides.newer, segment_.newer}};
+  if (!lasting.parts.empty()) parts = {parts[0], lasting.parts[0], lasting.parts[1]};
   std::erase_if(parts, [](Segment part) { return part.older == part.newer; });
   for (size_t i = 0; i < parts.size() && !has_remainder; ++i) {
     SegmentAdvice flat = check_flat(scene, parts[i]);
@@ -249,6 +257,22 @@ SegmentAdvice SegmentSearch::check_remainder(const Scene& scene, Segment sides, 
     return {flank.end};
   }
   return {};
+}
+
+// Runs one position far behind the step, and repeats it for as long as it measures more like those before the step.
+SegmentAdvice SegmentSearch::check_lasting(const Scene& scene, Segment after, double step) {
+  const Measurements& measured = scene.series.measured();
+  if (!probe_ || *probe_ <= after.older || !measured.by_position.contains(*probe_)) {
+    if (std::abs(step) < kDeviationsToProbe * scene.series.noise()) return {};
+    probe_ = place_to_look_for_revert(measured, scene.commits, after.older, after.newer);
+    return {probe_};
+  }
+  const std::vector<double>& runs = measured.by_position.at(*probe_);
+  const double back = (step > 0 ? 1 : -1) * (scene.series.level_at(after.older).value - median_of(runs));
+  const double error = scene.series.noise() / std::sqrt(static_cast<double>(runs.size()));
+  if (back < std::max(std::abs(step) / 2, kErrorsOfRevert * error) || !can_be_tested(scene.commits[*probe_])) return {};
+  if (runs.size() < kRunsToStandOut) return {probe_};
+  return {.parts = {{after.older, *probe_}, {*probe_, after.newer}}};
 }
 
 // Looks for a position whose runs all lie beyond what the ends of `flat` measure, either on the whole or lately.

@@ -46,6 +46,7 @@ class SegmentSearch {
   std::optional<SegmentAdvice> divide(const Scene& scene, const ShapeOdds& odds) const;
   SegmentAdvice check_step(const Scene& scene, const Belief& belief);
   SegmentAdvice check_remainder(const Scene& scene, Segment sides, double step) const;
+  SegmentAdvice check_lasting(const Scene& scene, Segment after, double step);
   static SegmentAdvice check_flat(const Scene& scene, Segment flat);
 
   Segment segment_;
@@ -55,6 +56,7 @@ class SegmentSearch {
   size_t runs_ = 0;                   // Those made since this search began.
   std::optional<Segment> confirmed_;  // The two sides of the step that pairs of runs have shown.
   size_t runs_at_confirmation_ = 0;   // Those of the whole search.
+  std::optional<size_t> probe_;       // The position that is run to see whether the step has lasted.
 };
 
 }  // namespace anyccl::release::bisect::noisy
