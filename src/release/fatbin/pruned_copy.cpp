@@ -160,8 +160,7 @@ class PrunedCopier {
 
 void copy_pruned_folder(const std::string& input, std::span<const GpuFamily> families, PruneReport& report,
                         Reporter& reporter) {
-  if (lies_within(report.output, input))
-    throw_error(report.output, " lies in the input, which is never changed; name another folder");
+  Inputs({input}).expect_outside(report.output);
   const fs::path place = resolved_path(report.output);
   const ScratchFolder work(place.parent_path());
   if (fs::exists(fs::symlink_status(place)) && !(fs::is_directory(place) && fs::is_empty(place)))
@@ -194,7 +193,7 @@ void copy_pruned_file(const std::string& input, std::span<const GpuFamily> famil
   if (is_zip && !is_zip_name(report.output)) report.output = fs::path(report.output) / name;
   const fs::path spelt = report.output;
   const fs::path place = resolved_path(fs::absolute(spelt).parent_path()) / spelt.filename();
-  if (lies_within(place, input)) throw_error(report.output, " is the input, which is never changed; name another file");
+  Inputs({input}).expect_outside(place);
   if (!spelt.has_filename() || (fs::exists(place) && !fs::is_regular_file(place)))
     throw_error("cannot write ", report.output, ": it is not a regular file");
   others.expect_none_in(place);

@@ -233,14 +233,13 @@ SplitReport split_artifact(const SplitRequest& request, const std::vector<std::s
   for (const std::string& prefix : artifact::read_manifest(request.artifact))
     inputs.push_back(fs::path(request.artifact) / prefix);
   std::erase_if(inputs, [](const std::string& input) { return !fs::exists(input); });
+  add_new(inputs, other_inputs);
+  const Inputs protected_inputs(inputs);
+  protected_inputs.expect_outside(request.output);
   const fs::path output = resolved_path(request.output);
-  if (std::ranges::any_of(inputs, [&](const std::string& input) { return lies_within(output, input); }))
-    throw_error(request.output, " lies in the input, which is never changed; name another folder");
   const ScratchFolder staging(output);
   SplitReport report = Splitter(request, staging.path()).run();
 
-  add_new(inputs, other_inputs);
-  const Inputs protected_inputs(inputs);
   for (const SplitReport::Artifact& made : report.artifacts) {
     const fs::path place = output / fs::path(made.path).filename();
     protected_inputs.expect_none_in(place);

@@ -30,6 +30,7 @@ inline void flush_file_system(const std::filesystem::path& folder) {
 std::filesystem::path resolved_path(const std::filesystem::path& path);
 
 // Returns whether `path` is `folder` or lies below it, however the two are spelt or mounted. Neither needs to exist.
+// To keep an output away from what a command reads, use Inputs.
 bool lies_within(const std::filesystem::path& path, const std::filesystem::path& folder);
 
 // A new hidden folder. The destructor removes it, with everything that is left in it. If the process is killed, the

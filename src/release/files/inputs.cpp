@@ -48,12 +48,15 @@ void Inputs::expect_none_in(int folder, const std::string& name, const std::stri
 }
 
 void Inputs::expect_outside(const fs::path& place) const {
-  for (fs::path step = resolved_path(place); step.has_relative_path(); step = step.parent_path()) {
+  const fs::path resolved = resolved_path(place);
+  for (fs::path step = resolved;; step = step.parent_path()) {
     struct stat status = {};
-    if (stat(step.c_str(), &status) != 0) continue;
-    if (const auto found = inputs_.find({status.st_dev, status.st_ino}); found != inputs_.end())
-      throw_error(place.string(), " lies in the input ", found->second,
+    const auto found = stat(step.c_str(), &status) == 0 ? inputs_.find({status.st_dev, status.st_ino}) : inputs_.end();
+    if (found != inputs_.end()) {
+      throw_error(place.string(), step == resolved ? " is" : " lies in", " the input ", found->second,
                   ", which is never changed; name another output");
+    }
+    if (!step.has_relative_path()) return;
   }
 }
 
