@@ -13,6 +13,18 @@
 #include "base/scope_exit.hpp"
 
 namespace anyccl::base {
+namespace {
+
+// The final rename would replace a device such as /dev/null with a regular file.
+void expect_regular_or_absent(const std::string& path) {
+  struct stat existing = {};
+  if (stat(path.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode))
+    throw std::runtime_error(concat("cannot write ", path, ": it is not a regular file"));
+}
+
+int duplicate(int fd) { return fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1); }
+
+}  // namespace
 
 std::optional<std::string> read_all(int fd, size_t enough) {
   std::string content;
@@ -42,13 +54,16 @@ bool write_all(int fd, std::string_view bytes) {
 
 NewFile::NewFile(std::string path, std::optional<mode_t> permissions)
     : path_(std::move(path)), temporary_(path_ + ".tmp-" + hex(random_token())) {
-  // The final rename would replace a device such as /dev/null with a regular file.
-  struct stat existing = {};
-  if (stat(path_.c_str(), &existing) == 0 && !S_ISREG(existing.st_mode))
-    throw std::runtime_error(concat("cannot write ", path_, ": it is not a regular file"));
+  expect_regular_or_absent(path_);
   file_ = above_standard_streams(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file_) throw_errno("cannot write ", path_);
   if (permissions) fchmod(file_.get(), *permissions);
+}
+
+NewFile::NewFile(std::string path, std::string temporary, int fd)
+    : path_(std::move(path)), temporary_(std::move(temporary)), file_(duplicate(fd)) {
+  if (!file_) throw_errno("cannot write ", path_);
+  expect_regular_or_absent(path_);
 }
 
 NewFile::~NewFile() { unlink(temporary_.c_str()); }
@@ -73,6 +88,17 @@ void NewFile::overwrite(uint64_t offset, std::string_view bytes) {
 void NewFile::flush() {
   if (!write_all(file_.get(), buffer_)) throw_errno("cannot write ", path_);
   buffer_.clear();
+}
+
+// A network file system may report a full disk only when a descriptor is closed.
+void NewFile::finish() {
+  flush();
+  if (close(duplicate(file_.get())) != 0) throw_errno("cannot write ", path_);
+}
+
+void NewFile::flush_to_disk() {
+  flush();
+  if (fdatasync(file_.get()) != 0 && errno != EINVAL) throw_errno("cannot write ", path_);
 }
 
 void NewFile::commit() {

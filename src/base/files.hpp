@@ -37,9 +37,17 @@ class NewFile {
   // After flush(), what has been written so far can be read at this path.
   const std::string& temporary_path() const { return temporary_; }
   void flush();
+  // Throws if anything that was appended could not be written. A commit after this needs no more room on the disk.
+  void finish();
+  // Waits until the content is on the disk, so that a power cut after the commit cannot lose both the old and the new.
+  void flush_to_disk();
   void commit();
   // Commits only if no file has the final name yet, and returns whether it did.
   bool commit_if_absent();
+
+ protected:
+  // Writes into the empty file `temporary`, which is open as `fd`. That descriptor stays the caller's.
+  NewFile(std::string path, std::string temporary, int fd);
 
  private:
   std::string path_;

@@ -85,7 +85,6 @@ add_library(anyccl_release STATIC
   files/inputs.cpp
   files/mapped_file.cpp
   files/open_file.cpp
-  files/staged_file.cpp
   files/temporary_file.cpp
   files/tree.cpp
   git/blobs.cpp

@@ -16,7 +16,7 @@ std::string parse_checksum(const std::string& text, const std::string& origin) {
   return digest;
 }
 
-void commit_with_checksum(const StagedFile& archive, const std::string& checksum_path, const std::string& digest) {
+void commit_with_checksum(StagedFile& archive, const std::string& checksum_path, const std::string& digest) {
   namespace fs = std::filesystem;
   StagedFile checksum(checksum_path);
   checksum.append(digest + "\n");

@@ -16,7 +16,7 @@ std::string parse_checksum(const std::string& text, const std::string& origin);
 std::optional<std::string> read_checksum(const std::string& archive);
 // Gives the archive its name, and writes its digest to `checksum_path`. Whatever fails, and whoever else does the same
 // at that moment, no archive is left beside the checksum of another.
-void commit_with_checksum(const StagedFile& archive, const std::string& checksum_path, const std::string& digest);
+void commit_with_checksum(StagedFile& archive, const std::string& checksum_path, const std::string& digest);
 [[noreturn]] void throw_checksum_mismatch(const OpenFile& archive, const std::string& actual,
                                           const std::string& sha256);
 // Throws if the archive has another digest.
