@@ -293,10 +293,10 @@ typedef void (*anyccl_fault_handler)(void* context, const anyccl_fault* fault);
  * and the fault is returned. */
 ANYCCL_API anyccl_status anyccl_comm_set_fault_handler(anyccl_comm* comm, anyccl_fault_handler handler, void* context);
 
-/* Collective, and blocks. Times the `direct` back end against `vendor` on messages of up to `max_bytes` (0 means 64
- * MiB), and stores where each is faster, for this communicator and for later ones like it. Unless `report` is NULL,
- * *report gets the measurements as JSON, which is valid until this thread calls the function again. Returns
- * ANYCCL_UNSUPPORTED unless the communicator is on the "hybrid" back end. */
+/* Collective, and blocks. Times calls of up to `max_bytes` (0 means 64 MiB), and stores the fastest choices, for this
+ * communicator and for later ones like it. On the "hybrid" back end it chooses between `direct` and `vendor`. On "shm",
+ * whose ranks must then be processes, it chooses the thresholds. Other back ends give ANYCCL_UNSUPPORTED. Unless
+ * `report` is NULL, *report gets the measurements as JSON, valid until this thread calls the function again. */
 ANYCCL_API anyccl_status anyccl_comm_tune(anyccl_comm* comm, size_t max_bytes, const char** report);
 
 /* ---- Collectives ----

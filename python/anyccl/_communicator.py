@@ -257,7 +257,7 @@ class Communicator:
         return Heap(_native.Heap.create(self._native, settings), self)
 
     def tune(self, max_bytes: int = 0) -> dict[str, Any]:
-        """Collective. Times the "direct" back end against "vendor", and stores where each is faster.
+        """Collective. Measures and stores where "direct" beats "vendor", or the best thresholds on CPUs.
 
         The communicator must be on the "hybrid" or the "shm" back end. Messages go up to `max_bytes`, by default
         64 MiB. Returns the measurements.
