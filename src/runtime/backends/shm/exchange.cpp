@@ -10,7 +10,9 @@ bool streams(const RankState& state, const Call& call, size_t longest) {
 size_t piece_for(const RankState& state, const Call& call, size_t longest) {
   if (longest <= kCacheLine) return longest;
   const CollectiveTraits& kind = traits(call.kind);
-  if (kind.in.per_rank) return even_piece(longest, state.piece_per_peer());
+  // A call that streams keeps nothing but its pieces in the cache, and so has room for larger ones.
+  const bool is_large = longest * state.ranks >= state.tuning.streaming_from;
+  if (kind.in.per_rank) return even_piece(longest, state.piece_per_peer(is_large ? 2 : 1));
   // Where data flows one way between two ranks, each touches only half as much in a round.
   return even_piece(longest, state.piece(kind.rooted && state.ranks == 2 ? 2 : 1));
 }
@@ -81,8 +83,8 @@ std::byte* StagedExchange::claim_send_buffer() const {
 }
 
 std::pair<Copy, size_t> StagedExchange::staging_copy(const Staging& staging, size_t peer) const {
-  const bool is_done = per_peer_ ? staging.done.contains(peer) : !staging.done.empty();
-  if (!staging.wanted || is_done || peer == state_.me || !call_.has_output(static_cast<int>(peer))) return {};
+  if (!staging.wanted || staging.done.contains(peer) || peer == state_.me || !call_.has_output(static_cast<int>(peer)))
+    return {};
   const Part source =
       clip(call_.part_for(static_cast<int>(peer)), staging.from + staging.share.offset, staging.share.bytes);
   std::byte* const buffer = staging.shared == nullptr ? state_.rounds.send_buffer_for(peer)
@@ -113,7 +115,7 @@ void StagedExchange::take(size_t from, Staging& next) const {
         return rounds.recv_buffer(peer, piece_) + (per_peer_ ? state_.me * piece_ : 0) + share.offset;
       },
       [&](size_t peer, Copy copy, size_t bytes) {
-        if (streaming && bytes >= kCacheLine && state_.tuning.one_way_piece != 1024) {
+        if (streaming && bytes >= kCacheLine && (per_peer_ || state_.ranks == 2)) {
           if (const auto [other, other_bytes] = staging_copy(next, peer); other_bytes == bytes) {
             next.done.add(peer);
             return state_.kernels.copy_two(copy, other, bytes);

@@ -55,7 +55,7 @@ struct RankState {
   size_t piece(size_t factor = 1) const {
     return std::min(tuning.piece * agreed_threads * factor, largest_piece(ranks));
   }
-  size_t piece_per_peer() const { return base::round_down(piece() / ranks, kCacheLine); }
+  size_t piece_per_peer(size_t factor = 1) const { return base::round_down(piece(factor) / ranks, kCacheLine); }
 
   // Cuts `bytes` into a share for each of the call's threads, and has each thread call `work` on its share. The same
   // number of bytes always gives the same shares, so a thread that reads a range of a pair buffer is also the one that

@@ -12,9 +12,8 @@
 namespace anyccl::runtime::shm {
 namespace {
 
-constexpr std::array<Setting, 12> kSettings = {{
+constexpr std::array<Setting, 11> kSettings = {{
     {"piece", &Tuning::piece},
-    {"one_way_piece", &Tuning::one_way_piece},
     {"direct_piece", &Tuning::zero_copy_piece},
     {"sliced_from", &Tuning::sliced_from},
     {"direct_from", &Tuning::zero_copy_from},
@@ -57,7 +56,6 @@ Tuning default_tuning(size_t ranks, bool oversubscribed) {
   const size_t sliced_from = oversubscribed ? 16 * kKiB : 2 * kKiB;
   return {
       .piece = oversubscribed || ranks > 2 ? 256 * kKiB : 128 * kKiB,
-      .one_way_piece = kNever,
       .zero_copy_piece = 4 * kMiB,
       .sliced_from = ranks > 2 ? sliced_from : 768 * kKiB,
       .zero_copy_from = oversubscribed ? 32 * kKiB : 4 * kKiB,
@@ -73,8 +71,7 @@ Tuning default_tuning(size_t ranks, bool oversubscribed) {
 
 Tuning with_changes(Tuning tuning, size_t ranks, const std::string& changes, const char* source) {
   apply_overrides(source, changes, kSettings, tuning);
-  for (size_t* const piece : {&tuning.piece, &tuning.one_way_piece})
-    *piece = base::round_down(std::clamp(*piece, ranks * kCacheLine, largest_piece(ranks)), kCacheLine);
+  tuning.piece = base::round_down(std::clamp(tuning.piece, ranks * kCacheLine, largest_piece(ranks)), kCacheLine);
   tuning.zero_copy_piece = base::round_down(std::clamp(tuning.zero_copy_piece, kCacheLine, 64 * kMiB), kCacheLine);
   tuning.zero_copy_from = std::max<size_t>(tuning.zero_copy_from, 1);
   return tuning;

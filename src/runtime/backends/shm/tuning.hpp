@@ -27,7 +27,6 @@ constexpr size_t pair_buffer_bytes(size_t ranks) {
 // All fields are in bytes. docs/settings.md explains them to users.
 struct Tuning {
   size_t piece;                   // A rank stages this much in one round, for each of its threads.
-  size_t one_way_piece;           // The same for data that flows only one way, if that is less.
   size_t zero_copy_piece;         // A rank reads this much from a peer's own buffer in one round.
   size_t sliced_from;             // A reduction this large is sliced between the ranks.
   size_t zero_copy_from;          // A buffer this large is read in place by peers that can load from it.
