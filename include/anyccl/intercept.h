@@ -20,6 +20,12 @@ extern "C" {
  * communicators are left alone. */
 ANYCCL_API anyccl_status anyccl_comm_attach(const anyccl_options* options, int max_blocks, anyccl_comm** out);
 
+/* The same for a communicator that spans hosts. It is collective only over this host's ranks, whose numbers are the
+ * `count` ascending ones in `ranks`. options->id must be the same on all hosts, and must never be used again. The hosts
+ * compare their calls through the rendezvous folder, or through anyccl_comm_set_channel. */
+ANYCCL_API anyccl_status anyccl_comm_attach_on_host(const anyccl_options* options, int max_blocks, const int* ranks,
+                                                    size_t count, anyccl_comm** out);
+
 /* Who runs a call. All ranks must say the same. With the `deterministic` option, anyccl's kernels take all reductions
  * that need them, and ANYCCL_PREFER_LIBRARY for such a call is ANYCCL_UNSUPPORTED. */
 /* clang-format off */

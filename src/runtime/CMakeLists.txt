@@ -24,6 +24,7 @@ endif()
 # This is an object library, so that the unit tests can link what the shared library hides.
 add_library(anyccl_runtime OBJECT
   api/availability.cpp
+  api/channel.cpp
   api/collectives.cpp
   api/errors.cpp
   api/heap.cpp
@@ -109,6 +110,14 @@ add_library(anyccl_runtime OBJECT
   core/log.cpp
   core/settings.cpp
   core/signature.cpp
+  cross_host/call_log.cpp
+  cross_host/channel.cpp
+  cross_host/host_report.cpp
+  cross_host/host_watch.cpp
+  cross_host/job_status.cpp
+  cross_host/judge.cpp
+  cross_host/messages.cpp
+  cross_host/reporter.cpp
   gpu/capture.cpp
   gpu/driver.cpp
   gpu/gpu.cpp

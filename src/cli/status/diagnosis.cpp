@@ -114,9 +114,11 @@ Diagnosis diagnose(const CommunicatorRecord& record, bool from_dumps) {
     return {"ok", {}, "no rank is waiting for another"};
   }
 
-  for (const auto& [state, verdict, words] : {std::tuple{"dead", "lost", " exited or was killed"},
-                                              {"stopped", "missing", " stopped"},
-                                              {"not joined", "missing", " did not join"}}) {
+  for (const auto& [state, verdict, words] :
+       {std::tuple{"dead", "lost", " exited or was killed"},
+        {"stopped", "missing", " stopped"},
+        {"silent", "missing", " no longer report, nor does any other rank of their host"},
+        {"not joined", "missing", " did not join"}}) {
     const std::vector<int> ranks = ranks_in_state(record, state);
     if (!ranks.empty()) return {verdict, ranks, name_ranks(ranks) + words};
   }

@@ -59,10 +59,14 @@ Communicator::Communicator(Identity identity, RollCall& roll_call, const std::at
   options.id = identity_.key.c_str();
   options.interrupted = is_interrupted;
   options.interrupted_context = this;
-  if (prefers_direct_) options.backend = "hybrid";
+  if (prefers_direct_ && identity_.local_ranks.empty()) options.backend = "hybrid";
   if (identity_.settings.wants_no_blocks && !wants_fixed_bits()) options.backend = "vendor";
-  if (runtime().comm_attach(&options, identity_.settings.max_blocks, &attached_) != ANYCCL_OK)
-    throw std::runtime_error(runtime().last_error());
+  const int max_blocks = identity_.settings.max_blocks;
+  const std::vector<int>& local = identity_.local_ranks;
+  const anyccl_status status =
+      local.empty() ? runtime().comm_attach(&options, max_blocks, &attached_)
+                    : runtime().comm_attach_on_host(&options, max_blocks, local.data(), local.size(), &attached_);
+  if (status != ANYCCL_OK) throw std::runtime_error(runtime().last_error());
   roll_call_ = nullptr;
   // If a fault has come first, nothing is queued yet, and the first call will return it.
   runtime().comm_set_fault_handler(attached_, FaultGuard::handle, guard_.get());

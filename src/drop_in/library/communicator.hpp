@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "drop_in/library/faults.hpp"
 #include "drop_in/library/roll_call.hpp"
@@ -29,6 +30,7 @@ struct Identity {
   std::string key;  // The same on all ranks, and different for each communicator.
   Settings settings;
   int size = 0;
+  std::vector<int> local_ranks{};  // The ranks on this host, if the communicator has others.
 };
 
 class Communicator {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "base/threads.hpp"
 
@@ -45,8 +46,20 @@ using Stage = Creation::Stage;
 int ask_library(int (*query)(void*, int*), void* handle) {
   int answer = 0;
   if (query == nullptr || query(handle, &answer) != kSuccess)
-    throw std::runtime_error("the library does not tell its size");
+    throw std::runtime_error("the library does not tell its size or the rank");
   return answer;
+}
+
+// Across hosts all calls go to the library unchanged, so a host can attach whatever the others do. That is worth doing
+// only if the hosts can compare their calls, under a key that no earlier job has used.
+void check_that_hosts_can_attach() {
+  const std::string absence =
+      "some of its ranks are on other hosts, or are not under `anyccl exec` with the same settings";
+  if (!base::environment("ANYCCL_RENDEZVOUS_DIR"))
+    throw std::runtime_error(absence +
+                             "; to have several hosts checked, set ANYCCL_RENDEZVOUS_DIR to a folder that all see");
+  if (base::environment("NCCL_COMM_ID"))
+    throw std::runtime_error(absence + ", and with NCCL_COMM_ID the hosts could not tell this job from an earlier one");
 }
 
 std::shared_ptr<Communicator> attach(Identity identity, RollCall& roll_call, const std::atomic<bool>& cancelled) {
@@ -54,8 +67,11 @@ std::shared_ptr<Communicator> attach(Identity identity, RollCall& roll_call, con
   try {
     identity.size = ask_library(ANYCCL_REAL_AS(ncclCommCount, int (*)(void*, int*)), identity.handle);
     if (identity.size == 1) return std::make_shared<Communicator>(identity, "the communicator has one rank");
-    if (const std::optional<std::string> absence = roll_call.count(static_cast<size_t>(identity.size)))
-      throw std::runtime_error(*absence);
+    if (roll_call.count(static_cast<size_t>(identity.size)) < static_cast<size_t>(identity.size)) {
+      check_that_hosts_can_attach();
+      const int rank = ask_library(ANYCCL_REAL_AS(ncclCommUserRank, int (*)(void*, int*)), identity.handle);
+      identity.local_ranks = roll_call.exchange_ranks(rank, cancelled);
+    }
     auto communicator = std::make_shared<Communicator>(identity, roll_call, cancelled);
     roll_call.announce_success();
     return communicator;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,7 +9,7 @@
 
 namespace anyccl::drop_in {
 
-// Finds out whether all ranks of a new communicator are on this host and have the drop-in. It must not use the
+// Finds out which ranks of a new communicator are on this host and have the drop-in. It must not use the
 // communicator, since a rank without the drop-in would never answer, and no deadline can tell such a rank from a late
 // one.
 //
@@ -24,8 +25,10 @@ class RollCall {
   // It never throws. A rank that cannot take a seat counts as one without the drop-in.
   explicit RollCall(std::string key);
 
-  // Returns why the ranks cannot attach, or nothing if they can.
-  std::optional<std::string> count(size_t ranks);
+  // Returns how many of the communicator's ranks have a seat on this host. It throws if this one has none.
+  size_t count(size_t ranks);
+  // Returns their ranks in ascending order. All of them call it after count(), and it throws if one gives up its seat.
+  std::vector<int> exchange_ranks(int own, const std::atomic<bool>& cancelled);
   // Whether a rank has given up its seat without having attached.
   bool has_lost_a_rank();
   void announce_success() const;
@@ -41,6 +44,7 @@ class RollCall {
   std::optional<base::LocalSocket> seat_;
   std::string failure_;
   std::vector<base::LocalSocket> others_;
+  std::vector<base::LocalSocket> accepted_;
 };
 
 }  // namespace anyccl::drop_in

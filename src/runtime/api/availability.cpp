@@ -6,6 +6,7 @@
 #include "runtime/bootstrap/launcher.hpp"
 #include "runtime/comm/backend_table.hpp"
 #include "runtime/core/json_text.hpp"
+#include "runtime/cross_host/job_status.hpp"
 #include "runtime/gpu/links.hpp"
 #include "runtime/gpu/own_kernels.hpp"
 #include "runtime/node/report.hpp"
@@ -168,5 +169,6 @@ const char* anyccl_machine_report() {
 
 const char* anyccl_jobs_report() {
   std::string& report = anyccl::base::thread_object<std::string, struct OwnReport>();
-  return guarded([&] { report = report_live_nodes(); }) == ANYCCL_OK ? report.c_str() : nullptr;
+  return guarded([&] { report = report_live_nodes(cross_host::ask_for_other_hosts); }) == ANYCCL_OK ? report.c_str()
+                                                                                                    : nullptr;
 }

@@ -47,20 +47,31 @@ struct InterceptedCalls {
   }
 };
 
+void attach(const anyccl_options* options, int max_blocks, std::vector<int> local_ranks, anyccl_comm** out) {
+  *non_null("comm_attach", "out", out) = nullptr;
+  Group::check_closed("comm_attach");
+  Settings settings = read_settings(upgrade_options(options));
+  if (settings.nccl_comm == nullptr || settings.id.empty())
+    fail(ANYCCL_INVALID_ARGUMENT, "comm_attach: the options `nccl_comm` and `id` must be set");
+  if (max_blocks < 0) fail(ANYCCL_INVALID_ARGUMENT, "comm_attach: `max_blocks` is ", max_blocks);
+  settings.max_blocks = static_cast<size_t>(max_blocks);
+  std::unique_ptr<Communicator> communicator =
+      create_communicator(plan_attachment(std::move(settings), std::move(local_ranks)));
+  communicator->queued()->queue()->leave_to_program();
+  *out = communicator.release();
+}
+
 }  // namespace
 
 anyccl_status anyccl_comm_attach(const anyccl_options* options, int max_blocks, anyccl_comm** out) {
+  return guarded([&] { attach(options, max_blocks, {}, out); });
+}
+
+anyccl_status anyccl_comm_attach_on_host(const anyccl_options* options, int max_blocks, const int* ranks, size_t count,
+                                         anyccl_comm** out) {
   return guarded([&] {
-    *non_null("comm_attach", "out", out) = nullptr;
-    Group::check_closed("comm_attach");
-    Settings settings = read_settings(upgrade_options(options));
-    if (settings.nccl_comm == nullptr || settings.id.empty())
-      fail(ANYCCL_INVALID_ARGUMENT, "comm_attach: the options `nccl_comm` and `id` must be set");
-    if (max_blocks < 0) fail(ANYCCL_INVALID_ARGUMENT, "comm_attach: `max_blocks` is ", max_blocks);
-    settings.max_blocks = static_cast<size_t>(max_blocks);
-    std::unique_ptr<Communicator> communicator = create_communicator(plan_attachment(std::move(settings)));
-    communicator->queued()->queue()->leave_to_program();
-    *out = communicator.release();
+    if (count == 0) fail(ANYCCL_INVALID_ARGUMENT, "comm_attach_on_host: `count` is 0");
+    attach(options, max_blocks, {non_null("comm_attach_on_host", "ranks", ranks), ranks + count}, out);
   });
 }
 

@@ -15,6 +15,7 @@ struct Config {
   const BackendEntry* requested;  // This is null for "auto".
   const BackendEntry* base;
   Resources resources{};
+  uint64_t generation = 0;  // It tells apart shrinks that have the same parent and ranks, and thus the same id.
 
   bool requests(std::string_view name) const { return requested != nullptr && requested->name == name; }
   size_t payload_bytes(size_t members) const {

@@ -2,6 +2,7 @@
 
 #include "base/reused.hpp"
 #include "base/scope_exit.hpp"
+#include "runtime/comm/choose.hpp"
 #include "runtime/comm/group.hpp"
 #include "runtime/comm/run_call.hpp"
 #include "runtime/comm/trace.hpp"
@@ -23,6 +24,19 @@ Communicator::Communicator(std::unique_ptr<Backend> backend, std::shared_ptr<con
       config_(std::move(config)),
       description_(backend_->description()) {
   log_line(base::concat("rank ", rank_, " of ", size_, " on ", backend_->device().name(), ": ", description_));
+  // Between hosts, the back ends for CPUs find faults through their own messages.
+  if (queued_ == nullptr || node().has_all_ranks()) return;
+  const std::string& folder = config_->settings.rendezvous_dir;
+  host_watch_ = cross_host::HostWatch::start(monitor_, base::mix(node().header().id, config_->generation),
+                                             folder.empty() ? nullptr : cross_host::make_folder_channel(folder));
+}
+
+void Communicator::set_channel(std::shared_ptr<cross_host::Channel> channel) const {
+  if (host_watch_) host_watch_->set_channel(std::move(channel));
+}
+
+void Communicator::share_channel_with(const Communicator& child) const {
+  if (host_watch_) child.set_channel(host_watch_->channel());
 }
 
 Communicator::~Communicator() {

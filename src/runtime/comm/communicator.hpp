@@ -8,6 +8,7 @@
 #include "runtime/backend/host_backend.hpp"
 #include "runtime/backend/queued_backend.hpp"
 #include "runtime/comm/call_queue.hpp"
+#include "runtime/cross_host/host_watch.hpp"
 
 // The C API's opaque handle is the base of the real class.
 struct anyccl_comm {};  // NOLINT(readability-identifier-naming)
@@ -33,6 +34,10 @@ class Communicator : public anyccl_comm {
   NodeGroup& node() const { return backend_->node(); }
   const std::shared_ptr<Monitor>& monitor() const { return monitor_; }
   const std::string& description() const { return description_; }
+
+  // These do nothing unless the communicator has GPUs on several hosts.
+  void set_channel(std::shared_ptr<cross_host::Channel> channel) const;
+  void share_channel_with(const Communicator& child) const;
 
   // A forked child has its parent's mappings and handles, but it is no rank.
   bool inherited() const { return owner_.forked_since(); }
@@ -108,6 +113,7 @@ class Communicator : public anyccl_comm {
   int size_;
   std::shared_ptr<const Config> config_;
   std::string description_;
+  std::shared_ptr<cross_host::HostWatch> host_watch_;
   base::ProcessMark owner_;
   std::shared_ptr<const NodeGroup> weak_node_{&node(), [](const NodeGroup*) {}};
   std::shared_ptr<CallQueue> posted_calls_ = std::make_shared<CallQueue>(*this);

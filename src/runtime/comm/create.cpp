@@ -195,6 +195,11 @@ std::vector<PeerInfo> exchange_infos(const BootstrapPlan& plan, const CreationCh
 }
 
 LocalBootstrap bootstrap_on_one_host(const BootstrapPlan& plan) {
+  if (!plan.local_ranks.empty()) {
+    check_node_size(plan.local_ranks.size());
+    const uint64_t id = base::hash_text(plan.key);
+    return local_bootstrap(plan, node_key(id, plan.info.host), id, plan.local_ranks);
+  }
   const auto size = static_cast<size_t>(plan.info.size);
   check_node_size(size);
   std::vector<int> ranks(size);
@@ -253,11 +258,18 @@ BootstrapPlan plan_bootstrap_within_process(Settings settings) {
   return plan;
 }
 
-BootstrapPlan plan_attachment(Settings settings) {
-  BootstrapPlan plan{.key = "attached " + settings.id};
+BootstrapPlan plan_attachment(Settings settings, std::vector<int> local_ranks) {
+  BootstrapPlan plan{.key = "attached " + settings.id, .local_ranks = std::move(local_ranks)};
   settings.attaches = true;
   Config config = choose_config(settings);
   complete_plan(plan, std::move(config), current_job_info());
+  const std::vector<int>& ranks = plan.local_ranks;
+  if (!ranks.empty() &&
+      (ranks.front() < 0 || ranks.back() >= plan.info.size || std::ranges::count(ranks, plan.info.rank) == 0 ||
+       std::ranges::adjacent_find(ranks, std::greater_equal()) != ranks.end())) {
+    fail(ANYCCL_INVALID_ARGUMENT,
+         "comm_attach_on_host: `ranks` must be ascending ranks of the communicator, with this one among them");
+  }
   return plan;
 }
 

@@ -21,6 +21,7 @@ struct BootstrapPlan {
   PeerInfo info{};
   std::shared_ptr<mpi::Creation> through_mpi{};
   std::shared_ptr<multi_host::Transport> callers_transport{};
+  std::vector<int> local_ranks{};  // The ranks of this host, if they attach to a communicator that has others.
 };
 
 // If this fails, it tells the ranks that are waiting for this one.
@@ -29,7 +30,7 @@ BootstrapPlan plan_bootstrap(const anyccl_options& options);
 BootstrapPlan plan_bootstrap_within_process(Settings settings);
 // For anyccl_comm_attach. The ranks meet on this host, since the program's communicator must carry nothing of ours
 // before all of them are known to attach.
-BootstrapPlan plan_attachment(Settings settings);
+BootstrapPlan plan_attachment(Settings settings, std::vector<int> local_ranks);
 
 // All ranks call this together.
 std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan);

@@ -66,6 +66,7 @@ std::unique_ptr<Communicator> create_among(const Communicator& parent, const std
       other_hosts.emplace(config->settings.rendezvous_dir, key, 0);
       infos = exchange_through_folder(config->settings.rendezvous_dir, key, info, bootstrap.wait_policy);
       check_peer_infos(info, infos);
+      config->generation = infos[0].nonce;
     }
     node = join_node_group(bootstrap);
     watch.stop_waiting();

@@ -72,7 +72,10 @@ std::unique_ptr<Communicator> split_communicator(Communicator& parent, CallKind 
     info.size = static_cast<int>(split.ranks.size());
     split.node =
         join_node_group(bootstrap_within(parent, call.signature(), requests[0].nonce, info, split.ranks, check));
-    return finish_creation(complete_split(*parent.config(), parent.backend().split(split)), parent.config());
+    std::unique_ptr<Communicator> child =
+        finish_creation(complete_split(*parent.config(), parent.backend().split(split)), parent.config());
+    parent.share_channel_with(*child);
+    return child;
   } catch (const std::exception&) {
     const Failure failure = current_failure();
     if (failure.status() == ANYCCL_UNSUPPORTED) throw;  // All ranks refuse alike, and the parent goes on.

@@ -36,6 +36,9 @@ struct RecordedCall {
 // Rank 1 saw a new word, whose store releases the 0 before it, so its second load cannot give 5. It drops the entry.
 class CallRecord {
  public:
+  // The length of each ring. That is about as many calls as a GPU's launch queue holds.
+  static constexpr size_t kKept = 1024;
+
   // Both return the call's number.
   uint64_t add_collective(const Signature& signature) {
     const uint64_t number = queued_.load(std::memory_order_relaxed) + 1;
@@ -103,8 +106,8 @@ class CallRecord {
   std::atomic<uint64_t> collective_count_;
   std::atomic<uint64_t> transfer_total_;
   uint64_t history_;
-  alignas(64) std::array<Entry, 1024> collectives_;  // That is about as many calls as a GPU's launch queue holds.
-  std::array<Entry, 1024> transfers_;
+  alignas(64) std::array<Entry, kKept> collectives_;
+  std::array<Entry, kKept> transfers_;
   std::array<std::atomic<uint32_t>, kMaxMembers> sent_;
   std::array<std::atomic<uint32_t>, kMaxMembers> received_;
 };

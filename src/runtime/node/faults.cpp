@@ -13,23 +13,16 @@ std::vector<int> ranks_of(const NodeGroup& node, const MemberSet& members) {
   return ranks;
 }
 
+// The host matters only if the communicator has several.
 std::string name_member(const NodeGroup& node, size_t index) {
   const Member& member = node.member(index);
-  const int rank = node.rank_of(index);
-  return base::concat("rank ", rank, " (pid ", member.pid,
-                      member.info.job_rank == rank ? "" : base::concat(", rank ", member.info.job_rank, " of the job"),
-                      node.stopped().contains(index) ? ", stopped)" : ")");
-}
-
-std::string name_call(const RecordedCall& call) {
-  return base::concat("#", call.number, " ", describe(call.signature));
+  return name_rank(node.rank_of(index), member.info.job_rank, member.pid, node.has_all_ranks() ? "" : host_name(),
+                   node.stopped().contains(index));
 }
 
 std::string last_call(const CallRecord& calls) {
   const std::vector<RecordedCall> last = calls.recent(1);
-  if (last.empty()) return "has made no call";
-  return base::concat("last called ", name_call(last[0]),
-                      calls.finished() >= last[0].number ? ", which finished" : ", which has not finished");
+  return describe_last_call(last.empty() ? RecordedCall() : last[0], calls.finished());
 }
 
 // Says what the rank that reports the fault was doing.
@@ -70,6 +63,22 @@ Failure loss_of(const NodeGroup& node, const MemberSet& lost, const std::string&
 }
 
 }  // namespace
+
+std::string name_rank(int rank, int job_rank, int pid, const std::string& host, bool is_stopped) {
+  return base::concat("rank ", rank, " (pid ", pid, host.empty() ? "" : " on " + base::printable(host),
+                      job_rank == rank ? "" : base::concat(", rank ", job_rank, " of the job"),
+                      is_stopped ? ", stopped)" : ")");
+}
+
+std::string name_call(const RecordedCall& call) {
+  return base::concat("#", call.number, " ", describe(call.signature));
+}
+
+std::string describe_last_call(const RecordedCall& last, uint64_t finished) {
+  if (last.number == 0) return "has made no call";
+  return base::concat("last called ", name_call(last),
+                      finished >= last.number ? ", which finished" : ", which has not finished");
+}
 
 std::string creation_activity(const NodeGroup& node) {
   const bool is_derived = node.origin().kind != CallKind::comm_create;
@@ -133,7 +142,11 @@ Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std
   }
   if (!node.absent().empty() && node.assumes_one_host())
     reasons.emplace_back("a rank on another host can be found only through MPI or ANYCCL_RENDEZVOUS_DIR");
-  if (!elsewhere.empty() || (missing.empty() && !node.has_all_ranks())) {
+  // The judge sees all hosts, and so knows if the members that this rank waits for are held up themselves.
+  if (const std::optional<Failure> holdup = node.holdup(); holdup && (missing.empty() || !holdup->ranks().empty())) {
+    ranks = holdup->ranks();
+    reasons = {holdup->what()};
+  } else if (!elsewhere.empty() || (missing.empty() && !node.has_all_ranks())) {
     reasons.emplace_back(
         "the delay is on another host or in the network; with ANYCCL_DUMP_DIR set, `anyccl status --merge` tells more");
   }
@@ -161,11 +174,15 @@ Failure aborted_fault(const NodeGroup& node, std::string_view how) {
 }
 
 Failure stopped_fault(const NodeGroup& node, const MemberSet& awaited) {
-  const std::string who = detail(
+  std::vector<int> ranks = ranks_of(node, awaited);
+  std::string who = detail(
       awaited, [&](size_t index) { return name_member(node, index) + " " + last_call(node.member(index).calls); });
-  return aborted_fault(
-      node, base::concat("gave up in ", own_activity(node, {}),
-                         who.empty() ? "" : ", waiting for " + name_ranks(ranks_of(node, awaited)) + ": ", who));
+  if (const std::optional<Failure> holdup = node.holdup(); holdup && !holdup->ranks().empty()) {
+    ranks = holdup->ranks();
+    who = holdup->what();
+  }
+  return aborted_fault(node, base::concat("gave up in ", own_activity(node, {}),
+                                          who.empty() ? "" : ", waiting for " + name_ranks(ranks) + ": ", who));
 }
 
 Failure group_fault(const NodeGroup& node, std::string_view cause) {

@@ -6,6 +6,11 @@
 
 namespace anyccl::runtime {
 
+// The parts of a message that describe one rank. `host` may be empty, and `last` has the number 0 if there is no call.
+std::string name_rank(int rank, int job_rank, int pid, const std::string& host, bool is_stopped);
+std::string name_call(const RecordedCall& call);
+std::string describe_last_call(const RecordedCall& last, uint64_t finished);
+
 // What a rank is doing while its communicator is being made, in words that fit after "waited in".
 std::string creation_activity(const NodeGroup& node);
 

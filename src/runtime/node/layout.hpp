@@ -74,6 +74,13 @@ struct ShrinkRecord {
   FaultRecord failure{};
 };
 
+// Whom the ranks of all hosts are waiting for, as this host's reporter last heard. cross_host/host_watch.hpp explains
+// it.
+struct HoldupRecord {
+  base::Clock::time_point heard_at;
+  FaultRecord holdup;
+};
+
 // What one rank publishes. Only that rank writes to it, apart from the doorbell, `holds_reference`, `awaits_fault` and
 // `transfer_slots`.
 struct Member {
@@ -98,7 +105,9 @@ struct Member {
   alignas(kLinePair) CallRecord calls;
   FaultRecord fault;
   Seqlock<ShrinkRecord> shrink;
-  std::atomic<uint32_t> awaits_fault;  // See monitor/fault_notice.hpp.
+  Seqlock<HoldupRecord> holdup;
+  std::atomic<uint32_t> has_left_watch;  // This becomes 1 when the rank will make no more calls.
+  std::atomic<uint32_t> awaits_fault;    // See monitor/fault_notice.hpp.
   // survivors.cpp explains these three.
   std::atomic<uint32_t> shrink_round;
   std::atomic<uint32_t> completed_shrink_round;
@@ -124,6 +133,10 @@ struct NodeHeader {
   std::atomic<uint32_t> fault_relayed;       // This becomes 1 when the other hosts have been told of the fault.
   std::atomic<uint32_t> shrink_decision;     // The round times kMaxMembers, plus the member whose proposal won.
   std::atomic<uint64_t> workspace_decision;  // See HybridBackend::makes_workspace.
+
+  // One more than the member that reports to the other hosts, or 0 if none has begun to.
+  alignas(kLinePair) std::atomic<uint32_t> reporter;
+  std::atomic<base::Clock::time_point> lease_renewed_at;
 
   alignas(kLinePair) Doorbell doorbell;                                   // Ranks sleep on this during a collective.
   alignas(kLinePair) std::array<std::atomic<int32_t>, kMaxMembers> cpus;  // The CPU on which each member last ran.

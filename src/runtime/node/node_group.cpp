@@ -1,5 +1,6 @@
 #include "runtime/node/node_group.hpp"
 
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,6 +30,12 @@ Failure read_fault(const FaultRecord& record) {
   return {static_cast<anyccl_status>(record.status),
           std::string(text_of(record.message)),
           {record.ranks.begin(), record.ranks.begin() + std::min<size_t>(record.rank_count, record.ranks.size())}};
+}
+
+std::string host_name() {
+  utsname system = {};
+  uname(&system);
+  return base::environment("ANYCCL_HOST_ID").value_or(system.nodename);
 }
 
 std::shared_ptr<Mapping> NodeGroup::lay_out(Arena& arena, uint64_t id, const std::vector<int>& ranks, int own_rank,
@@ -135,6 +142,26 @@ void NodeGroup::publish_stall(const MemberSet& missing, std::optional<int> elsew
   for (size_t i = 0; i < missing.words.size(); ++i) self.waiting_for[i].store(missing.words[i]);
   self.waiting_elsewhere.store(elsewhere.value_or(-1) + 1);
   self.waiting_since.store(std::chrono::nanoseconds(since.time_since_epoch()).count());
+}
+
+void NodeGroup::publish_holdup(const std::optional<Failure>& holdup) const {
+  HoldupRecord record{};
+  if (holdup) {
+    record.heard_at = base::Clock::now();
+    write_fault(*holdup, record.holdup);
+  }
+  members_[me_].holdup.write(record);
+}
+
+std::optional<Failure> NodeGroup::holdup() const {
+  constexpr std::chrono::seconds kForgottenAfter{5};
+  const uint32_t reporter = header_.reporter.load();
+  if (reporter == 0) return std::nullopt;
+  // A write takes a microsecond, so a few tries get past one unless its writer was stopped in the middle.
+  std::optional<HoldupRecord> record;
+  for (int tries = 0; tries < 100 && !record; ++tries) record = members_[reporter - 1].holdup.read();
+  if (!record || base::Clock::now() - record->heard_at > kForgottenAfter) return std::nullopt;
+  return read_fault(record->holdup);
 }
 
 MemberSet NodeGroup::absent() const {

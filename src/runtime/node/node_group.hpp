@@ -17,6 +17,9 @@ namespace anyccl::runtime {
 void write_fault(const Failure& failure, FaultRecord& record);
 Failure read_fault(const FaultRecord& record);
 
+// The name under which messages show this host.
+std::string host_name();
+
 // The ranks of a communicator that share a host, as one of them sees them. Through shared memory it tells who is alive,
 // what each has called, and which fault has ended the communicator, if any has. Every back end has a node group, so the
 // handling of faults is written once. Its members are numbered from 0, in the order of their ranks.
@@ -87,6 +90,10 @@ class NodeGroup {
   // Tells the peers and `anyccl status` whom this rank has been waiting for. `elsewhere` is a rank on another host.
   void publish_stall(const MemberSet& missing, std::optional<int> elsewhere, base::Clock::time_point since) const;
   void clear_stall() const { publish_stall({}, {}, {}); }
+
+  // The host's reporter passes on whom the ranks of all hosts are waiting for. That is forgotten after a few seconds.
+  void publish_holdup(const std::optional<Failure>& holdup) const;
+  std::optional<Failure> holdup() const;
 
   // Tells the peers that this rank has left. It is for a process that is exiting, but may take long over it.
   void publish_departure() const { members_[me_].presence.store(Presence::left); }

@@ -2,15 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 
 #include <filesystem>
+#include <future>
 #include <set>
 
-#include "base/environment.hpp"
 #include "base/files.hpp"
 #include "base/process.hpp"
-#include "runtime/core/json_text.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -24,12 +22,8 @@ JsonText report_calls(const CallRecord& record, size_t at_most) {
   const uint64_t started = record.started();
   std::vector<JsonText> calls;
   for (const RecordedCall& call : record.recent(at_most)) {
-    const bool collective = !call.signature.is_point_to_point();
     const char* state = call.number <= started ? "started" : "queued";
-    calls.push_back(JsonText::object({{"number", call.number},
-                                      {"collective", collective ? call.sequence : JsonText()},
-                                      {"call", describe(call.signature)},
-                                      {"state", call.number <= finished ? "finished" : state}}));
+    calls.push_back(report_call(call, call.number <= finished ? "finished" : state));
   }
   return calls;
 }
@@ -78,15 +72,7 @@ JsonText report_node(const NodeHeader& header, const PidOf& pid_of) {
     fault = JsonText::object(
         {{"status", status != nullptr ? status : "unknown"}, {"message", failure.what()}, {"ranks", failure.ranks()}});
   }
-  utsname system = {};
-  uname(&system);
-  const PeerInfo& creator = members[header.creator].info;
-  return JsonText::object({{"id", base::hex(header.id)},
-                           {"size", creator.size},
-                           {"backend", text_of(creator.backend)},
-                           {"host", base::environment("ANYCCL_HOST_ID").value_or(system.nodename)},
-                           {"fault", fault},
-                           {"ranks", ranks}});
+  return report_team(header, host_name(), fault, ranks);
 }
 
 std::string document(const std::vector<JsonText>& nodes) {
@@ -111,25 +97,43 @@ std::vector<Extent> mapped_extents(const std::string& process, ino_t inode) {
   return extents;
 }
 
-// Reports the node group that lies in the extent, if one does. The extent may also be a buffer, or belong to another
+// Maps the node group that lies in the extent, if one does. The extent may also be a buffer, or belong to another
 // version of anyccl.
-std::optional<JsonText> report_extent(int fd, Extent extent) {
+std::unique_ptr<Mapping> map_node(int fd, Extent extent) {
   std::array<uint64_t, 2> start{};
   // This reads through the descriptor, because reading a hole through a mapping would allocate it.
   if (pread(fd, start.data(), sizeof start, static_cast<off_t>(extent.offset)) != sizeof start ||
       start[0] != kNodeMagic)
-    return std::nullopt;
+    return nullptr;
   const uint64_t size = start[1] >> 32;
-  if (static_cast<uint32_t>(start[1]) != kProtocolVersion || size > kMaxMembers) return std::nullopt;
-  const Mapping mapping(fd, {extent.offset, sizeof(NodeHeader) + size * sizeof(Member)}, false);
-  const auto& header = *reinterpret_cast<const NodeHeader*>(mapping.data());
-  if (size == 0 || header.size != size || header.creator >= size) return std::nullopt;
-  return report_node(header, [&](uint32_t process) { return pid_if_alive(fd, process); });
+  if (static_cast<uint32_t>(start[1]) != kProtocolVersion || size > kMaxMembers) return nullptr;
+  auto mapping =
+      std::make_unique<Mapping>(fd, Extent{extent.offset, sizeof(NodeHeader) + size * sizeof(Member)}, false);
+  const auto& header = *reinterpret_cast<const NodeHeader*>(mapping->data());
+  return size == 0 || header.size != size || header.creator >= size ? nullptr : std::move(mapping);
 }
 
 }  // namespace
 
-std::string report_live_nodes() {
+JsonText report_call(const RecordedCall& call, const char* state) {
+  return JsonText::object({{"number", call.number},
+                           {"collective", call.signature.is_point_to_point() ? JsonText() : call.sequence},
+                           {"call", describe(call.signature)},
+                           {"state", state}});
+}
+
+JsonText report_team(const NodeHeader& header, const std::string& host, const JsonText& fault,
+                     const std::vector<JsonText>& ranks) {
+  const PeerInfo& creator = reinterpret_cast<const Member*>(&header + 1)[header.creator].info;
+  return JsonText::object({{"id", base::hex(header.id)},
+                           {"size", creator.size},
+                           {"backend", text_of(creator.backend)},
+                           {"host", host},
+                           {"fault", fault},
+                           {"ranks", ranks}});
+}
+
+std::string report_live_nodes(const std::function<std::vector<JsonText>(const NodeHeader&)>& other_hosts) {
   const auto arenas_of = [](const std::string& process) {
     std::vector<std::pair<std::string, ino_t>> arenas;
     for (const std::string& link : base::find_paths(process + "/fd", "*")) {
@@ -148,15 +152,24 @@ std::string report_live_nodes() {
 
   std::set<std::pair<ino_t, uint64_t>> seen;
   std::vector<JsonText> nodes;
+  std::vector<std::future<std::vector<JsonText>>> elsewhere;
   for (const std::string& process : base::find_paths("/proc", "[0-9]*")) {
     for (const auto& [link, inode] : arenas_of(process)) {
       const base::Descriptor file(own.contains(inode) ? -1 : open(link.c_str(), O_RDONLY | O_CLOEXEC));
       for (const Extent& extent : file ? mapped_extents(process, inode) : std::vector<Extent>()) {
         if (!seen.emplace(inode, extent.offset).second) continue;
-        if (std::optional<JsonText> node = report_extent(file.get(), extent)) nodes.push_back(std::move(*node));
+        std::unique_ptr<Mapping> mapping = map_node(file.get(), extent);
+        if (!mapping) continue;
+        const auto& header = *reinterpret_cast<const NodeHeader*>(mapping->data());
+        nodes.push_back(report_node(header, [&](uint32_t number) { return pid_if_alive(file.get(), number); }));
+        if (header.reporter.load() == 0) continue;
+        // Each answer takes up to a period, and a job may have many communicators.
+        elsewhere.push_back(std::async(
+            std::launch::async, [&other_hosts, &header, kept = std::move(mapping)] { return other_hosts(header); }));
       }
     }
   }
+  for (auto& answer : elsewhere) std::ranges::move(answer.get(), std::back_inserter(nodes));
   return document(nodes);
 }
 

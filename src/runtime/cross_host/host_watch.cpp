@@ -1,0 +1,211 @@
+#include "runtime/cross_host/host_watch.hpp"
+
+#include <cstdio>
+
+#include "base/threads.hpp"
+#include "runtime/core/log.hpp"
+#include "runtime/cross_host/host_report.hpp"
+
+namespace anyccl::runtime::cross_host {
+namespace {
+
+using base::Clock;
+using namespace std::chrono_literals;
+
+constexpr auto kLeaseTime = 500ms;
+constexpr auto kWaitForFarewell = 1s;
+// A caller gives its channel after the communicator has been created.
+constexpr auto kWaitForChannel = 2s;
+
+bool holds_lease(const NodeGroup& node) { return node.header().reporter.load() == node.me() + 1; }
+
+bool take_or_renew_lease(const NodeGroup& node, Clock::time_point now) {
+  NodeHeader& header = node.header();
+  uint32_t holder = header.reporter.load();
+  if (holder != node.me() + 1) {
+    if (now - header.lease_renewed_at.load() < kLeaseTime) return false;
+    if (!header.reporter.compare_exchange_strong(holder, static_cast<uint32_t>(node.me() + 1))) return false;
+  }
+  header.lease_renewed_at.store(now);
+  return true;
+}
+
+void catch_up(CallLog& log, const NodeGroup& node) {
+  for (size_t member = 0; member < node.size(); ++member) log.catch_up(node.member(member).calls, node.rank_of(member));
+}
+
+// A wrong result would otherwise pass for a checked one.
+void say_once_that_hosts_are_unchecked() {
+  static std::atomic<bool> has_said = false;
+  if (has_said.exchange(true)) return;
+  std::fputs(
+      "anyccl: calls on different hosts are not compared, and a rank that dies or is late is named only on its own "
+      "host; "
+      "set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts see\n",
+      stderr);
+}
+
+}  // namespace
+
+HostWatch::HostWatch(const std::shared_ptr<Monitor>& monitor, uint64_t id, std::shared_ptr<Channel> channel)
+    : monitor_(monitor),
+      node_(monitor->node()),
+      id_(id),
+      rank_(monitor->node()->info().rank),
+      size_(monitor->node()->info().size),
+      host_name_(host_name()),
+      channel_(std::move(channel)) {}
+
+std::shared_ptr<HostWatch> HostWatch::start(const std::shared_ptr<Monitor>& monitor, uint64_t id,
+                                            std::shared_ptr<Channel> channel) {
+  auto watch = std::make_shared<HostWatch>(monitor, id, std::move(channel));
+  leave_all_at_exit(watch);
+  monitor->attach(watch);
+  return watch;
+}
+
+// Many programs exit without destroying their communicators, and some do so because of a fault.
+void HostWatch::leave_all_at_exit(const std::shared_ptr<HostWatch>& added) {
+  static auto* const watches = new std::vector<std::weak_ptr<HostWatch>>;
+  const auto leave_all = [] {
+    std::vector<std::shared_ptr<HostWatch>> own;
+    {
+      const std::lock_guard lock(base::process_mutex());
+      for (const std::weak_ptr<HostWatch>& each : *watches) {
+        if (std::shared_ptr<HostWatch> watch = each.lock(); watch && !watch->owner_.forked_since())
+          own.push_back(watch);
+      }
+    }
+    for (const std::shared_ptr<HostWatch>& watch : own) watch->begin_leaving();
+    const Clock::time_point until = Clock::now() + kWaitForFarewell;
+    for (const std::shared_ptr<HostWatch>& watch : own) watch->await_thread(until);
+  };
+  [[maybe_unused]] static const int kRegistered = std::atexit(leave_all);
+  const std::lock_guard lock(base::process_mutex());
+  std::erase_if(*watches, [](const std::weak_ptr<HostWatch>& each) { return each.expired(); });
+  watches->push_back(added);
+}
+
+std::shared_ptr<Channel> HostWatch::channel() const {
+  const std::lock_guard lock(mutex_);
+  return channel_;
+}
+
+void HostWatch::set_channel(std::shared_ptr<Channel> channel) {
+  const std::lock_guard lock(mutex_);
+  if (!channel_) channel_.swap(channel);
+}
+
+std::optional<Stall> HostWatch::inspect(Clock::time_point now) try {
+  const std::shared_ptr<NodeGroup> node = node_.lock();
+  const std::lock_guard lock(mutex_);
+  if (!node || farewell_) return std::nullopt;
+  if (!channel_ && rank_ == 0 && now - started_at_ >= kWaitForChannel) say_once_that_hosts_are_unchecked();
+  running_time_.read(now);
+  if (!channel_ || !take_or_renew_lease(*node, now)) return std::nullopt;
+  catch_up(log_, *node);
+  start_thread();
+  if (node->faulted() && !std::exchange(has_seen_fault_, true)) changed_.notify_all();
+  return std::nullopt;
+} catch (const std::exception& error) {
+  log_line(base::concat("cannot report to the other hosts: ", error.what()));
+  return std::nullopt;
+}
+
+void HostWatch::on_communicator_destroyed() {
+  begin_leaving();
+  await_thread(Clock::now() + kWaitForFarewell);
+  if (const std::shared_ptr<Monitor> monitor = monitor_.lock()) monitor->detach(*this);
+}
+
+// A member marks itself before it looks at the others, so of two that leave at once, one sees that it is the last.
+void HostWatch::begin_leaving() try {
+  const std::shared_ptr<NodeGroup> node = node_.lock();
+  const std::lock_guard lock(mutex_);
+  if (!node || farewell_) return;
+  Farewell& farewell = farewell_.emplace();
+  changed_.notify_all();
+  node->member(node->me()).has_left_watch.store(1);
+  if (!channel_) return;
+  if (HostReport report = report_of(*node, host_name_); report.is_over()) farewell.last_report = std::move(report);
+  if (!farewell.last_report && !holds_lease(*node)) return;
+  node->header().lease_renewed_at.store({});
+  if (node->faulted()) farewell.fault = node->fault();
+  catch_up(log_, *node);
+  start_thread();
+} catch (const std::exception& error) {
+  log_line(base::concat("cannot tell the other hosts that this one leaves: ", error.what()));
+}
+
+void HostWatch::await_thread(Clock::time_point until) {
+  std::unique_lock lock(mutex_);
+  if (farewell_ && (farewell_->fault || farewell_->last_report))
+    changed_.wait_until(lock, until, [&] { return !has_thread_; });
+}
+
+// The caller holds the mutex.
+void HostWatch::start_thread() {
+  if (has_thread_) return;
+  base::start_background_thread("anyccl-hosts", [self = shared_from_this(), channel = channel_] {
+    self->run(channel);
+    const std::lock_guard lock(self->mutex_);
+    self->has_thread_ = false;
+    self->changed_.notify_all();
+  });
+  has_thread_ = true;
+}
+
+void HostWatch::run(const std::shared_ptr<Channel>& channel) try {
+  Reporter reporter(*channel, id_, size_, log_);
+  StatusServer status;
+  std::unique_lock lock(mutex_);
+  reported_time_ = running_time_.read();
+  while (!farewell_) {
+    const Clock::time_point next = Clock::now() + kReportPeriod;
+    const bool had_seen_fault = has_seen_fault_;
+    lock.unlock();
+    report(reporter, *channel, status);
+    lock.lock();
+    changed_.wait_until(lock, next, [&] { return farewell_ || has_seen_fault_ != had_seen_fault; });
+  }
+  const Farewell farewell = *farewell_;
+  lock.unlock();
+  if (farewell.fault) reporter.announce(*farewell.fault);
+  if (farewell.last_report) reporter.leave(*farewell.last_report);
+} catch (const std::exception& error) {
+  log_line(base::concat("cannot tell the other hosts that this one leaves: ", error.what()));
+}
+
+// The node group is never held while the channel is in use, since the rank could then not leave it.
+void HostWatch::report(Reporter& reporter, const Channel& channel, StatusServer& status) {
+  Reporter::News news;
+  try {
+    std::shared_ptr<NodeGroup> node = node_.lock();
+    if (!node || !holds_lease(*node)) return;
+    const std::optional<Failure> fault = node->faulted() ? std::optional(node->fault()) : std::nullopt;
+    HostReport own = report_of(*node, host_name_);
+    status.listen(node->header().id, rank_);
+    node.reset();
+    if (fault) reporter.announce(*fault);
+    news = reporter.step(std::move(own), take_unreported_time());
+    if (!news.verdict || fault) status.answer(reporter);
+  } catch (const std::exception& error) {
+    news.holdup = Failure(ANYCCL_TIMEOUT,
+                          base::concat("the other hosts cannot be heard through ", channel.name(), ": ", error.what()));
+    if (std::exchange(last_channel_error_, error.what()) != error.what()) log_line(news.holdup->what());
+    take_unreported_time();
+  }
+  const std::shared_ptr<NodeGroup> node = node_.lock();
+  if (!node) return;
+  node->publish_holdup(news.holdup);
+  if (news.verdict) node->raise(*news.verdict);
+}
+
+// A long gap between two steps says nothing about the other hosts, since the channel may have been blocked for all.
+Clock::duration HostWatch::take_unreported_time() {
+  const std::lock_guard lock(mutex_);
+  const Clock::duration total = running_time_.read();
+  return std::min<Clock::duration>(total - std::exchange(reported_time_, total), 4 * kReportPeriod);
+}
+
+}  // namespace anyccl::runtime::cross_host

@@ -1,0 +1,118 @@
+#include "runtime/cross_host/reporter.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace anyccl::runtime::cross_host {
+namespace {
+
+template <class Decode>
+auto read_message(Channel& channel, const std::string& key, Decode decode) {
+  return decode(channel.get(key).value_or(""));
+}
+
+}  // namespace
+
+Reporter::Reporter(Channel& channel, uint64_t id, int size, CallLog& log)
+    : channel_(channel), id_(id), size_(size), log_(log), beat_(base::random_token()) {}
+
+std::string Reporter::key_of(std::string_view name) const {
+  return base::concat("anyccl-watch-", base::hex(id_), "-", name);
+}
+
+Reporter::News Reporter::step(HostReport own, base::Clock::duration elapsed) {
+  std::optional<Failure> verdict = read_message(channel_, key_of("verdict"), decode_verdict);
+  has_verdict_ |= verdict.has_value();
+  follow_summary(own.id(), elapsed);
+  write_report(own);
+  if (judge_) {
+    if (std::optional<Failure> fault = judge(own, elapsed); fault && !verdict) {
+      announce(*fault);
+      verdict = std::move(fault);
+    }
+  }
+  log_.forget_before(summary_.agreed);
+  return {std::move(verdict), summary_age_ < Judge::kSilentAfter ? summary_.holdup : std::nullopt};
+}
+
+void Reporter::follow_summary(HostId own, base::Clock::duration elapsed) {
+  if (!summary_age_ && own == 0) judge_.emplace(size_);
+  summary_age_ = summary_age_.value_or(base::Clock::duration()) + elapsed;
+  const std::optional<Summary> summary = read_message(channel_, key_of("summary"), decode_summary);
+  if (summary && summary->beat != summary_.beat) {
+    if (summary->judge < own && !summary->is_last) judge_.reset();
+    summary_ = *summary;
+    summary_age_ = summary->is_last ? Judge::kSilentAfter : base::Clock::duration();
+  }
+  const auto turn = std::bit_width(static_cast<unsigned>(own));
+  if (!judge_ && summary_age_ >= Judge::kSilentAfter + turn * kReportPeriod / 2) judge_.emplace(size_);
+}
+
+void Reporter::write_report(HostReport& own) {
+  own.beat = ++beat_;
+  own.newest = log_.newest();
+  const std::optional<bool> agrees = log_.agrees_with(summary_.newest);
+  if (agrees == true) agreed_ = summary_.newest.sequence;
+  own.agreed = agreed_;
+  // Only a few hosts send their calls, since all of them differ from a judge whose own host is at fault.
+  own.differs = agrees == false;
+  const bool is_asked = std::ranges::count(summary_.asked, own.id()) != 0;
+  if (!has_verdict_ && is_asked) own.calls = log_.excerpt();
+  channel_.put(key_of(own.id()), encode(own));
+}
+
+std::optional<Failure> Reporter::judge(const HostReport& own, base::Clock::duration elapsed) {
+  std::vector<HostReport> reports;
+  read_reports([&](HostReport report) {
+    reports.push_back(std::move(report));
+    return true;
+  });
+  const bool reads_back = std::ranges::count(reports, own.beat, &HostReport::beat) != 0;
+  Judge::Ruling ruling = judge_.value().rule(std::move(reports), reads_back ? elapsed : base::Clock::duration(), log_);
+  summary_ = std::move(ruling.summary);
+  summary_.beat = ++beat_;
+  summary_.judge = own.id();
+  summary_age_ = base::Clock::duration();
+  channel_.put(key_of("summary"), encode(summary_));
+  return ruling.fault;
+}
+
+// The lowest rank that no report has named yet must be the first of its host.
+void Reporter::read_reports(const std::function<bool(HostReport)>& visit) const {
+  std::vector<bool> is_named(static_cast<size_t>(size_));
+  for (HostId rank = 0; rank < size_; ++rank) {
+    if (is_named[static_cast<size_t>(rank)]) continue;
+    std::optional<HostReport> report = read_message(channel_, key_of(rank), decode_report);
+    if (!report) continue;
+    for (const RankReport& each : report->ranks) is_named.at(static_cast<size_t>(each.rank)) = true;
+    if (!visit(std::move(*report))) return;
+  }
+}
+
+void Reporter::announce(const Failure& fault) {
+  if (!has_verdict_ && !channel_.get(key_of("verdict"))) channel_.put(key_of("verdict"), encode(fault));
+  has_verdict_ = true;
+}
+
+// A host writes its last report before it looks at the others', so of two that leave at once, one sees both. It stops
+// looking at the first host that is still there.
+void Reporter::leave(HostReport own) {
+  if (judge_) {
+    summary_.beat = ++beat_;
+    summary_.is_last = true;
+    channel_.put(key_of("summary"), encode(summary_));
+  }
+  write_report(own);
+  std::vector<HostId> hosts;
+  size_t gone = 0;
+  read_reports([&](const HostReport& report) {
+    hosts.push_back(report.id());
+    gone += report.is_over() ? report.ranks.size() : 0;
+    return report.is_over();
+  });
+  if (gone != static_cast<size_t>(size_)) return;
+  for (const HostId host : hosts) channel_.remove(key_of(host));
+  for (const char* name : {"summary", "verdict"}) channel_.remove(key_of(name));
+}
+
+}  // namespace anyccl::runtime::cross_host
