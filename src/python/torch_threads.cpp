@@ -3,6 +3,7 @@
 #include "python/torch_threads.hpp"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <sstream>
@@ -36,9 +37,12 @@ OpenMp find_openmp(void* torch) {
   return complete ? found : OpenMp{};
 }
 
+const pid_t loading_process = getpid();
+
 // In a forked child, GCC's runtime waits for ever for any threads that the parent had started. The fork may have come
 // before this module was loaded, so the kernel is asked. The ninth field has its flags, and the second may have spaces.
 bool is_forked_child() {
+  if (getpid() != loading_process) return true;  // Not every sandbox's kernel reports the flags.
   std::string status;
   std::getline(std::ifstream("/proc/self/stat"), status, '\0');
   std::istringstream fields(status.substr(status.rfind(')') + 1));

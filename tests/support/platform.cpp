@@ -24,8 +24,8 @@ constexpr const char* kTinyZeroCopy =
     "piece=512,direct_piece=320,sliced_from=200,direct_from=1,single_copy_from=1,"
     "single_copy_send_from=1,streaming_from=700";
 constexpr const char* kTinySpread =
-    "piece=1024,direct_piece=1500,sliced_from=3000,direct_from=1,single_copy_from=4000,streaming_from=1500,threads_"
-    "from=200";
+    "piece=1024,direct_piece=1500,sliced_from=3000,direct_from=1,single_copy_from=4000,streaming_from=1500,"
+    "threads_from=200";
 
 constexpr const char* kTinyLl = "block_bytes=64,one_shot_to=300,packets_to=9000,box=32768,staging=8192";
 constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,one_shot_to=300,box=1024,staging=8192";

@@ -27,9 +27,9 @@ std::optional<double> quota_in(const std::string& folder) {
 double share_of_cpus(const CpuSet& own, std::span<const CpuSet> peers) {
   double share = 0;
   for (size_t cpu = 0; cpu < own.size(); ++cpu) {
-    if (own[cpu])
-      share +=
-          1.0 / static_cast<double>(1 + std::ranges::count_if(peers, [&](const CpuSet& peer) { return peer[cpu]; }));
+    if (!own[cpu]) continue;
+    const auto others = std::ranges::count_if(peers, [&](const CpuSet& peer) { return peer[cpu]; });
+    share += 1.0 / static_cast<double>(1 + others);
   }
   return share;
 }

@@ -37,6 +37,8 @@ size_t RankThreads::cores_for(size_t wanted) {
     callers_cpus_ = callers_cpus;
     all_cpus_ = policy_.borrows() && callers_cpus.count() < wanted ? cpus_of_borrowed(wanted) : callers_cpus;
     quota_ = cpu_quota();
+    // A program pins only its own threads, so ours would stay on CPUs that the rank has left.
+    pool_.restart();
     node_.member(node_.me()).allowed_cpus.store(all_cpus_);
   }
   peers_cpus_.clear();

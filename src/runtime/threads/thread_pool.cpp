@@ -73,18 +73,30 @@ ThreadPool::~ThreadPool() {
   for (const std::shared_ptr<Worker>& worker : workers_) worker->stop();
 }
 
+std::shared_ptr<ThreadPool::Worker> ThreadPool::start_worker(size_t index) {
+  auto worker = std::make_shared<Worker>(static_cast<int>(index));
+  try {
+    base::start_background_thread("anyccl-worker", [worker] { worker->serve(); });
+  } catch (const std::system_error&) {
+    return nullptr;
+  }
+  return worker;
+}
+
 size_t ThreadPool::grow_to(size_t count) {
   workers_.reserve(count);
-  try {
-    while (workers_.size() + 1 < count) {
-      const auto worker = std::make_shared<Worker>(static_cast<int>(workers_.size() + 1));
-      base::start_background_thread("anyccl-worker", [worker] { worker->serve(); });
-      workers_.push_back(worker);
-    }
-  } catch (const std::system_error&) {
-    return workers_.size() + 1;
+  while (workers_.size() + 1 < count) {
+    std::shared_ptr<Worker> worker = start_worker(workers_.size() + 1);
+    if (!worker) return workers_.size() + 1;
+    workers_.push_back(std::move(worker));
   }
   return count;
+}
+
+void ThreadPool::restart() {
+  for (size_t i = 0; i < workers_.size(); ++i) {
+    if (const std::shared_ptr<Worker> successor = start_worker(i + 1)) std::exchange(workers_[i], successor)->stop();
+  }
 }
 
 void ThreadPool::run(size_t count, ParallelTask task, void* argument) {

@@ -18,11 +18,16 @@ class ThreadPool {
 
   // Starts threads until there are `count` with the caller's. It returns fewer if the system refuses one.
   size_t grow_to(size_t count);
+  // Replaces the threads with new ones, which inherit the caller's CPUs. One stays if the system refuses its successor.
+  void restart();
   // Calls the task once for each index below `count`, for which the pool must have grown.
   void run(size_t count, ParallelTask task, void* argument);
 
  private:
   class Worker;
+  // Returns null if the system refuses the thread.
+  static std::shared_ptr<Worker> start_worker(size_t index);
+
   std::vector<std::shared_ptr<Worker>> workers_;
 };
 
