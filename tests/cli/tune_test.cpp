@@ -67,12 +67,20 @@ TEST(Tune, MeasuresCpusWithRanksThatAreProcesses) {
   EXPECT_THAT(run.errors, HasSubstr("anyccl-cpu-tuning 1\n"));
 }
 
+TEST(Tune, DoesNotTryTheKernelsCopiesWhereTheyAreTurnedOff) {
+  const Outcome run = shell("ANYCCL_CACHE_DIR=cache ANYCCL_SINGLE_COPY=0 anyccl tune --device cpu --max-bytes 16K");
+  ASSERT_EQ(run.status, 0) << run.errors;
+  EXPECT_THAT(run.out, HasSubstr("sliced_from"));
+  EXPECT_THAT(run.out, testing::Not(HasSubstr("single_copy_from")));
+}
+
 TEST(Tune, AMistakeInATableForCpusIsNamed) {
   for (const auto& [text, error] : {std::pair("anyccl-cpu-tuning 1\\npeace=1", "line 2, has 'peace=1'"),
                                     std::pair("anyccl-cpu-tuning 2", "line 1, is not 'anyccl-cpu-tuning 1'")}) {
     const Outcome run = shell(kTuneCpus + base::concat("printf '", text, R"sh(' > "$table"
-      ! bench && rm "$table" && bench)sh"));
+      anyccl doctor --no-self-test | grep -F "tuning table $PWD/$table: " && ! bench && rm "$table" && bench)sh"));
     EXPECT_EQ(run.status, 0);
+    EXPECT_THAT(run.out, HasSubstr(error));
     EXPECT_THAT(run.errors, HasSubstr(error));
   }
 }

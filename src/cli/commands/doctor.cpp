@@ -77,6 +77,10 @@ void print_report(const Json& report) {
   fmt::print("anyccl {}\n", text_of(report["version"]));
   const Json& cpu = report["cpu"];
   fmt::print("CPU: {}\n", cpu["error"].is_null() ? text_of(cpu["kernels"]) + " kernels" : text_of(cpu["error"]));
+  for (const Json& table : report["shm"]["tables"]) {
+    fmt::print("  tuning table {}{}\n", text_of(table["path"]),
+               table["error"].is_null() ? "" : ": correct or delete it: " + text_of(table["error"]));
+  }
   const Json& launcher = report["launcher"];
   if (!launcher["error"].is_null()) {
     fmt::print("Launcher: {}\n", text_of(launcher["error"]));

@@ -2,6 +2,7 @@
 #include "base/thread_object.hpp"
 #include "runtime/api/boundary.hpp"
 #include "runtime/backends/mpi/library.hpp"
+#include "runtime/backends/shm/stored_tuning.hpp"
 #include "runtime/backends/vendor/search.hpp"
 #include "runtime/bootstrap/launcher.hpp"
 #include "runtime/comm/backend_table.hpp"
@@ -104,9 +105,11 @@ JsonText report_job_info() {
                            {"local_size", job.local_size}});
 }
 
-JsonText report_tables() {
+template <class Table>
+JsonText report_tables(const std::vector<Table>& stored) {
   std::vector<JsonText> tables;
-  for (const hybrid::StoredTable& table : hybrid::stored_tables())
+  tables.reserve(stored.size());
+  for (const Table& table : stored)
     tables.push_back(
         JsonText::object({{"path", table.path}, {"error", table.failure.empty() ? JsonText() : table.failure}}));
   return tables;
@@ -126,7 +129,8 @@ JsonText report_machine() {
          return JsonText::object(
              {{"error", {}}, {"module", mpi::module_path()}, {"version", mpi::load_module().name()}});
        })},
-      {"direct", JsonText::object({{"targets", kernel_targets()}, {"tables", report_tables()}})},
+      {"direct", JsonText::object({{"targets", kernel_targets()}, {"tables", report_tables(hybrid::stored_tables())}})},
+      {"shm", JsonText::object({{"tables", report_tables(shm::stored_tunings())}})},
       {"launcher", or_error(report_job_info)},
       {"drivers",
        JsonText::object({{"cuda", or_error([] { return report_driver(GpuDriver::cuda()); })}, {"hip", hip}})},

@@ -22,11 +22,7 @@ std::string describe_setup(const NodeGroup& node) {
   return base::concat(node.size(), node.oversubscribed() ? " oversubscribed" : "", " ranks on ", processor_name());
 }
 
-Tuning with_stored(Tuning tuning, const NodeGroup& node) {
-  // Most machines have no such folder, and then the processor's name is not needed.
-  const std::optional<std::string> folder = tuning_folder();
-  if (std::error_code error; !folder || !std::filesystem::exists(*folder, error)) return tuning;
-  const std::string path = *folder + "/" + tuning_file_name(describe_setup(node));
+Tuning with_table(Tuning tuning, size_t ranks, const std::string& path) {
   const std::optional<std::string> text = read_tuning_file(path);
   if (!text) return tuning;
   bool has_heading = false;
@@ -36,12 +32,19 @@ Tuning with_stored(Tuning tuning, const NodeGroup& node) {
     const std::string line(base::trim(std::string_view(whole_line).substr(0, whole_line.find('#'))));
     if (line.empty()) continue;
     if (std::exchange(has_heading, true)) {
-      tuning = with_changes(tuning, node.size(), line, place.c_str());
+      tuning = with_changes(tuning, ranks, line, place.c_str());
     } else if (line != kHeading) {
       fail(ANYCCL_INVALID_ARGUMENT, place, " is not '", kHeading, "'; delete the file");
     }
   }
   return tuning;
+}
+
+Tuning with_stored(const Tuning& tuning, const NodeGroup& node) {
+  // Most machines have no such folder, and then the processor's name is not needed.
+  const std::optional<std::string> folder = tuning_folder();
+  if (std::error_code error; !folder || !std::filesystem::exists(*folder, error)) return tuning;
+  return with_table(tuning, node.size(), *folder + "/" + tuning_file_name(describe_setup(node)));
 }
 
 }  // namespace
@@ -81,6 +84,21 @@ std::string store_tuning(const NodeGroup& node, const std::string& changes) {
   std::filesystem::create_directories(*folder);
   base::replace_file(path, text);
   return path;
+}
+
+std::vector<StoredTuning> stored_tunings() {
+  std::vector<StoredTuning> tables;
+  const std::optional<std::string> folder = tuning_folder();
+  if (!folder) return tables;
+  for (const std::string& path : base::find_paths(*folder, "*.txt")) {
+    try {
+      with_table({}, 1, path);
+      tables.push_back({path, ""});
+    } catch (const Failure& failure) {
+      tables.push_back({path, failure.what()});
+    }
+  }
+  return tables;
 }
 
 }  // namespace anyccl::runtime::shm

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "runtime/backends/shm/tuning.hpp"
 #include "runtime/node/node_group.hpp"
@@ -16,5 +17,11 @@ Tuning agree_on_tuning(NodeGroup& node, const std::string& overrides);
 
 // Returns the path of the file. `changes` has the form of ANYCCL_SHM_TUNING.
 std::string store_tuning(const NodeGroup& node, const std::string& changes);
+
+struct StoredTuning {
+  std::string path;
+  std::string failure;  // Why the table cannot be used, if it cannot.
+};
+std::vector<StoredTuning> stored_tunings();
 
 }  // namespace anyccl::runtime::shm

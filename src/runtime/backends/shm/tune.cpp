@@ -41,7 +41,7 @@ class Tuner {
         defaults_(with_changes(default_tuning(state.ranks, state.node.oversubscribed()), state.ranks, "", "")),
         best_(defaults_) {}
 
-  void measure() {
+  void measure(bool with_single_copy) {
     agreement_.run_on_all([&] {
       check_fits_in_memory(2 * largest_ * state_.ranks);
       in_.resize(largest_ / sizeof(float));
@@ -52,7 +52,8 @@ class Tuner {
     choose_threshold({&Tuning::sliced_from, ANYCCL_ALL_REDUCE, 256, 4 * kMiB});
     choose_threshold({&Tuning::streaming_from, ANYCCL_ALL_REDUCE, 512 * kKiB, 64 * kMiB});
     choose_threshold({&Tuning::one_way_streaming_from, ANYCCL_BROADCAST, 16 * kKiB, 4 * kMiB});
-    choose_threshold({&Tuning::single_copy_from, ANYCCL_ALL_TO_ALL, 8 * kKiB, best_.single_copy_to});
+    if (with_single_copy)
+      choose_threshold({&Tuning::single_copy_from, ANYCCL_ALL_TO_ALL, 8 * kKiB, best_.single_copy_to});
     if (std::ranges::max(agreement_.gather([&] { return state_.threads.available(); })) > 1)
       choose_threshold({&Tuning::threads_from, ANYCCL_ALL_REDUCE, 4 * kKiB, 1 * kMiB});
   }
@@ -179,7 +180,8 @@ std::string tune(HostBackend& backend, RankState& state, const Signature& signat
   Agreement agreement(state.node, "comm_tune");
   const std::vector<size_t> limits = agreement.gather([&] { return largest; });
   Tuner tuner(backend, state, signature, std::ranges::min(limits));
-  tuner.measure();
+  // Users turn the kernel's copies off where that system call is forbidden, and then even a trial may end the process.
+  tuner.measure(with_changes({}, state.ranks, overrides, kTuningVariable).single_copy_from != kNever);
   state.tuning = with_changes(tuner.best(), state.ranks, overrides, kTuningVariable);
   std::optional<std::string> path;
   agreement.run_on_all([&] {
