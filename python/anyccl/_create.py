@@ -87,12 +87,14 @@ def init_all(
     deterministic: bool = False,
     library: str | os.PathLike[str] | None = None,
     host_memory: bool = False,
+    threads: int | None = None,
 ) -> list[Communicator]:
     """Creates all ranks of a job in this process: one for each of `devices`, or that number of ranks on the CPU.
 
     Give each rank to a thread of its own, or drive all from one thread inside `anyccl.group()`.
     """
     settings = _settings(backend, timeout, deterministic, library, host_memory)
+    settings.threads = threads or 0
     names = ["cpu"] * devices if isinstance(devices, int) else [_prepare_device(d, settings) for d in devices]
     return [Communicator(native) for native in _native.create_all(settings, names)]
 

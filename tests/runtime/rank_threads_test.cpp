@@ -1,6 +1,9 @@
 // Which threads a rank uses for a large call, and what becomes of them. The conformance suite checks the results.
+#include <sched.h>
+
 #include <filesystem>
 #include <map>
+#include <numeric>
 #include <thread>
 
 #include "anyccl/requests.h"
@@ -16,10 +19,13 @@ namespace {
 
 constexpr size_t kLargeCount = 100'003;
 
-size_t count_workers() {
-  const std::vector<std::string> names = base::find_paths("/proc/self/task", "*/comm");
-  return static_cast<size_t>(
-      std::ranges::count_if(names, [](const std::string& path) { return base::read_file(path) == "anyccl-worker\n"; }));
+// Counts the workers whose status in /proc has this text.
+size_t count_workers(const std::string& with = "") {
+  const std::vector<std::string> paths = base::find_paths("/proc/self/task", "*/status");
+  return static_cast<size_t>(std::ranges::count_if(paths, [&](const std::string& path) {
+    const std::string status = base::read_file(path).value_or("");
+    return status.starts_with("Name:\tanyccl-worker\n") && status.find(with) != std::string::npos;
+  }));
 }
 
 void expect_large_sum(Communicator& comm) {
@@ -51,6 +57,52 @@ TEST_F(RankThreads, OurPoolStartsWithTheFirstLargeCallStaysWithinTheRanksShareAn
       EXPECT_EQ(count_workers(), 2);
     }
     EXPECT_TRUE(eventually([] { return count_workers() == 0; }));
+  });
+}
+
+TEST_F(RankThreads, OurPoolFollowsARankThatPinsItselfLater) {
+  in_child([] {
+    pretend_to_have_cpus(0, 6);
+    Options options;
+    options.threads = 3;
+    Communicator comm(options);
+    expect_large_sum(comm);
+
+    const int cpu = sched_getcpu();
+    cpu_set_t only{};
+    CPU_SET(static_cast<size_t>(cpu), &only);
+    ASSERT_EQ(sched_setaffinity(0, sizeof only, &only), 0);
+    pretend_to_have_cpus(0, 3);
+    EXPECT_TRUE(eventually([&] {
+      expect_large_sum(comm);
+      return count_workers("Cpus_allowed_list:\t" + std::to_string(cpu) + "\n") == 2 && count_workers() == 2;
+    }));
+  });
+}
+
+TEST_F(RankThreads, ALargeReceiveIsSpread) {
+  run_ranks(2, [](int rank) {
+    pretend_to_have_cpus(0, 8);
+    FakePool pool{.threads = 3};
+    Options options;
+    pool.lend_to(options);
+    Communicator comm(options);
+    std::vector<int> sent(12 * kLargeCount);
+    std::iota(sent.begin(), sent.end(), 0);
+    Buffer<int> shared = comm.alloc<int>(sent.size());
+    std::ranges::copy(sent, shared.data());
+    for (const std::span<int> source : {std::span(sent), std::span(shared.data(), sent.size())}) {
+      if (rank == 0) {
+        comm.send(source, 1);
+        continue;
+      }
+      std::vector<int> received(sent.size());
+      pool.loops = 0;
+      comm.recv(received, 0);
+      EXPECT_TRUE(received == sent);
+      EXPECT_GT(pool.loops, 0);
+    }
+    comm.barrier();
   });
 }
 

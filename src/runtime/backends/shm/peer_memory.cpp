@@ -41,15 +41,15 @@ bool PeerMemory::copy_through_kernel(const View& view, size_t offset, void* to, 
   return view.pid != 0 && process_vm_readv(view.pid, &local, 1, &remote, 1, 0) == static_cast<ssize_t>(bytes);
 }
 
-bool PeerMemory::copy_and_identify(size_t member, void* to, uint64_t address, size_t bytes) {
+bool PeerMemory::copy_and_identify(size_t member, const View& view, size_t offset, void* to, size_t bytes) const {
   // One system call reads all its ranges from the same process.
   uint64_t token = 0;
   const std::array<iovec, 2> local = {{{&token, sizeof token}, {to, bytes}}};
   const std::array<iovec, 2> remote = {{{reinterpret_cast<void*>(node_.member(member).token_address), sizeof token},
-                                        {reinterpret_cast<void*>(address), bytes}}};
-  const pid_t pid = pid_of(member);
-  return pid != 0 &&
-         process_vm_readv(pid, local.data(), 2, remote.data(), 2, 0) == static_cast<ssize_t>(sizeof token + bytes) &&
+                                        {reinterpret_cast<void*>(view.address + offset), bytes}}};
+  return view.pid != 0 &&
+         process_vm_readv(view.pid, local.data(), 2, remote.data(), 2, 0) ==
+             static_cast<ssize_t>(sizeof token + bytes) &&
          token == node_.arena()->token();
 }
 

@@ -39,7 +39,7 @@ class PeerMemory {
   // must hear from the peer afterwards, as a collective does in its next round.
   static bool copy_through_kernel(const View& view, size_t offset, void* to, size_t bytes);
   // Does the same for a caller that will not hear from the peer again. It also returns false if the pid is another's.
-  bool copy_and_identify(size_t member, void* to, uint64_t address, size_t bytes);
+  bool copy_and_identify(size_t member, const View& view, size_t offset, void* to, size_t bytes) const;
 
   // A rank holds this while it reads through a view. If the buffer's owner is a thread of the same process, it may free
   // the buffer as soon as its call has failed, and the reader would crash.

@@ -48,7 +48,7 @@ struct RankState {
   PeerMemory memory;
   RankThreads threads;
   std::vector<PeerMemory::View> views;  // What each peer holds for this rank, during a zero-copy algorithm.
-  size_t call_threads = 1;              // The number of threads that this rank uses for the current call.
+  size_t call_threads = 1;              // The number of threads that this rank uses for the current collective.
   size_t agreed_threads = 1;            // All ranks have the same value here. Collective says how they agree.
 
   // How much a rank stages in one round. Threads need larger pieces, because they meet after each.
@@ -62,9 +62,13 @@ struct RankState {
   // writes to it next.
   template <class Work>
   void spread(size_t bytes, Work work) {
-    if (call_threads == 1) return work(Part{0, bytes});
-    const size_t share = base::round_up(base::divide_up(bytes, call_threads), kLinePair);
-    threads.run(call_threads, [work, bytes, share](size_t index) { work(clip({0, bytes}, index * share, share)); });
+    spread_over(call_threads, bytes, work);
+  }
+  template <class Work>
+  void spread_over(size_t thread_count, size_t bytes, Work work) {
+    if (thread_count == 1) return work(Part{0, bytes});
+    const size_t share = base::round_up(base::divide_up(bytes, thread_count), kLinePair);
+    threads.run(thread_count, [work, bytes, share](size_t index) { work(clip({0, bytes}, index * share, share)); });
   }
 
   // Whether to write an output of this size past the cache. A reduction in place has just read the same lines.

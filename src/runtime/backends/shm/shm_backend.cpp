@@ -33,11 +33,15 @@ class ShmBackend final : public HostBackend {
         state_(node(), agree_on_tuning(node(), overrides_), threads),
         small_all_reduce_(state_),
         collective_(state_) {
+    // This size decides which sends return before they are received. A stored table has no say in it, because a program
+    // that worked might hang once its machine was tuned.
+    const Tuning defaults = default_tuning(node().size(), node().oversubscribed());
+    const size_t largest_chunk = with_changes(defaults, node().size(), overrides_, kTuningVariable).piece / 2;
     sends_.reserve(node().size());
     receives_.reserve(node().size());
     for (size_t peer = 0; peer < node().size(); ++peer) {
-      sends_.emplace_back(state_, peer);
-      receives_.emplace_back(state_, peer);
+      sends_.emplace_back(state_, peer, largest_chunk);
+      receives_.emplace_back(state_, peer, largest_chunk);
     }
   }
 

@@ -12,14 +12,14 @@ size_t fifo_bytes(size_t members) { return base::round_down(std::min(kFifoBudget
 
 size_t Transfer::payload_bytes(size_t members) { return members * members * fifo_bytes(members); }
 
-Transfer::Transfer(RankState& state, size_t sender, size_t receiver)
+Transfer::Transfer(RankState& state, size_t sender, size_t receiver, size_t largest_chunk)
     : Operation(state.node),
       state_(state),
       peer_(sender == state.me ? receiver : sender),
       fifo_(*reinterpret_cast<Fifo*>(node().payload() + Rounds::payload_bytes(state.ranks) +
                                      (sender * state.ranks + receiver) * fifo_bytes(state.ranks))),
-      chunk_bytes_(base::round_down(std::min((fifo_bytes(state.ranks) - sizeof(Fifo)) / kCells, state.tuning.piece / 2),
-                                    kCacheLine)) {
+      chunk_bytes_(
+          base::round_down(std::min((fifo_bytes(state.ranks) - sizeof(Fifo)) / kCells, largest_chunk), kCacheLine)) {
   chunk_bytes_ = std::max(chunk_bytes_, kCacheLine);
 }
 
@@ -105,13 +105,7 @@ Progress Receive::read_offer(const Cell& cell) {
   std::memcpy(&location, cell.data.data(), sizeof location);
   const PeerMemory::View view = state_.memory.view(peer_, location);
   const size_t bytes = std::min(state_.tuning.zero_copy_piece, call_.bytes() - moved_);
-  bool copied = true;
-  if (view.loadable != nullptr) {
-    const PeerMemory::ReadGuard guard(state_.memory);
-    state_.copy(call_.out_at(moved_), view.loadable + moved_, bytes, streaming());
-  } else {
-    copied = state_.memory.copy_and_identify(peer_, call_.out_at(moved_), view.address + moved_, bytes);
-  }
+  const bool copied = copy_from(view, bytes);
   state_.memory.confirm_reads();
 
   moved_ = copied ? moved_ + bytes : 0;
@@ -119,6 +113,21 @@ Progress Receive::read_offer(const Cell& cell) {
   fifo_.offer_refused.store(copied ? 0 : 1, std::memory_order_relaxed);
   free_cell();
   return copied ? Progress::done : Progress::some;
+}
+
+// Returns false if the kernel has refused. A thread is used only for a whole piece, since less might not repay waking
+// it.
+bool Receive::copy_from(const PeerMemory::View& view, size_t bytes) {
+  const size_t pieces = call_.bytes() >= state_.tuning.threads_from ? bytes / state_.tuning.piece : 1;
+  const PeerMemory::ReadGuard guard(state_.memory);
+  std::atomic<bool> refused = false;
+  state_.spread_over(pieces > 1 ? std::min(pieces, state_.threads.available()) : 1, bytes, [&](Part share) {
+    const size_t from = moved_ + share.offset;
+    if (view.loadable != nullptr)
+      return state_.copy(call_.out_at(from), view.loadable + from, share.bytes, streaming());
+    if (!state_.memory.copy_and_identify(peer_, view, from, call_.out_at(from), share.bytes)) refused = true;
+  });
+  return !refused;
 }
 
 void Receive::free_cell() {

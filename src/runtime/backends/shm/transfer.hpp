@@ -43,7 +43,7 @@ class Transfer : public Operation {
     alignas(kLinePair) std::array<Cell, kCells> cells;
   };
 
-  Transfer(RankState& state, size_t sender, size_t receiver);
+  Transfer(RankState& state, size_t sender, size_t receiver, size_t largest_chunk);
 
   Cell& next_cell() const { return fifo_.cells[sequence_ % kCells]; }
   std::byte* next_data() const;
@@ -62,7 +62,7 @@ class Transfer : public Operation {
 
 class Send final : public Transfer {
  public:
-  Send(RankState& state, size_t peer) : Transfer(state, state.me, peer) {}
+  Send(RankState& state, size_t peer, size_t largest_chunk) : Transfer(state, state.me, peer, largest_chunk) {}
   Progress advance() override;
   void abandon() noexcept override { state_.memory.wait_for_readers(); }
 
@@ -78,12 +78,13 @@ class Send final : public Transfer {
 
 class Receive final : public Transfer {
  public:
-  Receive(RankState& state, size_t peer) : Transfer(state, peer, state.me) {}
+  Receive(RankState& state, size_t peer, size_t largest_chunk) : Transfer(state, peer, state.me, largest_chunk) {}
   Progress advance() override;
 
  private:
   void check_matches(const Cell& cell) const;
   Progress read_offer(const Cell& cell);
+  bool copy_from(const PeerMemory::View& view, size_t bytes);
   void free_cell();
   bool streaming() const { return call_.bytes() >= state_.tuning.streaming_from; }
 };
