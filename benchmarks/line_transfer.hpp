@@ -23,7 +23,7 @@ class LineTransfer {
     MPI_Win_allocate_shared(kBytes, 1, MPI_INFO_NULL, host_, static_cast<void*>(&own_), &window_);
     MPI_Aint bytes = 0;
     int unit = 0;
-    MPI_Win_shared_query(window_, (rank + 1) % size, &bytes, &unit, &neighbours_);
+    MPI_Win_shared_query(window_, (rank + 1) % size, &bytes, &unit, static_cast<void*>(&neighbours_));
   }
   LineTransfer(const LineTransfer&) = delete;
   LineTransfer& operator=(const LineTransfer&) = delete;

@@ -161,12 +161,46 @@ TEST_P(Reduce, TwoCopiesInOneLoopMayShareABuffer) {
     for (const size_t offset : {0U, 1U, 16U, 63U}) {
       std::vector<uint8_t> received(bytes);
       std::vector<uint8_t> next(bytes);
-      for (size_t i = 0; i < bytes; ++i) next[i] = ~(received[i] = static_cast<uint8_t>(i % 251));
+      for (size_t i = 0; i < bytes; ++i) {
+        received[i] = static_cast<uint8_t>(i % 251);
+        next[i] = static_cast<uint8_t>(~received[i]);
+      }
       std::vector<uint8_t> buffer = received;
       std::vector<uint8_t> out(offset + bytes);
       GetParam()->copy_two({out.data() + offset, buffer.data()}, {buffer.data(), next.data()}, bytes);
       EXPECT_THAT(std::span(out).subspan(offset), testing::ElementsAreArray(received));
       EXPECT_EQ(buffer, next);
+    }
+  }
+}
+
+// Between two ranks, the result goes into the very buffer from which the peer's last result is being copied.
+TEST_P(Reduce, AFoldMayOverwriteTheSourceOfACopyInItsLoop) {
+  constexpr size_t kRoom = 1040;  // That is a whole number of cache lines.
+  for (const size_t count : {1U, 16U, 67U, 1021U}) {
+    for (const size_t offset : {0U, 1U, 15U}) {
+      std::vector<int> input(count);
+      std::vector<int> buffer(count);
+      std::vector<int> expected(2 * kRoom);
+      for (size_t i = 0; i < count; ++i) {
+        input[i] = static_cast<int>(i + 1);
+        buffer[i] = expected[offset + i] = -input[i];
+        expected[kRoom + offset + i] = 2 * input[i];
+      }
+      std::vector<int> out(expected.size());
+      const std::array<const void*, 2> sources = {input.data(), input.data()};
+      const runtime::Copy copy = {&out[offset], buffer.data()};
+      GetParam()->fold(ANYCCL_I32, ANYCCL_SUM,
+                       {.sources = sources.data(),
+                        .source_count = 2,
+                        .count = count,
+                        .out = &out[kRoom + offset],
+                        .second_out = buffer.data(),
+                        .streaming = true,
+                        .copies = &copy,
+                        .copy_count = 1});
+      EXPECT_EQ(out, expected);
+      EXPECT_THAT(std::span(expected).subspan(kRoom + offset, count), testing::ElementsAreArray(buffer));
     }
   }
 }

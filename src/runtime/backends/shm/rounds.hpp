@@ -57,8 +57,8 @@ class Rounds {
                                                    : shared_buffer(member, round_, bytes);
   }
 
-  // The buffers for data that only one peer reads. Each holds pair_buffer_bytes(). A rank that
-  // writes to one must call use_pair_buffers() before it posts.
+  // The buffers for data that only one peer reads. Each holds pair_buffer_bytes(). A rank that writes to one must call
+  // use_pair_buffers() before it posts.
   void use_pair_buffers() { next_flags_ = kUsedPairBuffers; }
   std::byte* send_buffer_for(size_t peer) const { return pair_buffer(me_, peer, swapped_); }
   const std::byte* recv_buffer_from(size_t peer) const { return pair_buffer(peer, me_, !swapped_); }

@@ -98,7 +98,8 @@ bool copies_through_kernel(const Tuning& tuning, const Call& call, size_t part_b
   // The kernel cannot add while it copies. A part that all peers read is staged only once, whereas the kernel would pin
   // its pages for each reader, and the readers would contend for them.
   const CollectiveTraits& kind = traits(call.kind);
-  if (kind.reduces || !(kind.in.per_rank || call.kind == ANYCCL_GATHER)) return false;
+  const bool has_one_reader = kind.in.per_rank || call.kind == ANYCCL_GATHER;
+  if (kind.reduces || !has_one_reader) return false;
   return part_bytes >= tuning.single_copy_from && part_bytes <= tuning.single_copy_to;
 }
 
