@@ -50,6 +50,7 @@ anyccl_add_tests(api_tests
     runtime/conformance/one_thread_test.cpp
     runtime/cpp_api_test.cpp
     runtime/faults/creation_test.cpp
+    runtime/faults/cross_host_test.cpp
     runtime/faults/descriptors_test.cpp
     runtime/faults/faults_test.cpp
     runtime/faults/liveness_test.cpp
@@ -87,6 +88,7 @@ target_compile_definitions(device_tests PRIVATE ANYCCL_DEVICE_NVSHMEM STORED_FOR
 
 anyccl_add_tests(unit_tests
   SOURCES
+    runtime/cross_host_scale_test.cpp
     runtime/extent_allocator_test.cpp
     runtime/launcher_test.cpp
     runtime/match_queue_test.cpp

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstring>
 #include <list>
 #include <mutex>
 #include <new>
 #include <tuple>
 
 #include "adapter/bridge.hpp"
+#include "anyccl/channel.h"
 #include "python/requests.hpp"
 
 namespace anyccl::python {
@@ -163,6 +165,11 @@ void define_torch_bridge(nb::module_& module) {
       .def("divert", [](Self& self, bool diverted) { self.bridge->divert(diverted); })
       .def("has_open_sends", [](Self& self) { return self.bridge->has_open_sends(); })
       .def("capsule", capsule_of);
+  module.def("set_channel", [](const NativeCommunicator& comm, const nb::bytes& functions) {
+    anyccl_channel channel{};
+    std::memcpy(&channel, functions.data(), std::min(functions.size(), sizeof channel));
+    check(anyccl_comm_set_channel(comm.use()->get(), &channel));
+  });
 }
 
 }  // namespace anyccl::python

@@ -82,6 +82,35 @@ TEST_P(LiveJob, FindsACircleOfReceives) {
 INSTANTIATE_TEST_SUITE_P(, LiveJob, testing::Values(platform_named("shm"), platform_named("nccl")),
                          testing::PrintToStringParamName());
 
+// The far host is killed, so what the command shows of it can only have come through the job's channel.
+TEST(Status, ShowsTheRanksOfOtherHosts) {
+  const TemporaryFolder folder;
+  const std::string job = unique_id();
+  Processes processes;
+  std::vector<pid_t> pids;
+  pids.reserve(3);
+  for (int rank = 0; rank < 3; ++rank) {
+    pids.push_back(processes.start([&] {
+      become_rank(job, rank, 3);
+      setenv("ANYCCL_HOST_ID", rank == 2 ? "far" : "near", 1);
+      setenv("ANYCCL_RENDEZVOUS_DIR", folder.path().c_str(), 1);
+      Communicator comm(platform_named("nccl").set_up(rank));
+      if (rank != 2) comm.barrier();
+      pause();
+    }));
+  }
+  ASSERT_TRUE(eventually([&] { return !base::find_paths(folder.path(), "anyccl-watch-*-host-2").empty(); }));
+  processes.discard(pids[2]);
+  json status;
+  ASSERT_TRUE(eventually([&] {
+    status = json::parse(shell(base::concat("anyccl status --json --pid ", pids[0])).out)["communicators"][0];
+    return status["ranks"].size() == 3 && status["ranks"][2]["state"] == "silent";
+  })) << status.dump(1);
+  EXPECT_EQ(status["ranks"][2]["host"], "far");
+  EXPECT_EQ(status["ranks"][2]["pid"], pids[2]);
+  EXPECT_EQ(status["culprits"], json{2});
+}
+
 // Four GPU ranks on pretend hosts, each with a dump folder of its own. Ranks in `victims` are killed after the others.
 class Dumps : public testing::Test {
  protected:

@@ -12,6 +12,7 @@ import numpy as np
 from nccl_caller import (
     FLOAT32,
     INT32,
+    MAX,
     RANK,
     REMOTE_ERROR,
     SUM,
@@ -63,6 +64,26 @@ def mismatch(what, count, asks="asks"):
         print("used", comm.get(data, 1), flush=True)
     comm.abort()
     comm.synchronize()
+
+
+def fault_across_hosts(operator):
+    """Each rank sums with that operator, or makes no call if it is None."""
+    comm = connect()
+    data = comm.put(values(RANK, 1000))
+    comm.call("AllReduce", data, data, 1000, FLOAT32, SUM)
+    comm.synchronize()
+    if operator is not None:
+        comm.call("AllReduce", data, data, 1000, FLOAT32, operator)
+    tell(comm.await_error())
+    comm.abort()
+
+
+def mismatch_across_hosts():
+    fault_across_hosts(MAX if RANK == 1 else SUM)
+
+
+def late_across_hosts():
+    fault_across_hosts(None if RANK == 2 else SUM)
 
 
 def lose_rank_1(comm, how, count, in_graph=False):

@@ -1,6 +1,7 @@
 """The faults of unchanged programs under `anyccl exec`."""
 
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -143,3 +144,18 @@ def test_dumps_explain_a_job_that_has_died(jobs):
     jobs.run(2, "mismatch", "count", COUNT, "never", ANYCCL_DUMP_DIR=str(jobs.folder / "dumps"), check=False)
     merged = json.loads(run(ANYCCL, "status", "--merge", jobs.folder / "dumps", "--json", check=False).stdout)
     assert [each["verdict"] for each in merged["communicators"]] == ["mismatch"]
+
+
+@on_nvidia
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        (["mismatch_across_hosts"], "called all_reduce(count=1000, dtype=float32, op=max)"),
+        (["late_across_hosts"], "on host-0) last called #1 all_reduce"),
+    ],
+)
+def test_hosts_compare_their_calls_through_a_folder(jobs, program, words):
+    script = f"export ANYCCL_HOST_ID=host-$((RANK % 2)); exec {shlex.join(map(str, [*jobs.programs, *program]))}"
+    result = jobs.run(3, "sh", "-c", script, flags=["--timeout", 6], ANYCCL_RENDEZVOUS_DIR=str(jobs.folder / "shared"))
+    assert result.stdout.count(words) == 3
+    assert "unchecked" not in result.stderr

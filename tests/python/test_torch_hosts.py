@@ -1,5 +1,6 @@
 """CPU ranks on several hosts under PyTorch, where Gloo carries the messages of libanyccl's own schedules."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -11,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 import anyccl.torch
-from support import process_group, run_job
+from support import FAKES, process_group, run_job
 
 HOSTS = "ababc"
 
@@ -141,3 +142,28 @@ def test_exit_ends_the_call_of_a_daemon_thread():
         """
     output = run_job(2, script)
     assert (output.stdout, output.stderr) == ("(0,)\n", "")
+
+
+def test_gpu_hosts_compare_their_calls_through_the_store():
+    def work():
+        from anyccl.torch._store_channel import StoreChannel
+
+        os.environ["ANYCCL_HOST_ID"] = os.environ["RANK"]
+        ctypes.CDLL(str(FAKES / "cuda/libcuda.so.1"))
+        dist.init_process_group("gloo")
+        comm = anyccl.init("cuda:0", dist.group.WORLD, library=FAKES / "nccl-22809/libnccl.so.2", timeout=60)
+        StoreChannel(dist.distributed_c10d._get_default_store()).give_to(comm)
+
+        def call_for_ever():
+            data = comm.empty(8)
+            comm.all_reduce(data, "max" if comm.rank else "sum")
+            while True:
+                comm.barrier()
+                comm.wait()
+
+        with pytest.raises(anyccl.MismatchError, match=r"op=sum\) but rank 1 called all_reduce.*op=max"):
+            call_for_ever()
+        comm.close()
+        dist.barrier()
+
+    anyccl.spawn(work, 2)

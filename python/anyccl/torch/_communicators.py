@@ -16,6 +16,7 @@ from anyccl.torch._gloo_transport import GlooTransport
 from anyccl.torch._gpu import GpuRunner
 from anyccl.torch._host import HostRunner
 from anyccl.torch._messages import HostMessages
+from anyccl.torch._store_channel import StoreChannel
 
 _GRACE = 5.0  # Seconds to wait for calls that nobody has waited for. Waiting longer could hang a job that is ending.
 
@@ -31,6 +32,7 @@ class GroupCommunicators:
         self._size = size
         self._gpus: dict[int | None, GpuRunner] = {}
         self._transport: GlooTransport | None = None
+        self._channel: StoreChannel | None = None
         self._connecting = threading.Lock()
         comm, mailbox = self._connect_hosts() if comm is None else (comm, comm.mailbox())
         self.host = HostRunner(comm)
@@ -64,6 +66,8 @@ class GroupCommunicators:
         for runner in self._gpus.values():
             runner.drain(grace)
         self.messages.drain(_GRACE)
+        if self._channel is not None:
+            self._channel.close_if_a_rank_serves()
 
     def stop_other_threads(self) -> None:
         """Ends a call across hosts that a daemon thread is in. That thread cannot reach Gloo once Python exits."""
@@ -132,6 +136,9 @@ class GroupCommunicators:
                     timeout=self.timeout,
                     all_gather=lambda mine: self._all_gather(name, rank, size, mine),
                 )
+                if self._transport is not None:
+                    self._channel = self._channel or StoreChannel(self.store)
+                    self._channel.give_to(comm)
                 runner = GpuRunner(comm, device)
                 if peer is not None and comm.backend == "hybrid":
                     # Our own kernels get their memory at a first collective, and a pair makes no other.

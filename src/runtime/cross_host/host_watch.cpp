@@ -13,7 +13,7 @@ using base::Clock;
 using namespace std::chrono_literals;
 
 constexpr auto kLeaseTime = 500ms;
-constexpr auto kWaitForFarewell = 1s;
+constexpr auto kWaitForChannelAtEnd = 1s;
 // A caller gives its channel after the communicator has been created.
 constexpr auto kWaitForChannel = 2s;
 
@@ -67,7 +67,7 @@ std::shared_ptr<HostWatch> HostWatch::start(const std::shared_ptr<Monitor>& moni
 // Many programs exit without destroying their communicators, and some do so because of a fault.
 void HostWatch::leave_all_at_exit(const std::shared_ptr<HostWatch>& added) {
   static auto* const watches = new std::vector<std::weak_ptr<HostWatch>>;
-  const auto leave_all = [] {
+  const auto at_exit = [] {
     std::vector<std::shared_ptr<HostWatch>> own;
     {
       const std::lock_guard lock(base::process_mutex());
@@ -76,11 +76,9 @@ void HostWatch::leave_all_at_exit(const std::shared_ptr<HostWatch>& added) {
           own.push_back(watch);
       }
     }
-    for (const std::shared_ptr<HostWatch>& watch : own) watch->begin_leaving();
-    const Clock::time_point until = Clock::now() + kWaitForFarewell;
-    for (const std::shared_ptr<HostWatch>& watch : own) watch->await_thread(until);
+    leave_all(own);
   };
-  [[maybe_unused]] static const int kRegistered = std::atexit(leave_all);
+  [[maybe_unused]] static const int kRegistered = std::atexit(at_exit);
   const std::lock_guard lock(base::process_mutex());
   std::erase_if(*watches, [](const std::weak_ptr<HostWatch>& each) { return each.expired(); });
   watches->push_back(added);
@@ -99,13 +97,17 @@ void HostWatch::set_channel(std::shared_ptr<Channel> channel) {
 std::optional<Stall> HostWatch::inspect(Clock::time_point now) try {
   const std::shared_ptr<NodeGroup> node = node_.lock();
   const std::lock_guard lock(mutex_);
-  if (!node || farewell_) return std::nullopt;
+  if (!node || is_stopping_) return std::nullopt;
   if (!channel_ && rank_ == 0 && now - started_at_ >= kWaitForChannel) say_once_that_hosts_are_unchecked();
   running_time_.read(now);
   if (!channel_ || !take_or_renew_lease(*node, now)) return std::nullopt;
   catch_up(log_, *node);
-  start_thread();
-  if (node->faulted() && !std::exchange(has_seen_fault_, true)) changed_.notify_all();
+  if (!has_reported_) start_thread([this](Channel& channel) { report_until_stopped(channel); });
+  has_reported_ = true;
+  if (node->faulted() && !fault_) {
+    fault_ = node->fault();
+    changed_.notify_all();
+  }
   return std::nullopt;
 } catch (const std::exception& error) {
   log_line(base::concat("cannot report to the other hosts: ", error.what()));
@@ -113,67 +115,83 @@ std::optional<Stall> HostWatch::inspect(Clock::time_point now) try {
 }
 
 void HostWatch::on_communicator_destroyed() {
-  begin_leaving();
-  await_thread(Clock::now() + kWaitForFarewell);
+  leave_all(std::array{shared_from_this()});
   if (const std::shared_ptr<Monitor> monitor = monitor_.lock()) monitor->detach(*this);
 }
 
-// A member marks itself before it looks at the others, so of two that leave at once, one sees that it is the last.
-void HostWatch::begin_leaving() try {
-  const std::shared_ptr<NodeGroup> node = node_.lock();
-  const std::lock_guard lock(mutex_);
-  if (!node || farewell_) return;
-  Farewell& farewell = farewell_.emplace();
-  changed_.notify_all();
-  node->member(node->me()).has_left_watch.store(1);
-  if (!channel_) return;
-  if (HostReport report = report_of(*node, host_name_); report.is_over()) farewell.last_report = std::move(report);
-  if (!farewell.last_report && !holds_lease(*node)) return;
-  node->header().lease_renewed_at.store({});
-  if (node->faulted()) farewell.fault = node->fault();
-  catch_up(log_, *node);
-  start_thread();
+// A reporter first ends its step, so that no ordinary report can overwrite the host's last one.
+void HostWatch::leave_all(std::span<const std::shared_ptr<HostWatch>> watches) try {
+  const Clock::time_point until = Clock::now() + kWaitForChannelAtEnd;
+  for (const std::shared_ptr<HostWatch>& watch : watches) watch->stop_reporting();
+  for (const std::shared_ptr<HostWatch>& watch : watches) watch->await_threads(until);
+  for (const std::shared_ptr<HostWatch>& watch : watches) watch->write_last_report();
+  for (const std::shared_ptr<HostWatch>& watch : watches) watch->await_threads(until);
 } catch (const std::exception& error) {
-  log_line(base::concat("cannot tell the other hosts that this one leaves: ", error.what()));
+  log_line(base::concat("cannot tell the other hosts that this rank leaves: ", error.what()));
 }
 
-void HostWatch::await_thread(Clock::time_point until) {
+void HostWatch::stop_reporting() {
+  const std::shared_ptr<NodeGroup> node = node_.lock();
+  const std::lock_guard lock(mutex_);
+  if (node && node->faulted()) fault_ = node->fault();
+  is_stopping_ = true;
+  changed_.notify_all();
+}
+
+// A member marks itself before it looks at the others, so of two that leave at once, one sees that it is the last.
+void HostWatch::write_last_report() {
+  const std::shared_ptr<NodeGroup> node = node_.lock();
+  const std::lock_guard lock(mutex_);
+  if (!node || node->member(node->me()).has_left_watch.exchange(1) != 0 || !channel_) return;
+  if (holds_lease(*node)) node->header().lease_renewed_at.store({});
+  HostReport report = report_of(*node, host_name_);
+  if (!report.is_over()) return;
+  catch_up(log_, *node);
+  start_thread([this, report = std::move(report), fault = fault_](Channel& channel) {
+    Reporter reporter(channel, id_, size_, log_);
+    if (fault) reporter.announce(*fault);
+    reporter.leave(report);
+  });
+}
+
+void HostWatch::await_threads(Clock::time_point until) {
   std::unique_lock lock(mutex_);
-  if (farewell_ && (farewell_->fault || farewell_->last_report))
-    changed_.wait_until(lock, until, [&] { return !has_thread_; });
+  changed_.wait_until(lock, until, [&] { return threads_ == 0; });
 }
 
 // The caller holds the mutex.
-void HostWatch::start_thread() {
-  if (has_thread_) return;
-  base::start_background_thread("anyccl-hosts", [self = shared_from_this(), channel = channel_] {
-    self->run(channel);
-    const std::lock_guard lock(self->mutex_);
-    self->has_thread_ = false;
-    self->changed_.notify_all();
-  });
-  has_thread_ = true;
+void HostWatch::start_thread(std::function<void(Channel&)> body) {
+  base::start_background_thread("anyccl-hosts",
+                                [self = shared_from_this(), channel = channel_, body = std::move(body)] {
+                                  try {
+                                    body(*channel);
+                                  } catch (const std::exception& error) {
+                                    log_line(base::concat("cannot write to ", channel->name(), ": ", error.what()));
+                                  }
+                                  const std::lock_guard lock(self->mutex_);
+                                  --self->threads_;
+                                  self->changed_.notify_all();
+                                });
+  ++threads_;
 }
 
-void HostWatch::run(const std::shared_ptr<Channel>& channel) try {
-  Reporter reporter(*channel, id_, size_, log_);
+void HostWatch::report_until_stopped(Channel& channel) {
+  Reporter reporter(channel, id_, size_, log_);
   StatusServer status;
   std::unique_lock lock(mutex_);
   reported_time_ = running_time_.read();
-  while (!farewell_) {
+  while (!is_stopping_) {
     const Clock::time_point next = Clock::now() + kReportPeriod;
-    const bool had_seen_fault = has_seen_fault_;
+    const bool had_fault = fault_.has_value();
     lock.unlock();
-    report(reporter, *channel, status);
+    report(reporter, channel, status);
     lock.lock();
-    changed_.wait_until(lock, next, [&] { return farewell_ || has_seen_fault_ != had_seen_fault; });
+    changed_.wait_until(lock, next, [&] { return is_stopping_ || fault_.has_value() != had_fault; });
   }
-  const Farewell farewell = *farewell_;
+  const std::optional<Failure> fault = fault_;
   lock.unlock();
-  if (farewell.fault) reporter.announce(*farewell.fault);
-  if (farewell.last_report) reporter.leave(*farewell.last_report);
-} catch (const std::exception& error) {
-  log_line(base::concat("cannot tell the other hosts that this one leaves: ", error.what()));
+  if (fault) reporter.announce(*fault);
+  reporter.resign();
 }
 
 // The node group is never held while the channel is in use, since the rank could then not leave it.

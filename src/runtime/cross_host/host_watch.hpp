@@ -35,18 +35,14 @@ class HostWatch final : public Monitored, public std::enable_shared_from_this<Ho
 
  private:
   static void leave_all_at_exit(const std::shared_ptr<HostWatch>& added);
-  void begin_leaving();
-  void await_thread(base::Clock::time_point until);
-  void start_thread();
-  void run(const std::shared_ptr<Channel>& channel);
+  static void leave_all(std::span<const std::shared_ptr<HostWatch>> watches);
+  void stop_reporting();
+  void write_last_report();
+  void await_threads(base::Clock::time_point until);
+  void start_thread(std::function<void(Channel&)> body);
+  void report_until_stopped(Channel& channel);
   void report(Reporter& reporter, const Channel& channel, StatusServer& status);
   base::Clock::duration take_unreported_time();
-
-  // The other hosts may need to hear of this host's end after the rank has left its node group.
-  struct Farewell {
-    std::optional<Failure> fault;
-    std::optional<HostReport> last_report;
-  };
 
   std::weak_ptr<Monitor> monitor_;
   std::weak_ptr<NodeGroup> node_;
@@ -64,9 +60,10 @@ class HostWatch final : public Monitored, public std::enable_shared_from_this<Ho
   std::shared_ptr<Channel> channel_;
   base::Stopwatch running_time_;
   base::Clock::duration reported_time_{};
-  bool has_thread_ = false;
-  bool has_seen_fault_ = false;
-  std::optional<Farewell> farewell_;
+  size_t threads_ = 0;
+  bool has_reported_ = false;
+  bool is_stopping_ = false;
+  std::optional<Failure> fault_;  // The other hosts may have to hear of it after the rank has left its node group.
 };
 
 }  // namespace anyccl::runtime::cross_host

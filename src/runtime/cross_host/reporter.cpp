@@ -94,14 +94,16 @@ void Reporter::announce(const Failure& fault) {
   has_verdict_ = true;
 }
 
+void Reporter::resign() {
+  if (!std::exchange(judge_, std::nullopt)) return;
+  summary_.beat = ++beat_;
+  summary_.is_last = true;
+  channel_.put(key_of("summary"), encode(summary_));
+}
+
 // A host writes its last report before it looks at the others', so of two that leave at once, one sees both. It stops
 // looking at the first host that is still there.
 void Reporter::leave(HostReport own) {
-  if (judge_) {
-    summary_.beat = ++beat_;
-    summary_.is_last = true;
-    channel_.put(key_of("summary"), encode(summary_));
-  }
   write_report(own);
   std::vector<HostId> hosts;
   size_t gone = 0;

@@ -34,6 +34,8 @@ class Reporter {
   // Does one period's work. `elapsed` is the time since the last one, without any for which the job was suspended.
   News step(HostReport own, base::Clock::duration elapsed);
   void announce(const Failure& fault);
+  // Lets another host take over at once, if this one is the judge.
+  void resign();
   // Writes the host's last report. The last host to do so removes all keys.
   void leave(HostReport own);
 

@@ -49,13 +49,15 @@ class alignas(kLinePair) ThreadPool::Worker {
   }
 
   State wait_for_news() {
-    const base::Clock::time_point start = base::Clock::now();
+    base::Clock::time_point start = base::Clock::now();
     for (;;) {
       const bool sleeps = base::Clock::now() - start > kSpinFor;
       const uint32_t armed = sleeps ? doorbell_.arm() : 0;
       const State state = state_.load(std::memory_order_relaxed);
       if (state == State::offered || state == State::stopped) return state;
       sleeps ? doorbell_.sleep(armed, std::chrono::hours(1)) : base::relax_cpu();
+      // The caller may have taken its offer back by now, but the next one is likely to come soon.
+      if (sleeps) start = base::Clock::now();
     }
   }
 

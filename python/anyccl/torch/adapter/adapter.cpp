@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "plain_call.hpp"
+#include "store_channel.hpp"
 #include "work.hpp"
 
 namespace anyccl::adapter {
@@ -259,6 +260,15 @@ PYBIND11_MODULE(anyccl_adapter, module) {
       .def("source_rank", &AdapterWork::sourceRank);
   // While this object lives, a blocking call need not make one.
   module.attr("SUCCEEDED") = succeeded();
+
+  py::class_<StoreChannel, std::shared_ptr<StoreChannel>>(module, "StoreChannel")
+      .def(py::init<std::string, uint16_t>())
+      .def("close", &StoreChannel::close)
+      // The bytes of an anyccl_channel, which must be given to exactly one communicator.
+      .def("functions", [](StoreChannel& self) {
+        const anyccl_channel channel = self.functions();
+        return py::bytes(reinterpret_cast<const char*>(&channel), sizeof channel);
+      });
 
   py::class_<AdapterBackend, c10d::Backend, c10::intrusive_ptr<AdapterBackend>>(module, "Backend")
       .def(py::init<py::object, const py::capsule&, int, int, std::string>())

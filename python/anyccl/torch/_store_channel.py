@@ -1,0 +1,29 @@
+"""Lets the hosts of a GPU communicator compare their calls through the job's TCPStore."""
+
+import os
+from typing import Any
+
+import torch.distributed as dist
+
+from anyccl import _native
+from anyccl._communicator import Communicator
+from anyccl.torch import _adapter
+
+
+class StoreChannel:
+    """It does nothing without the adapter, or with another kind of store."""
+
+    def __init__(self, store: Any) -> None:
+        while isinstance(store, dist.PrefixStore):
+            store = store.underlying_store
+        adapter = _adapter.load() if isinstance(store, dist.TCPStore) else None
+        self._native = None if adapter is None else adapter.StoreChannel(store.host, store.port)
+
+    def give_to(self, comm: Communicator) -> None:
+        if self._native is not None:
+            _native.set_channel(comm._native, self._native.functions())
+
+    def close_if_a_rank_serves(self) -> None:
+        """That rank may be gone by now, and PyTorch would warn of it at length. torchrun's store outlives the ranks."""
+        if self._native is not None and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+            self._native.close()
