@@ -59,6 +59,7 @@ anyccl_add_tests(api_tests
     runtime/faults/soak_test.cpp
     runtime/limits_test.cpp
     runtime/mailbox_test.cpp
+    runtime/ordered_test.cpp
     runtime/requests_test.cpp
     runtime/rendezvous_test.cpp
     runtime/shm_test.cpp

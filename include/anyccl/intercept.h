@@ -44,6 +44,8 @@ typedef struct anyccl_intercepted_call {
  * them on record, compares them with the peers' calls, and queues those that anyccl's kernels run. Among that it calls
  * `forward` once, which must have the library queue all calls that have a `why_library`. If this fails before it has
  * called `forward`, the library must run none of the calls.
+ * If a communicator's back end is "ordered", anyccl runs its reductions of floats and its averages in several steps on
+ * the library. With such a call, this thread must have no group of the library's open, except within `forward`.
  * Buffers are not checked, since the library takes some that anyccl_all_reduce would refuse. */
 ANYCCL_API anyccl_status anyccl_intercept(anyccl_intercepted_call* calls, size_t count, void (*forward)(void* context),
                                           void* context);

@@ -63,6 +63,8 @@ add_library(anyccl_runtime OBJECT
   backends/multi_host/schedule.cpp
   backends/multi_host/schedule_reductions.cpp
   backends/multi_host/scheduled_call.cpp
+  backends/ordered/ordered_backend.cpp
+  backends/ordered/rounds.cpp
   backends/shm/collective.cpp
   backends/shm/exchange.cpp
   backends/shm/peer_memory.cpp

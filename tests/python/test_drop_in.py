@@ -163,8 +163,9 @@ def test_all_ranks_pass_through_if_one_cannot_attach(jobs, change, reason):
     assert all(why.startswith("not attached") for *_, why in jobs.rows())
 
 
-def test_fixed_bits_at_every_size_and_in_groups_and_graphs(jobs):
-    result = jobs.run(3, "fixed_bits", flags=["--deterministic"])
+@pytest.mark.parametrize("peer_access", ["granted", "refused"])
+def test_fixed_bits_at_every_size_and_in_groups_and_graphs(jobs, peer_access):
+    result = jobs.run(3, "fixed_bits", flags=["--deterministic"], FAKE_GPU_PEER_ACCESS=peer_access)
     assert result.stdout.count("all_reduce is refused, because fixed bits are asked for") == 3
     assert "PreMulSum" in result.stdout
     assert not jobs.calls("vendor")

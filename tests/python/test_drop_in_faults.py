@@ -57,6 +57,18 @@ def test_a_program_that_never_asks_is_ended_when_a_rank_dies(jobs, backend, way)
     assert result.stderr.count("anyccl: lost rank 1") == result.stderr.count("ending the process") == 1
 
 
+@pytest.mark.skipif(ON_REAL_GPU, reason="only a fake GPU can be denied peer access")
+@pytest.mark.parametrize("program", [("asks", "killed", COUNT), ("never_asks", COUNT, "graph")])
+def test_a_dead_rank_is_named_where_the_library_moves_the_values_for_fixed_bits(jobs, program):
+    variables = {"FAKE_GPU_PEER_ACCESS": "refused", "ANYCCL_LOG": "1"}
+    result = jobs.run(2, *program, flags=["--deterministic"], check=False, **variables)
+    assert "anyccl's own reductions over" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert "used" not in result.stdout
+    assert "anyccl: lost rank 1" in result.stderr
+    assert ("ending the process" in result.stderr) == (program[0] == "never_asks")
+
+
 @on_both_paths
 @pytest.mark.parametrize(("how", "words"), [("killed", "lost rank 1"), ("stuck", "waiting for rank 1")])
 def test_a_program_that_asks_gets_the_fault_and_ends_the_work_itself(jobs, backend, how, words):

@@ -60,7 +60,7 @@ def test_a_reduction_has_the_loads_of_eight_peers_in_flight(tmp_path, target, re
     assert not re.search(r"\.local|scratch_(load|store)|buffer_(load|store)", code), "the batch is not in registers"
 
 
-@pytest.mark.parametrize("module", ["ranks2", "ranks4", "ranks8", "common", "norm"])
+@pytest.mark.parametrize("module", ["ranks2", "ranks4", "ranks8", "common", "norm", "slots"])
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
 def test_amd_kernels_load_on_rocm_6_0_and_do_not_read_the_dispatch_packet(target, module):
     image = KERNELS / f"{module}.{target}"

@@ -49,7 +49,7 @@ TEST(Links, ABrokenOneLeavesTheVendorsLibraryToThoseWhoDidNotAskForOurKernels) {
     Options options = platform_named("hybrid").set_up(rank);
     options.backend = "auto";
     Communicator comm(options);
-    EXPECT_STREQ(comm.backend(), "vendor");
+    EXPECT_STREQ(comm.backend(), "ordered");  // The platform asks for fixed bits.
     const Buffer<int> data = upload(comm, std::vector{1});
     comm.all_reduce(data);
     EXPECT_THAT(download(comm, data), testing::ElementsAre(2));

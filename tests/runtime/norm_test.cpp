@@ -84,7 +84,8 @@ std::vector<Platform> norm_platforms() {
   wide.name = "wide_" + wide.name;
   wide.tuning = "one_shot_to=20000,box=262144,staging=65536";
   platforms.push_back(wide);
-  std::ranges::copy(unless_overridden({platform_named("shm"), platform_named("nccl"), platform_named("host_library")}),
+  std::ranges::copy(unless_overridden({platform_named("shm"), platform_named("nccl"), platform_named("host_library"),
+                                       platform_named("ordered_hosts")}),
                     std::back_inserter(platforms));
   return platforms;
 }
@@ -95,9 +96,10 @@ TEST_P(Norm, GivesTheSpecifiedBits) {
   GetParam().run(3, [](Communicator& comm) {
     constexpr size_t kRoom = 1 << 18;
     const Stream stream = comm.stream();
-    SymmetricHeap heap(comm, GetParam().is_vendor() ? 0 : 6 * kRoom);
-    const Buffer<std::byte> ordinary = GetParam().is_vendor() ? comm.alloc<std::byte>(6 * kRoom) : Buffer<std::byte>();
-    const std::span<std::byte> memory = GetParam().is_vendor() ? ordinary : heap.alloc<std::byte>(6 * kRoom);
+    std::optional<SymmetricHeap> heap;
+    if (!GetParam().is_vendor() && !GetParam().is_ordered()) heap.emplace(comm, 6 * kRoom);
+    const Buffer<std::byte> ordinary = heap ? Buffer<std::byte>() : comm.alloc<std::byte>(6 * kRoom);
+    const std::span<std::byte> memory = !heap ? ordinary : heap->alloc<std::byte>(6 * kRoom);
     size_t variant = 0;
     for (const anyccl_dtype dtype : {ANYCCL_F32, ANYCCL_BF16, ANYCCL_F16}) {
       for (const auto& [rows, columns] : {std::pair<size_t, size_t>{0, 8},

@@ -1,7 +1,8 @@
 add_library(anyccl_test_numbers STATIC numbers.cpp)
 target_include_directories(anyccl_test_numbers PUBLIC ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/include)
 
-add_library(fake_gpu OBJECT fakes/gpu.cpp fakes/kernels.cpp ${PROJECT_SOURCE_DIR}/src/device/direct/kernels.cpp)
+add_library(fake_gpu OBJECT fakes/gpu.cpp fakes/kernels.cpp ${PROJECT_SOURCE_DIR}/src/device/direct/kernels.cpp
+  ${PROJECT_SOURCE_DIR}/src/device/direct/slots.cpp)
 target_include_directories(fake_gpu PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(fake_gpu PRIVATE ANYCCL_MODULE_ALL)
 target_compile_options(fake_gpu PRIVATE -O1 -ffp-contract=off)

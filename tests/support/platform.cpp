@@ -13,6 +13,7 @@
 #include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "support/cpus.hpp"
+#include "support/shell.hpp"
 
 namespace anyccl::test {
 namespace {
@@ -30,6 +31,7 @@ constexpr const char* kTinySpread =
 constexpr const char* kTinyLl = "block_bytes=64,one_shot_to=300,packets_to=9000,box=32768,staging=8192";
 constexpr const char* kTinyStages = "block_bytes=64,packets_to=0,one_shot_to=300,box=1024,staging=8192";
 constexpr const char* kTinySymmetric = "block_bytes=64,symmetric_from=1,box=32768,staging=8192";
+constexpr const char* kTinyRounds = "staging=2048,one_shot_to=300";
 
 using Variable = std::pair<const char*, const char*>;
 // The libraries set themselves up over sockets, whichever links the data then takes.
@@ -110,6 +112,19 @@ std::vector<Platform> known_platforms() {
       {.name = "rccl_threads", .device = "hip", .fake = "rccl-22803", .threads = true},
       {.name = "host_library", .fake = "host-22703"},
       {.name = "hybrid", .device = "cuda", .backend = "hybrid", .fake = "nccl-22809", .tuning = kTinyLl},
+      {.name = "ordered_hosts",
+       .device = "cuda",
+       .backend = "ordered",
+       .fake = "nccl-22809",
+       .tuning = kTinyRounds,
+       .hosts = 2},
+      {.name = "ordered_many", .device = "hip", .backend = "ordered", .fake = "rccl-22803", .tuning = kTinyRounds},
+      {.name = "ordered_without_peer_access",
+       .device = "cuda",
+       .backend = "ordered",
+       .fake = "nccl-21803",
+       .tuning = "staging=2048",
+       .refuses_peer_access = true},
   };
 }
 
@@ -138,6 +153,10 @@ std::vector<Platform> unless_overridden(std::vector<Platform> platforms) {
 std::vector<int> rank_counts(const Platform& platform) {
   if (platform.is_real_gpu()) return with_all_gpus({1, 2, 4});
   if (platform.launched) return {2, static_cast<int>(number_in("OMPI_COMM_WORLD_SIZE", 1))};
+  if (platform.is_ordered()) {
+    if (platform.hosts > 1) return {2, 5};
+    return platform.refuses_peer_access ? std::vector{2, 3} : std::vector{9};
+  }
   if (!platform.is_vendor()) return {1, 2, 3, 5, 8};
   // The vendor back end only passes calls on, so more rank counts would test the fake library's own arithmetic. The
   // oldest NCCL gets eight ranks too, because there anyccl builds the most collectives out of sends and receives.
@@ -146,7 +165,10 @@ std::vector<int> rank_counts(const Platform& platform) {
 }
 
 Options Platform::set_up(int rank, int size) const {
-  if (!tuning.empty()) setenv(backend.empty() ? "ANYCCL_SHM_TUNING" : "ANYCCL_DIRECT_TUNING", tuning.c_str(), 1);
+  const char* const of_kernels = is_ordered() ? "ANYCCL_ORDERED_TUNING" : "ANYCCL_DIRECT_TUNING";
+  if (!tuning.empty()) setenv(backend.empty() ? "ANYCCL_SHM_TUNING" : of_kernels, tuning.c_str(), 1);
+  if (hosts > 1) setenv("ANYCCL_HOST_ID", base::concat("host ", rank % hosts).c_str(), 1);
+  if (refuses_peer_access) setenv("FAKE_GPU_PEER_ACCESS", "refused", 1);
   setenv("ANYCCL_CACHE_DIR", "/nonexistent", 1);  // The user's tuning tables would change the back end.
   setenv("ANYCCL_AUTOTUNE", "0", 1);
   if (!fake.empty()) use_fake(fake);
@@ -160,8 +182,8 @@ Options Platform::set_up(int rank, int size) const {
   }
   Options options;
   options.device = device.c_str();
-  options.backend = backend.c_str();
-  options.deterministic = backend == "hybrid" ? 1 : 0;
+  options.backend = is_ordered() ? "" : backend.c_str();
+  options.deterministic = backend == "hybrid" || is_ordered() ? 1 : 0;
   options.host_memory = is_vendor() && !on_gpu() ? 1 : 0;
   if (spreads) {
     pretend_to_have_cpus(0, 64);
@@ -176,8 +198,13 @@ Options Platform::set_up(int rank, int size) const {
 void Platform::run(int size, const std::function<void(Communicator&)>& body) const {
   if (launched) return run_on_launched_ranks(size, body);
   if (!threads) {
+    std::optional<TemporaryFolder> rendezvous;
+    if (hosts > 1) rendezvous.emplace();
     return run_ranks(size, [&](int rank) {
-      Communicator comm(set_up(rank));
+      Options options = set_up(rank);
+      if (rendezvous) options.rendezvous_dir = rendezvous->path().c_str();
+      Communicator comm(options);
+      ASSERT_EQ(std::string_view(comm.backend()) == "ordered", is_ordered());
       body(comm);
     });
   }

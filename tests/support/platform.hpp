@@ -15,7 +15,7 @@ enum class Buffers { ordinary, from_anyccl, mixed, symmetric };
 struct Platform {
   std::string name;
   std::string device = "cpu";
-  std::string backend{};  // Empty, "direct" or "hybrid". The last also sets `deterministic`.
+  std::string backend{};  // Empty, "direct", "hybrid" or "ordered". The last two set `deterministic`.
   std::string fake{};     // The folder of a fake library.
   std::string tuning{};
   Buffers buffers = Buffers::ordinary;
@@ -23,10 +23,13 @@ struct Platform {
   bool refuses_single_copy = false;  // Odd ranks may not read their peers' memory, as under Yama.
   // Each rank has another number of threads. Even ranks use anyccl's pool, and odd ones lend it a FakePool.
   bool spreads = false;
+  int hosts = 1;  // The ranks are dealt out to this many pretend hosts.
+  bool refuses_peer_access = false;
 
   bool launched = false;  // This process is a rank of a job under mpirun, on several hosts.
 
   bool is_vendor() const { return backend.empty() && (device != "cpu" || !fake.empty()); }
+  bool is_ordered() const { return backend == "ordered"; }
   bool on_gpu() const { return device != "cpu"; }
   bool is_real_gpu() const { return on_gpu() && fake.empty(); }
 

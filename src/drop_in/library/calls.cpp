@@ -24,10 +24,11 @@ constexpr std::array<size_t, 12> kElementBytes = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 
 bool is_message(const anyccl_call& call) { return call.collective == ANYCCL_SEND || call.collective == ANYCCL_RECV; }
 bool has_known_type(const anyccl_call& call) { return static_cast<size_t>(call.dtype) < kElementBytes.size(); }
 
-bool needs_fixed_bits(const anyccl_call& call) {
-  return wants_fixed_bits() && traits(call.collective).reduces && call.count != 0 &&
-         (call.dtype >= ANYCCL_F16 || call.op == ANYCCL_AVG);
+bool depends_on_order(const anyccl_call& call) {
+  return traits(call.collective).reduces && call.count != 0 && (call.dtype >= ANYCCL_F16 || call.op == ANYCCL_AVG);
 }
+
+bool needs_fixed_bits(const anyccl_call& call) { return wants_fixed_bits() && depends_on_order(call); }
 
 int refuse_fixed_bits(const anyccl_call& call, const char* reason) {
   return report_error(
@@ -174,6 +175,11 @@ class Group {
     }
   };
 
+  static bool is_run_in_steps(const Entry& entry) {
+    return depends_on_order(entry.call) &&
+           std::string_view(runtime().comm_backend(entry.communicator->attached())) == "ordered";
+  }
+
   int run(bool& has_ended) {
     for (const Entry& entry : entries_) {
       if (std::ranges::count(communicators_, entry.communicator.get()) == 0)
@@ -185,8 +191,15 @@ class Group {
                         entry.why_library != nullptr ? ANYCCL_PREFER_LIBRARY : entry.communicator->preference(),
                         nullptr});
     }
+    // libanyccl runs such a reduction in several steps on the library, whose open group would hold them all back.
+    const bool pauses = std::ranges::any_of(entries_, is_run_in_steps);
+    if (pauses) {
+      has_ended = true;
+      if (const int early = pass_on([&] { return end_and_await_launch(); }); has_failed(early)) return early;
+    }
     const int result = intercept(calls_, communicators_, [&] {
       has_ended = true;
+      if (pauses) ANYCCL_REAL_AS(ncclGroupStart, int (*)())();
       return forward_rest();
     });
     for (size_t i = 0; i < entries_.size() && !has_failed(result); ++i) {
@@ -216,6 +229,10 @@ class Group {
     for (size_t i = 0; i < entries_.size(); ++i) {
       if (calls_[i].why_library != nullptr && entries_[i].forward) entries_[i].forward();
     }
+    return end_and_await_launch();
+  }
+
+  int end_and_await_launch() const {
     int result = end_real_group();
     for (const Communicator* communicator : communicators_) result = await_launch(*communicator, result);
     return result;

@@ -47,8 +47,8 @@ std::string unwrapped_library();
 
 // clang-format off
 #define ANYCCL_RUNTIME_CALLS(X) \
-  X(comm_attach) X(comm_destroy) X(comm_finish) X(comm_known_fault) X(comm_set_fault_handler) X(comm_status) \
-  X(comm_stop) X(intercept) X(last_error)
+  X(comm_attach) X(comm_backend) X(comm_destroy) X(comm_finish) X(comm_known_fault) X(comm_set_fault_handler) \
+  X(comm_status) X(comm_stop) X(intercept) X(last_error)
 // clang-format on
 
 struct Runtime {

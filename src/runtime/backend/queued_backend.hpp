@@ -19,9 +19,12 @@ class GroupLauncher {
     const Call* call;
   };
 
+  // `steps` are collectives that take several calls of the library, and so cannot be in one group of the library's.
+  enum class Kind { steps, own_messages, library };
+
   virtual ~GroupLauncher() = default;
-  // There is one launcher for each route.
-  virtual CallRoute route() const = 0;
+  // There is one launcher of each kind.
+  virtual Kind kind() const = 0;
   // The entries are in the order in which the calls were made, and their back ends all have this launcher.
   virtual void launch(std::span<const Entry> entries) = 0;
 };

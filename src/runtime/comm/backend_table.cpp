@@ -6,6 +6,7 @@
 #include "runtime/backends/hybrid/hybrid_backend.hpp"
 #include "runtime/backends/mpi/library.hpp"
 #include "runtime/backends/multi_host/multi_host_backend.hpp"
+#include "runtime/backends/ordered/ordered_backend.hpp"
 #include "runtime/backends/shm/shm_backend.hpp"
 #include "runtime/backends/shm/tuning.hpp"
 #include "runtime/backends/vendor/vendor_backend.hpp"
@@ -73,6 +74,8 @@ std::unique_ptr<Backend> create_hybrid(CreateArguments& arguments) {
   return hybrid::make_backend(arguments.base, arguments.routing, arguments.resources.tuning_overrides);
 }
 
+std::unique_ptr<Backend> create_ordered(CreateArguments& arguments) { return ordered::make_backend(arguments.base); }
+
 constexpr std::array<BackendEntry, 5> kBackends = {{
     {.name = "shm",
      .capabilities = {.has_mailboxes = true},
@@ -104,6 +107,12 @@ constexpr std::array<BackendEntry, 5> kBackends = {{
 const BackendEntry* find_backend(std::string_view name) {
   const auto* const found = std::ranges::find(kBackends, name, &BackendEntry::name);
   return found != kBackends.end() ? found : nullptr;
+}
+
+const BackendEntry& ordered_backend() {
+  static constexpr BackendEntry kEntry = {
+      .name = "ordered", .builds_on = "vendor", .probe = probe_hybrid, .create = create_ordered};
+  return kEntry;
 }
 
 std::string backend_names() {

@@ -58,6 +58,8 @@ struct BackendEntry {
 
 // Returns null for an unknown name.
 const BackendEntry* find_backend(std::string_view name);
+// This one has no name by which to ask for it. It comes with `deterministic`, where `direct` cannot run.
+const BackendEntry& ordered_backend();
 // Lists the names with commas between them, for error messages.
 std::string backend_names();
 

@@ -60,17 +60,18 @@ struct Demands {
   bool vendor = false;
   bool deterministic = false;
   std::set<uint64_t> gpus;
+
+  void add(const PeerInfo& info) {
+    hybrid |= text_of(info.requested) == "hybrid";
+    vendor |= text_of(info.requested) == "vendor";
+    deterministic |= info.deterministic != 0;
+    gpus.insert(info.gpu);
+  }
 };
 
 Demands demands_of(const NodeGroup& node) {
   Demands demands;
-  for (size_t member = 0; member < node.size(); ++member) {
-    const PeerInfo& info = node.member(member).info;
-    demands.hybrid |= text_of(info.requested) == "hybrid";
-    demands.vendor |= text_of(info.requested) == "vendor";
-    demands.deterministic |= info.deterministic != 0;
-    demands.gpus.insert(info.gpu);
-  }
+  for (size_t member = 0; member < node.size(); ++member) demands.add(node.member(member).info);
   return demands;
 }
 
@@ -148,12 +149,31 @@ std::unique_ptr<Backend> wrap(const WrapperChoice& wrapper, CreateArguments& arg
   try {
     if (wrapper.entry != nullptr) return wrapper.entry->create(arguments);
   } catch (const Failure& failure) {
-    // All ranks get here alike. The vendor back end then refuses the calls that `deterministic` forbids it.
+    // All ranks get here alike.
     if (wrapper.required || arguments.node->faulted() || failure.status() == ANYCCL_MISMATCH) throw;
     log_line(base::concat("using only the ", arguments.base->name(), " back end: ", failure.what()));
     if (auto* const vendor = dynamic_cast<QueuedBackend*>(arguments.base.get())) vendor->set_why_alone(failure.what());
   }
   return std::move(arguments.base);
+}
+
+// Where fixed bits are asked for and `direct` is not to be had, `ordered` gives them. Without either, the vendor back
+// end refuses the calls that need them. This looks only at what all hosts know, so that they decide alike.
+WrapperChoice choose_ordered(const CreateArguments& arguments) {
+  if (std::string_view(arguments.base->name()) != "vendor") return {};
+  Demands demands = arguments.node->has_all_ranks() ? demands_of(*arguments.node) : Demands();
+  for (const PeerInfo& info : arguments.all_ranks) demands.add(info);
+  if (!demands.deterministic) return {};
+  if (demands.vendor) {
+    dynamic_cast<QueuedBackend&>(*arguments.base).set_why_alone("a rank asks for the vendor back end");
+    return {};
+  }
+  return {&ordered_backend(), false};
+}
+
+std::unique_ptr<Backend> add_own_kernels(CreateArguments& arguments) {
+  arguments.base = wrap(choose_hybrid(arguments), arguments);
+  return wrap(choose_ordered(arguments), arguments);
 }
 
 }  // namespace
@@ -189,15 +209,14 @@ std::unique_ptr<Backend> create_backend(const Config& config, std::shared_ptr<No
   arguments.base = config.base->create(arguments);
   WrapperChoice wrapper;
   if (!config.base->capabilities.on_gpu) wrapper = choose_mpi(config, arguments);
-  if (could_be_hybrid(config)) wrapper = choose_hybrid(arguments);
-  return wrap(wrapper, arguments);
+  return could_be_hybrid(config) ? add_own_kernels(arguments) : wrap(wrapper, arguments);
 }
 
 std::unique_ptr<Backend> complete_split(const Config& config, std::unique_ptr<Backend> backend) {
   if (!could_be_hybrid(config)) return backend;
   CreateArguments arguments{config.settings, config.resources, backend->shared_node()};
   arguments.base = std::move(backend);
-  return wrap(choose_hybrid(arguments), arguments);
+  return add_own_kernels(arguments);
 }
 
 }  // namespace anyccl::runtime

@@ -2,7 +2,8 @@
 //
 // Before the bootstrap, a rank knows only its own settings. They decide the base back end: `shm` for CPUs, `vendor` for
 // GPUs, or `direct` if the user asks for it. After the bootstrap it knows its peers too, and may wrap the base: in
-// `mpi` if CPU ranks span hosts, or in `hybrid` if our own kernels are wanted beside the vendor's library.
+// `mpi` if CPU ranks span hosts, or in `hybrid` if our own kernels are wanted beside the vendor's library. Where
+// fixed bits are asked for and `hybrid` cannot start, the wrapper is `ordered`.
 #pragma once
 
 #include "runtime/comm/backend_table.hpp"

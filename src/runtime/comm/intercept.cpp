@@ -74,7 +74,9 @@ class InterceptedRun {
         call, obstacle != nullptr ? ANYCCL_PREFER_LIBRARY : each.given->preference, can_wait);
     each.given->why_library = obstacle != nullptr ? obstacle : why_library;
     if (why_library != nullptr) return to_library_.push_back({&each, backend});
-    (backend->group_launcher(call) != nullptr ? messages_ : collectives_).push_back({&each, backend});
+    const GroupLauncher* const launcher = backend->group_launcher(call);
+    if (launcher == nullptr) return collectives_.push_back({&each, backend});
+    (launcher->kind() == GroupLauncher::Kind::steps ? in_steps_ : messages_).push_back({&each, backend});
   }
 
   // In the trace, the calls show as one slice on the track of each of their communicators.
@@ -93,11 +95,12 @@ class InterceptedRun {
     for (Communicator* communicator : communicators_) communicator->queued()->queue()->launch_check().make_room();
     join_streams(calls);
     for (const Routed& routed : collectives_) launch_collective(routed);
+    launch_together(in_steps_);
     for (const Routed& routed : to_library_) record(routed, tracked_);
     for (Communicator* communicator : communicators_) communicator->queued()->settle_workspace();
     forward(context);
     follow(tracked_);
-    if (!messages_.empty()) launch_messages();
+    launch_together(messages_);
     join_streams(calls);
   } catch (const std::exception&) {
     // The peers of the calls that will now never run must not be left waiting.
@@ -113,7 +116,7 @@ class InterceptedRun {
 
   // NCCL makes all streams on which a group uses a communicator wait for each other, before the group and after it.
   void join_streams(std::span<const InterceptedCall> calls) const {
-    if (calls.size() == 1 || (collectives_.empty() && messages_.empty())) return;
+    if (calls.size() == 1 || (collectives_.empty() && in_steps_.empty() && messages_.empty())) return;
     for (const Communicator* communicator : communicators_) {
       void* const first = std::ranges::find(calls, communicator, &InterceptedCall::communicator)->call.stream;
       std::vector<void*> others;
@@ -141,13 +144,16 @@ class InterceptedRun {
     backend->queue()->tracker().after(tracked);
   }
 
-  void launch_messages() {
-    for (const Routed& routed : messages_) {
-      record(routed, tracked_messages_);
+  void launch_together(const std::vector<Routed>& calls) {
+    if (calls.empty()) return;
+    entries_.clear();
+    tracked_together_.clear();
+    for (const Routed& routed : calls) {
+      record(routed, tracked_together_);
       entries_.push_back({routed.backend, &routed.each->call});
     }
     entries_[0].backend->group_launcher(*entries_[0].call)->launch(entries_);
-    follow(tracked_messages_);
+    follow(tracked_together_);
   }
 
   // Calls that are launched together on one stream finish together, so only the last of them is followed.
@@ -171,20 +177,20 @@ class InterceptedRun {
     guards_.clear();
     communicators_.clear();
     collectives_.clear();
+    in_steps_.clear();
     messages_.clear();
     to_library_.clear();
-    entries_.clear();
-    tracked_messages_.clear();
     tracked_.clear();
   }
 
   std::vector<Communicator*> communicators_;
   std::vector<Communicator::CallGuard> guards_;
   std::vector<Routed> collectives_;
+  std::vector<Routed> in_steps_;
   std::vector<Routed> messages_;
   std::vector<Routed> to_library_;
   std::vector<GroupLauncher::Entry> entries_;
-  std::vector<Tracked> tracked_messages_;
+  std::vector<Tracked> tracked_together_;
   std::vector<Tracked> tracked_;
 };
 

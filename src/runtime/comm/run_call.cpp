@@ -42,13 +42,14 @@ bool queue_call(QueuedBackend& backend, const Call& call) {
 }
 
 // A group runs in these phases. Work that is only queued comes first, so that it overlaps with the rest.
-enum class Phase { one_by_one, own_launcher, library_launcher, host };
+enum class Phase { one_by_one, step_launcher, own_launcher, library_launcher, host };
 
 Phase phase_of(const RoutedCall& routed) {
   if (routed.host != nullptr) return Phase::host;
   const GroupLauncher* const launcher = routed.queued->group_launcher(routed.call);
   if (launcher == nullptr) return Phase::one_by_one;
-  return launcher->route() == CallRoute::own_kernels ? Phase::own_launcher : Phase::library_launcher;
+  if (launcher->kind() == GroupLauncher::Kind::steps) return Phase::step_launcher;
+  return launcher->kind() == GroupLauncher::Kind::own_messages ? Phase::own_launcher : Phase::library_launcher;
 }
 
 // Its lists are kept for the thread's next group, so that a steady stream of groups allocates nothing.
@@ -58,7 +59,8 @@ class GroupRun {
     unfused_.clear();
     const size_t passes = assign_turns(calls);
     for (size_t pass = 0; pass < passes; ++pass) {
-      for (const Phase phase : {Phase::one_by_one, Phase::own_launcher, Phase::library_launcher, Phase::host}) {
+      for (const Phase phase :
+           {Phase::one_by_one, Phase::step_launcher, Phase::own_launcher, Phase::library_launcher, Phase::host}) {
         phase_.clear();
         for (size_t i = 0; i < calls.size(); ++i) {
           if (turns_[i] == Turn(pass, phase)) phase_.push_back(&calls[i]);
@@ -106,7 +108,7 @@ class GroupRun {
     for (const RoutedCall* routed : phase_) {
       if (routed->queued != nullptr) routed->queued->queue()->launch_check().make_room();
     }
-    if (phase == Phase::own_launcher || phase == Phase::library_launcher) launch_together();
+    if (phase != Phase::one_by_one && phase != Phase::host) launch_together();
     if (phase == Phase::host) run_on_host();
     for (const RoutedCall* routed : phase_) {
       const bool fused = phase == Phase::one_by_one && queue_call(*routed->queued, routed->call);

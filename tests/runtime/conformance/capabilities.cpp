@@ -26,6 +26,8 @@ constexpr std::array<Capabilities, 9> kCapabilities = {{
 // clang-format on
 
 std::string_view backend_of(const Platform& platform) {
+  // `ordered` has no name to ask for, and reduces all that our kernels can, whatever the library is.
+  if (platform.is_ordered()) return "direct";
   if (!platform.backend.empty()) return platform.backend;
   if (platform.is_vendor()) return platform.device == "hip" ? "rccl" : "vendor";
   return platform.launched ? "mpi" : "shm";

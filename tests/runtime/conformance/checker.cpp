@@ -69,7 +69,7 @@ uint64_t Case::seed() const { return base::hash_text(name_of(*this)); }
 
 Checker::Checker(const Platform& platform, Communicator& comm)
     : platform_(platform), capabilities_(capabilities_of(platform)), comm_(comm), stream_(comm.stream()) {
-  if (!platform.backend.empty()) {
+  if (!platform.backend.empty() && !platform.is_ordered()) {
     // Ranks that share a GPU must not allocate while another rank's kernel waits. So they allocate everything now,
     // and the collective creation of the heap holds each rank back until all have done so.
     const size_t most = (platform.tuning.empty() ? size_t{1} << 20 : size_t{1} << 14) * 20;

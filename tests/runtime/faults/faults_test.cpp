@@ -335,6 +335,8 @@ TEST_P(Faults, AForkedChildCanNeitherUseNorHarmTheCommunicator) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Faults, testing::ValuesIn(main_platforms()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Ordered, Faults, testing::Values(platform_named("ordered_without_peer_access")),
+                         testing::PrintToStringParamName());
 
 INSTANTIATE_TEST_SUITE_P(, GpuFaults,
                          testing::ValuesIn(unless_overridden({platform_named("nccl"), platform_named("rccl")})),

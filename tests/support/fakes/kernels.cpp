@@ -6,12 +6,14 @@
 
 #include "anyccl/device/platform.hpp"
 #include "device/direct/message_arguments.hpp"
+#include "device/direct/slot_arguments.hpp"
 #include "support/fakes/gpu.hpp"
 
 // The library has this kernel only as PTX.
 FAKE_EXPORT void anyccl_mark_running(uint32_t* word) { __atomic_store_n(word, 1, __ATOMIC_RELAXED); }
 FAKE_EXPORT void anyccl_messages_common(anyccl::device::direct::MessageArguments call);
 FAKE_EXPORT void anyccl_ll_messages_common(anyccl::device::direct::MessageArguments call);
+FAKE_EXPORT void anyccl_fold_slots(anyccl::device::direct::SlotArguments call);
 
 namespace anyccl::fake {
 namespace {
@@ -77,6 +79,11 @@ Task task_for(void* function, unsigned blocks, void* parameter) {
       function == reinterpret_cast<void*>(anyccl_ll_messages_common)) {
     MessageArguments call = *static_cast<const MessageArguments*>(parameter);
     translate(call);
+    return running(function, blocks, call);
+  }
+  if (function == reinterpret_cast<void*>(anyccl_fold_slots)) {
+    auto call = *static_cast<const device::direct::SlotArguments*>(parameter);
+    for (char** pointer : {&call.slots, &call.own, &call.out}) translate(*pointer);
     return running(function, blocks, call);
   }
   Arguments call = *static_cast<const Arguments*>(parameter);

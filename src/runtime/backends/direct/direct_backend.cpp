@@ -47,7 +47,7 @@ GpuDriver& driver_for(const DeviceName& name) {
 // Gives each communicator's messages in a group to one kernel.
 class MessageLauncher final : public GroupLauncher {
  public:
-  CallRoute route() const override { return CallRoute::own_kernels; }
+  Kind kind() const override { return Kind::own_messages; }
 
   void launch(std::span<const Entry> entries) override {
     const base::Reused<std::vector<const Call*>> calls;

@@ -4,9 +4,9 @@
 #include <deque>
 
 #include "runtime/backend/queued_backend.hpp"
-#include "runtime/backends/direct/graph_order.hpp"
 #include "runtime/backends/direct/launcher.hpp"
 #include "runtime/core/settings.hpp"
+#include "runtime/gpu/graph_order.hpp"
 
 namespace anyccl::runtime::direct {
 

@@ -2,9 +2,9 @@
 
 #include "runtime/gpu/capture.hpp"
 
-namespace anyccl::runtime::direct {
+namespace anyccl::runtime {
 
-// Makes the graphs whose kernels share a part of the workspace take turns, in the order in which they are launched. A
+// Makes the graphs whose kernels share some memory take turns, in the order in which they are launched. A
 // graph waits for an event before the first such kernel, and records it after the last. NCCL orders graphs in the same
 // way. The GPU must be current for each function.
 class GraphOrder {
@@ -30,9 +30,10 @@ class GraphOrder {
     tails_.move(capture, [&](const Nodes& after) { return capture.add_event_record(event(), after); });
   }
 
-  // These go around a launch outside a graph, if such kernels use the same memory.
-  void before_queued(void* stream) {
-    if (has_graphs_) gpu_.wait_for_event(event(), stream);
+  // These go around a launch outside a graph, if such kernels use the same memory. With `is_new_stream`, the launch
+  // also waits for the previous one outside a graph.
+  void before_queued(void* stream, bool is_new_stream = false) {
+    if (has_graphs_ || (is_new_stream && event_ != nullptr)) gpu_.wait_for_event(event(), stream);
   }
   void after_queued(void* stream) { gpu_.record_event(event(), stream); }
 
@@ -46,4 +47,4 @@ class GraphOrder {
   TailNodes tails_;
 };
 
-}  // namespace anyccl::runtime::direct
+}  // namespace anyccl::runtime
