@@ -72,6 +72,13 @@ def test_amd_kernels_load_on_rocm_6_0_and_do_not_read_the_dispatch_packet(target
     assert notes.count("hidden_block_count_x") == notes.count(".kernarg_segment_size")
 
 
+@pytest.mark.parametrize("module", ["common", "norm", "slots"])
+def test_nvidias_assembler_takes_the_ptx_for_older_gpus(tmp_path, module):
+    assembler = ROOT / ".cache/nvidia/nvidia/cu13/bin/ptxas"
+    run(assembler, "-O0", "-arch=sm_80", KERNELS / f"{module}.ptx", "-o", tmp_path / "kernels.cubin")
+    assert f"_{module}".encode() in (tmp_path / "kernels.cubin").read_bytes()
+
+
 def test_a_newer_clang_builds_the_kernels_that_the_chosen_one_cannot(tmp_path):
     # These two stand for a clang that is too old for gfx942, and for ROCm's.
     real = shutil.which("clang++-19")

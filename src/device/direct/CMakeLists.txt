@@ -28,7 +28,8 @@ foreach(target IN LISTS targets)
   # The driver compiles PTX for the GPU at hand, so one old architecture serves all. A second copy for sm_90 adds
   # programmatic dependent launch (PDL), and instructions that convert to bfloat16 and fp8.
   if(target STREQUAL "ptx")
-    set(flags ${ANYCCL_NVIDIA_FLAGS} --cuda-gpu-arch=sm_70 -S)
+    # clang would declare PTX 6.0, which lacks the `activemask` of unaligned stores.
+    set(flags ${ANYCCL_NVIDIA_FLAGS} --cuda-gpu-arch=sm_70 -Xclang -target-feature -Xclang +ptx63 -S)
   elseif(target STREQUAL "ptx90")
     set(flags ${ANYCCL_NVIDIA_FLAGS} --cuda-gpu-arch=sm_90 --cuda-feature=+ptx78 -S)
     list(REMOVE_ITEM modules norm slots)
