@@ -159,9 +159,11 @@ std::unique_ptr<Backend> wrap(const WrapperChoice& wrapper, CreateArguments& arg
 
 // Where fixed bits are asked for and `direct` is not to be had, `ordered` gives them. Without either, the vendor back
 // end refuses the calls that need them. This looks only at what all hosts know, so that they decide alike.
+// Hosts that attach exchange nothing, and must all be given the same settings, as the library's own variables must.
 WrapperChoice choose_ordered(const CreateArguments& arguments) {
   if (std::string_view(arguments.base->name()) != "vendor") return {};
-  Demands demands = arguments.node->has_all_ranks() ? demands_of(*arguments.node) : Demands();
+  const bool host_decides = arguments.node->has_all_ranks() || arguments.settings.attaches;
+  Demands demands = host_decides ? demands_of(*arguments.node) : Demands();
   for (const PeerInfo& info : arguments.all_ranks) demands.add(info);
   if (!demands.deterministic) return {};
   if (demands.vendor) {
