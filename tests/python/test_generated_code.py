@@ -60,7 +60,7 @@ def test_a_reduction_has_the_loads_of_eight_peers_in_flight(tmp_path, target, re
     assert not re.search(r"\.local|scratch_(load|store)|buffer_(load|store)", code), "the batch is not in registers"
 
 
-@pytest.mark.parametrize("module", ["ranks2", "ranks4", "ranks8", "common", "norm"])
+@pytest.mark.parametrize("module", ["ranks2", "ranks4", "ranks8", "common", "norm", "slots"])
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
 def test_amd_kernels_load_on_rocm_6_0_and_do_not_read_the_dispatch_packet(target, module):
     image = KERNELS / f"{module}.{target}"
@@ -70,6 +70,13 @@ def test_amd_kernels_load_on_rocm_6_0_and_do_not_read_the_dispatch_packet(target
     assert set(re.findall(r"\.amdhsa_user_sgpr_dispatch_ptr (\d)", descriptors)) == {"0"}
     notes = run("llvm-readelf-19", "--notes", image).stdout
     assert notes.count("hidden_block_count_x") == notes.count(".kernarg_segment_size")
+
+
+@pytest.mark.parametrize("module", ["common", "norm", "slots"])
+def test_nvidias_assembler_takes_the_ptx_for_older_gpus(tmp_path, module):
+    assembler = ROOT / ".cache/nvidia/nvidia/cu13/bin/ptxas"
+    run(assembler, "-O0", "-arch=sm_80", KERNELS / f"{module}.ptx", "-o", tmp_path / "kernels.cubin")
+    assert f"_{module}".encode() in (tmp_path / "kernels.cubin").read_bytes()
 
 
 def test_a_newer_clang_builds_the_kernels_that_the_chosen_one_cannot(tmp_path):
