@@ -89,6 +89,7 @@ target_compile_definitions(device_tests PRIVATE ANYCCL_DEVICE_NVSHMEM STORED_FOR
 
 anyccl_add_tests(unit_tests
   SOURCES
+    runtime/arrivals_test.cpp
     runtime/cross_host_scale_test.cpp
     runtime/extent_allocator_test.cpp
     runtime/launcher_test.cpp

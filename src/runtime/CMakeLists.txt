@@ -23,6 +23,7 @@ endif()
 
 # This is an object library, so that the unit tests can link what the shared library hides.
 add_library(anyccl_runtime OBJECT
+  api/arrivals.cpp
   api/availability.cpp
   api/channel.cpp
   api/collectives.cpp
@@ -129,6 +130,7 @@ add_library(anyccl_runtime OBJECT
   gpu/links.cpp
   gpu/own_kernels.cpp
   gpu/peer_access.cpp
+  monitor/call_timer.cpp
   monitor/compare_calls.cpp
   monitor/fault_notice.cpp
   monitor/fault_spread.cpp
@@ -139,15 +141,18 @@ add_library(anyccl_runtime OBJECT
   monitor/replay_marks.cpp
   monitor/tracker.cpp
   node/arena.cpp
+  node/arrivals.cpp
   node/call_record.cpp
   node/doorbell.cpp
   node/extent_allocator.cpp
   node/faults.cpp
+  node/host_arrivals.cpp
   node/liveness.cpp
   node/node_group.cpp
   node/report.cpp
   node/shrink_watch.cpp
   node/survivors.cpp
+  node/timing_record.cpp
   norm/norm.cpp
   progress/progress_loop.cpp
   reduce/reduce.cpp

@@ -79,6 +79,20 @@ TEST_P(LiveJob, FindsACircleOfReceives) {
   EXPECT_EQ(status["culprits"], (json{0, 1, 2}));
 }
 
+TEST_P(LiveJob, NamesARankThatIsAlwaysLast) {
+  const json status = watch(
+      [](Communicator& comm) {
+        for (;; comm.wait()) {
+          std::this_thread::sleep_for(comm.rank() == 2 ? 30ms : 5ms);
+          comm.barrier();
+        }
+      },
+      [](const json& now) { return !now["arrivals"].empty() && now["arrivals"][0]["ranks"][0]["slow"] == true; });
+  EXPECT_EQ(status["arrivals"][0]["ranks"][0]["rank"], 2);
+  EXPECT_THAT(shell(base::concat("anyccl status --pid ", pid_)).out,
+              HasSubstr("Arrivals: rank 2 is slow: rank 2 is last in"));
+}
+
 INSTANTIATE_TEST_SUITE_P(, LiveJob, testing::Values(platform_named("shm"), platform_named("nccl")),
                          testing::PrintToStringParamName());
 

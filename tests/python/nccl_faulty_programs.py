@@ -86,6 +86,15 @@ def late_across_hosts():
     fault_across_hosts(None if RANK == 2 else SUM)
 
 
+def slow_rank_1():
+    comm = connect()
+    data = comm.put(values(RANK, 8))
+    for _ in range(50):
+        time.sleep(0.04 if RANK == 1 else 0)
+        comm.call("AllReduce", data, data, 8, FLOAT32, MAX)
+        comm.synchronize()
+
+
 def lose_rank_1(comm, how, count, in_graph=False):
     expect_sums(comm)
     data = comm.put(values(RANK, count))

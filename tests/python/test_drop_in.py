@@ -171,6 +171,13 @@ def test_fixed_bits_at_every_size_and_in_groups_and_graphs(jobs, peer_access):
     assert not jobs.calls("vendor")
 
 
+def test_fixed_bits_across_hosts(jobs):
+    program = shlex.join(map(str, [*PROGRAMS, "fixed_bits"]))
+    script = f"export ANYCCL_HOST_ID=$((RANK / 2)); exec {program}"
+    jobs.run(3, "sh", "-c", script, flags=["--deterministic"], ANYCCL_RENDEZVOUS_DIR=str(jobs.folder))
+    assert not jobs.calls("vendor")
+
+
 @pytest.mark.parametrize(
     ("script", "reason"),
     [("export ANYCCL_BACKEND=vendor", "asks for the vendor back end"), ("export ANYCCL_HOST_ID=$RANK", "other hosts")],

@@ -171,3 +171,12 @@ def test_hosts_compare_their_calls_through_a_folder(jobs, program, words):
     result = jobs.run(3, "sh", "-c", script, flags=["--timeout", 6], ANYCCL_RENDEZVOUS_DIR=str(jobs.folder / "shared"))
     assert result.stdout.count(words) == 3
     assert "unchecked" not in result.stderr
+
+
+@on_nvidia
+def test_the_report_names_a_slow_rank(jobs):
+    jobs.run(2, "slow_rank_1")
+    lines = [line for line in (jobs.folder / "report").read_text().splitlines() if line.startswith("# communicator ")]
+    assert len(lines) == 1
+    assert ", 2 ranks: rank 1 is slow: rank 1 is last in " in lines[0]
+    assert jobs.calls("vendor") == {"all_reduce": 100}

@@ -80,6 +80,8 @@ void print_communicator(const std::string& id, const CommunicatorRecord& record,
   for (const Fault& fault : record.faults) {
     if (fault.message != diagnosis.explanation) fmt::print("  Fault: {}\n", printable(fault.message));
   }
+  for (const Json& arrivals : record.arrivals)
+    fmt::print("  Arrivals: {}\n", printable(arrivals["explanation"].get<std::string>()));
   fmt::print("  Verdict: {}: {}\n", diagnosis.verdict, printable(diagnosis.explanation));
 }
 
@@ -91,7 +93,8 @@ nlohmann::ordered_json as_json(const std::string& id, const CommunicatorRecord& 
                {"culprits", diagnosis.ranks},
                {"explanation", diagnosis.explanation},
                {"faults", Json::array()},
-               {"ranks", Json::array()}};
+               {"ranks", Json::array()},
+               {"arrivals", record.arrivals}};
   for (const Fault& fault : record.faults)
     json["faults"].push_back({{"status", fault.status}, {"message", fault.message}, {"ranks", fault.ranks}});
   for (const auto& [number, rank] : record.ranks) json["ranks"].push_back(rank.json);

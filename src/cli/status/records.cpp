@@ -57,6 +57,12 @@ void add_report(const std::string& json, Records& records) {
       record.ranks[rank.at("rank")] = read_rank(rank, node_group.at("host"));
     if (const Json& fault = node_group.at("fault"); !fault.is_null())
       record.faults.push_back({fault.at("status"), fault.at("message"), fault.at("ranks")});
+    if (const Json arrivals = node_group.value("arrivals", Json()); !arrivals.is_null()) {
+      record.arrivals.push_back({{"samples", arrivals.at("samples")},
+                                 {"ranks", arrivals.at("ranks")},
+                                 {"explanation", arrivals.at("explanation").get<std::string>()},
+                                 {"host", node_group.at("host")}});
+    }
     node_groups.emplace_back(node_group.at("id"), std::move(record));
   }
 
@@ -67,6 +73,12 @@ void add_report(const std::string& json, Records& records) {
     for (auto& [number, rank] : node_group.ranks) {
       if (!merged.ranks.contains(number) || tells_more(rank, merged.ranks[number]))
         merged.ranks[number] = std::move(rank);
+    }
+    for (Json& arrivals : node_group.arrivals) {
+      const auto repeats = [&](const Json& known) {
+        return known["host"] == arrivals["host"] || known["ranks"] == arrivals["ranks"];
+      };
+      if (std::ranges::none_of(merged.arrivals, repeats)) merged.arrivals.push_back(std::move(arrivals));
     }
     if (!node_group.faults.empty() && std::ranges::count(merged.faults, node_group.faults[0]) == 0)
       merged.faults.push_back(node_group.faults[0]);

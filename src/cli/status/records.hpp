@@ -40,6 +40,8 @@ struct CommunicatorRecord {
   std::string backend;
   std::map<int, RankRecord> ranks;
   std::vector<Fault> faults;
+  // The ranks that arrive last. Hosts that do not report to each other have an entry each.
+  std::vector<nlohmann::ordered_json> arrivals{};
 };
 
 // The key is the communicator's id.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/environment.hpp"
+#include "base/hash.hpp"
 #include "base/text.hpp"
 #include "drop_in/library/report.hpp"
 
@@ -118,6 +119,14 @@ void Communicator::stop() {
   if (runtime().comm_stop(attached_) != ANYCCL_OK && !had_fault) say_once(runtime().last_error());
 }
 
+void Communicator::report_arrivals() {
+  const char* text = "";
+  if (attached_ == nullptr || !identity_.speaks || !is_reporting()) return;
+  if (runtime().comm_arrivals(attached_, &text) != ANYCCL_OK || *text == '\0') return;
+  if (const uint64_t hash = base::hash_text(text); reported_arrivals_.exchange(hash) != hash)
+    note_arrivals(identity_.key, base::concat(identity_.size, " ranks: ", text));
+}
+
 void Communicator::mark_ended() {
   const std::lock_guard lock(state_mutex);
   has_ended_ = true;
@@ -151,7 +160,14 @@ void remove_communicator(void* handle) {
   std::unique_lock lock(table_mutex);
   const auto old = table().extract(handle);
   lock.unlock();
+  if (old) old.mapped()->report_arrivals();
   flush_report();
+}
+
+// The mutex is held throughout, so that a communicator is never destroyed on this thread.
+void note_arrivals_of_all() {
+  const std::lock_guard lock(table_mutex);
+  for (const auto& [handle, communicator] : table()) communicator->report_arrivals();
 }
 
 bool wants_direct() {

@@ -30,6 +30,7 @@ struct Identity {
   std::string key;  // The same on all ranks, and different for each communicator.
   Settings settings;
   int size = 0;
+  bool speaks = false;             // One rank of each host does.
   std::vector<int> local_ranks{};  // The ranks on this host, if the communicator has others.
 };
 
@@ -61,6 +62,9 @@ class Communicator {
   // Call this just before the real library is told to abort the communicator's work.
   void stop();
 
+  // Gives the report what has changed about the ranks that arrive last.
+  void report_arrivals();
+
   // The real handle may be freed once this has returned.
   void mark_ended();
   // Asks the real library for the communicator's state, unless the program has ended it.
@@ -77,6 +81,7 @@ class Communicator {
   bool prefers_direct_ = wants_direct();
   std::atomic<bool> has_window_ = false;
   bool has_ended_ = false;
+  std::atomic<uint64_t> reported_arrivals_ = 0;  // A hash of the text.
   // These two are set only while the communicator attaches.
   RollCall* roll_call_ = nullptr;
   const std::atomic<bool>* cancelled_ = nullptr;
@@ -89,5 +94,6 @@ int real_async_error(void* handle, int* state);
 std::shared_ptr<Communicator> find_communicator(void* handle);
 void add_communicator(std::shared_ptr<Communicator> communicator);
 void remove_communicator(void* handle);
+void note_arrivals_of_all();
 
 }  // namespace anyccl::drop_in

@@ -50,8 +50,8 @@ int ask_library(int (*query)(void*, int*), void* handle) {
   return answer;
 }
 
-// Across hosts all calls go to the library unchanged, so a host can attach whatever the others do. That is worth doing
-// only if the hosts can compare their calls, under a key that no earlier job has used.
+// Across hosts the library moves all data, so a host attaches without asking the others. It does so only if the hosts
+// can compare their calls, under a key that no earlier job has used.
 void check_that_hosts_can_attach() {
   const std::string absence =
       "some of its ranks are on other hosts, or are not under `anyccl exec` with the same settings";
@@ -72,6 +72,7 @@ std::shared_ptr<Communicator> attach(Identity identity, RollCall& roll_call, con
       const int rank = ask_library(ANYCCL_REAL_AS(ncclCommUserRank, int (*)(void*, int*)), identity.handle);
       identity.local_ranks = roll_call.exchange_ranks(rank, cancelled);
     }
+    identity.speaks = roll_call.speaks();
     auto communicator = std::make_shared<Communicator>(identity, roll_call, cancelled);
     roll_call.announce_success();
     return communicator;

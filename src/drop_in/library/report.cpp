@@ -17,6 +17,7 @@
 #include "base/files.hpp"
 #include "base/fork.hpp"
 #include "base/threads.hpp"
+#include "drop_in/library/communicator.hpp"
 #include "drop_in/library/faults.hpp"
 
 namespace anyccl::drop_in {
@@ -36,6 +37,20 @@ struct Row {
 };
 using Rows = std::map<Row, uint64_t>;
 
+// What each communicator's line says of the ranks that arrive last, by the communicator's key.
+using Notes = std::map<std::string, std::string>;
+constexpr std::string_view kNoteStart = "# communicator ";
+
+Notes parse_notes(const std::string& text) {
+  Notes notes;
+  for (const std::string& line : base::split(text, '\n')) {
+    const size_t comma = line.find(", ");
+    if (line.starts_with(kNoteStart) && comma != std::string::npos)
+      notes[line.substr(kNoteStart.size(), comma - kNoteStart.size())] = line.substr(comma + 2);
+  }
+  return notes;
+}
+
 Rows parse(const std::string& text, const std::string& path) {
   if (!text.empty() && !text.starts_with(std::string(kFirstLine) + "\n"))
     throw std::runtime_error(path + " holds something else");
@@ -52,7 +67,7 @@ Rows parse(const std::string& text, const std::string& path) {
   return rows;
 }
 
-std::string format(const Rows& rows) {
+std::string format(const Rows& rows, const Notes& notes) {
   const auto line = [](const auto& collective, const auto& bytes, const auto& calls, const auto& path,
                        const std::string& reason) {
     return base::concat(std::left, std::setw(15), collective, std::right, std::setw(13), bytes, " ", std::setw(12),
@@ -62,11 +77,12 @@ std::string format(const Rows& rows) {
       base::concat(kFirstLine, "\n# Calls of all ranks. A row has the sizes from its bytes to just below twice that.\n",
                    line("# collective", "bytes", "calls", "path  ", "why not direct"));
   for (const auto& [row, calls] : rows) text += line(row.collective, row.from_bytes, calls, row.path, row.reason);
+  for (const auto& [key, note] : notes) text += base::concat(kNoteStart, key, ", ", note, "\n");
   return text;
 }
 
 // The file is replaced by renaming, so a process that has waited for its lock must see that it still has that name.
-void add_to_file(const std::string& path, const Rows& added) {
+void add_to_file(const std::string& path, const Rows& added, Notes notes) {
   while (true) {
     const base::Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     struct stat locked = {};
@@ -77,9 +93,11 @@ void add_to_file(const std::string& path, const Rows& added) {
     const base::ScopeExit unlock([&] { flock(file.get(), LOCK_UN); });
     if (!S_ISREG(locked.st_mode)) throw std::runtime_error(path + " is not a regular file");
     if (stat(path.c_str(), &named) != 0 || named.st_ino != locked.st_ino) continue;
-    Rows rows = parse(base::read_all(file.get()).value_or(""), path);
+    const std::string text = base::read_all(file.get()).value_or("");
+    Rows rows = parse(text, path);
+    notes.merge(parse_notes(text));
     for (const auto& [row, calls] : added) rows[row] += calls;
-    return base::replace_file(path, format(rows));
+    return base::replace_file(path, format(rows, notes));
   }
 }
 
@@ -112,7 +130,13 @@ class Counts {
         rows[{detail::traits(kind.first).name, kind.second, reason.empty() ? "direct" : "vendor",
               base::printable(reason)}] += calls;
     }
-    if (!rows.empty()) add_to_file(path_, rows);
+    if (!rows.empty() || !notes_.empty()) add_to_file(path_, rows, std::exchange(notes_, {}));
+  }
+
+  void note(const std::string& key, const std::string& text) {
+    if (owner_.forked_since()) return;
+    const std::lock_guard one_at_a_time(flush_mutex_);
+    notes_[key] = text;
   }
 
  private:
@@ -121,9 +145,13 @@ class Counts {
   explicit Counts(std::string path) : path_(std::move(path)) {}
 
   static void start_flushing() {
-    std::atexit(flush_report);
-    base::start_background_thread("anyccl-report", [] {
-      for (;; flush_report()) std::this_thread::sleep_for(kFlushEvery);
+    constexpr auto kNoteAndFlush = [] {
+      if (!of_process()->owner_.forked_since()) note_arrivals_of_all();
+      flush_report();
+    };
+    std::atexit(kNoteAndFlush);
+    base::start_background_thread("anyccl-report", [kNoteAndFlush] {
+      for (;; kNoteAndFlush()) std::this_thread::sleep_for(kFlushEvery);
     });
   }
 
@@ -138,6 +166,7 @@ class Counts {
   std::mutex flush_mutex_;
   std::mutex mutex_;
   Table counts_;
+  Notes notes_;
 };
 
 }  // namespace
@@ -146,6 +175,10 @@ bool is_reporting() { return Counts::of_process() != nullptr; }
 
 void count_call(anyccl_collective collective, size_t bytes, const char* why_library) {
   if (Counts* const counts = Counts::of_process()) counts->add(collective, bytes, why_library);
+}
+
+void note_arrivals(const std::string& key, const std::string& text) {
+  if (Counts* const counts = Counts::of_process()) counts->note(key, text);
 }
 
 void flush_report() noexcept {

@@ -175,17 +175,26 @@ Tracker::TrackedCall before_queueing(QueuedBackend& backend, const Call& call, P
     for_each_part(backend.node(), call,
                   [&](const Signature& part, size_t) { queue.launch_check().check(part, captured); });
   }
-  return queue.tracker().before(number, call.stream, captured, own_kernels);
+  return queue.tracker().before(number, call, captured, own_kernels);
 }
 
 void run_call(HostBackend& backend, const Call& call) {
   const Signature signature = signature_of(call);
+  const NodeGroup& node = backend.node();
+  std::optional<Timing> began;
+  if (const uint64_t sequence = node.calls().collective_count() + 1;
+      node.timings().samples(sequence) && TimingRecord::suits(call))
+    began = node.timings().begin(sequence);
   Operation& operation = backend.start(call, signature);
   // The call is recorded only now, so that the peers do not wait for that too.
-  const NodeGroup& node = backend.node();
   const uint64_t number = record(node, signature);
   node.calls().mark_started(number);
   run_to_completion(operation);
+  if (began) [[unlikely]] {
+    began->duration_ns = static_cast<uint64_t>(base::Clock::now().time_since_epoch() / std::chrono::nanoseconds(1) -
+                                               began->called_at_ns);
+    node.timings().add(*began);
+  }
   node.calls().mark_finished(number);
   if (call.norm != nullptr) run_norm(backend.device(), call);
 }

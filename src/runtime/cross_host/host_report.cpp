@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "runtime/node/host_arrivals.hpp"
+
 namespace anyccl::runtime::cross_host {
 
 HostReport report_of(const NodeGroup& node, const std::string& host_name) {
@@ -29,6 +31,7 @@ HostReport report_of(const NodeGroup& node, const std::string& host_name) {
         static_cast<uint64_t>((base::Clock::now().time_since_epoch() - since) / std::chrono::milliseconds(1));
     for (const RecordedCall& call : member.calls.transfers_after(rank.finished)) awaited.insert(call.signature.peer);
   }
+  report.arrivals = arrivals_on_host(node.header());
   report.awaited.assign(awaited.begin(), awaited.end());
   return report;
 }

@@ -216,6 +216,7 @@ void HostWatch::report(Reporter& reporter, const Channel& channel, StatusServer&
   const std::shared_ptr<NodeGroup> node = node_.lock();
   if (!node) return;
   node->publish_holdup(news.holdup);
+  node->member(node->me()).late_ranks.write(news.late);
   if (news.verdict) node->raise(*news.verdict);
 }
 

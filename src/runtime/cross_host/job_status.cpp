@@ -87,7 +87,7 @@ std::vector<JsonText> ask_for_other_hosts(const NodeHeader& header) {
     if (report->id() == header.ranks[0]) continue;
     std::vector<JsonText> ranks;
     for (const RankReport& rank : report->ranks) ranks.push_back(json_of(rank, is_silent));
-    nodes.push_back(report_team(header, report->name, {}, ranks));
+    nodes.push_back(report_team(header, report->name, {}, ranks, {}));
   }
   return nodes;
 }

@@ -34,9 +34,11 @@ Judge::Ruling Judge::rule(std::vector<HostReport> reports, base::Clock::duration
   for (HostReport& report : reports) {
     Host& host = hosts_[report.id()];
     if (report.beat != host.report.beat) host.silent_for = {};
+    arrivals_.add(report);
     host.report = std::move(report);
   }
   Ruling ruling;
+  ruling.summary.late = arrivals_.late_ranks();
   for (const auto& [id, host] : hosts_) {
     if (host.is_silent() && ruling.summary.silent.size() < kMostNamed) ruling.summary.silent.push_back(id);
   }
@@ -115,7 +117,7 @@ std::optional<Failure> Judge::find_lost_hosts(const Waits& waits) const {
   if (std::chrono::milliseconds(waits.longest->waiting_ms) < kLostAfter - kSilentAfter) return std::nullopt;
   // If most hosts fall silent together, the channel is the likelier cause.
   const auto silent = std::ranges::count_if(hosts_, [](const auto& entry) { return entry.second.is_silent(); });
-  if (2 * static_cast<size_t>(silent) > hosts_.size() || !find_late_ranks(waits).empty()) return std::nullopt;
+  if (2 * static_cast<size_t>(silent) > hosts_.size() || !find_awaited_ranks(waits).empty()) return std::nullopt;
   const std::vector<PlacedRank> lost = ranks_where(
       [](const Host& host, const RankReport& rank) { return host.silent_for >= kLostAfter && !rank.is_gone(); });
   if (lost.empty()) return std::nullopt;
@@ -125,7 +127,7 @@ std::optional<Failure> Judge::find_lost_hosts(const Waits& waits) const {
 }
 
 // A rank that is itself waiting is not to blame, because another one holds it up.
-std::vector<Judge::PlacedRank> Judge::find_late_ranks(const Waits& waits) const {
+std::vector<Judge::PlacedRank> Judge::find_awaited_ranks(const Waits& waits) const {
   const auto idle_ranks_where = [&](auto predicate) {
     return ranks_where([&](const Host& host, const RankReport& rank) {
       return !host.is_silent() && rank.state != RankState::stopped && rank.waiting_ms == 0 && predicate(rank);
@@ -141,7 +143,7 @@ std::vector<Judge::PlacedRank> Judge::find_late_ranks(const Waits& waits) const 
 }
 
 std::optional<Failure> Judge::describe_holdup(const Waits& waits) const {
-  std::vector<PlacedRank> blamed = find_late_ranks(waits);
+  std::vector<PlacedRank> blamed = find_awaited_ranks(waits);
   if (blamed.empty()) blamed = ranks_where([](const Host& host, const RankReport&) { return host.is_silent(); });
   if (!blamed.empty()) return Failure(ANYCCL_TIMEOUT, describe_ranks(blamed), numbers_of(blamed));
   size_t heard = 0;

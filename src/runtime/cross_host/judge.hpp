@@ -4,6 +4,7 @@
 
 #include "base/clock.hpp"
 #include "runtime/cross_host/call_log.hpp"
+#include "runtime/cross_host/job_arrivals.hpp"
 
 namespace anyccl::runtime::cross_host {
 
@@ -19,7 +20,7 @@ class Judge {
   static constexpr std::chrono::seconds kSilentAfter{3};
   static constexpr std::chrono::seconds kLostAfter{20};
 
-  explicit Judge(int size) : size_(size) {}
+  explicit Judge(int size) : size_(size), arrivals_(static_cast<size_t>(size)) {}
 
   struct Ruling {
     Summary summary;
@@ -46,7 +47,7 @@ class Judge {
   Waits find_waits() const;
   std::optional<Failure> find_lost_ranks(const Waits& waits) const;
   std::optional<Failure> find_lost_hosts(const Waits& waits) const;
-  std::vector<PlacedRank> find_late_ranks(const Waits& waits) const;
+  std::vector<PlacedRank> find_awaited_ranks(const Waits& waits) const;
   std::optional<Failure> describe_holdup(const Waits& waits) const;
 
   template <class Predicate>
@@ -56,6 +57,7 @@ class Judge {
 
   int size_;
   std::map<HostId, Host> hosts_;
+  JobArrivals arrivals_;
 };
 
 }  // namespace anyccl::runtime::cross_host

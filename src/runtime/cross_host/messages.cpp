@@ -96,13 +96,13 @@ class Reader {
 template <class Archive, class Report>
 void fields_of_report(Archive& archive, Report& report) {
   archive(report.beat, report.name, report.ranks, report.awaited, report.newest, report.agreed, report.differs,
-          report.calls);
+          report.calls, report.arrivals);
 }
 
 template <class Archive, class Message>
 void fields_of_summary(Archive& archive, Message& summary) {
   archive(summary.beat, summary.judge, summary.is_last, summary.newest, summary.agreed, summary.asked, summary.silent,
-          summary.holdup);
+          summary.holdup, summary.late);
 }
 
 }  // namespace

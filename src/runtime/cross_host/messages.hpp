@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/core/failure.hpp"
+#include "runtime/node/arrivals.hpp"
 #include "runtime/node/call_record.hpp"
 
 namespace anyccl::runtime::cross_host {
@@ -49,6 +50,8 @@ struct HostReport {
   bool differs = false;             // It has found that it disagrees with the judge.
   std::vector<LoggedCall> calls{};  // It sends these only if the summary asks for them.
 
+  std::vector<Arrival> arrivals{};  // Each is in two reports, since the judge may miss one.
+
   HostId id() const { return ranks.front().rank; }
   bool is_over() const;
 };
@@ -63,6 +66,7 @@ struct Summary {
   std::vector<HostId> silent{};  // A few of the hosts that have stopped reporting.
   // The ranks that the others are waiting for, in the words of a timeout's message.
   std::optional<Failure> holdup{};
+  LateRanks late{};
 };
 
 std::string encode(const HostReport& report);

@@ -32,7 +32,7 @@ Reporter::News Reporter::step(HostReport own, base::Clock::duration elapsed) {
     }
   }
   log_.forget_before(summary_.agreed);
-  return {std::move(verdict), summary_age_ < Judge::kSilentAfter ? summary_.holdup : std::nullopt};
+  return {std::move(verdict), summary_age_ < Judge::kSilentAfter ? summary_.holdup : std::nullopt, summary_.late};
 }
 
 void Reporter::follow_summary(HostId own, base::Clock::duration elapsed) {
@@ -54,10 +54,13 @@ void Reporter::write_report(HostReport& own) {
   const std::optional<bool> agrees = log_.agrees_with(summary_.newest);
   if (agrees == true) agreed_ = summary_.newest.sequence;
   own.agreed = agreed_;
-  // Only a few hosts send their calls, since all of them differ from a judge whose own host is at fault.
   own.differs = agrees == false;
+  // Only a few hosts are asked for their calls, since all of them differ from a judge whose own host is at fault.
   const bool is_asked = std::ranges::count(summary_.asked, own.id()) != 0;
   if (!has_verdict_ && is_asked) own.calls = log_.excerpt();
+  const uint64_t newest = own.arrivals.empty() ? 0 : own.arrivals.back().sequence;
+  std::erase_if(own.arrivals, [&](const Arrival& arrival) { return arrival.sequence <= newest_arrivals_[0]; });
+  newest_arrivals_ = {newest_arrivals_[1], newest};
   channel_.put(key_of(own.id()), encode(own));
 }
 

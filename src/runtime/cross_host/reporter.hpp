@@ -30,6 +30,7 @@ class Reporter {
   struct News {
     std::optional<Failure> verdict;
     std::optional<Failure> holdup;
+    LateRanks late{};
   };
   // Does one period's work. `elapsed` is the time since the last one, without any for which the job was suspended.
   News step(HostReport own, base::Clock::duration elapsed);
@@ -56,6 +57,7 @@ class Reporter {
   CallLog& log_;
   uint64_t beat_;
   uint64_t agreed_ = 0;
+  std::array<uint64_t, 2> newest_arrivals_{};  // The newest in each of the last two reports.
   Summary summary_;
   std::optional<base::Clock::duration> summary_age_;  // This is empty before the first step.
   std::optional<Judge> judge_;

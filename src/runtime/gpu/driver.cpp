@@ -29,7 +29,7 @@ DriverCalls resolve(Vendor vendor, const base::SharedLibrary& library) {
   library.find(vendor == Vendor::nvidia ? #cuda_name : #hip_name, calls.field);
 #define ANYCCL_LOOK_FOR(field, name, parameters) library.find(#name, calls.field);
   ANYCCL_GPU_CALLS(ANYCCL_NEED_SHARED)
-  ANYCCL_GRAPH_EDGE_CALLS(ANYCCL_NEED_SHARED)
+  ANYCCL_OLDER_GPU_CALLS(ANYCCL_NEED_SHARED)
   ANYCCL_OPTIONAL_GPU_CALLS(ANYCCL_LOOK_FOR_SHARED)
   if (vendor == Vendor::nvidia) {
     ANYCCL_CUDA_CALLS(ANYCCL_NEED_OWN)

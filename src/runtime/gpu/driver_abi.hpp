@@ -49,8 +49,10 @@
   X(graph_add_record, cuGraphAddEventRecordNode, hipGraphAddEventRecordNode,                                           \
     (void**, void*, void* const*, size_t, void*))
 
-// CUDA 13's header declares only later versions of these, which drivers before 12.3 lack. All drivers export both.
-#define ANYCCL_GRAPH_EDGE_CALLS(X)                                                                                 \
+// CUDA 13's header declares only later versions of these, which drivers before 12.3 or 12.8 lack. All drivers export
+// both.
+#define ANYCCL_OLDER_GPU_CALLS(X)                                                                                  \
+  X(event_elapsed, cuEventElapsedTime, hipEventElapsedTime, (float*, void*, void*))                                \
   X(capture_info, cuStreamGetCaptureInfo_v2, hipStreamGetCaptureInfo_v2,                                           \
     (void*, int*, unsigned long long*, void**, void* const**, size_t*))                                            \
   X(capture_dependencies, cuStreamUpdateCaptureDependencies, hipStreamUpdateCaptureDependencies,                   \
@@ -164,7 +166,7 @@ struct DriverCalls {
 #define ANYCCL_SHARED_FIELD(field, cuda_name, hip_name, parameters) int(*field) parameters = nullptr;
 #define ANYCCL_OWN_FIELD(field, name, parameters) int(*field) parameters = nullptr;
   ANYCCL_GPU_CALLS(ANYCCL_SHARED_FIELD)
-  ANYCCL_GRAPH_EDGE_CALLS(ANYCCL_SHARED_FIELD)
+  ANYCCL_OLDER_GPU_CALLS(ANYCCL_SHARED_FIELD)
   ANYCCL_OPTIONAL_GPU_CALLS(ANYCCL_SHARED_FIELD)
   ANYCCL_CUDA_CALLS(ANYCCL_OWN_FIELD)
   ANYCCL_OPTIONAL_CUDA_CALLS(ANYCCL_OWN_FIELD)

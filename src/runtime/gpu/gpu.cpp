@@ -261,10 +261,16 @@ void Gpu::make_wait(void* stream, void* other) const {
   wait_for_event(event, stream);
 }
 
-void* Gpu::create_event() const {
+void* Gpu::create_event(bool with_timing) const {
   void* event = nullptr;
-  driver_.check(calls_.event_create(&event, kEventWithoutTiming), "create an event");
+  driver_.check(calls_.event_create(&event, with_timing ? 0 : kEventWithoutTiming), "create an event");
   return event;
+}
+
+std::chrono::nanoseconds Gpu::time_between(void* first, void* second) const {
+  float milliseconds = 0;
+  driver_.check(calls_.event_elapsed(&milliseconds, first, second), "read the time between two events");
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<float, std::milli>(milliseconds));
 }
 
 bool Gpu::has_happened(void* event) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -121,7 +122,9 @@ class Gpu final : public Device {
   void write_word(std::atomic<uint32_t>* word, uint32_t value, void* stream) const;
   // Makes `stream` wait for the work that is now on `other`.
   void make_wait(void* stream, void* other) const;
-  void* create_event() const;
+  void* create_event(bool with_timing = false) const;
+  // Both events must have timing, and must have happened.
+  std::chrono::nanoseconds time_between(void* first, void* second) const;
   void destroy_event(void* event) const noexcept { calls_.event_destroy(event); }
   void record_event(void* event, void* stream) const {
     driver_.check(calls_.event_record(event, stream), "record an event");

@@ -49,7 +49,7 @@ QueueWatch::QueueWatch(std::shared_ptr<Monitor> monitor, Gpu* gpu, std::shared_p
       node_(std::move(node)),
       library_(std::move(library)),
       monitor_(std::move(monitor)),
-      tracker_(gpu, node_->calls(), library_ != nullptr),
+      tracker_(gpu, node_->calls(), node_->timings(), library_ != nullptr),
       comparer_(*node_),
       launch_check_(*node_, comparer_) {}
 

@@ -16,7 +16,9 @@ constexpr size_t kMostPerPoll = 16 * kMostPending;
 
 }  // namespace
 
-Tracker::Tracker(Gpu* gpu, CallRecord& calls, bool has_library) : gpu_(gpu), calls_(calls) {
+Tracker::Tracker(Gpu* gpu, CallRecord& calls, TimingRecord& timings, bool has_library)
+    : gpu_(gpu), calls_(calls), timings_(timings) {
+  if (gpu != nullptr && gpu->can_query_events()) timer_.emplace(*gpu, timings);
   if (gpu != nullptr && has_library) replay_marks_.emplace(*gpu);
 }
 
@@ -28,12 +30,19 @@ void Tracker::release_events() {
     if (pending.completion.word != nullptr) gpu_->return_word(pending.completion);
   }
   for (void* event : std::exchange(spare_events_, {})) gpu_->destroy_event(event);
+  if (timer_) timer_->release_events();
 }
 
-Tracker::TrackedCall Tracker::before(uint64_t number, void* stream, bool captured, bool reports_stalls) {
+Tracker::TrackedCall Tracker::before(uint64_t number, const Call& call, bool captured, bool reports_stalls) {
   const bool marked = captured && marks_replays_ && replay_marks_ && !reports_stalls;
-  if (marked) replay_marks_->before(stream);
-  return {number, calls_.collective_count(), stream, captured, marked, reports_stalls};
+  if (marked) replay_marks_->before(call.stream);
+  const uint64_t collectives = calls_.collective_count();
+  const bool timed = timings_.samples(collectives) && timer_ && !captured && TimingRecord::suits(call);
+  if (timed) {
+    const std::lock_guard lock(mutex_);
+    timer_->begin(collectives, call.stream);
+  }
+  return {number, collectives, call.stream, captured, marked, reports_stalls, timed};
 }
 
 void Tracker::after(const TrackedCall& call) {
@@ -45,6 +54,7 @@ void Tracker::after_host_work(uint64_t number) { add({number, calls_.collective_
 
 void Tracker::add(const TrackedCall& call, bool on_stream) {
   const std::lock_guard lock(mutex_);
+  if (call.timed && timer_) timer_->end(call.collectives, call.stream);
   if (pending_.empty() && !on_stream) {
     finished_collectives_.store(call.collectives, std::memory_order_relaxed);
     calls_.mark_started(call.number);
@@ -115,6 +125,7 @@ bool Tracker::finish_oldest() {
     return false;
   }
   pending_.pop_front();
+  if (timer_) timer_->collect();
   if (oldest.event != nullptr) spare_events_.push_back(oldest.event);
   if (oldest.completion.word != nullptr) gpu_->return_word(oldest.completion);
   finished_collectives_.store(oldest.collectives, std::memory_order_relaxed);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/gpu/gpu.hpp"
+#include "runtime/monitor/call_timer.hpp"
 #include "runtime/monitor/replay_marks.hpp"
 #include "runtime/node/call_record.hpp"
 
@@ -23,7 +24,7 @@ namespace anyccl::runtime {
 class Tracker {
  public:
   // `gpu` is null for a library that works on host memory, whose calls finish before they return.
-  Tracker(Gpu* gpu, CallRecord& calls, bool has_library);
+  Tracker(Gpu* gpu, CallRecord& calls, TimingRecord& timings, bool has_library);
 
   // Call this when the communicator has ended, with the GPU current.
   void release_events();
@@ -35,11 +36,12 @@ class Tracker {
     bool captured;
     bool marked = false;
     bool own_kernels = false;
+    bool timed = false;
   };
 
   // These go around the queueing of a call that is on record, with the GPU current. Kernels that report their own
   // stalls get no marks.
-  TrackedCall before(uint64_t number, void* stream, bool captured, bool reports_stalls);
+  TrackedCall before(uint64_t number, const Call& call, bool captured, bool reports_stalls);
   void after(const TrackedCall& call);
   // Ends a call that has left nothing on a stream.
   void after_host_work(uint64_t number);
@@ -83,6 +85,8 @@ class Tracker {
 
   Gpu* gpu_;
   CallRecord& calls_;
+  const TimingRecord& timings_;
+  std::optional<CallTimer> timer_;
   std::optional<ReplayMarks> replay_marks_;
   std::atomic<bool> marks_replays_ = true;
   std::mutex mutex_;

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "runtime/node/arrivals.hpp"
 #include "runtime/node/call_record.hpp"
 #include "runtime/node/cpu_set.hpp"
 #include "runtime/node/doorbell.hpp"
@@ -103,9 +104,12 @@ struct Member {
   std::atomic<int64_t> waiting_since;      // Nanoseconds of the monotonic clock, or 0 if no call has stalled.
 
   alignas(kLinePair) CallRecord calls;
+  TimingRecord timings;
   FaultRecord fault;
   Seqlock<ShrinkRecord> shrink;
+  // The host's reporter passes these two on from the other hosts.
   Seqlock<HoldupRecord> holdup;
+  Seqlock<LateRanks> late_ranks;
   std::atomic<uint32_t> has_left_watch;  // This becomes 1 when the rank will make no more calls.
   std::atomic<uint32_t> awaits_fault;    // See monitor/fault_notice.hpp.
   // survivors.cpp explains these three.
@@ -142,5 +146,7 @@ struct NodeHeader {
   alignas(kLinePair) std::array<std::atomic<int32_t>, kMaxMembers> cpus;  // The CPU on which each member last ran.
   alignas(kLinePair) std::array<std::atomic<uint64_t>, 2048> collective_slots;  // See monitor/launch_check.hpp.
 };
+
+inline const Member* members_of(const NodeHeader& header) { return reinterpret_cast<const Member*>(&header + 1); }
 
 }  // namespace anyccl::runtime

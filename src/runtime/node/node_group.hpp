@@ -58,6 +58,7 @@ class NodeGroup {
   Member& member(size_t index) const { return members_[index]; }
   const PeerInfo& info() const { return members_[me_].info; }
   CallRecord& calls() const { return members_[me_].calls; }
+  TimingRecord& timings() const { return members_[me_].timings; }
   std::byte* payload() const;
 
   // The creator calls this before it tells a member where the group lies, so that the memory stays until that member

@@ -9,6 +9,7 @@
 
 #include "base/files.hpp"
 #include "base/process.hpp"
+#include "runtime/node/host_arrivals.hpp"
 
 namespace anyccl::runtime {
 namespace {
@@ -29,7 +30,7 @@ JsonText report_calls(const CallRecord& record, size_t at_most) {
 }
 
 JsonText report_member(const NodeHeader& header, size_t index, const PidOf& pid_of, size_t calls) {
-  const Member& member = reinterpret_cast<const Member*>(&header + 1)[index];
+  const Member& member = members_of(header)[index];
   const Presence presence = member.presence.load();
   if (presence == Presence::absent) return JsonText::object({{"rank", header.ranks[index]}, {"state", "not joined"}});
   const char* state = "left";
@@ -58,8 +59,20 @@ JsonText report_member(const NodeHeader& header, size_t index, const PidOf& pid_
   });
 }
 
+JsonText report_arrivals(const LateRanks& late) {
+  if (late.ranks().empty()) return {};
+  std::vector<JsonText> ranks;
+  for (const LateRanks::Entry& entry : late.ranks()) {
+    ranks.push_back(JsonText::object({{"rank", entry.rank},
+                                      {"slow", entry.is_slow != 0},
+                                      {"last", entry.last_per_million / 1e6},
+                                      {"cost", entry.cost_per_million / 1e6}}));
+  }
+  return JsonText::object({{"samples", late.samples}, {"ranks", ranks}, {"explanation", describe(late)}});
+}
+
 JsonText report_node(const NodeHeader& header, const PidOf& pid_of) {
-  const auto* members = reinterpret_cast<const Member*>(&header + 1);
+  const auto* members = members_of(header);
   // Each rank dumps the calls of all, so dumps grow with the square of the group's size. Large groups keep fewer calls.
   const size_t calls = std::clamp<size_t>(4096 / header.size / header.size, 8, 1024);
   std::vector<JsonText> ranks;
@@ -72,7 +85,7 @@ JsonText report_node(const NodeHeader& header, const PidOf& pid_of) {
     fault = JsonText::object(
         {{"status", status != nullptr ? status : "unknown"}, {"message", failure.what()}, {"ranks", failure.ranks()}});
   }
-  return report_team(header, host_name(), fault, ranks);
+  return report_team(header, host_name(), fault, ranks, report_arrivals(late_ranks_of(header)));
 }
 
 std::string document(const std::vector<JsonText>& nodes) {
@@ -123,14 +136,15 @@ JsonText report_call(const RecordedCall& call, const char* state) {
 }
 
 JsonText report_team(const NodeHeader& header, const std::string& host, const JsonText& fault,
-                     const std::vector<JsonText>& ranks) {
-  const PeerInfo& creator = reinterpret_cast<const Member*>(&header + 1)[header.creator].info;
+                     const std::vector<JsonText>& ranks, const JsonText& arrivals) {
+  const PeerInfo& creator = members_of(header)[header.creator].info;
   return JsonText::object({{"id", base::hex(header.id)},
                            {"size", creator.size},
                            {"backend", text_of(creator.backend)},
                            {"host", host},
                            {"fault", fault},
-                           {"ranks", ranks}});
+                           {"ranks", ranks},
+                           {"arrivals", arrivals}});
 }
 
 std::string report_live_nodes(const std::function<std::vector<JsonText>(const NodeHeader&)>& other_hosts) {

@@ -17,7 +17,7 @@ std::string report_live_nodes(const std::function<std::vector<JsonText>(const No
 JsonText report_call(const RecordedCall& call, const char* state);
 // `header` is that of any node group of the communicator.
 JsonText report_team(const NodeHeader& header, const std::string& host, const JsonText& fault,
-                     const std::vector<JsonText>& ranks);
+                     const std::vector<JsonText>& ranks, const JsonText& arrivals);
 
 // Writes the records of all members, since a member that was killed cannot write its own.
 void dump_node(const NodeGroup& node, const std::string& folder);

@@ -37,6 +37,7 @@ ANYCCL_CUDA_CALLS(CHECK_CUDA)
 ANYCCL_OPTIONAL_CUDA_CALLS(CHECK_CUDA)
 // The header has only the types of these older versions.
 // NOLINTBEGIN(readability-identifier-naming, bugprone-macro-parentheses)
+constexpr PFN_cuEventElapsedTime_v2000 real_event_elapsed = nullptr;
 constexpr PFN_cuStreamGetCaptureInfo_v11030 real_capture_info = nullptr;
 constexpr PFN_cuStreamUpdateCaptureDependencies_v11030 real_capture_dependencies = nullptr;
 constexpr PFN_cuGraphAddDependencies_v10000 real_graph_add_edges = nullptr;
@@ -44,7 +45,7 @@ constexpr PFN_cuGraphRemoveDependencies_v10000 real_graph_remove_edges = nullptr
 #define CHECK_OLDER(field, name, hip_name, parameters) \
   static_assert(Declared<int parameters>::matches(real_##field), #name);
 // NOLINTEND(readability-identifier-naming, bugprone-macro-parentheses)
-ANYCCL_GRAPH_EDGE_CALLS(CHECK_OLDER)
+ANYCCL_OLDER_GPU_CALLS(CHECK_OLDER)
 static_assert(kAddCaptureDependencies == CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
 static_assert(kCudaMpsEnabled == CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
 static_assert(offsetof(CudaLaunch, attribute_count) == offsetof(CUlaunchConfig, numAttrs));

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "anyccl/arrivals.h"
 #include "anyccl/channel.h"
 #include "base/files.hpp"
 #include "support/platform.hpp"
@@ -122,6 +123,24 @@ TEST_F(AcrossHosts, ALateOrStoppedRankIsNamedInEveryRanksTimeout) {
         },
         stops ? std::vector{2} : std::vector<int>());
   }
+}
+
+TEST_F(AcrossHosts, ASlowRankIsKnownOnAllHosts) {
+  const Shared<std::atomic<int>> last_step;
+  const Shared<std::array<std::atomic<bool>, 4>> knows;
+  *last_step = 2000;
+  run([&](Communicator& comm) {
+    const char* text = "";
+    for (int step = 0; step < *last_step; ++step) {
+      std::this_thread::sleep_for(comm.rank() == 3 ? 40ms : 1ms);
+      synchronise(comm);
+      check(anyccl_comm_arrivals(comm.get(), &text));
+      if (std::string_view(text).starts_with("rank 3 is slow: ")) (*knows)[static_cast<size_t>(comm.rank())] = true;
+      const bool all_know = std::ranges::all_of(*knows, [](const std::atomic<bool>& each) { return each.load(); });
+      if (comm.rank() == 0 && all_know) *last_step = std::min(last_step->load(), step + 3);
+    }
+    EXPECT_TRUE((*knows)[static_cast<size_t>(comm.rank())]) << text;
+  });
 }
 
 TEST_F(AcrossHosts, AnAbortReachesAllHosts) {

@@ -75,6 +75,9 @@ FAKE_EXPORT int cuThreadExchangeStreamCaptureMode(int* mode) { return exchange_c
 FAKE_EXPORT int cuEventCreate(void** event, unsigned flags) { return create_event(event, flags); }
 FAKE_EXPORT int cuEventDestroy_v2(void* event) { return destroy_event(event); }
 FAKE_EXPORT int cuEventRecord(void* event, void* stream) { return record_event(event, stream); }
+FAKE_EXPORT int cuEventElapsedTime(float* time, void* first, void* second) {
+  return time_between_events(time, first, second);
+}
 FAKE_EXPORT int cuEventQuery(void* event) { return query_event(event); }
 FAKE_EXPORT int cuCtxEnablePeerAccess(void* context, unsigned /*flags*/) { return enable_peer(device_with(context)); }
 FAKE_EXPORT int cuDeviceCanAccessPeer(int* answer, int device, int peer) {

@@ -80,10 +80,14 @@ struct Event {
   std::atomic<Stream*> stream = nullptr;
   std::atomic<uint64_t> recorded = 0;
   std::shared_ptr<std::atomic<uint64_t>> reached = std::make_shared<std::atomic<uint64_t>>(0);
+  std::shared_ptr<std::atomic<std::chrono::steady_clock::time_point>> time;  // It is null for an event without timing.
 };
 
 Task recording(Event& event) {
-  return [reached = event.reached, number = ++event.recorded] { reached->store(std::max(reached->load(), number)); };
+  return [reached = event.reached, time = event.time, number = ++event.recorded] {
+    if (time) time->store(std::chrono::steady_clock::now());
+    reached->store(std::max(reached->load(), number));
+  };
 }
 
 Task awaiting(const Event& event) {
@@ -419,9 +423,13 @@ int exchange_capture_mode(int* mode) {
   return 0;
 }
 
-int create_event(void** event, unsigned /*flags*/) {
+int create_event(void** event, unsigned flags) {
+  constexpr unsigned kWithoutTiming = 2;
   if (current_device() < 0) return kNoContext;
-  *event = new Event;
+  auto* const created = new Event;
+  if ((flags & kWithoutTiming) == 0)
+    created->time = std::make_shared<std::atomic<std::chrono::steady_clock::time_point>>();
+  *event = created;
   return 0;
 }
 
@@ -441,6 +449,18 @@ int record_event(void* handle, void* stream) {
 int query_event(void* handle) {
   const auto& event = *static_cast<Event*>(handle);
   return event.reached->load() == event.recorded.load() ? 0 : kNotReady;
+}
+
+int time_between_events(float* milliseconds, void* first, void* second) {
+  constexpr int kInvalidHandle = 400;
+  for (void* const handle : {first, second}) {
+    const auto& event = *static_cast<Event*>(handle);
+    if (!event.time || event.recorded == 0) return kInvalidHandle;
+    if (query_event(handle) != 0) return kNotReady;
+  }
+  const auto between = static_cast<Event*>(second)->time->load() - static_cast<Event*>(first)->time->load();
+  *milliseconds = std::chrono::duration<float, std::milli>(between).count();
+  return 0;
 }
 
 int query_event_through_stream(void* handle) {

@@ -108,6 +108,7 @@ int create_event(void** event, unsigned flags);
 int destroy_event(void* event);
 int record_event(void* handle, void* stream);
 int query_event(void* handle);
+int time_between_events(float* milliseconds, void* first, void* second);
 // HIP first looks at the stream on which the event was recorded, and ruins a capture that is under way there.
 int query_event_through_stream(void* handle);
 int wait_for_event(void* stream, void* handle, unsigned flags);

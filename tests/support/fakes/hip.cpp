@@ -61,6 +61,9 @@ FAKE_EXPORT int hipThreadExchangeStreamCaptureMode(int* mode) { return exchange_
 FAKE_EXPORT int hipEventCreateWithFlags(void** event, unsigned flags) { return create_event(event, flags); }
 FAKE_EXPORT int hipEventDestroy(void* event) { return destroy_event(event); }
 FAKE_EXPORT int hipEventRecord(void* event, void* stream) { return record_event(event, stream); }
+FAKE_EXPORT int hipEventElapsedTime(float* time, void* first, void* second) {
+  return time_between_events(time, first, second);
+}
 FAKE_EXPORT int hipEventQuery(void* event) { return query_event_through_stream(event); }
 FAKE_EXPORT int hipDeviceEnablePeerAccess(int peer, unsigned /*flags*/) { return enable_peer(peer); }
 FAKE_EXPORT int hipDeviceCanAccessPeer(int* answer, int device, int peer) {
