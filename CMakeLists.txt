@@ -9,6 +9,7 @@ option(ANYCCL_PYTHON "Build the Python package (needs nanobind)" OFF)
 option(ANYCCL_TESTS "Build the tests" OFF)
 option(ANYCCL_BENCHMARKS "Build the benchmarks against other libraries" OFF)
 option(ANYCCL_WERROR "Treat compiler warnings as errors" OFF)
+option(ANYCCL_FOR_AUDITWHEEL "Add what `./dev wheel` needs to bundle libarchive" OFF)
 option(ANYCCL_UNITY "Compile each folder as one unit; OFF gives editors a command for each file" ON)
 set(ANYCCL_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
 

@@ -36,3 +36,16 @@ if(missing_packages AND ANYCCL_RELEASE_TOOLS)
   message(WARNING "Building without the release tools, which need ${missing_packages}")
   set(ANYCCL_RELEASE_TOOLS OFF)
 endif()
+
+# auditwheel copies only the libraries that some file links. This empty one links libarchive, and is then thrown away.
+# libcurl stays the host's, which knows where the certificates are and gets the security updates.
+if(ANYCCL_FOR_AUDITWHEEL)
+  if(NOT ANYCCL_RELEASE_TOOLS)
+    message(FATAL_ERROR "A self-contained wheel needs the release tools, and so ${ANYCCL_RELEASE_PACKAGES}")
+  endif()
+  file(CONFIGURE OUTPUT needs_archive.c CONTENT "typedef int nothing;\n")
+  add_library(anyccl_needs_archive MODULE ${PROJECT_BINARY_DIR}/needs_archive.c)
+  target_link_options(anyccl_needs_archive PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(anyccl_needs_archive PRIVATE ${ANYCCL_archive_LIBRARY})
+  install(TARGETS anyccl_needs_archive DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

@@ -45,6 +45,10 @@ source_of() {
     newest-triton) echo wheels triton ;;
     newest-nccl) echo wheels nvidia-nccl-cu13 ;;
     oldest-nccl) echo wheels nvidia-nccl-cu12==2.18.3 ;;
+    # nanobind is here only for the texts of its licences.
+    auditwheel) echo environment auditwheel==6.8.2 patchelf==0.19.3.0 wheel nanobind ;;
+    oldest-python) echo conda python=3.10 ;;
+    newest-python) echo conda python ;;
     conda) echo conda minio-server actionlint ;;
     bazel) echo conda bazel=6.6.0 ;;
     *) echo "scripts/packages.sh does not know $1" >&2 && return 1 ;;

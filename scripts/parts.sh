@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # The parts of `./dev test`: what each one needs, builds and runs. ANYCCL_TEST_FULL is 1 under --full.
-# shellcheck source=scripts/build.sh
-source scripts/build.sh
+# shellcheck source=scripts/wheel.sh
+source scripts/wheel.sh
 
 # shellcheck disable=SC2034 # test.sh uses the lists.
 {
   default_parts=(cpp package python release compatibility)
   # The tour compares timings, so it comes last, when the builds in the background are over.
   other_ci_parts=(vendors manual torch pip asan tsan models tour)
-  slow_parts=(soak arm fuzz versions unity vllm)
+  slow_parts=(soak arm fuzz versions unity vllm wheel)
 }
 export ANYCCL_TEST_FULL=${ANYCCL_TEST_FULL:-0}
 full=$ANYCCL_TEST_FULL
@@ -54,6 +54,7 @@ describe() {
       ;;
     unity) needs+=("${mpi_needs[@]}" "${vendor_header_needs[@]}" .cache/python) targets=(anyccl_kernel_images) ;;
     vllm) needs+=(.cache/{python,vllm}) targets+=(src/python/all) ;;
+    wheel) needs+=("${wheel_needs[@]}" zstd .cache/{oldest,newest}-python) ;;
   esac
 }
 
@@ -230,3 +231,14 @@ part_unity() {
 
 # Each of these tests starts several ranks that compile, so they run one at a time.
 part_vllm() { in_python vllm -m pytest --quiet tests/python/test_vllm.py; }
+
+part_wheel() {
+  local python pythons=(python3)
+  # Without an installer for conda-forge, there is only the system's Python.
+  if is_downloaded .cache/oldest-python; then pythons=(.cache/{oldest,newest}-python/bin/python); fi
+  for python in "${pythons[@]}"; do
+    rm -rf build/wheel
+    make_wheel "$python" build/wheel
+    tests/check-wheel "$python" build/wheel/*.whl
+  done
+}
