@@ -40,8 +40,7 @@ void say_once_that_hosts_are_unchecked() {
   if (has_said.exchange(true)) return;
   std::fputs(
       "anyccl: calls on different hosts are not compared, and a rank that dies or is late is named only on its own "
-      "host; "
-      "set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts see\n",
+      "host; set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts see\n",
       stderr);
 }
 
