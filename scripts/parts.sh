@@ -8,7 +8,7 @@ source scripts/wheel.sh
   default_parts=(cpp package python release compatibility)
   # The tour compares timings, so it comes last, when the builds in the background are over.
   other_ci_parts=(vendors manual torch pip asan tsan models tour)
-  slow_parts=(soak arm fuzz versions unity vllm wheel)
+  slow_parts=(soak arm fuzz versions unity vllm slurm wheel)
 }
 export ANYCCL_TEST_FULL=${ANYCCL_TEST_FULL:-0}
 full=$ANYCCL_TEST_FULL
@@ -54,6 +54,7 @@ describe() {
       ;;
     unity) needs+=("${mpi_needs[@]}" "${vendor_header_needs[@]}" .cache/python) targets=(anyccl_kernel_images) ;;
     vllm) needs+=(.cache/{python,vllm}) targets+=(src/python/all) ;;
+    slurm) needs+=(.cache/python slurmctld slurmd slurm-client iproute2 hostname) targets+=(src/python/all) ;;
     wheel) needs+=("${wheel_needs[@]}" zstd .cache/{oldest,newest}-python) ;;
   esac
 }
@@ -231,6 +232,8 @@ part_unity() {
 
 # Each of these tests starts several ranks that compile, so they run one at a time.
 part_vllm() { in_python vllm -m pytest --quiet tests/python/test_vllm.py; }
+
+part_slurm() { in_python python -m pytest --quiet --part=slurm tests/python/test_slurm.py; }
 
 part_wheel() {
   local python pythons=(python3)

@@ -13,6 +13,7 @@ FILES_OF_PARTS = {
     "manual": ["test_manual*.py"],
     "vendors": [],
     "vllm": ["test_vllm*.py"],
+    "slurm": ["test_slurm.py"],
 }
 
 
@@ -33,8 +34,8 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     """PyTorch's files import it when they are collected, and the other parts do not have it installed."""
     parts = config.getoption("part")
-    # vLLM has an environment of its own, so its files run only where their part is asked for.
-    if is_file_of("vllm", collection_path) and "vllm" not in (parts or []):
+    # Only their own parts install vLLM and Slurm, so their files run only where that part is asked for.
+    if any(is_file_of(part, collection_path) and part not in (parts or []) for part in ("vllm", "slurm")):
         return True
     return True if parts and "torch" not in parts and is_file_of("torch", collection_path) else None
 

@@ -86,6 +86,18 @@ def late_across_hosts():
     fault_across_hosts(None if RANK == 2 else SUM)
 
 
+def suspended_while_waiting():
+    """The others wait in a call for rank 1, which comes only once the job has been resumed."""
+    comm = connect()
+    expect_sums(comm)
+    meet("healthy")
+    if RANK == 1:
+        meet("resumed", ["job"])
+    expect_sums(comm)
+    comm.destroy()
+    print("right sums")
+
+
 def slow_rank_1():
     comm = connect()
     data = comm.put(values(RANK, 8))

@@ -23,6 +23,7 @@ FAKES = BUILD / "lib/fakes"
 ELSEWHERE = {
     "./dev ": ".ci/run; with --gpu, a machine that has one",
     "pip install .": "tests/check-pip",
+    "pip install dist/": "tests/check-wheel",
     "cmake --install": "tests/check-package",
     "anyccl bisect run --repo ROCm/rocm-systems": "test_bisect_github.py",
     "cmake -S src/runtime/backends/mpi/module": "./dev test --full versions",

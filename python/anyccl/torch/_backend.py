@@ -13,7 +13,7 @@ from anyccl import _native
 from anyccl.torch import _adapter
 from anyccl.torch._calls import NAME, GroupCalls, connect
 from anyccl.torch._communicators import GroupCommunicators
-from anyccl.torch._group import ProcessGroupAnyccl
+from anyccl.torch._group import ProcessGroupAnyccl, declare_devices
 from anyccl.torch._host import PostedWork
 from anyccl.torch._messages import MessageWork
 from anyccl.torch._patches import patch_pytorch
@@ -30,6 +30,7 @@ def create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     adapter = _adapter.load() if get_debug_level() != DebugLevel.DETAIL else None
     if adapter is None:
         return ProcessGroupAnyccl(store, rank, size, timeout)
+    declare_devices()
     return native_backend(adapter, NAME, connect(store, rank, size, timeout))
 
 

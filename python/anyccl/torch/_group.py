@@ -36,7 +36,7 @@ class _Capabilities(NamedTuple):
         return False
 
 
-def usable_devices() -> list[str]:
+def declare_devices() -> list[str]:
     """Returns the types of device that the back end serves, and tells PyTorch of them.
 
     PyTorch moves some of its own tensors to any GPU that a back end lists. This is not looked up at registration,
@@ -64,7 +64,7 @@ class ProcessGroupAnyccl(GroupCalls, _ProcessGroup, metaclass=_IncludesNativeGro
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
         _ProcessGroup.__init__(self, rank, size)
         patch_pytorch()
-        self._devices = usable_devices()
+        self._devices = declare_devices()
         self._store = store
         self._name = self._description = ""
         self._left_in_batch = 0  # The calls still to come, in a batch whose end PyTorch will not announce.

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from anyccl import _native
 from anyccl._communicator import Communicator
@@ -14,9 +14,9 @@ class StoreChannel:
     """It does nothing without the adapter, or with another kind of store."""
 
     def __init__(self, store: Any) -> None:
-        while isinstance(store, dist.PrefixStore):
+        while isinstance(store, PrefixStore):
             store = store.underlying_store
-        adapter = _adapter.load() if isinstance(store, dist.TCPStore) else None
+        adapter = _adapter.load() if isinstance(store, TCPStore) else None
         self._native = None if adapter is None else adapter.StoreChannel(store.host, store.port)
 
     def give_to(self, comm: Communicator) -> None:

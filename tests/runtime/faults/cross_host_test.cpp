@@ -168,6 +168,21 @@ TEST_F(AcrossHosts, ALibrarysNetworkErrorGivesWayToTheNameOfTheDeadRank) {
       {3});
 }
 
+TEST_F(AcrossHosts, ALibrarysErrorForATruncatedMessageGivesWayToTheMismatch) {
+  if (platform_.is_real_gpu()) GTEST_SKIP() << "it needs the fake library";
+  run([&](Communicator& comm) {
+    await_reports();
+    const auto buffer = comm.alloc<float>(comm.rank() < 2 ? 8 : 1 << 20);
+    const Error error = error_of([&] {
+      comm.all_reduce(buffer);
+      setenv("FAKE_NCCL_FAIL", "ncclCommGetAsyncError:5", 1);
+      comm.wait();
+    });
+    EXPECT_THAT(error.status() != ANYCCL_OK ? error : error_when_it_comes(comm),
+                fails_with(ANYCCL_MISMATCH, {"count=8,", "count=1048576,"}));
+  });
+}
+
 TEST_F(AcrossHosts, AChannelThatHangsOrFailsHarmsNothingAndIsNamedInATimeout) {
   run_ranks(2, [&](int rank) {
     Communicator carrier;
