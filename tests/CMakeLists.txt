@@ -118,19 +118,20 @@ endif()
 # The thread sanitizer reports many races inside MPI's own code, so these tests do not run under it.
 if(TARGET anyccl_mpi AND ANYCCL_COMMAND AND NOT ANYCCL_SANITIZE STREQUAL "thread")
   find_package(MPI REQUIRED COMPONENTS C)
-  add_executable(mpi_tests runtime/mpi/faults_test.cpp runtime/mpi/isolation_test.cpp runtime/mpi/jobs_test.cpp
-    runtime/mpi/setup_faults_test.cpp runtime/mpi/soak_test.cpp)
+  add_executable(mpi_tests runtime/mpi/faults_test.cpp runtime/mpi/gpu_faults_test.cpp runtime/mpi/isolation_test.cpp
+    runtime/mpi/jobs_test.cpp runtime/mpi/setup_faults_test.cpp runtime/mpi/soak_test.cpp)
   add_subdirectory(runtime/mpi)
   target_link_libraries(mpi_tests PRIVATE anyccl_checker MPI::MPI_C GTest::gtest_main)
   target_compile_definitions(mpi_tests PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_compile_options(mpi_tests PRIVATE -O1)
   anyccl_compile_by_folder(mpi_tests)
   set(cases conformance-3,1,2 bits reduction-bits AdoptsTheCallersCommunicator fault-HostsDisagree fault-TheLinkIsCut
-    isolation setup-faults)
+    isolation setup-faults fault-DisagreeInACallThatTheLibraryFinishes GpuRanksOutliveTheProgramsMpi)
   if(NOT ANYCCL_SANITIZE)
     list(APPEND cases conformance-2,2 conformance-1,1,1,1,1 huge GpuRanksBootstrapThroughMpi fault-OneRankDisagrees
       fault-PartsDisagree fault-SendAndReceiveDisagree fault-OneRankAborts fault-OneRankIsKilled fault-OneRankIsLate
-      fault-OneRankIsLateAndOneKilled fault-OneRankExits first-module soak)
+      fault-OneRankIsLateAndOneKilled fault-OneRankExits first-module soak fault-RankZeroIsKilled
+      fault-RankZeroIsStopped GpuRanksSayThatMpiAllowsNoThreads)
   endif()
   foreach(case IN LISTS cases)
     add_test(NAME AcrossHosts.${case} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/across-hosts $<TARGET_FILE_DIR:mpi_tests> ${case})

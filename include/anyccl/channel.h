@@ -29,8 +29,8 @@ typedef struct anyccl_channel {
 
 /* Gives the communicator a channel, which those that are later split from it share. All ranks should give one
  * to the same store, soon after creation. It is ignored on CPUs, within one host, and if the communicator has a channel
- * already, as it has with a rendezvous folder. Once the channel itself has been found valid, its `release` is called in
- * any case. */
+ * already, as it has with a rendezvous folder or through MPI. Once the channel itself has been found valid, its
+ * `release` is called in any case. */
 ANYCCL_API anyccl_status anyccl_comm_set_channel(anyccl_comm* comm, const anyccl_channel* channel);
 
 #ifdef __cplusplus

@@ -55,9 +55,11 @@ add_library(anyccl_runtime OBJECT
   backends/hybrid/tune.cpp
   backends/mpi/creation.cpp
   backends/mpi/duplicate.cpp
+  backends/mpi/endpoint.cpp
   backends/mpi/find_duplicate.cpp
   backends/mpi/inbox.cpp
   backends/mpi/library.cpp
+  backends/mpi/mpi_channel.cpp
   backends/mpi/mpi_transport.cpp
   backends/multi_host/callers_transport.cpp
   backends/multi_host/fault_relay.cpp

@@ -219,6 +219,15 @@ LocalBootstrap bootstrap_among(const BootstrapPlan& plan, const std::vector<Peer
   return local_bootstrap(plan, node_key(id, plan.info.host), id, std::move(ranks));
 }
 
+// A rendezvous folder comes first, as the channel that the user has asked for.
+std::shared_ptr<cross_host::Channel> channel_through_mpi(const BootstrapPlan& plan, const NodeGroup& node,
+                                                         std::span<const PeerInfo> infos) {
+  const Config& config = *plan.config;
+  const bool is_needed =
+      config.base->capabilities.on_gpu && !node.has_all_ranks() && config.settings.rendezvous_dir.empty();
+  return is_needed && plan.through_mpi ? plan.through_mpi->channel(infos) : nullptr;
+}
+
 }  // namespace
 
 PeerInfo own_peer_info(const Config& config, int rank, int size) {
@@ -293,10 +302,13 @@ std::unique_ptr<Communicator> create_communicator(const BootstrapPlan& plan) {
     node = join_node_group(bootstrap);
     // MPI's barriers keep the ranks of one host from going on, or from succeeding, when those of another have failed.
     if (through_mpi != nullptr) through_mpi->barrier();
+    // Exit handlers run in reverse order, and the channel's must come after the one that writes the last report.
+    std::shared_ptr<cross_host::Channel> channel = channel_through_mpi(plan, *node, infos);
     communicator =
         finish_creation(create_backend(*plan.config, node, infos,
                                        through_mpi != nullptr ? through_mpi->transport() : plan.callers_transport),
                         plan.config);
+    communicator->set_channel(std::move(channel));
     if (through_mpi != nullptr) through_mpi->barrier();
   } catch (const std::exception&) {
     const Failure failure = current_failure();

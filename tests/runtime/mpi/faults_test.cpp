@@ -5,6 +5,7 @@
 
 #include "base/environment.hpp"
 #include "base/text.hpp"
+#include "runtime/mpi/expect_fault.hpp"
 #include "support/platform.hpp"
 #include "support/shell.hpp"
 
@@ -16,15 +17,11 @@ class AcrossHosts : public testing::Test {
   AcrossHosts() { EXPECT_STREQ(comm_.backend(), "mpi"); }
 
   void expect_fault(const std::function<void()>& calls, const testing::Matcher<const Error&>& expected) {
-    const auto after_all_have_joined = [&] {
+    expect_fault_and_stay(rank_, expected, [&] {
       // One host may leave this barrier and fail while a rank of the other is still inside, so it may throw too.
       comm_.barrier();
       calls();
-    };
-    EXPECT_THAT(error_of(after_all_have_joined), expected);
-    std::printf("rank %d %s\n", rank_, HasFailure() ? "failed" : "saw the right fault");
-    std::fflush(stdout);
-    std::this_thread::sleep_for(100s);
+    });
   }
 
   Communicator comm_;

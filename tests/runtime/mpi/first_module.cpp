@@ -15,6 +15,8 @@ extern "C" [[gnu::visibility("default")]] const Module* anyccl_mpi_module() {
     module.version = 1;
     module.cancel = nullptr;
     module.probe = nullptr;
+    module.allows_threads = nullptr;
+    module.before_finish = nullptr;
     return module;
   }();
   return &kFirst;

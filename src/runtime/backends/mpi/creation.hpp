@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/backends/mpi/mpi_channel.hpp"
 #include "runtime/backends/mpi/mpi_transport.hpp"
 #include "runtime/core/wait_policy.hpp"
 
@@ -32,6 +33,10 @@ class Creation {
   std::vector<PeerInfo> exchange(const PeerInfo& mine);
   // The transport of the new communicator.
   std::shared_ptr<multi_host::Transport> transport() const;
+  // Its channel between hosts, which is null if MPI's thread level rules one out. It takes the transport's place.
+  std::shared_ptr<cross_host::Channel> channel(std::span<const PeerInfo> infos) const {
+    return make_channel(context_, contexts_, infos);
+  }
   // Returns when all ranks have got this far.
   void barrier();
 

@@ -14,8 +14,6 @@ constexpr size_t kContextsKeptAfterFault = 8;
 constexpr size_t kContextsKept = 2;
 constexpr auto kLongestFlush = std::chrono::milliseconds(200);
 
-int tag_of(int context, Tag tag) { return context * static_cast<int>(Tag::count) + static_cast<int>(tag); }
-
 }  // namespace
 
 Duplicate::Duplicate(const Module& module, const void* original) : module_(module) {
@@ -59,7 +57,7 @@ int Duplicate::open_context() {
 void Duplicate::close_context(int context, bool faulted) noexcept try {
   ModuleLock::run_when_released([this, context, faulted] {
     const ModuleLock lock;
-    if (module_.is_finished()) return;
+    if (has_ended(module_)) return;
     inbox_->poll();
     closed_contexts_.push_back(context);
     for (const int each : closed_contexts_) discard_messages(each);

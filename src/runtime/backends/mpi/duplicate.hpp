@@ -18,6 +18,8 @@ using multi_host::Tag;
 // MPI copies a message of this size when it is sent. It may read a larger one only when the receiver asks for it.
 inline constexpr size_t kEagerBytes = 2048;
 
+inline int tag_of(int context, Tag tag) { return context * static_cast<int>(Tag::count) + static_cast<int>(tag); }
+
 // A private duplicate of an MPI communicator, on which any number of anyccl's communicators send their messages.
 //
 // Each rank of such a communicator takes a context, which is a range of tags, and tells its peers. A message carries a
@@ -43,6 +45,8 @@ class Duplicate {
   int rank() const { return rank_; }
   int size() const { return size_; }
   std::string mpi_name() const;
+  const Module& module() const { return module_; }
+  const Handle& comm() const { return comm_; }
 
   int open_context();
   // Messages that are left over in the context are discarded, now and for a while, which is longer after a fault.

@@ -28,6 +28,7 @@ struct Lifetime {
 
 std::atomic<bool> finalize_skipped = false;
 std::atomic<bool> wait_at_exit_limited = false;
+bool is_ending = false;
 
 struct DeferredAction {
   std::function<void()> action;
@@ -144,6 +145,10 @@ void prepare_exit_after(const Failure& fault) {
 }
 
 void skip_finalize() { finalize_skipped.store(true); }
+
+void mark_ending() { is_ending = true; }
+
+bool has_ended(const Module& module) { return is_ending || module.is_finished(); }
 
 ModuleLock::ModuleLock() {
   check_not_held();

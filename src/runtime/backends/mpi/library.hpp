@@ -29,6 +29,11 @@ void prepare_exit_after(const Failure& fault);
 // Call this if MPI may still write to memory of the program's, which is gone by the time the process exits.
 void skip_finalize();
 
+// Call this just before MPI is finalised, or the process exits. The caller of either function holds the ModuleLock.
+void mark_ending();
+// Whether it is too late to call MPI.
+bool has_ended(const Module& module);
+
 // This is held around every call to MPI, so that MPI_THREAD_SERIALIZED is enough. It also guards all that the
 // communicators of a process share. It throws in a signal handler that has interrupted a holder of the lock.
 class ModuleLock {

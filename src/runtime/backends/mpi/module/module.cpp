@@ -41,7 +41,7 @@ bool flag_of() {
 
 int start() {
   int provided = 0;
-  return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);
 }
 
 int duplicate(const void* original, Handle* comm, Handle* request) {
@@ -94,6 +94,23 @@ int probe(const Handle* comm, int tag, int* peer, int* bytes) {
   return MPI_Get_count(&status, MPI_BYTE, bytes);
 }
 
+bool allows_threads() {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  return level == MPI_THREAD_MULTIPLE;
+}
+
+// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+int before_finish(void (*action)()) {
+  const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* value, void* /*state*/) {
+    reinterpret_cast<void (*)()>(value)();
+    return MPI_SUCCESS;
+  };
+  int key = 0;
+  const int result = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr);
+  return result != MPI_SUCCESS ? result : MPI_Comm_set_attr(MPI_COMM_SELF, key, reinterpret_cast<void*>(action));
+}
+
 constexpr Module kModule = {
     .version = kModuleVersion,
     .name = name,
@@ -112,6 +129,8 @@ constexpr Module kModule = {
     .withdraw = withdraw,
     .cancel = [](Handle* request) { return MPI_Cancel(as_request(request)); },
     .probe = probe,
+    .allows_threads = allows_threads,
+    .before_finish = before_finish,
 };
 
 }  // namespace

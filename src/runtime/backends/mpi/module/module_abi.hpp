@@ -12,7 +12,7 @@ struct Handle {
 };
 
 // Users build modules of their own, so every version stays usable. A new version only adds functions at the end.
-inline constexpr uint32_t kModuleVersion = 2;
+inline constexpr uint32_t kModuleVersion = 3;
 inline constexpr int kAnyPeer = -1;
 
 // Calls return MPI's error code, 0 for success. Only `start` and `finish` block.
@@ -44,6 +44,13 @@ struct Module {
   int (*cancel)(Handle* request);
   // Looks for a message with that tag which no receive has matched. `peer` is kAnyPeer if there is none.
   int (*probe)(const Handle* comm, int tag, int* peer, int* bytes);
+
+  // A module of version 2 ends here.
+
+  // Whether MPI's thread level lets any thread call it at any time.
+  bool (*allows_threads)();
+  // Has MPI_Finalize call `action` first, while MPI still works.
+  int (*before_finish)(void (*action)());
 };
 
 }  // namespace anyccl::runtime::mpi
