@@ -1,4 +1,4 @@
-"""Makes the name "anyccl" known to torch.distributed whenever PyTorch is imported, and replaces Gloo if asked to.
+"""Makes the name "anyccl" known to torch.distributed whenever PyTorch is imported, and does the work of `anyccl exec`.
 
 This is a package of its own, so that a program that makes no such process group does not load anyccl.
 """
@@ -30,6 +30,10 @@ def register() -> None:
         return made
 
     dist.distributed_c10d._new_process_group_helper = new_group
+    if "libanyccl_preload" in os.environ.get("LD_PRELOAD", "") and not os.environ.get("ANYCCL_RENDEZVOUS_DIR"):
+        from anyccl_autoload import exec_channel
+
+        exec_channel.hook_if_under_exec()
 
 
 def _create_backend(*arguments: Any) -> Any:

@@ -47,6 +47,7 @@ foreach(soname IN ITEMS libnccl.so.2 librccl.so.1)
 endforeach()
 
 add_library(anyccl_preload MODULE preload/copy.cpp preload/elf_file.cpp preload/preload.cpp preload/search.cpp)
+target_include_directories(anyccl_preload PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(anyccl_preload PRIVATE anyccl_base)
 add_dependencies(anyccl_preload anyccl anyccl_drop_in_nccl anyccl_drop_in_rccl)
 anyccl_export_only(anyccl_preload preload/exports.map)

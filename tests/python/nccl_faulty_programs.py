@@ -86,6 +86,16 @@ def late_across_hosts():
     fault_across_hosts(None if RANK == 2 else SUM)
 
 
+def right_sums_across_hosts(seconds=1):
+    """It runs for long enough for the hosts to report."""
+    comm = connect()
+    for _ in range(4 * int(seconds)):
+        expect_sums(comm)
+        time.sleep(0.25)
+    comm.destroy()
+    print("right sums")
+
+
 def suspended_while_waiting():
     """The others wait in a call for rank 1, which comes only once the job has been resumed."""
     comm = connect()

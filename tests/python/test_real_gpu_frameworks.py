@@ -122,3 +122,18 @@ def test_pytorch_reports_a_fault_and_never_gives_its_result(tmp_path, fault, wor
     assert "used" not in result.stdout
     assert re.search(f"anyccl: .*{re.escape(words)}", result.stderr)
     assert re.search(f"Last error:\n.*{re.escape(words)}", result.stderr)
+
+
+@pytest.mark.parametrize("operator", ["SUM", "MAX"])
+def test_pytorchs_hosts_compare_their_calls_with_no_setting(tmp_path, operator):
+    two_hosts = 'import os\nos.environ["ANYCCL_HOST_ID"] = os.environ["RANK"]\ndel os.environ["ANYCCL_BACKEND"]'
+    steps = f"""
+        dist.all_reduce(data, dist.ReduceOp.{operator} if rank else dist.ReduceOp.SUM)
+        for _ in range(50):
+            dist.barrier()
+            time.sleep(0.1)
+        dist.destroy_process_group()
+    """
+    result = launch(tmp_path, script(two_hosts, TORCH, steps), True, check=operator == "SUM")
+    assert ("anyccl:" in result.stderr) == (operator == "MAX")
+    assert ("op=sum) but rank 1 called all_reduce(count=1001" in result.stderr) == (operator == "MAX")

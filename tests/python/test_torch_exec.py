@@ -1,11 +1,15 @@
-"""Programs that ask for Gloo, under `anyccl exec`."""
+"""PyTorch programs under `anyccl exec`."""
 
 import json
+import os
+import shlex
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
+from drop_in_jobs import Jobs
 from support import FULL, run, run_job
 
 HERE = Path(__file__).parent
@@ -89,3 +93,29 @@ def test_pytorchs_own_suite(tmp_path):
         # Some tests have deadlines of a fraction of a second, which a busy machine can miss.
         again, on_gloo = outcomes(EXEC, suspects), outcomes([], suspects)
         assert {name: text for name, text in again.items() if text != "passed" and on_gloo[name] == "passed"} == {}
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        ("mismatch_across_hosts", "op=sum) but rank 1 called all_reduce(count=1000, dtype=float32, op=max)"),
+        ("right_sums_across_hosts", "right sums"),
+    ],
+)
+def test_the_hosts_of_an_unchanged_program_compare_their_calls_through_its_store(tmp_path, program, words):
+    """The collectives go to the fake RCCL, since PyTorch's own NCCL needs a GPU."""
+    script = f"""
+        import os, sys
+        os.environ["ANYCCL_HOST_ID"] = "host-" + os.environ["RANK"]
+        from torch.distributed import destroy_process_group, init_process_group
+        init_process_group("gloo")
+        sys.path.append({str(HERE)!r})
+        import nccl_faulty_programs
+        nccl_faulty_programs.{program}()
+        destroy_process_group()
+        """
+    rank = shlex.join([sys.executable, "-c", textwrap.dedent(script)])
+    # The usual cache folder has the adapter already.
+    result = Jobs("hip", tmp_path).run(2, "sh", "-c", rank, ANYCCL_CACHE_DIR=os.environ["ANYCCL_CACHE_DIR"])
+    assert result.stdout.count(words) == 2
+    assert [line for line in result.stderr.splitlines() if words not in line] == []

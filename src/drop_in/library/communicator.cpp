@@ -8,6 +8,7 @@
 #include "base/hash.hpp"
 #include "base/text.hpp"
 #include "drop_in/library/report.hpp"
+#include "drop_in/offered_channel.hpp"
 
 namespace anyccl::drop_in {
 namespace {
@@ -69,6 +70,7 @@ Communicator::Communicator(Identity identity, RollCall& roll_call, const std::at
                     : runtime().comm_attach_on_host(&options, max_blocks, local.data(), local.size(), &attached_);
   if (status != ANYCCL_OK) throw std::runtime_error(runtime().last_error());
   roll_call_ = nullptr;
+  if (const std::optional<anyccl_channel> channel = offered_channel()) runtime().comm_set_channel(attached_, &*channel);
   // If a fault has come first, nothing is queued yet, and the first call will return it.
   runtime().comm_set_fault_handler(attached_, FaultGuard::handle, guard_.get());
 }

@@ -9,6 +9,7 @@
 #include "base/environment.hpp"
 #include "base/hash.hpp"
 #include "base/threads.hpp"
+#include "drop_in/offered_channel.hpp"
 
 namespace anyccl::drop_in {
 
@@ -55,7 +56,7 @@ int ask_library(int (*query)(void*, int*), void* handle) {
 void check_that_hosts_can_attach() {
   const std::string absence =
       "some of its ranks are on other hosts, or are not under `anyccl exec` with the same settings";
-  if (!base::environment("ANYCCL_RENDEZVOUS_DIR"))
+  if (!base::environment("ANYCCL_RENDEZVOUS_DIR") && !offered_channel())
     throw std::runtime_error(absence +
                              "; to have several hosts checked, set ANYCCL_RENDEZVOUS_DIR to a folder that all see");
   if (base::environment("NCCL_COMM_ID"))

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "anyccl/arrivals.h"
+#include "anyccl/channel.h"
 #include "anyccl/intercept.h"
 #include "drop_in/library/nccl_abi.hpp"
 
@@ -49,7 +50,8 @@ std::string unwrapped_library();
 // clang-format off
 #define ANYCCL_RUNTIME_CALLS(X) \
   X(comm_arrivals) X(comm_attach) X(comm_attach_on_host) X(comm_backend) X(comm_destroy) X(comm_finish) \
-  X(comm_known_fault) X(comm_set_fault_handler) X(comm_status) X(comm_stop) X(intercept) X(last_error)
+  X(comm_known_fault) X(comm_set_channel) X(comm_set_fault_handler) X(comm_status) X(comm_stop) X(intercept) \
+  X(last_error)
 // clang-format on
 
 struct Runtime {

@@ -18,6 +18,7 @@
 #include "base/environment.hpp"
 #include "base/error.hpp"
 #include "base/scope_exit.hpp"
+#include "drop_in/offered_channel.hpp"
 #include "drop_in/preload/copy.hpp"
 #include "drop_in/say.hpp"
 
@@ -122,6 +123,10 @@ std::optional<std::string> drop_in_for(const NeededLibrary& needed) {
 
 }  // namespace
 }  // namespace anyccl::drop_in
+
+extern "C" {
+[[gnu::visibility("default")]] anyccl::drop_in::OfferedChannel anyccl_exec_channel = nullptr;
+}
 
 // NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier,
 // readability-inconsistent-declaration-parameter-name) The real dlopen searches the run paths of whoever calls it, so

@@ -262,9 +262,9 @@ PYBIND11_MODULE(anyccl_adapter, module) {
   module.attr("SUCCEEDED") = succeeded();
 
   py::class_<StoreChannel, std::shared_ptr<StoreChannel>>(module, "StoreChannel")
-      .def(py::init<std::string, uint16_t>())
+      .def(py::init<std::string, uint16_t, int>())
       .def("close", &StoreChannel::close)
-      // The bytes of an anyccl_channel, which must be given to exactly one communicator.
+      // The bytes of an anyccl_channel, whose `release` may be called once.
       .def("functions", [](StoreChannel& self) {
         const anyccl_channel channel = self.functions();
         return py::bytes(reinterpret_cast<const char*>(&channel), sizeof channel);
