@@ -3,6 +3,7 @@
 
 #include <random>
 #include <set>
+#include <thread>
 
 #include "runtime/cross_host/job_arrivals.hpp"
 
@@ -16,6 +17,7 @@ struct SimulatedSteps {
   double noise = 0.03;
   double hiccups = 0;  // The chance that a rank takes twice as long in a step.
   int slow_rank = -1;
+  int slow_twin = -1;
 
   // Each step has 100 ms of work on every rank, and then an all-reduce that ends at nearly the same time on all.
   LateRanks run(uint64_t seed) const {
@@ -27,7 +29,7 @@ struct SimulatedSteps {
     for (int step = 1; step <= steps; ++step) {
       std::array<double, 8> arrives{};
       for (int rank = 0; rank < 8; ++rank) {
-        const double factor = (rank == slow_rank ? 1.05 : 1) * (has_hiccup(random) ? 2 : 1);
+        const double factor = (rank == slow_rank || rank == slow_twin ? 1.05 : 1) * (has_hiccup(random) ? 2 : 1);
         arrives[static_cast<size_t>(rank)] = now + 1e8 * factor * (1 + noise * normal(random));
       }
       now = std::ranges::max(arrives) + 2e6;
@@ -73,13 +75,18 @@ TEST(Arrivals, ARankThatIsFivePercentSlowerIsFound) {
   }
 }
 
+TEST(Arrivals, RanksThatAreLateTogetherAreFound) {
+  const LateRanks late = SimulatedSteps{.noise = 0.001, .slow_rank = 5, .slow_twin = 6}.run(0);
+  EXPECT_THAT(describe(late), testing::StartsWith("ranks 5, 6 are slow: "));
+}
+
 TEST(Arrivals, NobodyIsBlamedForNoiseOrHiccups) {
   for (const SimulatedSteps& job :
        {SimulatedSteps{}, {.noise = 0.3}, {.hiccups = 0.01}, {.steps = 20, .hiccups = 0.05}})
     EXPECT_LT(job.blame().second, 0.05);
 }
 
-TEST(Arrivals, TheCostIsTheTimeThatTheJobWouldSave) {
+TEST(Arrivals, TheCostIsTheTimeThatTheOthersWait) {
   const LateRanks late = SimulatedSteps{.noise = 0, .slow_rank = 2}.run(0);
   // A step takes 107 ms, of which the slow rank adds 5.
   EXPECT_THAT(describe(late), testing::ContainsRegex(
@@ -87,7 +94,7 @@ TEST(Arrivals, TheCostIsTheTimeThatTheJobWouldSave) {
   EXPECT_EQ(describe(SimulatedSteps{.steps = 10}.run(0)), "");
 }
 
-TEST(Arrivals, FrequentCallsAreSampledRarelyAndAtEveryPlaceInAStep) {
+TEST(Arrivals, SamplingFollowsTheRateOfCallsAndCoversEveryPlaceInAStep) {
   const auto record = std::make_unique<runtime::TimingRecord>();
   std::set<uint64_t> places;
   size_t samples = 0;
@@ -98,6 +105,14 @@ TEST(Arrivals, FrequentCallsAreSampledRarelyAndAtEveryPlaceInAStep) {
   }
   EXPECT_LT(samples, 1000);
   EXPECT_EQ(places.size(), 8);
+
+  // The program then slows down to a few hundred calls a second at most.
+  uint64_t level = UINT64_MAX;
+  for (uint64_t sequence = 1'000'001; sequence < 1'002'500 && level > 6; ++sequence) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    if (record->samples(sequence)) level = record->begin(sequence).level;
+  }
+  EXPECT_LE(level, 6);
 }
 
 }  // namespace

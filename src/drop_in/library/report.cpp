@@ -151,7 +151,9 @@ class Counts {
     };
     std::atexit(kNoteAndFlush);
     base::start_background_thread("anyccl-report", [kNoteAndFlush] {
-      for (;; kNoteAndFlush()) std::this_thread::sleep_for(kFlushEvery);
+      // Working out the arrivals holds up the program's calls for a moment, so it is done less often.
+      for (unsigned round = 1;; round++ % 10 == 0 ? kNoteAndFlush() : flush_report())
+        std::this_thread::sleep_for(kFlushEvery);
     });
   }
 

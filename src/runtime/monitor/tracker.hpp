@@ -85,7 +85,7 @@ class Tracker {
 
   Gpu* gpu_;
   CallRecord& calls_;
-  const TimingRecord& timings_;
+  TimingRecord& timings_;
   std::optional<CallTimer> timer_;
   std::optional<ReplayMarks> replay_marks_;
   std::atomic<bool> marks_replays_ = true;

@@ -24,7 +24,7 @@ uint32_t per_million(double share) { return static_cast<uint32_t>(std::min(share
 }  // namespace
 
 Arrival Arrival::of(int rank, const Timing& timing) {
-  return {timing.sequence, timing.level, timing.called_at_ns, timing.duration_ns, UINT64_MAX, rank, 1};
+  return {timing.sequence, timing.level, timing.called_at_ns, timing.duration_ns, timing.duration_ns, rank, 1};
 }
 
 void Arrival::merge(const Arrival& other) {
@@ -34,7 +34,7 @@ void Arrival::merge(const Arrival& other) {
   }
   level = std::max(level, other.level);
   ranks += other.ranks;
-  next_shortest_ns = std::min({next_shortest_ns, other.next_shortest_ns, std::max(shortest_ns, other.shortest_ns)});
+  total_ns += other.total_ns;
   if (other.shortest_ns < shortest_ns) last_rank = other.last_rank;
   shortest_ns = std::min(shortest_ns, other.shortest_ns);
 }
@@ -42,7 +42,6 @@ void Arrival::merge(const Arrival& other) {
 LateRanks find_late_ranks(std::span<const Arrival> arrivals, size_t size) {
   LateRanks late{.samples = static_cast<uint32_t>(arrivals.size())};
   if (arrivals.size() < kLeastSamples || size < 2) return late;
-  const auto span_ns = static_cast<double>(arrivals.back().called_at_ns - arrivals.front().called_at_ns);
   struct Totals {
     double calls = 0;
     double margins = 0;
@@ -50,30 +49,39 @@ LateRanks find_late_ranks(std::span<const Arrival> arrivals, size_t size) {
   std::map<int32_t, Totals> by_rank;
   Totals all;
   double squared_margins = 0;
+  double in_calls_ns = 0;
   // The first call's delay came before the span.
   for (const Arrival& arrival : arrivals.subspan(1)) {
     const double calls = std::exp2(static_cast<double>(arrival.level));
-    const double margins = calls * static_cast<double>(arrival.next_shortest_ns - arrival.shortest_ns);
+    const double others_ns =
+        static_cast<double>(arrival.total_ns - arrival.shortest_ns) / static_cast<double>(size - 1);
+    const double margins = calls * (others_ns - static_cast<double>(arrival.shortest_ns));
+    in_calls_ns += calls * others_ns;
     for (Totals* totals : {&all, &by_rank[arrival.last_rank]}) {
       totals->calls += calls;
       totals->margins += margins;
     }
     squared_margins += margins * margins;
   }
-  if (span_ns <= 0 || all.margins == 0) return late;
+  if (all.margins <= 0) return late;
+  // A program may queue its calls much faster than the GPU runs them.
+  const double span_ns =
+      std::max(in_calls_ns, static_cast<double>(arrivals.back().called_at_ns - arrivals.front().called_at_ns));
 
   std::vector<std::pair<int32_t, Totals>> ranks(by_rank.begin(), by_rank.end());
   std::ranges::stable_sort(ranks, std::greater(), [](const auto& entry) { return entry.second.margins; });
   const double effective_samples = all.margins * all.margins / squared_margins;
   const double fair = 1 / static_cast<double>(size);
+  const auto is_unlikely = [&](const Totals& totals) {
+    const double share = totals.margins / all.margins;
+    return share > fair && effective_samples * divergence(share, fair) > -std::log(kFalseAlarms * fair);
+  };
+  double joint_cost = 0;
+  for (const auto& [rank, totals] : ranks) joint_cost += is_unlikely(totals) ? totals.margins / span_ns : 0;
   for (; late.count < std::min(ranks.size(), late.entries.size()); ++late.count) {
     const auto& [rank, totals] = ranks[late.count];
-    const double share = totals.margins / all.margins;
-    const double cost = totals.margins / span_ns;
-    const bool is_unlikely =
-        share > fair && effective_samples * divergence(share, fair) > -std::log(kFalseAlarms * fair);
-    late.entries[late.count] = {rank, is_unlikely && cost >= kLeastCost ? 1U : 0U,
-                                per_million(totals.calls / all.calls), per_million(cost)};
+    late.entries[late.count] = {rank, is_unlikely(totals) && joint_cost >= kLeastCost ? 1U : 0U,
+                                per_million(totals.calls / all.calls), per_million(totals.margins / span_ns)};
   }
   return late;
 }

@@ -1,13 +1,14 @@
 // Finds the ranks that arrive last at collectives, and what that costs the job.
 //
 // All ranks finish a call such as an all-reduce at about the same moment. So the one that spent the least time in it
-// came last, and no two clocks have to be compared. Had it come with the one before it, the call would have ended
-// sooner by the difference of their times. That margin is the delay which the rank has caused, and its cost is the sum
-// of its margins over the time that the calls span.
+// came last, and no two clocks have to be compared. The margin of a call is how much longer the other ranks spent in it
+// on average, which is how long they waited. A rank's cost is the sum of the margins of the calls at which it came
+// last, over the time that all calls span. The gap to the next-to-last rank would not do, because the ranks of a slow
+// host come late together.
 //
-// Some rank is always last, so a rank is called slow only if its cost matters, and if chance is unlikely to have given
-// it so large a share of all margins. The test is Chernoff's bound for a proportion. A few large margins count as few
-// samples in it, so one hiccup blames nobody.
+// Some rank is always last, so a rank is called slow only if chance is unlikely to have given it so large a share of
+// all margins, and if such ranks together cost enough to matter. The test is Chernoff's bound for a proportion. A few
+// large margins count as few samples in it, so one hiccup blames nobody.
 #pragma once
 
 #include <array>
@@ -25,7 +26,7 @@ struct Arrival {
   uint64_t level = 0;
   int64_t called_at_ns = 0;  // By the clock of the first rank that was merged.
   uint64_t shortest_ns = UINT64_MAX;
-  uint64_t next_shortest_ns = UINT64_MAX;
+  uint64_t total_ns = 0;
   int32_t last_rank = 0;
   uint32_t ranks = 0;
 
@@ -39,7 +40,7 @@ struct LateRanks {
     int32_t rank;
     uint32_t is_slow;
     uint32_t last_per_million;  // How many calls it was the last to arrive at.
-    uint32_t cost_per_million;  // How much of the time the job has lost to it.
+    uint32_t cost_per_million;  // How much of their time the other ranks have waited in those calls.
   };
   uint32_t samples = 0;
   uint32_t count = 0;

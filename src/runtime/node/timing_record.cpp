@@ -1,6 +1,7 @@
 #include "runtime/node/timing_record.hpp"
 
 #include <bit>
+#include <cmath>
 
 namespace anyccl::runtime {
 
@@ -11,12 +12,26 @@ Timing TimingRecord::begin(uint64_t sequence) {
   constexpr uint64_t kBatch = 16;
   const base::Clock::time_point now = base::Clock::now();
   const Timing timing{sequence, static_cast<uint64_t>(std::popcount(mask_)), now.time_since_epoch() / 1ns};
-  const base::Clock::duration batch_time = now - batch_began_at_;
-  const bool ends_batch = ++begun_ % kBatch == 0;
-  if (batch_time > 2s) mask_ <<= 1;
-  if (ends_batch && batch_time < 500ms && begun_ >= kUnlimited) mask_ = ~(~mask_ >> 1);
-  if (ends_batch || batch_time > 2s) batch_began_at_ = now;
+  ++begun_;
+  lower_level_if_slow(sequence, now);
+  if (++in_batch_ < kBatch) return timing;
+  if (now - batch_began_at_ < 500ms && begun_ >= kUnlimited) mask_ = ~(~mask_ >> 1);
+  start_batch(sequence, now);
   return timing;
+}
+
+void TimingRecord::lower_level_if_slow(uint64_t sequence, base::Clock::time_point now) {
+  constexpr double kLeastPerSecond = 8;
+  if (now - batch_began_at_ <= std::chrono::seconds(2)) return;
+  const double per_second = static_cast<double>(sequence - batch_began_with_) / base::to_seconds(now - batch_began_at_);
+  while (mask_ != 0 && per_second < std::ldexp(kLeastPerSecond, std::popcount(mask_))) mask_ <<= 1;
+  start_batch(sequence, now);
+}
+
+void TimingRecord::start_batch(uint64_t sequence, base::Clock::time_point now) {
+  in_batch_ = 0;
+  batch_began_with_ = sequence;
+  batch_began_at_ = now;
 }
 
 void TimingRecord::add(const Timing& timing) {

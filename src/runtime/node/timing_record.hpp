@@ -31,7 +31,13 @@ class TimingRecord {
     if (traits(call.kind).rooted || is_point_to_point(call.kind) || call.uneven != nullptr) return false;
     return call.count != 0 || call.kind == ANYCCL_BARRIER;
   }
-  bool samples(uint64_t sequence) const { return (sequence * 0x9e3779b97f4a7c15 & mask_) == 0; }
+  // The calling thread asks this of each collective. After a burst of calls, a high level would leave the next sample
+  // far off, so the rate is also looked at now and then.
+  bool samples(uint64_t sequence) {
+    if (sequence % 64 == 0) [[unlikely]]
+      lower_level_if_slow(sequence, base::Clock::now());
+    return (sequence * 0x9e3779b97f4a7c15 & mask_) == 0;
+  }
 
   // The thread that makes a sampled call begins its timing. One thread at a time adds the finished ones, in order.
   Timing begin(uint64_t sequence);
@@ -41,8 +47,13 @@ class TimingRecord {
   std::vector<Timing> recent() const;
 
  private:
+  void lower_level_if_slow(uint64_t sequence, base::Clock::time_point now);
+  void start_batch(uint64_t sequence, base::Clock::time_point now);
+
   uint64_t mask_;
   uint64_t begun_;
+  uint64_t in_batch_;
+  uint64_t batch_began_with_;
   base::Clock::time_point batch_began_at_;
   std::atomic<uint64_t> added_;
   std::array<Seqlock<Timing>, kKept> timings_;
