@@ -55,6 +55,7 @@ TEST_F(OrderedOnTwoHosts, ARankThatAsksForTheLibraryOrCannotStartMakesAllRefuse)
   for (const bool asks : {true, false}) {
     run_ranks(2, [&](int rank) {
       Options options = options_for(rank);
+      options.deterministic = rank == 0 ? 1 : 0;
       if (rank == 1 && asks) options.backend = "vendor";
       if (rank == 1 && !asks) setenv("ANYCCL_ORDERED_TUNING", "stage=1", 1);
       Communicator comm(options);

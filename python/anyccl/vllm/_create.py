@@ -51,7 +51,7 @@ def _reason_to_decline(kind: str, cpu_group: dist.ProcessGroup, device: torch.de
     if kind == "eplb":
         return "the balancer of experts never calls the group's collectives"
     if envs.VLLM_BATCH_INVARIANT and device.type == "cuda" and cpu_group.size() > _MOST_DIRECT_RANKS:
-        return f"anyccl gives fixed bits on at most {_MOST_DIRECT_RANKS} GPUs"
+        return f"the plug-in gives fixed bits on at most {_MOST_DIRECT_RANKS} GPUs"
     hosts = [None] * cpu_group.size()
     dist.all_gather_object(hosts, anyccl.host_id(), cpu_group)
     return "its ranks are on several hosts" if len(set(hosts)) > 1 else None

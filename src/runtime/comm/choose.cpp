@@ -7,6 +7,7 @@
 #include "runtime/backends/direct/direct_backend.hpp"
 #include "runtime/backends/direct/link_check.hpp"
 #include "runtime/backends/hybrid/tune.hpp"
+#include "runtime/backends/vendor/vendor_backend.hpp"
 #include "runtime/core/log.hpp"
 #include "runtime/gpu/links.hpp"
 
@@ -166,6 +167,7 @@ WrapperChoice choose_ordered(const CreateArguments& arguments) {
   Demands demands = host_decides ? demands_of(*arguments.node) : Demands();
   for (const PeerInfo& info : arguments.all_ranks) demands.add(info);
   if (!demands.deterministic) return {};
+  vendor::demand_fixed_bits(*arguments.base);
   if (demands.vendor) {
     dynamic_cast<QueuedBackend&>(*arguments.base).set_why_alone("a rank asks for the vendor back end");
     return {};
