@@ -2,7 +2,8 @@
 
 The ranks share one GPU, and so need MPS, which scripts/with-mps starts. NCCL takes each rank for a host of its own, and
 moves all data over sockets on loopback. anyccl and plain NCCL take turns in the same processes. NCCL reads its pins
-once for a process, so the pinned one runs afterwards, in others.
+once for a process, so the pinned one runs afterwards, in others. The calls take averages, because sums in place would
+overflow when they are repeated.
 """
 
 import argparse
@@ -24,15 +25,33 @@ ROUNDS = 7
 Times = dict[tuple[str, int], dict[str, float]]
 
 
-def calls_of_nccl(data: torch.Tensor, part: torch.Tensor) -> dict[str, Callable[[], object]]:
+Calls = dict[str, Callable[[], object]]
+
+
+def calls_of_nccl(data: torch.Tensor, part: torch.Tensor) -> Calls:
     return {
-        "all_reduce": partial(dist.all_reduce, data),
-        "reduce_scatter": partial(dist.reduce_scatter_tensor, part, data),
+        "all_reduce": partial(dist.all_reduce, data, dist.ReduceOp.AVG),
+        "reduce_scatter": partial(dist.reduce_scatter_tensor, part, data, dist.ReduceOp.AVG),
     }
 
 
-def calls_of(comm: anyccl.Communicator, data: torch.Tensor, part: torch.Tensor) -> dict[str, Callable[[], object]]:
-    return {"all_reduce": partial(comm.all_reduce, data), "reduce_scatter": partial(comm.reduce_scatter, data, part)}
+def calls_of(comm: anyccl.Communicator, data: torch.Tensor, part: torch.Tensor) -> Calls:
+    return {
+        "all_reduce": partial(comm.all_reduce, data, "avg"),
+        "reduce_scatter": partial(comm.reduce_scatter, data, part, "avg"),
+    }
+
+
+def check(host: anyccl.Communicator, name: str, calls: Calls, data: torch.Tensor, part: torch.Tensor) -> None:
+    """Runs each call on new random data. anyccl must give the bits of the CPUs, and NCCL nearly those."""
+    given = torch.randn(data.shape).to(data.dtype)
+    expected = host.all_reduce(given.clone(), "avg")
+    tolerance = 0.0 if name.startswith("anyccl") else 0.05
+    for collective, call in calls.items():
+        data.copy_(given)
+        call()
+        got, wanted = (data, expected) if collective == "all_reduce" else (part, expected.chunk(host.size)[host.rank])
+        torch.testing.assert_close(got.cpu(), wanted, rtol=tolerance, atol=tolerance, msg=f"{name}: wrong {collective}")
 
 
 def connect(tuning: str) -> anyccl.Communicator:
@@ -49,16 +68,15 @@ def measure(host: anyccl.Communicator, sizes: list[int], tunings: list[str], pin
     comms = {f"anyccl {tuning}".strip(): connect(tuning) for tuning in tunings}
     times: Times = {}
     for size in sizes:
-        # Sums in place would overflow when they are repeated, so these are zeros.
-        part = torch.zeros(size // 2 // host.size, dtype=torch.bfloat16, device="cuda")
-        data = part.repeat(host.size)
+        data = torch.empty(size // 2, dtype=torch.bfloat16, device="cuda")
+        part = torch.empty_like(data.chunk(host.size)[0])
         ways = {"pinned NCCL" if pins else "NCCL": calls_of_nccl(data, part)}
         ways |= {name: calls_of(comm, data, part) for name, comm in comms.items()}
+        # This also makes the library connect the ranks, and leaves random data in the buffers.
+        for name, way in ways.items():
+            check(host, name, way, data, part)
         for collective in COLLECTIVES:
             calls = [way[collective] for way in ways.values()]
-            for call in calls:
-                call()  # The library connects the ranks in a first call.
-                torch.cuda.synchronize()
             rounds = interleave.race(host, calls, ROUNDS, finish=torch.cuda.synchronize)
             times[collective, size] = dict(zip(ways, map(statistics.median, rounds), strict=True))
     for comm in comms.values():
@@ -70,7 +88,7 @@ def measure(host: anyccl.Communicator, sizes: list[int], tunings: list[str], pin
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--mebibytes", type=int, nargs="+", default=[1, 4, 16, 128])
+    parser.add_argument("--mebibytes", type=int, nargs="+", default=[1, 4, 16, 64])
     parser.add_argument("--tuning", nargs="+", default=[], help="values of ANYCCL_ORDERED_TUNING to time as well")
     given = parser.parse_args()
     sizes = [count << 20 for count in given.mebibytes]
