@@ -1,6 +1,7 @@
 """The faults of unchanged programs under `anyccl exec`."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -171,6 +172,20 @@ def test_hosts_compare_their_calls_through_a_folder(jobs, program, words):
     result = jobs.run(3, "sh", "-c", script, flags=["--timeout", 6], ANYCCL_RENDEZVOUS_DIR=str(jobs.folder / "shared"))
     assert result.stdout.count(words) == 3
     assert "unchecked" not in result.stderr
+
+
+@on_nvidia
+@pytest.mark.parametrize(
+    ("folder", "words"),
+    [("own-$RANK", "for 1 of 2 ranks: their hosts have never written to the folder"), ("report/below", "until the")],
+    ids=["not shared", "not writable"],
+)
+def test_a_folder_that_is_no_channel_is_pointed_out(jobs, folder, words):
+    program = shlex.join(map(str, [*jobs.programs, "right_sums_across_hosts", 12]))
+    script = f"ANYCCL_HOST_ID=$RANK ANYCCL_RENDEZVOUS_DIR={jobs.folder}/{folder} exec {program}"
+    result = jobs.run(2, "sh", "-c", script)
+    assert result.stdout.count("right sums") == 2
+    assert re.search(f"calls on different hosts are not compared.*{words}", result.stderr)
 
 
 @on_nvidia

@@ -27,11 +27,14 @@ class SimulatedJob : public testing::TestWithParam<int> {
   }
 };
 
+// These wait a simulated minute for a verdict that must not come, which takes too long with a thousand hosts.
+class LongSimulatedJob : public SimulatedJob {};
+
 TEST_P(SimulatedJob, AHealthyOneLoadsTheChannelLinearly) {
   SimulatedHosts job(GetParam(), 0);
   const SimulatedHosts::Load load = job.run_healthy_period();
-  EXPECT_LE(load.operations, 4 * hosts() + 1);
-  EXPECT_LE(load.bytes, 2500 * hosts());
+  EXPECT_LE(load.operations, 4 * hosts() + hosts() / 32 + 2);
+  EXPECT_LE(load.bytes, 2800 * hosts());
   EXPECT_FALSE(job.hosts.back().verdict);
   std::printf("%zu hosts: %zu operations and %zu bytes in a period\n", hosts(), load.operations, load.bytes);
 }
@@ -68,7 +71,7 @@ TEST_P(SimulatedJob, ASilentHostIsNamedWithinThirtySeconds) {
   });
 }
 
-TEST_P(SimulatedJob, OneWhoseChannelFailsOnAHostGoesOnEvenWhileARankIsLate) {
+TEST_P(LongSimulatedJob, OneWhoseChannelFailsOnAHostGoesOnEvenWhileARankIsLate) {
   for_each_case([&](SimulatedHosts& job, SimulatedHosts::Host& host) {
     host.has_broken_channel = true;
     EXPECT_EQ(job.seconds_to_verdict([&] { return job.run_healthy_period(); }), std::nullopt);
@@ -85,7 +88,54 @@ TEST_P(SimulatedJob, OneWhoseChannelFailsOnAHostGoesOnEvenWhileARankIsLate) {
   });
 }
 
+TEST_P(LongSimulatedJob, AHostThatHasWorkedWithoutItsChannelMayBeLate) {
+  for_each_case([&](SimulatedHosts& job, SimulatedHosts::Host& host) {
+    host.has_broken_channel = true;
+    for (int period = 0; period < 24; ++period) job.run_healthy_period();
+    job.call_on_all(false);
+    EXPECT_EQ(job.seconds_to_verdict(), std::nullopt);
+  });
+}
+
+TEST_P(LongSimulatedJob, ADeadRankThatNobodyNeedsIsNoFault) {
+  for_each_case([&](SimulatedHosts& job, SimulatedHosts::Host& host) {
+    // It has exited so soon after its last call that nothing has seen the call finish.
+    runtime::cross_host::RankReport& dead = host.report.ranks[3];
+    dead.state = RankState::dead;
+    --dead.finished;
+    ++job.hosts[0].report.ranks[0].last.number;
+    job.hosts[0].report.awaited = {1};
+    EXPECT_EQ(job.seconds_to_verdict(), std::nullopt);
+  });
+}
+
+TEST_P(SimulatedJob, AMismatchBeforeAHostsFirstReportIsNamed) {
+  SimulatedHosts job(GetParam(), 0, 0);
+  for (SimulatedHosts::Host& host : job.hosts) host.call(&host == &job.hosts.back() ? 7 : 8, true);
+  job.hosts.back().has_broken_channel = true;
+  for (int period = 0; period < 4; ++period) job.run_healthy_period();
+  job.hosts.back().has_broken_channel = false;
+  EXPECT_THAT(job.seconds_to_verdict(), testing::Optional(testing::Le(3)));
+  expect_verdict(job, ANYCCL_MISMATCH, {"count=7,", "count=8,"});
+}
+
+TEST_P(SimulatedJob, TheJudgeCountsTheRanksThatHaveNeverReported) {
+  SimulatedHosts job(GetParam(), 0, 0);
+  job.hosts.back().has_broken_channel = true;
+  for (int period = 1; period <= 20; ++period) {
+    EXPECT_EQ(job.hosts[0].unheard_ranks, 0);
+    job.run_healthy_period();
+  }
+  EXPECT_EQ(job.hosts[0].unheard_ranks, SimulatedHosts::kRanksPerHost);
+}
+
+TEST(SimulatedJudge, ThatTakesTenSecondsToReadTheReportsGetsNoRivals) {
+  SimulatedHosts job(1000, 0);
+  EXPECT_LE(job.run_period_with_slow_judge(50).operations, (20 * 3 + 2) * job.hosts.size());
+}
+
 INSTANTIATE_TEST_SUITE_P(, SimulatedJob, testing::Values(2, 10, 1000), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, LongSimulatedJob, testing::Values(2, 10, 70), testing::PrintToStringParamName());
 
 TEST(HostMessages, ThatAreCutOrOfAnotherKindAreIgnored) {
   using namespace runtime::cross_host;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <random>
+#include <ranges>
 
 #include "runtime/cross_host/reporter.hpp"
 
@@ -22,7 +23,8 @@ class SimulatedHosts {
 
   class Host final : public runtime::cross_host::Channel {
    public:
-    Host(SimulatedHosts& job, int index, int size) : job_(job), reporter_(*this, 1, size, log_) {
+    Host(SimulatedHosts& job, int index, int size)
+        : job_(job), reporter_(*this, 1, size, std::chrono::seconds(20), log_) {
       report.name = base::concat("host-", index);
       for (int rank = index * kRanksPerHost; rank < (index + 1) * kRanksPerHost; ++rank)
         report.ranks.push_back({.rank = rank, .job_rank = rank, .pid = 100 + rank});
@@ -35,7 +37,7 @@ class SimulatedHosts {
       log_.catch_up(*record_, report.id());
       for (runtime::cross_host::RankReport& rank : report.ranks) {
         if (rank.state != runtime::cross_host::RankState::running || rank.rank == late_rank) continue;
-        rank.collectives = number;
+        rank.collectives = rank.last_collective = number;
         rank.last = {.number = number, .signature = signature};
         if (finishes) rank.finished = number;
       }
@@ -47,6 +49,8 @@ class SimulatedHosts {
     bool has_broken_channel = false;
     std::optional<runtime::Failure> verdict;
     std::optional<runtime::Failure> holdup;
+    size_t unheard_ranks = 0;
+    std::function<void()> before_reading;  // Other hosts may take their steps in this, while a read is slow.
 
     std::string name() const override { return "memory"; }
     void put(const std::string& key, const std::string& value) override {
@@ -54,6 +58,7 @@ class SimulatedHosts {
       job_.values_[key] = value;
     }
     std::optional<std::string> get(const std::string& key) override {
+      if (before_reading) before_reading();
       const auto found = job_.values_.find(key);
       count(found != job_.values_.end() ? found->second.size() : 0);
       return found != job_.values_.end() ? std::optional(found->second) : std::nullopt;
@@ -80,6 +85,7 @@ class SimulatedHosts {
         auto news = reporter_.step(report, kReportPeriod);
         verdict = std::move(news.verdict);
         holdup = std::move(news.holdup);
+        unheard_ranks = news.unheard_ranks;
       } catch (const std::runtime_error&) {
         holdup.reset();
       }
@@ -92,11 +98,11 @@ class SimulatedHosts {
   };
 
   // The seed gives each host its place within a period. The job is healthy for a few periods first.
-  SimulatedHosts(int count, uint64_t seed) {
+  SimulatedHosts(int count, uint64_t seed, int healthy_periods = 4) {
     for (int index = 0; index < count; ++index)
       order_.push_back(&hosts.emplace_back(*this, index, count * kRanksPerHost));
     std::ranges::shuffle(order_, std::mt19937_64(seed));
-    for (int period = 0; period < 4; ++period) run_healthy_period();
+    for (int period = 0; period < healthy_periods; ++period) run_healthy_period();
   }
 
   void call_on_all(bool finishes) {
@@ -106,6 +112,18 @@ class SimulatedHosts {
   Load run_period() {
     load_ = {};
     for (Host* host : order_) host->step();
+    return load_;
+  }
+  // Host 0 takes one step, during which a period passes for the others after each `reads` of its reads.
+  Load run_period_with_slow_judge(size_t reads) {
+    size_t count = 0;
+    hosts[0].before_reading = [&] {
+      if (++count % reads != 0) return;
+      for (Host& host : hosts | std::views::drop(1)) host.step();
+    };
+    load_ = {};
+    hosts[0].step();
+    hosts[0].before_reading = nullptr;
     return load_;
   }
   Load run_healthy_period() {

@@ -28,6 +28,7 @@ Communicator::Communicator(std::unique_ptr<Backend> backend, std::shared_ptr<con
   if (queued_ == nullptr || node().has_all_ranks()) return;
   const std::string& folder = config_->settings.rendezvous_dir;
   host_watch_ = cross_host::HostWatch::start(monitor_, base::mix(node().header().id, config_->generation),
+                                             config_->settings.silence_timeout,
                                              folder.empty() ? nullptr : cross_host::make_folder_channel(folder));
 }
 

@@ -8,6 +8,7 @@
 namespace anyccl::runtime {
 namespace {
 
+constexpr double kDefaultSilenceTimeout = 20;
 constexpr double kDefaultTimeout = 600;
 constexpr size_t kMostThreads = 1024;
 
@@ -43,16 +44,20 @@ ThreadPolicy read_thread_policy(const anyccl_options& options) {
   return policy;
 }
 
+base::Clock::duration read_seconds(const char* variable, double otherwise) {
+  const std::optional<std::string> text = base::environment(variable);
+  if (!text) return base::from_seconds(otherwise);
+  const double seconds = base::parse_number<double>(*text).value_or(0);
+  if (seconds > 0) return base::from_seconds(seconds);
+  fail(ANYCCL_INVALID_ARGUMENT, variable, " is '", *text, "'; expected a number of seconds above 0");
+}
+
 }  // namespace
 
 base::Clock::duration read_timeout(double option) {
   if (option > 0) return base::from_seconds(option);
   if (option != 0) fail(ANYCCL_INVALID_ARGUMENT, "the `timeout` option is ", option, "; expected seconds above 0");
-  const std::optional<std::string> text = base::environment("ANYCCL_TIMEOUT");
-  if (!text) return base::from_seconds(kDefaultTimeout);
-  const double seconds = base::parse_number<double>(*text).value_or(0);
-  if (seconds > 0) return base::from_seconds(seconds);
-  fail(ANYCCL_INVALID_ARGUMENT, "ANYCCL_TIMEOUT is '", *text, "'; expected a number of seconds above 0");
+  return read_seconds("ANYCCL_TIMEOUT", kDefaultTimeout);
 }
 
 void copy_known_fields(const char* what, const void* given, void* upgraded, size_t upgraded_size,
@@ -104,6 +109,7 @@ Settings read_settings(const anyccl_options& options) {
   settings.size = options.size;
   settings.id = text_or_empty(options.id);
   settings.wait_policy = {read_timeout(options.timeout), options.interrupted, options.interrupted_context};
+  settings.silence_timeout = read_seconds("ANYCCL_SILENCE_TIMEOUT", kDefaultSilenceTimeout);
   settings.thread_policy = read_thread_policy(options);
   settings.deterministic = read_switch("ANYCCL_DETERMINISTIC").value_or(false) || options.deterministic != 0;
   settings.mpi_comm = options.mpi_comm;

@@ -25,6 +25,7 @@ struct Settings {
   int size = 0;  // If this is 0, the launcher gives the rank and the size.
   std::string id;
   WaitPolicy wait_policy;
+  base::Clock::duration silence_timeout{};  // How long a GPU host may fail to report while ranks wait.
   ThreadPolicy thread_policy;
   bool deterministic = false;
   bool host_memory = false;

@@ -24,6 +24,7 @@ HostReport report_of(const NodeGroup& node, const std::string& host_name) {
         .rank = node.rank_of(index), .job_rank = member.info.job_rank, .pid = member.pid, .state = state_of(index)});
     rank.finished = member.calls.finished();
     rank.collectives = member.calls.collective_count();
+    rank.last_collective = member.calls.collective(rank.collectives).value_or(RecordedCall()).number;
     for (const RecordedCall& call : member.calls.recent(1)) rank.last = call;
     const std::chrono::nanoseconds since(member.waiting_since.load());
     if (since.count() == 0 || rank.state != RankState::running) continue;

@@ -35,29 +35,32 @@ void catch_up(CallLog& log, const NodeGroup& node) {
 }
 
 // A wrong result would otherwise pass for a checked one.
-void say_once_that_hosts_are_unchecked() {
+void say_once_that_hosts_are_unchecked(const std::string& reason) {
   static std::atomic<bool> has_said = false;
   if (has_said.exchange(true)) return;
-  std::fputs(
+  const std::string line = base::concat(
       "anyccl: calls on different hosts are not compared, and a rank that dies or is late is named only on its own "
-      "host; set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts see\n",
-      stderr);
+      "host",
+      reason, "\n");
+  std::fputs(line.c_str(), stderr);
 }
 
 }  // namespace
 
-HostWatch::HostWatch(const std::shared_ptr<Monitor>& monitor, uint64_t id, std::shared_ptr<Channel> channel)
+HostWatch::HostWatch(const std::shared_ptr<Monitor>& monitor, uint64_t id, Clock::duration lost_after,
+                     std::shared_ptr<Channel> channel)
     : monitor_(monitor),
       node_(monitor->node()),
       id_(id),
+      lost_after_(lost_after),
       rank_(monitor->node()->info().rank),
       size_(monitor->node()->info().size),
       host_name_(host_name()),
       channel_(std::move(channel)) {}
 
 std::shared_ptr<HostWatch> HostWatch::start(const std::shared_ptr<Monitor>& monitor, uint64_t id,
-                                            std::shared_ptr<Channel> channel) {
-  auto watch = std::make_shared<HostWatch>(monitor, id, std::move(channel));
+                                            Clock::duration lost_after, std::shared_ptr<Channel> channel) {
+  auto watch = std::make_shared<HostWatch>(monitor, id, lost_after, std::move(channel));
   leave_all_at_exit(watch);
   monitor->attach(watch);
   return watch;
@@ -97,12 +100,21 @@ std::optional<Stall> HostWatch::inspect(Clock::time_point now) try {
   const std::shared_ptr<NodeGroup> node = node_.lock();
   const std::lock_guard lock(mutex_);
   if (!node || is_stopping_) return std::nullopt;
-  if (!channel_ && rank_ == 0 && now - started_at_ >= kWaitForChannel) say_once_that_hosts_are_unchecked();
-  running_time_.read(now);
+  if (!channel_ && rank_ == 0 && now - started_at_ >= kWaitForChannel) {
+    say_once_that_hosts_are_unchecked(
+        "; set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts see, or initialise MPI, if the job uses it, with "
+        "MPI_THREAD_MULTIPLE");
+  }
+  const Clock::duration running = running_time_.read(now);
   if (!channel_ || !take_or_renew_lease(*node, now)) return std::nullopt;
   catch_up(log_, *node);
-  if (!has_reported_) start_thread([this](Channel& channel) { report_until_stopped(channel); });
-  has_reported_ = true;
+  if (!reporting_since_) start_thread([this](Channel& channel) { report_until_stopped(channel); });
+  reporting_since_ = reporting_since_.value_or(running);
+  if (!has_channel_worked_ && node->rank_of(0) == 0 && running - *reporting_since_ >= Judge::kUnheardAfter) {
+    say_once_that_hosts_are_unchecked(
+        base::concat(", until ", channel_->name(),
+                     " works: ", last_channel_error_.empty() ? "it does not answer" : last_channel_error_));
+  }
   if (node->faulted() && !fault_) {
     fault_ = node->fault();
     changed_.notify_all();
@@ -147,7 +159,7 @@ void HostWatch::write_last_report() {
   if (!report.is_over()) return;
   catch_up(log_, *node);
   start_thread([this, report = std::move(report), fault = fault_](Channel& channel) {
-    Reporter reporter(channel, id_, size_, log_);
+    Reporter reporter(channel, id_, size_, lost_after_, log_);
     if (fault) reporter.announce(*fault);
     reporter.leave(report);
   });
@@ -175,7 +187,7 @@ void HostWatch::start_thread(std::function<void(Channel&)> body) {
 }
 
 void HostWatch::report_until_stopped(Channel& channel) {
-  Reporter reporter(channel, id_, size_, log_);
+  Reporter reporter(channel, id_, size_, lost_after_, log_);
   StatusServer status;
   std::unique_lock lock(mutex_);
   reported_time_ = running_time_.read();
@@ -205,18 +217,30 @@ void HostWatch::report(Reporter& reporter, const Channel& channel, StatusServer&
     node.reset();
     if (fault) reporter.announce(*fault);
     news = reporter.step(std::move(own), take_unreported_time());
+    note_channel_state(std::nullopt);
     if (!news.verdict || fault) status.answer(reporter);
   } catch (const std::exception& error) {
     news.holdup = Failure(ANYCCL_TIMEOUT,
                           base::concat("the other hosts cannot be heard through ", channel.name(), ": ", error.what()));
-    if (std::exchange(last_channel_error_, error.what()) != error.what()) log_line(news.holdup->what());
+    note_channel_state(error.what());
     take_unreported_time();
+  }
+  if (news.unheard_ranks != 0) {
+    say_once_that_hosts_are_unchecked(base::concat(", for ", news.unheard_ranks, " of ", size_,
+                                                   " ranks: their hosts have never written to ", channel.name()));
   }
   const std::shared_ptr<NodeGroup> node = node_.lock();
   if (!node) return;
   node->publish_holdup(news.holdup);
   node->member(node->me()).late_ranks.write(news.late);
   if (news.verdict) node->raise(*news.verdict);
+}
+
+void HostWatch::note_channel_state(const std::optional<std::string>& error) {
+  const std::lock_guard lock(mutex_);
+  has_channel_worked_ |= !error;
+  if (error && std::exchange(last_channel_error_, *error) != *error)
+    log_line(base::concat("the other hosts cannot be heard through ", channel_->name(), ": ", *error));
 }
 
 // A long gap between two steps says nothing about the other hosts, since the channel may have been blocked for all.

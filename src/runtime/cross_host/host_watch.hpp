@@ -18,10 +18,11 @@ namespace anyccl::runtime::cross_host {
 // fault, and leaves the judge's view of a delay where the members' timeouts find it.
 class HostWatch final : public Monitored, public std::enable_shared_from_this<HostWatch> {
  public:
-  // `channel` may be null. `id` is as for Reporter.
+  // `channel` may be null. `id` and `lost_after` are as for Reporter.
   static std::shared_ptr<HostWatch> start(const std::shared_ptr<Monitor>& monitor, uint64_t id,
-                                          std::shared_ptr<Channel> channel);
-  HostWatch(const std::shared_ptr<Monitor>& monitor, uint64_t id, std::shared_ptr<Channel> channel);
+                                          base::Clock::duration lost_after, std::shared_ptr<Channel> channel);
+  HostWatch(const std::shared_ptr<Monitor>& monitor, uint64_t id, base::Clock::duration lost_after,
+            std::shared_ptr<Channel> channel);
 
   std::shared_ptr<Channel> channel() const;
   // It does nothing if the watch has a channel.
@@ -42,18 +43,19 @@ class HostWatch final : public Monitored, public std::enable_shared_from_this<Ho
   void start_thread(std::function<void(Channel&)> body);
   void report_until_stopped(Channel& channel);
   void report(Reporter& reporter, const Channel& channel, StatusServer& status);
+  void note_channel_state(const std::optional<std::string>& error);
   base::Clock::duration take_unreported_time();
 
   std::weak_ptr<Monitor> monitor_;
   std::weak_ptr<NodeGroup> node_;
   uint64_t id_;
+  base::Clock::duration lost_after_;
   int rank_;
   int size_;
   std::string host_name_;
   base::ProcessMark owner_;
   base::Clock::time_point started_at_ = base::Clock::now();
   CallLog log_;
-  std::string last_channel_error_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -61,7 +63,9 @@ class HostWatch final : public Monitored, public std::enable_shared_from_this<Ho
   base::Stopwatch running_time_;
   base::Clock::duration reported_time_{};
   size_t threads_ = 0;
-  bool has_reported_ = false;
+  std::optional<base::Clock::duration> reporting_since_;  // By `running_time_`.
+  bool has_channel_worked_ = false;
+  std::string last_channel_error_;
   bool is_stopping_ = false;
   std::optional<Failure> fault_;  // The other hosts may have to hear of it after the rank has left its node group.
 };

@@ -20,6 +20,7 @@ bool is_waiting(const RankReport& rank) { return rank.state == RankState::runnin
 struct Judge::Waits {
   const RankReport* longest = nullptr;  // This is null if no rank is waiting.
   uint64_t collectives = 0;             // The most that one of them has called.
+  bool in_collective = false;           // One of them has a collective that has not finished.
   bool in_graph = false;                // One waits in a replay, whose calls are not on record.
   std::set<int> awaited;                // The other ends of their sends and receives.
 
@@ -37,12 +38,19 @@ Judge::Ruling Judge::rule(std::vector<HostReport> reports, base::Clock::duration
     arrivals_.add(report);
     host.report = std::move(report);
   }
+  find_hosts_that_work_unheard();
+  age_ += elapsed;
   Ruling ruling;
   ruling.summary.late = arrivals_.late_ranks();
   for (const auto& [id, host] : hosts_) {
     if (host.is_silent() && ruling.summary.silent.size() < kMostNamed) ruling.summary.silent.push_back(id);
   }
   ruling.fault = compare_calls(log, ruling.summary);
+  if (const size_t unheard = count_unheard_ranks(); age_ >= kUnheardAfter) {
+    ruling.unheard_ranks = unheard;
+  } else if (unheard != 0) {
+    ruling.summary.agreed = 0;  // The hosts keep their first calls for those that have yet to report.
+  }
   const Waits waits = find_waits();
   if (waits.longest == nullptr) return ruling;
   if (!ruling.fault) ruling.fault = find_lost_ranks(waits);
@@ -85,6 +93,28 @@ std::optional<Failure> Judge::compare_calls(const CallLog& log, Summary& summary
   return std::nullopt;
 }
 
+void Judge::find_hosts_that_work_unheard() {
+  uint64_t most_called = 0;
+  std::optional<uint64_t> least_finished;
+  for (const auto& [id, host] : hosts_) {
+    for (const RankReport& rank : host.report.ranks) {
+      most_called = std::max(most_called, rank.collectives);
+      if (!host.is_silent() && !rank.is_gone())
+        least_finished = std::min(least_finished.value_or(UINT64_MAX), rank.finished_collectives());
+    }
+  }
+  for (auto& [id, host] : hosts_) {
+    if (!host.is_silent()) host.collectives_before_silence = most_called;
+    host.is_alive_unheard = host.is_silent() && least_finished > host.collectives_before_silence;
+  }
+}
+
+size_t Judge::count_unheard_ranks() const {
+  size_t heard = 0;
+  for (const auto& [id, host] : hosts_) heard += host.report.ranks.size();
+  return static_cast<size_t>(size_) - heard;
+}
+
 Judge::Waits Judge::find_waits() const {
   Waits waits;
   for (const auto& [id, host] : hosts_) {
@@ -93,6 +123,7 @@ Judge::Waits Judge::find_waits() const {
       if (!is_waiting(rank)) continue;
       if (waits.longest == nullptr || rank.waiting_ms > waits.longest->waiting_ms) waits.longest = &rank;
       waits.collectives = std::max(waits.collectives, rank.collectives);
+      waits.in_collective |= rank.has_open_collective();
       waits.in_graph |= !rank.has_open_call();
       waits.awaited.insert(host.report.awaited.begin(), host.report.awaited.end());
     }
@@ -105,7 +136,7 @@ std::optional<Failure> Judge::find_lost_ranks(const Waits& waits) const {
     if (rank.is_gone() && rank.collectives < waits.collectives) return true;
     // A rank that has left has done its part of the calls that it made.
     return rank.state == RankState::dead &&
-           (rank.has_open_call() || waits.in_graph || waits.awaited.contains(rank.rank));
+           ((rank.has_open_call() && waits.in_collective) || waits.in_graph || waits.awaited.contains(rank.rank));
   });
   if (lost.empty()) return std::nullopt;
   const std::vector<int> ranks = numbers_of(lost);
@@ -114,16 +145,19 @@ std::optional<Failure> Judge::find_lost_ranks(const Waits& waits) const {
 }
 
 std::optional<Failure> Judge::find_lost_hosts(const Waits& waits) const {
-  if (std::chrono::milliseconds(waits.longest->waiting_ms) < kLostAfter - kSilentAfter) return std::nullopt;
+  if (std::chrono::milliseconds(waits.longest->waiting_ms) < lost_after_ - kSilentAfter) return std::nullopt;
   // If most hosts fall silent together, the channel is the likelier cause.
   const auto silent = std::ranges::count_if(hosts_, [](const auto& entry) { return entry.second.is_silent(); });
   if (2 * static_cast<size_t>(silent) > hosts_.size() || !find_awaited_ranks(waits).empty()) return std::nullopt;
-  const std::vector<PlacedRank> lost = ranks_where(
-      [](const Host& host, const RankReport& rank) { return host.silent_for >= kLostAfter && !rank.is_gone(); });
+  const std::vector<PlacedRank> lost = ranks_where([&](const Host& host, const RankReport& rank) {
+    return host.is_silent() && host.silent_for >= lost_after_ && !host.is_alive_unheard && !rank.is_gone();
+  });
   if (lost.empty()) return std::nullopt;
   const std::vector<int> ranks = numbers_of(lost);
   return Failure(ANYCCL_PEER_LOST,
-                 base::concat("lost ", name_ranks(ranks), waits.circumstances(), ": ", describe_ranks(lost)), ranks);
+                 base::concat("lost ", name_ranks(ranks), waits.circumstances(), ": ", describe_ranks(lost),
+                              " (ANYCCL_SILENCE_TIMEOUT sets the limit)"),
+                 ranks);
 }
 
 // A rank that is itself waiting is not to blame, because another one holds it up.
@@ -146,9 +180,7 @@ std::optional<Failure> Judge::describe_holdup(const Waits& waits) const {
   std::vector<PlacedRank> blamed = find_awaited_ranks(waits);
   if (blamed.empty()) blamed = ranks_where([](const Host& host, const RankReport&) { return host.is_silent(); });
   if (!blamed.empty()) return Failure(ANYCCL_TIMEOUT, describe_ranks(blamed), numbers_of(blamed));
-  size_t heard = 0;
-  for (const auto& [id, host] : hosts_) heard += host.report.ranks.size();
-  if (const size_t unheard = static_cast<size_t>(size_) - heard; unheard != 0)
+  if (const size_t unheard = count_unheard_ranks(); unheard != 0)
     return Failure(ANYCCL_TIMEOUT,
                    base::concat("no rank that reports lags behind, but ", unheard, " have never reported"));
   return Failure(ANYCCL_TIMEOUT, "no rank on any host lags behind, so the network or a GPU is stuck or slow");

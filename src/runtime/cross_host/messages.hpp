@@ -1,6 +1,7 @@
 // What hosts write to the channel. reporter.hpp describes who writes what.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -32,12 +33,18 @@ struct RankReport {
   int32_t pid = 0;
   RankState state = RankState::running;
   uint64_t collectives = 0;
-  uint64_t finished = 0;    // The number of the newest call that has finished.
-  uint64_t waiting_ms = 0;  // How long its queued work has made no progress.
-  RecordedCall last{};      // Its number is 0 if there is none.
+  uint64_t last_collective = 0;  // The number of its newest collective among all its calls.
+  uint64_t finished = 0;         // The number of the newest call that has finished.
+  uint64_t waiting_ms = 0;       // How long its queued work has made no progress.
+  RecordedCall last{};           // Its number is 0 if there is none.
 
   bool is_gone() const { return state == RankState::dead || state == RankState::left; }
   bool has_open_call() const { return finished < last.number; }
+  bool has_open_collective() const { return finished < last_collective; }
+  // This may be too few, since any of its unfinished calls could be a collective.
+  uint64_t finished_collectives() const {
+    return collectives - std::min(collectives, last_collective - std::min(last_collective, finished));
+  }
 };
 
 struct HostReport {

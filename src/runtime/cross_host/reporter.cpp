@@ -13,8 +13,8 @@ auto read_message(Channel& channel, const std::string& key, Decode decode) {
 
 }  // namespace
 
-Reporter::Reporter(Channel& channel, uint64_t id, int size, CallLog& log)
-    : channel_(channel), id_(id), size_(size), log_(log), beat_(base::random_token()) {}
+Reporter::Reporter(Channel& channel, uint64_t id, int size, base::Clock::duration lost_after, CallLog& log)
+    : channel_(channel), id_(id), size_(size), lost_after_(lost_after), log_(log), beat_(base::random_token()) {}
 
 std::string Reporter::key_of(std::string_view name) const {
   return base::concat("anyccl-watch-", base::hex(id_), "-", name);
@@ -25,18 +25,18 @@ Reporter::News Reporter::step(HostReport own, base::Clock::duration elapsed) {
   has_verdict_ |= verdict.has_value();
   follow_summary(own.id(), elapsed);
   write_report(own);
-  if (judge_) {
-    if (std::optional<Failure> fault = judge(own, elapsed); fault && !verdict) {
-      announce(*fault);
-      verdict = std::move(fault);
-    }
+  const Judge::Ruling ruling = judge_ ? judge(own, elapsed) : Judge::Ruling();
+  if (ruling.fault && !verdict) {
+    announce(*ruling.fault);
+    verdict = ruling.fault;
   }
   log_.forget_before(summary_.agreed);
-  return {std::move(verdict), summary_age_ < Judge::kSilentAfter ? summary_.holdup : std::nullopt, summary_.late};
+  return {std::move(verdict), summary_age_ < Judge::kSilentAfter ? summary_.holdup : std::nullopt, summary_.late,
+          ruling.unheard_ranks};
 }
 
 void Reporter::follow_summary(HostId own, base::Clock::duration elapsed) {
-  if (!summary_age_ && own == 0) judge_.emplace(size_);
+  if (!summary_age_ && own == 0) judge_.emplace(size_, lost_after_);
   summary_age_ = summary_age_.value_or(base::Clock::duration()) + elapsed;
   const std::optional<Summary> summary = read_message(channel_, key_of("summary"), decode_summary);
   if (summary && summary->beat != summary_.beat) {
@@ -45,7 +45,7 @@ void Reporter::follow_summary(HostId own, base::Clock::duration elapsed) {
     summary_age_ = summary->is_last ? Judge::kSilentAfter : base::Clock::duration();
   }
   const auto turn = std::bit_width(static_cast<unsigned>(own));
-  if (!judge_ && summary_age_ >= Judge::kSilentAfter + turn * kReportPeriod / 2) judge_.emplace(size_);
+  if (!judge_ && summary_age_ >= Judge::kSilentAfter + turn * kReportPeriod / 2) judge_.emplace(size_, lost_after_);
 }
 
 void Reporter::write_report(HostReport& own) {
@@ -64,20 +64,34 @@ void Reporter::write_report(HostReport& own) {
   channel_.put(key_of(own.id()), encode(own));
 }
 
-std::optional<Failure> Reporter::judge(const HostReport& own, base::Clock::duration elapsed) {
+bool Reporter::is_still_judge(HostId own) {
+  const std::optional<Summary> summary = read_message(channel_, key_of("summary"), decode_summary);
+  if (summary && summary->beat != summary_.beat && summary->judge < own && !summary->is_last) judge_.reset();
+  return judge_.has_value();
+}
+
+void Reporter::write_summary(HostId own) {
+  summary_.beat = ++beat_;
+  summary_.judge = own;
+  summary_.is_last = false;
+  channel_.put(key_of("summary"), encode(summary_));
+}
+
+Judge::Ruling Reporter::judge(const HostReport& own, base::Clock::duration elapsed) {
+  constexpr size_t kReadsBetweenSummaries = 64;
+  summary_age_ = base::Clock::duration();
   std::vector<HostReport> reports;
   read_reports([&](HostReport report) {
     reports.push_back(std::move(report));
-    return true;
+    if (reports.size() % kReadsBetweenSummaries == 0 && is_still_judge(own.id())) write_summary(own.id());
+    return judge_.has_value();
   });
+  if (!judge_ || !is_still_judge(own.id())) return {};
   const bool reads_back = std::ranges::count(reports, own.beat, &HostReport::beat) != 0;
   Judge::Ruling ruling = judge_.value().rule(std::move(reports), reads_back ? elapsed : base::Clock::duration(), log_);
-  summary_ = std::move(ruling.summary);
-  summary_.beat = ++beat_;
-  summary_.judge = own.id();
-  summary_age_ = base::Clock::duration();
-  channel_.put(key_of("summary"), encode(summary_));
-  return ruling.fault;
+  summary_ = ruling.summary;
+  write_summary(own.id());
+  return ruling;
 }
 
 // The lowest rank that no report has named yet must be the first of its host.

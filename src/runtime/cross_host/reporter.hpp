@@ -18,19 +18,21 @@ inline constexpr std::chrono::milliseconds kReportPeriod{500};
 //
 // The host of rank 0 begins as the judge. Another takes over if the summary stops changing, and lower hosts wait less,
 // so that few do so at once. A judge gives way when it sees a new summary from a lower one. Two judges only double the
-// work, since each of them rules rightly.
+// work, since each of them rules rightly. Reading many reports can take seconds, so the judge also renews the summary
+// and looks for a rival along the way. Otherwise a slow channel would make all hosts judges, and so get slower still.
 //
 // Time counts only while the host can read back its own report. So a channel that fails for the judge, or for all,
 // makes no host seem silent.
 class Reporter {
  public:
-  // `id` is the same on all hosts of the communicator, and is never used again.
-  Reporter(Channel& channel, uint64_t id, int size, CallLog& log);
+  // `id` is the same on all hosts of the communicator, and is never used again. `lost_after` is as for Judge.
+  Reporter(Channel& channel, uint64_t id, int size, base::Clock::duration lost_after, CallLog& log);
 
   struct News {
     std::optional<Failure> verdict;
     std::optional<Failure> holdup;
     LateRanks late{};
+    size_t unheard_ranks = 0;  // Only the judge knows these.
   };
   // Does one period's work. `elapsed` is the time since the last one, without any for which the job was suspended.
   News step(HostReport own, base::Clock::duration elapsed);
@@ -49,11 +51,14 @@ class Reporter {
   std::string key_of(HostId host) const { return key_of(base::concat("host-", host)); }
   void write_report(HostReport& own);
   void follow_summary(HostId own, base::Clock::duration elapsed);
-  std::optional<Failure> judge(const HostReport& own, base::Clock::duration elapsed);
+  bool is_still_judge(HostId own);
+  void write_summary(HostId own);
+  Judge::Ruling judge(const HostReport& own, base::Clock::duration elapsed);
 
   Channel& channel_;
   uint64_t id_;
   int size_;
+  base::Clock::duration lost_after_;
   CallLog& log_;
   uint64_t beat_;
   uint64_t agreed_ = 0;

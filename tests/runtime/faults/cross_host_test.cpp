@@ -98,6 +98,19 @@ TEST_F(AcrossHosts, ADeadRankIsNamedEverywhereEvenIfItsNeighbourIsInNoCall) {
   }
 }
 
+TEST_F(AcrossHosts, AHostThatFallsSilentIsNamedAfterTheTimeThatIsSet) {
+  in_child([&] {
+    setenv("ANYCCL_SILENCE_TIMEOUT", "4", 1);
+    run(
+        [&](Communicator& comm) {
+          await_reports();
+          if (comm.rank() == 2) raise(SIGSTOP);
+          EXPECT_THAT(error_of_barrier(comm), fails_with(ANYCCL_PEER_LOST, {"lost rank 2", "silent for 4 s"}));
+        },
+        {2}, 3);
+  });
+}
+
 TEST_F(AcrossHosts, AHostWhoseOnlyRankExitsEarlyIsNamed) {
   run(
       [&](Communicator& comm) {
