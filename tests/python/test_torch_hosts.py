@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -158,6 +159,7 @@ def test_gpu_hosts_compare_their_calls_through_the_store():
             data = comm.empty(8)
             comm.all_reduce(data, "max" if comm.rank else "sum")
             while True:
+                time.sleep(0.005)
                 comm.barrier()
                 comm.wait()
 
