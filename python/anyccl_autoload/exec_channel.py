@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 # The drop-in may be reading an offer while a later one replaces it, so all are kept.
 _offers: list[tuple[Any, ctypes.Array[ctypes.c_char]]] = []
@@ -48,9 +49,9 @@ def hook_if_under_exec() -> None:
 
 def _offer(store: Any, size: int) -> int | None:
     """Returns the address of an anyccl_channel. A job on one host needs none, and so is spared the adapter."""
-    while isinstance(store, dist.PrefixStore):
+    while isinstance(store, PrefixStore):
         store = store.underlying_store
-    if not isinstance(store, dist.TCPStore) or not _may_span_hosts(store.host, size):
+    if not isinstance(store, TCPStore) or not _may_span_hosts(store.host, size):
         return None
     from anyccl.torch._store_channel import StoreChannel
 
