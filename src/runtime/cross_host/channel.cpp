@@ -18,6 +18,7 @@ class FolderChannel final : public Channel {
   explicit FolderChannel(const std::string& folder) : folder_(std::filesystem::absolute(folder)) {}
 
   std::string name() const override { return "the folder " + folder_.string(); }
+  bool outlives_ranks() const override { return true; }
   void put(const std::string& key, const std::string& value) override {
     std::filesystem::create_directories(folder_);
     base::replace_file(folder_ / key, value);

@@ -14,6 +14,8 @@ class Channel {
   virtual ~Channel() = default;
 
   virtual std::string name() const = 0;
+  // A store may be served by the job's first rank, and end with it.
+  virtual bool outlives_ranks() const { return false; }
   virtual void put(const std::string& key, const std::string& value) = 0;
   virtual std::optional<std::string> get(const std::string& key) = 0;
   virtual void remove(const std::string& key) = 0;

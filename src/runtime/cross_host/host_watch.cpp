@@ -16,6 +16,7 @@ constexpr auto kLeaseTime = 500ms;
 constexpr auto kWaitForChannelAtEnd = 1s;
 // A caller gives its channel after the communicator has been created.
 constexpr auto kWaitForChannel = 2s;
+constexpr auto kTimeToReadVerdict = 3 * kReportPeriod;
 
 bool holds_lease(const NodeGroup& node) { return node.header().reporter.load() == node.me() + 1; }
 
@@ -105,6 +106,7 @@ std::optional<Stall> HostWatch::inspect(Clock::time_point now) try {
         "; set ANYCCL_RENDEZVOUS_DIR to a folder that all hosts see, or initialise MPI, if the job uses it, with "
         "MPI_THREAD_MULTIPLE");
   }
+  note_fault_time(*node);
   const Clock::duration running = running_time_.read(now);
   if (!channel_ || !take_or_renew_lease(*node, now)) return std::nullopt;
   catch_up(log_, *node);
@@ -137,6 +139,7 @@ void HostWatch::leave_all(std::span<const std::shared_ptr<HostWatch>> watches) t
   for (const std::shared_ptr<HostWatch>& watch : watches) watch->await_threads(until);
   for (const std::shared_ptr<HostWatch>& watch : watches) watch->write_last_report();
   for (const std::shared_ptr<HostWatch>& watch : watches) watch->await_threads(until);
+  for (const std::shared_ptr<HostWatch>& watch : watches) watch->let_others_read_verdict();
 } catch (const std::exception& error) {
   log_line(base::concat("cannot tell the other hosts that this rank leaves: ", error.what()));
 }
@@ -144,6 +147,7 @@ void HostWatch::leave_all(std::span<const std::shared_ptr<HostWatch>> watches) t
 void HostWatch::stop_reporting() {
   const std::shared_ptr<NodeGroup> node = node_.lock();
   const std::lock_guard lock(mutex_);
+  if (node) note_fault_time(*node);
   if (node && node->faulted()) fault_ = node->fault();
   is_stopping_ = true;
   changed_.notify_all();
@@ -163,6 +167,20 @@ void HostWatch::write_last_report() {
     if (fault) reporter.announce(*fault);
     reporter.leave(report);
   });
+}
+
+// The caller holds the mutex.
+void HostWatch::note_fault_time(const NodeGroup& node) {
+  const bool may_serve = channel_ && !channel_->outlives_ranks() && node.info().job_rank == 0;
+  if (may_serve && node.faulted() && !serves_until_) serves_until_ = Clock::now() + kTimeToReadVerdict;
+}
+
+// The program is likely to exit next, and the store with it.
+void HostWatch::let_others_read_verdict() {
+  std::unique_lock lock(mutex_);
+  const Clock::time_point until = serves_until_.value_or(Clock::time_point());
+  lock.unlock();
+  std::this_thread::sleep_until(until);
 }
 
 void HostWatch::await_threads(Clock::time_point until) {

@@ -39,6 +39,8 @@ class HostWatch final : public Monitored, public std::enable_shared_from_this<Ho
   static void leave_all(std::span<const std::shared_ptr<HostWatch>> watches);
   void stop_reporting();
   void write_last_report();
+  void note_fault_time(const NodeGroup& node);
+  void let_others_read_verdict();
   void await_threads(base::Clock::time_point until);
   void start_thread(std::function<void(Channel&)> body);
   void report_until_stopped(Channel& channel);
@@ -67,6 +69,7 @@ class HostWatch final : public Monitored, public std::enable_shared_from_this<Ho
   bool has_channel_worked_ = false;
   std::string last_channel_error_;
   bool is_stopping_ = false;
+  std::optional<base::Clock::time_point> serves_until_;
   std::optional<Failure> fault_;  // The other hosts may have to hear of it after the rank has left its node group.
 };
 

@@ -38,9 +38,11 @@ class StoreChannel : public std::enable_shared_from_this<StoreChannel> {
     };
     channel.get = [](void* context, const char* key, void (*take)(void*, const void*, size_t), void* taker) {
       return with_store(context, [&](c10d::Store& store) {
-        if (!store.check({key})) return;
-        const std::vector<uint8_t> value = store.get(key);
-        take(taker, value.data(), value.size());
+        // The store's own `get` waits for a missing key. This call changes nothing, and returns the expected value for
+        // such a key. No message is as short as that value.
+        const std::vector<uint8_t> missing = {0};
+        const std::vector<uint8_t> value = store.compareSet(key, missing, missing);
+        if (value != missing) take(taker, value.data(), value.size());
       });
     };
     channel.remove = [](void* context, const char* key) {
