@@ -123,7 +123,9 @@ sanitized() {
   "${fixed_addresses[@]}" true 2> /dev/null || fixed_addresses=()
   # The leak checker misjudges the thread-local storage of libraries that are loaded at run time, and crashes on it.
   # Findings get their own exit code, so that no test can take one for the refusal that it expects.
-  ASAN_OPTIONS=intercept_tls_get_addr=0:exitcode=99 UBSAN_OPTIONS=exitcode=99 "${fixed_addresses[@]}" "${in_new_shell[@]}" "$@"
+  # Background threads are detached just after they start, and one counts as leaked if the process exits in between.
+  ASAN_OPTIONS=intercept_tls_get_addr=0:exitcode=99 UBSAN_OPTIONS=exitcode=99 TSAN_OPTIONS=report_thread_leaks=0 \
+    "${fixed_addresses[@]}" "${in_new_shell[@]}" "$@"
 }
 
 # Put this before one of these scripts' functions to give it to a program, such as nice, that runs a command.
