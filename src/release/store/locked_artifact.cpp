@@ -3,6 +3,7 @@
 #include "release/artifact/checksum.hpp"
 #include "release/artifact/name.hpp"
 #include "release/files/digest.hpp"
+#include "release/store/http.hpp"
 
 namespace anyccl::release::store {
 namespace {
