@@ -244,7 +244,7 @@ TEST(Requests, MisuseIsRefusedAndHarmsNothing) {
 
 TEST(Requests, OfAMailboxNameTheSenderAndOutliveIt) {
   platform_named("shm").run(2, [](Communicator& comm) {
-    std::optional<Mailbox> mailbox(comm);
+    auto mailbox = std::make_unique<Mailbox>(comm);
     std::array value = {comm.rank()};
     const auto post_message = [&](anyccl_collective kind, int peer, int tag) {
       const anyccl_call call = in_place(kind, value, peer);
