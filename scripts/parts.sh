@@ -221,7 +221,8 @@ part_versions() {
     -n 1 -env ANYCCL_HOST_ID a "${checked_run[@]}" : -n 2 -env ANYCCL_HOST_ID b "${checked_run[@]}" | grep 'MPICH.* between 2 hosts'
   build build-clang all -DANYCCL_TESTS=ON -DANYCCL_COMMAND=OFF -DANYCCL_DEVICE_CODE=OFF \
     -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
-  run_ctest build-clang --tests-regex 'Reduce\.|^Conformance.*_3$|Api|Primitives' --exclude-regex hybrid
+  # This build has no GPU kernels, which two of the back ends need.
+  run_ctest build-clang --tests-regex 'Reduce\.|^Conformance.*_3$|Api|Primitives' --exclude-regex 'hybrid|ordered'
 }
 
 # Compiles each file alone, benchmarks included. That finds a file which relies on what its neighbour includes.
