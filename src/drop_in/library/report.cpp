@@ -145,15 +145,17 @@ class Counts {
   explicit Counts(std::string path) : path_(std::move(path)) {}
 
   static void start_flushing() {
-    constexpr auto kNoteAndFlush = [] {
+    std::atexit([] {
       if (!of_process()->owner_.forked_since()) note_arrivals_of_all();
       flush_report();
-    };
-    std::atexit(kNoteAndFlush);
-    base::start_background_thread("anyccl-report", [kNoteAndFlush] {
+    });
+    base::start_background_thread("anyccl-report", [] {
       // Working out the arrivals holds up the program's calls for a moment, so it is done less often.
-      for (unsigned round = 1;; round++ % 10 == 0 ? kNoteAndFlush() : flush_report())
+      for (unsigned round = 1;; ++round) {
         std::this_thread::sleep_for(kFlushEvery);
+        if (round % 10 == 0) note_arrivals_of_all();
+        flush_report();
+      }
     });
   }
 

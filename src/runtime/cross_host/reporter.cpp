@@ -35,12 +35,18 @@ Reporter::News Reporter::step(HostReport own, base::Clock::duration elapsed) {
           ruling.unheard_ranks};
 }
 
+// Returns the summary if another judge has written it, and gives way if that one is lower.
+std::optional<Summary> Reporter::read_new_summary(HostId own) {
+  std::optional<Summary> summary = read_message(channel_, key_of("summary"), decode_summary);
+  if (!summary || summary->beat == summary_.beat) return std::nullopt;
+  if (summary->judge < own && !summary->is_last) judge_.reset();
+  return summary;
+}
+
 void Reporter::follow_summary(HostId own, base::Clock::duration elapsed) {
   if (!summary_age_ && own == 0) judge_.emplace(size_, lost_after_);
   summary_age_ = summary_age_.value_or(base::Clock::duration()) + elapsed;
-  const std::optional<Summary> summary = read_message(channel_, key_of("summary"), decode_summary);
-  if (summary && summary->beat != summary_.beat) {
-    if (summary->judge < own && !summary->is_last) judge_.reset();
+  if (const std::optional<Summary> summary = read_new_summary(own)) {
     summary_ = *summary;
     summary_age_ = summary->is_last ? Judge::kSilentAfter : base::Clock::duration();
   }
@@ -65,8 +71,7 @@ void Reporter::write_report(HostReport& own) {
 }
 
 bool Reporter::is_still_judge(HostId own) {
-  const std::optional<Summary> summary = read_message(channel_, key_of("summary"), decode_summary);
-  if (summary && summary->beat != summary_.beat && summary->judge < own && !summary->is_last) judge_.reset();
+  read_new_summary(own);
   return judge_.has_value();
 }
 

@@ -50,6 +50,7 @@ class Reporter {
   std::string key_of(std::string_view name) const;
   std::string key_of(HostId host) const { return key_of(base::concat("host-", host)); }
   void write_report(HostReport& own);
+  std::optional<Summary> read_new_summary(HostId own);
   void follow_summary(HostId own, base::Clock::duration elapsed);
   bool is_still_judge(HostId own);
   void write_summary(HostId own);
