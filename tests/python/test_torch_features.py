@@ -1,8 +1,11 @@
 """The back end under PyTorch's loader, profiler, tracers and compiler."""
 
+import inspect
 import os
 import re
+import sys
 import time
+import warnings
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,6 +16,8 @@ import torch.distributed._functional_collectives as functional
 
 import anyccl
 from support import process_group, run_python
+
+ALL_REDUCE_AT_IMPORT = dist.all_reduce
 
 
 def test_the_name_needs_no_import_and_works_without_a_compiler(tmp_path):
@@ -213,9 +218,89 @@ def check_split_and_shrink(rank):
     dist.barrier()
 
 
+def takes_the_long_way(function, *given, **named):
+    """Makes the call, and says whether it ran PyTorch's own Python code."""
+    ran = set()
+    sys.setprofile(lambda frame, *_: ran.add(frame.f_code))
+    try:
+        function(*given, **named)
+    finally:
+        sys.setprofile(None)
+    return inspect.unwrap(function).__code__ in ran
+
+
+def check_shortcuts(rank):
+    backwards = dist.new_group([1, 0], sort_ranks=False) if torch.__version__ >= "2.12" else dist.new_group([0, 1])
+    for group in (None, dist.group.WORLD, backwards):
+        data = torch.tensor([rank + 1.0])
+        assert not takes_the_long_way(dist.all_reduce, data, group=group)
+        assert not takes_the_long_way(dist.all_reduce, data, dist.ReduceOp.PRODUCT, group)
+        assert dist.all_reduce(data, group=group) is None
+        assert dist.all_reduce(data, group=group, async_op=True).wait()
+        assert data.item() == 36
+        data += rank
+        assert not takes_the_long_way(dist.send if rank else dist.recv, data, 1 - rank, group, 7)
+        assert data.item() == 37
+        assert (dist.recv(data, src=0, group=group) if rank else dist.send(data, dst=1, group=group)) == (
+            0 if rank else None
+        )
+
+
+def check_what_shortcuts_leave_to_pytorch(rank):
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return function
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            return function
+
+    data, alone = torch.ones(1), dist.new_group([0])
+    assert dist.all_reduce(data.as_subclass(Watched)) is dist.all_reduce is ALL_REDUCE_AT_IMPORT
+    with Watching():
+        assert dist.all_reduce(data) is dist.all_reduce
+    with dist._coalescing_manager():
+        dist.all_reduce(data)
+        assert data.item() == 1
+    assert data.item() == 2
+    assert takes_the_long_way(dist.all_reduce, data, group=dist.new_group(backend="gloo"))
+    assert takes_the_long_way(dist.all_reduce, torch.ones(1, dtype=torch.complex64))
+    assert (dist.recv(data) if rank else dist.send(data, group_dst=1)) == (0 if rank else None)
+    for call, error, words in [
+        (lambda: dist.all_reduce([data]), TypeError, "torch.Tensor"),
+        (lambda: dist.all_reduce(data, groop=None), TypeError, "unexpected keyword argument 'groop'"),
+        (lambda: dist.send(data, rank), ValueError, "should not be the same"),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
+    if rank == 0:
+        with pytest.raises(ValueError, match="rank 1 is not part of group"):
+            dist.send(data, 1, alone)
+    else:
+        with pytest.warns(UserWarning, match="does not belong"):
+            dist.all_reduce(data, group=alone)
+
+
+def check_shortcuts_between_compiled_graphs(rank):
+    @torch.compile(backend="aot_eager")
+    def step(data):
+        data = data + 1
+        dist.all_reduce(data, async_op=True).wait()
+        data = data * (rank + 1)
+        dist.send(data, 0) if rank else dist.recv(data, 1)
+        return data + 1
+
+    with warnings.catch_warnings(record=True) as caught:
+        assert [step(torch.ones(1)).item() for _ in range(2)] == [9, 9]
+    assert not [each for each in caught if "Dynamo" in str(each.message)]
+
+
 CHECKS = [check_profiler, check_tracers, check_tensors_without_data, check_graphs_wait_for_eager_calls]
 CHECKS += [check_keywords, check_deadlines, check_that_cuda_is_left_alone]
-NATIVE_CHECKS = [check_the_dispatcher, check_built_in_hooks, check_mixed_names, check_split_and_shrink]
+NATIVE_CHECKS = [check_shortcuts, check_what_shortcuts_leave_to_pytorch, check_shortcuts_between_compiled_graphs]
+# Shrinking comes last, because the ranks name their groups differently afterwards.
+NATIVE_CHECKS += [check_the_dispatcher, check_built_in_hooks, check_mixed_names, check_split_and_shrink]
 
 
 def test_features(monkeypatch, has_adapter):

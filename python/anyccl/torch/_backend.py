@@ -17,6 +17,7 @@ from anyccl.torch._group import ProcessGroupAnyccl, declare_devices
 from anyccl.torch._host import PostedWork
 from anyccl.torch._messages import MessageWork
 from anyccl.torch._patches import patch_pytorch
+from anyccl.torch._shortcuts import install_shortcuts
 from anyccl.torch._work import DONE, Work
 
 __all__ = ["DONE", "create", "native_backend", "work_of_request"]
@@ -36,6 +37,7 @@ def create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
 
 def native_backend(adapter: ModuleType, name: str, comms: GroupCommunicators) -> Any:
     patch_pytorch()
+    install_shortcuts(adapter)
     host = comms.host
     return adapter.Backend(
         _BackendCalls(adapter, name, comms), host.bridge.capsule(), host.comm.rank, host.comm.size, name

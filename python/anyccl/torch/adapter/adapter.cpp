@@ -9,6 +9,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "plain_call.hpp"
+#include "shortcuts.hpp"
 #include "store_channel.hpp"
 #include "work.hpp"
 
@@ -276,4 +277,6 @@ PYBIND11_MODULE(anyccl_adapter, module) {
       .def_property_readonly("options",
                              [](const AdapterBackend& self) -> py::object { return self.calls().attr("options"); })
       .def("_set_default_timeout", &AdapterBackend::setTimeout);
+
+  Shortcuts<AdapterBackend>::define(module);
 }
