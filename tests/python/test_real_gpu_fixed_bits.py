@@ -3,6 +3,7 @@
 import itertools
 import os
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -64,5 +65,6 @@ def compare_with_shm(host):
         check_pytorch_and_graphs(host, comm)
 
 
-def test_two_hosts_give_the_bits_of_shm():
-    anyccl.spawn(compare_with_shm, 3)
+@pytest.mark.parametrize("size", [2, 3])
+def test_two_hosts_give_the_bits_of_shm(size):
+    anyccl.spawn(compare_with_shm, size)

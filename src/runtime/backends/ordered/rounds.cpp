@@ -60,9 +60,7 @@ const Rounds::Round& Rounds::plan(const Call& call, size_t index) {
   if (is_one_shot(call)) {
     plan_one_shot(call, index);
   } else if (scatters(call)) {
-    for (size_t rank = 0; rank < size_; ++rank)
-      collected_.in[rank] = piece_of(call.part_for(static_cast<int>(rank)), index);
-    plan_exchange(call, output_at(call, std::min(index * slot_bytes_, call.bytes())));
+    plan_parts(call, index);
   } else {
     plan_slices(call, index);
   }
@@ -76,12 +74,16 @@ void Rounds::plan_one_shot(const Call& call, size_t index) {
     collected_.in[static_cast<size_t>(call.root)] = piece;
     return plan_exchange(call, call.has_output(rank_) ? output_at(call, piece.offset) : nullptr);
   }
-  round_.collect = {.kind = ANYCCL_ALL_GATHER,
-                    .in = call.in_at(piece.offset),
-                    .out = staging_,
-                    .count = piece.bytes,
-                    .stream = call.stream};
-  plan_fold(call, piece, piece.bytes, output_at(call, piece.offset));
+  plan_all_gather(call, piece, piece, output_at(call, piece.offset));
+}
+
+void Rounds::plan_parts(const Call& call, size_t index) {
+  for (size_t rank = 0; rank < size_; ++rank)
+    collected_.in[rank] = piece_of(call.part_for(static_cast<int>(rank)), index);
+  char* const result = output_at(call, std::min(index * slot_bytes_, call.bytes()));
+  if (size_ != 2 || call.uneven != nullptr) return plan_exchange(call, result);
+  const auto me = static_cast<size_t>(rank_);
+  plan_all_gather(call, collected_.in[1 - me], collected_.in[me], result);
 }
 
 void Rounds::plan_slices(const Call& call, size_t index) {
@@ -100,7 +102,6 @@ void Rounds::plan_slices(const Call& call, size_t index) {
     spread_.in[rank] = rank != me && call.has_output(static_cast<int>(rank)) ? Part{0, own.bytes} : Part{};
     spread_.out[rank] = rank != me && call.has_output(rank_) ? collected_.in[rank] : Part{};
   }
-  // The library's own all-gather suits the network better than messages do, but it takes only equal slices.
   if (call.kind == ANYCCL_ALL_REDUCE && slice * size_ == bytes) {
     round_.spread = {
         .kind = ANYCCL_ALL_GATHER, .in = result, .out = output_at(call, first), .count = slice, .stream = call.stream};
@@ -112,6 +113,15 @@ void Rounds::plan_slices(const Call& call, size_t index) {
                      .uneven = &spread_};
   }
   plan_exchange(call, result);
+}
+
+void Rounds::plan_all_gather(const Call& call, Part sent, Part own, char* result) {
+  round_.collect = {.kind = ANYCCL_ALL_GATHER,
+                    .in = call.in_at(sent.offset),
+                    .out = staging_,
+                    .count = sent.bytes,
+                    .stream = call.stream};
+  plan_fold(call, own, sent.bytes, result);
 }
 
 // A rank's own piece stays where it is, and the kernel reads it there.

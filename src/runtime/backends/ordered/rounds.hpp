@@ -15,6 +15,10 @@
 //
 // With slices, a rank sends as many bytes as in the library's own ring. One shot saves a step, and with two ranks
 // it sends no more than that either.
+//
+// The library's all-gather moves larger chunks over a network than its messages do, and so is faster. It is used
+// wherever it can be, which takes pieces of equal size. That includes a reduce_scatter between two ranks, where each
+// rank gives the all-gather the part of its input that the other one folds.
 #pragma once
 
 #include <optional>
@@ -53,7 +57,9 @@ class Rounds {
   bool is_one_shot(const Call& call) const;
   Part piece_of(Part whole, size_t index) const;
   void plan_one_shot(const Call& call, size_t index);
+  void plan_parts(const Call& call, size_t index);
   void plan_slices(const Call& call, size_t index);
+  void plan_all_gather(const Call& call, Part sent, Part own, char* result);
   void plan_exchange(const Call& call, char* result);
   void plan_fold(const Call& call, Part own, size_t stride, char* result);
 
