@@ -84,6 +84,15 @@ std::vector<std::string> with_script_name(const std::vector<Command>& commands, 
   return arguments;
 }
 
+// The parser never sees the program, and so would leave it out of the usage line.
+class HelpWithProgram final : public CLI::Formatter {
+ public:
+  std::string make_usage(const CLI::App* parser, std::string name) const override {
+    std::string usage = Formatter::make_usage(parser, std::move(name));
+    return usage.insert(usage.find_last_not_of('\n') + 1, " -- PROGRAM [ARGUMENT...]");
+  }
+};
+
 int dispatch(const std::vector<std::string>& typed, std::optional<int>& code_of_errors) {
   std::vector<Command> commands = {exec_command(),   run_command(),    bench_command(),
                                    doctor_command(), status_command(), tune_command()};
@@ -100,6 +109,7 @@ int dispatch(const std::vector<std::string>& typed, std::optional<int>& code_of_
     CLI::App* parser = (words.size() == 1 ? &app : parsers.at(words[0]))->add_subcommand(words.back(), command.summary);
     parsers[command.name] = parser->require_subcommand(0, 1);
     parser->footer("Example:\n  " + command.example)->prefix_command(command.takes_program);
+    if (command.takes_program) parser->formatter(std::make_shared<HelpWithProgram>());
     // Setting up the flags of all commands would take milliseconds, so it is done only for those that are named.
     if (std::ranges::count(arguments, words.back()) == 0) continue;
     for (const Flag& flag : command.flags) add_flag(*parser, flag);

@@ -35,6 +35,10 @@ void catch_up(CallLog& log, const NodeGroup& node) {
   for (size_t member = 0; member < node.size(); ++member) log.catch_up(node.member(member).calls, node.rank_of(member));
 }
 
+std::string describe_failure_of(const Channel& channel, std::string_view error) {
+  return base::concat("the other hosts cannot be heard through ", channel.name(), ": ", error);
+}
+
 // A wrong result would otherwise pass for a checked one.
 void say_once_that_hosts_are_unchecked(const std::string& reason) {
   static std::atomic<bool> has_said = false;
@@ -238,8 +242,7 @@ void HostWatch::report(Reporter& reporter, const Channel& channel, StatusServer&
     note_channel_state(std::nullopt);
     if (!news.verdict || fault) status.answer(reporter);
   } catch (const std::exception& error) {
-    news.holdup = Failure(ANYCCL_TIMEOUT,
-                          base::concat("the other hosts cannot be heard through ", channel.name(), ": ", error.what()));
+    news.holdup = Failure(ANYCCL_TIMEOUT, describe_failure_of(channel, error.what()));
     note_channel_state(error.what());
     take_unreported_time();
   }
@@ -257,8 +260,7 @@ void HostWatch::report(Reporter& reporter, const Channel& channel, StatusServer&
 void HostWatch::note_channel_state(const std::optional<std::string>& error) {
   const std::lock_guard lock(mutex_);
   has_channel_worked_ |= !error;
-  if (error && std::exchange(last_channel_error_, *error) != *error)
-    log_line(base::concat("the other hosts cannot be heard through ", channel_->name(), ": ", *error));
+  if (error && std::exchange(last_channel_error_, *error) != *error) log_line(describe_failure_of(*channel_, *error));
 }
 
 // A long gap between two steps says nothing about the other hosts, since the channel may have been blocked for all.
