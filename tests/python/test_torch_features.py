@@ -8,6 +8,7 @@ import time
 import warnings
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -218,7 +219,7 @@ def check_split_and_shrink(rank):
     dist.barrier()
 
 
-def takes_the_long_way(function, *given, **named):
+def runs_pytorchs_python(function, *given, **named):
     """Makes the call, and says whether it ran PyTorch's own Python code."""
     ran = set()
     sys.setprofile(lambda frame, *_: ran.add(frame.f_code))
@@ -233,13 +234,13 @@ def check_shortcuts(rank):
     backwards = dist.new_group([1, 0], sort_ranks=False) if torch.__version__ >= "2.12" else dist.new_group([0, 1])
     for group in (None, dist.group.WORLD, backwards):
         data = torch.tensor([rank + 1.0])
-        assert not takes_the_long_way(dist.all_reduce, data, group=group)
-        assert not takes_the_long_way(dist.all_reduce, data, dist.ReduceOp.PRODUCT, group)
+        assert not runs_pytorchs_python(dist.all_reduce, data, group=group)
+        assert not runs_pytorchs_python(dist.all_reduce, data, dist.ReduceOp.PRODUCT, group)
         assert dist.all_reduce(data, group=group) is None
         assert dist.all_reduce(data, group=group, async_op=True).wait()
         assert data.item() == 36
         data += rank
-        assert not takes_the_long_way(dist.send if rank else dist.recv, data, 1 - rank, group, 7)
+        assert not runs_pytorchs_python(dist.send if rank else dist.recv, data, 1 - rank, group, 7)
         assert data.item() == 37
         assert (dist.recv(data, src=0, group=group) if rank else dist.send(data, dst=1, group=group)) == (
             0 if rank else None
@@ -264,9 +265,10 @@ def check_what_shortcuts_leave_to_pytorch(rank):
         dist.all_reduce(data)
         assert data.item() == 1
     assert data.item() == 2
-    assert takes_the_long_way(dist.all_reduce, data, group=dist.new_group(backend="gloo"))
-    assert takes_the_long_way(dist.all_reduce, torch.ones(1, dtype=torch.complex64))
+    assert runs_pytorchs_python(dist.all_reduce, data, group=dist.new_group(backend="gloo"))
+    assert runs_pytorchs_python(dist.all_reduce, torch.ones(1, dtype=torch.complex64))
     assert (dist.recv(data) if rank else dist.send(data, group_dst=1)) == (0 if rank else None)
+    assert (dist.recv(data, False) if rank else dist.send(data, True)) is (False if rank else None)
     for call, error, words in [
         (lambda: dist.all_reduce([data]), TypeError, "torch.Tensor"),
         (lambda: dist.all_reduce(data, groop=None), TypeError, "unexpected keyword argument 'groop'"),
@@ -280,6 +282,22 @@ def check_what_shortcuts_leave_to_pytorch(rank):
     else:
         with pytest.warns(UserWarning, match="does not belong"):
             dist.all_reduce(data, group=alone)
+
+
+def check_that_shortcuts_respect_patches(rank):
+    data, c10d = torch.ones(1), dist.distributed_c10d
+    for home, name, call in [
+        (dist.ProcessGroup, "allreduce", lambda: dist.all_reduce(data)),
+        (dist.ProcessGroup, "send", lambda: dist.send(data, 1 - rank)),
+        (dist.ProcessGroup, "recv", lambda: dist.recv(data, 1 - rank)),
+        (c10d, "isend", lambda: dist.send(data, 1 - rank)),
+        (c10d, "irecv", lambda: dist.recv(data, 1 - rank)),
+        (c10d, "_get_default_group", lambda: dist.all_reduce(data)),
+    ]:
+        with mock.patch.object(home, name) as patched:
+            call()
+        assert patched.called
+    assert data.item() == 1
 
 
 def check_shortcuts_between_compiled_graphs(rank):
@@ -298,7 +316,8 @@ def check_shortcuts_between_compiled_graphs(rank):
 
 CHECKS = [check_profiler, check_tracers, check_tensors_without_data, check_graphs_wait_for_eager_calls]
 CHECKS += [check_keywords, check_deadlines, check_that_cuda_is_left_alone]
-NATIVE_CHECKS = [check_shortcuts, check_what_shortcuts_leave_to_pytorch, check_shortcuts_between_compiled_graphs]
+NATIVE_CHECKS = [check_shortcuts, check_what_shortcuts_leave_to_pytorch, check_that_shortcuts_respect_patches]
+NATIVE_CHECKS += [check_shortcuts_between_compiled_graphs]
 # Shrinking comes last, because the ranks name their groups differently afterwards.
 NATIVE_CHECKS += [check_the_dispatcher, check_built_in_hooks, check_mixed_names, check_split_and_shrink]
 

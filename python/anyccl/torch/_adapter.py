@@ -88,7 +88,7 @@ def _compile(path: Path, log: Path) -> None:
     headers = [pytorch / "include", pytorch / "include/torch/csrc/api/include", Path(sysconfig.get_path("include"))]
     command = [
         *shlex.split(os.environ.get("CXX") or "c++"),
-        *("-std=c++20", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-w"),
+        *("-std=c++20", "-O1", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *(f"-isystem{folder}" for folder in headers),
         f"-I{Path(anyccl.__file__).parent / 'include'}",

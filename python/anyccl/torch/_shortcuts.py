@@ -1,7 +1,8 @@
 """Puts the adapter's shortcuts into dist.all_reduce, dist.send and dist.recv. adapter/shortcuts.hpp explains them.
 
 These functions must stay the same objects, because torch.compile and tensor subclasses know them by their identity.
-Each is a wrapper that logs errors, so the shortcut takes the place of the function that it wraps.
+Each is a wrapper that logs errors, and holds the real function in its closure. This changes that variable of the
+closure to a function that tries the shortcut first.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from torch.distributed import c10d_logger, distributed_c10d
 def install_shortcuts(adapter: ModuleType) -> None:
     for name in ("all_reduce", "send", "recv"):
         wrapper = getattr(distributed_c10d, name)
-        # If a later PyTorch or another library has changed what this relies on, calls just go the long way.
+        # If a later PyTorch or another library has changed what this relies on, the function stays as it is.
         with contextlib.suppress(AttributeError):
             for cell in wrapper.__closure__ or ():
                 if wrapper.__globals__ is vars(c10d_logger) and cell.cell_contents is wrapper.__wrapped__:
@@ -29,6 +30,7 @@ def install_shortcuts(adapter: ModuleType) -> None:
 def _try_first(shortcut: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def function(*given: Any, **named: Any) -> Any:
+        # torch.compile can trace the original, but not the shortcut.
         result = NotImplemented if is_dynamo_compiling() else shortcut(*given, **named)
         return original(*given, **named) if result is NotImplemented else result
 

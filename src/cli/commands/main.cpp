@@ -84,7 +84,7 @@ std::vector<std::string> with_script_name(const std::vector<Command>& commands, 
   return arguments;
 }
 
-// The parser never sees the program, and so would leave it out of the usage line.
+// The parser never sees the user's program after "--", and so would leave it out of the usage line.
 class HelpWithProgram final : public CLI::Formatter {
  public:
   std::string make_usage(const CLI::App* parser, std::string name) const override {

@@ -115,6 +115,7 @@ void Rounds::plan_slices(const Call& call, size_t index) {
   plan_exchange(call, result);
 }
 
+// The two pieces have the same size. The kernel reads `own` from the input, and ignores this rank's slot.
 void Rounds::plan_all_gather(const Call& call, Part sent, Part own, char* result) {
   round_.collect = {.kind = ANYCCL_ALL_GATHER,
                     .in = call.in_at(sent.offset),

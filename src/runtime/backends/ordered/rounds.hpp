@@ -16,9 +16,9 @@
 // With slices, a rank sends as many bytes as in the library's own ring. One shot saves a step, and with two ranks
 // it sends no more than that either.
 //
-// The library's all-gather moves larger chunks over a network than its messages do, and so is faster. It is used
-// wherever it can be, which takes pieces of equal size. That includes a reduce_scatter between two ranks, where each
-// rank gives the all-gather the part of its input that the other one folds.
+// Over a network, the library's all-gather moves larger chunks than its sends and receives, and so is faster. It needs
+// pieces of equal size, and is used wherever we have them. So between two ranks it also replaces the all-to-all of a
+// reduce_scatter: each rank gives it the part of its input that the other one folds.
 #pragma once
 
 #include <optional>
