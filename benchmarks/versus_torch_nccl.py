@@ -27,7 +27,8 @@ LAYERS, WIDTH, TOKENS, EPSILON = 16, 2048, 8, 1e-6
 ROUNDS, REPLAYS = 21, 5
 # vLLM pins NCCL like this to make its results reproducible.
 PINNED_NCCL = {
-    "NCCL_ALGO": "allreduce:tree",
+    # From NCCL 2.31 on, a collective that this does not cover has no algorithm at all.
+    "NCCL_ALGO": "ring,tree;allreduce:tree",
     "NCCL_PROTO": "Simple",
     "NCCL_MIN_NCHANNELS": "1",
     "NCCL_MAX_NCHANNELS": "1",

@@ -28,7 +28,6 @@ def install_shortcuts(adapter: ModuleType) -> None:
 
 
 def _try_first(shortcut: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
     def function(*given: Any, **named: Any) -> Any:
         # torch.compile can trace the original, but not the shortcut.
         result = NotImplemented if is_dynamo_compiling() else shortcut(*given, **named)
@@ -37,4 +36,4 @@ def _try_first(shortcut: Callable[..., Any], original: Callable[..., Any]) -> Ca
     # Between two graphs, torch.compile must pass over this frame, as it does over PyTorch's own.
     actions = eval_frame._FrameAction
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
-    return function
+    return functools.wraps(original)(function)
