@@ -195,17 +195,23 @@ class AwaitAllJoined final : public Operation {
   Doorbell* doorbell() const override { return &node().header().doorbell; }
 };
 
-void check_deadline(const LocalBootstrap& bootstrap, base::Stopwatch& stopwatch, const std::string& obstacle) {
+// `server` is the process that this rank waits for, if it knows that.
+void check_deadline(const LocalBootstrap& bootstrap, base::Stopwatch& stopwatch, const std::string& obstacle,
+                    pid_t server = 0) {
   if (const std::optional<Failure> fault = bootstrap.wait_policy.outside_fault()) throw Failure(*fault);
   const int rank = bootstrap.info.rank;
   if (bootstrap.wait_policy.is_interrupted()) {
     throw Failure(ANYCCL_ABORTED, base::concat("rank ", rank, " was interrupted while creating the communicator"),
                   {rank});
   }
-  if (stopwatch.read() >= bootstrap.wait_policy.timeout) {
-    fail(ANYCCL_TIMEOUT, "rank ", rank, " timed out after ", base::to_seconds(bootstrap.wait_policy.timeout),
-         " s in creating the communicator: ", obstacle);
-  }
+  if (stopwatch.read() < bootstrap.wait_policy.timeout) return;
+  const std::vector<int> awaited =
+      server != 0 && bootstrap.ranks_in_process ? bootstrap.ranks_in_process(server) : std::vector<int>();
+  throw Failure(ANYCCL_TIMEOUT,
+                base::concat("rank ", rank, " timed out after ", base::to_seconds(bootstrap.wait_policy.timeout),
+                             " s in creating the communicator",
+                             awaited.empty() ? "" : ", waiting for " + name_ranks(awaited), ": ", obstacle),
+                awaited);
 }
 
 // Throws if the server has hung up because its process is ending. It also hangs up when it has finished another
@@ -232,7 +238,7 @@ std::shared_ptr<NodeGroup> join_as_client(const LocalBootstrap& bootstrap, const
   const auto await_message = [&] {
     while (!host.wait_readable(kCheckEvery)) {
       check_deadline(bootstrap, stopwatch,
-                     base::concat("the first rank to arrive (pid ", owner.pid, ") does not answer"));
+                     base::concat("the first rank to arrive (pid ", owner.pid, ") does not answer"), owner.pid);
     }
   };
   if (!host.send(&bootstrap.info, sizeof bootstrap.info)) return fail_if_dying(owner.pid);

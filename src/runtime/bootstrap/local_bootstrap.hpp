@@ -4,6 +4,7 @@
 // the same user.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -22,6 +23,8 @@ struct LocalBootstrap {
   size_t payload_bytes = 0;
 
   std::shared_ptr<Arena> arena{};  // If the ranks come from another node group, the new one shares its arena.
+  // Ranks that come from another communicator know each other's processes, and so can name one that does not answer.
+  std::function<std::vector<int>(pid_t)> ranks_in_process = nullptr;
 };
 
 // Returns when all of `ranks` have joined.

@@ -30,6 +30,15 @@ LocalBootstrap bootstrap_within(const Communicator& parent, const Signature& ori
     if (node.member_of(ranks[rank])) bootstrap.ranks.push_back(static_cast<int>(rank));
   }
   bootstrap.payload_bytes = parent.config()->payload_bytes(bootstrap.ranks.size());
+  bootstrap.ranks_in_process = [&node, ranks](pid_t pid) {
+    std::vector<int> found;
+    for (size_t rank = 0; rank < ranks.size(); ++rank) {
+      const std::optional<size_t> member = node.member_of(ranks[rank]);
+      if (member && *member != node.me() && node.arena()->pid_of(node.member(*member).process) == pid)
+        found.push_back(static_cast<int>(rank));
+    }
+    return found;
+  };
   return bootstrap;
 }
 

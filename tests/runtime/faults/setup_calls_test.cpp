@@ -332,5 +332,41 @@ TEST(SplitFaults, AnAbortEndsItInAllColours) {
   expect_split_to_end([](Communicator& comm) { comm.abort(); }, fails_with(ANYCCL_ABORTED, {"rank 1"}), {});
 }
 
+// Rank 1 is the first to arrive in the new communicator, where it stops before it has answered rank 0.
+void expect_stopped_first_rank_to_be_named(bool splits) {
+  const Counter held;
+  const Shared<std::atomic<pid_t>> stopped;
+  const auto body = [&](int rank) {
+    WhileWaiting while_waiting;
+    Communicator comm(while_waiting.hooked());
+    comm.barrier();
+    if (rank == 2) return;  // The shrink excludes it.
+    const auto hold = [&] {
+      held.add();
+      ASSERT_TRUE(eventually([&] { return *stopped != 0; }));
+    };
+    const auto derive = [&] { splits ? comm.split(0, -rank) : comm.shrink(std::array{2}); };
+    if (rank == 1) {
+      held.await(1);
+      while_waiting.run([&] {
+        *stopped = getpid();
+        raise(SIGSTOP);
+      });
+      return derive();
+    }
+    comm.set_timeout(2);
+    splits ? while_waiting.run(hold) : hold();
+    const Error error = error_of(derive);
+    EXPECT_THAT(error, fails_with(ANYCCL_TIMEOUT, {"the first rank to arrive"}));
+    EXPECT_THAT(error.ranks(), testing::ElementsAre(1)) << error.what();
+    kill(*stopped, SIGKILL);
+  };
+  run_ranks(splits ? 2 : 3, body, {1});
+}
+
+TEST(SplitFaults, AStoppedFirstRankIsNamed) { expect_stopped_first_rank_to_be_named(true); }
+
+TEST(ShrinkFaults, AStoppedFirstRankIsNamed) { expect_stopped_first_rank_to_be_named(false); }
+
 }  // namespace
 }  // namespace anyccl::test
