@@ -38,9 +38,16 @@ def check_bits_and_types(rank):
     assert eighths.float().tolist() == [5] * 3
 
 
+def new_group_on_all_ranks():
+    """A rank that is still creating the group would get the fault of the first call there, and not in its own call."""
+    group = dist.new_group()
+    dist.barrier()
+    return group
+
+
 def check_mismatches(rank):
     for odd in (3, 4):
-        group = dist.new_group()
+        group = new_group_on_all_ranks()
         with pytest.raises(anyccl.MismatchError, match=rf"count=1,.* rank {odd} called all_reduce\(count=2,"):
             dist.all_reduce(torch.ones(2 if rank == odd else 1), group=group)
         dist.destroy_process_group(group)
@@ -48,8 +55,7 @@ def check_mismatches(rank):
 
 def check_a_late_rank(rank):
     for late in (1, 3):
-        group = dist.new_group()
-        dist.barrier()
+        group = new_group_on_all_ranks()
         group.set_timeout(timedelta(seconds=1 if HOSTS[rank] == "b" else 30))
         if rank != late:
             with pytest.raises(anyccl.TimeoutError) as caught:
@@ -59,7 +65,7 @@ def check_a_late_rank(rank):
 
 
 def check_an_interrupt(rank):
-    group = dist.new_group()
+    group = new_group_on_all_ranks()
     if rank == 4:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
