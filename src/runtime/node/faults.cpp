@@ -129,7 +129,10 @@ Failure crashed_fault(const NodeGroup& node, const MemberSet& lost) {
 Failure timeout_fault(const NodeGroup& node, const MemberSet& awaited, const std::vector<int>& elsewhere,
                       std::string_view activity) {
   // A member that was stopped while it waited still seems to wait, so only the state of its process tells.
-  const MemberSet missing = awaited.empty() && elsewhere.empty() ? node.stopped() : awaited;
+  MemberSet missing = awaited.empty() && elsewhere.empty() ? node.stopped() : awaited;
+  // No rank can join while the group's creator is stopped, so those that are absent are then not to blame.
+  if (const size_t creator = node.header().creator; node.header().ready.load() == 0 && node.stopped().contains(creator))
+    missing = MemberSet::of(creator);
   std::vector<int> ranks = ranks_of(node, missing);
   std::vector<std::string> reasons;
   if (!missing.empty()) {

@@ -368,5 +368,31 @@ TEST(SplitFaults, AStoppedFirstRankIsNamed) { expect_stopped_first_rank_to_be_na
 
 TEST(ShrinkFaults, AStoppedFirstRankIsNamed) { expect_stopped_first_rank_to_be_named(false); }
 
+// Rank 1 stops after it has admitted rank 0. Rank 2 is absent, but could not have joined either.
+TEST(ShrinkFaults, AStoppedFirstRankIsNamedBeforeAnAbsentOne) {
+  const Shared<std::atomic<pid_t>> first;
+  const Counter finished;
+  const auto body = [&](int rank) {
+    WhileWaiting while_waiting;
+    Communicator comm(while_waiting.hooked());
+    comm.barrier();
+    if (rank >= 2) return finished.await(1);
+    if (rank == 1) {
+      while_waiting.run([&] { *first = getpid(); });
+      comm.shrink(std::array{3});
+      return;
+    }
+    ASSERT_TRUE(eventually([&] { return *first != 0; }));
+    while_waiting.run([&] { kill(*first, SIGSTOP); });
+    comm.set_timeout(2);
+    const Error error = error_of([&] { comm.shrink(std::array{3}); });
+    EXPECT_THAT(error, fails_with(ANYCCL_TIMEOUT));
+    EXPECT_THAT(error.ranks(), testing::ElementsAre(1)) << error.what();
+    kill(*first, SIGKILL);
+    finished.add();
+  };
+  run_ranks(4, body, {1});
+}
+
 }  // namespace
 }  // namespace anyccl::test
