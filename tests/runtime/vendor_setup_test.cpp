@@ -112,11 +112,15 @@ void expect_split_ends(const std::function<void(Communicator&)>& disturb, anyccl
       2,
       [&](int rank) {
         setenv("FAKE_NCCL_HANG", "ncclCommSplit", 1);
-        Communicator comm(platform.set_up(rank));
-        const std::jthread disturber([&] {
-          if (rank == 1 && eventually([&] { return calls_of(platform, "ncclCommSplit") != 0; })) disturb(comm);
-        });
-        EXPECT_THAT(error_of([&] { comm.split(0); }), fails_with(status, {phrase}));
+        {
+          Communicator comm(platform.set_up(rank));
+          const std::jthread disturber([&] {
+            if (rank == 1 && eventually([&] { return calls_of(platform, "ncclCommSplit") != 0; })) disturb(comm);
+          });
+          EXPECT_THAT(error_of([&] { comm.split(0); }), fails_with(status, {phrase}));
+        }
+        EXPECT_TRUE(eventually([] { return shared_memory_descriptors().empty(); }))
+            << "the thread that is stuck in the library holds the communicator's memory";
       },
       victims);
 }
