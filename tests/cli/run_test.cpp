@@ -218,6 +218,12 @@ TEST(Run, SharesCoresThenThreadsThenTime) {
   EXPECT_THAT(cli::share_of(cores, 15, 16), ElementsAre(7));
 }
 
+TEST(Run, TheUsageLineShowsWhereTheProgramGoes) {
+  for (const std::string command : {"run", "exec"})
+    EXPECT_THAT(shell("anyccl " + command + " --help").out, testing::HasSubstr("] -- PROGRAM [ARGUMENT...]\n"));
+  EXPECT_THAT(shell("anyccl status --help").out, testing::Not(testing::HasSubstr("PROGRAM")));
+}
+
 TEST(Run, WrongUsageExitsWithTwo) {
   for (const char* command :
        {"", "frobnicate", "run -- true", "run -n 0 -- true", "run -n 257 -- true", "run -n x -- true", "run -n 2",

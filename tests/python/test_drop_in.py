@@ -178,6 +178,15 @@ def test_fixed_bits_across_hosts(jobs):
     assert not jobs.calls("vendor")
 
 
+@pytest.mark.skipif(ON_REAL_GPU, reason="the real library would be left with calls that do not pair up")
+def test_a_host_that_does_not_ask_for_fixed_bits_is_suspected(jobs):
+    program = shlex.join(map(str, [*PROGRAMS, "fixed_bits"]))
+    script = f"export ANYCCL_HOST_ID=$RANK; [ $RANK = 1 ] && unset ANYCCL_DETERMINISTIC; exec {program}"
+    flags = ["--deterministic", "--timeout", 2]
+    result = jobs.run(2, "sh", "-c", script, flags=flags, check=False, ANYCCL_RENDEZVOUS_DIR=str(jobs.folder))
+    assert "check that all hosts run under `anyccl exec --deterministic`" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("script", "reason"),
     [("export ANYCCL_BACKEND=vendor", "asks for the vendor back end"), ("export ANYCCL_HOST_ID=$RANK", "other hosts")],

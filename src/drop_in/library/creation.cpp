@@ -79,6 +79,9 @@ std::shared_ptr<Communicator> attach(Identity identity, RollCall& roll_call, con
     return communicator;
   } catch (const std::exception& error) {
     why = error.what();
+    // A host without the flag takes no part in the set-up, and to the others it merely seems to be late.
+    if (wants_fixed_bits() && !identity.local_ranks.empty())
+      why += "; check that all hosts run under `anyccl exec --deterministic`";
   }
   if (roll_call.speaks() && !cancelled.load())
     say_once(base::concat("a communicator of ", identity.size, " ranks runs on the library alone, unchecked: ", why));
