@@ -48,6 +48,8 @@ def mismatch(what, count, asks="asks"):
         "group": in_group,
         "empty": lambda: comm.call("AllReduce", data, data, 0 if odd else count, FLOAT32, SUM),
     }[what]
+    # On a busy GPU, the work above can keep rank 0 for longer than rank 1 sleeps.
+    meet("ready")
     if odd:
         time.sleep(0.3)
         tell(error_of(call))
