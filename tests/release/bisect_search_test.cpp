@@ -73,9 +73,12 @@ void expect_change(const Belief& belief, size_t first, size_t last) {
   EXPECT_EQ(belief.last, last);
 }
 
-TEST(BisectSearch, KeepsItsPromises) {
-  for (const Target& target : targets()) expect_met(target, trials_of_a_row());
-}
+// Each row is a test of its own, because all of them together can outlast a test's time limit on a busy machine.
+class BisectSearchTarget : public testing::TestWithParam<size_t> {};
+
+TEST_P(BisectSearchTarget, IsMet) { expect_met(targets().at(GetParam()), trials_of_a_row()); }
+
+INSTANTIATE_TEST_SUITE_P(, BisectSearchTarget, testing::Range<size_t>(0, targets().size()));
 
 TEST(BisectSearch, FlakyAtOtherRates) {
   expect_all_met({
