@@ -28,6 +28,15 @@ std::string_view bytes_of(const Value* values, size_t count = 1) {
   return {reinterpret_cast<const char*>(values), count * sizeof(Value)};
 }
 
+// Rank 0 removes the folder when it leaves, and other ranks may be writing there. NFS then reports a stale handle.
+bool write_unless_removed(const std::string& path, std::string_view content) try {
+  base::replace_file(path, content);
+  return true;
+} catch (const std::system_error& error) {
+  if (error.code().value() != ENOENT && error.code().value() != ESTALE) throw;
+  return false;
+}
+
 class Folder {
  public:
   Folder(const std::string& root, const std::string& key, const PeerInfo& mine, const WaitPolicy& wait_policy)
@@ -44,11 +53,7 @@ class Folder {
     check_owner();
     const uint64_t nonce = mine_.nonce;
     base::replace_file(invitation_path(), base::hex(nonce));
-    const base::ScopeExit tidy_up([&] {
-      for (const std::string& leftover : base::find_paths(path_, "*-" + base::hex(nonce) + "*"))
-        unlink(leftover.c_str());
-      rmdir(path_.c_str());
-    });
+    const base::ScopeExit tidy_up([&] { remove_folder(); });
 
     std::vector<PeerInfo> infos;
     FaultRecord outcome = {};
@@ -60,14 +65,16 @@ class Folder {
       write_fault(creation_fault(0, current_failure()), outcome);
     }
     if (read_invitation() == base::hex(nonce)) unlink(invitation_path().c_str());
-    base::replace_file(roster_path(base::hex(nonce)),
-                       std::string(bytes_of(&outcome)).append(bytes_of(infos.data(), infos.size())));
+    const std::string roster = std::string(bytes_of(&outcome)).append(bytes_of(infos.data(), infos.size()));
     const auto all_have_read = [&] { return answers_to(base::hex(nonce)).empty(); };
     if (outcome.status != ANYCCL_OK) {
+      // The failure may be that another process is rank 0 too, and that one may have left by now.
+      write_unless_removed(roster_path(base::hex(nonce)), roster);
       for (const auto until = base::Clock::now() + 1s; !all_have_read() && base::Clock::now() < until;)
         std::this_thread::sleep_for(10ms);
       throw read_fault(outcome);
     }
+    base::replace_file(roster_path(base::hex(nonce)), roster);
     poll_until(wait_policy_, kActivity, all_have_read, [&] {
       return missing_ranks(ranks_in(answers_to(base::hex(nonce))), "joined, but then stopped or exited");
     });
@@ -85,7 +92,8 @@ class Folder {
         unlink(answer.c_str());
         invitation = current;
         answer = base::concat(path_, "/answer-", invitation, "-", mine_.rank, "-", base::hex(mine_.nonce));
-        base::replace_file(answer, bytes_of(&mine_));
+        // If rank 0 has just given up, its failure file says why, or else it invites again.
+        if (!write_unless_removed(answer, bytes_of(&mine_))) invitation.clear();
       }
       const std::string roster = base::read_file(roster_path(invitation)).value_or("");
       if (roster.size() < sizeof(FaultRecord)) return false;
@@ -114,6 +122,16 @@ class Folder {
     if (base::find_paths(path_, "invit*").empty()) return "";
     const std::string text = base::read_file(invitation_path()).value_or("");
     return text.size() == 16 && text.find_first_not_of("0123456789abcdef") == std::string::npos ? text : "";
+  }
+
+  // A late answer may arrive between the listing and the removal, so this tries again. It gives up soon, since the
+  // folder may also hold the files of another job.
+  void remove_folder() const {
+    for (int tries = 0; tries < 5; ++tries) {
+      for (const std::string& leftover : base::find_paths(path_, "*-" + base::hex(mine_.nonce) + "*"))
+        unlink(leftover.c_str());
+      if (rmdir(path_.c_str()) == 0 || errno != ENOTEMPTY) return;
+    }
   }
 
   void check_owner() const {

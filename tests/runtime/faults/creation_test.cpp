@@ -1,4 +1,7 @@
 // Creating a communicator must fail cleanly when it cannot succeed, both within a host and through a rendezvous folder.
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <csignal>
 #include <cstring>
 #include <filesystem>
@@ -148,6 +151,71 @@ TEST(CreationFaults, AFailureOfOneRanksLibraryReachesTheOthers) {
     EXPECT_THAT(creation_error(platform.set_up(rank)),
                 fails_with(ANYCCL_SYSTEM_ERROR, {"rank 1: creating the communicator failed"}));
   });
+}
+
+TEST(RendezvousFolder, ARankWhoseInvitationIsWithdrawnWaitsForTheNext) {
+  const TemporaryFolder folder;
+  const std::string job = unique_id();
+  const Shared<std::atomic<bool>> is_waiting;
+  const auto join_as = [&](int rank) {
+    become_rank(job, rank, 2);
+    WhileWaiting while_waiting;
+    if (rank == 1) while_waiting.run([&] { *is_waiting = true; });
+    Options options = while_waiting.hooked();
+    options.rendezvous_dir = folder.path().c_str();
+    Communicator(options).barrier();
+  };
+  Processes ranks;
+  const pid_t first_attempt = ranks.start([&] { join_as(0); });
+  ASSERT_TRUE(eventually([&] { return !base::find_paths(folder.path(), "*/invitation").empty(); }));
+  ranks.discard(first_attempt);
+
+  // A pipe in the invitation's place holds rank 1 in its read until rank 0's folder has gone.
+  const std::filesystem::path invitation = base::find_paths(folder.path(), "*/invitation").at(0);
+  const std::string text = base::read_file(invitation).value();
+  std::filesystem::remove(invitation);
+  ASSERT_EQ(mkfifo(invitation.c_str(), S_IRWXU), 0);
+  ranks.start([&] { join_as(1); });
+  base::Descriptor pipe;
+  ASSERT_TRUE(eventually([&] {
+    pipe = base::Descriptor(open(invitation.c_str(), O_WRONLY | O_NONBLOCK));
+    return static_cast<bool>(pipe);
+  }));
+  ASSERT_TRUE(base::write_all(pipe.get(), text));
+  std::filesystem::remove_all(invitation.parent_path());
+  pipe = base::Descriptor();
+
+  ASSERT_TRUE(eventually([&] { return is_waiting->load(); }));
+  ranks.start([&] { join_as(0); });
+  ranks.join_all();
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
+
+TEST(RendezvousFolder, ARank0ThatAnotherHasDisplacedSaysSoAfterTheOtherHasLeft) {
+  const TemporaryFolder folder;
+  const std::string job = unique_id();
+  const Shared<std::atomic<int>> step;
+  const auto options_of = [&](int rank, Options options) {
+    become_rank(job, rank, 2);
+    options.rendezvous_dir = folder.path().c_str();
+    return options;
+  };
+  Processes displaced;
+  displaced.start([&] {
+    WhileWaiting while_waiting;
+    while_waiting.run([&] {
+      *step = 1;
+      eventually([&] { return *step == 2; });
+    });
+    EXPECT_THAT(creation_error(options_of(0, while_waiting.hooked())),
+                fails_with(ANYCCL_MISMATCH, {"rank 0 joined twice"}));
+  });
+  ASSERT_TRUE(eventually([&] { return *step == 1; }));
+  Processes others;
+  for (const int rank : {0, 1}) others.start([&] { const Communicator comm(options_of(rank, {})); });
+  others.join_all();
+  *step = 2;
+  displaced.join_all();
 }
 
 // Two pretend hosts with two ranks each.
