@@ -202,6 +202,52 @@ TEST_F(Dumps, NameALateRankAndASilentHost) {
   EXPECT_THAT(run.errors, testing::AllOf(HasSubstr("anyccl-cut.json"), HasSubstr("needs a newer anyccl")));
 }
 
+// Merges a dump in which two ranks on these hosts wait for each other, each in the last of its calls.
+json verdict_on_a_circle(const std::array<std::string, 2>& hosts,
+                         const std::array<std::vector<std::string>, 2>& calls) {
+  json teams;
+  for (const size_t rank : {0U, 1U}) {
+    json entries;
+    int collectives = 0;
+    for (const std::string& call : calls[rank]) {
+      entries.push_back({{"number", entries.size() + 1},
+                         {"collective", call.starts_with("recv") ? json() : json(++collectives)},
+                         {"call", call},
+                         {"state", "finished"}});
+    }
+    entries.back()["state"] = "started";
+    const json record = {{"rank", rank},
+                         {"state", "running"},
+                         {"job_rank", rank},
+                         {"pid", 100 + rank},
+                         {"collectives", collectives},
+                         {"waiting_for", {1 - rank}},
+                         {"waiting_seconds", 5},
+                         {"calls", entries}};
+    teams.push_back({{"id", "1"},
+                     {"size", 2},
+                     {"backend", "cpu"},
+                     {"host", hosts[rank]},
+                     {"fault", nullptr},
+                     {"ranks", json::array({record})}});
+  }
+  const TemporaryFolder folder;
+  base::replace_file(folder / "anyccl-1-rank0.json", json{{"format_version", 1}, {"teams", teams}}.dump());
+  return json::parse(shell("anyccl status --json --merge '" + folder.path() + "'").out)["communicators"][0];
+}
+
+TEST(Status, TellsAFailedNetworkFromADeadlock) {
+  EXPECT_EQ(verdict_on_a_circle({"a", "b"}, {{{"barrier()"}, {"barrier()"}}})["verdict"], "undecided");
+  // The link may fail when one host has all that it needs of a call, and the other has not.
+  EXPECT_EQ(verdict_on_a_circle({"a", "b"}, {{{"barrier()"}, {"barrier()", "barrier()"}}})["verdict"], "undecided");
+
+  const json across_hosts = verdict_on_a_circle({"a", "b"}, {{{"recv(peer=1)"}, {"barrier()"}}});
+  EXPECT_EQ(across_hosts["verdict"], "deadlock");
+  EXPECT_THAT(across_hosts["explanation"], HasSubstr("suspect the network"));
+  EXPECT_EQ(verdict_on_a_circle({"a", "a"}, {{{"recv(peer=1)"}, {"barrier()"}}})["explanation"],
+            "ranks 0, 1 wait for each other");
+}
+
 TEST(Status, ReadsDumpsOfFormatOne) {
   const Outcome run = shell("anyccl status --merge '" STORED_FORMATS "/dump-1'");
   EXPECT_EQ(run.status, 0);

@@ -26,6 +26,11 @@ std::vector<int> ranks_in_state(const CommunicatorRecord& record, std::string_vi
 
 bool is_waiting(const RankRecord& rank) { return rank.state == "running" && rank.waiting_seconds.has_value(); }
 
+bool waits_in_collective(const RankRecord& rank) {
+  const auto oldest = std::ranges::find_if(rank.calls, [](const CallEntry& call) { return call.state != "finished"; });
+  return oldest != rank.calls.end() && oldest->collective.has_value();
+}
+
 // Finds the first collective on which the records differ. The ranks outside the largest group that agrees are to blame,
 // or all ranks if there is a tie.
 std::optional<Diagnosis> find_mismatch(const CommunicatorRecord& record) {
@@ -93,13 +98,19 @@ std::optional<Diagnosis> find_end_of_waits(const CommunicatorRecord& record) {
   }
   if (!idle.empty()) return Diagnosis{"missing", idle, "the others wait for " + name_ranks(idle)};
   const std::vector<int> circle(awaited.begin(), awaited.end());
+  const std::string explanation = name_ranks(circle) + " wait for each other";
+  if (hosts.size() == 1) return Diagnosis{"deadlock", circle, explanation};
   const bool same_call = std::ranges::all_of(circle, [&](int number) {
     const std::vector<CallEntry>& own = record.ranks.at(number).calls;
     return !own.empty() && own.back().collective &&
            record.ranks.at(number).collectives == record.ranks.at(circle[0]).collectives;
   });
-  if (same_call && hosts.size() > 1) return std::nullopt;  // They agree on the call, so the network may be at fault.
-  return Diagnosis{"deadlock", circle, name_ranks(circle) + " wait for each other"};
+  // Collectives that agree cannot deadlock, so the network may be at fault. The ranks need not be in the same one,
+  // since a link may fail when one host has finished a call and another has not.
+  if (same_call ||
+      std::ranges::all_of(circle, [&](int number) { return waits_in_collective(record.ranks.at(number)); }))
+    return std::nullopt;
+  return Diagnosis{"deadlock", circle, explanation + "; if their sends and receives match, suspect the network"};
 }
 
 }  // namespace
