@@ -24,12 +24,15 @@ class Faults : public testing::TestWithParam<Platform> {
 
   // Makes a first call, because a vendor's library connects its ranks only then.
   static Communicator connected(int rank, double timeout = 0) {
-    // The deadline holds for creation too, which takes a real library seconds.
+    // The option's deadline holds for creation too, and on a busy GPU the driver alone can take longer than that to
+    // start. So on a real GPU the deadline is shortened only afterwards.
+    const bool shortens_later = timeout != 0 && GetParam().is_real_gpu();
     Options options = GetParam().set_up(rank);
-    options.timeout = timeout != 0 && GetParam().is_real_gpu() ? 6 : timeout;
+    options.timeout = shortens_later ? 0 : timeout;
     Communicator comm(options);
     comm.barrier();
     comm.wait();
+    if (shortens_later) comm.set_timeout(6);
     line_up();
     return comm;
   }
