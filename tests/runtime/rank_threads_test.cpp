@@ -171,6 +171,8 @@ TEST_F(RankThreads, ALostRankIsNamedAndAForkedChildCanLeave) {
               std::optional<Communicator> comm(options);
               expect_large_sum(*comm);
               if (rank == 1) _exit(1);
+              // A thread that is starting may hold a lock of ASan's allocator, which would stay locked in the child.
+              ASSERT_TRUE(eventually([] { return count_workers("State:\tS") == 2; }));
               in_child([&] { comm.reset(); });
               EXPECT_THAT(error_of([&] { expect_large_sum(*comm); }), fails_with(ANYCCL_PEER_LOST, {"rank 1"}));
             },
