@@ -47,7 +47,11 @@ def eventually(condition):
 
 
 def run(*command, check=True, **options):
-    result = subprocess.run([str(part) for part in command], capture_output=True, text=True, check=False, **options)
+    try:
+        result = subprocess.run([str(part) for part in command], capture_output=True, text=True, check=False, **options)
+    except subprocess.TimeoutExpired as error:
+        # The exception's own message leaves out the output, which usually names the cause.
+        pytest.fail(f"{error}\n" + b"".join(filter(None, [error.stdout, error.stderr])).decode(errors="replace"))
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
 
