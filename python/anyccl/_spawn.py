@@ -87,12 +87,20 @@ def _pack(fn: Callable[..., Any], *rest: Any) -> bytes:
         cloudpickle.unregister_pickle_by_value(module)
 
 
-def _job_environment(size: int) -> dict[str, str]:
+def free_port() -> int:
+    """Chooses as `anyccl run` does: below the ephemeral ports, which another socket may get meanwhile."""
+    import secrets
     import socket
 
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    for _ in range(100):
+        port = 20000 + secrets.randbelow(9000)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("", port))
+            return port
+    return 29500
+
+
+def _job_environment(size: int) -> dict[str, str]:
     threads = max(len(os.sched_getaffinity(0)) // size, 1)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("TORCHELASTIC_")}
     return {
@@ -102,7 +110,7 @@ def _job_environment(size: int) -> dict[str, str]:
         "WORLD_SIZE": str(size),
         "LOCAL_WORLD_SIZE": str(size),
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
+        "MASTER_PORT": str(free_port()),
         "ANYCCL_JOB_ID": _native.unique_id(),
     }
 

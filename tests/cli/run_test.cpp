@@ -21,6 +21,13 @@ TEST(Run, SetsTorchrunsVariables) {
   EXPECT_THAT(lines(run.out), UnorderedElementsAre("0 0 2 2 127.0.0.1 1", "1 1 2 2 127.0.0.1 1"));
 }
 
+TEST(Run, ChoosesAPortThatTheKernelGivesToNoOtherSocket) {
+  constexpr int kFirstEphemeralPort = 32768;
+  const int port = std::stoi(shell("anyccl run -n 1 -- printenv MASTER_PORT").out);
+  EXPECT_GT(port, 1024);
+  EXPECT_LT(port, kFirstEphemeralPort);
+}
+
 TEST(Run, PassesArgumentsAsTheyAre) {
   EXPECT_EQ(shell(R"(anyccl run -n 1 -- printf '<%s>' '[a,b]' '' -n --help -- '$x y')").out,
             "<[a,b]><><-n><--help><--><$x y>");

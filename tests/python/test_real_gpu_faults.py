@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import textwrap
@@ -13,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 import anyccl.torch  # noqa: F401
+from anyccl._spawn import free_port
 from support import ROOT
 
 BACKENDS = ["vendor", "direct"]
@@ -39,14 +39,12 @@ def lose_the_last_rank():
 
 def run_ranks(size, backend, body, survivors=None):
     """Runs a script on each rank, with no launcher to end the job when one dies. The survivors must all succeed."""
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
     script = "from test_real_gpu_faults import *\nrank, data = join()\n" + textwrap.dedent(body)
     job = {
         **os.environ,
         "WORLD_SIZE": str(size),
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
+        "MASTER_PORT": str(free_port()),
         "ANYCCL_BACKEND": backend,
         "ANYCCL_TIMEOUT": "40",
         "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/python"), *sys.path]),

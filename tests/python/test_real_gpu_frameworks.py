@@ -3,12 +3,12 @@
 import importlib.util
 import os
 import re
-import socket
 import sys
 import textwrap
 
 import pytest
 
+from anyccl._spawn import free_port
 from drop_in_jobs import ANYCCL
 from support import EXAMPLES, ROOT, run
 
@@ -64,8 +64,7 @@ JAX = """
 
 def launch(folder, program, under_exec, check=True):
     """NCCL sends between the ranks through sockets, and so lets them share a GPU in any version."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = str(server.getsockname()[1])
+    port = str(free_port())
     environment = os.environ | {"PORT": port, "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "ANYCCL_BACKEND": "direct"}
     environment["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "500"  # By default PyTorch waits a minute after an error.
     environment.pop("ANYCCL_NCCL_LIBRARY", None)

@@ -21,6 +21,11 @@ def test_a_function_may_make_its_own_communicator():
     assert anyccl.spawn(lambda: anyccl.init().rank, 2) == [0, 1]
 
 
+def test_ranks_get_a_port_that_the_kernel_gives_to_no_other_socket():
+    (port,) = set(anyccl.spawn(lambda: int(os.environ["MASTER_PORT"]), 2))
+    assert 1024 < port < 32768
+
+
 def test_a_script_needs_no_main_guard():
     script = "import anyccl; print(anyccl.spawn(lambda comm: comm.rank * 2, 2))"
     assert run_python(script).stdout == "[0, 2]\n"

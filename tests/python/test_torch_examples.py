@@ -1,7 +1,6 @@
 import itertools
 import os
 import re
-import socket
 import subprocess
 import sys
 
@@ -10,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 import anyccl
+from anyccl._spawn import free_port
 from support import EXAMPLES, process_group
 
 
@@ -55,10 +55,7 @@ def test_tensor_parallel_inference_matches_gloo_and_the_whole_model():
 
 
 def test_torchrun_on_two_hosts():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--master-port={port}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--master-port={free_port()}"]
     hosts = [
         subprocess.Popen(
             [*torchrun, f"--node-rank={host}", f"--nproc-per-node={2 - host}", EXAMPLES / "torch/ddp.py", "--steps=8"],

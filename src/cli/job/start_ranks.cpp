@@ -15,6 +15,7 @@
 #include "anyccl/anyccl.hpp"
 #include "base/descriptor.hpp"
 #include "base/environment.hpp"
+#include "base/hash.hpp"
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "cli/command.hpp"
@@ -23,16 +24,19 @@
 namespace anyccl::cli {
 namespace {
 
-// anyccl never uses this port, but programs written for torchrun do.
+// anyccl never uses this port, but programs written for torchrun do. They bind it only seconds later, and by then the
+// kernel could have given one of its ephemeral ports to another socket. So the port comes from below their usual range.
 std::string free_port() {
-  const base::Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address = {};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  socklen_t length = sizeof address;
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(probe.get(), generic, length) != 0 || getsockname(probe.get(), generic, &length) != 0) return "29500";
-  return std::to_string(ntohs(address.sin_port));
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    const auto port = static_cast<uint16_t>(20000 + base::random_token() % 9000);
+    const base::Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    // PyTorch listens on every address, so the port must be free on all of them.
+    sockaddr_in address = {};
+    address.sin_family = AF_INET;
+    address.sin_port = htons(port);
+    if (bind(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0) return std::to_string(port);
+  }
+  return "29500";
 }
 
 base::Command shared_command(const Job& job) {
